@@ -1,0 +1,1 @@
+"""The worker: Faust agents that carry batches through the core."""

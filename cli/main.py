@@ -1,0 +1,63 @@
+"""Entry point: finds the command, and turns errors into one line and an exit status."""
+
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+from habitus.schemas.errors import HabitusError, Unavailable
+
+# A command's module is imported only when it runs: `simulate` should not pay for Faust.
+COMMANDS = {
+    "demo": "demo",
+    "up": "stack",
+    "down": "stack",
+    "status": "stack",
+    "simulate": "simulate",
+    "publish": "publish",
+    "tail": "tail",
+    "learn": "learn",
+    "migrate": "processes",
+    "worker": "processes",
+    "serve": "processes",
+}
+
+
+def build(wanted: str | None = None) -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="The memory of workflow engines and AI agents.")(lambda: None)
+    modules = [COMMANDS[wanted]] if wanted in COMMANDS else dict.fromkeys(COMMANDS.values())
+    for module in modules:
+        app.add_typer(import_module(f"habitus.cli.commands.{module}").app)
+    return app
+
+
+def run(arguments: list[str]) -> int:
+    arguments = arguments or ["--help"]
+    try:
+        status = build(arguments[0])(arguments, prog_name="habitus", standalone_mode=False)
+        sys.stdout.flush()
+    except HabitusError as error:
+        return _fail(str(error), 1 if isinstance(error, Unavailable) else 2)
+    except typer.TyperException as error:
+        return _fail(error.format_message(), 2)
+    except (typer.Abort, KeyboardInterrupt):
+        return 130
+    except BrokenPipeError:
+        # Python flushes standard output again on exit, which would print a second error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{place}{error.strerror or error}", 2)
+    return status if isinstance(status, int) else 0
+
+
+def _fail(message: str, status: int) -> int:
+    print("habitus:", " ".join(message.split()), file=sys.stderr)
+    return status
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

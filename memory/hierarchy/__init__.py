@@ -1,0 +1,1 @@
+"""What roles remember: harvest, promotion, checkout, quarantine and decay."""

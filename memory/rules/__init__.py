@@ -1,0 +1,1 @@
+"""Behaviour rules: how a step is answered, and how answers become rules."""

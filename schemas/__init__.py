@@ -1,0 +1,1 @@
+"""The shapes of messages and settings. Imports nothing else of habitus."""

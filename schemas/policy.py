@@ -1,0 +1,42 @@
+"""The thresholds that the core decides by. Each is also a `HABITUS_` setting."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, SecretStr
+
+Span = Annotated[float, Field(gt=0, le=100_000)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Policy(BaseModel):
+    max_event_bytes: PositiveInt = 1024 * 1024
+    max_event_depth: Annotated[int, Field(ge=4, le=200)] = 64
+    max_rules_per_user: PositiveInt = 10_000
+
+    uow_silence_days: Span = 30
+    uow_retention_days: Span = 90
+    question_days: Span = 7
+
+    retry_learn_failures: PositiveInt = 3
+    retry_learn_hours: Span = 24
+    retry_relearn_hours: Span = 24
+    auto_disable_settled: PositiveInt = 10
+    auto_disable_score: Share = 0.3
+
+    insight_cache_runs: PositiveInt = 10
+    insight_cache_tokens: PositiveInt = 1000
+    insight_cache_repeats: PositiveInt = 3
+    insight_retry_recoveries: PositiveInt = 3
+    insight_approvals: PositiveInt = 60
+
+    promotion_actors: PositiveInt = 5
+    promotion_executions: PositiveInt = 100
+    promotion_min_actors: PositiveInt = 2
+    promotion_needs_approval: bool = False
+    toxic_failures_survived: NonNegativeInt = 0
+    purge_days: Span = 30
+    decay_days: Span = 90
+    checkout_limit: PositiveInt = 50
+
+    page_size: PositiveInt = 500
+    hash_key: SecretStr = SecretStr("")

@@ -1,0 +1,104 @@
+"""Settings: `HABITUS_` environment variables, then the addresses that `habitus up` recorded."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from habitus.schemas.errors import HabitusError
+from habitus.schemas.policy import Policy
+
+ADDRESS_FILE = "addresses.json"
+Service = Literal["kafka", "postgres_url", "redis_url", "api_url"]
+_SERVICES: tuple[Service, ...] = ("kafka", "postgres_url", "redis_url", "api_url")
+
+
+def _default_home() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "habitus"
+
+
+class FromEnvironment(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="HABITUS_", env_ignore_empty=True, populate_by_name=True
+    )
+
+
+class Settings(FromEnvironment, Policy):
+    home: Path = Field(default_factory=_default_home)
+    kafka: str | None = None
+    postgres_url: Annotated[str, Field(pattern=r"^postgres(ql)?://")] | None = None
+    redis_url: Annotated[str, Field(pattern=r"^(rediss?|unix)://")] | None = None
+    api_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+
+    topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,100}$")] = "habitus."
+    partitions: Annotated[int, Field(ge=1, le=1024)] = 4
+    replication_factor: PositiveInt | None = None
+    retention_days: Annotated[float, Field(gt=0, le=100_000)] = 7
+
+    kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    kafka_sasl_username: str | None = None
+    kafka_sasl_password: SecretStr | None = None
+    kafka_ssl_cafile: Path | None = None
+    kafka_ssl_certfile: Path | None = None
+    kafka_ssl_keyfile: Path | None = None
+
+    worker_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] | None = None
+    session_seconds: Annotated[float, Field(ge=6, le=30)] = 10
+    batch_records: PositiveInt = 2000
+    cache_rows: PositiveInt = 100_000
+    clock_enabled: bool = True
+    tick_seconds: PositiveFloat = 30
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65535)] = Field(
+        default=4104, validation_alias=AliasChoices("HABITUS_PORT", "PORT")
+    )
+    allow_open_bind: bool = False
+    allowed_hosts: str = ""
+    wait_seconds: PositiveFloat = 30
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    def address(self, service: Service) -> str:
+        """Where a service is. There is no default: habitus never guesses at a port."""
+        found: str | None = getattr(self, service)
+        if found is None:
+            raise HabitusError(
+                f"no stack is running: start one with `habitus up`, or set HABITUS_{service.upper()}"
+            )
+        return found
+
+
+S = TypeVar("S", bound=BaseSettings)
+
+
+def from_environment(kind: type[S]) -> S:
+    """Read and check one group of settings. The error names the variable, never its value."""
+    try:
+        return kind()
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = str(fault["loc"][0]) if fault["loc"] else ""
+        variable = name if name.isupper() else f"HABITUS_{name.upper()}"
+        message = fault["msg"].removeprefix("Value error, ")
+        raise HabitusError(f"{variable}: {message}" if name else message) from None
+
+
+def load_settings() -> Settings:
+    """The environment's settings. The local stack is used only if no service is named there."""
+    settings = from_environment(Settings)
+    settings.home = settings.home.expanduser().absolute()
+    if any(getattr(settings, service) for service in _SERVICES):
+        return settings
+    path = settings.home / ADDRESS_FILE
+    try:
+        recorded = json.loads(path.read_text())
+    except (FileNotFoundError, NotADirectoryError):
+        return settings
+    except (OSError, ValueError) as error:
+        raise HabitusError(f"cannot read {path}: {error}") from None
+    shared = (set(recorded) & {*_SERVICES, "topic_prefix"}) - settings.model_fields_set
+    return settings.model_copy(update={name: recorded[name] for name in shared})

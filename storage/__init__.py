@@ -1,0 +1,1 @@
+"""Postgres, which is the truth, and the Redis mirror of its hot tables."""

@@ -1,0 +1,1 @@
+"""Kafka: topics, ordering, publishing and the Faust driver."""
