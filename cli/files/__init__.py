@@ -1,0 +1,1 @@
+"""The one place that opens the files that users give us."""

@@ -1,0 +1,84 @@
+import codecs
+import gzip
+import tracemalloc
+
+import pytest
+
+from habitus.cli.files.text import open_utf8
+from habitus.schemas.errors import HabitusError
+
+TEXT = "name;note\nZoë;café “crème” €5\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(data):
+        (tmp_path / "file").write_bytes(data)
+        with open_utf8(str(tmp_path / "file")) as stream:
+            return stream.read().decode()
+
+    return read
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_unicode_is_read_with_or_without_a_bom(read, encoding, mark, pack):
+    assert read(pack((mark + TEXT).encode(encoding))) == TEXT
+
+
+def test_what_is_not_utf8_is_windows_1252(read):
+    assert read(TEXT.encode("cp1252")) == TEXT
+
+
+def test_bad_bytes_in_one_line_leave_the_others_alone(read):
+    assert read(codecs.BOM_UTF16_LE + b" noise\n" + TEXT.encode()) == "ÿþ noise\n" + TEXT
+
+
+def test_an_xml_declaration_names_the_encoding(read):
+    xml = '<?xml version="1.0" encoding="windows-1251"?>\n<log name="Журнал"/>'
+    assert read(xml.encode("cp1251")) == xml
+
+
+def test_carriage_returns_alone_end_lines(read):
+    assert read(TEXT.replace("\n", "\r").encode()) == TEXT
+
+
+@pytest.mark.parametrize("shift", range(4))
+def test_no_character_is_cut_in_a_very_long_line(read, shift):
+    line = "x" * shift + "é€😀" * 40_000
+    assert read(line.encode()) == line
+
+
+def test_a_bomb_is_refused_before_any_of_it_is_handed_over(tmp_path, monkeypatch):
+    monkeypatch.setenv("HABITUS_MAX_UNPACKED_BYTES", "20000000")
+    (tmp_path / "bomb").write_bytes(gzip.compress(b"a" * 1_000_000) * 100)
+    tracemalloc.start()
+    try:
+        with (
+            pytest.raises(HabitusError, match=r"20,000,000 bytes.*HABITUS_MAX_UNPACKED_BYTES"),
+            open_utf8(str(tmp_path / "bomb")),
+        ):
+            pytest.fail("the file was opened")
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (gzip.compress(TEXT.encode(), mtime=0)[:-10], "cut short"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-8] + b"12345678", "damaged"),
+        (b"PK\x03\x04....", "Excel"),
+    ],
+)
+def test_an_unreadable_file_is_named_with_its_cause(read, data, cause):
+    with pytest.raises(HabitusError, match=f"file.*{cause}"):
+        read(data)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("", "is a directory"), ("gone", "No such file")])
+def test_a_path_that_is_no_file_is_refused(tmp_path, name, cause):
+    with pytest.raises(HabitusError, match=cause), open_utf8(str(tmp_path / name)):
+        pass
