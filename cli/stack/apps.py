@@ -70,7 +70,7 @@ def _digests() -> dict[str, str]:
     return {
         name: hashlib.sha256(os.fsencode(value)).hexdigest()
         for name, value in os.environ.items()
-        if value and name.startswith("HABITUS_") and name not in _IGNORED
+        if value and (name.startswith("HABITUS_") or name == "PORT") and name not in _IGNORED
     }
 
 

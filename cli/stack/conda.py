@@ -5,10 +5,15 @@ Usage: conda.py PREFIX CACHE SPEC [--alone]
 
 import asyncio
 import os
+import shutil
 import sys
 from pathlib import Path
 
 import rattler
+
+# A package has room for a prefix of this length in its binaries. Ours find their libraries by
+# relative paths, so a longer one is left out, and only Postgres's named time zones are lost.
+_LONGEST_PREFIX = 255
 
 
 async def install(prefix: Path, cache: Path, spec: str, alone: bool) -> None:
@@ -27,7 +32,9 @@ async def install(prefix: Path, cache: Path, spec: str, alone: bool) -> None:
         cache_dir=cache / "packages",
         execute_link_scripts=False,
         show_progress=False,
+        alternative_target_prefix="/nonexistent" if len(bytes(prefix)) > _LONGEST_PREFIX else None,
     )
+    shutil.rmtree(cache, ignore_errors=True)
 
 
 def main(prefix: str, cache: str, spec: str, *flags: str) -> int:

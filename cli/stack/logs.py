@@ -12,6 +12,7 @@ _CAUSES = (
     (re.compile(r"^habitus: (.+)", re.MULTILINE), -1),
     (re.compile(r"^\[ERROR\] (.+)", re.MULTILINE), 0),
     (re.compile(r"(.*Address (?:already )?in use.*)", re.IGNORECASE), -1),
+    (re.compile(r"^(.+)\nError: Could not create the Java Virtual Machine", re.MULTILINE), -1),
     (re.compile(r"^Caused by: (.+)", re.MULTILINE), -1),
     (re.compile(r"(?:FATAL|PANIC|error): +(.+)"), -1),
     (re.compile(r"^([\w.$]*(?:Error|Exception)\b.*)", re.MULTILINE), -1),
@@ -42,5 +43,10 @@ class Log:
         text = self.text()
         for pattern, which in _CAUSES:
             if lines := pattern.findall(text):
-                return str(lines[which]).strip()[:400]
+                return _shortened(lines[which].strip())
         return "it wrote nothing"
+
+
+def _shortened(line: str) -> str:
+    """A long line loses its middle: a chain of causes ends in the one that matters."""
+    return line if len(line) <= 400 else f"{line[:150]} ... {line[-245:]}"

@@ -21,7 +21,7 @@
   </dependencies>
 
   <build>
-    <defaultGoal>dependency:copy-dependencies</defaultGoal>
+    <defaultGoal>org.apache.maven.plugins:maven-dependency-plugin:copy-dependencies</defaultGoal>
     <plugins>
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>

@@ -73,10 +73,9 @@ class Postgres(Server):
 
     def _backends(self) -> list[psutil.Process]:
         title = self._title()
-        processes = (process for process in psutil.process_iter(["name", "cmdline"]))
         return [
             process
-            for process in processes
+            for process in psutil.process_iter(["name", "cmdline"])
             if (process.info["name"] or "").startswith("postgres")
             and title in " ".join(process.info["cmdline"] or ())
         ]

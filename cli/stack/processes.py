@@ -77,10 +77,22 @@ class Processes:
         record = self.record(name)
         return record if record and record.ready and record.alive() else None
 
-    def run(self, name: str, command: Command, doing: str, seconds: float = 120) -> None:
+    def run(
+        self,
+        name: str,
+        command: Command,
+        doing: str,
+        seconds: float = 120,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> None:
         """Run a program to its end. If it fails, the error says that we could not `doing`."""
         child, _, log = self._spawn(name, command, None)
-        if not self._until(lambda: child.poll() is not None, seconds):
+
+        def has_ended() -> bool:
+            meanwhile()
+            return child.poll() is not None
+
+        if not self._until(has_ended, seconds):
             raise Failed(f"could not {doing} in {seconds:.0f} s", log)
         self._path(name).unlink()
         if child.returncode != 0:

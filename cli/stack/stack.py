@@ -1,6 +1,7 @@
 """Bringing the stack up and down."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -10,14 +11,14 @@ from functools import partial
 from habitus.cli.stack import apps
 from habitus.cli.stack.files import locked, private_directory, write_private
 from habitus.cli.stack.kafka import Kafka
-from habitus.cli.stack.ports import LOOPBACK, Ports
+from habitus.cli.stack.ports import LOOPBACK, Ports, is_free
 from habitus.cli.stack.postgres import Postgres
 from habitus.cli.stack.processes import Failed, Processes
 from habitus.cli.stack.progress import say
 from habitus.cli.stack.redis import Redis
 from habitus.cli.stack.status import ProcessStatus, Status
 from habitus.cli.stack.tools import Tools
-from habitus.schemas.errors import Unavailable
+from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.settings import ADDRESS_FILE, Settings
 
 SERVERS = ("kafka", "postgres", "redis")
@@ -31,7 +32,7 @@ class Stack:
     def __init__(self, settings: Settings, *, usual_ports: bool = True) -> None:
         self._settings = settings
         self._usual_ports = usual_ports
-        self._home = settings.home.absolute()
+        self._home = settings.home.expanduser().absolute()
         self._processes = Processes(self._home)
         tools = Tools(self._home / "tools", self._processes)
         self._servers = {
@@ -106,7 +107,8 @@ class Stack:
             self._processes.start(name, server.prepare(port), port, server.is_ready)
 
         usual = server.usual_port if self._usual_ports else None
-        self._announce(name, partial(self._on_a_port, name, start, ports, usual))
+        preferred = self._last_port(name), usual
+        self._announce(name, partial(self._on_a_port, name, start, ports, *preferred))
 
     def _start_apps(self, ports: Ports) -> None:
         wiring = self.status().model_dump(include={"kafka", "postgres_url", "redis_url"})
@@ -116,31 +118,39 @@ class Stack:
                 say(f"restarting {name}: a server has moved to another port")
                 self._processes.stop(name)
         self._warn_of_changed_settings()
+        chosen = self._settings.port if "port" in self._settings.model_fields_set else None
+        preferred = chosen, self._last_port("api"), self._settings.port
         starts: dict[str, Callable[[], None]] = {
             "worker": ours.start_worker,
-            "api": partial(self._on_a_port, "api", ours.start_api, ports, self._settings.port),
+            "api": partial(self._on_a_port, "api", ours.start_api, ports, *preferred),
         }
         if missing := self._missing(apps.NAMES):
             ours.migrate()
             self._together(partial(self._announce, name, starts[name]) for name in missing)
 
     def _on_a_port(
-        self, name: str, start: Callable[[int], None], ports: Ports, usual: int | None
+        self, name: str, start: Callable[[int], None], ports: Ports, *preferred: int | None
     ) -> None:
-        """Prefer the port that a dead process had: its clients may still be trying it."""
-        record = self._processes.record(name)
-        preferred = [record.port if record else None, usual]
+        wanted = next(filter(None, preferred), None)
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             port = ports.choose(*preferred)
-            if (wanted := preferred[0] or usual) and port != wanted:
+            if wanted and port != wanted:
                 say(f"port {wanted} is busy: {name} takes {port}")
             try:
-                return start(port)
+                start(port)
             except Failed as failure:
-                # Somebody may take a port between our probe and the server's own bind.
-                if not attempts_left or " in use" not in failure.cause:
-                    raise
                 self._stop([name])
+                # Somebody may take a port between our probe and the server's own bind.
+                port_was_taken = " in use" in failure.cause or not is_free(port)
+                if not (port_was_taken and attempts_left):
+                    raise
+            else:
+                return
+
+    def _last_port(self, name: str) -> int | None:
+        """The port that a dead process had. Its clients may still be trying it."""
+        record = self._processes.record(name)
+        return record.port if record else None
 
     def _announce(self, name: str, start: Callable[[], None]) -> None:
         began = time.monotonic()
@@ -192,18 +202,21 @@ class Stack:
             changed.add("HABITUS_TOPIC_PREFIX")
         if changed:
             say(
-                f"warning: the running stack was started with other values of "
-                f"{', '.join(sorted(changed))}; to apply these, run `habitus down`, then `habitus up`"
+                f"warning: the running stack has other values of {', '.join(sorted(changed))}: "
+                "to apply yours, run `habitus down`, then `habitus up`"
             )
 
     def _publish_addresses(self) -> None:
         path = self._home / ADDRESS_FILE
-        addresses = self.status().model_dump(exclude={"processes"}, exclude_none=True)
+        addresses = self.status().addresses()
         if addresses:
             write_private(path, json.dumps(addresses | {"topic_prefix": self._prefix()}, indent=2))
         else:
             path.unlink(missing_ok=True)
 
     def _lock(self) -> AbstractContextManager[int]:
-        path = private_directory(self._processes.records) / "lock"
-        return locked(path, "waiting for another `habitus up` or `habitus down`")
+        records = private_directory(self._processes.records)
+        # Files that root wrote would lock the owner out.
+        if (owner := records.stat().st_uid) != os.geteuid():
+            raise HabitusError(f"the stack in {self._home} belongs to user {owner}: run as them")
+        return locked(records / "lock", "waiting for another `habitus up` or `habitus down`")

@@ -19,6 +19,10 @@ class Status(BaseModel):
     redis_url: str | None
     processes: dict[str, ProcessStatus]
 
+    def addresses(self) -> dict[str, str]:
+        """Of the processes that run, under the names of their settings."""
+        return self.model_dump(exclude={"processes"}, exclude_none=True)
+
     def table(self) -> str:
         addresses = {
             "api": self.api_url,

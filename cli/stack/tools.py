@@ -2,16 +2,16 @@
 
 import re
 import shutil
-import signal
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from signal import SIGKILL
 
 from habitus.cli.stack.files import locked, remove_tree
 from habitus.cli.stack.processes import Command, Processes
-from habitus.cli.stack.progress import say
+from habitus.cli.stack.progress import Download
 
 Version = tuple[int, ...]
 _FETCH_SECONDS = 1800
@@ -28,14 +28,8 @@ class Tools:
     def has(self, name: str) -> bool:
         return (self.directory / name / _WHOLE).exists()
 
-    def fetch(
-        self,
-        name: str,
-        title: str,
-        arguments: Sequence[str | Path],
-        environment: Mapping[str, str] | None = None,
-    ) -> Path:
-        """The directory `name`, which the program `arguments` fills unless it is already whole."""
+    def fetch(self, name: str, title: str, command: Command, downloads: Path) -> Path:
+        """The directory `name`, which `command` fills by way of `downloads` unless it is whole."""
         target = self.directory / name
         if self.has(name):
             return target
@@ -43,31 +37,25 @@ class Tools:
         waiting = f"waiting for another download of {title}"
         with locked(self.directory / f"{name}.lock", waiting, self._processes.pause) as lock:
             if not self.has(name):
-                say(f"fetching {title} (first use only)")
-                began = time.monotonic()
                 remove_tree(target)
+                progress = Download(title, downloads)
                 # The program holds the lock too, in case it outlives us.
-                command = Command(
-                    arguments,
-                    cwd=self.directory,
-                    environment=environment,
-                    inherit=[lock],
-                    stop_signal=signal.SIGKILL,
+                held = replace(command, cwd=self.directory, inherit=[lock], stop_signal=SIGKILL)
+                self._processes.run(
+                    f"fetch-{name}", held, f"fetch {title}", _FETCH_SECONDS, progress.report
                 )
-                self._processes.run(f"fetch-{name}", command, f"fetch {title}", _FETCH_SECONDS)
                 (target / _WHOLE).touch()
-                say(f"fetched {title} in {time.monotonic() - began:.0f} s")
+                progress.finish()
         return target
 
     def conda(self, package: str, version: str, *, alone: bool = False) -> Path:
         """The prefix of a conda-forge package. `alone` leaves out what it depends on."""
         name = f"{package}-{version}"
+        cache = self.directory / f"{name}.downloads"
         installer = [sys.executable, "-P", str(Path(__file__).with_name("conda.py"))]
-        places = [str(self.directory / name), str(self.directory / "conda-cache" / name)]
         wanted = [f"{package} {version}.*", *(["--alone"] if alone else [])]
-        return self.fetch(
-            name, f"{package} {version} from conda-forge", installer + places + wanted
-        )
+        command = Command([*installer, self.directory / name, cache, *wanted])
+        return self.fetch(name, f"{package} {version} from conda-forge", command, cache)
 
 
 def on_path(program: str) -> list[Path]:
