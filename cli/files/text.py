@@ -21,6 +21,8 @@ _CHUNK = 1 << 16
 _SAMPLE = 256
 _GZIP = b"\x1f\x8b\x08"
 _GZIP_BEST_RATIO = 1032
+# Logs pack 10 to 50 times. Only one byte or phrase repeated without end comes near this.
+_BOMB_RATIO, _BOMB_FROM = 500, 64 << 20
 _ARCHIVES = {
     b"PK\x03\x04": "a zip archive or an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -50,10 +52,10 @@ def open_utf8(path: str) -> Iterator[io.BufferedReader]:
     with _open(path) as source:
         head, chunks = _peek(_read(source), len(_GZIP))
         if head.startswith(_GZIP):
-            limit = from_environment(FileSettings).max_unpacked_bytes
-            if path != "-" and Path(path).stat().st_size * _GZIP_BEST_RATIO > limit:
-                _check_unpacked_size(path, limit)
-            chunks = _unpack(chunks, path, limit)
+            settings = from_environment(FileSettings)
+            if path != "-":
+                _check_unpacked_size(path, settings)
+            chunks = _unpack(chunks, path, settings.max_unpacked_bytes)
         yield _stream(_to_utf8(chunks, path))
 
 
@@ -82,9 +84,12 @@ def _peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
     return head, chain([head], chunks)
 
 
-def _check_unpacked_size(path: str, limit: int) -> None:
-    # Unpacking is far cheaper than parsing, so a dry run refuses a bomb before it fills memory.
-    if Path(path).is_file():
+def _check_unpacked_size(path: str, settings: FileSettings) -> None:
+    """Unpacking is far cheaper than parsing, so a dry run refuses a bomb before it fills memory."""
+    packed, limit = Path(path).stat().st_size, settings.max_unpacked_bytes
+    if not settings.model_fields_set:
+        limit = min(limit, max(_BOMB_FROM, packed * _BOMB_RATIO))
+    if Path(path).is_file() and packed * _GZIP_BEST_RATIO > limit:
         with _open(path) as source:
             for _ in _unpack(_read(source), path, limit):
                 pass
@@ -98,7 +103,7 @@ def _unpack(chunks: Iterator[bytes], path: str, limit: int) -> Iterator[bytes]:
             if size > limit:
                 raise HabitusError(
                     f"{label(path)} unpacks to more than the limit of {limit:,} bytes: "
-                    "raise HABITUS_MAX_UNPACKED_BYTES if you trust it"
+                    "set HABITUS_MAX_UNPACKED_BYTES higher if you trust it"
                 )
             yield chunk
     except EOFError:

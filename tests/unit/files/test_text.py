@@ -82,3 +82,8 @@ def test_an_unreadable_file_is_named_with_its_cause(read, data, cause):
 def test_a_path_that_is_no_file_is_refused(tmp_path, name, cause):
     with pytest.raises(HabitusError, match=cause), open_utf8(str(tmp_path / name)):
         pass
+
+
+def test_a_bomb_under_the_size_limit_is_known_by_how_well_it_packs(read):
+    with pytest.raises(HabitusError, match="HABITUS_MAX_UNPACKED_BYTES"):
+        read(gzip.compress(b"\n" * 1_000_000) * 100)

@@ -1,0 +1,1 @@
+"""Readers for the process logs that users already have."""

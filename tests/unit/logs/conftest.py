@@ -1,0 +1,13 @@
+import pytest
+
+from habitus.cli.logs.model import Options
+from habitus.cli.logs.reading import read_log
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        (tmp_path / "log").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_log([str(tmp_path / "log")], Options(**options))
+
+    return read
