@@ -1,6 +1,6 @@
 """Install one conda-forge package. A program, so that it can be logged and stopped.
 
-Usage: conda.py PREFIX CACHE SPEC [--alone]
+Usage: conda.py PREFIX CACHE SPEC [--alone] [--anchored]
 """
 
 import asyncio
@@ -11,19 +11,15 @@ from pathlib import Path
 
 import rattler
 
-# A package has room for a prefix of this length in its binaries. Ours find their libraries by
-# relative paths, so a longer one is left out, and only Postgres's named time zones are lost.
-_LONGEST_PREFIX = 255
 
-
-async def install(prefix: Path, cache: Path, spec: str, alone: bool) -> None:
+async def install(prefix: Path, cache: Path, spec: str, flags: tuple[str, ...]) -> None:
     records = await rattler.solve(
         ["conda-forge"],
         [spec],
         gateway=rattler.Gateway(cache_dir=cache / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    if alone:
+    if "--alone" in flags:
         records = [record for record in records if rattler.MatchSpec(spec).matches(record)]
     print("installing", *(record.file_name for record in records), flush=True)
     await rattler.install(
@@ -32,14 +28,14 @@ async def install(prefix: Path, cache: Path, spec: str, alone: bool) -> None:
         cache_dir=cache / "packages",
         execute_link_scripts=False,
         show_progress=False,
-        alternative_target_prefix="/nonexistent" if len(bytes(prefix)) > _LONGEST_PREFIX else None,
+        alternative_target_prefix=None if "--anchored" in flags else "/nonexistent",
     )
     shutil.rmtree(cache, ignore_errors=True)
 
 
 def main(prefix: str, cache: str, spec: str, *flags: str) -> int:
     try:
-        asyncio.run(install(Path(prefix), Path(cache), spec, "--alone" in flags))
+        asyncio.run(install(Path(prefix), Path(cache), spec, flags))
     except Exception as error:  # rattler's exceptions share no base class.
         print("habitus:", *str(error).split(), flush=True)
         return 1

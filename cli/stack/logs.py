@@ -12,6 +12,7 @@ _CAUSES = (
     (re.compile(r"^habitus: (.+)", re.MULTILINE), -1),
     (re.compile(r"^\[ERROR\] (.+)", re.MULTILINE), 0),
     (re.compile(r"(.*Address (?:already )?in use.*)", re.IGNORECASE), -1),
+    (re.compile(r"^Error occurred during initialization of VM\n(.+)", re.MULTILINE), -1),
     (re.compile(r"^(.+)\nError: Could not create the Java Virtual Machine", re.MULTILINE), -1),
     (re.compile(r"^Caused by: (.+)", re.MULTILINE), -1),
     (re.compile(r"(?:FATAL|PANIC|error): +(.+)"), -1),

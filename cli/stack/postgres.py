@@ -118,7 +118,7 @@ class Postgres(Server):
             (path for path in servers if path.with_name("initdb").exists()), suits
         )
         major = str(written_by or _FETCHED)
-        return found or self.tools.conda("postgresql", major) / "bin" / "postgres"
+        return found or self.tools.conda("postgresql", major, anchored=True) / "bin" / "postgres"
 
 
 def _environment() -> dict[str, str]:

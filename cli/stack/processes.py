@@ -69,7 +69,7 @@ class Processes:
     def record(self, name: str) -> Record | None:
         try:
             return Record.model_validate_json(self._path(name).read_bytes())
-        except (FileNotFoundError, ValidationError):
+        except (FileNotFoundError, NotADirectoryError, ValidationError):
             return None
 
     def running(self, name: str) -> Record | None:

@@ -33,6 +33,7 @@ class Stack:
         self._settings = settings
         self._usual_ports = usual_ports
         self._home = settings.home.expanduser().absolute()
+        self._address_file = self._home / ADDRESS_FILE
         self._processes = Processes(self._home)
         tools = Tools(self._home / "tools", self._processes)
         self._servers = {
@@ -61,10 +62,10 @@ class Stack:
 
     def down(self) -> bool:
         """Stop everything and keep the data. False if nothing was running."""
-        if not self._processes.records.is_dir():
+        if not self._processes.records.is_dir() and not self._address_file.exists():
             return False
         with self._lock():
-            (self._home / ADDRESS_FILE).unlink(missing_ok=True)
+            self._address_file.unlink(missing_ok=True)
             names = {*self._processes.names(), *SERVERS}
             stopped = self._stop(names)
             for name in names:
@@ -88,7 +89,7 @@ class Stack:
 
     def is_up(self) -> bool:
         """Whether all five processes run, and other commands can find them."""
-        return not self._missing(NAMES) and (self._home / ADDRESS_FILE).exists()
+        return not self._missing(NAMES) and self._address_file.exists()
 
     def _bring_up(self, only_services: bool) -> None:
         ports = Ports()
@@ -207,12 +208,12 @@ class Stack:
             )
 
     def _publish_addresses(self) -> None:
-        path = self._home / ADDRESS_FILE
         addresses = self.status().addresses()
         if addresses:
-            write_private(path, json.dumps(addresses | {"topic_prefix": self._prefix()}, indent=2))
+            addresses["topic_prefix"] = self._prefix()
+            write_private(self._address_file, json.dumps(addresses, indent=2))
         else:
-            path.unlink(missing_ok=True)
+            self._address_file.unlink(missing_ok=True)
 
     def _lock(self) -> AbstractContextManager[int]:
         records = private_directory(self._processes.records)

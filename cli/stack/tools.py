@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +13,12 @@ from signal import SIGKILL
 from habitus.cli.stack.files import locked, remove_tree
 from habitus.cli.stack.processes import Command, Processes
 from habitus.cli.stack.progress import Download
+from habitus.schemas.errors import HabitusError
 
 Version = tuple[int, ...]
 _FETCH_SECONDS = 1800
 _WHOLE = ".complete"
+_LONGEST_ANCHOR = 255  # The room that conda packages leave for it in their binaries.
 
 
 class Tools:
@@ -48,14 +51,28 @@ class Tools:
                 progress.finish()
         return target
 
-    def conda(self, package: str, version: str, *, alone: bool = False) -> Path:
-        """The prefix of a conda-forge package. `alone` leaves out what it depends on."""
+    def conda(
+        self, package: str, version: str, *, alone: bool = False, anchored: bool = False
+    ) -> Path:
+        """The prefix of a conda-forge package.
+
+        `alone` leaves out what it depends on. `anchored` is for a package that needs its own
+        path written into it, and so must be fetched again if it is moved.
+        """
         name = f"{package}-{version}"
+        if anchored:
+            name += f"-{zlib.crc32(bytes(self.directory)):08x}"
+            if len(bytes(self.directory / name)) > _LONGEST_ANCHOR:
+                raise HabitusError(
+                    f"conda-forge's {package} cannot be installed under a path as long as "
+                    f"{self.directory}: install it on this machine, or shorten HABITUS_HOME"
+                )
         cache = self.directory / f"{name}.downloads"
         installer = [sys.executable, "-P", str(Path(__file__).with_name("conda.py"))]
-        wanted = [f"{package} {version}.*", *(["--alone"] if alone else [])]
-        command = Command([*installer, self.directory / name, cache, *wanted])
-        return self.fetch(name, f"{package} {version} from conda-forge", command, cache)
+        flags = [flag for flag, wanted in (("--alone", alone), ("--anchored", anchored)) if wanted]
+        arguments = [str(self.directory / name), str(cache), f"{package} {version}.*", *flags]
+        title = f"{package} {version} from conda-forge"
+        return self.fetch(name, title, Command(installer + arguments), cache)
 
 
 def on_path(program: str) -> list[Path]:
