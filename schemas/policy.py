@@ -2,13 +2,16 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, SecretStr
+from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr
+
+from habitus.schemas.playbook_policy import PlaybookPolicy
+from habitus.schemas.procedure_policy import ProcedurePolicy
 
 Span = Annotated[float, Field(gt=0, le=100_000)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Policy(BaseModel):
+class Policy(ProcedurePolicy, PlaybookPolicy):
     max_event_bytes: PositiveInt = 1024 * 1024
     max_event_depth: Annotated[int, Field(ge=4, le=200)] = 64
     max_rules_per_user: PositiveInt = 10_000

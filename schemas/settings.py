@@ -67,7 +67,7 @@ class Settings(FromEnvironment, Policy):
         found: str | None = getattr(self, service)
         if found is None:
             raise HabitusError(
-                f"no stack is running: start one with `habitus up`, or set HABITUS_{service.upper()}"
+                f"no stack is running: run `habitus up`, or set HABITUS_{service.upper()}"
             )
         return found
 

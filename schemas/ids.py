@@ -1,0 +1,23 @@
+"""Derived ids. They are stored and published, so how they are computed must never change."""
+
+from hashlib import blake2b
+
+SEPARATOR = "\x00"  # no decoded string holds one
+
+
+def derive(*parts: str) -> str:
+    return blake2b(SEPARATOR.join(parts).encode(), digest_size=16).hexdigest()
+
+
+def command_id(tenant: str, user_id: str, event_id: str, number: int = 1) -> str:
+    """The id of a step event's first, second, ... command."""
+    return derive("command", tenant, user_id, event_id, str(number))
+
+
+def fingerprint_prefix(tenant: str, event_id: str) -> bytes:
+    return blake2b(f"{tenant}{SEPARATOR}{event_id}".encode(), digest_size=12).digest()
+
+
+def fingerprint(tenant: str, user_id: str, event_id: str) -> bytes:
+    """What is kept to recognise a repeat. Its prefix finds an event whose user is unknown."""
+    return fingerprint_prefix(tenant, event_id) + blake2b(user_id.encode(), digest_size=8).digest()

@@ -1,0 +1,160 @@
+"""What habitus publishes. The core builds plain dicts, and its tests hold them to these models."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import ConfigDict
+
+from habitus.schemas.envelope import Json, Model
+from habitus.schemas.errors import Reason
+
+Verdict = Literal[
+    "proceed",
+    "ask",
+    "wait",
+    "retry",
+    "fail",
+    "skip",
+    "skip_remaining",
+    "stop",
+    "fallback",
+    "use_cached",
+    "approve",
+    "reject",
+]
+RuleChange = Literal["created", "updated", "adapted", "disabled", "expired", "deleted"]
+MemoryChange = Literal[
+    "harvested", "promoted", "quarantined", "released", "archived", "purged", "withdrawn"
+]
+ContextType = Literal["ACTOR", "GLOBAL"]
+
+
+class Output(Model):
+    """A subclass that sets `TYPE` and `TOPIC` is an output type. Fields may be added."""
+
+    model_config = ConfigDict(extra="allow")
+
+    TYPE: ClassVar[str]
+    TOPIC: ClassVar[str]
+
+    id: str
+    type: str
+    time: str
+    tenant: str
+    caused_by: str | None
+
+
+class ShadowVerdict(Model):
+    rule_id: str
+    verdict: Verdict
+
+
+class RuleCommand(Output):
+    """The answer to a step event."""
+
+    TYPE, TOPIC = "rule-command", "rule-commands"
+
+    event_id: str
+    user_id: str
+    uow_id: str
+    step_id: str
+    verdict: Verdict
+    rule_id: str | None
+    delay_ms: int
+    params: Json
+    reason: str
+    shadow: list[ShadowVerdict] | None = None
+
+
+class Option(Model):
+    id: str
+    label: str
+
+
+class DecisionRequest(Output):
+    """A question for a person. Answer it with `decision-made`."""
+
+    TYPE, TOPIC = "decision-request", "decision-requests"
+
+    request_id: str
+    kind: Literal["empty_data", "approval"]
+    user_id: str
+    uow_id: str
+    step_id: str
+    field: str | None
+    title: str
+    options: list[Option]
+
+
+class Conflict(Model):
+    type: Literal["contradictory_action", "redundant"]
+    rule_id: str
+    resolution: str
+
+
+class RuleChanged(Output):
+    """One of a user's rules changed."""
+
+    TYPE, TOPIC = "rule-changed", "memory-changes"
+
+    user_id: str
+    change: RuleChange
+    rule: Json
+    conflicts: list[Conflict]
+
+
+class MemoryChanged(Output):
+    """An entry of a personal playbook or of a role's blueprint changed."""
+
+    TYPE, TOPIC = "memory-changed", "memory-changes"
+
+    change: MemoryChange
+    role_id: str
+    context_type: ContextType
+    context_id: str
+    key: str
+    value: Any
+    confidence_score: float
+
+
+class Notification(Output):
+    """Something that a person should know."""
+
+    TYPE, TOPIC = "notification", "notifications"
+
+    kind: str
+    user_id: str
+    message: str
+    rule_id: str | None = None
+    severity: str | None = None
+    insight: Json | None = None
+
+
+class Remembered(Model):
+    value: Any
+    context_type: ContextType
+    confidence_score: float
+
+
+class MemoryView(Output):
+    """What an actor is shown at checkout."""
+
+    TYPE, TOPIC = "memory-view", "replies"
+
+    user_id: str
+    uow_id: str
+    role_id: str
+    actor_id: str
+    memory: dict[str, Remembered]
+
+
+class DeadLetter(Output):
+    """An event that was refused. `original` is its text, or base64 if that was not UTF-8."""
+
+    TYPE, TOPIC = "dead-letter", "dead-letters"
+
+    reason: Reason
+    detail: str
+    source: Json
+    original: str
+    original_encoding: Literal["utf-8", "base64"]
+    truncated: bool

@@ -1,0 +1,7 @@
+"""The thresholds of recall and playbooks."""
+
+from pydantic import BaseModel
+
+
+class PlaybookPolicy(BaseModel):
+    pass

@@ -1,0 +1,7 @@
+"""The thresholds of procedures."""
+
+from pydantic import BaseModel
+
+
+class ProcedurePolicy(BaseModel):
+    pass

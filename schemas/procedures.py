@@ -1,0 +1,1 @@
+"""Events and outputs of procedures."""

@@ -1,0 +1,160 @@
+"""A behaviour rule as people write it, and the events that change rules.
+
+An unknown key is refused anywhere in a rule, because a typo would silently widen it.
+"""
+
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+
+from habitus.schemas.envelope import (
+    Event,
+    Id,
+    Json,
+    Label,
+    Lower,
+    Model,
+    Name,
+    TenantEvent,
+    Time,
+    Unset,
+)
+
+DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+Operator = Literal[
+    "empty", "not_empty", "exists", "==", "!=", "<", "<=", ">", ">=", "in", "contains"
+]
+RuleStatus = Literal["active", "inactive", "expired", "shadow"]
+Origin = Literal["user_decision", "insight", "shadow_agent", "manual"]
+Hour = Annotated[float, Field(ge=0, le=24)]
+Pattern = Annotated[str, Field(min_length=1, max_length=4096)]
+
+
+class Strict(Model):
+    model_config = ConfigDict(extra="forbid")
+
+
+def _day(value: object) -> str:
+    for short, name in zip(DAYS, _DAY_NAMES, strict=True):
+        if isinstance(value, str) and len(value) >= 3 and name.startswith(value.lower()):
+            return short
+    raise ValueError(f"not one of {', '.join(DAYS)}")
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("not an IANA time zone, such as Europe/Berlin") from None
+    if name in ("localtime", "posixrules"):
+        raise ValueError("depends on the machine: name an IANA time zone")
+    return name
+
+
+class DataPattern(Strict):
+    field: Id
+    operator: Annotated[Operator, Lower]
+    value: Any = None
+
+    @model_validator(mode="after")
+    def _has_its_value(self) -> Self:
+        compares = self.operator not in ("empty", "not_empty", "exists")
+        if compares and "value" not in self.model_fields_set:
+            raise ValueError(f"the operator {self.operator} needs a value")
+        if self.operator == "in" and not isinstance(self.value, list):
+            raise ValueError("the operator in needs a list")
+        return self
+
+
+class Hours(Strict):
+    start: Hour
+    end: Hour
+
+
+class TimeCondition(Strict):
+    days: Annotated[list[Annotated[str, BeforeValidator(_day)]], Field(min_length=1)] | None = None
+    hours: Hours | None = None
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+
+
+class TriggerCondition(Strict):
+    step_pattern: Pattern | None = None
+    data_pattern: DataPattern | None = None
+    error_pattern: Pattern | None = None
+    time_condition: TimeCondition | None = None
+    context_condition: dict[str, Label] | None = None
+
+
+class RuleAction(Strict):
+    type: Annotated[str, Lower]
+    params: Json | None = None
+
+
+class BehaviorRule(Strict):
+    id: Name | None = None
+    agent_id: Annotated[Name | None, Unset] = None
+    rule_type: Annotated[str, Lower]
+    trigger_condition: TriggerCondition
+    action: RuleAction
+    name: Annotated[str, Field(max_length=2200)] | None = None
+    description: Annotated[str, Field(max_length=10_000)] | None = None
+    priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 100
+    status: Annotated[RuleStatus, Lower] = "active"
+    expires_at: Annotated[Time | None, Unset] = None
+    created_from: Annotated[Origin, Lower] = "manual"
+    created_from_insight_id: str | None = None
+    created_from_snapshot_id: Id | None = None
+
+
+# What habitus keeps itself. A rule that was read may be saved again with these still in it.
+KEPT_FIELDS = frozenset(
+    {
+        "user_id",
+        "version",
+        "applied_count",
+        "success_count",
+        "failure_count",
+        "effectiveness_score",
+        "last_applied_at",
+        "last_applied_execution_id",
+        "deactivated_reason",
+        "deactivated_at",
+        "created_at",
+        "updated_at",
+    }
+)
+
+
+class RuleSaved(Event):
+    """Creates or replaces the user's rule of that id. `rule` is a `BehaviorRule`."""
+
+    TYPE = "rule-saved"
+
+    rule: Json
+
+
+class RuleDeleted(Event):
+    """Removes one of the user's rules."""
+
+    TYPE = "rule-deleted"
+
+    rule_id: Name
+
+
+class ShadowModeSet(TenantEvent):
+    """While `enabled`, every rule of the tenant acts as a shadow rule."""
+
+    TYPE = "shadow-mode-set"
+
+    enabled: bool
+
+
+class CacheInvalidated(Event):
+    """Empties the caches of the rules whose `invalidate_on` lists this name."""
+
+    TYPE = "cache-invalidated"
+
+    name: Id
