@@ -1,0 +1,120 @@
+"""Adding, counting and removing entries, with their pattern's sums kept true."""
+
+from habitus.memory.hierarchy.letters import RulePromoted, RuleWithdrawn
+from habitus.memory.hierarchy.records import (
+    BLUEPRINT,
+    CHILDREN,
+    ENTRIES,
+    GLOBAL,
+    HOLDERS,
+    PATTERNS,
+    Child,
+    Entry,
+    Holder,
+    Pattern,
+    blueprint_copy,
+    show_entry,
+)
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.uows import RuleUse
+from habitus.schemas.outputs import MemoryChange, MemoryChanged
+
+
+def publish(turn: Turn, change: MemoryChange, entry: Entry) -> None:
+    turn.emit(MemoryChanged, change=change, **show_entry(turn.owner, entry))
+
+
+def editable(turn: Turn, key: str, digest: str) -> Pattern:
+    """The pattern, made if need be. One that ends up unused is for `tidy` to remove."""
+    found = turn.edit(PATTERNS, digest, key)
+    return found or turn.put(PATTERNS, Pattern(key=key, digest=digest), digest, key)
+
+
+def add(turn: Turn, pattern: Pattern, actor_id: str | None) -> Entry:
+    """A new entry with no counts yet, in the actor's playbook or else in the blueprint."""
+    entry = Entry(
+        context_type="GLOBAL" if actor_id is None else "ACTOR",
+        context_id=GLOBAL if actor_id is None else actor_id,
+        key=pattern.key,
+        value=pattern.value,
+        digest=pattern.digest,
+        created_at=turn.time,
+        last_accessed_at=turn.stamp,
+        due=decay_due(turn),
+    )
+    if actor_id is not None:
+        pattern.holders += 1
+        turn.put(HOLDERS, Holder(actor_id=actor_id), actor_id, pattern.id)
+    return turn.put(ENTRIES, entry, entry.key, entry.group)
+
+
+def remove(turn: Turn, entry: Entry) -> Pattern:
+    pattern = editable(turn, entry.key, entry.digest)
+    turn.delete(ENTRIES, entry.key, entry.group)
+    if entry.context_type == "GLOBAL":
+        share_rule(turn, pattern)
+    else:
+        turn.delete(HOLDERS, entry.context_id, pattern.id)
+        pattern.holders -= 1
+        pattern.voters -= entry.votes > 0
+        pattern.votes -= entry.votes
+        count(turn, pattern, None, successes=-entry.successes, failures=-entry.failures)
+    return pattern
+
+
+def count(
+    turn: Turn, pattern: Pattern, entry: Entry | None, *, successes: int = 0, failures: int = 0
+) -> None:
+    """Both records must be editable. `entry` is None if the actor does not hold the pattern."""
+    for counted in (pattern, entry):
+        if counted is not None:
+            counted.successes += successes
+            counted.failures += failures
+    if blueprint_copy(turn, pattern) and (shared := turn.edit(ENTRIES, pattern.key, BLUEPRINT)):
+        shared.successes, shared.failures = pattern.successes, pattern.failures
+
+
+def vote(pattern: Pattern, entry: Entry, votes: int = 1) -> None:
+    pattern.voters += entry.votes == 0 and votes > 0
+    pattern.votes += votes
+    entry.votes += votes
+
+
+def access(turn: Turn, entry: Entry | None) -> None:
+    if entry is not None and entry.last_accessed_at < turn.stamp:
+        (turn.edit(ENTRIES, entry.key, entry.group) or entry).last_accessed_at = turn.stamp
+
+
+def decay_due(turn: Turn) -> int:
+    return turn.after_days(turn.policy.decay_days) + 1
+
+
+def set_parents(turn: Turn, pattern: Pattern, parents: list[str]) -> None:
+    for parent in set(pattern.parents) - set(parents):
+        turn.delete(CHILDREN, pattern.id, parent)
+    for parent in set(parents) - set(pattern.parents):
+        turn.put(CHILDREN, Child(key=pattern.key, digest=pattern.digest), pattern.id, parent)
+    pattern.parents = parents
+
+
+def tidy(turn: Turn, pattern: Pattern) -> None:
+    """Forget a pattern that nobody holds, unless it is promoted or in quarantine."""
+    if not (pattern.holders or pattern.is_toxic or blueprint_copy(turn, pattern)):
+        set_parents(turn, pattern, [])
+        turn.delete(PATTERNS, pattern.digest, pattern.key)
+
+
+def rule_use(turn: Turn, pattern: Pattern) -> RuleUse:
+    return RuleUse(role_id=turn.owner, key=pattern.key, action=pattern.value["action"])
+
+
+def share_rule(turn: Turn, pattern: Pattern) -> None:
+    """Tell the user lanes whether this pattern, which is or was promoted, answers for the role."""
+    if pattern.question is None:
+        return
+    if blueprint_copy(turn, pattern) and not pattern.is_toxic:
+        step_pattern, field = pattern.question
+        use = rule_use(turn, pattern)
+        turn.tell_every_lane(RulePromoted(use=use, step_pattern=step_pattern, field=field))
+    else:
+        turn.tell_every_lane(RuleWithdrawn(role_id=turn.owner, key=pattern.key))

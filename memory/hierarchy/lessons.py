@@ -1,0 +1,114 @@
+"""The user's side of the hierarchy: what an ended UOW tells the roles that took part."""
+
+from habitus.memory import uows
+from habitus.memory.hierarchy.letters import Flag, Lesson, Outcome
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.wiring import on
+from habitus.memory.uows import UOWS, RuleUse, Trace, Uow, UowEnded
+from habitus.memory.values import digest, memory_key
+from habitus.schemas.envelope import label_text
+from habitus.schemas.errors import Refusal
+from habitus.schemas.hierarchy import ResultFlagged
+from habitus.schemas.steps import UowCompleted
+from habitus.schemas.times import DAY
+
+Paths = dict[tuple[str, str], list[str]]
+
+
+def report_outcome(turn: Turn, ended: UowEnded) -> None:
+    uow, event = ended.uow, ended.event
+    paths = uows.paths(turn, uow)
+    actor_id = event.actor if event else turn.owner
+    role_id = (event and event.role_id) or _only_role(uow, paths, actor_id)
+    used = None if event is None else event.used_memory
+
+    relied_on = [(use.role_id, _rule_trace(turn, use)) for use in uow.rules_used]
+    if used is None:
+        relied_on += [(role, _trace(lesson)) for role, lesson in _path_lessons(paths)]
+    lessons = _lessons(event, paths, role_id) if event and ended.status == "COMPLETED" else []
+    taught = [(role, _trace(lesson)) for role, lesson in lessons]
+    taught += [(use.role_id, _rule_trace(turn, use)) for use in uow.rules_taught]
+    for role, trace in dict.fromkeys(relied_on + taught):
+        uow.traces.setdefault(role, []).append(trace)
+    if used and role_id is not None:
+        uow.traces.setdefault(role_id, [])
+
+    uow.blamed = ended.status == "FAILED"
+    for role in uow.traces:
+        outcome = Outcome(
+            user_id=turn.owner,
+            uow_id=uow.id,
+            actor_id=actor_id,
+            status=ended.status,
+            toxic=uow.blamed and event is not None and event.remediation,
+            lessons=[lesson for to, lesson in lessons if to == role],
+            relied_on=[trace for to, trace in relied_on if to == role and uow.blamed],
+            used=list(dict.fromkeys(map(memory_key, used or ()))),
+            used_in=role_id,
+            other_roles=sorted({to for to, _ in lessons} - {role}) if used else [],
+        )
+        if outcome.lessons or outcome.relied_on or (used and role == role_id):
+            turn.tell_role(role, outcome)
+
+
+def flag_result(turn: Turn, event: ResultFlagged) -> None:
+    uow, days = turn.edit(UOWS, event.uow_id), turn.policy.uow_retention_days
+    if uow is None or uow.status is None or turn.stamp - uow.active_at > days * DAY:
+        detail = f"uow_id: no UOW of this user with this id ended in the last {days:g} days"
+        raise Refusal("not_found", detail)
+    for role, traces in uow.traces.items():
+        turn.tell_role(
+            role, Flag(user_id=turn.owner, uow_id=uow.id, traces=traces, counted=uow.blamed)
+        )
+    uow.blamed = True
+
+
+def _only_role(uow: Uow, paths: Paths, actor_id: str) -> str | None:
+    """The role that an ending with no `role_id` can only have meant."""
+    roles = {role for role, actor in paths if actor == actor_id} or {role for role, _ in paths}
+    return uow.checked_out_as.get(actor_id) or (roles.pop() if len(roles) == 1 else None)
+
+
+def _path_lessons(paths: Paths) -> list[tuple[str, Lesson]]:
+    return [
+        (
+            role,
+            Lesson(
+                actor_id=actor, key=memory_key("path:" + " > ".join(steps)), value={"steps": steps}
+            ),
+        )
+        for (role, actor), steps in paths.items()
+        if len(steps) >= 2
+    ]
+
+
+def _lessons(event: UowCompleted, paths: Paths, role_id: str | None) -> list[tuple[str, Lesson]]:
+    lessons = _path_lessons(paths)
+    if event.attributes:
+        labels = (
+            f"{name}={label_text(event.attributes[name])}" for name in sorted(event.attributes)
+        )
+        key = memory_key("when:" + "&".join(labels))
+        for (role, actor), steps in paths.items():
+            lessons.append((role, Lesson(actor_id=actor, key=key, value={"steps": steps})))
+    for insight in event.insights or ():
+        if to := insight.role_id or role_id:
+            actor = insight.actor_id or event.actor
+            lessons.append(
+                (to, Lesson(actor_id=actor, key=memory_key(insight.key), value=insight.value))
+            )
+    # One UOW teaches an actor's key once.
+    return list({(to, one.actor_id, one.key): (to, one) for to, one in lessons}.values())
+
+
+def _trace(lesson: Lesson) -> Trace:
+    return Trace(actor_id=lesson.actor_id, key=lesson.key, digest=digest(lesson.value))
+
+
+def _rule_trace(turn: Turn, use: RuleUse) -> Trace:
+    return Trace(
+        actor_id=turn.owner, key=use.key, digest=digest({"action": use.action}), action=use.action
+    )
+
+
+WIRING = [on(UowEnded, report_outcome), on(ResultFlagged, flag_result)]

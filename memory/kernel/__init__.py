@@ -1,0 +1,1 @@
+"""What every feature of the core stands on: tables, turns, letters and the wiring."""

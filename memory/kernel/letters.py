@@ -1,0 +1,45 @@
+"""Messages between lanes. A user never reads a role's state, nor a role a user's: they write."""
+
+from typing import Literal
+
+import msgspec
+
+from habitus.memory.kernel.tables import Part, Record, Table
+
+# One user, one role, every user lane, the sender's own lane, or the role lane of its number.
+Destination = Literal["user", "role", "every_lane", "this_lane", "role_lane"]
+
+
+class Letter(Part):
+    """Travels through Kafka under its class name, which therefore must never change."""
+
+
+class Mail(msgspec.Struct, kw_only=True):
+    """A letter in transit, with what it inherits from the event at the root of its chain."""
+
+    id: str
+    scope: str
+    to: Destination
+    tenant: str
+    owner: str
+    root: str
+    time: int
+    stamp: int
+    kind: str
+    body: msgspec.Raw
+
+
+decode_mail = msgspec.json.Decoder(Mail).decode
+
+EVERY_TENANT = ""
+
+
+class Sweep(Letter):
+    """A tick, as it reaches each lane."""
+
+
+class Clock(Record):
+    latest_tick: int
+
+
+CLOCK = Table("clock", Clock, per_lane=True)

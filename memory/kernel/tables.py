@@ -1,0 +1,95 @@
+"""How state is addressed, and what the core needs from whoever stores it."""
+
+from collections.abc import Collection
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import msgspec
+
+from habitus.schemas.envelope import Side
+from habitus.schemas.errors import Unavailable
+from habitus.schemas.ids import derive
+
+Bucket = tuple[str, str, str, str]  # kind, tenant, owner, group
+Address = tuple[str, str, str, str, str]  # a bucket, and a key within it
+
+_LONGEST_KEY = 128  # keeps a whole address within a Postgres index entry
+
+
+class Lane(NamedTuple):
+    """One partition of one agent: a single thread of events, with state that is its alone."""
+
+    side: Side
+    partition: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.side}/{self.partition}"
+
+
+class Part(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """Stored as JSON. A new field needs a default, and a default must never change."""
+
+
+class Record(Part, kw_only=True):
+    """One stored row. The first tick at or after `due` hands it to its `when_due` handler."""
+
+    due: int | None = None
+
+
+R = TypeVar("R", bound=Record)
+
+
+class Table(Generic[R]):
+    """A kind of record. Rows belong to a user or a role, or with `per_lane` to the lane itself.
+
+    A `mirrored` table is also kept in Redis, a group at a time.
+    """
+
+    def __init__(
+        self, kind: str, record: type[R], *, per_lane: bool = False, mirrored: bool = False
+    ) -> None:
+        if kind in TABLES:
+            raise ValueError(f"two tables are named {kind}")
+        self.kind, self.per_lane, self.mirrored = kind, per_lane, mirrored
+        self.decode = msgspec.json.Decoder(record).decode
+        TABLES[kind] = self
+
+
+TABLES: dict[str, Table[Any]] = {}
+encode = msgspec.json.Encoder().encode
+
+
+def short(key: str) -> str:
+    """A key or group as it is stored. Shortening it again changes nothing."""
+    return key if len(key) <= _LONGEST_KEY else key[: _LONGEST_KEY - 32] + derive(key)
+
+
+def compound(*parts: str) -> str:
+    """One key made of several strings, whatever characters they hold."""
+    return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts)
+
+
+class Row(NamedTuple):
+    """A change to store. A `body` of None deletes the row."""
+
+    address: Address
+    lane: Lane
+    body: bytes | None
+    due: int | None
+
+
+class SourceError(Unavailable):
+    """The store failed. That is no fault of the event, so it never becomes a dead letter."""
+
+
+class Source(Protocol):
+    """Committed state. Calls look synchronous; a store that must wait suspends the core."""
+
+    def load(self, addresses: Collection[Address]) -> dict[Address, bytes]: ...
+
+    def scan(self, buckets: Collection[Bucket]) -> dict[Bucket, dict[str, bytes]]: ...
+
+    def due(
+        self, lane: Lane, tenant: str | None, now: int, limit: int
+    ) -> list[tuple[int, Address]]:
+        """The earliest rows due by `now`, in order of time and then of address."""

@@ -1,0 +1,166 @@
+"""The handling of one input: what a handler may read, change, publish and send."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from habitus.memory.kernel.letters import Destination, Letter, Mail
+from habitus.memory.kernel.state import State
+from habitus.memory.kernel.tables import Lane, R, Table, encode
+from habitus.memory.kernel.view import View
+from habitus.schemas.envelope import Json
+from habitus.schemas.ids import derive
+from habitus.schemas.outputs import Notification, Output
+from habitus.schemas.policy import Policy
+from habitus.schemas.times import DAY, format_time
+
+Handler = Callable[["Turn", Any], None]
+
+
+@dataclass(slots=True)
+class Effects:
+    outputs: list[Json] = field(default_factory=list)
+    mail: list[Mail] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Cause:
+    """The input being handled.
+
+    `time` is the root event's own, and decides. `stamp` is never earlier than the latest tick,
+    and is the only time that a `due` may be counted from. `served` is a decision that the HTTP
+    server has already given for this event.
+    """
+
+    id: str
+    root: str
+    time: int
+    stamp: int
+    served: bytes | None = None
+
+
+class Turn(View):
+    """All that a turn does happens together or, if a handler raises, not at all.
+
+    Ids of outputs and letters come from `scope` and their order, so they are the same on every
+    run, whatever the batch sizes or the number of partitions.
+    """
+
+    def __init__(
+        self,
+        state: State,
+        policy: Policy,
+        lane: Lane,
+        tenant: str,
+        owner: str,
+        *,
+        cause: Cause,
+        scope: str,
+        effects: Effects,
+        handlers: Mapping[object, Sequence[Handler]],
+    ) -> None:
+        super().__init__(state, policy, lane, tenant, owner)
+        self.cause, self.scope, self.effects = cause, scope, effects
+        self.time, self.stamp = cause.time, cause.stamp
+        self._handlers, self._issued = handlers, 0
+
+    def about(self, subject: str, *, owner: str | None = None, tenant: str | None = None) -> "Turn":
+        """A turn for one of the many things that a paged job visits, with ids of its own."""
+        return Turn(
+            self.state,
+            self.policy,
+            self.lane,
+            self.tenant if tenant is None else tenant,
+            self.owner if owner is None else owner,
+            cause=self.cause,
+            scope=derive(self.scope, subject),
+            effects=self.effects,
+            handlers=self._handlers,
+        )
+
+    def edit(self, table: Table[R], key: str = "", group: str = "") -> R | None:
+        """A record that may be mutated until this turn ends."""
+        record: R | None = self.state.edit(self.address(table, key, group), self.lane)
+        return record
+
+    def put(self, table: Table[R], record: R, key: str = "", group: str = "") -> R:
+        self.state.put(self.address(table, key, group), self.lane, record)
+        return record
+
+    def delete(self, table: Table[Any], key: str = "", group: str = "") -> None:
+        self.state.put(self.address(table, key, group), self.lane, None)
+
+    def delete_group(self, table: Table[Any], group: str = "") -> None:
+        for key in self.keys(table, group):
+            self.delete(table, key, group)
+
+    def after_days(self, days: float) -> int:
+        return self.stamp + round(days * DAY)
+
+    def new_id(self) -> str:
+        self._issued += 1
+        return derive(self.scope, str(self._issued))
+
+    def emit(self, output: type[Output], /, **fields: Any) -> Json:
+        return self.emit_whole(
+            {
+                "id": self.new_id(),
+                "type": output.TYPE,
+                "time": format_time(self.time),
+                "tenant": self.tenant,
+                "caused_by": self.cause.root,
+                **fields,
+            }
+        )
+
+    def emit_whole(self, output: Json) -> Json:
+        self.effects.outputs.append(output)
+        return output
+
+    def notify(self, kind: str, message: str, /, **fields: Any) -> None:
+        self.emit(
+            Notification, **{"kind": kind, "user_id": self.owner, "message": message} | fields
+        )
+
+    def announce(self, signal: object) -> None:
+        """Run, at once and within this turn, the handlers wired to the signal's class."""
+        for handler in self._handlers.get(type(signal), ()):
+            handler(self, signal)
+
+    def tell_role(self, role_id: str, letter: Letter) -> None:
+        """The role "" is the tenant."""
+        self._post("role", role_id, letter, self.new_id())
+
+    def tell_user(self, user_id: str, letter: Letter) -> None:
+        self._post("user", user_id, letter, self.new_id())
+
+    def tell_every_lane(self, letter: Letter) -> None:
+        """Reaches every user lane, for `per_lane` tables."""
+        self._post("every_lane", "", letter, self.new_id())
+
+    def resume(self, letter: Letter, to: Destination = "this_lane") -> None:
+        """Go on with the next page of a job, after the events that are waiting meanwhile.
+
+        At most once a turn. The pages share a scope, so they must emit through `about`.
+        """
+        self._post(to, self.owner, letter, derive(self.cause.id, "next"), self.scope)
+
+    def _post(
+        self, to: Destination, owner: str, letter: Letter, mail_id: str, scope: str | None = None
+    ) -> None:
+        self.effects.mail.append(
+            Mail(
+                id=mail_id,
+                scope=scope or mail_id,
+                to=to,
+                tenant=self.tenant,
+                owner=owner,
+                root=self.cause.root,
+                time=self.time,
+                stamp=self.stamp,
+                kind=type(letter).__name__,
+                body=msgspec.Raw(encode(letter)),
+            )
+        )

@@ -1,0 +1,1 @@
+"""Conversation memory, recall, and the playbooks that steer it."""

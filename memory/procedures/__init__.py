@@ -1,0 +1,1 @@
+"""Procedures: what is run, taught, discovered and shared."""

@@ -1,0 +1,55 @@
+"""Storing and dropping the outputs that `cache_result` rules answer with."""
+
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.wiring import on, when_due
+from habitus.memory.rules.book import own_book
+from habitus.memory.rules.case import COMPLETED, STARTED
+from habitus.memory.rules.lifecycle import RuleChanged
+from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.types.cache_result import CACHED_OUTPUTS, CachedOutput, CacheResult
+from habitus.schemas.rules import CacheInvalidated
+from habitus.schemas.times import SECOND
+
+
+def _follow_step(turn: Turn, answered: StepAnswered) -> None:
+    case, pending = answered.case, answered.uow.cache_keys
+    if case.kind == STARTED:
+        pending.pop(case.step_id, None)
+        if answered.decision.verdict is None and not case.needs_approval:  # it is going to run
+            for rule, _, shadow in answered.matches:
+                cache = rule.type
+                if not shadow and isinstance(cache, CacheResult) and (key := cache.key(turn, case)):
+                    pending.setdefault(case.step_id, {})[rule.id] = key
+    elif case.kind == COMPLETED:
+        for rule_id, key in pending.pop(case.step_id, {}).items():
+            _store(turn, rule_id, key, case.data)
+
+
+def _store(turn: Turn, rule_id: str, key: str, output: object) -> None:
+    rule = own_book(turn).live.get(rule_id)
+    if rule and rule.stored.status == "active" and isinstance(rule.type, CacheResult):
+        due = turn.stamp + round(rule.type.ttl_seconds * SECOND)
+        cached = CachedOutput(rule_id=rule_id, key=key, output=output, stored_at=turn.time, due=due)
+        turn.put(CACHED_OUTPUTS, cached, key, rule_id)
+
+
+def _invalidate(turn: Turn, event: CacheInvalidated) -> None:
+    for rule in own_book(turn).live.values():
+        if isinstance(rule.type, CacheResult) and event.name in (rule.type.invalidate_on or ()):
+            turn.delete_group(CACHED_OUTPUTS, rule.id)
+
+
+def _follow_rule(turn: Turn, changed: RuleChanged) -> None:
+    before, after = changed.before, changed.after
+    if before is None or before.rule_type != CacheResult.NAME:
+        return
+    if after is None or after.status != "active" or after.params != before.params:
+        turn.delete_group(CACHED_OUTPUTS, before.id)
+
+
+WIRING = [
+    on(StepAnswered, _follow_step),
+    on(CacheInvalidated, _invalidate),
+    on(RuleChanged, _follow_rule),
+    when_due(CACHED_OUTPUTS, lambda turn, old: turn.delete(CACHED_OUTPUTS, old.key, old.rule_id)),
+]

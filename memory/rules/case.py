@@ -1,0 +1,98 @@
+"""What rules are shown of an event, and what they decide."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from habitus.memory.kernel.tables import Part
+from habitus.memory.kernel.view import View
+from habitus.memory.uows import RuleUse
+from habitus.schemas.envelope import Json, Label
+from habitus.schemas.outputs import Verdict
+from habitus.schemas.steps import Error, StepCompleted, StepEvent, StepFailed, StepStarted
+
+STARTED, COMPLETED, FAILED = StepStarted.TYPE, StepCompleted.TYPE, StepFailed.TYPE
+
+
+@dataclass(slots=True)
+class Case:
+    """`view` is None outside the stream, where rules that keep state are not tried."""
+
+    kind: str
+    name: str
+    step_id: str
+    time: int
+    agent_id: str | None = None
+    role_id: str | None = None
+    context: dict[str, Label] | None = None
+    data: Any = None
+    expects: list[str] | None = None
+    error: Error | None = None
+    attempt: int = 1
+    needs_approval: bool = False
+    view: View | None = None
+
+    @classmethod
+    def of(cls, event: StepEvent, attempt: int, view: View | None = None) -> "Case":
+        kind, step = event.TYPE, event.step
+        return cls(
+            kind,
+            step.name,
+            step.id,
+            event.time,
+            event.agent_id,
+            event.role_id,
+            event.context,
+            event.data,
+            event.expects,
+            getattr(event, "error", None) if kind == FAILED else None,
+            attempt,
+            kind == STARTED and step.is_approval,
+            view,
+        )
+
+
+class Notice(Part):
+    kind: str
+    message: str
+    severity: str | None = None
+    rule_id: str | None = None
+
+
+class Effect(Part):
+    """What one rule does to one case. `why` completes the sentence "Rule X ..."."""
+
+    why: str = ""
+    verdict: Verdict | None = None
+    params: Json | None = None
+    delay_ms: int = 0
+    waives: str | None = None
+    notice: Notice | None = None
+    limits: bool = False  # the step needs one of the rule's slots
+    counts: bool = False  # the failure lengthens the rule's streak
+    exhausted: bool = False  # the rule has no attempts left
+
+    @property
+    def acts(self) -> bool:
+        return bool(self.verdict or self.waives or self.delay_ms or self.notice)
+
+
+class Decision(Part):
+    """What all the rules together do to one case. `verdict` is None if none gave one."""
+
+    verdict: Verdict | None = None
+    rule_id: str | None = None
+    reason: str = ""
+    delay_ms: int = 0
+    params: Json = msgspec.field(default_factory=dict)
+    waived: list[str] = msgspec.field(default_factory=list)
+    notices: list[Notice] = msgspec.field(default_factory=list)
+    shadow: list[Json] = msgspec.field(default_factory=list)
+    uses: list[RuleUse] = msgspec.field(default_factory=list)
+
+    # Ids of the user's own rules.
+    acted: list[str] = msgspec.field(default_factory=list)
+    limits: list[str] = msgspec.field(default_factory=list)
+    counted: list[str] = msgspec.field(default_factory=list)
+    exhausted: list[str] = msgspec.field(default_factory=list)

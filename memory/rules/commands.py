@@ -1,0 +1,40 @@
+"""Building `rule-command` outputs."""
+
+from habitus.memory.rules.case import FAILED, Case, Decision
+from habitus.schemas.envelope import Json
+from habitus.schemas.ids import command_id
+from habitus.schemas.outputs import RuleCommand, Verdict
+from habitus.schemas.steps import StepEvent
+from habitus.schemas.times import format_time
+
+
+def outright(decision: Decision, case: Case) -> tuple[Verdict, str]:
+    """The verdict and its reason, for a step that has nothing to wait for."""
+    if decision.verdict is not None:
+        return decision.verdict, decision.reason
+    if case.kind == FAILED:
+        return "fail", decision.reason or "No rule recovers from this failure."
+    return "proceed", decision.reason or "No rule stands in the way."
+
+
+def first_command(event: StepEvent, decision: Decision, verdict: Verdict, reason: str) -> Json:
+    """It is built from the event alone, so the HTTP server and the stream give the same one."""
+    command: Json = {
+        "id": command_id(event.tenant, event.user_id, event.id),
+        "type": RuleCommand.TYPE,
+        "time": format_time(event.time),
+        "tenant": event.tenant,
+        "caused_by": event.id,
+        "event_id": event.id,
+        "user_id": event.user_id,
+        "uow_id": event.uow_id,
+        "step_id": event.step.id,
+        "verdict": verdict,
+        "rule_id": decision.rule_id,
+        "delay_ms": decision.delay_ms,
+        "params": decision.params,
+        "reason": reason,
+    }
+    if decision.shadow:
+        command["shadow"] = decision.shadow
+    return command

@@ -1,0 +1,121 @@
+"""Which rules match a case, and what they decide together. Nothing here changes state."""
+
+from typing import Any, NamedTuple
+
+from habitus.memory.kernel.tables import Table, short
+from habitus.memory.rules.book import Indexes, Rule, RuleBook, own_book
+from habitus.memory.rules.case import FAILED, Case, Decision, Effect
+from habitus.memory.rules.records import ROLE_RULES, RULES, SPARED, SWITCHES
+from habitus.memory.rules.triggers.globs import escape
+from habitus.memory.rules.types.base import title
+from habitus.memory.values import rule_key
+
+_BYPASSES_APPROVAL = ("skip", "fallback", "use_cached")
+
+
+class Match(NamedTuple):
+    rule: Rule
+    promoted: bool
+    shadow: bool
+
+
+class Rows:
+    """A small group, by key."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[str, Any] = {}
+
+    def update(self, key: str, record: Any) -> None:
+        self.by_key[key] = record
+
+
+def groups_read(role_id: str | None) -> list[tuple[Table[Any], str]]:
+    """Every (table, group) that `matching` may read."""
+    groups: list[tuple[Table[Any], str]] = [(RULES, ""), (SWITCHES, "")]
+    return groups if role_id is None else [*groups, (ROLE_RULES, role_id), (SPARED, "")]
+
+
+def matching(indexes: Indexes, case: Case) -> list[Match]:
+    """The rules whose triggers hold, in order: the user's own, and then the role's."""
+    own = [r for r in own_book(indexes).for_step(case.name, case.step_id) if r.matches(case)]
+    promoted = []
+    if case.role_id is not None:
+        book = indexes.index(ROLE_RULES, RuleBook, case.role_id)
+        promoted = [
+            rule
+            for rule in book.for_step(case.name, case.step_id)
+            if rule.matches(case) and not is_spared(indexes, rule, case)
+        ]
+    if not own and not promoted:
+        return []
+    all_shadow = in_shadow_mode(indexes)
+    found = [Match(rule, False, all_shadow or rule.stored.status == "shadow") for rule in own]
+    return found + [Match(rule, True, all_shadow) for rule in promoted]
+
+
+def in_shadow_mode(indexes: Indexes) -> bool:
+    switches = indexes.index(SWITCHES, Rows).by_key.get("")
+    return switches is not None and switches.shadow
+
+
+def is_spared(indexes: Indexes, rule: Rule, case: Case) -> bool:
+    spared = indexes.index(SPARED, Rows).by_key
+    this_question = rule_key(escape(case.name), rule.trigger.field or "")
+    return bool(spared.get(short(rule.id)) or spared.get(short(this_question)))
+
+
+def effect_of(rule: Rule, case: Case) -> Effect | None:
+    """None if the rule is passed over. Only `approve` gets past the start of an approval."""
+    effect = rule.type.effect(rule.stored, case)
+    if effect is not None and case.needs_approval and effect.verdict in _BYPASSES_APPROVAL:
+        return None
+    return effect
+
+
+def decide(matches: list[Match], case: Case) -> Decision:
+    decision = Decision()
+    for rule, promoted, shadow in matches:
+        if shadow:
+            _report(decision, rule, case)
+        elif decision.verdict is None and rule.trigger.field not in decision.waived:
+            effect = effect_of(rule, case)
+            if effect is not None:
+                _take(decision, effect, rule, promoted)
+    return decision
+
+
+def _take(decision: Decision, effect: Effect, rule: Rule, promoted: bool) -> None:
+    if effect.why:
+        sentence = f"{'Promoted rule' if promoted else 'Rule'} {title(rule.stored)} {effect.why}."
+        decision.reason = f"{decision.reason} {sentence}".lstrip()
+    if effect.verdict or (effect.waives and decision.rule_id is None):
+        decision.verdict, decision.rule_id = effect.verdict, rule.id
+    if effect.waives:
+        decision.waived.append(effect.waives)
+    if effect.params:
+        decision.params |= effect.params
+    decision.delay_ms = max(decision.delay_ms, effect.delay_ms)
+    if effect.notice:
+        effect.notice.rule_id = rule.id
+        decision.notices.append(effect.notice)
+    if rule.stored.teaches:
+        decision.uses.append(rule.stored.teaches)
+    if effect.acts and not promoted:
+        decision.acted.append(rule.id)
+    if effect.limits:
+        decision.limits.append(rule.id)
+    if effect.counts:
+        decision.counted.append(rule.id)
+    if effect.exhausted:
+        decision.exhausted.append(rule.id)
+
+
+def _report(decision: Decision, rule: Rule, case: Case) -> None:
+    """A shadow rule reports the verdict that it would lead to if it were the only rule."""
+    effect = effect_of(rule, case)
+    if effect is not None:
+        otherwise = "fail" if case.kind == FAILED else "ask" if case.needs_approval else "proceed"
+        verdict = effect.verdict or otherwise
+        decision.shadow.append(
+            {"rule_id": rule.id, "verdict": verdict, "action": rule.stored.action}
+        )

@@ -1,0 +1,100 @@
+"""Counting what each rule did, and how that turned out."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.wiring import on
+from habitus.memory.rules.book import Rule, own_book
+from habitus.memory.rules.lifecycle import amend, disable
+from habitus.memory.rules.records import RULE_COUNTS, RULES, RuleCounts, StoredRule
+from habitus.memory.rules.types.base import title
+from habitus.memory.uows import Application, Uow, UowEnded
+
+
+@dataclass(frozen=True, slots=True)
+class RuleApplied:
+    """Signal: a rule's first action on this step of this UOW."""
+
+    rule: StoredRule
+    uow: Uow
+    step_id: str
+    step_name: str
+
+
+@dataclass(frozen=True, slots=True)
+class RuleSettled:
+    """Signal: an application turned out well or badly."""
+
+    rule: StoredRule
+    success: bool
+
+
+def count(turn: Turn, uow: Uow, step_id: str, step_name: str, rule_id: str) -> None:
+    rule = own_book(turn).live.get(rule_id)
+    if rule is None:  # a served decision may name a rule that has gone since
+        return
+    stored = rule.stored
+    applications = uow.applications.setdefault(step_id, [])
+    if any(a.rule_id == rule_id and a.era == stored.era for a in applications):
+        return
+    application = Application(
+        rule_id=rule_id, era=stored.era, open=rule.type.SETTLES, retry=stored.action == "retry"
+    )
+    applications.append(application)
+    counts = turn.edit(RULE_COUNTS, rule_id) or turn.put(RULE_COUNTS, RuleCounts(), rule_id)
+    counts.applied += 1
+    counts.last_applied_at, counts.last_applied_uow = turn.time, uow.id
+    turn.announce(RuleApplied(stored, uow, step_id, step_name))
+    if stored.action == "stop":
+        _settle(turn, application, success=True)
+
+
+def settle_retries(turn: Turn, uow: Uow, step_id: str, exhausted: list[str] | None = None) -> None:
+    """The step completed, or else the rules in `exhausted` ran out of attempts."""
+    for application in uow.applications.get(step_id, ()):
+        if application.retry and (exhausted is None or application.rule_id in exhausted):
+            _settle(turn, application, success=exhausted is None)
+
+
+def _settle_with_uow(turn: Turn, ended: UowEnded) -> None:
+    if ended.status != "CANCELLED":
+        for applications in ended.uow.applications.values():
+            for application in applications:
+                _settle(turn, application, success=ended.status == "COMPLETED")
+
+
+def _settle(turn: Turn, application: Application, *, success: bool) -> None:
+    was_open, application.open = application.open, False
+    stored = turn.get(RULES, application.rule_id) if was_open else None
+    if stored is None or stored.era != application.era:
+        return
+    counts = turn.edit(RULE_COUNTS, stored.id) or turn.put(RULE_COUNTS, RuleCounts(), stored.id)
+    counts.successes += success
+    counts.failures += not success
+    turn.announce(RuleSettled(stored, success))
+    if stored.status == "active":
+        _review(turn, own_book(turn).live[stored.id], counts)
+
+
+def _review(turn: Turn, rule: Rule, counts: RuleCounts) -> None:
+    stored, policy, adaptive = rule.stored, turn.policy, rule.type.adaptive_threshold
+    if counts.settled >= policy.auto_disable_settled and counts.score < policy.auto_disable_score:
+        disable(turn, stored, "low_score")
+        message = (
+            f"Rule {title(stored)} turned itself off: "
+            f"{counts.failures} of {counts.settled} applications ended in failure."
+        )
+        turn.notify("rule_auto_disabled", message, rule_id=stored.id)
+    elif (
+        adaptive is not None
+        and not stored.adapted
+        and counts.settled >= adaptive.applications
+        and counts.successes / counts.settled > adaptive.success_rate
+    ):
+        adapted = replace(stored, params=stored.params | adaptive.adjust, adapted=True)
+        amend(turn, adapted, "adapted", "learning")
+
+
+WIRING = [on(UowEnded, _settle_with_uow)]

@@ -1,0 +1,141 @@
+"""Creating, replacing, disabling and deleting a user's rules."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.wiring import on, when_due
+from habitus.memory.rules.book import own_book
+from habitus.memory.rules.conflicts import find_conflicts
+from habitus.memory.rules.records import (
+    RULE_COUNTS,
+    RULES,
+    Agency,
+    StoredRule,
+    next_number,
+    show_rule,
+)
+from habitus.memory.rules.validate import parse_rule
+from habitus.schemas import outputs
+from habitus.schemas.errors import Refusal
+from habitus.schemas.outputs import RuleChange
+from habitus.schemas.rules import RuleDeleted, RuleSaved
+
+
+@dataclass(frozen=True, slots=True)
+class RuleChanged:
+    """Signal. `before` is None for a new rule, and `after` for a deleted one."""
+
+    before: StoredRule | None
+    after: StoredRule | None
+    change: RuleChange
+    by: Agency
+
+    @property
+    def rule(self) -> StoredRule:
+        rule = self.after or self.before
+        assert rule is not None
+        return rule
+
+
+def has_room(turn: Turn) -> bool:
+    return turn.count(RULES) < turn.policy.max_rules_per_user
+
+
+def save(turn: Turn, rule: StoredRule, by: Agency) -> StoredRule:
+    """Create the rule, or replace the one with its id and keep that one's counts."""
+    before = turn.get(RULES, rule.id)
+    if before is None and not has_room(turn):
+        raise Refusal("too_large", f"rule: a user may have {turn.policy.max_rules_per_user} rules")
+    number = next_number(turn)
+    rule = replace(rule, saved=number, era=number, created_at=turn.time)
+    change: RuleChange = "created"
+    if before is not None:
+        rule = _inherit(turn, rule, before)
+        if by == "person":
+            change = "disabled" if before.status != rule.status == "inactive" else "updated"
+    if rule.status == "inactive" and rule.deactivated_by is None:
+        rule = replace(rule, deactivated_by=by, deactivated_at=turn.time)
+    return amend(turn, rule, change, by)
+
+
+def amend(turn: Turn, rule: StoredRule, change: RuleChange, by: Agency) -> StoredRule:
+    """Store a new version of the rule, and tell everyone."""
+    before = turn.get(RULES, rule.id)
+    live = rule.status in ("active", "shadow")
+    rule = replace(
+        rule,
+        version=before.version + 1 if before else 1,
+        updated_at=turn.time,
+        due=rule.expires_at if live else None,
+    )
+    turn.put(RULES, rule, rule.id)
+    _publish(turn, RuleChanged(before, rule, change, by))
+    return rule
+
+
+def disable(turn: Turn, rule: StoredRule, by: Agency) -> None:
+    off = replace(rule, status="inactive", deactivated_by=by, deactivated_at=turn.time)
+    amend(turn, off, "disabled", by)
+
+
+def delete(turn: Turn, rule: StoredRule, by: Agency) -> None:
+    turn.delete(RULES, rule.id)
+    _publish(turn, RuleChanged(rule, None, "deleted", by))
+    turn.delete(RULE_COUNTS, rule.id)
+
+
+def _inherit(turn: Turn, rule: StoredRule, before: StoredRule) -> StoredRule:
+    same_answer = (rule.trigger, rule.action) == (before.trigger, before.action)
+    same_threshold = rule.params.get("adaptive_threshold") == before.params.get(
+        "adaptive_threshold"
+    )
+    rule = replace(
+        rule,
+        created_at=before.created_at,
+        adapted=before.adapted and same_threshold,
+        teaches=before.teaches if same_answer else None,
+        learned_from_errors=before.learned_from_errors,
+    )
+    if rule.status == before.status == "inactive":
+        rule = replace(
+            rule, deactivated_by=before.deactivated_by, deactivated_at=before.deactivated_at
+        )
+    elif before.deactivated_by == "low_score":
+        if counts := turn.edit(RULE_COUNTS, rule.id):
+            counts.successes = counts.failures = 0
+        return rule
+    return replace(rule, era=before.era)
+
+
+def _publish(turn: Turn, changed: RuleChanged) -> None:
+    rule = changed.rule
+    saved = changed.change in ("created", "updated")
+    turn.emit(
+        outputs.RuleChanged,
+        user_id=turn.owner,
+        change=changed.change,
+        rule=show_rule(turn, rule),
+        conflicts=find_conflicts(own_book(turn), rule, turn.time) if saved else [],
+    )
+    turn.announce(changed)
+
+
+def _on_saved(turn: Turn, event: RuleSaved) -> None:
+    save(turn, parse_rule(event.rule, default_id=turn.new_id()), "person")
+
+
+def _on_deleted(turn: Turn, event: RuleDeleted) -> None:
+    rule = turn.get(RULES, event.rule_id)
+    if rule is None:
+        raise Refusal("not_found", f"rule_id: this user has no rule {event.rule_id!r}")
+    delete(turn, rule, "person")
+
+
+def _expire(turn: Turn, rule: StoredRule) -> None:
+    expired = replace(rule, status="expired", deactivated_by="expiry", deactivated_at=turn.time)
+    amend(turn, expired, "expired", "expiry")
+
+
+WIRING = [on(RuleSaved, _on_saved), on(RuleDeleted, _on_deleted), when_due(RULES, _expire)]

@@ -1,0 +1,143 @@
+"""Rules as they are stored, and as they are shown."""
+
+from typing import Literal
+
+import msgspec
+
+from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.view import View
+from habitus.memory.uows import RuleUse
+from habitus.schemas.envelope import Json
+from habitus.schemas.rules import Origin, RuleStatus
+from habitus.schemas.times import format_time
+
+# Who or what changed a rule.
+Agency = Literal["person", "changed_answer", "learning", "low_score", "quarantine", "expiry"]
+
+
+class StoredRule(Record):
+    """Replaced whole, never edited: the rule book indexes it. Its counts are in `RuleCounts`."""
+
+    id: str
+    rule_type: str
+    trigger: Json
+    action: str
+    params: Json = msgspec.field(default_factory=dict)
+    agent_id: str | None = None
+    priority: int = 100
+    status: RuleStatus = "active"
+    expires_at: int | None = None
+    name: str | None = None
+    description: str | None = None
+    created_from: Origin = "manual"
+    created_from_insight_id: str | None = None
+    created_from_snapshot_id: str | None = None
+
+    version: int = 0
+    saved: int = 0  # its place among all of the user's saves
+    era: int = 0  # the save from which its score is counted
+    created_at: int = 0
+    updated_at: int = 0
+    deactivated_by: Agency | None = None
+    deactivated_at: int | None = None
+    adapted: bool = False
+    teaches: RuleUse | None = None
+    learned_from_errors: str | None = None  # a key of ERROR_WATCHES
+
+
+class RuleCounts(Record):
+    applied: int = 0
+    successes: int = 0
+    failures: int = 0
+    last_applied_at: int | None = None
+    last_applied_uow: str | None = None
+
+    @property
+    def settled(self) -> int:
+        return self.successes + self.failures
+
+    @property
+    def score(self) -> float:
+        if not self.settled:
+            return 0.5
+        return max(0.0, (self.successes - self.failures / 2) / self.settled)
+
+
+class Spared(Record):
+    """A `rule:` key whose promoted rule this user has opted out of."""
+
+    key: str
+
+
+class Switches(Record):
+    shadow: bool = False
+
+
+class Sequence(Record):
+    last: int = 0
+
+
+RULES = Table("rule", StoredRule, mirrored=True)
+RULE_COUNTS = Table("rule_counts", RuleCounts)
+SPARED = Table("spared", Spared, mirrored=True)
+ROLE_RULES = Table("role_rule", StoredRule, per_lane=True, mirrored=True)  # grouped by role
+SWITCHES = Table("switches", Switches, per_lane=True, mirrored=True)
+SEQUENCE = Table("sequence", Sequence)
+
+_DEACTIVATED = {
+    "person": "Turned off by a person",
+    "changed_answer": "Replaced by a different answer",
+    "low_score": "Low effectiveness score",
+    "quarantine": "Quarantined in the role's memory",
+    "expiry": "Expired",
+}
+
+
+def next_number(turn: Turn) -> int:
+    """Rises with each call for a user. Event times cannot order things: they may tie."""
+    sequence = turn.edit(SEQUENCE) or turn.put(SEQUENCE, Sequence())
+    sequence.last += 1
+    return sequence.last
+
+
+def definition(rule: StoredRule) -> Json:
+    """The part of a rule that a person writes: a `BehaviorRule`."""
+    return {
+        "id": rule.id,
+        "agent_id": rule.agent_id,
+        "name": rule.name,
+        "description": rule.description,
+        "rule_type": rule.rule_type,
+        "trigger_condition": rule.trigger,
+        "action": {"type": rule.action, "params": rule.params},
+        "priority": rule.priority,
+        "status": rule.status,
+        "expires_at": _time(rule.expires_at),
+        "created_from": rule.created_from,
+        "created_from_insight_id": rule.created_from_insight_id,
+        "created_from_snapshot_id": rule.created_from_snapshot_id,
+    }
+
+
+def show_rule(view: View, rule: StoredRule) -> Json:
+    """The whole rule, with its counts."""
+    counts = view.get(RULE_COUNTS, rule.id) or RuleCounts()
+    return definition(rule) | {
+        "user_id": view.owner,
+        "version": rule.version,
+        "applied_count": counts.applied,
+        "success_count": counts.successes,
+        "failure_count": counts.failures,
+        "effectiveness_score": counts.score,
+        "last_applied_at": _time(counts.last_applied_at),
+        "last_applied_execution_id": counts.last_applied_uow,
+        "deactivated_reason": _DEACTIVATED.get(rule.deactivated_by or ""),
+        "deactivated_at": _time(rule.deactivated_at),
+        "created_at": _time(rule.created_at),
+        "updated_at": _time(rule.updated_at),
+    }
+
+
+def _time(time: int | None) -> str | None:
+    return None if time is None else format_time(time)

@@ -1,0 +1,119 @@
+"""A person's answer becomes a rule, so that nobody is asked twice."""
+
+from typing import NamedTuple
+
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.rules import teaching
+from habitus.memory.rules.book import own_book
+from habitus.memory.rules.lifecycle import disable, has_room, save
+from habitus.memory.rules.privacy import refuse_private_data
+from habitus.memory.rules.records import StoredRule
+from habitus.memory.rules.triggers.globs import escape
+from habitus.memory.rules.validate import build_rule
+from habitus.memory.uows import UOWS, RuleUse
+from habitus.memory.values import rule_key
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
+from habitus.schemas.steps import DecisionMade
+
+_ACTIONS = {"continue": "continue", "stop": "stop", "skip": "skip_remaining"}
+
+
+class Subject(NamedTuple):
+    """The step that was asked about."""
+
+    name: str
+    step_id: str
+    agent_id: str | None
+    role_id: str | None
+    uow_id: str | None
+
+
+def remember_empty(turn: Turn, event: DecisionMade, subject: Subject, field: str) -> None:
+    if event.choice == "once":
+        teaching.spare(turn, rule_key(escape(subject.name), field))
+        return
+    if event.remember is False:
+        return
+    refuse_private_data(event.step_pattern, "step_pattern")
+    pattern, action = event.step_pattern or escape(subject.name), _ACTIONS[event.choice]
+    rule = empty_field_rule(pattern, field, action, turn.new_id())
+    rule.agent_id = subject.agent_id
+    if subject.role_id is not None:
+        rule.teaches = RuleUse(role_id=subject.role_id, key=rule_key(pattern, field), action=action)
+        if teaching.is_quarantined(turn, rule.teaches):
+            message = f"Your answer about {field} is not remembered: it is in quarantine."
+            turn.notify("answer_not_remembered", message)
+            return
+    if _adopt(turn, rule, own_book(turn).about(rule_key(pattern, field))) and rule.teaches:
+        uow = turn.edit(UOWS, subject.uow_id) if subject.uow_id else None
+        if uow is not None and uow.status is None:
+            uow.rules_taught.append(rule.teaches)
+
+
+def remember_approval(turn: Turn, event: DecisionMade, subject: Subject) -> None:
+    if event.choice != "approve" or not event.remember:
+        return
+    if not event.when:
+        raise Refusal("invalid_event", "when: an approval is remembered only with a condition")
+    refuse_private_data(event.when, "when")
+    written = {
+        "name": f"Approve {subject.name}",
+        "agent_id": subject.agent_id,
+        "rule_type": "auto_approval",
+        "trigger_condition": {"step_pattern": escape(subject.name), "data_pattern": event.when},
+        "action": {"type": "auto_approve"},
+        "priority": 80,
+        "created_from": "user_decision",
+    }
+    rule = _build(written, turn.new_id(), "when")
+    _adopt(turn, rule, [r.stored for r in own_book(turn).for_step(subject.name, subject.step_id)])
+
+
+def empty_field_rule(step_pattern: str, field: str, action: str, rule_id: str) -> StoredRule:
+    written = {
+        "name": f"{action.replace('_', ' ').capitalize()} when {step_pattern} has no {field}"[
+            :2200
+        ],
+        "rule_type": "skip_on_empty",
+        "trigger_condition": {
+            "step_pattern": step_pattern,
+            "data_pattern": {"field": field, "operator": "empty"},
+        },
+        "action": {"type": action},
+        "created_from": "user_decision",
+    }
+    return _build(written, rule_id, "step_pattern")
+
+
+def _build(written: Json, rule_id: str, given: str) -> StoredRule:
+    """The answer's own field, `given`, is the only part that can be at fault."""
+    try:
+        return build_rule(written, rule_id)
+    except Refusal as refusal:
+        detail = refusal.detail.replace("rule.trigger_condition.data_pattern", given)
+        raise Refusal("invalid_event", detail.replace("rule.trigger_condition.", "")) from None
+
+
+def _adopt(turn: Turn, rule: StoredRule, similar: list[StoredRule]) -> bool:
+    """Save the rule unless it is there already. It replaces an earlier, different answer."""
+    earlier = [
+        other
+        for other in similar
+        if (other.status, other.created_from) == ("active", "user_decision")
+        and (other.rule_type, other.agent_id) == (rule.rule_type, rule.agent_id)
+        and other.trigger == rule.trigger
+        and (other.expires_at is None or other.expires_at > turn.time)
+    ]
+    if any(other.action == rule.action for other in earlier):
+        return False
+    if not has_room(turn):
+        limit = turn.policy.max_rules_per_user
+        turn.notify(
+            "answer_not_remembered", f"Your answer is not remembered: you have {limit} rules."
+        )
+        return False
+    for other in earlier:
+        disable(turn, other, "changed_answer")
+    save(turn, rule, "learning")
+    return True

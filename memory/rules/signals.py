@@ -1,0 +1,31 @@
+"""What other features may follow of the answering of steps."""
+
+from dataclasses import dataclass
+
+from habitus.memory.rules.case import Case, Decision
+from habitus.memory.rules.decide import Match
+from habitus.memory.rules.waiters import Waiter
+from habitus.memory.uows import Uow
+from habitus.schemas.envelope import Json
+from habitus.schemas.steps import StepEvent
+
+
+@dataclass(slots=True)
+class StepAnswered:
+    """Signal: a step event has its first command. `failures` are those before this event."""
+
+    event: StepEvent
+    case: Case
+    matches: list[Match]
+    decision: Decision
+    command: Json
+    uow: Uow
+    failures: int
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalAnswered:
+    """Signal: a person approved or rejected."""
+
+    waiter: Waiter
+    approved: bool

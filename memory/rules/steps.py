@@ -1,0 +1,146 @@
+"""Applying rules: every step event gets one command at once."""
+
+import msgspec
+
+from habitus.memory import uows
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.wiring import on
+from habitus.memory.rules import effectiveness, limits, questions, retries, teaching
+from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
+from habitus.memory.rules.commands import first_command, outright
+from habitus.memory.rules.decide import decide, matching
+from habitus.memory.rules.records import next_number
+from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.triggers.data import as_number, empty_fields, look_up
+from habitus.memory.rules.waiters import Waiter
+from habitus.memory.uows import Uow, UowEnded
+from habitus.schemas.envelope import Json
+from habitus.schemas.steps import StepCompleted, StepEvent, StepFailed, StepStarted, UowCompleted
+
+_decode_decision = msgspec.json.Decoder(Decision).decode
+_SERVED_VERDICTS = (None, "retry", "skip", "skip_remaining", "stop", "fallback")
+
+
+def answer_step(turn: Turn, event: StepEvent) -> None:
+    uow, step_id = uows.touch(turn, event.uow_id), event.step.id
+    uow.agent_id = event.agent_id or uow.agent_id
+    failures = uow.failures.get(step_id, 0)
+    case = Case.of(event, event.attempt or failures + 1, turn)
+    place = (
+        uows.add_to_path(turn, uow, event) if case.kind == STARTED and case.attempt == 1 else None
+    )
+    if step_id in uow.slots:
+        limits.free(turn, uow, step_id)
+
+    matches = matching(turn, case)
+    served = _served(turn, case)
+    if case.kind == FAILED and served is None and retries.learn(turn, event.step, case, matches):
+        matches = matching(turn, case)
+    decision = served or decide(matches, case)
+
+    waiter = None if served else _waiter(turn, event, case, decision, place)
+    if waiter is None:
+        command = turn.emit_whole(first_command(event, decision, *outright(decision, case)))
+    else:
+        command = go_on(turn, waiter, outright(decision, case)[1])
+        command["params"] = decision.params | command["params"]
+        if decision.shadow:
+            command["shadow"] = decision.shadow
+
+    if decision.verdict == "approve" and place is not None:
+        uow.approvals[place] = "approve"
+    record(turn, uow, case, decision)
+    _count_attempt(turn, uow, case, decision)
+    turn.announce(StepAnswered(event, case, matches, decision, command, uow, failures))
+
+
+def go_on(turn: Turn, waiter: Waiter, reason: str) -> Json:
+    """With no verdict from a rule: empty fields first, then approval, then the limits."""
+    if waiter.empty or waiter.needs_approval:
+        return questions.ask(turn, waiter)
+    return limits.admit(turn, waiter, reason)
+
+
+def record(turn: Turn, uow: Uow, case: Case, decision: Decision) -> None:
+    """Send the decision's notifications, and count the rules that acted."""
+    for notice in decision.notices:
+        turn.notify(
+            notice.kind,
+            notice.message,
+            rule_id=notice.rule_id,
+            severity=notice.severity,
+            uow_id=uow.id,
+        )
+    for use in decision.uses:
+        teaching.note_use(turn, uow, use)
+    for rule_id in decision.acted:
+        effectiveness.count(turn, uow, case.step_id, case.name, rule_id)
+
+
+def _served(turn: Turn, case: Case) -> Decision | None:
+    """The engine already has this answer, so it stands even if a rule has changed meanwhile."""
+    if turn.cause.served is None or case.needs_approval:
+        return None
+    try:
+        decision = _decode_decision(turn.cause.served)
+    except msgspec.DecodeError:
+        return None
+    return decision if decision.verdict in _SERVED_VERDICTS else None
+
+
+def _waiter(
+    turn: Turn, event: StepEvent, case: Case, decision: Decision, place: int | None
+) -> Waiter | None:
+    """None if the step has nothing to get past."""
+    if decision.verdict is not None or case.kind == FAILED:
+        return None
+    empty = [field for field in empty_fields(case) if field not in decision.waived]
+    if not (empty or case.needs_approval or decision.limits):
+        return None
+    bound_by = event.step.bound_by if case.needs_approval else None
+    bound = as_number(look_up(case.data, bound_by)) if bound_by else None
+    return Waiter(
+        key=f"{next_number(turn):016}",
+        event_id=event.id,
+        uow_id=event.uow_id,
+        step_id=case.step_id,
+        name=case.name,
+        kind=case.kind,
+        agent_id=case.agent_id,
+        role_id=case.role_id,
+        place_in_path=place,
+        empty=empty,
+        needs_approval=case.needs_approval,
+        limits=decision.limits,
+        bound_by=bound_by,
+        bound_value=float(bound) if bound is not None and -1e300 < bound < 1e300 else None,
+        rule_id=decision.rule_id,
+        delay_ms=decision.delay_ms,
+    )
+
+
+def _count_attempt(turn: Turn, uow: Uow, case: Case, decision: Decision) -> None:
+    if case.kind == FAILED:
+        uow.failures[case.step_id] = uow.failures.get(case.step_id, 0) + 1
+        effectiveness.settle_retries(turn, uow, case.step_id, decision.exhausted)
+    elif case.kind == COMPLETED:
+        uow.failures.pop(case.step_id, None)
+        effectiveness.settle_retries(turn, uow, case.step_id)
+
+
+def _notify_of_completion(turn: Turn, ended: UowEnded) -> None:
+    if ended.event is not None and ended.status == "COMPLETED":
+        case = Case(UowCompleted.TYPE, f"Run {ended.uow.id}", "", turn.time)
+        case.agent_id, case.context = (
+            ended.event.agent_id or ended.uow.agent_id,
+            ended.event.context,
+        )
+        record(turn, ended.uow, case, decide(matching(turn, case), case))
+
+
+WIRING = [
+    on(StepStarted, answer_step),
+    on(StepCompleted, answer_step),
+    on(StepFailed, answer_step),
+    on(UowEnded, _notify_of_completion),
+]

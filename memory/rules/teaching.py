@@ -1,0 +1,103 @@
+"""What a user's learned rules tell their role."""
+
+from habitus.memory.hierarchy.letters import RuleDropped, RuleHeld, RuleUsed
+from habitus.memory.kernel.tables import Record, Table, compound
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.view import View
+from habitus.memory.kernel.wiring import on
+from habitus.memory.rules.book import key_of, own_book
+from habitus.memory.rules.lifecycle import RuleChanged
+from habitus.memory.rules.records import SPARED, Spared, StoredRule
+from habitus.memory.uows import RuleUse, Uow
+from habitus.schemas.errors import Refusal
+
+
+class Teacher(Record):
+    user_id: str
+
+
+class Quarantined(Record):
+    pass
+
+
+# A quarantine finds its rules through the lane, not through the role's entries: an entry may
+# have decayed, or its letter may still be on the way, while the rule goes on answering.
+TEACHERS = Table("teacher", Teacher, per_lane=True)  # grouped by `use_key`
+QUARANTINED_RULES = Table("quarantined_rule", Quarantined, per_lane=True)  # by `use_key`
+
+
+def use_key(use: RuleUse) -> str:
+    return compound(use.role_id, use.key, use.action)
+
+
+def is_quarantined(view: View, use: RuleUse) -> bool:
+    return view.get(QUARANTINED_RULES, use_key(use)) is not None
+
+
+def spare(turn: Turn, key: str) -> None:
+    turn.put(SPARED, Spared(key=key), key)
+
+
+def note_use(turn: Turn, uow: Uow, use: RuleUse) -> None:
+    if use not in uow.rules_used:
+        uow.rules_used.append(use)
+        turn.tell_role(use.role_id, RuleUsed(actor_id=turn.owner, key=use.key, action=use.action))
+
+
+def held_use(rule: StoredRule | None) -> RuleUse | None:
+    """A rule that a quarantine disabled still stands behind its entry."""
+    if rule is not None and (rule.status == "active" or rule.deactivated_by == "quarantine"):
+        return rule.teaches
+    return None
+
+
+def _follow_rule(turn: Turn, changed: RuleChanged) -> None:
+    was, now = held_use(changed.before), held_use(changed.after)
+    if now is not None and changed.rule.status == "active" and is_quarantined(turn, now):
+        raise Refusal("invalid_rule", f"rule.status: {now.key} is in quarantine; release it first")
+    if was is not None and was != now:
+        _withdraw(turn, was, tell=changed.by != "quarantine")
+    if now is not None and was != now:
+        turn.put(TEACHERS, Teacher(user_id=turn.owner), turn.owner, use_key(now))
+        _teach(turn, changed.rule, now)
+    _follow_opt_out(turn, changed)
+
+
+def _teach(turn: Turn, rule: StoredRule, use: RuleUse) -> None:
+    letter = RuleHeld(
+        actor_id=turn.owner,
+        key=use.key,
+        action=use.action,
+        step_pattern=rule.trigger["step_pattern"],
+        field=rule.trigger["data_pattern"]["field"],
+    )
+    turn.tell_role(use.role_id, letter)
+
+
+def _withdraw(turn: Turn, use: RuleUse, *, tell: bool) -> None:
+    """The user may have given the same answer, or another, for another agent."""
+    left = [
+        (rule, held)
+        for rule in own_book(turn).about(use.key)
+        if (held := held_use(rule)) and held.role_id == use.role_id
+    ]
+    if all(held != use for _, held in left):
+        turn.delete(TEACHERS, turn.owner, use_key(use))
+        if tell:
+            dropped = RuleDropped(actor_id=turn.owner, key=use.key, action=use.action)
+            turn.tell_role(use.role_id, dropped)
+    if left and tell:
+        _teach(turn, *left[-1])
+
+
+def _follow_opt_out(turn: Turn, changed: RuleChanged) -> None:
+    key = key_of(changed.rule)
+    if key is None:
+        return
+    if changed.after is not None and changed.after.status == "active":
+        turn.delete(SPARED, key)
+    elif changed.change in ("disabled", "deleted") and changed.by in ("person", "low_score"):
+        spare(turn, key)
+
+
+WIRING = [on(RuleChanged, _follow_rule)]

@@ -1,0 +1,1 @@
+"""When a rule applies: one module for each part of a trigger."""

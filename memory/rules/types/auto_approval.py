@@ -1,0 +1,45 @@
+"""Approve without asking."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from pydantic import field_validator
+
+from habitus.memory.rules.case import STARTED, Case, Effect, Notice
+from habitus.memory.rules.records import StoredRule
+from habitus.memory.rules.triggers.data import data_test
+from habitus.memory.rules.types.base import Message, RuleType, title
+from habitus.schemas.rules import DataPattern
+
+
+class AutoApproval(RuleType):
+    NAME = "auto_approval"
+    READS = (STARTED,)
+    ACTIONS = ("auto_approve",)
+    NEEDS = "step_pattern"
+
+    conditions: list[DataPattern] | None = None
+    reason: Message | None = None
+    notify: bool = False
+
+    @field_validator("conditions")
+    @classmethod
+    def _compile(cls, conditions: list[DataPattern] | None) -> list[DataPattern] | None:
+        for condition in conditions or ():
+            data_test(condition.model_dump())
+        return conditions
+
+    @cached_property
+    def _tests(self) -> list[Callable[[Case], bool]]:
+        return [data_test(condition.model_dump()) for condition in self.conditions or ()]
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect | None:
+        if not (case.needs_approval and all(holds(case) for holds in self._tests)):
+            return None
+        effect = Effect(verdict="approve", why="approves")
+        if self.reason:
+            effect.why, effect.params = f"approves: {self.reason}", {"reason": self.reason}
+        if self.notify:
+            message = f"Rule {title(rule)} approved {case.name}."
+            effect.notice = Notice(kind="auto_approved", message=message)
+        return effect

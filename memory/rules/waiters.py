@@ -1,0 +1,91 @@
+"""Steps that wait for an answer or for a slot. A waiter holds none of its step's `data`."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.uows import UOWS, Uow
+from habitus.schemas.envelope import Json
+from habitus.schemas.ids import command_id
+from habitus.schemas.outputs import RuleCommand, Verdict
+
+
+class Waiter(Record):
+    key: str  # sorts by age
+    event_id: str
+    uow_id: str
+    step_id: str
+    name: str
+    kind: str
+    agent_id: str | None = None
+    role_id: str | None = None
+    place_in_path: int | None = None
+
+    # What is still to be got past, in this order.
+    empty: list[str] = msgspec.field(default_factory=list)
+    needs_approval: bool = False
+    limits: list[str] = msgspec.field(default_factory=list)
+
+    bound_by: str | None = None
+    bound_value: float | None = None
+    rule_id: str | None = None  # the first rule that waived a field
+    delay_ms: int = 0
+    commands: int = 0
+    questions: int = 0
+
+
+WAITERS = Table("waiter", Waiter)  # grouped by queue
+
+
+@dataclass(frozen=True, slots=True)
+class StepReleased:
+    """Signal: a further command, after `ask` or `wait`. It may itself be `ask` or `wait`."""
+
+    waiter: Waiter
+    command: Json
+
+
+def uow_of(turn: Turn, waiter: Waiter) -> Uow:
+    uow = turn.edit(UOWS, waiter.uow_id)
+    assert uow is not None, "a UOW's waiters are dropped before it is forgotten"
+    return uow
+
+
+def park(turn: Turn, waiter: Waiter, queue: str) -> None:
+    turn.put(WAITERS, waiter, waiter.key, queue)
+    uow_of(turn, waiter).waiting[waiter.key] = queue
+
+
+def unpark(turn: Turn, waiter: Waiter, queue: str) -> None:
+    turn.delete(WAITERS, waiter.key, queue)
+    del uow_of(turn, waiter).waiting[waiter.key]
+
+
+def command(
+    turn: Turn,
+    waiter: Waiter,
+    verdict: Verdict,
+    reason: str,
+    *,
+    rule_id: str | None = None,
+    params: Json | None = None,
+) -> Json:
+    waiter.commands += 1
+    output = turn.emit(
+        RuleCommand,
+        id=command_id(turn.tenant, turn.owner, waiter.event_id, waiter.commands),
+        event_id=waiter.event_id,
+        user_id=turn.owner,
+        uow_id=waiter.uow_id,
+        step_id=waiter.step_id,
+        verdict=verdict,
+        rule_id=rule_id,
+        delay_ms=waiter.delay_ms if verdict in ("proceed", "approve", "ask", "wait") else 0,
+        params=params or {},
+        reason=reason,
+    )
+    if waiter.commands > 1:
+        turn.announce(StepReleased(waiter, output))
+    return output

@@ -1,0 +1,165 @@
+"""A unit of work from its first event to the end of its retention."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from habitus.memory.kernel.tables import Part, Record, Table
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.wiring import on, when_due
+from habitus.schemas.steps import Status, StepEvent, UowCompleted
+from habitus.schemas.times import DAY
+
+# A long run's steps are moved out in pieces, so that its row stays small.
+_STEPS_A_PIECE = 128
+
+
+class PathStep(Part, array_like=True):
+    role_id: str
+    actor_id: str
+    name: str
+
+
+class Application(Part):
+    """A rule that acted on a step. It is `open` until it counts as a success or a failure."""
+
+    rule_id: str
+    era: int
+    open: bool
+    retry: bool = False
+
+
+class RuleUse(msgspec.Struct, frozen=True):
+    """A `rule:` entry of a role, with the action that it had."""
+
+    role_id: str
+    key: str
+    action: str
+
+
+class Trace(msgspec.Struct, array_like=True, frozen=True):
+    """A pattern that a UOW relied on or taught."""
+
+    actor_id: str
+    key: str
+    digest: str
+    action: str | None = None  # of a `rule:` key
+
+
+class Uow(Record):
+    id: str
+    active_at: int
+    status: Status | None = None
+    agent_id: str | None = None
+
+    path_length: int = 0
+    latest_steps: list[PathStep] = msgspec.field(default_factory=list)
+    approvals: dict[int, str] = msgspec.field(default_factory=dict)  # by place in the path
+    checked_out_as: dict[str, str] = msgspec.field(default_factory=dict)  # actor: role
+    rules_used: list[RuleUse] = msgspec.field(default_factory=list)
+    rules_taught: list[RuleUse] = msgspec.field(default_factory=list)
+
+    # All by step id.
+    failures: dict[str, int] = msgspec.field(default_factory=dict)
+    applications: dict[str, list[Application]] = msgspec.field(default_factory=dict)
+    slots: dict[str, list[str]] = msgspec.field(default_factory=dict)  # ids of limit rules
+    cache_keys: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)  # by rule id
+
+    waiting: dict[str, str] = msgspec.field(default_factory=dict)  # a waiter's key: its queue
+
+    # Kept after the end, in case the result is flagged.
+    traces: dict[str, list[Trace]] = msgspec.field(default_factory=dict)  # by role
+    blamed: bool = False
+
+
+class PathPiece(Record):
+    steps: list[PathStep]
+
+
+UOWS = Table("uow", Uow)
+PATH_PIECES = Table("path_piece", PathPiece)
+
+
+@dataclass(frozen=True, slots=True)
+class UowEnded:
+    """Signal: the first ending. `event` is None if the UOW fell silent."""
+
+    uow: Uow
+    status: Status
+    event: UowCompleted | None
+
+
+@dataclass(frozen=True, slots=True)
+class UowForgotten:
+    """Signal: its retention is over."""
+
+    uow: Uow
+
+
+def touch(turn: Turn, uow_id: str) -> Uow:
+    """The UOW, ready to be changed. One that has ended stays ended."""
+    uow = turn.edit(UOWS, uow_id)
+    if uow is None:
+        due = turn.after_days(turn.policy.uow_silence_days)
+        return turn.put(UOWS, Uow(id=uow_id, active_at=turn.stamp, due=due), uow_id)
+    if uow.status is None and turn.stamp > uow.active_at:
+        uow.active_at = turn.stamp
+    return uow
+
+
+def add_to_path(turn: Turn, uow: Uow, event: StepEvent) -> int | None:
+    """Returns the step's place in the path, or None if it teaches nothing."""
+    if event.role_id is None or uow.status is not None:
+        return None
+    step = PathStep(role_id=event.role_id, actor_id=event.actor, name=event.step.name)
+    uow.latest_steps.append(step)
+    uow.path_length += 1
+    if len(uow.latest_steps) == _STEPS_A_PIECE:
+        turn.put(PATH_PIECES, PathPiece(steps=uow.latest_steps), f"{uow.path_length:012}", uow.id)
+        uow.latest_steps = []
+    return uow.path_length - 1
+
+
+def paths(turn: Turn, uow: Uow) -> dict[tuple[str, str], list[str]]:
+    """The step names of each (role, actor), with how each approval was answered."""
+    pieces = turn.scan(PATH_PIECES, uow.id) if uow.path_length > len(uow.latest_steps) else []
+    found: dict[tuple[str, str], list[str]] = {}
+    steps = [step for piece in pieces for step in piece.steps] + uow.latest_steps
+    for place, step in enumerate(steps):
+        answer = uow.approvals.get(place)
+        name = f"{step.name}={answer}" if answer else step.name
+        found.setdefault((step.role_id, step.actor_id), []).append(name)
+    return found
+
+
+def _complete(turn: Turn, event: UowCompleted) -> None:
+    known = turn.get(UOWS, event.uow_id)
+    if known is None or known.status is None:
+        _end(turn, touch(turn, event.uow_id), event.status, event)
+
+
+def _end(turn: Turn, uow: Uow, status: Status, event: UowCompleted | None) -> None:
+    uow.status = status
+    turn.announce(UowEnded(uow, status, event))
+    if uow.path_length > len(uow.latest_steps):
+        turn.delete_group(PATH_PIECES, uow.id)
+    due = turn.after_days(turn.policy.uow_retention_days) + 1
+    ended = Uow(id=uow.id, active_at=turn.stamp, status=status, due=due)
+    ended.traces, ended.blamed = uow.traces, uow.blamed
+    turn.put(UOWS, ended, uow.id)
+
+
+def _review(turn: Turn, stored: Uow) -> None:
+    uow = turn.edit(UOWS, stored.id) or stored
+    silent_at = uow.active_at + round(turn.policy.uow_silence_days * DAY)
+    if uow.status is not None:
+        turn.announce(UowForgotten(uow))
+        turn.delete(UOWS, uow.id)
+    elif silent_at > turn.time:
+        # `due` is not moved by each event, so that the row's index entry stays put.
+        uow.due = silent_at
+    else:
+        _end(turn, uow, "CANCELLED", None)
+
+
+WIRING = [on(UowCompleted, _complete), when_due(UOWS, _review)]

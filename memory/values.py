@@ -1,0 +1,46 @@
+"""Telling JSON values apart, and naming what is remembered."""
+
+import hmac
+from hashlib import blake2b
+from typing import Any
+
+import orjson
+
+from habitus.memory.kernel.view import View
+from habitus.schemas.ids import derive
+
+_LONGEST_KEY = 255
+
+
+def digest(value: Any) -> str:
+    """Equal for equal JSON values, whatever the order of their keys."""
+    return blake2b(_canonical(value), digest_size=16).hexdigest()
+
+
+def keyed_hash(view: View, value: Any) -> str:
+    """Tells equal private values apart. Without the key it cannot be tried against guesses."""
+    key = view.policy.hash_key.get_secret_value().encode()
+    return hmac.digest(key, _canonical([view.tenant, view.owner, value]), "sha256")[:16].hex()
+
+
+def memory_key(text: str) -> str:
+    """A key of at most 255 characters. A longer one is cut, and ends in a hash of the whole."""
+    return text if len(text) <= _LONGEST_KEY else f"{text[: _LONGEST_KEY - 17]}#{derive(text)[:16]}"
+
+
+def rule_key(step_pattern: str, field: str) -> str:
+    return memory_key(f"rule:{step_pattern}:{field}")
+
+
+def _canonical(value: Any) -> bytes:
+    return orjson.dumps(_whole_numbers(value), option=orjson.OPT_SORT_KEYS)
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    return value
