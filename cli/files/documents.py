@@ -63,14 +63,25 @@ def _read_yaml(text: str, name: str) -> Any:
         documents = _Builder(yaml.parse(text, _LOADER)).documents()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        context = f" ({error.context})" if error.context else ""
-        raise HabitusError(f"{name}, line {line}: {error.problem}{context}") from None
+        cause = _unseen_cause(text, line) or error.context
+        problem = f"{error.problem} ({cause})" if cause else error.problem
+        raise HabitusError(f"{name}, line {line}: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise HabitusError(f"{name}, line {line}: {error.reason}") from None
     if not documents:
         raise HabitusError(f"{name} is empty")
     return documents[0]
+
+
+def _unseen_cause(text: str, line: int) -> str | None:
+    """A fault that an editor does not show, on this line or the one before."""
+    for near in text.split("\n")[max(line - 2, 0) : line]:
+        if re.match(" *\t", near):
+            return "indent with spaces, not tabs"
+        if re.search("(^ *|[:-])\u00a0", near):
+            return "a no-break space stands where a space should"
+    return None
 
 
 def _fault(event: Any, problem: str) -> yaml.MarkedYAMLError:

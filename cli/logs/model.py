@@ -1,5 +1,6 @@
 """A process log, whatever format it came in. Times are microseconds since 1970."""
 
+import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 DEFAULT_ROLE = "default"
 SECOND = 1_000_000
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _INVISIBLE = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0), 0x200B, 0xFEFF])
 _SPACES = dict.fromkeys(map(ord, "\t\n\u00a0\u202f"), " ")
 _SURROGATES = dict.fromkeys(range(0xD800, 0xE000), "\ufffd")
@@ -73,4 +75,4 @@ class Log:
 @lru_cache(maxsize=1 << 16)
 def tidy(text: str) -> str:
     """One spelling for names that look alike. The cache also makes repeats share their memory."""
-    return unicodedata.normalize("NFC", text.translate(_TIDY)).strip()
+    return unicodedata.normalize("NFC", _COLOUR.sub("", text).translate(_TIDY)).strip()

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from habitus.cli.files.text import label, open_utf8
@@ -36,7 +37,21 @@ def read_log(paths: list[str], options: Options, watch: Watch = iter) -> Log:
                 add_rows(log, watch(read_table(stream, log, options, name)), options, name)
     if not log.events and not log.cases:
         raise HabitusError(f"{', '.join(map(label, paths))}: there are no events to learn from")
+    _note_near_twins(log)
     return log
+
+
+def _note_near_twins(log: Log) -> None:
+    for kind, field in (("step", "name"), ("actor", "actor"), ("role", "role")):
+        spellings: dict[str, str] = {}
+        twins = [
+            (first, name)
+            for name in sorted(set(map(attrgetter(field), log.steps)))
+            if (first := spellings.setdefault(name.casefold(), name)) != name
+        ]
+        if twins:
+            example = " and ".join(map(repr, twins[0]))
+            log.notes[f"{kind}s kept apart by capitals alone, such as {example}"] = len(twins)
 
 
 def _add_json(log: Log, stream: io.BufferedReader, options: Options, name: str) -> None:

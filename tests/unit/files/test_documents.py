@@ -59,6 +59,8 @@ BOMB = "l0: &l0 [x, x]\n" + "".join(f"l{n + 1}: &l{n + 1} [*l{n}, *l{n}]\n" for 
         ("a.json", '{"a": 1,\n\t"a": 2}', "line 2: the key 'a' appears twice"),
         ("a.json", '{"a": 1,\n"b" 2}', "line 2: Expecting ':'"),
         ("a.yaml", "a: 1\n b: 2", "line 2: mapping values"),
+        ("a.yaml", "a:\n\tb: 2", "line 2: .*not tabs"),
+        ("a.yaml", "a:\u00a01\nb: 2", "line 2: .*no-break space"),
         ("a.yaml", "a: 1\nb: \x01", "line 2: .*characters"),
         ("a.yaml", "a: !!python/name:os.getcwd", "line 1: the tag .* is not supported"),
         ("a.yaml", "a: &a [*a]", "names no earlier anchor"),

@@ -93,3 +93,8 @@ def test_an_event_with_no_time_stays_in_its_place(read):
 def test_what_cannot_be_read_is_refused_with_its_cause(read, content, options, message):
     with pytest.raises(HabitusError, match=message):
         read(content, **options)
+
+
+def test_names_that_differ_only_in_capitals_are_kept_apart_and_pointed_out(read):
+    log = read(CLEAN + ROWS.replace("Al", "AL"))
+    assert log.notes == {"actors kept apart by capitals alone, such as 'AL' and 'Al'": 1}

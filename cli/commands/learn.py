@@ -1,0 +1,105 @@
+"""`habitus learn`: what a process log would have taught."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from habitus.cli.printing import print_json, print_json_lines
+from habitus.schemas.errors import HabitusError
+
+app = typer.Typer()
+
+_COLUMNS, _OUTPUT = "Reading the log", "Output"
+_LOGS = "CSV, XES, Temporal histories or chat runs, gzipped or not. - is standard input."
+
+
+def _column(holds: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(
+        metavar="COLUMN", help=f"The column that holds {holds}.", rich_help_panel=_COLUMNS
+    )
+    return option
+
+
+@app.command()
+def learn(
+    logs: Annotated[list[str], typer.Argument(metavar="LOG...", help=_LOGS)],
+    case: Annotated[str | None, _column("the case")] = None,
+    step: Annotated[str | None, _column("the step's name")] = None,
+    time: Annotated[str | None, _column("when it was done")] = None,
+    actor: Annotated[str | None, _column("who did it")] = None,
+    role: Annotated[str | None, _column("their role")] = None,
+    lifecycle: Annotated[str | None, _column("start, complete and so on")] = None,
+    day_first: Annotated[
+        bool | None,
+        typer.Option(
+            "--day-first/--month-first", help="How to read 01/02/2025.", rich_help_panel=_COLUMNS
+        ),
+    ] = None,
+    time_format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FORMAT", help="As for strptime: '%d.%m.%Y %H:%M'.", rich_help_panel=_COLUMNS
+        ),
+    ] = None,
+    failed: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REGEX", help="A case with a matching step failed.", rich_help_panel=_COLUMNS
+        ),
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the report as JSON.", rich_help_panel=_OUTPUT)
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every role and pattern.", rich_help_panel=_OUTPUT)
+    ] = False,
+    html: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Also write the report as a page.", rich_help_panel=_OUTPUT
+        ),
+    ] = None,
+    emit: Annotated[
+        bool,
+        typer.Option(
+            "--emit", help="Print the log's events, not a report.", rich_help_panel=_OUTPUT
+        ),
+    ] = False,
+    publish: Annotated[
+        bool,
+        typer.Option("--publish", help="Teach the running stack, with times moved to end now."),
+    ] = False,
+    tenant: Annotated[str, typer.Option(metavar="NAME", help="Whose memory it is.")] = "default",
+) -> None:
+    """Find the paths that each role shares in a process log. Needs no services."""
+    from habitus.cli.learning import lesson, page, terminal
+    from habitus.cli.logs.model import Options
+
+    if emit and (publish or html):
+        raise HabitusError("--emit only prints the events: it cannot go with --publish or --html")
+    if not 0 < len(tenant) <= 100:
+        raise HabitusError("--tenant must have 1 to 100 characters")
+    if html:
+        _check_destination(html, logs)
+    options = Options(case, step, time, actor, role, lifecycle, day_first, time_format)
+    prepared = lesson.prepare(logs, options, failed, tenant)
+    if emit:
+        for event in prepared.timeline.events(tenant):
+            print_json_lines([event])
+        return
+    report = lesson.publish(prepared) if publish else lesson.rehearse(prepared)
+    if html:
+        page.write(report, logs, html)
+    if as_json:
+        print_json(report.as_json())
+    else:
+        terminal.show(report, everything)
+
+
+def _check_destination(html: Path, logs: list[str]) -> None:
+    """Before the work, which may take minutes."""
+    if html.is_dir() or not html.parent.is_dir():
+        raise HabitusError(f"--html {html}: name a file in a directory that exists")
+    if any(html.resolve() == Path(log).resolve() for log in logs):
+        raise HabitusError(f"--html {html} would overwrite the log")
