@@ -13,6 +13,8 @@ import rattler
 
 
 async def install(prefix: Path, cache: Path, spec: str, flags: tuple[str, ...]) -> None:
+    # rattler would take a package that a killed run had half unpacked for a whole one.
+    shutil.rmtree(cache, ignore_errors=True)
     records = await rattler.solve(
         ["conda-forge"],
         [spec],
