@@ -21,8 +21,8 @@ _CHUNK = 1 << 16
 _SAMPLE = 256
 _GZIP = b"\x1f\x8b\x08"
 _GZIP_BEST_RATIO = 1032
-# Logs pack 10 to 50 times. Only one byte or phrase repeated without end comes near this.
-_BOMB_RATIO, _BOMB_FROM = 500, 64 << 20
+# Only a byte or a phrase repeated without end packs this well.
+_BOMB_RATIO, _BOMB_FROM = 250, 64 << 20
 _ARCHIVES = {
     b"PK\x03\x04": "a zip archive or an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -36,6 +36,12 @@ _WESTERN = re.compile(r"utf|ascii|iso8859-1$")
 
 class FileSettings(FromEnvironment):
     max_unpacked_bytes: PositiveInt = 1 << 30
+
+    def limit(self, packed: int) -> int:
+        """How far this many packed bytes may unpack. A user who sets the limit means it."""
+        if self.model_fields_set:
+            return self.max_unpacked_bytes
+        return min(self.max_unpacked_bytes, max(_BOMB_FROM, packed * _BOMB_RATIO))
 
 
 def label(path: str) -> str:
@@ -55,7 +61,7 @@ def open_utf8(path: str) -> Iterator[io.BufferedReader]:
             settings = from_environment(FileSettings)
             if path != "-":
                 _check_unpacked_size(path, settings)
-            chunks = _unpack(chunks, path, settings.max_unpacked_bytes)
+            chunks = _unpack(chunks, path, settings)
         yield _stream(_to_utf8(chunks, path))
 
 
@@ -86,24 +92,26 @@ def _peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
 
 def _check_unpacked_size(path: str, settings: FileSettings) -> None:
     """Unpacking is far cheaper than parsing, so a dry run refuses a bomb before it fills memory."""
-    packed, limit = Path(path).stat().st_size, settings.max_unpacked_bytes
-    if not settings.model_fields_set:
-        limit = min(limit, max(_BOMB_FROM, packed * _BOMB_RATIO))
-    if Path(path).is_file() and packed * _GZIP_BEST_RATIO > limit:
+    if Path(path).is_file() and Path(path).stat().st_size * _GZIP_BEST_RATIO > settings.limit(0):
         with _open(path) as source:
-            for _ in _unpack(_read(source), path, limit):
+            for _ in _unpack(_read(source), path, settings):
                 pass
 
 
-def _unpack(chunks: Iterator[bytes], path: str, limit: int) -> Iterator[bytes]:
-    size = 0
+def _unpack(chunks: Iterator[bytes], path: str, settings: FileSettings) -> Iterator[bytes]:
+    packed, size = _Chunks(chunks), 0
     try:
-        for chunk in _read(gzip.GzipFile(fileobj=_Chunks(chunks))):
+        for chunk in _read(gzip.GzipFile(fileobj=packed)):
             size += len(chunk)
-            if size > limit:
+            if size > (limit := settings.limit(packed.given)):
+                rate = (
+                    f" from its first {packed.given:,}"
+                    if limit < settings.max_unpacked_bytes
+                    else ""
+                )
                 raise HabitusError(
-                    f"{label(path)} unpacks to more than the limit of {limit:,} bytes: "
-                    "set HABITUS_MAX_UNPACKED_BYTES higher if you trust it"
+                    f"{label(path)} unpacks to more than the limit of {limit:,} bytes{rate}: "
+                    "set HABITUS_MAX_UNPACKED_BYTES if you trust it"
                 )
             yield chunk
     except EOFError:
@@ -186,6 +194,7 @@ class _Chunks(io.RawIOBase):
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = filter(None, chunks)
         self._held = memoryview(b"")
+        self.given = 0
 
     def readable(self) -> bool:
         return True
@@ -194,6 +203,7 @@ class _Chunks(io.RawIOBase):
         held = self._held or memoryview(next(self._chunks, b""))
         size = min(len(buffer), len(held))
         buffer[:size], self._held = held[:size], held[size:]
+        self.given += size
         return size
 
 

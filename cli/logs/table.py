@@ -63,7 +63,8 @@ def _find_header(top: list[str], options: Options, name: str) -> _Header:
     if not candidates:
         raise HabitusError(f"{name} is empty: its first {_HEADER_WITHIN} lines hold no header")
     header = max(candidates, key=_likeness)
-    if len(header.cells) < 2:
+    binary = not header.places and any("\0" in line for line in top)
+    if binary or len(header.cells) < 2:
         raise HabitusError(f"{name} is not a process log: expected CSV, XES or JSON")
     require(header.places, REQUIRED, options, header.cells, name)
     return header

@@ -86,6 +86,7 @@ def test_an_event_with_no_time_stays_in_its_place(read):
         (CLEAN + "1,a,soon,x,desk\n", {}, "line 4: cannot read the time 'soon'"),
         (HEADER, {}, "no events"),
         ("", {}, "is empty"),
+        (bytes(range(256)), {}, "not a process log"),
         ("Dear reader\n", {}, "not a process log"),
         pytest.param("x" * 2**21, {}, "line 1: over the limit", id="endless line"),
     ],
