@@ -64,12 +64,18 @@ class Uow(Record):
     applications: dict[str, list[Application]] = msgspec.field(default_factory=dict)
     slots: dict[str, list[str]] = msgspec.field(default_factory=dict)  # ids of limit rules
     cache_keys: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)  # by rule id
+    inputs: dict[str, str] = msgspec.field(default_factory=dict)  # keyed hashes
 
     waiting: dict[str, str] = msgspec.field(default_factory=dict)  # a waiter's key: its queue
 
+    runs_procedure: bool = False  # spares every other step event a look for a run
+    trail: list[str] = msgspec.field(default_factory=list)  # step names, to discover procedures
+    trail_of_starts: bool = False
+
     # Kept after the end, in case the result is flagged.
     traces: dict[str, list[Trace]] = msgspec.field(default_factory=dict)  # by role
-    blamed: bool = False
+    blamed: bool = False  # its failure has been counted
+    toxic: bool = False
 
 
 class PathPiece(Record):
@@ -145,7 +151,7 @@ def _end(turn: Turn, uow: Uow, status: Status, event: UowCompleted | None) -> No
         turn.delete_group(PATH_PIECES, uow.id)
     due = turn.after_days(turn.policy.uow_retention_days) + 1
     ended = Uow(id=uow.id, active_at=turn.stamp, status=status, due=due)
-    ended.traces, ended.blamed = uow.traces, uow.blamed
+    ended.traces, ended.blamed, ended.toxic = uow.traces, uow.blamed, uow.toxic
     turn.put(UOWS, ended, uow.id)
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
 
-from habitus.schemas.envelope import Event, Id, Name, RoleEvent
+from habitus.schemas.envelope import Event, Id, Json, Name, RoleEvent
 
 Key = Annotated[str, Field(min_length=1)]
 
@@ -17,6 +17,15 @@ class UowCheckedOut(Event):
     uow_id: Id
     role_id: Name
     limit: NonNegativeInt | None = None
+
+
+class ScratchWritten(Event):
+    """The actor who has a unit of work checked out sets notes on it. A null removes a note."""
+
+    TYPE = "scratch-written"
+
+    uow_id: Id
+    notes: Json
 
 
 class ResultFlagged(Event):
@@ -33,3 +42,36 @@ class MemoryReleased(RoleEvent):
     TYPE = "memory-released"
 
     key: Key
+
+
+class MemoryRestored(RoleEvent):
+    """An admin brings back an archived entry: `actor_id`'s, or without one the blueprint's."""
+
+    TYPE = "memory-restored"
+
+    key: Key
+
+
+class PatternEvent(RoleEvent):
+    """`digest` picks one of the key's values."""
+
+    key: Key
+    digest: Name | None = None
+
+
+class MemoryQuarantined(PatternEvent):
+    """An admin quarantines one value of a key or, with no `digest`, all of them."""
+
+    TYPE = "memory-quarantined"
+
+
+class PromotionApproved(PatternEvent):
+    """An admin lets a held pattern into the blueprint."""
+
+    TYPE = "promotion-approved"
+
+
+class PromotionRejected(PatternEvent):
+    """An admin keeps a held pattern out of the blueprint."""
+
+    TYPE = "promotion-rejected"

@@ -1,9 +1,13 @@
 """Checkout: the blueprint, overridden key by key by the actor's playbook, with nothing toxic."""
 
+import heapq
+from bisect import bisect_left, insort
+from itertools import islice
+
 from habitus.memory import uows
-from habitus.memory.hierarchy import entries
+from habitus.memory.hierarchy import entries, scratch
 from habitus.memory.hierarchy.letters import Checkout
-from habitus.memory.hierarchy.records import BLUEPRINT, ENTRIES, PATTERNS, Entry, pattern_of
+from habitus.memory.hierarchy.records import BLUEPRINT, ENTRIES, PATTERNS, Entry, visible
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.view import View
 from habitus.memory.kernel.wiring import on
@@ -11,21 +15,34 @@ from habitus.schemas.envelope import Json
 from habitus.schemas.hierarchy import UowCheckedOut
 from habitus.schemas.outputs import MemoryView
 
-
-def visible(view: View, actor_id: str, key: str) -> Entry | None:
-    for group in (actor_id, BLUEPRINT):
-        entry = view.get(ENTRIES, key, group)
-        if entry is not None and not pattern_of(view, entry).is_toxic:
-            return entry
-    return None
+_Place = tuple[float, str, str]  # minus the confidence, the key, the group
 
 
-def effective_memory(view: View, actor_id: str | None, limit: int | None = None) -> list[Entry]:
+class _Ranking:
+    """A playbook or a blueprint in order of confidence, so that checkout reads only its top."""
+
+    def __init__(self) -> None:
+        self.places: list[_Place] = []
+        self._by_key: dict[str, _Place] = {}
+
+    def update(self, key: str, record: Entry | None) -> None:
+        if (before := self._by_key.pop(key, None)) is not None:
+            del self.places[bisect_left(self.places, before)]
+        if record is not None:
+            self._by_key[key] = (-record.confidence_score, record.key, record.group)
+            insort(self.places, self._by_key[key])
+
+
+def effective_memory(view: View, actor_id: str | None, limit: int) -> list[Entry]:
     """The most confident first. With no actor it is what a newcomer sees."""
-    found = view.scan(ENTRIES, BLUEPRINT) + (view.scan(ENTRIES, actor_id) if actor_id else [])
-    patterns = view.get_many(PATTERNS, [(entry.digest, entry.key) for entry in found])
-    merged = {e.key: e for e, pattern in zip(found, patterns, strict=True) if not pattern.is_toxic}
-    return sorted(merged.values(), key=lambda entry: (-entry.confidence_score, entry.key))[:limit]
+    groups = (BLUEPRINT, actor_id) if actor_id else (BLUEPRINT,)
+    ranked = heapq.merge(*(view.index(ENTRIES, _Ranking, group).places for group in groups))
+    shown: list[Entry] = []
+    while page := list(islice(ranked, min(limit - len(shown), view.policy.page_size))):
+        found = view.get_many(ENTRIES, ((key, group) for _, key, group in page))
+        view.state.prefetch(view.address(PATTERNS, entry.digest, entry.key) for entry in found)
+        shown += [entry for entry in found if visible(view, actor_id, entry.key) is entry]
+    return shown
 
 
 def show_memory(shown: list[Entry]) -> Json:
@@ -43,6 +60,7 @@ def _check_out(turn: Turn, event: UowCheckedOut) -> None:
     uow = uows.touch(turn, event.uow_id)
     if uow.status is None:
         uow.checked_out_as[event.actor] = event.role_id
+        scratch.hand_to(turn, uow.id, event.actor)
     limit = turn.policy.checkout_limit if event.limit is None else event.limit
     letter = Checkout(user_id=turn.owner, uow_id=uow.id, actor_id=event.actor, limit=limit)
     turn.tell_role(event.role_id, letter)

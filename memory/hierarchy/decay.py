@@ -1,9 +1,23 @@
-"""Decay: an entry that nobody has used for long is moved to the archive."""
+"""Decay: an entry that nobody has used for long moves to the archive, until it is restored."""
 
-from habitus.memory.hierarchy import entries
-from habitus.memory.hierarchy.records import ARCHIVE, ENTRIES, ArchivedEntry, Entry, pattern_of
+from habitus.memory.hierarchy import entries, lineage, promotion
+from habitus.memory.hierarchy.records import (
+    ARCHIVE,
+    BLUEPRINT,
+    ENTRIES,
+    PATTERNS,
+    ArchivedEntry,
+    Entry,
+    Pattern,
+    is_spoiled,
+    pattern_of,
+    split_parent,
+)
 from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.wiring import when_due
+from habitus.memory.kernel.wiring import on, when_due
+from habitus.memory.values import memory_key
+from habitus.schemas.errors import Refusal
+from habitus.schemas.hierarchy import MemoryRestored
 from habitus.schemas.times import DAY
 
 
@@ -17,11 +31,59 @@ def review(turn: Turn, entry: Entry) -> None:
         return
     pattern = entries.remove(turn, entry)
     archived = ArchivedEntry(
-        entry=entry, archived_at=turn.time, parents=pattern.parents, question=pattern.question
+        entry=entry,
+        archived_at=turn.time,
+        parents=pattern.parents,
+        question=pattern.question,
+        due=turn.after_days(365),
     )
-    turn.put(ARCHIVE, archived, entry.key, entry.group)
+    turn.put(ARCHIVE, archived, entry.group, entry.key)
     entries.publish(turn, "archived", entry)
+    # Rivals are not considered here: they may be about to decay in the same tick.
     entries.tidy(turn, pattern)
 
 
-WIRING = [when_due(ENTRIES, review)]
+def restore(turn: Turn, event: MemoryRestored) -> None:
+    key, group = memory_key(event.key), event.actor_id or BLUEPRINT
+    archived = turn.get(ARCHIVE, group, key)
+    if archived is None:
+        whose = "this actor's playbook" if event.actor_id else "the blueprint"
+        raise Refusal("not_found", f"key: the archive has no such entry of {whose}")
+    if turn.get(ENTRIES, key, group) is not None:
+        raise Refusal("invalid_event", "key: it has been learned again since it was archived")
+    pattern, old = _revive_pattern(turn, archived, event.actor_id), archived.entry
+    turn.delete(ARCHIVE, group, key)
+    entry = entries.add(turn, pattern, event.actor_id)
+    entry.created_at = old.created_at
+    if event.actor_id is None:
+        pattern.review = None
+        entries.share_rule(turn, pattern)
+    else:
+        entries.count(turn, pattern, entry, successes=old.successes, failures=old.failures)
+        entries.vote(pattern, entry, old.votes)
+    entries.publish(turn, "restored", entry)
+    promotion.consider(turn, pattern)
+
+
+def _revive_pattern(turn: Turn, archived: ArchivedEntry, actor_id: str | None) -> Pattern:
+    old = archived.entry
+    known = turn.edit(PATTERNS, old.digest, old.key)
+    if known is not None:
+        if known.is_toxic:
+            raise Refusal("invalid_event", "key: this pattern is in quarantine; release it first")
+        lineage.set_parents(turn, known, [p for p in known.parents if p in archived.parents])
+        return known
+    for role_id, key in map(split_parent, archived.parents):
+        if role_id == turn.owner and is_spoiled(turn, actor_id, key):
+            raise Refusal("invalid_event", f'key: it came from "{key}", which is in quarantine')
+    pattern = entries.editable(turn, old.key, old.digest)
+    pattern.value, pattern.question = old.value, archived.question
+    lineage.begin(turn, pattern, archived.parents, actor_id)
+    return pattern
+
+
+WIRING = [
+    when_due(ENTRIES, review),
+    when_due(ARCHIVE, lambda turn, old: turn.delete(ARCHIVE, old.entry.group, old.entry.key)),
+    on(MemoryRestored, restore),
+]

@@ -1,14 +1,13 @@
 """Adding, counting and removing entries, with their pattern's sums kept true."""
 
+from habitus.memory.hierarchy import lineage
 from habitus.memory.hierarchy.letters import RulePromoted, RuleWithdrawn
 from habitus.memory.hierarchy.records import (
     BLUEPRINT,
-    CHILDREN,
     ENTRIES,
     GLOBAL,
     HOLDERS,
     PATTERNS,
-    Child,
     Entry,
     Holder,
     Pattern,
@@ -31,7 +30,7 @@ def editable(turn: Turn, key: str, digest: str) -> Pattern:
 
 
 def add(turn: Turn, pattern: Pattern, actor_id: str | None) -> Entry:
-    """A new entry with no counts yet, in the actor's playbook or else in the blueprint."""
+    """A new entry: an actor's, with no counts yet, or else the blueprint's, with the sums."""
     entry = Entry(
         context_type="GLOBAL" if actor_id is None else "ACTOR",
         context_id=GLOBAL if actor_id is None else actor_id,
@@ -42,7 +41,9 @@ def add(turn: Turn, pattern: Pattern, actor_id: str | None) -> Entry:
         last_accessed_at=turn.stamp,
         due=decay_due(turn),
     )
-    if actor_id is not None:
+    if actor_id is None:
+        entry.successes, entry.failures = pattern.successes, pattern.failures
+    else:
         pattern.holders += 1
         turn.put(HOLDERS, Holder(actor_id=actor_id), actor_id, pattern.id)
     return turn.put(ENTRIES, entry, entry.key, entry.group)
@@ -59,6 +60,8 @@ def remove(turn: Turn, entry: Entry) -> Pattern:
         pattern.voters -= entry.votes > 0
         pattern.votes -= entry.votes
         count(turn, pattern, None, successes=-entry.successes, failures=-entry.failures)
+        if pattern.review == "pending" and not pattern.has_reached_threshold(turn.policy):
+            pattern.review = None
     return pattern
 
 
@@ -66,12 +69,17 @@ def count(
     turn: Turn, pattern: Pattern, entry: Entry | None, *, successes: int = 0, failures: int = 0
 ) -> None:
     """Both records must be editable. `entry` is None if the actor does not hold the pattern."""
-    for counted in (pattern, entry):
-        if counted is not None:
-            counted.successes += successes
-            counted.failures += failures
+    pattern.successes += successes
+    pattern.failures += failures
+    if entry is not None:
+        _score(turn, entry, entry.successes + successes, entry.failures + failures)
     if blueprint_copy(turn, pattern) and (shared := turn.edit(ENTRIES, pattern.key, BLUEPRINT)):
-        shared.successes, shared.failures = pattern.successes, pattern.failures
+        _score(turn, shared, pattern.successes, pattern.failures)
+
+
+def _score(turn: Turn, entry: Entry, successes: int, failures: int) -> None:
+    entry.successes, entry.failures = successes, failures
+    turn.put(ENTRIES, entry, entry.key, entry.group)  # so that checkout's ranking follows
 
 
 def vote(pattern: Pattern, entry: Entry, votes: int = 1) -> None:
@@ -89,18 +97,10 @@ def decay_due(turn: Turn) -> int:
     return turn.after_days(turn.policy.decay_days) + 1
 
 
-def set_parents(turn: Turn, pattern: Pattern, parents: list[str]) -> None:
-    for parent in set(pattern.parents) - set(parents):
-        turn.delete(CHILDREN, pattern.id, parent)
-    for parent in set(parents) - set(pattern.parents):
-        turn.put(CHILDREN, Child(key=pattern.key, digest=pattern.digest), pattern.id, parent)
-    pattern.parents = parents
-
-
 def tidy(turn: Turn, pattern: Pattern) -> None:
     """Forget a pattern that nobody holds, unless it is promoted or in quarantine."""
     if not (pattern.holders or pattern.is_toxic or blueprint_copy(turn, pattern)):
-        set_parents(turn, pattern, [])
+        lineage.set_parents(turn, pattern, [])
         turn.delete(PATTERNS, pattern.digest, pattern.key)
 
 

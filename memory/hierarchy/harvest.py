@@ -1,43 +1,57 @@
 """Harvest: what an actor did well enters that actor's playbook."""
 
-from habitus.memory.hierarchy import entries, promotion, quarantine
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from habitus.memory.hierarchy import entries, lineage, promotion, quarantine
 from habitus.memory.hierarchy.letters import Lesson, RuleDropped, RuleHeld, RuleUsed
-from habitus.memory.hierarchy.records import BLUEPRINT, ENTRIES, PATTERNS, Pattern, blueprint_copy
+from habitus.memory.hierarchy.records import (
+    ARCHIVE,
+    BLUEPRINT,
+    ENTRIES,
+    PATTERNS,
+    Pattern,
+    blueprint_copy,
+    parent_id,
+)
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on
 from habitus.memory.values import digest
 
 
+@dataclass(frozen=True, slots=True)
+class Sources:
+    """The memory that a UOW used, as `parent_id`s, and the actor who was shown it."""
+
+    actor_id: str | None = None
+    used: Sequence[str] = ()
+    spoiled: Sequence[str] = ()  # those of `used` whose only value is in quarantine
+
+
 def teach(
-    turn: Turn,
-    lesson: Lesson,
-    *,
-    votes: bool = True,
-    parents: list[str] | None = None,
-    toxic_parents: list[str] | None = None,
-    question: tuple[str, str] | None = None,
+    turn: Turn, lesson: Lesson, sources: Sources, question: tuple[str, str] | None = None
 ) -> None:
-    """`parents` are the keys that the UOW used. With `votes` false it named this very key."""
-    value_digest = digest(lesson.value)
+    value_digest, itself = digest(lesson.value), parent_id(turn.owner, lesson.key)
     known = turn.get(PATTERNS, value_digest, lesson.key)
     if known is not None and known.is_toxic:
         return
     pattern = entries.editable(turn, lesson.key, value_digest)
     if known is None:
         pattern.value, pattern.question = lesson.value, question
-        entries.set_parents(turn, pattern, parents or [])
+        lineage.begin(turn, pattern, [p for p in sources.used if p != itself], sources.actor_id)
     elif pattern.parents:
-        entries.set_parents(turn, pattern, [p for p in pattern.parents if p in (parents or ())])
+        used = set(sources.used)
+        lineage.set_parents(turn, pattern, [p for p in pattern.parents if p in used])
 
     before = turn.edit(ENTRIES, lesson.key, lesson.actor_id)
     left = entries.remove(turn, before) if before and before.digest != value_digest else None
     entry = before if before and not left else entries.add(turn, pattern, lesson.actor_id)
     entries.count(turn, pattern, entry, successes=1)
-    entries.vote(pattern, entry, int(votes))
+    entries.vote(pattern, entry, int(itself not in sources.used))
     entries.access(turn, entry)
     entries.access(turn, blueprint_copy(turn, pattern))
 
-    if known is None and toxic_parents:
+    if known is None and (toxic_parents := [p for p in sources.spoiled if p != itself]):
         # It would have gone with its parent had it been taught a moment earlier.
         quarantine.quarantine(turn, pattern, toxic_parents)
     elif entry is not before:
@@ -64,7 +78,7 @@ def _hold_rule(turn: Turn, letter: RuleHeld) -> None:
         entries.access(turn, held)
     else:
         lesson = Lesson(actor_id=letter.actor_id, key=letter.key, value=value)
-        teach(turn, lesson, question=(letter.step_pattern, letter.field))
+        teach(turn, lesson, Sources(), question=(letter.step_pattern, letter.field))
 
 
 def _drop_rule(turn: Turn, letter: RuleDropped) -> None:
@@ -73,6 +87,9 @@ def _drop_rule(turn: Turn, letter: RuleDropped) -> None:
     if held is not None and held.digest == value_digest:
         entries.remove(turn, held)
         entries.publish(turn, "withdrawn", held)
+    archived = turn.get(ARCHIVE, letter.actor_id, letter.key)
+    if archived is not None and archived.entry.digest == value_digest:
+        turn.delete(ARCHIVE, letter.actor_id, letter.key)
     if pattern := turn.edit(PATTERNS, value_digest, letter.key):
         _after_losing_a_teacher(turn, pattern)
 

@@ -14,40 +14,48 @@ from habitus.schemas.times import DAY
 
 Paths = dict[tuple[str, str], list[str]]
 
+_MOST_LINKS = 100_000  # each is a row of lineage, and one turn writes them all
+
 
 def report_outcome(turn: Turn, ended: UowEnded) -> None:
     uow, event = ended.uow, ended.event
     paths = uows.paths(turn, uow)
     actor_id = event.actor if event else turn.owner
     role_id = (event and event.role_id) or _only_role(uow, paths, actor_id)
-    used = None if event is None else event.used_memory
+    named = None if event is None else event.used_memory
+    used = list(dict.fromkeys(map(memory_key, named or ())))
 
     relied_on = [(use.role_id, _rule_trace(turn, use)) for use in uow.rules_used]
-    if used is None:
+    if named is None:
         relied_on += [(role, _trace(lesson)) for role, lesson in _path_lessons(paths)]
     lessons = _lessons(event, paths, role_id) if event and ended.status == "COMPLETED" else []
+    if len(used) * len(lessons) > _MOST_LINKS:
+        detail = f"{len(used)} keys for each of {len(lessons)} lessons is over {_MOST_LINKS} links"
+        raise Refusal("too_large", f"used_memory: {detail}")
     taught = [(role, _trace(lesson)) for role, lesson in lessons]
     taught += [(use.role_id, _rule_trace(turn, use)) for use in uow.rules_taught]
     for role, trace in dict.fromkeys(relied_on + taught):
         uow.traces.setdefault(role, []).append(trace)
-    if used and role_id is not None:
-        uow.traces.setdefault(role_id, [])
+    # An ending that leaves its role open may have used these keys in any that took part.
+    users = [role_id] if role_id else list(dict.fromkeys(role for role, _ in paths))
+    for role in users if used else ():
+        uow.traces.setdefault(role, [])
 
     uow.blamed = ended.status == "FAILED"
+    uow.toxic = uow.blamed and event is not None and event.remediation
     for role in uow.traces:
         outcome = Outcome(
             user_id=turn.owner,
             uow_id=uow.id,
             actor_id=actor_id,
             status=ended.status,
-            toxic=uow.blamed and event is not None and event.remediation,
+            toxic=uow.toxic,
             lessons=[lesson for to, lesson in lessons if to == role],
             relied_on=[trace for to, trace in relied_on if to == role and uow.blamed],
-            used=list(dict.fromkeys(map(memory_key, used or ()))),
-            used_in=role_id,
-            other_roles=sorted({to for to, _ in lessons} - {role}) if used else [],
+            used=used,
+            used_in=role_id or role,
         )
-        if outcome.lessons or outcome.relied_on or (used and role == role_id):
+        if outcome.lessons or outcome.relied_on or (used and role in users):
             turn.tell_role(role, outcome)
 
 
@@ -57,10 +65,15 @@ def flag_result(turn: Turn, event: ResultFlagged) -> None:
         detail = f"uow_id: no UOW of this user with this id ended in the last {days:g} days"
         raise Refusal("not_found", detail)
     for role, traces in uow.traces.items():
-        turn.tell_role(
-            role, Flag(user_id=turn.owner, uow_id=uow.id, traces=traces, counted=uow.blamed)
+        flag = Flag(
+            user_id=turn.owner,
+            uow_id=uow.id,
+            traces=traces,
+            counted=uow.blamed,
+            was_toxic=uow.toxic,
         )
-    uow.blamed = True
+        turn.tell_role(role, flag)
+    uow.blamed = uow.toxic = True
 
 
 def _only_role(uow: Uow, paths: Paths, actor_id: str) -> str | None:

@@ -25,21 +25,21 @@ class Outcome(Letter):
     uow_id: str
     actor_id: str
     status: Status
+    used_in: str
     toxic: bool = False
     lessons: list[Lesson] = msgspec.field(default_factory=list)
     relied_on: list[Trace] = msgspec.field(default_factory=list)
     used: list[str] = msgspec.field(default_factory=list)
-    used_in: str | None = None
-    other_roles: list[str] = msgspec.field(default_factory=list)  # that learned from `used`
 
 
 class Flag(Letter):
-    """A finished UOW was wrong. Its failure is counted only if it has not been before."""
+    """A finished UOW was wrong. It counts once as a failure, and once as a toxic one."""
 
     user_id: str
     uow_id: str
     traces: list[Trace]
     counted: bool
+    was_toxic: bool = False
 
 
 class Checkout(Letter):
@@ -47,6 +47,22 @@ class Checkout(Letter):
     uow_id: str
     actor_id: str
     limit: int
+
+
+class Inherited(Letter):
+    """To the role whose `keys` the sender's new pattern was learned from."""
+
+    role_id: str
+    actor_id: str | None
+    keys: list[str]
+    child: tuple[str, str]  # the pattern's key and digest
+
+
+class Disinherited(Letter):
+    """The sender no longer has a pattern that was learned from this key."""
+
+    role_id: str
+    key: str
 
 
 class RuleUsed(Letter):

@@ -1,27 +1,31 @@
 """Quarantine: a pattern that led to failure is hidden, with all that was learned from it."""
 
 from habitus.memory.hierarchy import entries, lineage
-from habitus.memory.hierarchy.letters import RuleStanding, Standing
+from habitus.memory.hierarchy.letters import Disinherited, Inherited, RuleStanding, Standing
 from habitus.memory.hierarchy.records import (
     ENTRIES,
     HEIRS,
     HOLDERS,
     PATTERNS,
     Entry,
+    Heir,
     Pattern,
     blueprint_copy,
+    is_spoiled,
     parent_id,
+    patterns_named,
 )
 from habitus.memory.kernel.letters import Letter
 from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.view import View
 from habitus.memory.kernel.wiring import on
+from habitus.schemas.hierarchy import MemoryQuarantined
 
 
 class ParentQuarantined(Letter):
     """From another role, whose key this one has learned from."""
 
     parent: str
+    child: tuple[str, str] | None = None  # the only pattern concerned, as in `Inherited`
 
 
 class MarkEntries(Letter):
@@ -30,10 +34,6 @@ class MarkEntries(Letter):
     key: str
     digest: str
     after: str
-
-
-def has_toxic_value(view: View, key: str) -> bool:
-    return any(pattern.is_toxic for pattern in view.scan(PATTERNS, key))
 
 
 def quarantine(turn: Turn, pattern: Pattern, toxic_parents: list[str] | None = None) -> None:
@@ -115,7 +115,33 @@ def _mark_next_page(turn: Turn, letter: MarkEntries) -> None:
         mark_entries(turn, pattern, letter.after)
 
 
+def _quarantine_by_hand(turn: Turn, event: MemoryQuarantined) -> None:
+    for pattern in patterns_named(turn, event.key, event.digest):
+        quarantine(turn, entries.editable(turn, pattern.key, pattern.digest))
+
+
+def _note_heir(turn: Turn, letter: Inherited) -> None:
+    for key in letter.keys:
+        turn.put(HEIRS, Heir(role_id=letter.role_id), letter.role_id, key)
+        if is_spoiled(turn, letter.actor_id, key):
+            reply = ParentQuarantined(parent=parent_id(turn.owner, key), child=letter.child)
+            turn.tell_role(letter.role_id, reply)
+
+
+def _follow_parent(turn: Turn, letter: ParentQuarantined) -> None:
+    if letter.child is None:
+        _spread(turn, letter.parent)
+        return
+    key, digest = letter.child
+    child = turn.edit(PATTERNS, digest, key)
+    if child is not None and letter.parent in child.parents:
+        quarantine(turn, child, [letter.parent])
+
+
 WIRING = [
-    on(ParentQuarantined, lambda turn, letter: _spread(turn, letter.parent)),
+    on(MemoryQuarantined, _quarantine_by_hand),
+    on(Inherited, _note_heir),
+    on(Disinherited, lambda turn, letter: turn.delete(HEIRS, letter.role_id, letter.key)),
+    on(ParentQuarantined, _follow_parent),
     on(MarkEntries, _mark_next_page),
 ]

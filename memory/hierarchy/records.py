@@ -1,15 +1,19 @@
 """A role's entries and patterns, as they are stored."""
 
-from typing import Any
+from typing import Any, Literal
+from urllib.parse import unquote
 
 import msgspec
 
 from habitus.memory.kernel.tables import Record, Table, compound
 from habitus.memory.kernel.view import View
 from habitus.memory.uows import Trace
+from habitus.memory.values import memory_key
 from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
 from habitus.schemas.ids import derive
 from habitus.schemas.outputs import ContextType
+from habitus.schemas.policy import Policy
 
 GLOBAL = "GLOBAL"
 BLUEPRINT = ""  # the blueprint's group. A playbook's is its actor's id, which is never empty.
@@ -42,6 +46,7 @@ class Entry(Record):
 class Pattern(Record):
     """A key with a value. Its counts are the sums over those who hold it.
 
+    `failures` also has those of actors who relied on it without holding it.
     Whether a pattern is toxic is decided here; its entries follow, a page at a time.
     """
 
@@ -56,10 +61,12 @@ class Pattern(Record):
 
     parents: list[str] = msgspec.field(default_factory=list)  # as from `parent_id`
     question: tuple[str, str] | None = None  # the step pattern and field of a `rule:` key
+    review: Literal["pending", "rejected"] | None = None  # of a promotion that needs approval
 
-    strikes: int = 0
+    strikes: int = 0  # the toxic UOWs that were traced to it
+    toxic_uow: str | None = None  # the latest of them
     quarantined_at: int | None = None
-    blamed: bool = False  # a toxic UOW led here, not only through a parent
+    blamed: bool = False  # in quarantine on its own account, not only through a parent
     toxic_parents: list[str] = msgspec.field(default_factory=list)
 
     @property
@@ -69,6 +76,11 @@ class Pattern(Record):
     @property
     def is_toxic(self) -> bool:
         return self.quarantined_at is not None
+
+    def has_reached_threshold(self, policy: Policy) -> bool:
+        return self.voters >= policy.promotion_actors or (
+            self.votes >= policy.promotion_executions and self.voters >= policy.promotion_min_actors
+        )
 
 
 class Holder(Record):
@@ -104,11 +116,17 @@ HOLDERS = Table("holder", Holder)  # by actor, grouped by pattern id
 CHILDREN = Table("child", Child)  # by pattern id, grouped by `parent_id`
 HEIRS = Table("heir", Heir)  # other roles that learned from a key: by role, grouped by key
 RELIANCES = Table("reliance", Reliance)
-ARCHIVE = Table("archived_entry", ArchivedEntry)  # placed as ENTRIES are
+ARCHIVE = Table("archived_entry", ArchivedEntry)  # by `Entry.group`, grouped by key
 
 
 def parent_id(role_id: str, key: str) -> str:
     return compound(role_id, key)
+
+
+def split_parent(parent: str) -> tuple[str, str]:
+    """The role and the key of a `parent_id`."""
+    role_id, key = parent.split("/")
+    return unquote(role_id), unquote(key)
 
 
 def pattern_of(view: View, entry: Entry) -> Pattern:
@@ -120,6 +138,34 @@ def pattern_of(view: View, entry: Entry) -> Pattern:
 def blueprint_copy(view: View, pattern: Pattern) -> Entry | None:
     entry = view.get(ENTRIES, pattern.key, BLUEPRINT)
     return entry if entry is not None and entry.digest == pattern.digest else None
+
+
+def visible(view: View, actor_id: str | None, key: str) -> Entry | None:
+    """The entry that the actor would be shown. With no actor it is what a newcomer would."""
+    for group in (actor_id, BLUEPRINT) if actor_id else (BLUEPRINT,):
+        entry = view.get(ENTRIES, key, group)
+        if entry is not None and not pattern_of(view, entry).is_toxic:
+            return entry
+    return None
+
+
+def has_toxic_value(view: View, key: str) -> bool:
+    return any(pattern.is_toxic for pattern in view.scan(PATTERNS, key))
+
+
+def is_spoiled(view: View, actor_id: str | None, key: str) -> bool:
+    """Whoever used this key can only have had it from a value that is now in quarantine."""
+    return visible(view, actor_id, key) is None and has_toxic_value(view, key)
+
+
+def patterns_named(view: View, key: str, digest: str | None = None) -> list[Pattern]:
+    """The values of a key that an admin means. Raises `Refusal` if there is none."""
+    patterns = view.scan(PATTERNS, memory_key(key))
+    if not patterns:
+        raise Refusal("not_found", "key: this role remembers no such key")
+    if not (named := [pattern for pattern in patterns if digest in (None, pattern.digest)]):
+        raise Refusal("not_found", "digest: this key has no such value")
+    return named
 
 
 def show_entry(role_id: str, entry: Entry) -> Json:

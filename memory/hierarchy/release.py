@@ -3,16 +3,21 @@
 from habitus.memory.hierarchy import entries, lineage, promotion
 from habitus.memory.hierarchy.quarantine import (
     announce_standing,
-    has_toxic_value,
     mark_entries,
     page_of_entries,
 )
-from habitus.memory.hierarchy.records import HEIRS, PATTERNS, Pattern, parent_id
+from habitus.memory.hierarchy.records import (
+    ARCHIVE,
+    HEIRS,
+    PATTERNS,
+    Pattern,
+    has_toxic_value,
+    parent_id,
+    patterns_named,
+)
 from habitus.memory.kernel.letters import Letter
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on, when_due
-from habitus.memory.values import memory_key
-from habitus.schemas.errors import Refusal
 from habitus.schemas.hierarchy import MemoryReleased
 
 
@@ -26,13 +31,9 @@ class PurgeMore(Letter):
 
 
 def release(turn: Turn, event: MemoryReleased) -> None:
-    key = memory_key(event.key)
-    patterns = turn.scan(PATTERNS, key)
-    if not patterns:
-        raise Refusal("not_found", "key: this role remembers no such key")
-    if toxic := [pattern for pattern in patterns if pattern.is_toxic]:
+    if toxic := [pattern for pattern in patterns_named(turn, event.key) if pattern.is_toxic]:
         _restore(turn, toxic)
-        _release_below(turn, parent_id(turn.owner, key))
+        _release_below(turn, parent_id(turn.owner, toxic[0].key))
 
 
 def _release_below(turn: Turn, source: str) -> None:
@@ -63,7 +64,7 @@ def _release_below(turn: Turn, source: str) -> None:
 def _restore(turn: Turn, patterns: list[Pattern]) -> None:
     for stored in patterns:
         pattern = entries.editable(turn, stored.key, stored.digest)
-        pattern.quarantined_at = pattern.due = None
+        pattern.quarantined_at = pattern.due = pattern.toxic_uow = None
         pattern.blamed, pattern.strikes, pattern.toxic_parents = False, 0, []
         announce_standing(turn, pattern, "released")
         mark_entries(turn, pattern)
@@ -86,6 +87,9 @@ def purge(turn: Turn, stored: Pattern) -> None:
     if more is not None:
         turn.tell_role(turn.owner, PurgeMore(key=pattern.key, digest=pattern.digest))
         return
+    for archived in turn.scan(ARCHIVE, pattern.key):
+        if archived.entry.digest == pattern.digest:
+            turn.delete(ARCHIVE, archived.entry.group, pattern.key)
     announce_standing(turn, pattern, "purged")
     pattern.quarantined_at = None
     entries.tidy(turn, pattern)

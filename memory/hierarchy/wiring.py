@@ -1,6 +1,7 @@
 """The handlers of the memory hierarchy."""
 
 from habitus.memory.hierarchy import (
+    approval,
     checkout,
     decay,
     harvest,
@@ -8,6 +9,7 @@ from habitus.memory.hierarchy import (
     outcomes,
     quarantine,
     release,
+    scratch,
 )
 
 WIRING = [
@@ -15,6 +17,8 @@ WIRING = [
     *outcomes.WIRING,
     *harvest.WIRING,
     *checkout.WIRING,
+    *scratch.WIRING,
+    *approval.WIRING,
     *quarantine.WIRING,
     *release.WIRING,
     *decay.WIRING,
