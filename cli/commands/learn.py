@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from habitus.cli.connection import TenantOption
 from habitus.cli.printing import print_json, print_json_lines
 from habitus.schemas.errors import HabitusError
 
@@ -70,7 +71,7 @@ def learn(
         bool,
         typer.Option("--publish", help="Teach the running stack, with times moved to end now."),
     ] = False,
-    tenant: Annotated[str, typer.Option(metavar="NAME", help="Whose memory it is.")] = "default",
+    tenant: TenantOption = "default",
 ) -> None:
     """Find the paths that each role shares in a process log. Needs no services."""
     from habitus.cli.learning import lesson, page, terminal
@@ -88,7 +89,12 @@ def learn(
         for event in prepared.timeline.events(tenant):
             print_json_lines([event])
         return
-    report = lesson.publish(prepared) if publish else lesson.rehearse(prepared)
+    if publish:
+        from habitus.cli.learning import importing
+
+        report = importing.publish(prepared)
+    else:
+        report = lesson.rehearse(prepared)
     if html:
         page.write(report, logs, html)
     if as_json:

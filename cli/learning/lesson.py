@@ -1,4 +1,4 @@
-"""Plays a log through the core, in this process or through the stack, and reports on it."""
+"""Plays a log through the core, in this process, and reports on it."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from habitus.cli.printing import say
 from habitus.memory.hierarchy.queries import Census, census
 from habitus.memory.simulator import Simulator
 from habitus.schemas.errors import HabitusError
+from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.settings import Settings, from_environment
 from habitus.schemas.times import parse_time
 
@@ -49,14 +50,14 @@ def rehearse(lesson: Lesson) -> Report:
     promotions: Promotions = defaultdict(dict)
     for event in tracked(lesson.timeline.events(lesson.tenant), "Learning", len(lesson.timeline)):
         for output in simulator.send(event):
-            if output["type"] == "dead-letter":
+            if output["type"] == DeadLetter.TYPE:
                 case = event["uow_id"].rpartition("@")[0]
                 raise HabitusError(f"the case {case!r} cannot be learned: {output['detail']}")
             if output.get("change") == "promoted" and output["key"].startswith(_PATH):
                 steps = tuple(output["value"]["steps"])
                 promotions[output["role_id"]].setdefault(steps, parse_time(event["time"]))
     coverage, role_coverage = measure(lesson.timeline.cases.values(), dict(promotions))
-    harvested, promoted = _counts(simulator.read(lesson.tenant, census))
+    harvested, promoted = counts(simulator.read(lesson.tenant, census))
     log = lesson.log
     return Report(
         cases=len(log.cases),
@@ -70,7 +71,7 @@ def rehearse(lesson: Lesson) -> Report:
     )
 
 
-def _counts(found: Census) -> tuple[int, list[Pattern]]:
+def counts(found: Census) -> tuple[int, list[Pattern]]:
     promoted = [
         Pattern(entry.role_id, tuple(entry.value["steps"]), entry.actors, entry.executions)
         for entry in found.promoted

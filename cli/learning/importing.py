@@ -1,0 +1,55 @@
+"""Sends a log through the running stack, and reports what Postgres then holds."""
+
+import time
+from collections import Counter
+from dataclasses import replace
+
+import orjson
+
+from habitus.api.gateway import Session
+from habitus.cli.connection import connected
+from habitus.cli.learning.lesson import Lesson, counts, rehearse
+from habitus.cli.learning.progress import counting
+from habitus.cli.learning.report import Report, counted
+from habitus.cli.printing import say
+from habitus.cli.publishing import publish_and_wait
+from habitus.memory.hierarchy.queries import Census, census
+from habitus.schemas.errors import HabitusError
+from habitus.schemas.outputs import DeadLetter
+from habitus.schemas.settings import load_settings
+from habitus.streams.receipts import Outcome
+
+
+def publish(lesson: Lesson) -> Report:
+    settings = load_settings()
+    settings.address("kafka")
+    settings.address("postgres_url")
+    # The rehearsal gives the coverage, and refuses a faulty log before any of it is sent.
+    report = rehearse(lesson)
+    found = connected(lesson.tenant, lambda session: _send(session, lesson), settings)
+    harvested, promoted = counts(found)
+    return replace(report, harvested=harvested, promoted=promoted)
+
+
+async def _send(session: Session, lesson: Lesson) -> Census:
+    total, repeats = len(lesson.timeline), 0
+    refusals: Counter[str] = Counter()
+    say(f"Publishing {counted(total, 'event')}...")
+    with counting("Applied", total) as advance:
+
+        def take(outcome: Outcome) -> None:
+            nonlocal repeats
+            repeats += outcome.repeat
+            refusals.update(o["detail"] for o in outcome.outputs if o["type"] == DeadLetter.TYPE)
+            advance()
+
+        events = lesson.timeline.events(lesson.tenant, ending_at=time.time_ns() // 1_000_000)
+        await publish_and_wait(session.gateway.publisher, map(orjson.dumps, events), take)
+    if repeats:
+        say(f"{counted(repeats, 'event')} had been imported before, and changed nothing.")
+    if refusals:
+        raise HabitusError(
+            f"the worker refused {counted(refusals.total(), 'event')}, which are now dead letters: "
+            f"{refusals.most_common(1)[0][0]}"
+        )
+    return await session.read(census)
