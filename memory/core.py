@@ -10,6 +10,7 @@ from habitus.memory.kernel.letters import CLOCK, EVERY_TENANT, Clock, Letter, Ma
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import TABLES, Address, Lane, SourceError, encode, short
 from habitus.memory.kernel.turn import Cause, Effects, Handler, Turn
+from habitus.memory.rules.profiles import PROFILES
 from habitus.memory.rules.records import RULES
 from habitus.memory.uows import UOWS
 from habitus.schemas.dead_letters import dead_letter, with_original
@@ -42,7 +43,10 @@ class Core:
 
     def prefetch(self, events: Sequence[Event]) -> None:
         """Load together what nearly every event is going to read."""
-        self.state.prefetch_groups({(RULES.kind, e.tenant, e.user_id, "") for e in events})
+        users = {(event.tenant, event.user_id) for event in events}
+        self.state.prefetch_groups(
+            (table.kind, *user, "") for user in users for table in (RULES, PROFILES)
+        )
         self.state.prefetch(
             (UOWS.kind, event.tenant, event.user_id, "", short(event.uow_id))
             for event in events

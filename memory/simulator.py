@@ -20,6 +20,7 @@ from habitus.schemas.errors import Refusal
 from habitus.schemas.policy import Policy
 
 T = TypeVar("T")
+_EVENTS_A_COMMIT = 500
 _USERS, _ROLES = Lane("user", 0), Lane("role", 0)
 
 
@@ -92,15 +93,26 @@ class Simulator:
         effects = self._core.apply(lane, event)
         self._seen.add(identity)
         outputs = self._follow(lane, effects)
-        self.source.store(self._core.state.take_changes())
+        if len(self._seen) % _EVENTS_A_COMMIT == 0:
+            self._commit()
         return outputs
 
     def forget(self) -> None:
         """Drop the cache, as a restart would. No answer may change."""
+        self._commit()
         self._core = Core(State(self.source), self.policy)
 
     def read(self, tenant: str, query: Callable[[Reader], T]) -> T:
+        self._commit()
         return query(_Reader(self.source, self.policy, tenant))
+
+    def rows(self) -> dict[Bucket, dict[str, bytes]]:
+        """All state, as Postgres would hold it."""
+        self._commit()
+        return self.source.buckets
+
+    def _commit(self) -> None:
+        self.source.store(self._core.state.take_changes())
 
     def _follow(self, lane: Lane, effects: Effects) -> list[Json]:
         outputs = _detached(effects.outputs)

@@ -39,6 +39,8 @@ class Policy(ProcedurePolicy, PlaybookPolicy):
     toxic_failures_survived: NonNegativeInt = 0
     purge_days: Span = 30
     decay_days: Span = 90
+    archive_days: Span = 365
+    max_scratch_bytes: PositiveInt = 64 * 1024
     checkout_limit: PositiveInt = 50
 
     page_size: PositiveInt = 500

@@ -50,6 +50,7 @@ class Settings(FromEnvironment, Policy):
     session_seconds: Annotated[float, Field(ge=6, le=30)] = 10
     batch_records: PositiveInt = 2000
     cache_rows: PositiveInt = 100_000
+    skip_lost_records: bool = False
     clock_enabled: bool = True
     tick_seconds: PositiveFloat = 30
 

@@ -5,25 +5,14 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from habitus.schemas.envelope import Side
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.ids import derive
+from habitus.schemas.lanes import Lane as Lane
 
 Bucket = tuple[str, str, str, str]  # kind, tenant, owner, group
 Address = tuple[str, str, str, str, str]  # a bucket, and a key within it
 
 _LONGEST_KEY = 128  # keeps a whole address within a Postgres index entry
-
-
-class Lane(NamedTuple):
-    """One partition of one agent: a single thread of events, with state that is its alone."""
-
-    side: Side
-    partition: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.side}/{self.partition}"
 
 
 class Part(msgspec.Struct, kw_only=True, omit_defaults=True):

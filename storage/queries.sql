@@ -1,0 +1,77 @@
+-- name: load_rows
+-- The rows at these addresses. The subquery keeps the plan to one index probe an address.
+SELECT a.place, (SELECT s.body FROM state s
+                 WHERE (s.tenant, s.kind, s.owner, s.grp, s.key) = (a.tenant, a.kind, a.owner, a.grp, a.key))
+FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[])
+    WITH ORDINALITY AS a (kind, tenant, owner, grp, key, place);
+
+-- name: scan_buckets
+-- Every row of these groups.
+SELECT b.place, s.key, s.body
+FROM unnest($1::text[], $2::text[], $3::text[], $4::text[])
+    WITH ORDINALITY AS b (kind, tenant, owner, grp, place),
+    LATERAL (SELECT key, body FROM state
+             WHERE (tenant, kind, owner, grp) = (b.tenant, b.kind, b.owner, b.grp) OFFSET 0) AS s;
+
+-- name: due_rows
+-- A lane's earliest due rows, of one tenant or of all.
+SELECT due, kind, tenant, owner, grp, key FROM state
+WHERE lane = $1 AND due <= $2 AND ($3::text IS NULL OR tenant = $3)
+ORDER BY due, kind, tenant, owner, grp, key LIMIT $4;
+
+-- name: count_by_owner
+SELECT owner, count(*) FROM state WHERE tenant = $1 AND kind = $2 GROUP BY owner ORDER BY owner;
+
+-- name: versioned_bucket
+-- A group's rows as one JSON object, with the number of the last batch that they reflect.
+SELECT coalesce((SELECT batch FROM lanes WHERE lane = $5), 0),
+       (SELECT coalesce(json_object_agg(key, body), '{}')::text FROM state
+        WHERE (kind, tenant, owner, grp) = ($1, $2, $3, $4));
+
+-- name: claim_lanes
+-- Take these lanes. Whoever had them can commit no more.
+INSERT INTO lanes (lane) SELECT * FROM unnest($1::text[]) ORDER BY 1
+ON CONFLICT (lane) DO UPDATE SET epoch = lanes.epoch + 1
+RETURNING lane, epoch, batch, offsets::text, through;
+
+-- name: record_policy
+INSERT INTO policies VALUES ($1, $2::text::jsonb) ON CONFLICT DO NOTHING;
+
+-- name: already_seen
+SELECT f FROM unnest($1::bytea[]) AS f, LATERAL (SELECT FROM seen WHERE fingerprint = f OFFSET 0) AS s;
+
+-- name: find_seen
+-- The inputs whose fingerprints lie in a range.
+SELECT topic, lane, "offset", at FROM seen WHERE fingerprint BETWEEN $1 AND $2 ORDER BY at LIMIT 100;
+
+-- name: commit_batch
+SELECT commit_batch($1::text::jsonb, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
+                    $16, $17, $18, $19);
+
+-- name: unsent
+SELECT lane, sink, batch, payload FROM outbox WHERE lane = ANY ($1) ORDER BY lane, batch;
+
+-- name: mark_sent
+-- It does not wait for the disk: if it is lost, the rows are sent again with the same ids.
+WITH sent AS (
+    DELETE FROM outbox
+    WHERE (lane, sink, batch) IN (SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[]))
+)
+SELECT set_config('synchronous_commit', 'off', true);
+
+-- name: park
+INSERT INTO parked (topic, error, item) VALUES ($1, $2, $3);
+
+-- name: forget_seen
+DELETE FROM seen WHERE fingerprint = ANY (ARRAY(
+    SELECT fingerprint FROM seen WHERE lane = $1 AND at < $2 LIMIT $3));
+
+-- name: forget_merges
+DELETE FROM merges WHERE lane = $1 AND through < $2 AND batch = ANY (ARRAY(
+    SELECT batch FROM merges WHERE lane = $1 ORDER BY batch LIMIT $3));
+
+-- name: installation
+SELECT id::text, topic_prefix, partitions, hash_key FROM installation;
+
+-- name: install
+INSERT INTO installation (topic_prefix, partitions) VALUES ($1, $2) ON CONFLICT DO NOTHING;
