@@ -1,0 +1,174 @@
+"""From fetched records to batches, starting where Postgres says that each lane stands."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import structlog
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import OffsetOutOfRangeError
+
+from habitus.schemas.envelope import Side
+from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.schemas.lanes import Lane
+from habitus.schemas.settings import Settings
+from habitus.streams.clients import kafka_errors
+from habitus.streams.merge import Cut, Merge
+from habitus.streams.topics import Topics
+
+log = structlog.get_logger()
+Offsets = Mapping[TopicPartition, int]
+Claim = Callable[[set[Lane]], Awaitable[Mapping[Lane, Mapping[str, int]]]]
+
+# Longer than a heartbeat, so that a worker that lost its lanes hears of it before it claims again.
+_RETRY_SECONDS = 1.5
+_REPORT_SECONDS = 2
+
+
+class GroupConsumer(Protocol):
+    async def fetch(
+        self, seconds: float, paused: Collection[TopicPartition]
+    ) -> tuple[dict[TopicPartition, list[ConsumerRecord]], Offsets]:
+        """Records, and the position of every partition after them."""
+
+    async def seek_all(self, offsets: Offsets) -> None: ...
+
+    async def report(self, offsets: Offsets) -> None:
+        """Commit offsets to Kafka. Only lag tools read them."""
+
+
+@dataclass(slots=True)
+class Batch:
+    """Whoever handles it sets `done`: to false if the lanes must start again from Postgres."""
+
+    side: Side
+    cuts: dict[Lane, Cut]
+    generation: int
+    done: asyncio.Future[bool] = field(default_factory=asyncio.Future)
+
+
+class Feed:
+    """Every failure has one cure: claim the lanes anew, and read on from their stored offsets."""
+
+    def __init__(self, settings: Settings, probe: AIOKafkaConsumer, claim: Claim) -> None:
+        self.generation = 0
+        self.ready = asyncio.Event()
+        self._settings, self._topics = settings, Topics(settings.topic_prefix)
+        self._probe, self._claim = probe, claim
+        self._lanes: set[Lane] = set()
+        self._merges: dict[Lane, Merge] | None = None
+        self._unreported: dict[TopicPartition, int] = {}
+        self._reporting: asyncio.Task[None] | None = None
+        self._reported_at, self._wait = 0.0, 0.0
+
+    def assign(self, partitions: Collection[TopicPartition]) -> None:
+        """Also called with none when a rebalance begins. Batches made before it are stale."""
+        self._lanes = {Lane(self._topics.side_of(tp.topic), tp.partition) for tp in partitions}
+        self._merges, self._unreported = None, {}
+        self.generation += 1
+
+    async def next_batches(self, consumer: GroupConsumer) -> list[Batch]:
+        generation = self.generation
+        try:
+            async with kafka_errors():
+                if self._merges is None:
+                    await self._start(consumer, generation)
+                    return []
+                batches = await self._read(consumer, self._merges, generation)
+        except Unavailable as error:
+            if generation == self.generation:
+                await self._start_over(str(error))
+            return []
+        self._report(consumer)
+        return batches if generation == self.generation else []
+
+    async def finished(self, batches: list[Batch]) -> None:
+        if not all(batch.done.result() for batch in batches):
+            await self._start_over(None)
+            return
+        for lane, cut in (item for batch in batches for item in batch.cuts.items()):
+            for topic, offset in cut.offsets.items():
+                self._unreported[TopicPartition(topic, lane.partition)] = offset
+
+    async def _start_over(self, cause: str | None) -> None:
+        if cause:
+            log.warning("waiting", cause=cause)
+        self._merges = None
+        self.generation += 1
+        await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _start(self, consumer: GroupConsumer, generation: int) -> None:
+        lanes = self._lanes
+        stored = await self._claim(lanes)
+        wanted = {tp: stored[lane].get(tp.topic) for lane in lanes for tp in self._partitions(lane)}
+        first = await self._probe.beginning_offsets(list(wanted)) if wanted else {}
+        ends = await self._probe.end_offsets(list(wanted)) if wanted else {}
+        starts = {tp: self._checked(tp, at, first[tp], ends[tp]) for tp, at in wanted.items()}
+        if generation == self.generation:
+            await consumer.seek_all(starts)
+        if generation == self.generation:
+            limit = self._settings.batch_records
+            self._merges = {
+                lane: Merge({tp.topic: starts[tp] for tp in self._partitions(lane)}, limit)
+                for lane in lanes
+            }
+            self._unreported = starts
+            log.info("reading", lanes=sorted(lane.name for lane in lanes))
+            self.ready.set()
+
+    def _checked(self, tp: TopicPartition, stored: int | None, first: int, end: int) -> int:
+        if stored is None or first <= stored <= end:
+            return first if stored is None else stored
+        fault = (
+            f"{tp.topic} partition {tp.partition} holds offsets {first} to {end}, "
+            f"but Postgres says to read on from {stored}"
+        )
+        if not self._settings.skip_lost_records:
+            raise HabitusError(f"{fault}; set HABITUS_SKIP_LOST_RECORDS=true to go on regardless")
+        log.error("records were lost", cause=fault)
+        return first
+
+    async def _read(
+        self, consumer: GroupConsumer, merges: dict[Lane, Merge], generation: int
+    ) -> list[Batch]:
+        paused = [
+            TopicPartition(topic, lane.partition)
+            for lane, merge in merges.items()
+            for topic in merge.full_topics()
+        ]
+        try:
+            fetched, positions = await consumer.fetch(self._wait, paused)
+        except OffsetOutOfRangeError as error:
+            raise Unavailable(f"Kafka: {error}") from None  # starting over says what was lost
+        if generation != self.generation:
+            return []
+        for tp, position in positions.items():
+            lane = Lane(self._topics.side_of(tp.topic), tp.partition)
+            merges[lane].add(tp.topic, fetched.get(tp, ()), position)
+        cuts = await self._cut({lane: merge for lane, merge in merges.items() if merge})
+        self._wait = 0.5 if not any(merges.values()) else 0 if cuts else 0.05
+        return [
+            Batch(side, of_side, generation)
+            for side in self._topics.read_by
+            if (of_side := {lane: cut for lane, cut in cuts.items() if lane.side == side})
+        ]
+
+    async def _cut(self, merges: dict[Lane, Merge]) -> dict[Lane, Cut]:
+        doubtful = [tp for lane in merges if lane.side == "user" for tp in self._partitions(lane)]
+        ends = await self._probe.end_offsets(doubtful) if doubtful else {}
+        cuts = {
+            lane: merge.cut({tp.topic: ends[tp] for tp in self._partitions(lane) if tp in ends})
+            for lane, merge in sorted(merges.items())
+        }
+        return {lane: cut for lane, cut in cuts.items() if cut is not None}
+
+    def _partitions(self, lane: Lane) -> list[TopicPartition]:
+        return [TopicPartition(topic, lane.partition) for topic in self._topics.read_by[lane.side]]
+
+    def _report(self, consumer: GroupConsumer) -> None:
+        idle = self._reporting is None or self._reporting.done()
+        if self._unreported and idle and time.monotonic() > self._reported_at + _REPORT_SECONDS:
+            self._reporting = asyncio.create_task(consumer.report(self._unreported))
+            self._unreported, self._reported_at = {}, time.monotonic()
