@@ -1,0 +1,142 @@
+"""A lane's arrivals go through the core, and what they cause becomes outbox items."""
+
+from dataclasses import dataclass
+
+import msgspec
+import orjson
+
+from habitus.agents.items import Acknowledge, Forward, Item, Refuse, Send
+from habitus.memory.core import Core
+from habitus.memory.kernel.letters import EVERY_TENANT, Mail, decode_mail
+from habitus.memory.kernel.tables import encode
+from habitus.memory.kernel.turn import Effects
+from habitus.schemas.dead_letters import dead_letter
+from habitus.schemas.envelope import Event
+from habitus.schemas.errors import Refusal
+from habitus.schemas.ids import fingerprint
+from habitus.schemas.lanes import Lane
+from habitus.schemas.placement import partition_of, role_key
+from habitus.storage.journal import Seen
+from habitus.streams.arrivals import Arrival, position_of
+from habitus.streams.receipts import next_ticket
+from habitus.streams.topics import SERVED, WAIT, Topics
+
+
+@dataclass(slots=True)
+class Input:
+    """An arrival that is applied if it has a `fingerprint`, and else forwarded or refused."""
+
+    arrival: Arrival
+    fingerprint: bytes | None = None
+    mail: Mail | None = None
+    belongs_to: Lane | None = None
+
+
+class Decider:
+    def __init__(self, topics: Topics, partitions: int, *, clock: bool) -> None:
+        self._topics, self._partitions, self._clock = topics, partitions, clock
+
+    def sort_out(self, lane: Lane, arrival: Arrival) -> Input:
+        if (event := arrival.event) is not None:
+            if (home := self._next_lane(lane, event)) != lane:
+                return Input(arrival, belongs_to=home)
+            return Input(arrival, fingerprint(event.tenant, event.user_id, event.id))
+        if arrival.refusal is None:
+            try:
+                mail = decode_mail(arrival.record.value)
+            except msgspec.DecodeError as error:
+                arrival.refusal = Refusal("malformed", f"not a message between workers: {error}")
+            else:
+                return Input(arrival, fingerprint(mail.tenant, lane.name, f"\x00{mail.id}"), mail)
+        return Input(arrival)
+
+    def decide(
+        self, core: Core, lane: Lane, inputs: list[Input], known: set[bytes]
+    ) -> tuple[list[Item], list[Seen]]:
+        """`known` holds the fingerprints applied before, and gains those applied now."""
+        items: list[Item] = []
+        seen = []
+        for one in inputs:
+            record, before = one.arrival.record, len(items)
+            if one.belongs_to is not None:
+                items.append(self._forward(one.arrival, one.belongs_to))
+                continue
+            ticket = one.arrival.headers.get(WAIT, b"")[:200].decode(errors="replace")
+            repeat = one.fingerprint in known
+            next_tickets: list[str] = []
+            if not repeat and (effects := self._apply(core, lane, one, items)) is not None:
+                assert one.fingerprint is not None
+                known.add(one.fingerprint)
+                seen.append(
+                    Seen(one.fingerprint, record.timestamp, record.offset, lane.name, record.topic)
+                )
+                next_tickets = self._post(lane, effects, ticket, items)
+            if ticket:
+                items.append(Acknowledge(ticket, next_tickets, repeat, len(items) - before))
+        return items, seen
+
+    def _next_lane(self, lane: Lane, event: Event) -> Lane:
+        """An event for a role goes by way of its user's lane, behind that user's earlier ones."""
+        users = Lane("user", partition_of(event.user_id, self._partitions))
+        side, owner = event.home
+        if side == "user" or (lane.side == "user" and lane != users):
+            return users
+        return Lane("role", partition_of(role_key(event.tenant, owner), self._partitions))
+
+    def _forward(self, arrival: Arrival, lane: Lane) -> Forward:
+        key = arrival.event.user_id if arrival.event else ""
+        position = position_of(arrival.record)
+        return Forward(self._topics.inbox[lane.side], key, lane.partition, position, arrival.origin)
+
+    def _apply(self, core: Core, lane: Lane, one: Input, items: list[Item]) -> Effects | None:
+        arrival, refusal = one.arrival, one.arrival.refusal
+        arrived = arrival.record.timestamp if self._clock else None
+        try:
+            if arrival.event is not None:
+                return core.apply(
+                    lane, arrival.event, arrived=arrived, served=arrival.headers.get(SERVED)
+                )
+            if one.mail is not None:
+                if one.mail.tenant == EVERY_TENANT:  # a worker's tick is in the broker's time
+                    one.mail.time = min(one.mail.time, arrival.record.timestamp)
+                return core.deliver(lane, one.mail, arrived=arrived)
+        except Refusal as error:
+            refusal = error
+        assert refusal is not None
+        origin, record = arrival.origin, arrival.record
+        letter = dead_letter(
+            refusal, record.value, origin.position._asdict(), origin.timestamp, arrival.headers
+        )
+        if one.mail is not None:
+            letter["caused_by"] = one.mail.root
+        items.append(Refuse(letter, position_of(record)))
+        return None
+
+    def _post(self, lane: Lane, effects: Effects, ticket: str, items: list[Item]) -> list[str]:
+        for output in effects.outputs:
+            key = output.get("user_id") or output.get("role_id") or ""
+            items.append(Send(self._topics.output_of[output["type"]], key, orjson.dumps(output)))
+        next_tickets = []
+        for mail in effects.mail:
+            value = encode(mail)
+            for to in self._destinations(lane, mail):
+                hop = next_ticket(ticket, f"{mail.id}/{to.name}") if ticket else None
+                items.append(
+                    Send(self._topics.inbox[to.side], mail.owner, value, to.partition, hop)
+                )
+                next_tickets += [hop] if hop else []
+        return next_tickets
+
+    def _destinations(self, sender: Lane, mail: Mail) -> list[Lane]:
+        match mail.to:
+            case "user":
+                return [Lane("user", partition_of(mail.owner, self._partitions))]
+            case "role":
+                key = role_key(mail.tenant, mail.owner)
+                return [Lane("role", partition_of(key, self._partitions))]
+            case "every_lane":
+                return [Lane("user", partition) for partition in range(self._partitions)]
+            case "this_lane":
+                return [sender]
+            case "role_lane":
+                return [Lane("role", sender.partition)]

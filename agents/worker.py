@@ -1,0 +1,124 @@
+"""The worker process: checks what it stands on, runs the agents, and hands over on a signal."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import Any
+
+import structlog
+
+from habitus.agents import beside, chores
+from habitus.agents.deciding import Decider
+from habitus.agents.faust_agents import add_agents
+from habitus.agents.outbox import Outbox
+from habitus.agents.runner import Runner
+from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.schemas.policy import Policy
+from habitus.schemas.settings import Settings
+from habitus.storage.journal import Journal
+from habitus.storage.mirror import Mirror
+from habitus.storage.source import PostgresSource
+from habitus.storage.store import Store
+from habitus.streams.admin import Layout, check_topics
+from habitus.streams.clients import new_consumer, running
+from habitus.streams.faust_driver import App
+from habitus.streams.feed import Feed
+from habitus.streams.topics import Topics
+
+log = structlog.get_logger()
+_HAND_OVER_SECONDS = 10
+
+
+class Worker:
+    def __init__(self, settings: Settings, on_ready: Callable[[], None] = lambda: None) -> None:
+        self._settings, self._on_ready = settings, on_ready
+        self._topics = Topics(settings.topic_prefix)
+        self._stopping = asyncio.Event()
+        self._failure: BaseException | None = None
+
+    async def run(self) -> None:
+        """Until SIGTERM or SIGINT. It waits for a service that is away, but not for a wrong one."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        async with AsyncExitStack() as stack:
+            self._spawn(stack, self._start(stack))
+            await self._stopping.wait()
+        if self._failure is not None:
+            raise self._failure
+
+    def _halt(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._stopping.set()
+
+    def _spawn(self, stack: AsyncExitStack, work: Coroutine[Any, Any, Any]) -> None:
+        def watch(task: asyncio.Task[Any]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._halt(error)
+
+        async def cancel() -> None:
+            task.cancel()
+            await asyncio.wait([task], timeout=_HAND_OVER_SECONDS)
+
+        task = asyncio.create_task(work)
+        task.add_done_callback(watch)
+        stack.push_async_callback(cancel)
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        settings, store = self._settings, Store(self._settings)
+        stack.push_async_callback(store.close)
+        mirror = Mirror(settings.address("redis_url"), store)
+        stack.push_async_callback(mirror.close)
+        layout = await self._wait_for_services(store)
+
+        recorded = {*Policy.model_fields, "clock_enabled"} - {"hash_key"}
+        journal = Journal(store.database, settings.model_dump(mode="json", include=recorded))
+        outbox = Outbox(settings, journal, mirror)
+        stack.push_async_callback(outbox.close)
+        decider = Decider(self._topics, layout.partitions, clock=settings.clock_enabled)
+        source = PostgresSource(store.database)
+        runner = Runner(settings, await store.policy(), decider, source, journal, outbox)
+
+        # End offsets are asked on a connection of their own, where no fetch is waiting.
+        probe = await stack.enter_async_context(running(new_consumer(settings)))
+        app = App(settings, Feed(settings, probe, runner.claim), self._halt)
+        add_agents(app, runner, self._halt)
+        stack.push_async_callback(self._hand_over, app, runner)
+        await app.start()
+
+        self._spawn(stack, chores.every(2, outbox.catch_up_redis))
+        if settings.clock_enabled:
+            tick = partial(chores.tick, runner, outbox, self._topics)
+            self._spawn(stack, chores.every(settings.tick_seconds, tick))
+        if layout.retention_ms is not None:
+            forget = partial(chores.forget_old_records, runner, journal, layout.retention_ms)
+            self._spawn(stack, chores.every(60, forget))
+        for task in beside.TASKS:
+            self._spawn(stack, beside.keep_running(task, settings))
+        await app.feed.ready.wait()
+        self._on_ready()
+
+    async def _wait_for_services(self, store: Store) -> Layout:
+        while True:
+            try:
+                installed, layout = await store.installation(), await check_topics(self._settings)
+                break
+            except Unavailable as error:
+                log.warning("waiting", cause=str(error))
+                await asyncio.sleep(2)
+        if layout.partitions != installed.partitions:
+            raise HabitusError(
+                f"the topics have {layout.partitions} partitions, but users' state is laid out for "
+                f"{installed.partitions}"
+            )
+        return layout
+
+    async def _hand_over(self, app: App, runner: Runner) -> None:
+        """Finish the batch in hand, and then leave the group, so that others take over at once."""
+        app.consumer.stop_flow()
+        app.feed.assign([])
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HAND_OVER_SECONDS), runner.busy:
+                log.info("leaving")
+        await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=_HAND_OVER_SECONDS)
