@@ -3,33 +3,34 @@
 import os
 import sys
 from importlib import import_module
+from pkgutil import iter_modules
 
 import typer
 
+from habitus.cli import commands
 from habitus.schemas.errors import HabitusError, Unavailable
 
-# A command's module is imported only when it runs: `simulate` should not pay for Faust.
-COMMANDS = {
-    "demo": "demo",
+# A command lives in the module of its name, unless it is listed here.
+_SHARED_MODULES = {
     "up": "stack",
     "down": "stack",
     "status": "stack",
-    "simulate": "simulate",
-    "publish": "publish",
-    "tail": "tail",
-    "learn": "learn",
     "migrate": "processes",
     "worker": "processes",
     "serve": "processes",
 }
 
 
-def build(wanted: str | None = None) -> typer.Typer:
+def build(wanted: str = "") -> typer.Typer:
+    """Only the wanted command is imported: `simulate` should not pay for Faust."""
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="The memory of workflow engines and AI agents.")(lambda: None)
-    modules = [COMMANDS[wanted]] if wanted in COMMANDS else dict.fromkeys(COMMANDS.values())
-    for module in modules:
-        app.add_typer(import_module(f"habitus.cli.commands.{module}").app)
+    modules = [module.name for module in iter_modules(commands.__path__)]
+    home = _SHARED_MODULES.get(wanted, wanted.replace("-", "_"))
+    for module in [home] if home in modules else modules:
+        own = import_module(f"{commands.__name__}.{module}").app
+        # An app that has a name is a group of subcommands.
+        app.add_typer(own, name=own.info.name if isinstance(own.info.name, str) else None)
     return app
 
 

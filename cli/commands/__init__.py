@@ -1,1 +1,1 @@
-"""One module a command. Each has a Typer `app`, and a line in `habitus.cli.main`."""
+"""One module a command, named after it. Each has a Typer `app`."""

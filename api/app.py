@@ -1,0 +1,36 @@
+"""The HTTP application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib import import_module
+from importlib.metadata import version
+from pkgutil import iter_modules
+
+from fastapi import FastAPI
+
+from habitus.api import problems, routes
+from habitus.api.gateway import Gateway
+from habitus.api.guard import Guard
+from habitus.schemas.settings import Settings
+
+
+def create_app(settings: Settings) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with Gateway(settings) as app.state.gateway:
+            yield
+
+    # FastAPI's own documentation pages load scripts from the network.
+    app = FastAPI(
+        title="habitus",
+        version=version("habitus"),
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        responses=problems.RESPONSES,
+    )
+    app.add_middleware(Guard, settings=settings)
+    problems.add_handlers(app)
+    for module in iter_modules(routes.__path__):
+        app.include_router(import_module(f"{routes.__name__}.{module.name}").router)
+    return app

@@ -1,0 +1,80 @@
+"""Every error as an RFC 9457 problem document."""
+
+from http import HTTPStatus
+from typing import Any
+
+import structlog
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from habitus.schemas.errors import HabitusError, Reason, Refusal, Unavailable
+from habitus.schemas.parsing import clean_text
+
+log = structlog.get_logger()
+MEDIA_TYPE = "application/problem+json"
+_STATUSES: dict[Reason, int] = {
+    "malformed": 400,
+    "not_found": 404,
+    "unknown_request": 404,
+    "too_large": 413,
+    "internal_error": 500,
+}
+
+
+class Problem(BaseModel):
+    """`reason` is what the dead letter of the same event would say."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    reason: Reason | None = None
+
+
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": description,
+        "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+    }
+    for status, description in (("4XX", "The request is at fault"), ("503", "A service is away"))
+}
+
+
+def problem(status: int, detail: str, reason: Reason | None = None, **headers: str) -> JSONResponse:
+    body = Problem(
+        title=HTTPStatus(status).phrase, status=status, detail=clean_text(detail), reason=reason
+    )
+    return JSONResponse(body.model_dump(exclude_none=True), status, headers, media_type=MEDIA_TYPE)
+
+
+def add_handlers(app: FastAPI) -> None:
+    @app.exception_handler(HabitusError)
+    async def known(request: Request, error: HabitusError) -> JSONResponse:
+        if isinstance(error, Refusal):
+            return problem(_STATUSES.get(error.reason, 422), error.detail, error.reason)
+        if isinstance(error, Unavailable):
+            return problem(503, str(error), None, **{"Retry-After": "2"})
+        return problem(422, str(error))
+
+    @app.exception_handler(HTTPException)
+    async def http(request: Request, error: HTTPException) -> JSONResponse:
+        return problem(error.status_code, str(error.detail), None, **(error.headers or {}))
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+        faults = error.errors()[:5]
+        if faults and faults[0]["type"] == "json_invalid":
+            return problem(400, "the body is not JSON", "malformed")
+        details = [
+            f"{'.'.join(map(str, fault['loc'][1:] or fault['loc']))}: "
+            f"{fault['msg'].removeprefix('Value error, ')}"
+            for fault in faults
+        ]
+        return problem(422, "; ".join(details))
+
+    @app.exception_handler(Exception)
+    async def unexpected(request: Request, error: Exception) -> JSONResponse:
+        return problem(500, f"{type(error).__name__}: the server's log has the traceback")

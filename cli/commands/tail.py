@@ -1,0 +1,55 @@
+"""`habitus tail`."""
+
+import sys
+import time
+from contextlib import aclosing
+from typing import Annotated
+
+import typer
+
+from habitus.api.gateway import Session
+from habitus.cli.connection import connected
+from habitus.cli.printing import say
+from habitus.schemas.decode import peek
+from habitus.schemas.errors import HabitusError
+from habitus.streams.records import read_since
+from habitus.streams.topics import Topics
+
+app = typer.Typer()
+
+
+@app.command()
+def tail(
+    topic: Annotated[
+        str | None, typer.Argument(help="Such as rule-commands. Default: all.")
+    ] = None,
+    from_beginning: Annotated[
+        bool, typer.Option("--from-beginning", help="Start with what the topics hold.")
+    ] = False,
+    follow: Annotated[bool, typer.Option(help="Wait for more, or stop at the end.")] = True,
+    tenant: Annotated[str | None, typer.Option(help="Only this tenant's.")] = None,
+) -> None:
+    """Follow outputs, as JSON Lines."""
+
+    async def run(session: Session) -> None:
+        names = _chosen(Topics(session.settings.topic_prefix), topic)
+        since = 0 if from_beginning else time.time_ns() // 1_000_000
+        if follow:
+            say(f"Following {', '.join(names)}. Ctrl-C stops.")
+        async with aclosing(read_since(session.settings, names, since, follow=follow)) as records:
+            async for record in records:
+                if record.value and tenant in (None, tenant and peek(record.value).get("tenant")):
+                    sys.stdout.buffer.write(record.value + b"\n")
+                    sys.stdout.buffer.flush()
+
+    connected("default", run)
+
+
+def _chosen(topics: Topics, name: str | None) -> list[str]:
+    if name is None:
+        return topics.outputs
+    for topic in (*topics.outputs, *topics.inputs):
+        if topic in (name, topics.prefix + name):
+            return [topic]
+    known = ", ".join(topic.removeprefix(topics.prefix) for topic in topics.outputs)
+    raise HabitusError(f"no topic {name}: the outputs are {known}")

@@ -1,0 +1,35 @@
+"""How a command reaches the running system."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from habitus.schemas.errors import HabitusError
+from habitus.schemas.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from habitus.api.gateway import Session
+
+T = TypeVar("T")
+TenantOption = Annotated[str, typer.Option("--tenant", envvar="HABITUS_TENANT", help="The tenant.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def connected(
+    tenant: str, work: "Callable[[Session], Awaitable[T]]", settings: Settings | None = None
+) -> T:
+    """Run `work` against the services that the settings, or else `habitus up`, name."""
+    from habitus.api.gateway import Gateway, Session
+    from habitus.cli.diagnostics import silence_libraries
+
+    if not 1 <= len(tenant) <= 100:
+        raise HabitusError("--tenant: must have 1 to 100 characters")
+
+    async def run() -> T:
+        async with Gateway(settings or load_settings()) as gateway:
+            return await work(Session(gateway, tenant))
+
+    silence_libraries()
+    return asyncio.run(run())

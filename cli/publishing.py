@@ -1,0 +1,139 @@
+"""Publishing a stream of events a window at a time, with or without waiting for them."""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, suppress
+from queue import Empty, Queue
+
+from habitus.cli.printing import say
+from habitus.schemas.decode import peek
+from habitus.schemas.envelope import Tick
+from habitus.schemas.errors import Unavailable
+from habitus.schemas.times import parse_time
+from habitus.streams.publisher import Outgoing, Publisher
+from habitus.streams.receipts import Chain, Outcome
+from habitus.streams.topics import DEFAULT_TIME
+
+_WINDOW, _WINDOW_BYTES = 2000, 8 * 1024 * 1024
+_QUIET_SECONDS = 10
+
+
+async def publish_all(publisher: Publisher, raws: Iterable[bytes]) -> int:
+    """Returns how many Kafka has."""
+    count = 0
+    async for window in _windows(raws):
+        await publisher.send(window)
+        count += len(window)
+    return count
+
+
+async def publish_and_wait(
+    publisher: Publisher,
+    raws: Iterable[bytes],
+    on_outcome: Callable[[Outcome], None],
+    *,
+    lockstep: bool = False,
+    timeout: float | None = None,
+) -> None:
+    """Calls `on_outcome` for each event, in order. It gives up after `timeout` s of no progress.
+
+    Publishing does not wait for the workers, except in `lockstep` and around a tick, which has no
+    user and so no place in any user's order.
+    """
+    chains: asyncio.Queue[Chain] = asyncio.Queue()
+
+    async def collect() -> None:
+        while True:
+            on_outcome(await _ended(await chains.get(), timeout))
+            chains.task_done()
+
+    async def drain() -> None:
+        joined = asyncio.ensure_future(chains.join())
+        await asyncio.wait([joined, collector], return_when=asyncio.FIRST_COMPLETED)
+        joined.cancel()
+        if collector.done():
+            collector.result()
+
+    async with AsyncExitStack() as stack:
+        collector = asyncio.create_task(collect())
+        stack.callback(collector.cancel)
+        async for window in _windows(raws):
+            for run, alone in _runs(window, lockstep):
+                if alone or collector.done():
+                    await drain()
+                for chain in await publisher.follow(run):
+                    chains.put_nowait(chain)
+                if alone:
+                    await drain()
+        await drain()
+
+
+def _runs(window: list[Outgoing], lockstep: bool) -> list[tuple[list[Outgoing], bool]]:
+    runs: list[tuple[list[Outgoing], bool]] = []
+    for event in window:
+        alone = lockstep or event.type == Tick.TYPE
+        if alone or not runs or runs[-1][1]:
+            runs.append(([], alone))
+        runs[-1][0].append(event)
+    return runs
+
+
+async def _ended(chain: Chain, timeout: float | None) -> Outcome:
+    since, told = time.monotonic(), False
+    while not chain.ended.done():
+        await asyncio.wait([chain.ended], timeout=min(_QUIET_SECONDS, timeout or _QUIET_SECONDS))
+        if chain.ended.done():
+            break
+        if timeout is not None and time.monotonic() - since >= timeout:
+            raise Unavailable(f"no worker answered in {timeout:g} s; Kafka keeps what was sent")
+        if not told:
+            say("Waiting for a worker. If none is running, `habitus up` starts one.")
+            told = True
+    return chain.ended.result()
+
+
+async def _windows(raws: Iterable[bytes]) -> AsyncIterator[list[Outgoing]]:
+    """Read in a thread, so that an event from a pipe is sent without waiting for the next."""
+    queue: Queue[Outgoing | BaseException | None] = Queue(2 * _WINDOW)
+    threading.Thread(target=_read, args=(raws, queue), daemon=True).start()
+    window: list[Outgoing] = []
+    size = 0
+    while True:
+        try:
+            item = queue.get_nowait()
+        except Empty:
+            item = None
+            if not window:
+                await asyncio.sleep(0.002)
+                continue
+        else:
+            if not isinstance(item, Outgoing):
+                break
+            window.append(item)
+            size += len(item.raw)
+        if item is None or len(window) == _WINDOW or size > _WINDOW_BYTES:
+            yield window
+            window, size = [], 0
+    if window:
+        yield window
+    if item is not None:
+        raise item
+
+
+def _read(raws: Iterable[bytes], queue: "Queue[Outgoing | BaseException | None]") -> None:
+    previous: int | None = None
+    try:
+        for raw in raws:
+            known = peek(raw)
+            event = Outgoing.of(raw, known)
+            if "time" in known:
+                with suppress(ValueError):
+                    previous = parse_time(known["time"])
+            elif previous is not None:  # in a file, an event with no time has the one before's
+                event.headers[DEFAULT_TIME] = b"%d" % previous
+            queue.put(event)
+        queue.put(None)
+    except BaseException as error:
+        queue.put(error)

@@ -1,0 +1,44 @@
+"""Fixtures with real services. `live` is shared by a whole run; `deployment` is a test's own."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.deployment import Deployment
+from tests.support.services import running_services
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def services():
+    with running_services() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def shared_deployment(services, tmp_path_factory):
+    with Deployment(services, tmp_path_factory.mktemp("live")) as deployment:
+        deployment.start_api()
+        deployment.start_worker()
+        yield deployment
+
+
+@pytest.fixture
+def live(shared_deployment):
+    """A worker and the API, with the clock off, and a tenant that is this test's alone."""
+    with shared_deployment.as_new_tenant() as tenant:
+        yield tenant
+
+
+@pytest.fixture
+def deployment(services, tmp_path):
+    """Empty topics and an empty database, with no process running yet."""
+    with Deployment(services, tmp_path) as own:
+        yield own
