@@ -21,6 +21,7 @@ from habitus.schemas.envelope import (
     Unset,
 )
 
+LONGEST_NAME = 2200
 DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -31,6 +32,7 @@ RuleStatus = Literal["active", "inactive", "expired", "shadow"]
 Origin = Literal["user_decision", "insight", "shadow_agent", "manual"]
 Hour = Annotated[float, Field(ge=0, le=24)]
 Pattern = Annotated[str, Field(min_length=1, max_length=4096)]
+InsightId = Annotated[str, Field(min_length=1, max_length=4096)]
 
 
 class Strict(Model):
@@ -99,13 +101,13 @@ class BehaviorRule(Strict):
     rule_type: Annotated[str, Lower]
     trigger_condition: TriggerCondition
     action: RuleAction
-    name: Annotated[str, Field(max_length=2200)] | None = None
+    name: Annotated[str, Field(max_length=LONGEST_NAME)] | None = None
     description: Annotated[str, Field(max_length=10_000)] | None = None
     priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 100
     status: Annotated[RuleStatus, Lower] = "active"
     expires_at: Annotated[Time | None, Unset] = None
     created_from: Annotated[Origin, Lower] = "manual"
-    created_from_insight_id: str | None = None
+    created_from_insight_id: InsightId | None = None
     created_from_snapshot_id: Id | None = None
 
 
@@ -142,6 +144,40 @@ class RuleDeleted(Event):
     TYPE = "rule-deleted"
 
     rule_id: Name
+
+
+class RuleEdited(Event):
+    """Changes part of a rule. `changes` is a JSON merge patch: null removes a key."""
+
+    TYPE = "rule-edited"
+
+    rule_id: Name
+    changes: Json
+
+
+class RuleRestored(Event):
+    """Saves an earlier version of a rule again, as its newest. The rule may have been deleted."""
+
+    TYPE = "rule-restored"
+
+    rule_id: Name
+    version: Annotated[int, Field(ge=1, le=2**53)]
+
+
+class InsightApplied(Event):
+    """Creates the rule that an insight proposed."""
+
+    TYPE = "insight-applied"
+
+    insight_id: InsightId
+
+
+class InsightDismissed(Event):
+    """Takes an insight off the list of open ones. It can still be applied."""
+
+    TYPE = "insight-dismissed"
+
+    insight_id: InsightId
 
 
 class ShadowModeSet(TenantEvent):

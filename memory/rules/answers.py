@@ -80,6 +80,7 @@ def _resume(turn: Turn, waiter: Waiter, reason: str) -> None:
         field = waiter.empty[0]
         case = Case(waiter.kind, waiter.name, waiter.step_id, turn.time, expects=[field])
         case.agent_id, case.role_id = waiter.agent_id, waiter.role_id
+        case.needs_approval = waiter.needs_approval
         learned = [m for m in matching(turn, case) if m.rule.stored.created_from == "user_decision"]
         decision = decide([m for m in learned if m.rule.trigger.field == field], case)
         if decision.verdict is None and not decision.waived:

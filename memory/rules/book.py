@@ -11,8 +11,14 @@ from habitus.memory.rules.records import RULES, StoredRule
 from habitus.memory.rules.triggers.trigger import Trigger
 from habitus.memory.rules.types.table import RULE_TYPES
 from habitus.memory.values import rule_key
+from habitus.schemas.ids import derive
 
 _STEPS_REMEMBERED = 256
+
+
+def precedence(rule: StoredRule) -> tuple[int, bool, int, str]:
+    """Sorts rules into the order in which they are tried."""
+    return -rule.priority, rule.agent_id is None, -rule.saved, rule.id
 
 
 class Rule:
@@ -24,7 +30,7 @@ class Rule:
         self.stored, self.id = stored, stored.id
         self.type = RULE_TYPES[stored.rule_type].model_validate(stored.params)
         self.trigger = Trigger(stored.trigger)
-        self.order = (-stored.priority, stored.agent_id is None, -stored.saved, stored.id)
+        self.order = precedence(stored)
 
     def in_force(self, agent_id: str | None, time: int) -> bool:
         expires_at = self.stored.expires_at
@@ -37,6 +43,18 @@ class Rule:
         if case.kind not in self.type.READS or not self.in_force(case.agent_id, case.time):
             return False
         return all(holds(case) for holds in self.trigger.tests.values())
+
+
+class Fingerprint:
+    """Names a set of rules, each at its version. `text` is empty for no rules."""
+
+    def __init__(self) -> None:
+        self._bits, self.text = 0, ""
+
+    def toggle(self, rule: StoredRule) -> None:
+        """Add the rule to the set, or take it out again."""
+        self._bits ^= int(derive(str(rule.saved), str(rule.version))[:12], 16)
+        self.text = f"{self._bits:012x}" if self._bits else ""
 
 
 class _Shelf:
@@ -52,6 +70,7 @@ class RuleBook:
 
     def __init__(self) -> None:
         self.live: dict[str, Rule] = {}
+        self.version = Fingerprint()
         self._stored: dict[str, StoredRule] = {}
         self._by_rule_key: dict[str, dict[str, StoredRule]] = {}
         self._exact, self._prefixes, self._suffixes = _Shelf(), _Shelf(), _Shelf()
@@ -60,11 +79,13 @@ class RuleBook:
     def update(self, key: str, record: StoredRule | None) -> None:
         self._by_step.clear()
         if before := self._stored.pop(key, None):
+            self.version.toggle(before)
             self._by_rule_key.get(key_of(before) or "", {}).pop(before.id, None)
             if rule := self.live.pop(before.id, None):
                 del self._place(rule)[rule.id]
         if record is not None:
             self._stored[key] = record
+            self.version.toggle(record)
             if memory_key := key_of(record):
                 self._by_rule_key.setdefault(memory_key, {})[record.id] = record
             if record.status in ("active", "shadow"):

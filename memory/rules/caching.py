@@ -2,11 +2,16 @@
 
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on, when_due
-from habitus.memory.rules.book import own_book
-from habitus.memory.rules.case import COMPLETED, STARTED
+from habitus.memory.rules.book import Rule, own_book
+from habitus.memory.rules.case import COMPLETED, STARTED, Case
 from habitus.memory.rules.lifecycle import RuleChanged
 from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.rules.types.cache_result import CACHED_OUTPUTS, CachedOutput, CacheResult
+from habitus.memory.rules.types.cache_result import (
+    CACHED_OUTPUTS,
+    REHEARSED,
+    CachedOutput,
+    CacheResult,
+)
 from habitus.schemas.rules import CacheInvalidated
 from habitus.schemas.times import SECOND
 
@@ -17,17 +22,29 @@ def _follow_step(turn: Turn, answered: StepAnswered) -> None:
         pending.pop(case.step_id, None)
         if answered.decision.verdict is None and not case.needs_approval:  # it is going to run
             for rule, _, shadow in answered.matches:
-                cache = rule.type
-                if not shadow and isinstance(cache, CacheResult) and (key := cache.key(turn, case)):
+                if key := _key_to_fill(turn, rule, case, shadow):
                     pending.setdefault(case.step_id, {})[rule.id] = key
     elif case.kind == COMPLETED:
         for rule_id, key in pending.pop(case.step_id, {}).items():
             _store(turn, rule_id, key, case.data)
 
 
+def _key_to_fill(turn: Turn, rule: Rule, case: Case, shadow: bool) -> str | None:
+    cache = rule.type
+    if not isinstance(cache, CacheResult) or (key := cache.key(turn, case)) is None:
+        return None
+    if not shadow:
+        return key
+    return None if cache.rehearse(rule.stored, case).verdict else REHEARSED + key
+
+
 def _store(turn: Turn, rule_id: str, key: str, output: object) -> None:
     rule = own_book(turn).live.get(rule_id)
-    if rule and rule.stored.status == "active" and isinstance(rule.type, CacheResult):
+    if rule and isinstance(rule.type, CacheResult):
+        if key.startswith(REHEARSED):
+            output = None
+        elif rule.stored.status != "active":
+            return
         due = turn.stamp + round(rule.type.ttl_seconds * SECOND)
         cached = CachedOutput(rule_id=rule_id, key=key, output=output, stored_at=turn.time, due=due)
         turn.put(CACHED_OUTPUTS, cached, key, rule_id)

@@ -90,6 +90,7 @@ class Decision(Part):
     notices: list[Notice] = msgspec.field(default_factory=list)
     shadow: list[Json] = msgspec.field(default_factory=list)
     uses: list[RuleUse] = msgspec.field(default_factory=list)
+    rules_version: str = ""
 
     # Ids of the user's own rules.
     acted: list[str] = msgspec.field(default_factory=list)

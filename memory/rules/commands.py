@@ -35,6 +35,13 @@ def first_command(event: StepEvent, decision: Decision, verdict: Verdict, reason
         "params": decision.params,
         "reason": reason,
     }
+    annotate(command, decision)
+    return command
+
+
+def annotate(command: Json, decision: Decision) -> None:
+    """Add what only a step's first command carries."""
     if decision.shadow:
         command["shadow"] = decision.shadow
-    return command
+    if decision.rules_version:
+        command["rules_version"] = decision.rules_version

@@ -1,12 +1,17 @@
 """The active rules that could answer the same event as a rule being saved."""
 
+from itertools import islice
 from operator import attrgetter
 
-from habitus.memory.rules.book import Rule, RuleBook
-from habitus.memory.rules.records import StoredRule
+from habitus.memory.kernel.view import View
+from habitus.memory.rules.book import Rule, own_book
+from habitus.memory.rules.records import RULES, StoredRule
+from habitus.memory.rules.rivals import Rivals
 from habitus.memory.rules.triggers.overlap import could_both_hold, data_overlaps
 from habitus.memory.rules.types.base import title
 from habitus.schemas.envelope import Json
+
+MOST_LISTED = 100  # keeps a `rule-changed` within what Kafka will carry
 
 # The actions that answer a step. The others notify, delay or queue it, beside any answer.
 _ANSWERS = {
@@ -22,23 +27,21 @@ _ANSWERS = {
 _NEVER_AT_APPROVALS = {"skip", "fallback", "cache"}
 
 
-def find_conflicts(book: RuleBook, saved: StoredRule, time: int) -> list[Json]:
+def find_conflicts(view: View, saved: StoredRule, time: int) -> list[Json]:
+    """The first `MOST_LISTED`, in the order in which they are tried."""
     if saved.status not in ("active", "shadow"):
         return []
-    rule = Rule(saved)
-    step = rule.trigger.step
-    exact = step is not None and step.is_literal
-    near = book.for_step(step.prefix, step.prefix) if step and exact else book.live.values()
-    rivals = [other for other in near if other.id != rule.id and _could_meet(rule, other, time)]
-    found = (_conflict(rule, other) for other in sorted(rivals, key=attrgetter("order")))
-    return [conflict for conflict in found if conflict]
+    rule, live = Rule(saved), own_book(view).live
+    opposed = _ANSWERS - {saved.action} if saved.action in _ANSWERS else set()
+    near = [live[rule_id] for rule_id in view.index(RULES, Rivals).of(saved, opposed)]
+    rivals = (o for o in sorted(near, key=attrgetter("order")) if _could_meet(rule, o, time))
+    return list(islice(filter(None, (_conflict(rule, other) for other in rivals)), MOST_LISTED))
 
 
 def _could_meet(rule: Rule, other: Rule, time: int) -> bool:
     ours, theirs = rule.trigger.step, other.trigger.step
     return (
         (ours is None or theirs is None or ours.overlaps(theirs))
-        and other.stored.status == "active"
         and other.in_force(rule.stored.agent_id or other.stored.agent_id, time)
         and not set(rule.type.READS).isdisjoint(other.type.READS)
         and could_both_hold(rule.stored.trigger, other.stored.trigger)
@@ -56,10 +59,8 @@ def _data_patterns(rule: Rule) -> list[Json]:
 
 def _conflict(rule: Rule, other: Rule) -> Json | None:
     ours, theirs = rule.stored, other.stored
-    if (ours.trigger, ours.action) == (theirs.trigger, theirs.action) and _params(rule) == _params(
-        other
-    ):
-        kind, resolution = "redundant", f"Rule {title(theirs)} already does this: keep one of them."
+    if _behaviour(rule) == _behaviour(other):
+        kind, resolution = "redundant", f"Rule {title(theirs)} already does this: keep one."
     elif _contradict(rule, other):
         first = ours if rule.order < other.order else theirs
         kind, resolution = "contradictory_action", f"Rule {title(first)} is tried first."
@@ -68,8 +69,8 @@ def _conflict(rule: Rule, other: Rule) -> Json | None:
     return {"type": kind, "rule_id": other.id, "resolution": resolution}
 
 
-def _params(rule: Rule) -> Json:
-    return rule.type.model_dump()
+def _behaviour(rule: Rule) -> tuple[Json, str, Json]:
+    return rule.stored.trigger, rule.stored.action, rule.type.model_dump()
 
 
 def _contradict(rule: Rule, other: Rule) -> bool:

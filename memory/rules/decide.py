@@ -6,8 +6,10 @@ from habitus.memory.kernel.tables import Table, short
 from habitus.memory.rules.book import Indexes, Rule, RuleBook, own_book
 from habitus.memory.rules.case import FAILED, Case, Decision, Effect
 from habitus.memory.rules.records import ROLE_RULES, RULES, SPARED, SWITCHES
+from habitus.memory.rules.triggers.data import empty_fields
 from habitus.memory.rules.triggers.globs import escape
 from habitus.memory.rules.types.base import title
+from habitus.memory.rules.types.parallel_limit import ParallelLimit
 from habitus.memory.values import rule_key
 
 _BYPASSES_APPROVAL = ("skip", "fallback", "use_cached")
@@ -65,11 +67,20 @@ def is_spared(indexes: Indexes, rule: Rule, case: Case) -> bool:
 
 
 def effect_of(rule: Rule, case: Case) -> Effect | None:
-    """None if the rule is passed over. Only `approve` gets past the start of an approval."""
-    effect = rule.type.effect(rule.stored, case)
+    """None if the rule is passed over."""
+    return _allowed(rule.type.effect(rule.stored, case), case)
+
+
+def _allowed(effect: Effect | None, case: Case) -> Effect | None:
+    """Only `approve` gets past the start of an approval."""
     if effect is not None and case.needs_approval and effect.verdict in _BYPASSES_APPROVAL:
         return None
     return effect
+
+
+def is_waived(rule: Rule, waived: list[str]) -> bool:
+    """A limit holds whatever its priority, so no earlier rule can waive it."""
+    return rule.trigger.field in waived and not isinstance(rule.type, ParallelLimit)
 
 
 def decide(matches: list[Match], case: Case) -> Decision:
@@ -77,10 +88,17 @@ def decide(matches: list[Match], case: Case) -> Decision:
     for rule, promoted, shadow in matches:
         if shadow:
             _report(decision, rule, case)
-        elif decision.verdict is None and rule.trigger.field not in decision.waived:
+        elif decision.verdict is None and not is_waived(rule, decision.waived):
             effect = effect_of(rule, case)
             if effect is not None:
                 _take(decision, effect, rule, promoted)
+    return decision
+
+
+def decide_step(indexes: Indexes, matches: list[Match], case: Case) -> Decision:
+    """`decide`, noting which version of the user's rules did."""
+    decision = decide(matches, case)
+    decision.rules_version = own_book(indexes).version.text
     return decision
 
 
@@ -112,10 +130,9 @@ def _take(decision: Decision, effect: Effect, rule: Rule, promoted: bool) -> Non
 
 def _report(decision: Decision, rule: Rule, case: Case) -> None:
     """A shadow rule reports the verdict that it would lead to if it were the only rule."""
-    effect = effect_of(rule, case)
-    if effect is not None:
-        otherwise = "fail" if case.kind == FAILED else "ask" if case.needs_approval else "proceed"
-        verdict = effect.verdict or otherwise
-        decision.shadow.append(
-            {"rule_id": rule.id, "verdict": verdict, "action": rule.stored.action}
-        )
+    effect = _allowed(rule.type.rehearse(rule.stored, case), case)
+    if effect is None:
+        return
+    asks = case.needs_approval or any(field != effect.waives for field in empty_fields(case))
+    verdict = effect.verdict or ("fail" if case.kind == FAILED else "ask" if asks else "proceed")
+    decision.shadow.append({"rule_id": rule.id, "verdict": verdict, "action": rule.stored.action})

@@ -1,37 +1,20 @@
 """Counting what each rule did, and how that turned out."""
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on
+from habitus.memory.rules import impact
 from habitus.memory.rules.book import Rule, own_book
+from habitus.memory.rules.case import FAILED
 from habitus.memory.rules.lifecycle import amend, disable
-from habitus.memory.rules.records import RULE_COUNTS, RULES, RuleCounts, StoredRule
+from habitus.memory.rules.records import RULES, RuleCounts, edit_counts
 from habitus.memory.rules.types.base import title
+from habitus.memory.rules.types.table import RULE_TYPES
 from habitus.memory.uows import Application, Uow, UowEnded
 
 
-@dataclass(frozen=True, slots=True)
-class RuleApplied:
-    """Signal: a rule's first action on this step of this UOW."""
-
-    rule: StoredRule
-    uow: Uow
-    step_id: str
-    step_name: str
-
-
-@dataclass(frozen=True, slots=True)
-class RuleSettled:
-    """Signal: an application turned out well or badly."""
-
-    rule: StoredRule
-    success: bool
-
-
-def count(turn: Turn, uow: Uow, step_id: str, step_name: str, rule_id: str) -> None:
+def count(turn: Turn, uow: Uow, step_id: str, rule_id: str) -> None:
     rule = own_book(turn).live.get(rule_id)
     if rule is None:  # a served decision may name a rule that has gone since
         return
@@ -43,10 +26,10 @@ def count(turn: Turn, uow: Uow, step_id: str, step_name: str, rule_id: str) -> N
         rule_id=rule_id, era=stored.era, open=rule.type.SETTLES, retry=stored.action == "retry"
     )
     applications.append(application)
-    counts = turn.edit(RULE_COUNTS, rule_id) or turn.put(RULE_COUNTS, RuleCounts(), rule_id)
+    counts = edit_counts(turn, rule_id)
     counts.applied += 1
     counts.last_applied_at, counts.last_applied_uow = turn.time, uow.id
-    turn.announce(RuleApplied(stored, uow, step_id, step_name))
+    impact.note_application(turn, counts)
     if stored.action == "stop":
         _settle(turn, application, success=True)
 
@@ -70,10 +53,10 @@ def _settle(turn: Turn, application: Application, *, success: bool) -> None:
     stored = turn.get(RULES, application.rule_id) if was_open else None
     if stored is None or stored.era != application.era:
         return
-    counts = turn.edit(RULE_COUNTS, stored.id) or turn.put(RULE_COUNTS, RuleCounts(), stored.id)
+    counts = edit_counts(turn, stored.id)
     counts.successes += success
     counts.failures += not success
-    turn.announce(RuleSettled(stored, success))
+    counts.errors_prevented += success and FAILED in RULE_TYPES[stored.rule_type].READS
     if stored.status == "active":
         _review(turn, own_book(turn).live[stored.id], counts)
 

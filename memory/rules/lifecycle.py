@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.wiring import on, when_due
-from habitus.memory.rules.book import own_book
+from habitus.memory.kernel.wiring import when_due
+from habitus.memory.rules import history
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.records import (
     RULE_COUNTS,
@@ -16,11 +16,9 @@ from habitus.memory.rules.records import (
     next_number,
     show_rule,
 )
-from habitus.memory.rules.validate import parse_rule
 from habitus.schemas import outputs
 from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import RuleChange
-from habitus.schemas.rules import RuleDeleted, RuleSaved
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +64,7 @@ def amend(turn: Turn, rule: StoredRule, change: RuleChange, by: Agency) -> Store
     live = rule.status in ("active", "shadow")
     rule = replace(
         rule,
-        version=before.version + 1 if before else 1,
+        version=(before.version if before else history.last_version(turn, rule.id)) + 1,
         updated_at=turn.time,
         due=rule.expires_at if live else None,
     )
@@ -117,20 +115,10 @@ def _publish(turn: Turn, changed: RuleChanged) -> None:
         user_id=turn.owner,
         change=changed.change,
         rule=show_rule(turn, rule),
-        conflicts=find_conflicts(own_book(turn), rule, turn.time) if saved else [],
+        conflicts=find_conflicts(turn, rule, turn.time) if saved else [],
     )
+    history.note(turn, rule, changed.change, changed.by)
     turn.announce(changed)
-
-
-def _on_saved(turn: Turn, event: RuleSaved) -> None:
-    save(turn, parse_rule(event.rule, default_id=turn.new_id()), "person")
-
-
-def _on_deleted(turn: Turn, event: RuleDeleted) -> None:
-    rule = turn.get(RULES, event.rule_id)
-    if rule is None:
-        raise Refusal("not_found", f"rule_id: this user has no rule {event.rule_id!r}")
-    delete(turn, rule, "person")
 
 
 def _expire(turn: Turn, rule: StoredRule) -> None:
@@ -138,4 +126,4 @@ def _expire(turn: Turn, rule: StoredRule) -> None:
     amend(turn, expired, "expired", "expiry")
 
 
-WIRING = [on(RuleSaved, _on_saved), on(RuleDeleted, _on_deleted), when_due(RULES, _expire)]
+WIRING = [when_due(RULES, _expire)]

@@ -64,7 +64,7 @@ def _queue(rule_id: str) -> str:
 
 def _queue_up(turn: Turn, waiter: Waiter, rule_id: str) -> None:
     park(turn, waiter, _queue(rule_id))
-    effectiveness.count(turn, uow_of(turn, waiter), waiter.step_id, waiter.name, rule_id)
+    effectiveness.count(turn, uow_of(turn, waiter), waiter.step_id, rule_id)
 
 
 def _proceed(turn: Turn, waiter: Waiter, reason: str) -> Json:

@@ -5,7 +5,7 @@ from habitus.memory.rules import retries
 from habitus.memory.rules.book import Indexes
 from habitus.memory.rules.case import FAILED, Case
 from habitus.memory.rules.commands import first_command, outright
-from habitus.memory.rules.decide import decide, matching
+from habitus.memory.rules.decide import decide_step, matching
 from habitus.memory.rules.triggers.data import empty_fields
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import StepEvent
@@ -19,7 +19,7 @@ def decide_quickly(indexes: Indexes, event: StepEvent) -> tuple[Json, bytes] | N
     matches = matching(indexes, case)
     if any(match.rule.type.KEEPS_STATE for match in matches) or retries.may_teach(case, matches):
         return None
-    decision = decide(matches, case)
+    decision = decide_step(indexes, matches, case)
     may_ask = decision.verdict is None and case.kind != FAILED
     if may_ask and not set(empty_fields(case)) <= set(decision.waived):
         return None

@@ -4,11 +4,12 @@ from typing import Literal
 
 import msgspec
 
-from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.kernel.tables import Part, Record, Table
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.view import View
 from habitus.memory.uows import RuleUse
 from habitus.schemas.envelope import Json
+from habitus.schemas.outputs import RuleChange
 from habitus.schemas.rules import Origin, RuleStatus
 from habitus.schemas.times import format_time
 
@@ -46,12 +47,39 @@ class StoredRule(Record):
     learned_from_errors: str | None = None  # a key of ERROR_WATCHES
 
 
+class RuleVersion(Record):
+    """A rule as one change left it or, if it was deleted, as that change found it."""
+
+    rule: StoredRule
+    number: int  # its place among all of the user's changes
+    change: RuleChange
+    by: Agency
+    time: int
+    event_id: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.number:016}"
+
+
+class Day(Part, array_like=True):
+    applications: int = 0
+    cost_usd: float | None = None
+
+
 class RuleCounts(Record):
     applied: int = 0
     successes: int = 0
     failures: int = 0
+    first_applied_at: int | None = None
     last_applied_at: int | None = None
     last_applied_uow: str | None = None
+
+    errors_prevented: int = 0
+    questions_spared: int = 0
+    runs_avoided: int = 0
+    saved: dict[str, float] = msgspec.field(default_factory=dict)  # by metric, if ever known
+    days: dict[int, Day] = msgspec.field(default_factory=dict)  # by days since 1970
 
     @property
     def settled(self) -> int:
@@ -80,6 +108,7 @@ class Sequence(Record):
 
 RULES = Table("rule", StoredRule, mirrored=True)
 RULE_COUNTS = Table("rule_counts", RuleCounts)
+VERSIONS = Table("rule_version", RuleVersion)  # grouped by rule id
 SPARED = Table("spared", Spared, mirrored=True)
 ROLE_RULES = Table("role_rule", StoredRule, per_lane=True, mirrored=True)  # grouped by role
 SWITCHES = Table("switches", Switches, per_lane=True, mirrored=True)
@@ -101,6 +130,10 @@ def next_number(turn: Turn) -> int:
     return sequence.last
 
 
+def edit_counts(turn: Turn, rule_id: str) -> RuleCounts:
+    return turn.edit(RULE_COUNTS, rule_id) or turn.put(RULE_COUNTS, RuleCounts(), rule_id)
+
+
 def definition(rule: StoredRule) -> Json:
     """The part of a rule that a person writes: a `BehaviorRule`."""
     return {
@@ -113,7 +146,7 @@ def definition(rule: StoredRule) -> Json:
         "action": {"type": rule.action, "params": rule.params},
         "priority": rule.priority,
         "status": rule.status,
-        "expires_at": _time(rule.expires_at),
+        "expires_at": show_time(rule.expires_at),
         "created_from": rule.created_from,
         "created_from_insight_id": rule.created_from_insight_id,
         "created_from_snapshot_id": rule.created_from_snapshot_id,
@@ -130,14 +163,14 @@ def show_rule(view: View, rule: StoredRule) -> Json:
         "success_count": counts.successes,
         "failure_count": counts.failures,
         "effectiveness_score": counts.score,
-        "last_applied_at": _time(counts.last_applied_at),
+        "last_applied_at": show_time(counts.last_applied_at),
         "last_applied_execution_id": counts.last_applied_uow,
         "deactivated_reason": _DEACTIVATED.get(rule.deactivated_by or ""),
-        "deactivated_at": _time(rule.deactivated_at),
-        "created_at": _time(rule.created_at),
-        "updated_at": _time(rule.updated_at),
+        "deactivated_at": show_time(rule.deactivated_at),
+        "created_at": show_time(rule.created_at),
+        "updated_at": show_time(rule.updated_at),
     }
 
 
-def _time(time: int | None) -> str | None:
+def show_time(time: int | None) -> str | None:
     return None if time is None else format_time(time)

@@ -14,6 +14,7 @@ from habitus.memory.uows import UOWS, RuleUse
 from habitus.memory.values import rule_key
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
+from habitus.schemas.rules import LONGEST_NAME
 from habitus.schemas.steps import DecisionMade
 
 _ACTIONS = {"continue": "continue", "stop": "stop", "skip": "skip_remaining"}
@@ -52,10 +53,10 @@ def remember_empty(turn: Turn, event: DecisionMade, subject: Subject, field: str
 
 
 def remember_approval(turn: Turn, event: DecisionMade, subject: Subject) -> None:
+    if event.remember and not event.when:
+        raise Refusal("invalid_event", "when: an approval is remembered only with a condition")
     if event.choice != "approve" or not event.remember:
         return
-    if not event.when:
-        raise Refusal("invalid_event", "when: an approval is remembered only with a condition")
     refuse_private_data(event.when, "when")
     written = {
         "name": f"Approve {subject.name}",
@@ -71,10 +72,9 @@ def remember_approval(turn: Turn, event: DecisionMade, subject: Subject) -> None
 
 
 def empty_field_rule(step_pattern: str, field: str, action: str, rule_id: str) -> StoredRule:
+    name = f"{action.replace('_', ' ').capitalize()} when {step_pattern} has no {field}"
     written = {
-        "name": f"{action.replace('_', ' ').capitalize()} when {step_pattern} has no {field}"[
-            :2200
-        ],
+        "name": name[:LONGEST_NAME],
         "rule_type": "skip_on_empty",
         "trigger_condition": {
             "step_pattern": step_pattern,

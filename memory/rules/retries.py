@@ -85,7 +85,11 @@ def _may_make(turn: Turn, rule_id: str) -> bool:
 
 def _follow_rule(turn: Turn, changed: RuleChanged) -> None:
     key = changed.rule.learned_from_errors
-    if key is not None and changed.by == "person" and changed.change in ("disabled", "deleted"):
+    if key is None or changed.by != "person":
+        return
+    if changed.after is not None and changed.after.status == "active":
+        turn.delete(ERROR_WATCHES, key)
+    else:
         turn.put(ERROR_WATCHES, ErrorWatch(key=key, unwanted=True), key)
 
 

@@ -5,10 +5,10 @@ import msgspec
 from habitus.memory import uows
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on
-from habitus.memory.rules import effectiveness, limits, questions, retries, teaching
+from habitus.memory.rules import effectiveness, impact, limits, questions, retries, teaching
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
-from habitus.memory.rules.commands import first_command, outright
-from habitus.memory.rules.decide import decide, matching
+from habitus.memory.rules.commands import annotate, first_command, outright
+from habitus.memory.rules.decide import decide, decide_step, matching
 from habitus.memory.rules.records import next_number
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.rules.triggers.data import as_number, empty_fields, look_up
@@ -36,7 +36,7 @@ def answer_step(turn: Turn, event: StepEvent) -> None:
     served = _served(turn, case)
     if case.kind == FAILED and served is None and retries.learn(turn, event.step, case, matches):
         matches = matching(turn, case)
-    decision = served or decide(matches, case)
+    decision = served or decide_step(turn, matches, case)
 
     waiter = None if served else _waiter(turn, event, case, decision, place)
     if waiter is None:
@@ -44,8 +44,7 @@ def answer_step(turn: Turn, event: StepEvent) -> None:
     else:
         command = go_on(turn, waiter, outright(decision, case)[1])
         command["params"] = decision.params | command["params"]
-        if decision.shadow:
-            command["shadow"] = decision.shadow
+        annotate(command, decision)
 
     if decision.verdict == "approve" and place is not None:
         uow.approvals[place] = "approve"
@@ -74,7 +73,9 @@ def record(turn: Turn, uow: Uow, case: Case, decision: Decision) -> None:
     for use in decision.uses:
         teaching.note_use(turn, uow, use)
     for rule_id in decision.acted:
-        effectiveness.count(turn, uow, case.step_id, case.name, rule_id)
+        effectiveness.count(turn, uow, case.step_id, rule_id)
+    if decision.acted:
+        impact.note_decision(turn, case, decision)
 
 
 def _served(turn: Turn, case: Case) -> Decision | None:
@@ -130,12 +131,11 @@ def _count_attempt(turn: Turn, uow: Uow, case: Case, decision: Decision) -> None
 
 def _notify_of_completion(turn: Turn, ended: UowEnded) -> None:
     if ended.event is not None and ended.status == "COMPLETED":
-        case = Case(UowCompleted.TYPE, f"Run {ended.uow.id}", "", turn.time)
-        case.agent_id, case.context = (
-            ended.event.agent_id or ended.uow.agent_id,
-            ended.event.context,
-        )
-        record(turn, ended.uow, case, decide(matching(turn, case), case))
+        case = Case(UowCompleted.TYPE, "", "", turn.time, context=ended.event.context)
+        case.agent_id = ended.event.agent_id or ended.uow.agent_id
+        matches = matching(turn, case)
+        case.name = f"Run {ended.uow.id}"  # only now: the book caches its lookups by name
+        record(turn, ended.uow, case, decide(matches, case))
 
 
 WIRING = [

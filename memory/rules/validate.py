@@ -16,8 +16,12 @@ _NOT_PROSE = {*KEPT_FIELDS, "agent_id", "expires_at", "created_from_snapshot_id"
 
 def parse_rule(written: Json, default_id: str) -> StoredRule:
     """Raises `Refusal`, as `private_data` or `invalid_rule`."""
-    refuse_private_data({k: v for k, v in written.items() if k not in _NOT_PROSE}, "rule")
+    check_privacy(written)
     return build_rule(written, default_id)
+
+
+def check_privacy(written: Json) -> None:
+    refuse_private_data({k: v for k, v in written.items() if k not in _NOT_PROSE}, "rule")
 
 
 def build_rule(written: Json, default_id: str) -> StoredRule:

@@ -3,9 +3,12 @@
 from habitus.memory.rules import (
     answers,
     caching,
+    editing,
     effectiveness,
+    history,
     lifecycle,
     limits,
+    profiles,
     questions,
     retries,
     role_rules,
@@ -14,9 +17,12 @@ from habitus.memory.rules import (
     streaks,
     teaching,
 )
+from habitus.memory.rules.insights import approvals, offers, recoveries, repeats
 
 WIRING = [
     *lifecycle.WIRING,
+    *editing.WIRING,
+    *history.WIRING,
     *steps.WIRING,
     *answers.WIRING,
     # An ending UOW drops its own waiters before its slots wake anyone.
@@ -29,4 +35,10 @@ WIRING = [
     *teaching.WIRING,
     *role_rules.WIRING,
     *shadow_mode.WIRING,
+    # A run is measured while the hash of its input is still there.
+    *profiles.WIRING,
+    *repeats.WIRING,
+    *recoveries.WIRING,
+    *approvals.WIRING,
+    *offers.WIRING,
 ]

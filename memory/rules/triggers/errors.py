@@ -17,6 +17,7 @@ def compile_regex(pattern: str) -> Any:
     """Case is ignored. Raises `ValueError` for a bad pattern."""
     options = re2.Options()
     options.case_sensitive, options.log_errors = False, False
+    options.longest_match = True  # `429|429 too many` must not stop at the digits
     try:
         return re2.compile(pattern, options)
     except re2.error as error:

@@ -42,6 +42,10 @@ class RuleType(Strict):
     def effect(self, rule: StoredRule, case: Case) -> Effect | None:
         """Called once the trigger holds. It changes nothing; None passes the rule over."""
 
+    def rehearse(self, rule: StoredRule, case: Case) -> Effect | None:
+        """What it would do, for a rule in shadow."""
+        return self.effect(rule, case)
+
 
 def title(rule: StoredRule) -> str:
     return f'"{rule.name or rule.id}"'

@@ -21,6 +21,7 @@ class CachedOutput(Record):
 
 
 CACHED_OUTPUTS = Table("cached_output", CachedOutput)  # grouped by rule id
+REHEARSED = "shadow:"  # starts the keys of a rule in shadow, which stores no output
 
 
 class CacheResult(RuleType):
@@ -43,10 +44,19 @@ class CacheResult(RuleType):
         return keyed_hash(view, [case.name, inputs])
 
     def effect(self, rule: StoredRule, case: Case) -> Effect | None:
-        if case.view is None or (key := self.key(case.view, case)) is None:
-            return None
-        cached = case.view.get(CACHED_OUTPUTS, key, rule.id)
-        if cached is None or not 0 <= case.time - cached.stored_at < self.ttl_seconds * SECOND:
+        cached = self._fresh(rule, case, "")
+        if cached is None:
             return None
         why = f"has this step's output from {(case.time - cached.stored_at) // SECOND} s ago"
         return Effect(verdict="use_cached", params={"output": cached.output}, why=why)
+
+    def rehearse(self, rule: StoredRule, case: Case) -> Effect:
+        return Effect(verdict="use_cached" if self._fresh(rule, case, REHEARSED) else None)
+
+    def _fresh(self, rule: StoredRule, case: Case, prefix: str) -> CachedOutput | None:
+        if case.view is None or (key := self.key(case.view, case)) is None:
+            return None
+        cached = case.view.get(CACHED_OUTPUTS, prefix + key, rule.id)
+        if cached and 0 <= case.time - cached.stored_at < self.ttl_seconds * SECOND:
+            return cached
+        return None

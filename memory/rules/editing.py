@@ -1,0 +1,70 @@
+"""The events by which a person changes rules."""
+
+from typing import Any
+
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.view import View
+from habitus.memory.kernel.wiring import on
+from habitus.memory.rules.lifecycle import delete, save
+from habitus.memory.rules.records import RULES, VERSIONS, StoredRule, definition
+from habitus.memory.rules.validate import build_rule, check_privacy, parse_rule
+from habitus.schemas.errors import Refusal
+from habitus.schemas.rules import RuleDeleted, RuleEdited, RuleRestored, RuleSaved
+
+
+def existing(view: View, rule_id: str) -> StoredRule:
+    rule = view.get(RULES, rule_id)
+    if rule is None:
+        raise Refusal("not_found", f"rule_id: this user has no rule {rule_id!r}")
+    return rule
+
+
+def _save(turn: Turn, event: RuleSaved) -> None:
+    save(turn, parse_rule(event.rule, default_id=turn.new_id()), "person")
+
+
+def _edit(turn: Turn, event: RuleEdited) -> None:
+    before = existing(turn, event.rule_id)
+    written = _patched(definition(before), event.changes)
+    # A learned rule holds step names that nobody checked, and it must be possible to turn it off.
+    check_privacy({key: written.get(key) for key in event.changes})
+    rule = build_rule(written, before.id)
+    if rule.id != before.id:
+        raise Refusal("invalid_rule", "rule.id: cannot be changed")
+    if event.changes.get("status") and rule.status in ("active", "shadow"):
+        _refuse_if_lapsed(turn, rule)
+    save(turn, rule, "person")
+
+
+def _refuse_if_lapsed(turn: Turn, rule: StoredRule) -> None:
+    if rule.expires_at is not None and rule.expires_at <= turn.time:
+        raise Refusal("invalid_rule", "rule.expires_at: has passed; move or remove it as well")
+
+
+def _patched(target: Any, patch: Any) -> Any:
+    """A JSON merge patch (RFC 7396)."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = _patched(merged.get(key), value)
+    return merged
+
+
+def _restore(turn: Turn, event: RuleRestored) -> None:
+    for version in turn.scan(VERSIONS, event.rule_id):
+        if version.rule.version == event.version:
+            save(turn, build_rule(definition(version.rule), event.rule_id), "person")
+            return
+    raise Refusal("not_found", f"version: no version {event.version} of {event.rule_id!r} is kept")
+
+
+WIRING = [
+    on(RuleSaved, _save),
+    on(RuleEdited, _edit),
+    on(RuleRestored, _restore),
+    on(RuleDeleted, lambda turn, event: delete(turn, existing(turn, event.rule_id), "person")),
+]

@@ -1,0 +1,1 @@
+"""Rules that habitus proposes from what it has seen, and leaves to a person to apply."""

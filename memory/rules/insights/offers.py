@@ -1,0 +1,90 @@
+"""Offering an insight once, and what a person then does with it."""
+
+from typing import Literal
+
+from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.view import View
+from habitus.memory.kernel.wiring import on
+from habitus.memory.rules.lifecycle import save
+from habitus.memory.rules.records import RULES
+from habitus.memory.rules.validate import build_rule
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
+from habitus.schemas.ids import derive
+from habitus.schemas.rules import LONGEST_NAME, InsightApplied, InsightDismissed
+from habitus.schemas.times import format_time
+
+InsightStatus = Literal["open", "applied", "dismissed", "withdrawn"]
+
+
+class Insight(Record):
+    id: str
+    insight_type: str
+    title: str
+    description: str
+    rule: Json
+    metrics: Json
+    status: InsightStatus = "open"
+    offered_at: int = 0
+
+
+INSIGHTS = Table("insight", Insight)  # by id
+
+
+def show_insight(insight: Insight) -> Json:
+    return {
+        "id": insight.id,
+        "insight_type": insight.insight_type,
+        "title": insight.title,
+        "description": insight.description,
+        "rule": insight.rule,
+        "metrics": insight.metrics,
+        "status": insight.status,
+        "offered_at": format_time(insight.offered_at),
+    }
+
+
+def was_offered(view: View, insight_id: str) -> bool:
+    return view.get(INSIGHTS, insight_id) is not None
+
+
+def offer(turn: Turn, insight: Insight) -> None:
+    """Offers are remembered for good, so a user gets no more of them than they may have rules."""
+    if was_offered(turn, insight.id) or turn.count(INSIGHTS) >= turn.policy.max_rules_per_user:
+        return
+    insight.offered_at = turn.time
+    insight.rule |= {
+        "id": derive("insight", insight.id),
+        "name": insight.title[:LONGEST_NAME],
+        "created_from": "insight",
+        "created_from_insight_id": insight.id,
+    }
+    turn.put(INSIGHTS, insight, insight.id)
+    turn.notify("insight", f"{insight.title}. {insight.description}", insight=show_insight(insight))
+
+
+def _standing(turn: Turn, insight_id: str) -> Insight:
+    insight = turn.edit(INSIGHTS, insight_id)
+    if insight is None:
+        raise Refusal("not_found", "insight_id: this user was offered no such insight")
+    if insight.status == "withdrawn":
+        raise Refusal("not_found", "insight_id: withdrawn, since a later answer contradicts it")
+    return insight
+
+
+def _apply(turn: Turn, event: InsightApplied) -> None:
+    """Applying it again must not undo what a person has since made of its rule."""
+    insight = _standing(turn, event.insight_id)
+    insight.status = "applied"
+    if turn.get(RULES, insight.rule["id"]) is None:
+        save(turn, build_rule(insight.rule, insight.rule["id"]), "person")
+
+
+def _dismiss(turn: Turn, event: InsightDismissed) -> None:
+    insight = _standing(turn, event.insight_id)
+    if insight.status == "open":
+        insight.status = "dismissed"
+
+
+WIRING = [on(InsightApplied, _apply), on(InsightDismissed, _dismiss)]

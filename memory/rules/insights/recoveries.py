@@ -1,0 +1,101 @@
+"""`retry:<step>:<code>`: an error that goes away when the step is tried again."""
+
+import msgspec
+import re2
+
+from habitus.memory.kernel.tables import Record, Table, compound
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.wiring import on, when_due
+from habitus.memory.rules.case import COMPLETED, FAILED
+from habitus.memory.rules.insights.offers import Insight, offer, was_offered
+from habitus.memory.rules.profiles import keep_while_used
+from habitus.memory.rules.retries import SAFE_CODES
+from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.triggers.globs import escape
+from habitus.memory.rules.types.auto_retry import AutoRetry
+from habitus.memory.uows import UowEnded
+
+_LONGEST_CODE = 100  # a longer one is a message in the wrong field
+_MOST_CODES = 16
+
+
+class FailedStep(Record):
+    key: str
+    codes: dict[str, int] = msgspec.field(default_factory=dict)
+
+
+class Recoveries(Record):
+    insight_id: str
+    count: int = 0
+
+
+FAILED_STEPS = Table("failed_step", FailedStep)  # by UOW and step id
+RECOVERIES = Table("recoveries", Recoveries)  # by insight id
+
+
+def _follow_step(turn: Turn, answered: StepAnswered) -> None:
+    case = answered.case
+    if case.kind == FAILED and (code := _unhandled_code(answered)):
+        key = compound(answered.uow.id, case.step_id)
+        step = turn.edit(FAILED_STEPS, key) or turn.put(FAILED_STEPS, FailedStep(key=key), key)
+        if code in step.codes or len(step.codes) < _MOST_CODES:
+            step.codes[code] = step.codes.get(code, 0) + 1
+        keep_while_used(turn, step)
+    elif case.kind == COMPLETED and answered.failures:
+        key = compound(answered.uow.id, case.step_id)
+        if failed := turn.get(FAILED_STEPS, key):
+            turn.delete(FAILED_STEPS, key)
+            for code, failures in failed.codes.items():
+                _count(turn, case.name, code, failures)
+
+
+def _unhandled_code(answered: StepAnswered) -> str | None:
+    code = answered.case.error.code if answered.case.error else None
+    if not code or code in SAFE_CODES or len(code) > _LONGEST_CODE:
+        return None
+    retried = any(isinstance(match.rule.type, AutoRetry) for match in answered.matches)
+    return None if retried else code
+
+
+def _count(turn: Turn, name: str, code: str, failures: int) -> None:
+    key = f"retry:{name}:{code}"
+    if was_offered(turn, key):
+        return
+    seen = turn.edit(RECOVERIES, key) or turn.put(RECOVERIES, Recoveries(insight_id=key), key)
+    seen.count += failures
+    keep_while_used(turn, seen)
+    if seen.count >= turn.policy.insight_retry_recoveries:
+        offer(turn, _insight(seen, name, code))
+        turn.delete(RECOVERIES, key)
+
+
+def _insight(seen: Recoveries, name: str, code: str) -> Insight:
+    return Insight(
+        id=seen.insight_id,
+        insight_type="reliability",
+        title=f"Retry {name} after {code}",
+        description=(
+            f"{seen.count} such failures were followed by a completion. "
+            "Apply this only if the step is safe to run twice."
+        ),
+        rule={
+            "rule_type": AutoRetry.NAME,
+            "trigger_condition": {"step_pattern": escape(name), "error_pattern": re2.escape(code)},
+            "action": {"type": "retry", "params": {"max_attempts": 3, "backoff_ms": 1000}},
+            "priority": 200,
+        },
+        metrics={"occurrences": seen.count},
+    )
+
+
+def _drop_failures(turn: Turn, ended: UowEnded) -> None:
+    for step_id in ended.uow.failures:
+        turn.delete(FAILED_STEPS, compound(ended.uow.id, step_id))
+
+
+WIRING = [
+    on(StepAnswered, _follow_step),
+    on(UowEnded, _drop_failures),
+    when_due(FAILED_STEPS, lambda turn, step: turn.delete(FAILED_STEPS, step.key)),
+    when_due(RECOVERIES, lambda turn, seen: turn.delete(RECOVERIES, seen.insight_id)),
+]

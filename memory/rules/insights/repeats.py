@@ -1,0 +1,135 @@
+"""`cache:<step>`: a costly step that keeps giving the same output for the same input."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.wiring import on, when_due
+from habitus.memory.rules.book import own_book
+from habitus.memory.rules.case import COMPLETED, STARTED, Case
+from habitus.memory.rules.insights.offers import Insight, offer
+from habitus.memory.rules.profiles import Profile, RunMeasured, keep_while_used, profile_of
+from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.triggers.globs import escape
+from habitus.memory.rules.types.cache_result import CacheResult
+from habitus.memory.values import keyed_hash
+
+INPUTS_KEPT = 128
+_RUNNING_STEPS = 32  # an engine may never report completions
+_MOST_FIELDS = 32
+# Keys that look otherwise may be data themselves, as in a map from addresses to messages.
+_FIELD_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+class Repeats(Record):
+    name: str
+    outputs: dict[str, str] = msgspec.field(default_factory=dict)  # keyed hashes, by input's
+    repeats: int = 0
+    fields: list[str] = msgspec.field(default_factory=list)
+    irregular: bool = False  # no one list of fields describes its inputs
+    done: bool = False
+
+
+REPEATS = Table("repeats", Repeats)  # by step name
+
+
+def _follow_step(turn: Turn, answered: StepAnswered) -> None:
+    case, running = answered.case, answered.uow.inputs
+    if case.kind in (STARTED, COMPLETED):
+        running.pop(case.step_id, None)
+    will_run = answered.decision.verdict is None and not case.needs_approval
+    if case.kind == STARTED and will_run and case.data is not None:
+        running[case.step_id] = _hash(turn, case.data)
+        if len(running) > _RUNNING_STEPS:
+            del running[next(iter(running))]
+        if _is_costly(turn, profile_of(turn, case.name)):
+            _note_fields(turn, case)
+
+
+def _hash(turn: Turn, value: Any) -> str:
+    return keyed_hash(turn, value)[:16]
+
+
+def _is_costly(turn: Turn, profile: Profile | None) -> bool:
+    return profile is not None and (profile.mean("tokens") or 0) >= turn.policy.insight_cache_tokens
+
+
+def _note_fields(turn: Turn, case: Case) -> None:
+    known = turn.get(REPEATS, case.name)
+    if known is None or known.done or known.irregular:
+        return
+    fields = sorted(case.data) if isinstance(case.data, dict) else []
+    if (fields and fields == known.fields) or (seen := turn.edit(REPEATS, case.name)) is None:
+        return
+    plain = 0 < len(fields) <= _MOST_FIELDS and all(map(_FIELD_NAME.fullmatch, fields))
+    seen.irregular = bool(seen.fields) or not plain
+    seen.fields = [] if seen.irregular else fields
+
+
+def _count_run(turn: Turn, run: RunMeasured) -> None:
+    case, profile = run.answered.case, run.profile
+    given = run.answered.uow.inputs.get(case.step_id)
+    if "tokens" not in profile.runs or (given is None and not turn.get(REPEATS, case.name)):
+        return
+    seen = turn.edit(REPEATS, case.name) or turn.put(REPEATS, Repeats(name=case.name), case.name)
+    keep_while_used(turn, seen)
+    if seen.done:
+        return
+    if given is not None:
+        _compare(seen, given, _hash(turn, case.data))
+    if _has_earned_it(turn, profile, seen) and not _is_cached(turn, case):
+        offer(turn, _insight(profile, seen))
+        seen.done, seen.outputs = True, {}
+
+
+def _compare(seen: Repeats, given: str, returned: str) -> None:
+    seen.repeats += seen.outputs.pop(given, None) == returned
+    seen.outputs[given] = returned
+    if len(seen.outputs) > INPUTS_KEPT:
+        del seen.outputs[next(iter(seen.outputs))]
+
+
+def _has_earned_it(turn: Turn, profile: Profile, seen: Repeats) -> bool:
+    return (
+        profile.runs["tokens"] >= turn.policy.insight_cache_runs
+        and seen.repeats >= turn.policy.insight_cache_repeats
+        and _is_costly(turn, profile)
+    )
+
+
+def _is_cached(turn: Turn, case: Case) -> bool:
+    return any(
+        isinstance(rule.type, CacheResult) and rule.in_force(case.agent_id, case.time)
+        for rule in own_book(turn).for_step(case.name, case.step_id)
+    )
+
+
+def _insight(profile: Profile, seen: Repeats) -> Insight:
+    runs, tokens = profile.runs["tokens"], round(profile.mean("tokens") or 0)
+    params = {"ttl_seconds": 300} | ({"cache_key_fields": seen.fields} if seen.fields else {})
+    return Insight(
+        id=f"cache:{seen.name}",
+        insight_type="cost_optimization",
+        title=f"Cache {seen.name}",
+        description=(
+            f"It takes {tokens:,} tokens a run, and {seen.repeats} of {runs} runs repeated "
+            "an earlier input and gave the same output."
+        ),
+        rule={
+            "rule_type": CacheResult.NAME,
+            "trigger_condition": {"step_pattern": escape(seen.name)},
+            "action": {"type": "cache", "params": params},
+            "priority": 50,
+        },
+        metrics={"occurrences": runs, "repeats": seen.repeats, "mean_tokens": tokens},
+    )
+
+
+WIRING = [
+    on(RunMeasured, _count_run),
+    on(StepAnswered, _follow_step),
+    when_due(REPEATS, lambda turn, seen: turn.delete(REPEATS, seen.name)),
+]

@@ -1,0 +1,79 @@
+"""What each of a user's steps has cost, from the `metrics` of its completions."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.view import View
+from habitus.memory.kernel.wiring import on, when_due
+from habitus.memory.rules.book import own_book
+from habitus.memory.rules.signals import StepAnswered
+from habitus.schemas.steps import StepCompleted
+
+METRICS = ("tokens", "cost_usd", "duration_ms")
+MOST_STEPS = 1000
+_NOT_RUN = ("cache", "skip")
+
+
+class Profile(Record):
+    name: str
+    totals: dict[str, float] = msgspec.field(default_factory=dict)  # by metric
+    runs: dict[str, int] = msgspec.field(default_factory=dict)  # that reported each metric
+
+    def mean(self, metric: str) -> float | None:
+        return self.totals[metric] / self.runs[metric] if metric in self.runs else None
+
+
+PROFILES = Table("step_profile", Profile)  # by step name
+
+
+@dataclass(frozen=True, slots=True)
+class RunMeasured:
+    """Signal: a step really ran, and its profile has taken in its metrics."""
+
+    answered: StepAnswered
+    profile: Profile
+
+
+def profile_of(view: View, name: str) -> Profile | None:
+    # Counting loads the user's whole group, after which no step name costs a query.
+    return view.get(PROFILES, name) if view.count(PROFILES) else None
+
+
+def _measure(turn: Turn, answered: StepAnswered) -> None:
+    event, name = answered.event, answered.case.name
+    if not isinstance(event, StepCompleted) or event.metrics is None or _stood_in(turn, answered):
+        return
+    if profile_of(turn, name) is None and turn.count(PROFILES) >= MOST_STEPS:
+        return
+    profile = turn.edit(PROFILES, name) or turn.put(PROFILES, Profile(name=name), name)
+    for metric in METRICS:
+        if (amount := getattr(event.metrics, metric)) is not None:
+            profile.totals[metric] = profile.totals.get(metric, 0) + amount
+            profile.runs[metric] = profile.runs.get(metric, 0) + 1
+    keep_while_used(turn, profile)
+    turn.announce(RunMeasured(answered, profile))
+
+
+def keep_while_used(turn: Turn, record: Record) -> None:
+    """Evidence about a step goes when the step has long been out of use."""
+    if record.due is None or record.due < turn.after_days(turn.policy.uow_retention_days):
+        # A day to spare, so that `due` and its index entry move once a day and not each run.
+        record.due = turn.after_days(turn.policy.uow_retention_days + 1)
+
+
+def _stood_in(turn: Turn, answered: StepAnswered) -> bool:
+    """An engine may report a cached or skipped step as completed, at next to no cost."""
+    applications = answered.uow.applications.get(answered.case.step_id, ())
+    earlier = (a.rule_id for a in applications if a.rule_id not in answered.decision.acted)
+    rules = (own_book(turn).live.get(rule_id) for rule_id in earlier)
+    return any(rule and rule.stored.action in _NOT_RUN for rule in rules)
+
+
+def _forget(turn: Turn, profile: Profile) -> None:
+    turn.delete(PROFILES, profile.name)
+
+
+WIRING = [on(StepAnswered, _measure), when_due(PROFILES, _forget)]

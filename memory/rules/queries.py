@@ -1,0 +1,127 @@
+"""Reading a user's rules, questions and insights, for routes, commands and the console."""
+
+from dataclasses import dataclass
+
+from habitus.memory.kernel.view import Reader
+from habitus.memory.rules.book import precedence
+from habitus.memory.rules.conflicts import find_conflicts
+from habitus.memory.rules.editing import existing
+from habitus.memory.rules.insights.offers import INSIGHTS, InsightStatus, show_insight
+from habitus.memory.rules.questions import QUESTIONS, Question, show_question
+from habitus.memory.rules.records import (
+    RULE_COUNTS,
+    RULES,
+    SWITCHES,
+    VERSIONS,
+    StoredRule,
+    definition,
+    show_rule,
+    show_time,
+)
+from habitus.memory.rules.triggers.globs import glob
+from habitus.memory.rules.waiters import WAITERS
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
+
+
+@dataclass(frozen=True)
+class RuleFilter:
+    """`step` keeps the rules whose pattern fits that step; `text` looks in id, name and prose."""
+
+    status: str | None = None
+    rule_type: str | None = None
+    created_from: str | None = None
+    agent_id: str | None = None
+    step: str | None = None
+    text: str | None = None
+
+    def keeps(self, rule: StoredRule) -> bool:
+        prose = f"{rule.id}\n{rule.name or ''}\n{rule.description or ''}"
+        return (
+            self.status in (None, rule.status)
+            and self.rule_type in (None, rule.rule_type)
+            and self.created_from in (None, rule.created_from)
+            and self.agent_id in (None, rule.agent_id)
+            and (
+                self.step is None or glob(rule.trigger.get("step_pattern", "*")).matches(self.step)
+            )
+            and (self.text is None or self.text.casefold() in prose.casefold())
+        )
+
+
+def list_rules(
+    reader: Reader,
+    user_id: str | None,
+    wanted: RuleFilter | None = None,
+    *,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[Json]:
+    """By user, and then in the order in which they are tried. No `user_id` means every user."""
+    rows = [row for row in reader.rows(RULES, owner=user_id) if not wanted or wanted.keeps(row[1])]
+    page = sorted(rows, key=lambda row: (row[0], precedence(row[1])))[offset:][:limit]
+    for owner in dict.fromkeys(owner for owner, _ in page):
+        reader.view(owner).count(RULE_COUNTS)  # one query for all of that user's counts
+    return [show_rule(reader.view(owner), rule) for owner, rule in page]
+
+
+def get_rule(reader: Reader, user_id: str, rule_id: str, now: int) -> Json:
+    """With the conflicts that it has today."""
+    view = reader.view(user_id)
+    rule = existing(view, rule_id)
+    return show_rule(view, rule) | {"conflicts": find_conflicts(view, rule, now)}
+
+
+def rule_versions(reader: Reader, user_id: str, rule_id: str) -> list[Json]:
+    """Newest first."""
+    versions = reader.view(user_id).scan(VERSIONS, rule_id)
+    if not versions:
+        raise Refusal("not_found", f"rule_id: this user has no rule {rule_id!r}")
+    return [
+        {
+            "version": version.rule.version,
+            "change": version.change,
+            "by": version.by,
+            "time": show_time(version.time),
+            "event_id": version.event_id,
+            "rule": definition(version.rule),
+        }
+        for version in reversed(versions)
+    ]
+
+
+def shadow_mode(reader: Reader) -> bool:
+    return any(switches.shadow for _, switches in reader.rows(SWITCHES))
+
+
+def list_questions(
+    reader: Reader, user_id: str | None, *, limit: int | None = None, offset: int = 0
+) -> list[Json]:
+    """The open questions, oldest first. No `user_id` means every user."""
+    rows = sorted(reader.rows(QUESTIONS, owner=user_id), key=lambda row: row[1].asked_at)
+    return [_question(reader, owner, question) for owner, question in rows[offset:][:limit]]
+
+
+def _question(reader: Reader, owner: str, question: Question) -> Json:
+    return show_question(question) | {
+        "user_id": owner,
+        "bound_by": question.bound_by,
+        "bound_value": question.bound_value,
+        "waiting_steps": reader.view(owner).count(WAITERS, question.queue),
+        "asked_at": show_time(question.asked_at),
+        "closes_at": show_time(question.due),
+    }
+
+
+def list_insights(
+    reader: Reader,
+    user_id: str | None,
+    status: InsightStatus | None = None,
+    *,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[Json]:
+    """Newest first. No `user_id` means every user."""
+    rows = [row for row in reader.rows(INSIGHTS, owner=user_id) if status in (None, row[1].status)]
+    rows.sort(key=lambda row: -row[1].offered_at)
+    return [show_insight(insight) | {"user_id": owner} for owner, insight in rows[offset:][:limit]]

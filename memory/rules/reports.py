@@ -1,0 +1,103 @@
+"""The impact of one rule, and of all of a user's rules. A saving never measured is None."""
+
+from collections.abc import Iterable
+
+from habitus.memory.kernel.view import Reader, View
+from habitus.memory.rules.editing import existing
+from habitus.memory.rules.impact import DAYS_KEPT
+from habitus.memory.rules.records import RULE_COUNTS, RULES, RuleCounts, StoredRule, show_time
+from habitus.schemas.envelope import Json
+from habitus.schemas.times import DAY, HOUR, format_time
+
+_CONFIDENCE = ((50, "high"), (10, "medium"), (0, "low"))  # by settled applications
+_HIGH_SCORE, _LOW_SCORE = 0.8, 0.3
+_TOP = 5
+
+
+def rule_impact(reader: Reader, user_id: str, rule_id: str, now: int) -> Json:
+    view = reader.view(user_id)
+    counts = _counts(view, existing(view, rule_id))
+    return {
+        "rule_id": rule_id,
+        "applied_count": counts.applied,
+        "success_count": counts.successes,
+        "failure_count": counts.failures,
+        "effectiveness_score": counts.score,
+        "confidence_level": next(level for least, level in _CONFIDENCE if counts.settled >= least),
+        "tokens_saved": _saved([counts], "tokens"),
+        "cost_saved_usd": _saved([counts], "cost_usd"),
+        "time_saved_ms": _saved([counts], "duration_ms"),
+        "runs_avoided": counts.runs_avoided,
+        "errors_prevented": counts.errors_prevented,
+        "questions_spared": counts.questions_spared,
+        "first_applied": show_time(counts.first_applied_at),
+        "last_applied": show_time(counts.last_applied_at),
+        **_timelines([counts], now),
+    }
+
+
+def user_impact(reader: Reader, user_id: str, now: int) -> Json:
+    """Over the rules that the user has now. Scores are of those with a settled application."""
+    view = reader.view(user_id)
+    view.count(RULE_COUNTS)  # one query for all the counts
+    rules = [(rule, _counts(view, rule)) for rule in view.scan(RULES)]
+    every = [counts for _, counts in rules]
+    scores = [counts.score for counts in every if counts.settled]
+    milliseconds = _saved(every, "duration_ms")
+    return {
+        "user_id": user_id,
+        "total_rules": len(rules),
+        "active_rules": sum(rule.status == "active" for rule, _ in rules),
+        "total_applications": sum(counts.applied for counts in every),
+        "total_tokens_saved": _saved(every, "tokens"),
+        "total_cost_saved_usd": _saved(every, "cost_usd"),
+        "total_time_saved_hours": None if milliseconds is None else milliseconds / HOUR,
+        "total_runs_avoided": sum(counts.runs_avoided for counts in every),
+        "total_errors_prevented": sum(counts.errors_prevented for counts in every),
+        "total_questions_spared": sum(counts.questions_spared for counts in every),
+        "average_effectiveness_score": sum(scores) / len(scores) if scores else None,
+        "high_performing_rules": sum(score > _HIGH_SCORE for score in scores),
+        "low_performing_rules": sum(score < _LOW_SCORE for score in scores),
+        "most_applied_rules": _top("count", ((r, c.applied) for r, c in rules)),
+        "highest_savings_rules": _top(
+            "savings_usd", ((r, _saved([c], "cost_usd")) for r, c in rules)
+        ),
+        **_timelines(every, now),
+    }
+
+
+def _counts(view: View, rule: StoredRule) -> RuleCounts:
+    return view.get(RULE_COUNTS, rule.id) or RuleCounts()
+
+
+def _total(amounts: Iterable[float | None]) -> float | None:
+    known = [amount for amount in amounts if amount is not None]
+    return round(sum(known), 9) if known else None
+
+
+def _saved(every: list[RuleCounts], metric: str) -> float | None:
+    return _total(counts.saved.get(metric) for counts in every)
+
+
+def _top(name: str, amounts: Iterable[tuple[StoredRule, float | None]]) -> list[Json]:
+    ranked = sorted(((rule, amount) for rule, amount in amounts if amount), key=lambda p: -p[1])
+    return [
+        {"rule": {"id": rule.id, "name": rule.name, "rule_type": rule.rule_type}, name: amount}
+        for rule, amount in ranked[:_TOP]
+    ]
+
+
+def _timelines(every: list[RuleCounts], now: int) -> Json:
+    """One point for each of the last 30 days in UTC, today included."""
+    applications: list[Json] = []
+    savings: list[Json] = []
+    for number in range(now // DAY - DAYS_KEPT + 1, now // DAY + 1):
+        date = format_time(number * DAY)[:10]
+        days = [counts.days[number] for counts in every if number in counts.days]
+        applications.append({"date": date, "count": sum(day.applications for day in days)})
+        savings.append({"date": date, "savings_usd": _total(day.cost_usd for day in days)})
+    return {
+        "last_30_days_applications": sum(point["count"] for point in applications),
+        "applications_over_time": applications,
+        "savings_over_time": savings,
+    }

@@ -1,0 +1,80 @@
+"""Rules as a document, to import, export or backtest."""
+
+import json
+from typing import Any
+
+from habitus.memory.kernel.view import Reader
+from habitus.memory.rules.records import RULES, definition
+from habitus.memory.rules.validate import parse_rule
+from habitus.memory.values import digest
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
+from habitus.schemas.parsing import parse_json
+from habitus.schemas.policy import Policy
+
+_FAULTS_NAMED = 5
+_ENVELOPE_BYTES = 4096
+
+
+def export_rules(reader: Reader, user_id: str) -> Json:
+    """Oldest save first, so that importing them breaks ties in priority the same way."""
+    rules = sorted(reader.view(user_id).scan(RULES), key=lambda rule: rule.saved)
+    return {"rules": [_without_blanks(definition(rule)) for rule in rules]}
+
+
+def _without_blanks(rule: Json) -> Json:
+    if not rule["action"]["params"]:
+        del rule["action"]["params"]
+    return {key: value for key, value in rule.items() if value is not None}
+
+
+def checked_rules(document: Any, policy: Policy) -> list[Json]:
+    """The rules of `{"rules": [...]}`, of a list or of one rule, each with an id.
+
+    Raises `Refusal` unless every one could be saved. A rule with no id gets one from its
+    content, so that importing a file twice makes no copies.
+    """
+    rules: dict[str, Json] = {}
+    faults: list[Refusal] = []
+    for number, written in enumerate(_listed(document), 1):
+        try:
+            rule = _checked(written, policy)
+            if rule["id"] in rules:
+                raise Refusal("invalid_rule", "rule.id: an earlier rule has the same id")
+            rules[rule["id"]] = rule
+        except Refusal as refusal:
+            detail = refusal.detail.removeprefix("rule.").removeprefix("rule: ")
+            faults.append(Refusal(refusal.reason, f"rule {number}: {detail}"))
+    if faults:
+        details = [fault.detail for fault in faults[:_FAULTS_NAMED]]
+        more = [f"and {len(faults) - _FAULTS_NAMED} more"] * (len(faults) > _FAULTS_NAMED)
+        raise Refusal(faults[0].reason, "; ".join(details + more))
+    return list(rules.values())
+
+
+def check_room(reader: Reader, user_id: str, rules: list[Json]) -> None:
+    view = reader.view(user_id)
+    total = view.count(RULES) + sum(view.get(RULES, rule["id"]) is None for rule in rules)
+    if total > (limit := view.policy.max_rules_per_user):
+        raise Refusal("too_large", f"rules: that would make {total}; a user may have {limit}")
+
+
+def _listed(document: Any) -> list[Any]:
+    if isinstance(document, dict) and "rules" in document:
+        if others := sorted(document.keys() - {"rules"}):
+            raise Refusal("invalid_rule", f"{others[0][:80]}: unknown key beside rules")
+        document = document["rules"]
+    if not isinstance(document, list | dict):
+        raise Refusal("invalid_rule", "expected a rule, a list of rules, or {rules: [...]}")
+    return document if isinstance(document, list) else [document]
+
+
+def _checked(written: Any, policy: Policy) -> Json:
+    """The rule goes through JSON as its event will, so that it meets the same limits here."""
+    if not isinstance(written, dict):
+        raise Refusal("invalid_rule", "not a mapping of fields")
+    raw = json.dumps({"rule": written}).encode()
+    if len(raw) + _ENVELOPE_BYTES > policy.max_event_bytes:
+        raise Refusal("too_large", f"too large for an event of {policy.max_event_bytes} bytes")
+    rule: Json = parse_json(raw, policy.max_event_depth)["rule"]
+    return rule | {"id": parse_rule(rule, default_id=digest(rule)).id}
