@@ -35,7 +35,7 @@ def review(turn: Turn, entry: Entry) -> None:
         archived_at=turn.time,
         parents=pattern.parents,
         question=pattern.question,
-        due=turn.after_days(365),
+        due=turn.after_days(turn.policy.archive_days),
     )
     turn.put(ARCHIVE, archived, entry.group, entry.key)
     entries.publish(turn, "archived", entry)

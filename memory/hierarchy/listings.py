@@ -15,6 +15,7 @@ from habitus.memory.hierarchy.shown import (
 )
 from habitus.memory.kernel.view import Reader
 from habitus.schemas.envelope import Json
+from habitus.schemas.errors import HabitusError
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,8 @@ def entries(
     offset: int = 0,
 ) -> list[ShownEntry]:
     """The blueprint and then each playbook, or only the one asked for. Toxic entries too."""
+    if blueprint and actor_id is not None:
+        raise HabitusError("ask for the blueprint or for an actor's playbook, not for both")
     group = BLUEPRINT if blueprint else actor_id
     rows = reader.rows(ENTRIES, owner=role_id, group=group, limit=limit, offset=offset)
     held = reader.view(role_id).get_many(PATTERNS, [(e.digest, e.key) for _, e in rows])

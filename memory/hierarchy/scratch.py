@@ -49,7 +49,7 @@ def hand_to(turn: Turn, uow_id: str, actor_id: str) -> None:
 def _write(turn: Turn, event: ScratchWritten) -> None:
     merged = open_to(turn, event.uow_id, event.actor).notes | event.notes
     notes = {name: note for name, note in merged.items() if note is not None}
-    if len(orjson.dumps(notes)) > (most := 65536):
+    if len(orjson.dumps(notes)) > (most := turn.policy.max_scratch_bytes):
         raise Refusal("too_large", f"notes: a UOW's notes may take {most} bytes in all")
     uows.touch(turn, event.uow_id)
     turn.put(SCRATCH, Scratch(actor_id=event.actor, notes=notes), event.uow_id)

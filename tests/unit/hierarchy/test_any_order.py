@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from habitus.memory.hierarchy import records
+from habitus.memory.hierarchy import listings, records
 from habitus.memory.hierarchy.explain import explain
 from habitus.memory.hierarchy.records import ENTRIES, HOLDERS, PATTERNS, split_parent
 from habitus.memory.rules.records import RULES
@@ -30,7 +30,7 @@ class World(MemoryEvents, Events):
         super().__init__()
         self.chance, self.forgiving = Random(seed), forgiving
         policy = Policy(
-            promotion_actors=self.chance.choice([2, 3]),
+            promotion_actors=self.chance.choice([1, 2, 2, 3]),
             promotion_executions=4,
             promotion_needs_approval=seed % 4 == 0,
             page_size=self.chance.choice([1, 2, 500]),
@@ -111,6 +111,14 @@ class World(MemoryEvents, Events):
                 self.follow(output)
             elif output["type"] == "rule-changed" and output["change"] == "created":
                 self.rules.append({"user_id": output["user_id"], "rule_id": output["rule"]["id"]})
+        for role in {changed["role_id"] for changed in Caused({}, outputs).changes("quarantined")}:
+            self.look_at_once(role)
+
+    def look_at_once(self, role):
+        """While later pages of the quarantine are still under way."""
+        views = self.lanes.read(lambda r: [listings.memory(r, role, user) for user in TEAM])
+        for key, shown in (item for view in views for item in view.items()):
+            self.must_be_healthy(role, key, shown["value"])
 
     def follow(self, changed):
         role, key, value, change = (changed[name] for name in ("role_id", "key", "value", "change"))

@@ -8,7 +8,11 @@ RULE = "rule:inbox_list:mails"
 def test_a_completed_uow_teaches_its_path(story):
     change = story.work("ada", "mail.read", "pay").one("memory-changed")
     assert change | {"id": 0, "time": 0, "caused_by": 0} == {
-        "id": 0, "time": 0, "caused_by": 0, "tenant": "default", "type": "memory-changed",
+        "id": 0,
+        "time": 0,
+        "caused_by": 0,
+        "tenant": "default",
+        "type": "memory-changed",
         "change": "harvested",
         "role_id": "buyer",
         "context_type": "ACTOR",

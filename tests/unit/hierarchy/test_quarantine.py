@@ -90,7 +90,7 @@ def test_remediation_without_failure_counts_nothing(story, status):
 def test_a_quarantined_pattern_is_neither_harvested_nor_promoted(story):
     story.teach("ada", tip=1)
     story.spoil("ada", "tip")
-    assert not any([story.teach(actor, tip=1) for actor in TEAM])
+    assert not any(story.teach(actor, tip=1) for actor in TEAM)
     assert holders(story.release("tip")) == ["ada"]
     assert story.sees("ben") == {}
 
@@ -201,6 +201,16 @@ def test_a_rival_that_was_waiting_takes_the_place_of_a_purged_value(story):
         story.teach(actor, tip=2)
     story.spoil("ada", "tip")
     assert [change["value"] for change in story.days_pass(30).changes("promoted")] == [2]
+
+
+def test_a_rival_that_is_in_quarantine_itself_does_not(story):
+    promote(story, tip=1)
+    for actor in "vwxyz":
+        story.teach(actor, tip=2)
+    story.spoil("ada", "tip")
+    story.later(days=1)
+    story.spoil("v", "tip")
+    assert {change["change"] for change in story.days_pass(29)} == {"purged"}
 
 
 class TestToxicRules:

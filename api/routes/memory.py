@@ -1,0 +1,182 @@
+"""What roles remember, and an admin's say over it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Generic, TypeVar
+
+from fastapi import APIRouter, Path, Query
+
+from habitus.api import governing
+from habitus.api.caller import Caller
+from habitus.memory.hierarchy import listings
+from habitus.memory.hierarchy.explain import Explanation, explain
+from habitus.memory.hierarchy.shown import PatternStatus, ShownEntry, ShownPattern
+from habitus.schemas import hierarchy as events
+from habitus.schemas.envelope import Id, Json, Model, Name
+from habitus.schemas.hierarchy import Key
+from habitus.schemas.outputs import MemoryView, Remembered
+
+router = APIRouter(tags=["memory"])
+
+T = TypeVar("T")
+RoleId = Annotated[Name, Path()]
+UowId = Annotated[Id, Path()]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+_MEMORY = "/v1/roles/{role_id:path}/memory"
+
+
+class Page(Model, Generic[T]):
+    items: list[T]
+    next_offset: int | None
+
+
+class EffectiveMemory(Model):
+    role_id: str
+    actor_id: str | None
+    memory: dict[str, Remembered]
+
+
+class OfKey(Model):
+    key: Key
+
+
+class OfValue(OfKey):
+    digest: Name | None = None
+
+
+class OfEntry(OfKey):
+    actor_id: Name | None = None
+
+
+class Checkout(Model):
+    user_id: Name
+    role_id: Name
+    actor_id: Name | None = None
+    limit: Limit | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Caused:
+    outputs: list[Json]
+
+
+def _page(found: list[T], limit: int, offset: int) -> Page[T]:
+    """`found` was asked for with one more than `limit`, to see whether a page follows."""
+    return Page(items=found[:limit], next_offset=offset + limit if len(found) > limit else None)
+
+
+@router.get("/v1/roles")
+async def list_roles(caller: Caller, limit: Limit = 100, offset: Offset = 0) -> Page[listings.Role]:
+    """The roles that remember anything."""
+    found = await caller.read(lambda reader: listings.roles(reader, limit=limit + 1, offset=offset))
+    return _page(found, limit, offset)
+
+
+@router.get(_MEMORY)
+async def effective_memory(
+    caller: Caller,
+    role_id: RoleId,
+    actor_id: Name | None = None,
+    limit: Annotated[int | None, Query(ge=1, le=1000)] = None,
+) -> EffectiveMemory:
+    """What a checkout would show the actor or, with none, a newcomer. It is not an access."""
+    memory = await caller.read(lambda reader: listings.memory(reader, role_id, actor_id, limit))
+    return EffectiveMemory(role_id=role_id, actor_id=actor_id, memory=memory)
+
+
+@router.get(f"{_MEMORY}/entries")
+async def list_entries(
+    caller: Caller,
+    role_id: RoleId,
+    actor_id: Name | None = None,
+    blueprint: bool = False,
+    limit: Limit = 100,
+    offset: Offset = 0,
+) -> Page[ShownEntry]:
+    """Every entry, toxic ones too, or only one actor's, or only the blueprint's."""
+    found = await caller.read(
+        lambda reader: listings.entries(
+            reader, role_id, actor_id=actor_id, blueprint=blueprint, limit=limit + 1, offset=offset
+        )
+    )
+    return _page(found, limit, offset)
+
+
+@router.get(f"{_MEMORY}/patterns")
+async def list_patterns(
+    caller: Caller,
+    role_id: RoleId,
+    status: PatternStatus | None = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+) -> Page[ShownPattern]:
+    """Patterns with their progress toward promotion, their lineage and any quarantine."""
+    found = await caller.read(
+        lambda r: listings.patterns(r, role_id, status=status, limit=limit + 1, offset=offset)
+    )
+    return _page(found, limit, offset)
+
+
+@router.get(f"{_MEMORY}/archive")
+async def list_archive(
+    caller: Caller,
+    role_id: RoleId,
+    actor_id: Name | None = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+) -> Page[ShownEntry]:
+    """The entries that have decayed."""
+    found = await caller.read(
+        lambda r: listings.archive(r, role_id, actor_id=actor_id, limit=limit + 1, offset=offset)
+    )
+    return _page(found, limit, offset)
+
+
+@router.get(f"{_MEMORY}/explanation")
+async def explain_key(
+    caller: Caller, role_id: RoleId, key: Key, digest: Name | None = None
+) -> Explanation:
+    """Who taught each value of a key, and what quarantining it would take along."""
+    return await caller.read(lambda reader: explain(reader, role_id, key, digest))
+
+
+@router.post(f"{_MEMORY}/quarantine")
+async def quarantine(caller: Caller, role_id: RoleId, body: OfValue) -> Caused:
+    """Quarantine one value of a key or, with no `digest`, all of them."""
+    return Caused(await governing.govern(caller, events.MemoryQuarantined, role_id, **dict(body)))
+
+
+@router.post(f"{_MEMORY}/release")
+async def release(caller: Caller, role_id: RoleId, body: OfKey) -> Caused:
+    """Restore a key's entries and rules, and what was quarantined only through it."""
+    return Caused(await governing.govern(caller, events.MemoryReleased, role_id, **dict(body)))
+
+
+@router.post(f"{_MEMORY}/restore")
+async def restore(caller: Caller, role_id: RoleId, body: OfEntry) -> Caused:
+    """Bring back an archived entry: the actor's or, with none, the blueprint's."""
+    return Caused(await governing.govern(caller, events.MemoryRestored, role_id, **dict(body)))
+
+
+@router.post(f"{_MEMORY}/approve")
+async def approve(caller: Caller, role_id: RoleId, body: OfValue) -> Caused:
+    """Let a held pattern into the blueprint."""
+    return Caused(await governing.govern(caller, events.PromotionApproved, role_id, **dict(body)))
+
+
+@router.post(f"{_MEMORY}/reject")
+async def reject(caller: Caller, role_id: RoleId, body: OfValue) -> Caused:
+    """Keep a held pattern out of the blueprint."""
+    return Caused(await governing.govern(caller, events.PromotionRejected, role_id, **dict(body)))
+
+
+@router.post("/v1/uows/{uow_id:path}/checkout", response_model=MemoryView)
+async def check_out(caller: Caller, uow_id: UowId, body: Checkout) -> Json:
+    """Take up a UOW: be shown the role's memory, and be given the UOW's scratch notes."""
+    return await governing.check_out(caller, uow_id, **dict(body))
+
+
+@router.post("/v1/uows/{uow_id:path}/flag")
+async def flag(caller: Caller, uow_id: UowId, user_id: Name | None = None) -> Caused:
+    """Say that an ended UOW was wrong. What it used and what it taught are quarantined."""
+    return Caused(await governing.flag(caller, uow_id, user_id))

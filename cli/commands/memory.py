@@ -1,0 +1,235 @@
+"""`habitus memory`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from habitus.api import governing
+from habitus.cli.connection import JsonOption, TenantOption, connected
+from habitus.cli.explain_entry import explain_entry
+from habitus.cli.memory_text import fact, show, table
+from habitus.cli.printing import print_json, say
+from habitus.memory.hierarchy import listings
+from habitus.memory.hierarchy.shown import PatternStatus, ShownEntry, ShownPattern
+from habitus.schemas import hierarchy as events
+from habitus.schemas.envelope import Json, RoleEvent
+from habitus.schemas.parsing import clean_text
+
+app = typer.Typer()
+memory = typer.Typer(help="See and govern what roles remember.")
+app.add_typer(memory, name="memory")
+
+T = TypeVar("T")
+
+
+def _name(text: str | None) -> str | None:
+    if text == "":
+        raise typer.BadParameter("must not be empty")
+    return text and clean_text(text)
+
+
+Role = Annotated[str, typer.Argument(callback=_name, help="The role's id.")]
+Key = Annotated[str, typer.Argument(callback=_name, help="As listed, such as 'path:read > pay'.")]
+Uow = Annotated[str, typer.Argument(callback=_name, help="The UOW's id.")]
+Actor = Annotated[str | None, typer.Option(callback=_name, help="This actor's playbook.")]
+User = Annotated[str | None, typer.Option(callback=_name, help="Whose UOW, if ids are shared.")]
+Digest = Annotated[str | None, typer.Option(callback=_name, help="One value, from `explain`.")]
+Limit = Annotated[int, typer.Option(min=1, max=10**6, help="At most this many.")]
+Offset = Annotated[int, typer.Option(min=0, max=10**9, help="Skip this many.")]
+
+
+@memory.command()
+def roles(
+    limit: Limit = 100,
+    offset: Offset = 0,
+    as_json: JsonOption = False,
+    tenant: TenantOption = "default",
+) -> None:
+    """List the roles that remember anything."""
+    if found := _page(tenant, listings.roles, limit, offset, as_json):
+        rows = [
+            (r.role_id, r.blueprint_entries, r.personal_entries, r.patterns, r.archived_entries)
+            for r in found
+        ]
+        show(table(("ROLE", "BLUEPRINT", "PERSONAL", "PATTERNS", "ARCHIVED"), rows))
+
+
+@memory.command("show")
+def show_memory(
+    role: Role,
+    actor: Actor = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Default: as at checkout.")] = None,
+    as_json: JsonOption = False,
+    tenant: TenantOption = "default",
+) -> None:
+    """Show what a checkout would show an actor or, with no --actor, a newcomer."""
+    found = connected(tenant, lambda s: s.read(lambda r: listings.memory(r, role, actor, limit)))
+    rows = [
+        (shown["context_type"], f"{shown['confidence_score']:.2f}", fact(key, shown["value"]))
+        for key, shown in found.items()
+    ]
+    if as_json:
+        print_json(found)
+    elif rows:
+        show(table(("FROM", "CONFIDENCE", "MEMORY"), rows))
+    else:
+        say("Nothing would be shown. `habitus memory patterns ROLE` lists what is being learned.")
+
+
+@memory.command("list")
+def list_entries(
+    role: Role,
+    actor: Actor = None,
+    blueprint: Annotated[bool, typer.Option("--blueprint", help="Only the blueprint.")] = False,
+    limit: Limit = 100,
+    offset: Offset = 0,
+    as_json: JsonOption = False,
+    tenant: TenantOption = "default",
+) -> None:
+    """List a role's entries, toxic ones too."""
+    query = partial(listings.entries, role_id=role, actor_id=actor, blueprint=blueprint)
+    if found := _page(tenant, query, limit, offset, as_json):
+        show(table(("HOLDER", "CONFIDENCE", "LAST USED", "STATE", "MEMORY"), map(_entry, found)))
+
+
+@memory.command()
+def patterns(
+    role: Role,
+    status: Annotated[PatternStatus | None, typer.Option(help="Only these.")] = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+    as_json: JsonOption = False,
+    tenant: TenantOption = "default",
+) -> None:
+    """List a role's patterns, the furthest toward promotion first."""
+    query = partial(listings.patterns, role_id=role, status=status)
+    if found := _page(tenant, query, limit, offset, as_json):
+        show(table(("STATUS", "PROGRESS", "ACTORS", "EXECUTIONS", "PATTERN"), map(_pattern, found)))
+
+
+@memory.command()
+def archive(
+    role: Role,
+    actor: Actor = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+    as_json: JsonOption = False,
+    tenant: TenantOption = "default",
+) -> None:
+    """List the entries that have decayed."""
+    query = partial(listings.archive, role_id=role, actor_id=actor)
+    if found := _page(tenant, query, limit, offset, as_json):
+        show(table(("HOLDER", "CONFIDENCE", "LAST USED", "STATE", "MEMORY"), map(_entry, found)))
+
+
+@memory.command()
+def explain(
+    role: Role,
+    key: Key,
+    digest: Digest = None,
+    as_json: JsonOption = False,
+    tenant: TenantOption = "default",
+) -> None:
+    """Show who taught a key, and what a quarantine would take along."""
+    explain_entry(tenant, role, key, as_json, digest)
+
+
+def _add_verdict(name: str, event: type[RoleEvent], summary: str) -> None:
+    @memory.command(name, help=summary)
+    def verdict(
+        role: Role,
+        key: Key,
+        digest: Digest = None,
+        as_json: JsonOption = False,
+        tenant: TenantOption = "default",
+    ) -> None:
+        _govern(tenant, event, role, as_json, key=key, digest=digest)
+
+
+_add_verdict("approve", events.PromotionApproved, "Let a held pattern into the blueprint.")
+_add_verdict("reject", events.PromotionRejected, "Keep a held pattern out of the blueprint.")
+_add_verdict("quarantine", events.MemoryQuarantined, "Hide a key and all that came from it.")
+
+
+@memory.command()
+def release(
+    role: Role, key: Key, as_json: JsonOption = False, tenant: TenantOption = "default"
+) -> None:
+    """Lift the quarantine of a key, and of what was quarantined only through it."""
+    _govern(tenant, events.MemoryReleased, role, as_json, key=key)
+
+
+@memory.command()
+def restore(
+    role: Role,
+    key: Key,
+    actor: Actor = None,
+    as_json: JsonOption = False,
+    tenant: TenantOption = "default",
+) -> None:
+    """Bring back an archived entry: an actor's or, with no --actor, the blueprint's."""
+    _govern(tenant, events.MemoryRestored, role, as_json, key=key, actor_id=actor)
+
+
+@memory.command()
+def flag(
+    uow: Uow, user: User = None, as_json: JsonOption = False, tenant: TenantOption = "default"
+) -> None:
+    """Say that an ended UOW was wrong: quarantine what it used and what it taught."""
+    _report(connected(tenant, lambda session: governing.flag(session, uow, user)), as_json)
+
+
+@memory.command()
+def notes(uow: Uow, user: User = None, tenant: TenantOption = "default") -> None:
+    """Print, as JSON, the scratch notes that were archived with an ended UOW."""
+    print_json(connected(tenant, lambda session: governing.archived_notes(session, uow, user)))
+
+
+def _page(
+    tenant: str, listing: Callable[..., list[T]], limit: int, offset: int, as_json: bool
+) -> list[T]:
+    """The items that are still to be printed: none if they went out as JSON."""
+    query = partial(listing, limit=limit + 1, offset=offset)
+    found = connected(tenant, lambda session: session.read(query))
+    if len(found) > limit:
+        say(f"There are more: go on with --offset {offset + limit}.")
+    if as_json:
+        print_json(found[:limit])
+    elif not found:
+        say("None.")
+    return [] if as_json else found[:limit]
+
+
+def _entry(entry: ShownEntry) -> Sequence[Any]:
+    state = "archived" if entry.archived_at else "quarantined" if entry.is_toxic else "in use"
+    score, used = f"{entry.confidence_score:.2f}", entry.last_accessed_at[:10]
+    return entry.context_id, score, used, state, fact(entry.key, entry.value)
+
+
+def _pattern(pattern: ShownPattern) -> Sequence[Any]:
+    counts = (f"{pattern.progress:.0%}", pattern.actors, pattern.executions)
+    return pattern.status, *counts, fact(pattern.key, pattern.value)
+
+
+def _govern(
+    tenant: str, event: type[RoleEvent], role: str, as_json: bool, **fields: str | None
+) -> None:
+    _report(connected(tenant, lambda s: governing.govern(s, event, role, **fields)), as_json)
+
+
+def _report(outputs: list[Json], as_json: bool) -> None:
+    rows = [
+        (o["change"], o["role_id"], o["context_id"], fact(o["key"], o["value"]))
+        if o["type"] == "memory-changed"
+        else (o["change"], "", o["user_id"], f"own rule {o['rule']['id']}")
+        for o in outputs
+        if o["type"] in ("memory-changed", "rule-changed")
+    ]
+    if as_json:
+        print_json(outputs)
+    elif rows:
+        show(table(("CHANGE", "ROLE", "HOLDER", "MEMORY"), rows))
+    else:
+        say("Done. No entry changed.")
