@@ -1,0 +1,74 @@
+"""The step names of each user's latest UOWs, which discovery reads. Nothing else of them is kept.
+
+Trails fill a page, and full pages overwrite one another in a ring. So an ending touches one row,
+or two when it fills the page, and a user's rows never outgrow `discovery_window`.
+"""
+
+import msgspec
+
+from habitus.memory.kernel.tables import Part, Record, Table
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.view import View
+from habitus.memory.kernel.wiring import on, when_due
+from habitus.memory.rules.case import STARTED
+from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.uows import UowEnded
+
+LONGEST_TRAIL = 64
+_LONGEST_NAME = 255  # of a procedure's action
+_A_PAGE = 16
+
+
+class Trail(Part, array_like=True):
+    completed: bool
+    steps: list[str]
+
+
+class Page(Record):
+    key: str = ""  # "" is the page being filled
+    number: int = 0
+    trails: list[Trail] = msgspec.field(default_factory=list)
+
+
+PAGES = Table("trail_page", Page)
+
+
+def latest(view: View) -> list[Trail]:
+    pages = sorted(view.scan(PAGES), key=lambda page: (not page.key, page.number))
+    return [trail for page in pages for trail in page.trails][-view.policy.discovery_window :]
+
+
+def _note_step(turn: Turn, answered: StepAnswered) -> None:
+    """Starts make the trail, or results if the engine reports no starts.
+
+    A step that comes several times in a row is noted twice, which marks it as a loop.
+    """
+    uow, case = answered.uow, answered.case
+    if uow.status is not None or uow.runs_procedure:
+        return
+    if case.kind == STARTED:
+        uow.trail_of_starts = True
+    elif uow.trail_of_starts:
+        return
+    trail, name = uow.trail, case.name[:_LONGEST_NAME]
+    if case.attempt == 1 and len(trail) < LONGEST_TRAIL and trail[-2:] != [name, name]:
+        trail.append(name)
+
+
+def _keep(turn: Turn, ended: UowEnded) -> None:
+    if ended.status == "CANCELLED" or not ended.uow.trail:
+        return
+    page = turn.edit(PAGES) or turn.put(PAGES, Page())
+    page.trails.append(Trail(completed=ended.status == "COMPLETED", steps=list(ended.uow.trail)))
+    page.due = turn.after_days(turn.policy.uow_retention_days)
+    if len(page.trails) == _A_PAGE:
+        key = str(page.number % -(-turn.policy.discovery_window // _A_PAGE))
+        turn.put(PAGES, msgspec.structs.replace(page, key=key), key)
+        page.number, page.trails = page.number + 1, []
+
+
+WIRING = [
+    on(StepAnswered, _note_step),
+    on(UowEnded, _keep),
+    when_due(PAGES, lambda turn, page: turn.delete(PAGES, page.key)),
+]

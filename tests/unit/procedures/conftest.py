@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.talk import Talk
+
+
+@pytest.fixture
+def talk():
+    return Talk()
