@@ -6,7 +6,6 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from habitus.api import governing
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.explain_entry import explain_entry
 from habitus.cli.memory_text import fact, show, table
@@ -17,11 +16,10 @@ from habitus.schemas import hierarchy as events
 from habitus.schemas.envelope import Json, RoleEvent
 from habitus.schemas.parsing import clean_text
 
-app = typer.Typer()
-memory = typer.Typer(help="See and govern what roles remember.")
-app.add_typer(memory, name="memory")
+app = typer.Typer(name="memory", help="See and govern what roles remember.", no_args_is_help=False)
 
 T = TypeVar("T")
+_ENTRY_COLUMNS = ("HOLDER", "CONFIDENCE", "LAST USED", "STATE", "MEMORY")
 
 
 def _name(text: str | None) -> str | None:
@@ -40,7 +38,7 @@ Limit = Annotated[int, typer.Option(min=1, max=10**6, help="At most this many.")
 Offset = Annotated[int, typer.Option(min=0, max=10**9, help="Skip this many.")]
 
 
-@memory.command()
+@app.command()
 def roles(
     limit: Limit = 100,
     offset: Offset = 0,
@@ -56,7 +54,7 @@ def roles(
         show(table(("ROLE", "BLUEPRINT", "PERSONAL", "PATTERNS", "ARCHIVED"), rows))
 
 
-@memory.command("show")
+@app.command("show")
 def show_memory(
     role: Role,
     actor: Actor = None,
@@ -78,7 +76,7 @@ def show_memory(
         say("Nothing would be shown. `habitus memory patterns ROLE` lists what is being learned.")
 
 
-@memory.command("list")
+@app.command("list")
 def list_entries(
     role: Role,
     actor: Actor = None,
@@ -91,10 +89,10 @@ def list_entries(
     """List a role's entries, toxic ones too."""
     query = partial(listings.entries, role_id=role, actor_id=actor, blueprint=blueprint)
     if found := _page(tenant, query, limit, offset, as_json):
-        show(table(("HOLDER", "CONFIDENCE", "LAST USED", "STATE", "MEMORY"), map(_entry, found)))
+        show(table(_ENTRY_COLUMNS, map(_entry, found)))
 
 
-@memory.command()
+@app.command()
 def patterns(
     role: Role,
     status: Annotated[PatternStatus | None, typer.Option(help="Only these.")] = None,
@@ -109,7 +107,7 @@ def patterns(
         show(table(("STATUS", "PROGRESS", "ACTORS", "EXECUTIONS", "PATTERN"), map(_pattern, found)))
 
 
-@memory.command()
+@app.command()
 def archive(
     role: Role,
     actor: Actor = None,
@@ -121,10 +119,10 @@ def archive(
     """List the entries that have decayed."""
     query = partial(listings.archive, role_id=role, actor_id=actor)
     if found := _page(tenant, query, limit, offset, as_json):
-        show(table(("HOLDER", "CONFIDENCE", "LAST USED", "STATE", "MEMORY"), map(_entry, found)))
+        show(table(_ENTRY_COLUMNS, map(_entry, found)))
 
 
-@memory.command()
+@app.command()
 def explain(
     role: Role,
     key: Key,
@@ -137,7 +135,7 @@ def explain(
 
 
 def _add_verdict(name: str, event: type[RoleEvent], summary: str) -> None:
-    @memory.command(name, help=summary)
+    @app.command(name, help=summary)
     def verdict(
         role: Role,
         key: Key,
@@ -153,7 +151,7 @@ _add_verdict("reject", events.PromotionRejected, "Keep a held pattern out of the
 _add_verdict("quarantine", events.MemoryQuarantined, "Hide a key and all that came from it.")
 
 
-@memory.command()
+@app.command()
 def release(
     role: Role, key: Key, as_json: JsonOption = False, tenant: TenantOption = "default"
 ) -> None:
@@ -161,7 +159,7 @@ def release(
     _govern(tenant, events.MemoryReleased, role, as_json, key=key)
 
 
-@memory.command()
+@app.command()
 def restore(
     role: Role,
     key: Key,
@@ -173,17 +171,21 @@ def restore(
     _govern(tenant, events.MemoryRestored, role, as_json, key=key, actor_id=actor)
 
 
-@memory.command()
+@app.command()
 def flag(
     uow: Uow, user: User = None, as_json: JsonOption = False, tenant: TenantOption = "default"
 ) -> None:
     """Say that an ended UOW was wrong: quarantine what it used and what it taught."""
+    from habitus.api import governing
+
     _report(connected(tenant, lambda session: governing.flag(session, uow, user)), as_json)
 
 
-@memory.command()
+@app.command()
 def notes(uow: Uow, user: User = None, tenant: TenantOption = "default") -> None:
     """Print, as JSON, the scratch notes that were archived with an ended UOW."""
+    from habitus.api import governing
+
     print_json(connected(tenant, lambda session: governing.archived_notes(session, uow, user)))
 
 
@@ -216,6 +218,8 @@ def _pattern(pattern: ShownPattern) -> Sequence[Any]:
 def _govern(
     tenant: str, event: type[RoleEvent], role: str, as_json: bool, **fields: str | None
 ) -> None:
+    from habitus.api import governing
+
     _report(connected(tenant, lambda s: governing.govern(s, event, role, **fields)), as_json)
 
 

@@ -14,9 +14,9 @@ RULE = "rule:inbox_list:mails"
 
 
 class LiveMemory(MemoryEvents, Live):
-    def call(self, method, url, body=None, status=200, **params):
+    def call(self, method, url, body=None, expect=200, **params):
         response = self.http.request(method, url, json=body, params=params)
-        assert response.status_code == status, response.text
+        assert response.status_code == expect, response.text
         return response.json()
 
     def get(self, url, **options):
@@ -85,7 +85,7 @@ def test_a_flag_finds_the_user_of_a_uow_unless_several_have_its_id(story):
     story.end("a/1", role_id="buyer", insights=notes(tip=1))
     assert keys(story.post("/v1/uows/a%2F1/flag").changes("quarantined")) == ["tip"]
     story.end("a/1", user_id="ben", role_id="buyer", insights=notes(other=1))
-    assert "user_id" in story.call("POST", "/v1/uows/a%2F1/flag", status=422)["detail"]
+    assert "user_id" in story.call("POST", "/v1/uows/a%2F1/flag", expect=422)["detail"]
     flagged = story.post("/v1/uows/a%2F1/flag", user_id="ben")
     assert keys(flagged.changes("quarantined")) == ["other"]
 
@@ -93,19 +93,19 @@ def test_a_flag_finds_the_user_of_a_uow_unless_several_have_its_id(story):
 def test_scratch_notes_are_open_to_the_actor_who_checked_out_until_the_end(story):
     story.teach("bot", tip=1)
     url, who = "/v1/uows/u/scratch", {"user_id": "ada", "role_id": "buyer", "actor_id": "bot"}
-    story.get(url, actor_id="bot", status=404)
+    story.get(url, actor_id="bot", expect=404)
     assert list(story.call("POST", "/v1/uows/u/checkout", who)["memory"]) == ["tip"]
 
     story.call("PATCH", url, {"total": 7, "draft": "x"}, actor_id="bot")
     assert story.call("PATCH", url, {"draft": None}, actor_id="bot")["notes"] == {"total": 7}
-    story.call("PATCH", url, {"total": "x" * 70_000}, actor_id="bot", status=413)
-    story.call("PATCH", url, {"total": 8}, actor_id="ben", status=403)
-    story.get(url, actor_id="ben", status=403)
-    story.get(f"{url}/archive", status=404)
+    story.call("PATCH", url, {"total": "x" * 70_000}, actor_id="bot", expect=413)
+    story.call("PATCH", url, {"total": 8}, actor_id="ben", expect=403)
+    story.get(url, actor_id="ben", expect=403)
+    story.get(f"{url}/archive", expect=404)
     assert story.get(url, actor_id="bot")["notes"] == {"total": 7}
 
     story.end("u")
-    story.get(url, actor_id="bot", status=404)
+    story.get(url, actor_id="bot", expect=404)
     assert story.get(f"{url}/archive")["notes"] == {"total": 7}
     assert json.loads(story.memory("notes", "u").stdout)["notes"] == {"total": 7}
 

@@ -68,4 +68,4 @@ class MemoryStory(MemoryEvents, Story):
 
     def tables(self):
         """The kinds of row that are stored, apart from the clock."""
-        return {bucket[0] for bucket in self.simulator.source.buckets} - {"clock"}
+        return {bucket[0] for bucket in self.simulator.rows()} - {"clock"}

@@ -193,6 +193,7 @@ def check_rules(world):
 
 
 def check_preview(world):
+    world.ask(lambda: world.teach("ada", so_that_there_is_one=1))
     role, pattern = world.chance.choice(world.rows(PATTERNS))
     told = world.lanes.read(lambda reader: explain(reader, role, pattern.key)).quarantine_would_take
     done = world.ask(lambda: world.admin("memory-quarantined", pattern.key, role))
