@@ -94,7 +94,8 @@ def main() -> None:
     print(f"{len(runs)} runs of {len(tasks)} tasks. Mined on all of them:")
     for proposal in mine(runs):
         print(
-            f"  support {proposal['support']:3}, success {proposal['success_rate']:.0%} against "
+            f"  support {proposal['support']:3}, consistency {proposal['consistency']:.0%}, "
+            f"success {proposal['success_rate']:.0%} against "
             f"{proposal['other_success_rate'] or 0:.0%}: {' -> '.join(proposal['steps'])}"
             f"{''.join(f'; {step} repeats' for step in proposal['repeats'])}"
         )

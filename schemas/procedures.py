@@ -122,3 +122,11 @@ class ProcedureChanged(Output):
     change: Literal["created", "updated", "deleted"]
     name: str
     warnings: list[ProcedureWarning]
+
+
+class Saved(Model):
+    """What a route answers when it has saved a procedure."""
+
+    name: str
+    change: Literal["created", "updated"]
+    warnings: list[ProcedureWarning]

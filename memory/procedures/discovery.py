@@ -109,6 +109,7 @@ def _proposal(chain: Chain, history: list[Trail]) -> Json:
         "steps": list(chain),
         "repeats": [step for step in dict.fromkeys(chain) if 2 * loops[step] >= sum(following)],
         "support": sum(following),
+        "consistency": sum(following) / sum(t.completed and chain[0] in t.steps for t in history),
         "runs": len(following),
         "success_rate": sum(following) / len(following),
         "other_runs": len(others),

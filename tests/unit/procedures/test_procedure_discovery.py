@@ -40,6 +40,7 @@ def test_parts_and_variants_of_a_proposal_are_not_proposed_beside_it(talk):
     work(talk, "x y", 3)
     assert chains(talk) == ["a b c d", "x y"]
     assert [proposal["repeats"] for proposal in proposals(talk)] == [["b"], []]
+    assert [proposal["consistency"] for proposal in proposals(talk)] == [6 / 9, 1]
 
 
 def test_what_is_rare_among_many_runs_is_not_proposed(talk):
