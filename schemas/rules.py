@@ -111,6 +111,12 @@ class BehaviorRule(Strict):
     created_from_snapshot_id: Id | None = None
 
 
+EXAMPLE_RULE: Json = {
+    "rule_type": "auto_retry",
+    "trigger_condition": {"step_pattern": "crm_*", "error_pattern": "502|504"},
+    "action": {"type": "retry", "params": {"max_attempts": 4}},
+}
+
 # What habitus keeps itself. A rule that was read may be saved again with these still in it.
 KEPT_FIELDS = frozenset(
     {

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from habitus.memory.rules.commands import first_among
 from habitus.memory.simulator import Simulator
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import Refusal
@@ -103,7 +104,7 @@ class Backtest:
         return rule_id in self._change and self._is_tested(event.user_id)
 
     def _compare_first_commands(self, event: Event, before: list[Json], after: list[Json]) -> None:
-        old, new = _first_command(event, before), _first_command(event, after)
+        old, new = first_among(before, event), first_among(after, event)
         if not isinstance(event, StepEvent) or old is None or new is None:
             return
         self._counts["steps"] += 1
@@ -162,11 +163,6 @@ def _apply(simulator: Simulator, event: Event) -> list[Json]:
     with suppress(Refusal):
         return simulator.apply(event)
     return []
-
-
-def _first_command(event: Event, outputs: list[Json]) -> Json | None:
-    commands = (output for output in outputs if output["type"] == RuleCommand.TYPE)
-    return next((command for command in commands if command["event_id"] == event.id), None)
 
 
 def _substance(command: Json) -> tuple[str, int, Json | None]:

@@ -1,7 +1,7 @@
 """Building `rule-command` outputs."""
 
 from habitus.memory.rules.case import FAILED, Case, Decision
-from habitus.schemas.envelope import Json
+from habitus.schemas.envelope import Event, Json
 from habitus.schemas.ids import command_id
 from habitus.schemas.outputs import RuleCommand, Verdict
 from habitus.schemas.steps import StepEvent
@@ -45,3 +45,9 @@ def annotate(command: Json, decision: Decision) -> None:
         command["shadow"] = decision.shadow
     if decision.rules_version:
         command["rules_version"] = decision.rules_version
+
+
+def first_among(outputs: list[Json], event: Event) -> Json | None:
+    """The event's own first command, if it is a step event and no repeat."""
+    wanted = command_id(event.tenant, event.user_id, event.id)
+    return next((output for output in outputs if output["id"] == wanted), None)

@@ -65,8 +65,12 @@ class _Trial:
 
     def outcome(self, stored: StoredRule) -> Json:
         rule = Rule(stored)
-        miss = _why_not(rule, self._case)
-        outcome, why = ("no_match", miss) if miss else self._matched(rule)
+        if not rule.trigger.fits_step(self._case.name, self._case.step_id):
+            outcome, why = "other_step", f"it is for {stored.trigger['step_pattern']}"
+        elif miss := _why_not(rule, self._case):
+            outcome, why = "no_match", miss
+        else:
+            outcome, why = self._matched(rule)
         return {
             "rule_id": stored.id,
             "name": stored.name,
@@ -110,8 +114,6 @@ class _Trial:
 
 def _why_not(rule: Rule, case: Case) -> str | None:
     stored = rule.stored
-    if not rule.trigger.fits_step(case.name, case.step_id):
-        return f"step_pattern {stored.trigger['step_pattern']} does not fit {case.name}"
     if stored.status not in ("active", "shadow"):
         return f"it was {stored.status}"
     if stored.agent_id not in (None, case.agent_id):

@@ -22,6 +22,12 @@ def export_rules(reader: Reader, user_id: str) -> Json:
     return {"rules": [_without_blanks(definition(rule)) for rule in rules]}
 
 
+def standing_rules(reader: Reader, user_id: str | None) -> dict[str, list[Json]]:
+    """By user, as `export_rules` gives them. No `user_id` means every user."""
+    users = reader.counts(RULES) if user_id is None else [user_id]
+    return {user: export_rules(reader, user)["rules"] for user in users}
+
+
 def _without_blanks(rule: Json) -> Json:
     if not rule["action"]["params"]:
         del rule["action"]["params"]

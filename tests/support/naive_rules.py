@@ -99,7 +99,8 @@ def naive_answer(rules, event):
     """`rules` are in the order in which they were saved."""
     approval = event["type"] == "step-started" and event["step"]["type"] == "human_approval"
     waived, waiver, delay = [], None, 0
-    for rule in sorted(reversed(rules), key=lambda r: (-r["priority"], r["agent_id"] is None)):
+    latest_first = rules[::-1]
+    for rule in sorted(latest_first, key=lambda r: (-r["priority"], r["agent_id"] is None)):
         action, params = rule["action"]["type"], rule["action"]["params"]
         field = rule["trigger_condition"].get("data_pattern", {}).get("field")
         if not _applies(rule, event) or field in waived:

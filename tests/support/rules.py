@@ -41,3 +41,9 @@ def stored_text(story):
 
 def kinds_stored(story):
     return {bucket[0] for bucket in story.simulator.rows()}
+
+
+def written(rule_id, rule_type, trigger, action, **params):
+    """A rule as it stands in a file or a request."""
+    rule = {"id": rule_id, "rule_type": rule_type, "trigger_condition": trigger}
+    return rule | {"action": {"type": action, "params": params}}

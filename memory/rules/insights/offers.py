@@ -45,6 +45,10 @@ def show_insight(insight: Insight) -> Json:
     }
 
 
+def rule_id_of(insight_id: str) -> str:
+    return derive("insight", insight_id)
+
+
 def was_offered(view: View, insight_id: str) -> bool:
     return view.get(INSIGHTS, insight_id) is not None
 
@@ -55,7 +59,7 @@ def offer(turn: Turn, insight: Insight) -> None:
         return
     insight.offered_at = turn.time
     insight.rule |= {
-        "id": derive("insight", insight.id),
+        "id": rule_id_of(insight.id),
         "name": insight.title[:LONGEST_NAME],
         "created_from": "insight",
         "created_from_insight_id": insight.id,

@@ -29,7 +29,7 @@ def test_each_rule_is_told_in_the_order_in_which_it_was_tried(story):
         ("trial", "shadow"),
         ("waive", "acted"),
         ("waived", "passed_over"),
-        ("elsewhere", "no_match"),
+        ("elsewhere", "other_step"),
         ("winner", "decided"),
         ("late", "not_reached"),
     ]
@@ -68,7 +68,7 @@ def test_it_tells_of_the_rules_as_they_stood_even_if_all_times_are_equal(story):
     assert [outcomes(story, step) for step in steps] == [
         [],
         [("r", "decided")],
-        [("r", "no_match")],
+        [("r", "other_step")],
         [("new", "decided")],
     ]
     assert explain(story, steps[1])["winner"]["rule"]["action"]["type"] == "skip"

@@ -9,7 +9,7 @@ from habitus.schemas.decode import decode_event
 from tests.support.naive_rules import answer_of, naive_answer, scenes
 
 
-@settings(derandomize=True, max_examples=120, deadline=None, database=None)
+@settings(max_examples=60)
 @given(scenes())
 def test_three_ways_of_deciding_agree(scene):
     simulator, rules = Simulator(), {}

@@ -1,0 +1,35 @@
+"""The questions that wait for a user's answer."""
+
+from typing import Annotated
+
+from fastapi import Path
+
+from habitus.api import ruling
+from habitus.api.caller import Caller
+from habitus.api.user_routes import USER, JsonObject, Listing, Paging, UserId, takes, user_router
+from habitus.memory.rules.queries import list_questions
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
+
+router = user_router("decisions")
+
+_ANSWER = ("choice", "remember", "when", "step_pattern")
+
+
+@router.get(f"{USER}/decisions")
+async def list_decisions(caller: Caller, user_id: UserId, paging: Paging) -> Listing:
+    """The open questions, oldest first."""
+    return await paging.read(caller, list_questions, user_id)
+
+
+@router.post(f"{USER}/decisions/{{request_id}}", openapi_extra=takes({"choice": "continue"}))
+async def answer_decision(
+    caller: Caller,
+    user_id: UserId,
+    request_id: Annotated[str, Path(max_length=1100)],
+    answer: JsonObject,
+) -> Json:
+    """Answer with `choice`, and maybe `remember`, `when` or `step_pattern`."""
+    if unknown := sorted(answer.keys() - _ANSWER):
+        raise Refusal("invalid_event", f"{unknown[0][:80]}: not one of {', '.join(_ANSWER)}")
+    return {"outputs": await ruling.answer(caller, user_id, request_id, **answer)}

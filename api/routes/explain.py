@@ -1,0 +1,35 @@
+"""Why a past event got its answer, and what other rules would have answered."""
+
+from typing import Annotated
+
+from fastapi import Path, Query
+
+from habitus.api import hindsight
+from habitus.api.caller import Caller
+from habitus.api.user_routes import USER, Document, UserId, takes, user_router
+from habitus.schemas.envelope import Id, Json
+from habitus.schemas.rules import EXAMPLE_RULE
+
+router = user_router("rules")
+
+_MOST_BYTES = 16 << 20  # of events, which the server holds while it plays them
+
+
+@router.get(f"{USER}/explain/{{event_id}}")
+async def explain_event(caller: Caller, user_id: UserId, event_id: Annotated[Id, Path()]) -> Json:
+    """Each rule as it stood then, why it did or did not match, and the winner's origin."""
+    return await hindsight.explain_event(caller, event_id, user_id)
+
+
+@router.post(f"{USER}/backtest", openapi_extra=takes({"rules": [EXAMPLE_RULE]}))
+async def backtest(
+    caller: Caller,
+    user_id: UserId,
+    rules: Document,
+    since: Annotated[str, Query(max_length=100, description="A time, or a span: 24h.")] = "7d",
+    limit: Annotated[int, Query(ge=0, le=1000, description="Differences to list.")] = 100,
+) -> Json:
+    """Play the user's past events with and without these rules. It changes nothing."""
+    return await hindsight.backtest(
+        caller, rules, since, user_id, listed=limit, most_bytes=_MOST_BYTES
+    )

@@ -1,0 +1,38 @@
+"""The rules that habitus proposes to a user."""
+
+from typing import Annotated
+
+from fastapi import Path
+
+from habitus.api import ruling
+from habitus.api.caller import Caller
+from habitus.api.user_routes import USER, Listing, Paging, UserId, user_router
+from habitus.memory.rules import queries
+from habitus.memory.rules.insights.offers import InsightStatus
+from habitus.schemas.envelope import Json
+from habitus.schemas.rules import InsightId
+
+router = user_router("insights")
+
+_INSIGHT = f"{USER}/insights/{{insight_id}}"
+_Id = Annotated[InsightId, Path()]
+
+
+@router.get(f"{USER}/insights")
+async def list_insights(
+    caller: Caller, user_id: UserId, paging: Paging, status: InsightStatus | None = None
+) -> Listing:
+    """Newest first."""
+    return await paging.read(caller, queries.list_insights, user_id, status)
+
+
+@router.post(f"{_INSIGHT}/apply")
+async def apply_insight(caller: Caller, user_id: UserId, insight_id: _Id) -> Json:
+    """Create the rule that it proposes. The answer is that rule."""
+    return await ruling.apply_insight(caller, user_id, insight_id)
+
+
+@router.post(f"{_INSIGHT}/dismiss", status_code=204)
+async def dismiss_insight(caller: Caller, user_id: UserId, insight_id: _Id) -> None:
+    """Take it off the open list. It can still be applied."""
+    await ruling.dismiss_insight(caller, user_id, insight_id)

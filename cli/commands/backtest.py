@@ -1,0 +1,62 @@
+"""`habitus backtest`."""
+
+from typing import Annotated
+
+import typer
+
+from habitus.cli.connection import JsonOption, connected
+from habitus.cli.memory_text import show
+from habitus.cli.printing import print_json
+from habitus.cli.rules import text as rule_text
+from habitus.cli.rules.files import good_events, read_rules
+from habitus.cli.rules.options import AnyUser
+from habitus.memory.rules.backtest import Backtest
+from habitus.schemas.errors import HabitusError
+from habitus.schemas.settings import Settings, from_environment
+
+app = typer.Typer()
+
+_MOST_BYTES = 512 << 20
+
+
+@app.command()
+def backtest(
+    rules: Annotated[str, typer.Argument(help="A YAML or JSON file of the rules to try.")],
+    since: Annotated[
+        str | None, typer.Option(help="Events in Kafka since a time, or a span such as 24h.")
+    ] = None,
+    events: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Events from a file, with no services.")
+    ] = None,
+    user: AnyUser = None,
+    limit: Annotated[int, typer.Option(min=0, help="Differences to list.")] = 10,
+    as_json: JsonOption = False,
+    tenant: Annotated[
+        str | None,
+        typer.Option(envvar="HABITUS_TENANT", help="Default: `default`, or all that a file has."),
+    ] = None,
+) -> None:
+    """Play past events with and without some rules, and report the answers that would differ."""
+    if (since is None) == (events is None):
+        raise HabitusError("give either --since or --events")
+    settings = from_environment(Settings)
+    change = read_rules(rules, settings)
+    if events is not None:
+        trial = Backtest(change, settings, user_id=user, listed=limit)
+        for event in good_events(events, settings):
+            if tenant in (None, event.tenant):
+                trial.play(event)
+        report = trial.report()
+    else:
+        from habitus.api import hindsight
+
+        report = connected(
+            "default" if tenant is None else tenant,
+            lambda session: hindsight.backtest(
+                session, change, since or "", user, listed=limit, most_bytes=_MOST_BYTES
+            ),
+        )
+    if as_json:
+        print_json(report)
+    else:
+        show(rule_text.backtest(report))

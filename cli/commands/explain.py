@@ -1,0 +1,68 @@
+"""`habitus explain`."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from habitus.cli.connection import JsonOption, TenantOption, connected
+from habitus.cli.explain_entry import explain_entry
+from habitus.cli.memory_text import show
+from habitus.cli.printing import print_json
+from habitus.cli.rules import text as rule_text
+from habitus.cli.rules.files import good_events
+from habitus.cli.rules.options import Owner, checked_id
+from habitus.memory.rules.commands import first_among
+from habitus.memory.rules.explain import explain_step
+from habitus.memory.simulator import Simulator
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import HabitusError, Refusal
+from habitus.schemas.settings import Settings, from_environment
+from habitus.schemas.steps import StepEvent
+
+app = typer.Typer()
+
+
+@app.command()
+def explain(
+    name: Annotated[
+        str,
+        typer.Argument(metavar="ID", callback=checked_id, help="A step event's id, or a key."),
+    ],
+    role: Annotated[str | None, typer.Option(help="Explain this role's entry instead.")] = None,
+    events: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Find it in a file, with no services.")
+    ] = None,
+    user: Owner = None,
+    as_json: JsonOption = False,
+    tenant: TenantOption = "default",
+) -> None:
+    """Say why an event got its answer or, with --role, who taught a memory entry."""
+    if role is not None:
+        if events is not None:
+            raise HabitusError("--role reads the running stack, so it cannot go with --events")
+        explain_entry(tenant, role, name, as_json)
+        return
+    if events is not None:
+        told = _from_file(events, name, user)
+    else:
+        from habitus.api import hindsight
+
+        told = connected(tenant, lambda session: hindsight.explain_event(session, name, user))
+    if as_json:
+        print_json(told)
+    else:
+        show(rule_text.explanation(told))
+
+
+def _from_file(path: str, event_id: str, user_id: str | None) -> Json:
+    simulator = Simulator(from_environment(Settings))
+    for event in good_events(path, simulator.policy):
+        command = None
+        with suppress(Refusal):
+            command = first_among(simulator.apply(event), event)
+        if command and event.id == event_id and user_id in (None, event.user_id):
+            assert isinstance(event, StepEvent)
+            return simulator.read(event.tenant, partial(explain_step, event=event, command=command))
+    raise HabitusError(f"{path} has no valid step event {event_id}")

@@ -1,0 +1,1 @@
+"""What `habitus rules`, `decisions`, `explain` and `backtest` are made of."""

@@ -1,0 +1,144 @@
+"""Rules, and reports about them, as lines for a terminal."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from habitus.cli.memory_text import brief, counted, table
+from habitus.schemas.envelope import Json
+
+_MISSES_SHOWN = 10
+_WORDS = ("true", "false", "null")
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    """PyYAML would leave 1e3 unquoted, which we read as a number."""
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, None if _is_word(text) else '"')
+
+
+def _is_word(text: str) -> bool:
+    return text[:1].isalpha() and text.isprintable() and text.lower() not in _WORDS
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def as_yaml(document: Any) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+
+def trigger(rule: Json) -> str:
+    parts = dict(rule["trigger_condition"])
+    words = [parts.pop("step_pattern", "any step")]
+    if data := parts.pop("data_pattern", None):
+        value = f" {brief(data['value'])}" if "value" in data else ""
+        words.append(f"{data['field']} {data['operator']}{value}")
+    if error := parts.pop("error_pattern", None):
+        words.append(f"error {error}")
+    return ", ".join(words + [brief(part) for part in parts.values()])
+
+
+def rule_table(rules: list[Json]) -> list[str]:
+    rows = [
+        (
+            *(rule[name] for name in ("user_id", "id", "status", "priority", "applied_count")),
+            f"{rule['effectiveness_score']:.2f}",
+            rule["action"]["type"],
+            trigger(rule),
+        )
+        for rule in rules
+    ]
+    return table(("USER", "ID", "STATUS", "PRIORITY", "APPLIED", "SCORE", "DOES", "WHEN"), rows)
+
+
+def version_table(versions: list[Json]) -> list[str]:
+    rows = [
+        (
+            *(version[name] for name in ("version", "time", "change", "by")),
+            version["rule"]["status"],
+            version["rule"]["priority"],
+            f"{version['rule']['action']['type']} {brief(version['rule']['action']['params'])}",
+            trigger(version["rule"]),
+        )
+        for version in versions
+    ]
+    return table(("VERSION", "TIME", "CHANGE", "BY", "STATUS", "PRIORITY", "DOES", "WHEN"), rows)
+
+
+def conflict(rule_id: str, found: Json) -> str:
+    verb = "repeats" if found["type"] == "redundant" else "contradicts"
+    return f"Rule {rule_id} {verb} {found['rule_id']}. {found['resolution']}"
+
+
+def impact(report: Json) -> Iterator[str]:
+    for name, value in report.items():
+        label = name.replace("_", " ")
+        if name == "applications_over_time":
+            yield f"by day: {' '.join(str(point['count']) for point in value)}"
+        elif name.endswith("_rules") and isinstance(value, list):
+            tops = (f"{t['rule']['id']} ({t.get('count') or t['savings_usd']:,})" for t in value)
+            yield f"{label}: {', '.join(tops) or 'none'}"
+        elif isinstance(value, float):
+            yield f"{label}: {f'{value:,.4f}'.rstrip('0').rstrip('.')}"
+        elif not isinstance(value, list):
+            yield f"{label}: {'unknown' if value is None else value}"
+
+
+def explanation(told: Json) -> Iterator[str]:
+    yield f"{told['type']} of {told['step_name']}, for {told['user_id']}, at {told['time']}"
+    yield f"Answer: {told['verdict']}. {told['reason']}"
+    if winner := told["winner"]:
+        yield f"Rule {winner['rule_id']} was {winner['origin']}{_birth(winner)}."
+    rules = told["rules"]
+    if not rules:
+        gone = "The rules have changed more often since than their history keeps."
+        yield gone if rules is None else "The user had no rules of their own."
+        return
+    elsewhere = [rule["rule_id"] for rule in rules if rule["outcome"] == "other_step"]
+    hidden = set(elsewhere) if len(elsewhere) > _MISSES_SHOWN else set()
+    columns = ("rule_id", "version", "priority", "outcome", "why")
+    rows = [[rule[name] for name in columns] for rule in rules if rule["rule_id"] not in hidden]
+    yield from ["", *table(("RULE", "VERSION", "PRIORITY", "OUTCOME", "WHY"), rows)]
+    if hidden:
+        yield f"{len(hidden):,} more are for other steps; --json lists them."
+
+
+def _birth(winner: Json) -> str:
+    if winner["rule"] is None:
+        return ""
+    event = winner["created_by_event"]
+    return f" at {winner['created_at']}" + (f", in the event {event}" if event else "")
+
+
+def backtest(report: Json) -> Iterator[str]:
+    yield f"{report['answers_changed']:,} of {report['step_events']:,} answers would differ."
+    for change in report["changes"]:
+        yield f"  {change['before']} -> {change['after']}: {change['count']:,}"
+    yield (
+        f"Questions spared: {report['questions_spared']:,} "
+        f"({report['questions_before']:,} before, {report['questions_after']:,} after)."
+    )
+    rejected = counted(report["approved_but_rejected"], "step")
+    yield f"It would approve {rejected} that a person rejected."
+    for off in report["rules_auto_disabled"]:
+        yield f"Rule {off['rule_id']} would turn itself off for {off['user_id']} at {off['time']}."
+    for title, name in (("Rejected", "rejected_steps"), ("First differences", "differences")):
+        if rows := [_difference(step) for step in report[name]]:
+            header = ("EVENT", "USER", "STEP", "BEFORE", "AFTER")
+            yield from ["", f"{title}:", *table(header, rows)]
+
+
+def _difference(step: Json) -> tuple[str, ...]:
+    answers = (
+        answer["verdict"]
+        + (f" in {answer['delay_ms']} ms" if answer["delay_ms"] else "")
+        + (f" ({answer['rule_id']})" if answer["rule_id"] else "")
+        for answer in (step["before"], step["after"])
+    )
+    return step["event_id"], step["user_id"], step["step_name"], *answers
