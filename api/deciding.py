@@ -34,7 +34,7 @@ async def decide(gateway: Gateway, event: StepEvent, raw: bytes) -> Json:
             return output
         if output["type"] == DeadLetter.TYPE:
             raise Refusal(output["reason"], output["detail"])
-    return await _earlier_command(gateway, event, wanted)
+    return await earlier_command(gateway, event, wanted)
 
 
 async def _from_mirror(gateway: Gateway, event: StepEvent) -> tuple[Json, bytes] | None:
@@ -46,7 +46,7 @@ async def _from_mirror(gateway: Gateway, event: StepEvent) -> tuple[Json, bytes]
     return None
 
 
-async def _earlier_command(gateway: Gateway, event: StepEvent, wanted: str) -> Json:
+async def earlier_command(gateway: Gateway, event: StepEvent, wanted: str) -> Json:
     """A repeat causes no output, so its command is read back from where it was published."""
     topic = Topics(gateway.settings.topic_prefix).output_of[RuleCommand.TYPE]
     for sighting in await gateway.store.locate(event.tenant, event.id, event.user_id):

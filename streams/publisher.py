@@ -1,6 +1,7 @@
 """Sending events to their topics, in order, and waiting for what they cause."""
 
 import asyncio
+import json
 import time
 import uuid
 from collections.abc import Sequence
@@ -76,7 +77,7 @@ class Publisher:
 
     async def write(self, event: Json) -> list[Json]:
         """Apply one event, giving it an id if it has none. Raises `Refusal` for a dead letter."""
-        raw = orjson.dumps({"id": uuid.uuid4().hex, **event})
+        raw = _as_json({"id": uuid.uuid4().hex, **event})
         if len(raw) > self._settings.max_event_bytes:
             raise Refusal("too_large", f"an event may have {self._settings.max_event_bytes} bytes")
         (outcome,) = await self.apply([Outgoing.of(raw)])
@@ -161,3 +162,17 @@ class Publisher:
             headers=[(SEQUENCE, b"%d" % self._sequence), *event.headers.items()],
         )
         return acknowledged
+
+
+def _as_json(event: Json) -> bytes:
+    """What a caller parsed may hold NaN, lone surrogates or long integers: the worker judges it."""
+    try:
+        return json.dumps(event, separators=(",", ":"), ensure_ascii=False, default=_plain).encode(
+            "utf-8", "surrogatepass"
+        )
+    except RecursionError:
+        raise Refusal("too_large", "nested too deeply") from None
+
+
+def _plain(value: object) -> object:
+    return orjson.loads(orjson.dumps(value))  # times and dataclasses
