@@ -148,8 +148,7 @@ class Backtest:
 
 
 def _switched_on(rule: Json) -> Json:
-    in_shadow = str(rule.get("status")).strip().lower() == "shadow"
-    return rule | {"status": "active"} if in_shadow else rule
+    return rule | {"status": "active"} if rule.get("status") == "shadow" else rule
 
 
 def _save(simulator: Simulator, first: Event, rules: Iterable[Json]) -> None:

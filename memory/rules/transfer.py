@@ -35,7 +35,7 @@ def _without_blanks(rule: Json) -> Json:
 
 
 def checked_rules(document: Any, policy: Policy) -> list[Json]:
-    """The rules of `{"rules": [...]}`, of a list or of one rule, each with an id.
+    """The rules of `{"rules": [...]}`, of a list or of one rule, as they were understood.
 
     Raises `Refusal` unless every one could be saved. A rule with no id gets one from its
     content, so that importing a file twice makes no copies.
@@ -82,5 +82,5 @@ def _checked(written: Any, policy: Policy) -> Json:
     raw = json.dumps({"rule": written}).encode()
     if len(raw) + _ENVELOPE_BYTES > policy.max_event_bytes:
         raise Refusal("too_large", f"too large for an event of {policy.max_event_bytes} bytes")
-    rule: Json = parse_json(raw, policy.max_event_depth)["rule"]
-    return rule | {"id": parse_rule(rule, default_id=digest(rule)).id}
+    rule = definition(parse_rule(parse_json(raw, policy.max_event_depth)["rule"], default_id=""))
+    return _without_blanks(rule | {"id": rule["id"] or digest(rule)})

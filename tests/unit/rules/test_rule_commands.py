@@ -39,7 +39,8 @@ def test_every_faulty_rule_of_a_file_is_named(tmp_path, capfd):
 
 def test_a_rule_with_no_id_gets_the_same_one_each_time():
     rule = SKIP | {"id": None}
-    ids = [checked_rules(form, Policy())[0]["id"] for form in (rule, [rule], {"rules": [rule]})]
+    forms = (rule, [rule | {"priority": "100"}], {"rules": [rule | {"status": "ACTIVE"}]})
+    ids = [checked_rules(form, Policy())[0]["id"] for form in forms]
     assert ids[0] and len(set(ids)) == 1
 
 
