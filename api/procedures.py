@@ -19,7 +19,7 @@ from habitus.schemas.times import SECOND
 
 async def save(session: Session, user_id: str, procedure: Json, *, replace: bool = True) -> Json:
     """Returns its `name`, the `change` and the `warnings`."""
-    fields = {"procedure": _as_sent(session, procedure), "replace": replace}
+    fields = {"procedure": procedure, "replace": replace}
     outputs = await _write(session, events.ProcedureSaved, user_id, **fields)
     changed = next(output for output in outputs if output["type"] == events.ProcedureChanged.TYPE)
     return {name: changed[name] for name in ("name", "change", "warnings")}
@@ -65,7 +65,7 @@ async def forget_shortcut(session: Session, user_id: str, phrase: str) -> None:
 async def install(
     session: Session, user_id: str, template: str, params: Json, name: str | None, replace: bool
 ) -> Json:
-    procedure = templates.instantiate(template, _as_sent(session, params), name)
+    procedure = templates.instantiate(template, params, name)
     return await save(session, user_id, procedure, replace=replace)
 
 
@@ -113,7 +113,7 @@ async def _write(session: Session, event: type[Event], user_id: str, **fields: A
 
 
 def _as_sent(session: Session, value: Any) -> Any:
-    """A request's JSON may hold what an event cannot, such as a lone surrogate or a huge number."""
+    """As the worker will read it, with lone surrogates replaced and huge numbers as text."""
     try:
         return parse_json(json.dumps(value).encode(), session.settings.max_event_depth)
     except RecursionError:

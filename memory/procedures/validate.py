@@ -14,7 +14,14 @@ from habitus.schemas.errors import Refusal, describe
 from habitus.schemas.procedure_definition import KEPT_FIELDS, Procedure, ProcedureStep
 
 _MENTIONS_A_STEP = re.compile(r"\bstep_\d+\.")
-_HANDED_DOWN = ("parameters", "extract_from_user", "required", "use_captured", "capture_result")
+_HANDED_DOWN = (
+    "parameters",
+    "extract_from_user",
+    "required",
+    "use_captured",
+    "capture_result",
+    "workflow_name",
+)
 _Scope = tuple[str, ...]  # the elements of the loops around a step
 
 

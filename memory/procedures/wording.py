@@ -9,8 +9,6 @@ from habitus.memory.procedures.plans import Plan, Step
 from habitus.memory.procedures.records import Frame
 from habitus.memory.procedures.variables import Arguments, arguments_of
 
-_MOST_LISTED = 25
-
 
 def about_call(step: Step, arguments: Arguments) -> str:
     return f"Run {step.action}{_with(arguments)}? (yes or no)"
@@ -90,7 +88,4 @@ def _still_to_come(frame: Frame) -> str:
 
 
 def _numbered(items: list[Any]) -> str:
-    lines = [f"{number}. {label(item)}" for number, item in enumerate(items[:_MOST_LISTED], 1)]
-    if len(items) > _MOST_LISTED:
-        lines.append(f"and {len(items) - _MOST_LISTED} more")
-    return "\n".join(lines)
+    return "\n".join(f"{number}. {label(item)}" for number, item in enumerate(items, 1))

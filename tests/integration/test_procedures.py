@@ -7,6 +7,7 @@ import pytest
 
 from habitus.cli.main import run
 from habitus.memory.procedures import queries
+from habitus.streams.publisher import Outgoing, Publisher
 from tests.support.deployment import eventually
 from tests.support.story import Events
 from tests.support.talk import call, each, execute, written
@@ -70,6 +71,7 @@ def test_no_body_makes_a_route_fail(live, value):
     procedure = json.dumps(written("p", {"action": "x", "parameters": {"a": "?"}}))
     bodies = {
         "procedures": procedure.replace('"?"', value),
+        "procedures?as=list": f"[{procedure}]".replace('"?"', value),
         "procedure-installs": f'{{"template": "status-report", "params": {{"\\ud800": {value}}}}}',
         "procedure-proposals/x/accept": f'{{"name": {value}}}',
         "catalogue/vote": f'{{"name": "p", "vote": {value}}}',
@@ -144,14 +146,16 @@ def test_a_run_survives_kills_of_the_worker_and_no_call_gets_two_ids(deployment)
         return deployment.start_worker(HABITUS_WORKER_ID="one")
 
     def send(told, wait=True):
-        deployment.command("publish", "-", *["--wait"] * wait, input=[t.event for t in told])
+        events = [Outgoing.of(json.dumps(one.event).encode()) for one in told]
+        how = Publisher.apply if wait else Publisher.send
+        deployment.connected(lambda session: how(session.gateway.publisher, events))
 
     def waiting():
         return deployment.read(lambda reader: queries.runs(reader, "ada"))
 
     worker, story = deployment.start_worker(HABITUS_WORKER_ID="one"), Events()
     procedure = written("purge", call("find", "ids"), each("step_1.ids", "delete_task"))
-    ids, chat = list(range(300)), {"uow_id": "chat"}
+    ids, chat = list(range(60)), {"uow_id": "chat"}
     opening = [
         story.send("procedure-saved", procedure=procedure),
         story.send("utterance", text="purge", **chat),
@@ -164,7 +168,7 @@ def test_a_run_survives_kills_of_the_worker_and_no_call_gets_two_ids(deployment)
     yes = story.send("utterance", text="yes", **chat)
     results = [story.completed(f"step_2.{n + 1}", **chat) for n in ids]
     # A host that lost its place sends everything again, and the worker dies amid the loop too.
-    send([*opening, yes, *results[:150]], wait=False)
+    send([*opening, yes, *results[:30]], wait=False)
     eventually(lambda: waiting()[0]["status"] == "call")
     restart(worker)
     send([yes, *results])

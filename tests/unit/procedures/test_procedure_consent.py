@@ -151,6 +151,14 @@ def test_a_question_names_what_the_answer_will_allow(talk):
     assert "delete_task" in message and "1. API docs\n2. API tests" in message
 
 
+@pytest.mark.parametrize("step", [each("step_1.ids", "delete"), call("delete", ids="step_1.ids")])
+def test_a_question_names_every_item_however_many(talk, step):
+    talk.run(call("find", "ids"), step)
+    ids = [f"<{n}>" for n in range(200)]
+    message = talk.result("step_1", ids=ids)["message"]
+    assert all(one in message for one in ids)
+
+
 def test_equal_ids_of_other_things_are_not_covered(talk):
     projects = call("projects", "ids"), each("step_3.ids", "delete_project")
     talk.run(call("tasks", "ids"), "confirm_batch", *projects)
