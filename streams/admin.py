@@ -8,9 +8,10 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
 from habitus.schemas.errors import HabitusError
+from habitus.schemas.kafka import connection_options
 from habitus.schemas.settings import Settings
 from habitus.schemas.times import DAY, HOUR
-from habitus.streams.clients import connection_options, kafka_errors, running
+from habitus.streams.clients import kafka_errors, running
 from habitus.streams.topics import MAX_RECORD_BYTES, Topics
 
 _TIMESTAMPS = "message.timestamp.type"

@@ -1,0 +1,111 @@
+import orjson
+from aiokafka import ConsumerRecord
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from habitus.schemas.policy import Policy
+from habitus.streams.arrivals import in_order
+from habitus.streams.merge import Cut, Merge
+from habitus.streams.topics import Topics
+
+TOPICS, POLICY = Topics("h."), Policy()
+STARTED, FAILED, ENDED = "h.step-started", "h.step-failed", "h.uow-completed"
+
+
+class Log(dict):
+    """One partition of each topic."""
+
+    def __init__(self):
+        super().__init__({topic: [] for topic in (STARTED, FAILED, ENDED)})
+
+    def append(self, topic, timestamp, event_id, user="ada", sequence=None, time=0):
+        event = {"id": event_id, "user_id": user, "uow_id": "u", "time": time}
+        event |= {"step": {"id": "a"}, "error": {}, "status": "FAILED"}
+        headers = [] if sequence is None else [("habitus-seq", b"%d" % sequence)]
+        offset, value = len(self[topic]), orjson.dumps(event)
+        self[topic].append(
+            ConsumerRecord(topic, 0, offset, timestamp, 1, None, value, None, 0, 0, headers)
+        )
+
+    def ends(self):
+        return {topic: len(records) for topic, records in self.items()}
+
+    def order(self):
+        return ids(Cut({topic: records for topic, records in self.items() if records}, {}))
+
+
+def ids(cut):
+    return [arrival.event.id for arrival in in_order(cut, TOPICS, POLICY)] if cut else []
+
+
+def test_ties_go_by_sequence_then_time_then_type():
+    for extra, wanted in [
+        ([{}, {}], ["start", "end"]),
+        ([{"time": 1}, {"time": 2}], ["end", "start"]),
+        ([{"time": 2, "sequence": 1}, {"time": 1, "sequence": 2}], ["end", "start"]),
+    ]:
+        log = Log()
+        log.append(ENDED, 5, "end", **extra[0])
+        log.append(STARTED, 5, "start", **extra[1])
+        assert log.order() == wanted
+
+
+def test_offsets_rule_within_a_topic_even_if_the_clock_steps_back():
+    log = Log()
+    for timestamp, event_id, time in [(9, "a", 3), (4, "b", 2), (9, "c", 1)]:
+        log.append(STARTED, timestamp, event_id, time=time)
+    log.append(ENDED, 10, "end")
+    assert log.order() == ["a", "b", "c", "end"]
+
+
+def test_another_users_record_does_not_upset_a_tie():
+    log = Log()
+    log.append(STARTED, 5, "other", user="bo", time=9)
+    log.append(STARTED, 5, "start", time=1)
+    log.append(ENDED, 5, "end", time=2)
+    assert log.order() == ["other", "start", "end"]
+
+
+def test_an_unfetched_topic_holds_the_others_back_and_an_idle_one_does_not():
+    log = Log()
+    log.append(STARTED, 1, "start")
+    log.append(ENDED, 2, "end")
+    merge = Merge(dict.fromkeys(log, 0), limit=10)
+    merge.add(ENDED, log[ENDED], 1)
+    assert merge.cut(log.ends()) is None
+    merge.add(STARTED, log[STARTED], 1)
+    assert ids(merge.cut(log.ends())) == ["start", "end"]
+
+
+TOPIC = st.sampled_from([STARTED, FAILED, ENDED])
+APPEND = st.tuples(
+    st.just("append"), TOPIC, st.sampled_from(["ada", "bo"]), st.sampled_from([0, 0, 1])
+)
+FETCH = st.tuples(st.just("fetch"), TOPIC, st.integers(1, 4), st.just(0))
+
+
+@settings(max_examples=300)
+@given(st.lists(APPEND | FETCH, min_size=10, max_size=50), st.integers(1, 3))
+def test_however_fetches_fall_each_user_is_read_in_the_order_acknowledged(moves, limit):
+    log, now, sent, read = Log(), 0, [], []
+    positions = dict.fromkeys(log, 0)
+    merge = Merge(positions, limit)
+
+    def fetch(topic, count):
+        if topic not in merge.full_topics():
+            records = log[topic][positions[topic] :][:count]
+            positions[topic] += len(records)
+            merge.add(topic, records, positions[topic])
+        read.extend(ids(merge.cut(log.ends())))
+
+    for move, topic, what, pause in moves:
+        if move == "fetch":
+            fetch(topic, what)
+        else:
+            now += pause
+            sent.append(f"{what}{len(sent)}")
+            log.append(topic, now, sent[-1], user=what, sequence=len(sent))
+    for topic in list(log) * len(moves):
+        fetch(topic, 2)
+    for user in ("ada", "bo"):
+        assert [i for i in read if i.startswith(user)] == [i for i in sent if i.startswith(user)]
