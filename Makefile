@@ -1,15 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := $(shell sed -n 's/^"habitus\.[a-z]*" = "\(.*\)"$$/\1/p' pyproject.toml)
+PIP_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+
+# Without cached bytecode, each process that a command or a test starts takes seconds longer.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint constraints
 
-install: .venv/.installed
+install: .venv/.dev
 
-.venv/.installed: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	test -x $(BIN)/uv || $(BIN)/pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
+.venv/.base: pyproject.toml constraints.txt
+	@echo "Installing habitus into .venv" >&2
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@test -x $(BIN)/uv || $(BIN)/pip install --quiet --constraint constraints.txt uv
+	@$(PIP_INSTALL) --compile-bytecode --editable .
+	@$(BIN)/python -m compileall -q $(FOLDERS)
+	@touch $@
+
+.venv/.dev: .venv/.base
+	$(PIP_INSTALL) --editable '.[dev]'
 	touch $@
 
 # mypy and editors cannot follow the folder-to-package mapping, so they get it as links.
@@ -18,7 +28,7 @@ build/view: pyproject.toml
 	for folder in $(FOLDERS); do ln -sfn ../../../$$folder $@/habitus/$$folder; done
 	touch $@
 
-demo: install
+demo: .venv/.base
 	@$(BIN)/habitus demo
 
 test: install
