@@ -37,8 +37,7 @@ class Outbox:
 
     async def send(self, rows: list[OutboxRow], items: list[Item], originals: Originals) -> None:
         """`items` are those of the Kafka rows, in order."""
-        self._owed_to_redis += [row for row in rows if row.sink == "redis"]
-        mirrored = await self._mirror_owed()
+        mirrored = await self._mirror_rows([row for row in rows if row.sink == "redis"])
         for records in render(items, originals, self._topics):
             await self.produce(records)
         await self._journal.mark_sent([row for row in rows if row.sink == "kafka"] + mirrored)
@@ -51,7 +50,8 @@ class Outbox:
         await self.send(rows, items, await read_positions(self._settings, wanted))
 
     async def catch_up_redis(self) -> None:
-        await self._journal.mark_sent(await self._mirror_owed())
+        owed, self._owed_to_redis = self._owed_to_redis, []
+        await self._journal.mark_sent(await self._mirror_rows(owed))
 
     async def produce(self, records: list[Rendered]) -> None:
         if records and await self._try(records) is not None:
@@ -65,8 +65,8 @@ class Outbox:
             self._producer = None
             await stop(producer)
 
-    async def _mirror_owed(self) -> list[OutboxRow]:
-        rows, self._owed_to_redis = self._owed_to_redis, []
+    async def _mirror_rows(self, rows: list[OutboxRow]) -> list[OutboxRow]:
+        """Those that are done. The others are left to `catch_up_redis`."""
         buckets = {bucket: row.lane for row in rows for bucket in _unpack_buckets(row.payload)}
         try:
             for bucket, lane in buckets.items():
