@@ -8,7 +8,7 @@ from typing import Any
 
 from aiokafka import ConsumerRecord
 
-from habitus.api.deciding import earlier_command as earlier_command
+from habitus.api.deciding import earlier_command
 from habitus.api.gateway import Session
 from habitus.api.ruling import now
 from habitus.memory.rules import transfer
