@@ -2,6 +2,8 @@
 
 import os
 import sys
+import threading
+from contextlib import suppress
 from importlib import import_module
 from pkgutil import iter_modules
 
@@ -61,4 +63,10 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    if status and any(thread.daemon for thread in threading.enumerate()):
+        # Python aborts if it shuts down while such a thread still waits for standard input.
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

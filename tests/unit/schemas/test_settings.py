@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -46,6 +48,16 @@ def test_bad_usage_exits_2_with_one_line(arguments, cause, capsys):
     assert run(arguments) == 2
     out, err = capsys.readouterr()
     assert out == "" and err.count("\n") == 1 and cause in err
+
+
+def test_a_failure_while_input_is_still_open_is_one_line_too():
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "habitus.cli", "publish", "-"], **pipes
+    ) as p:
+        p.stdin.write(b"{}\n")
+        p.stdin.flush()
+        assert (p.wait(60), p.stderr.read().count(b"\n")) == (2, 1)
 
 
 def test_a_wider_bind_must_be_asked_for(monkeypatch, capsys):
