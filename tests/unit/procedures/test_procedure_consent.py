@@ -159,6 +159,29 @@ def test_a_question_names_every_item_however_many(talk, step):
     assert all(one in message for one in ids)
 
 
+def test_a_loops_question_shows_its_other_arguments_and_is_not_asked_again(talk):
+    talk.run(call("get", "team"), each(["Ada", "Ben"], call("remove", team="step_1.team")))
+    assert "remove (team: core)" in talk.result("step_1", team="core")["message"]
+    assert talk.say("yes")["arguments"] == {"item": "Ada", "team": "core"}
+
+
+def test_a_list_is_covered_once_each_of_its_items_is(talk):
+    one_by_one = [call("archive", id=f"step_1.ids.{n}") for n in (0, 1)]
+    talk.run(call("find", "ids"), *one_by_one, each("step_1.ids", "delete"))
+    talk.result("step_1", ids=[1, 2])
+    talk.say("yes")
+    assert talk.result("step_2")["status"] == "confirm"
+    talk.say("yes")
+    assert talk.result("step_3")["step_id"] == "step_4.1"
+
+
+@pytest.mark.parametrize(("more", "status"), [({}, "call"), ({"board_id": 3}, "confirm")])
+def test_an_items_only_id_names_it_whatever_it_is_called(talk, more, status):
+    talk.run(FIND, SELECT, call("delete", id="step_2.task.task_id"))
+    talk.result("step_1", tasks=[{"task_id": n, **more} for n in (1, 2)])
+    assert talk.say("1")["status"] == status
+
+
 def test_equal_ids_of_other_things_are_not_covered(talk):
     projects = call("projects", "ids"), each("step_3.ids", "delete_project")
     talk.run(call("tasks", "ids"), "confirm_batch", *projects)

@@ -87,6 +87,11 @@ def test_a_procedures_own_calls_are_not_discovered(talk):
     assert chains(talk) == []
 
 
+def test_only_the_beginning_of_a_long_uow_is_kept(talk):
+    work(talk, " ".join(f"s{n}" for n in range(1, 70)))
+    assert '"s64"' in talk.stored() and '"s65"' not in talk.stored()
+
+
 def test_only_the_latest_runs_are_kept_and_not_for_ever():
     talk = Talk(discovery_window=20)
     work(talk, "old way", 40)
