@@ -1,0 +1,27 @@
+"""Searching a user's conversations."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import APIRouter, FastAPI, Request
+
+from habitus.api.caller import Caller
+from habitus.api.routes.nightly import nightly_settings
+from habitus.jobs.recall import Recaller
+from habitus.schemas.nightly import RecallReply, RecallRequest
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    app.state.recaller = Recaller(nightly_settings())
+    yield
+
+
+router = APIRouter(tags=["recall"], lifespan=_lifespan)
+
+
+@router.post("/v1/recall", response_model_exclude_none=True)
+async def recall(request: Request, caller: Caller, body: RecallRequest) -> RecallReply:
+    """The memories that best answer a query. Send `recall-feedback` to say what came of them."""
+    recaller: Recaller = request.app.state.recaller
+    return await recaller.recall(caller, body)

@@ -1,0 +1,1 @@
+"""The input and output around recall and the nightly jobs."""

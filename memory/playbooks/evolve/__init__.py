@@ -1,0 +1,1 @@
+"""One run of generation, reflection and curation, as a pure function of the recall log."""

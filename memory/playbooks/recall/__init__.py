@@ -1,0 +1,1 @@
+"""Searching a user's memories, and what a playbook does to the result."""

@@ -1,0 +1,133 @@
+"""One query against a corpus: how well each memory matches, and what each effect would add."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from habitus.memory.playbooks.recall.corpus import Corpus, Scores
+from habitus.memory.playbooks.recall.periods import named_period
+from habitus.memory.playbooks.words import stems, terms
+from habitus.schemas.playbook_bullets import Clause, Condition, Effect
+from habitus.schemas.times import DAY
+
+_MOST_TERMS, _MOST_IN_A_PASSAGE = 200, 20
+
+
+class Search:
+    """`horizon` hides the turns that came later, so a logged recall can be played again."""
+
+    def __init__(
+        self, corpus: Corpus, query: str, labels: dict[str, str], now: int, horizon: int
+    ) -> None:
+        self.corpus, self.query, self.labels = corpus, query, labels
+        self.stems = frozenset(stems(query))
+        self._terms = list(dict.fromkeys(terms(query)))[-_MOST_TERMS:]
+        self._horizon = horizon
+        self.period = named_period(query, now)
+        self.named = [name for name, parts in corpus.speakers.items() if parts & self.stems]
+
+    @cached_property
+    def visible(self) -> NDArray[np.bool_]:
+        return self.corpus.column("place") < self._horizon
+
+    @cached_property
+    def relevance(self) -> Scores:
+        """What recall ranks by when the playbook is empty. The best match scores 1."""
+        by_words = self._scaled(self.corpus.match(self._terms))
+        return self._scaled(by_words + self._meaning)
+
+    def holds(self, condition: Condition) -> bool:
+        return all(self._holds(clause) for clause in condition)
+
+    def feature(self, effect: Effect) -> Scores:
+        """How far each memory is what the effect is about, from 0 to 1."""
+        value = effect.value or ""
+        if effect.kind == "widen":
+            return self._widened(effect.target, int(value or 0))
+        if effect.kind == "period":
+            return self._in_period(effect.target, int(value or 0))
+        if effect.kind == "expand":
+            return self._scaled(self.corpus.match(terms(value)))
+        return self._trait(effect.target, value)
+
+    @cached_property
+    def _meaning(self) -> Scores:
+        """Counted from the typical memory, since a model's cosines have no natural zero."""
+        cosines = self.corpus.similarity(self.query)
+        if not cosines.any() or not self.visible.any():
+            return cosines * 0
+        typical = np.median(cosines[self.visible]) if self.visible.sum() > 1 else 0
+        return self._scaled(np.maximum(cosines - typical, 0))
+
+    def _holds(self, clause: Clause) -> bool:
+        if clause.subject == "context":
+            label = self.labels.get((clause.key or "").casefold())
+            return any(label == value.casefold() for value in clause.values)
+        if clause.subject == "query":
+            return any(self.stems.issuperset(stems(value) or [""]) for value in clause.values)
+        found = {"speaker": self.named, "date": self.period}
+        return any(found.get(value) for value in clause.values)
+
+    def _scaled(self, scores: Scores) -> Scores:
+        scores = scores * self.visible
+        best = scores.max(initial=0)
+        return scores / best if best > 0 else scores
+
+    def _trait(self, target: str, value: str) -> Scores:
+        corpus, found = self.corpus, np.zeros(len(self.corpus))
+        if target in ("speaker", "role", "label"):
+            return corpus.having(target, value)
+        if target == "named_speaker":
+            return sum((corpus.having("speaker", name) for name in self.named), found).clip(0, 1)
+        if target == "term":
+            return np.sign(corpus.match(terms(value), "AND"))
+        if target == "memory":
+            found[[corpus.row_of[value]] if value in corpus.row_of else []] = 1
+            return found
+        if target == "similar":
+            return self._meaning
+        counts = corpus.column(target).astype(np.float64)
+        if target in ("long", "novel"):
+            return counts / (counts + max(1.0, counts.sum() / max(1, len(counts))))
+        return counts
+
+    def _widened(self, target: str, distance: int) -> Scores:
+        if target == "conversation":
+            conversations, best = self.corpus.column("conversation"), np.zeros(len(self.corpus))
+            np.maximum.at(best, conversations, self.relevance)
+            return best[conversations]
+        if target == "passage":
+            return self._passage
+        if target == "reply":
+            return self._moved(self.relevance * self.corpus.column("asks"), 1)
+        return self._moved(self.relevance, distance if target == "next" else -distance)
+
+    @cached_property
+    def _passage(self) -> Scores:
+        """Each term counts once, at its best within two turns either way."""
+        total = np.zeros(len(self.corpus))
+        for term in self._terms[-_MOST_IN_A_PASSAGE:]:
+            scores = self.corpus.match([term]) * self.visible
+            total += np.max([scores, *(self._moved(scores, by) for by in (-2, -1, 1, 2))], axis=0)
+        return self._scaled(total)
+
+    def _moved(self, scores: Scores, by: int) -> Scores:
+        """Each score, given to the turn that comes `by` later in the same conversation."""
+        previous = earlier = self.corpus.column("previous")
+        for _ in range(abs(by) - 1):
+            earlier = np.where(earlier >= 0, previous[earlier], -1)
+        later, moved = np.flatnonzero(earlier >= 0), np.zeros(len(scores))
+        if by > 0:
+            moved[later] = scores[earlier[later]]
+        else:
+            moved[earlier[later]] = scores[later]
+        return moved
+
+    def _in_period(self, target: str, days: int) -> Scores:
+        times = self.corpus.column("time")
+        if target == "recent" and self.visible.any():
+            # Counted from the latest turn, so that a long absence does not empty the period.
+            return np.asarray(times > times[self.visible].max() - days * DAY, dtype=np.float64)
+        start, end = self.period or (0, 0)
+        return ((times >= start) & (times < end)).astype(np.float64)
