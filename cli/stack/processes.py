@@ -5,11 +5,12 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
 from pydantic import BaseModel, ValidationError
 
 from habitus.cli.stack.files import private, private_directory, write_private
@@ -19,6 +20,7 @@ from habitus.schemas.errors import Unavailable
 
 _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 15
+_REAP_SECONDS = 2.5
 # The program runs only once it is recorded. If we die before that, `read` meets end of file.
 _GATE = ("/bin/sh", "-c", 'read -r go && exec "$@"', "sh")
 
@@ -61,6 +63,7 @@ class Processes:
         self.records = home / "run"
         self.logs = home / "logs"
         self.cancelled = threading.Event()
+        self._ended: list[int] = []
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
     def names(self) -> list[str]:
@@ -123,12 +126,18 @@ class Processes:
             with suppress(OSError):  # A full disk is no reason to leave it running.
                 self._save(name, record, ready=False)
             _end(name, record)
+            self._ended.append(record.pid)
         if child := self._children.pop(name, None):
             child.poll()
         return was_alive
 
-    def forget(self, name: str) -> None:
-        self._path(name).unlink(missing_ok=True)
+    def forget(self, names: Iterable[str]) -> None:
+        """Drop the records of processes that were stopped."""
+        for name in names:
+            self._path(name).unlink(missing_ok=True)
+        # Until init reaps them, `ps` and `kill -0` still show them. Some inits never do.
+        wait_until(lambda: not any(map(psutil.pid_exists, self._ended)), _REAP_SECONDS)
+        self._ended.clear()
 
     def pause(self, seconds: float) -> None:
         if self.cancelled.wait(seconds):

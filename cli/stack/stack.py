@@ -68,8 +68,7 @@ class Stack:
             self._address_file.unlink(missing_ok=True)
             names = {*self._processes.names(), *SERVERS}
             stopped = self._stop(names)
-            for name in names:
-                self._processes.forget(name)
+            self._processes.forget(names)
             return stopped
 
     def status(self) -> Status:
