@@ -1,0 +1,21 @@
+"""The Python client. The engine adapters and the subscriber are modules to import by name."""
+
+from habitus.client.client import Habitus
+from habitus.client.errors import Halted, Rejected, SkipRemaining, Stopped, Unanswered
+from habitus.client.questions import Answer, Question
+from habitus.client.runs import Run
+from habitus.client.steps import Scope, Step
+
+__all__ = [
+    "Answer",
+    "Habitus",
+    "Halted",
+    "Question",
+    "Rejected",
+    "Run",
+    "Scope",
+    "SkipRemaining",
+    "Step",
+    "Stopped",
+    "Unanswered",
+]

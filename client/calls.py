@@ -1,0 +1,94 @@
+"""One call of a step. An adapter subclasses it to say how its engine differs."""
+
+import math
+import uuid
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from habitus.client.pacing import Pace
+from habitus.client.questions import Answer, Question
+from habitus.client.results import Function
+from habitus.client.steps import Step, arguments_of
+from habitus.schemas.envelope import Json
+
+if TYPE_CHECKING:
+    from habitus.client.client import Habitus
+
+
+class Progress(NamedTuple):
+    """Where a step stands after one of its phases. Only `result` may be other than JSON."""
+
+    event: Json | None = None  # the last one sent; None once the step is over
+    verdict: str | None = None  # None if habitus gave none
+    params: Json | None = None
+    reason: str = ""
+    delay_ms: int = 0
+    number: int = 0  # of the commands that the event has had
+    result: Any = None
+
+
+class Call:
+    """`envelope` holds the user, the UOW and the rest of the scope."""
+
+    # None lets habitus count, for engines that come back to a step with retries of their own.
+    first_attempt: int | None = 1
+    # Exceptions by which an engine steers. They are no failures.
+    passes: tuple[type[BaseException], ...] = ()
+
+    def __init__(
+        self, habitus: "Habitus", pace: Pace, step: Step, envelope: Json, key: str | None = None
+    ) -> None:
+        self.habitus, self.pace, self.step, self.envelope = habitus, pace, step, envelope
+        # Two calls that run side by side must not share an id: they would swap cached outputs.
+        self.step_id = f"{step.name}:{(key or uuid.uuid4().hex[:12])[-255:]}"
+        self.function: Function | None = None
+        self.args: Sequence[Any] = ()
+        self.kwargs: Mapping[str, Any] = {}
+
+    def of(self, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
+        self.function, self.args, self.kwargs = function, args, kwargs
+        return self
+
+    def inputs(self) -> Any:
+        assert self.function is not None
+        return arguments_of(self.function, self.args, self.kwargs)
+
+    async def run(self) -> Any:
+        assert self.function is not None
+        return await self.pace.call(self.function, *self.args, **self.kwargs)
+
+    def fallback(self, name: str) -> Callable[[], Awaitable[Any]] | None:
+        """The step of that name, with this call's arguments."""
+        if (declared := self.habitus.steps.get(name)) is None:
+            return None
+        other = Call(self.habitus, self.pace, declared.step, self.envelope)
+        other.of(declared.function, self.args, self.kwargs)
+        return lambda: self.habitus.execute(other)
+
+    async def ask(self, question: Question) -> Answer | None:
+        if self.habitus.ask is None:
+            return None
+        given = await self.pace.call(self.habitus.ask, question)
+        return None if given is None else question.accept(given)
+
+    def seconds_left(self) -> float:
+        """Before the engine gives this attempt up."""
+        return math.inf
+
+    def code_of(self, error: Exception) -> str | None:
+        return self.step.code(error) if self.step.code else None
+
+    def may_retry(self, error: Exception, seconds: float) -> bool:
+        """Whether to try again here after that delay. It may raise, to have the engine do so."""
+        return seconds < self.seconds_left()
+
+    def to_value(self, result: Any) -> Any:
+        """What rules are to see of what `run` returned."""
+        return result
+
+    def from_value(self, value: Any) -> Any:
+        return value
+
+    async def once(self, phase: Callable[[], Awaitable[Progress]]) -> Progress:
+        """An engine that replays a step from its top remembers each phase's outcome here."""
+        return await phase()

@@ -1,0 +1,170 @@
+"""The client: one object for sync and async code, safe to share between threads and loops."""
+
+import inspect
+import json
+import uuid
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
+from typing import Any, NamedTuple, Self, TypeVar, Unpack, cast
+
+from habitus.client.calls import Call
+from habitus.client.connection import Clock, Connection
+from habitus.client.execution import Execution
+from habitus.client.pacing import AWAITING, BLOCKING, Pace, finish
+from habitus.client.questions import Answer, Ask
+from habitus.client.results import Function
+from habitus.client.runs import Run, current_run, status_after
+from habitus.client.settings import ClientSettings, Options, read_settings
+from habitus.client.steps import Scope, Step, StepOptions
+from habitus.client.transport import HttpTransport, encode
+from habitus.schemas.envelope import Json
+from habitus.schemas.outputs import RuleCommand
+
+F = TypeVar("F", bound=Function)
+
+
+class Declared(NamedTuple):
+    step: Step
+    function: Function
+
+
+class Health(NamedTuple):
+    away: bool  # the breaker is open
+    buffered: int
+    dropped: int
+    refused: int
+
+
+class Habitus:
+    """`user_id` owns the rules, unless a run names another. `ask` puts a question to a person."""
+
+    def __init__(self, user_id: str, *, ask: Ask | None = None, **options: Unpack[Options]) -> None:
+        if not 0 < len(str(user_id or "")) <= 255:
+            raise ValueError("user_id: must have 1 to 255 characters")
+        self.user_id, self.ask = user_id, ask
+        self.steps: dict[str, Declared] = {}
+        self._identity = uuid.uuid4().hex
+        self.connection = self._connect(read_settings(options))
+
+    def step(
+        self, plugin: str, action: str | None = None, **options: Unpack[StepOptions]
+    ) -> Callable[[F], F]:
+        """Run a function, sync or async, under its verdicts. `action` defaults to its name."""
+
+        if not isinstance(plugin, str):
+            raise TypeError('a step names its plugin, as in @habitus.step("gmail")')
+
+        def decorate(function: F) -> F:
+            step = Step(plugin, action or function.__name__, **options)
+            self.declare(step, function)
+            return governed(function, partial(self.call, step, function))
+
+        return decorate
+
+    def run(self, uow_id: str | None = None, **scope: Unpack[Scope]) -> Run:
+        """The steps called inside `with` or `async with` are one unit of work."""
+        envelope = {"user_id": self.user_id, **scope, "uow_id": uow_id or uuid.uuid4().hex}
+        if "context" in scope:
+            envelope["context"] = dict(scope["context"] or {})
+        return Run(self.connection, envelope)
+
+    def decide(self, event: Mapping[str, Any]) -> RuleCommand | None:
+        """A step event's first command. None if habitus is away, or refused the event."""
+        return finish(self._decide(BLOCKING, event))
+
+    async def adecide(self, event: Mapping[str, Any]) -> RuleCommand | None:
+        return await self._decide(AWAITING, event)
+
+    def publish(self, event: Mapping[str, Any]) -> None:
+        """Buffer any event, to be sent in the background. It never waits."""
+        self.connection.publish(self._completed(event))
+
+    def answer(self, request_id: str, answer: Answer | str, *, user_id: str | None = None) -> None:
+        fields = vars(Answer(answer) if isinstance(answer, str) else answer)
+        who = {"user_id": user_id or self.user_id, "request_id": request_id}
+        self.publish({"type": "decision-made", **who, **fields})
+
+    def flush(self, seconds: float = 10) -> bool:
+        """Send what is buffered. False if habitus is away, or that took longer."""
+        return self.connection.flush(seconds).result()
+
+    async def aflush(self, seconds: float = 10) -> bool:
+        return await AWAITING.result(self.connection.flush(seconds))
+
+    def health(self) -> Health:
+        link = self.connection.link
+        outbox = link.outbox
+        return Health(link.breaker.is_open, len(outbox), outbox.dropped, outbox.refused)
+
+    def close(self) -> None:
+        """Try for one deadline to send what is buffered, and stop. Python's exit does the same."""
+        self.connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def declare(self, step: Step, function: Function) -> None:
+        """For adapters: a step that a rule may fall back to."""
+        self.steps[step.name] = Declared(step, function)
+
+    async def execute(self, call: Call) -> Any:
+        """For adapters: a call in a run of their own."""
+        return await Execution(call).run()
+
+    async def call(self, step: Step, function: Function, pace: Pace, *given: Any) -> Any:
+        """For adapters: a call in the current run, or else in a run of its own."""
+        around = current_run(self.connection)
+        run = around or self.run()
+        error: BaseException | None = None
+        try:
+            return await self.execute(Call(self, pace, step, run.envelope).of(function, *given))
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if around is None:
+                run.end(status_after(error))
+
+    def _connect(self, settings: ClientSettings) -> Connection:
+        return Connection(settings, partial(HttpTransport, settings), Clock())
+
+    async def _decide(self, pace: Pace, event: Mapping[str, Any]) -> RuleCommand | None:
+        seconds = self.connection.settings.deadline_seconds
+        answer = await pace.result(self.connection.decide(self._completed(event), seconds))
+        return answer if isinstance(answer, RuleCommand) else None
+
+    def _completed(self, event: Mapping[str, Any]) -> Json:
+        """A copy, made here so that what is not JSON is the caller's error, and raised to them."""
+        return self.connection.stamped({"user_id": self.user_id, **json.loads(encode(dict(event)))})
+
+    def __getstate__(self) -> Json:
+        """Engines pickle tasks for other processes."""
+        return vars(self) | {"connection": self.connection.settings}
+
+    def __setstate__(self, state: Json) -> None:
+        """Each task brings its own copy, and they share one thread, buffer and breaker."""
+        vars(self).update(state)
+        own = self._connect(state["connection"])
+        self.connection = _unpickled.setdefault(self._identity, own)
+
+
+_unpickled: dict[str, Connection] = {}
+
+
+def governed(function: F, call: Callable[[Pace, Any, Any], Any]) -> F:
+    """A function of the same kind and signature, which awaits `call(pace, args, kwargs)`."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{function.__name__} is a generator, and a step must return its result")
+
+    @wraps(function)
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+        return await call(AWAITING, args, kwargs)
+
+    @wraps(function)
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        return finish(call(BLOCKING, args, kwargs))
+
+    return cast(F, awaiting if inspect.iscoroutinefunction(function) else blocking)

@@ -1,0 +1,138 @@
+"""A step's events and their commands, through any `ask` and `wait`, up to a last verdict."""
+
+import math
+import time
+from functools import partial
+from typing import Any
+
+from habitus.client.calls import Call, Progress
+from habitus.client.errors import Rejected, Stopped, Unanswered
+from habitus.client.link import Silence
+from habitus.client.questions import Answer, Question
+from habitus.schemas.envelope import Json
+from habitus.schemas.outputs import RuleCommand
+
+APPROVAL = "human_approval"
+_POLL_SECONDS, _PAUSE_SECONDS = 20, 0.25
+_SHARE_OF_TIME = 0.1  # of what the engine allows a step, one request may take this much
+_HALTS = {"reject": "reject", "stop": "stop", "once": "stop", "skip": "skip_remaining"}
+_AWAY = "away"  # in place of a verdict: the event is in the buffer
+
+
+class Dialogue:
+    def __init__(self, call: Call) -> None:
+        self._call, self._pace, self._connection = call, call.pace, call.habitus.connection
+        self._settings = self._connection.settings
+
+    def event(self, event_type: str, *, approval: bool = False, **fields: Any) -> Json:
+        step, call = self._call.step, self._call
+        named = {"id": call.step_id, "plugin": step.plugin, "action": step.action}
+        if approval:
+            named |= {"type": APPROVAL} | ({"bound_by": step.bound_by} if step.bound_by else {})
+        return self._connection.stamped(
+            {"type": event_type, **call.envelope, "step": named, **fields}
+        )
+
+    async def send(self, event: Json) -> Progress:
+        answer = await self._pace.result(self._connection.decide(event, self._deadline()))
+        # The data is left out, since an engine may store what it is given here.
+        sent = {name: value for name, value in event.items() if name not in ("data", "error")}
+        if isinstance(answer, RuleCommand):
+            return _progress(sent, answer, 1)
+        return Progress(sent, _AWAY if answer is Silence.AWAY and _needs_approval(sent) else None)
+
+    async def settle(self, now: Progress, data: Any) -> Progress:
+        """Afterwards the verdict is not `ask` or `wait`. It is None if habitus gave none."""
+        while now.event is not None:
+            if (question := self._question(now, data)) is not None:
+                answer = await self._call.ask(question)
+                now = await self._call.once(partial(self._answered, now, question, answer, data))
+            elif now.verdict == "wait":
+                now = await self._call.once(partial(self._follow, now, data))
+            else:
+                break
+        return now
+
+    def _question(self, now: Progress, data: Any) -> Question | None:
+        assert now.event is not None
+        name, params = self._call.step.name, now.params or {}
+        if now.verdict == "ask":
+            return Question(params["request_id"], params["kind"], name, params.get("field"), data)
+        if now.verdict in (None, _AWAY) and _needs_approval(now.event):
+            return Question(now.event["id"], "approval", name, None, data)
+        return None
+
+    async def _answered(
+        self, now: Progress, question: Question, answer: Answer | None, data: Any
+    ) -> Progress:
+        if answer is None:
+            if now.verdict is None:
+                raise Rejected("habitus refused the step's event, so nobody could be asked.")
+            return await self._follow(now, data)
+        if now.verdict is not None:
+            fields = {"type": "decision-made", "request_id": question.request_id, **vars(answer)}
+            self._connection.publish(self._connection.stamped(self._call.envelope | fields))
+        if answer.choice in _HALTS:  # whatever a rule or anybody else may have said meanwhile
+            return Progress(now.event, _HALTS[answer.choice], reason=_said(answer))
+        if now.verdict == "ask":
+            # Somebody may have been quicker, or the step may have more to get past.
+            following = await self._next(now, self._deadline())
+            if isinstance(following, Progress):
+                return following
+        if answer.choice == "approve":
+            return Progress(now.event, "approve", reason=_said(answer))
+        assert now.event is not None
+        return Progress(now.event, _AWAY if _needs_approval(now.event) else None, number=now.number)
+
+    async def _follow(self, now: Progress, data: Any) -> Progress:
+        """Wait for the next command. Only an approval sits out an outage."""
+        assert now.event is not None
+        heard = time.monotonic()
+        patience = self._settings.patience_seconds or math.inf
+        until = heard + min(patience, self._call.seconds_left() * (1 - _SHARE_OF_TIME))
+        while (left := until - time.monotonic()) > 0:
+            following = await self._next(now, min(left, _POLL_SECONDS if now.number else 1))
+            if isinstance(following, Progress):
+                return following
+            if following is Silence.REFUSED:
+                raise Stopped("The run was ended while this step waited.")
+            if following is Silence.NOT_YET:
+                heard = time.monotonic()
+                if now.number == 0:  # the buffer may have had to drop it
+                    self._connection.publish(now.event | {"data": data})
+            elif _needs_approval(now.event) or self._may_be_a_restart(heard):
+                await self._pace.sleep(
+                    min(left, _PAUSE_SECONDS + (time.monotonic() - heard) / 10, 5)
+                )
+            else:
+                return Progress(now.event)
+        waited_for = "room under a limit" if now.verdict == "wait" else "a person's answer"
+        raise Unanswered(f"{self._call.step.name} ran out of time while waiting for {waited_for}.")
+
+    async def _next(self, now: Progress, wait: float) -> Progress | Silence:
+        assert now.event is not None
+        number = now.number + 1
+        answer = await self._pace.result(self._connection.command(now.event, number, wait))
+        return _progress(now.event, answer, number) if isinstance(answer, RuleCommand) else answer
+
+    def _may_be_a_restart(self, heard: float) -> bool:
+        """An outage must not use up the step's time, or it would raise for habitus being away."""
+        patience = min(self._settings.patience_seconds or math.inf, self._call.seconds_left())
+        return time.monotonic() - heard < min(self._settings.breaker_seconds, patience / 4)
+
+    def _deadline(self) -> float:
+        return min(self._settings.deadline_seconds, self._call.seconds_left() * _SHARE_OF_TIME)
+
+
+def _progress(event: Json, command: RuleCommand, number: int) -> Progress:
+    return Progress(
+        event, command.verdict, command.params, command.reason, command.delay_ms, number
+    )
+
+
+def _needs_approval(event: Json) -> bool:
+    return bool(event["step"].get("type") == APPROVAL)
+
+
+def _said(answer: Answer) -> str:
+    return f"A person answered {answer.choice}."

@@ -1,0 +1,5 @@
+"""LangGraph: an agent's tool calls run under their verdicts, and questions become interrupts."""
+
+from habitus.client.langgraph.middleware import HabitusMiddleware
+
+__all__ = ["HabitusMiddleware"]

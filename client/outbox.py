@@ -1,0 +1,104 @@
+"""Events that wait to be sent: bounded, in order, each with the id and time that it first had."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from contextlib import suppress
+
+from habitus.client.transport import Transport, encode
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal, Unavailable
+
+log = logging.getLogger("habitus.client")
+_BATCH_EVENTS, _BATCH_BYTES = 500, 512 * 1024
+_SEND_SECONDS = 30
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
+Key = tuple[str, str]
+
+
+class Outbox:
+    """Used on the link's loop alone. When it is full, the oldest events go."""
+
+    def __init__(self, transport: Transport, most_events: int, most_bytes: int) -> None:
+        self.dropped = self.refused = 0
+        self._transport, self._most_events, self._most_bytes = transport, most_events, most_bytes
+        self._waiting: OrderedDict[Key, bytes] = OrderedDict()
+        self._bytes, self._overflowing = 0, False
+        self._sender: asyncio.Task[None] | None = None
+        self._hurry, self._tried = asyncio.Event(), asyncio.Event()
+        self._fault: str | None = None
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def add(self, event: Json) -> None:
+        key = str(event.get("user_id")), str(event["id"])
+        if key not in self._waiting:
+            self._waiting[key] = raw = encode(event)
+            self._bytes += len(raw)
+        while len(self) > self._most_events or self._bytes > self._most_bytes:
+            self._remove(next(iter(self._waiting)))
+            self.dropped += 1
+            if not self._overflowing:
+                log.warning("the buffer of events for habitus is full; the oldest are dropped")
+            self._overflowing = True
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send_all())
+
+    async def catch_up(self) -> None:
+        """Returns once all that waits now is sent. Raises `Unavailable` if an attempt fails."""
+        newest = next(reversed(self._waiting), None)
+        while newest in self._waiting:
+            self._hurry.set()
+            await self._tried.wait()
+            if self._fault is not None:
+                raise Unavailable(self._fault)
+
+    async def _send_all(self) -> None:
+        pause = _FIRST_PAUSE
+        while self._waiting:
+            self._fault = await self._send(self._batch())
+            self._hurry.clear()
+            self._tried.set()
+            self._tried = asyncio.Event()
+            if self._fault is None:
+                pause, self._overflowing = _FIRST_PAUSE, False
+            else:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await self._hurry.wait()
+                pause = min(pause * 2, _LONGEST_PAUSE)
+
+    async def _send(self, batch: dict[Key, bytes]) -> str | None:
+        try:
+            async with asyncio.timeout(_SEND_SECONDS):
+                faults = await self._transport.publish(list(batch.values()))
+        except Refusal as refusal:
+            if len(batch) > 1:  # one bad event must not take the others with it
+                items, half = list(batch.items()), len(batch) // 2
+                return await self._send(dict(items[:half])) or await self._send(dict(items[half:]))
+            faults = [refusal.detail]
+        except Exception as error:
+            return str(error) or repr(error)
+        for fault in faults:
+            self.note_refusal(fault)
+        for key in batch:
+            self._remove(key)
+        return None
+
+    def note_refusal(self, detail: str) -> None:
+        self.refused += 1
+        log.warning("habitus refused an event: %s", detail)
+
+    def _batch(self) -> dict[Key, bytes]:
+        batch: dict[Key, bytes] = {}
+        size = 0
+        for key, raw in self._waiting.items():
+            size += len(raw)
+            if batch and (len(batch) == _BATCH_EVENTS or size > _BATCH_BYTES):
+                break
+            batch[key] = raw
+        return batch
+
+    def _remove(self, key: Key) -> None:
+        self._bytes -= len(self._waiting.pop(key, b""))

@@ -1,0 +1,79 @@
+"""A unit of work: the steps called inside one `with` block, and how it ended."""
+
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar, Token
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+from habitus.client.connection import Connection
+from habitus.client.errors import Halted, SkipRemaining
+from habitus.client.pacing import AWAITING
+from habitus.client.snapshots import Snapshot
+from habitus.schemas.envelope import Json, Label
+from habitus.schemas.ids import derive
+
+Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
+_open_runs: ContextVar[tuple["Run", ...]] = ContextVar("habitus_runs", default=())
+
+
+class Report(TypedDict, total=False):
+    """What a run's ending may say, beside its status."""
+
+    remediation: bool
+    used_memory: Sequence[str]
+    attributes: Mapping[str, Label]
+    insights: Sequence[Mapping[str, Any]]
+
+
+class Run:
+    """A context manager, sync or async."""
+
+    def __init__(self, connection: Connection, envelope: Json) -> None:
+        self.envelope = envelope
+        self._connection = connection
+        self._report: Json = {}
+        self._token: Token[tuple[Run, ...]]
+
+    @property
+    def id(self) -> str:
+        return str(self.envelope["uow_id"])
+
+    def report(self, **fields: Unpack[Report]) -> None:
+        self._report |= Snapshot(dict(fields)).data
+
+    def end(self, status: Status) -> None:
+        """Only the first ending counts. Its id is the run's own, so a second is not even read."""
+        event = {"id": derive("end", self.id), "type": "uow-completed", "status": status}
+        self._connection.publish(self._connection.stamped(self.envelope | self._report | event))
+
+    def __enter__(self) -> Self:
+        self._token = _open_runs.set((*_open_runs.get(), self))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        self._leave(error)
+        self._connection.flush().result()  # a short-lived process may be frozen or killed next
+        return isinstance(error, SkipRemaining)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        self._leave(error)
+        await AWAITING.result(self._connection.flush())
+        return isinstance(error, SkipRemaining)
+
+    def _leave(self, error: BaseException | None) -> None:
+        _open_runs.reset(self._token)
+        self.end(status_after(error))
+
+
+def current_run(connection: Connection) -> Run | None:
+    return next((run for run in reversed(_open_runs.get()) if run._connection is connection), None)
+
+
+def status_after(error: BaseException | None) -> Status:
+    """Being told to stop is no failure of the rules that acted on the way."""
+    if error is None or isinstance(error, SkipRemaining):
+        return "COMPLETED"
+    failed = isinstance(error, Exception) and not isinstance(error, Halted)
+    return "FAILED" if failed else "CANCELLED"

@@ -1,0 +1,68 @@
+"""The client's settings: arguments, then `HABITUS_` variables, then defaults."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal, TypedDict
+
+from pydantic import (
+    AnyHttpUrl,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
+
+from habitus.schemas.envelope import Tenant
+from habitus.schemas.errors import HabitusError, Unavailable, describe
+from habitus.schemas.settings import ADDRESS_FILE, FromEnvironment, Settings
+
+
+class Options(TypedDict, total=False):
+    api_url: str
+    api_key: str
+    tenant: str
+    send: Literal["all", "needed"]
+    deadline_seconds: float
+    breaker_failures: int
+    breaker_seconds: float
+    buffer_events: int
+    buffer_bytes: int
+    patience_seconds: float | None
+    longest_retry_seconds: float
+
+
+class ClientSettings(FromEnvironment):
+    """Apart from the server's, because a variable such as PORT means something else here."""
+
+    home: Path = Field(default_factory=lambda: Settings.model_construct().home)
+    api_url: AnyHttpUrl | None = None
+    api_key: SecretStr | None = None
+    tenant: Tenant | None = None
+    send: Literal["all", "needed"] = "all"
+    deadline_seconds: PositiveFloat = 2
+    breaker_failures: PositiveInt = 3
+    breaker_seconds: NonNegativeFloat = 10
+    buffer_events: PositiveInt = 10_000
+    buffer_bytes: Annotated[int, Field(ge=1024)] = 32 * 1024 * 1024
+    patience_seconds: PositiveFloat | None = None
+    longest_retry_seconds: NonNegativeFloat = 300
+
+    def find_api(self) -> str:
+        """Looked up for each request, as the local stack may come up later or on another port."""
+        if self.api_url is not None:
+            return str(self.api_url).rstrip("/")
+        try:
+            return str(json.loads((self.home.expanduser() / ADDRESS_FILE).read_text())["api_url"])
+        except (OSError, ValueError, KeyError):
+            raise Unavailable(
+                "no stack is running: run `habitus up`, or set HABITUS_API_URL"
+            ) from None
+
+
+def read_settings(options: Options) -> ClientSettings:
+    try:
+        return ClientSettings(**options)
+    except ValidationError as error:
+        raise HabitusError(describe(error)) from None

@@ -1,0 +1,105 @@
+"""Any Python value as JSON that habitus accepts, without changing or consuming it."""
+
+import dataclasses
+import math
+import uuid
+from collections.abc import Iterable
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+
+from pydantic import BaseModel
+
+from habitus.schemas.parsing import clean_text
+
+# Characters. JSON may need six bytes for one, and an event may have 1 MiB.
+ROOM = 160_000
+_DEEPEST = 32
+_A_NUMBER = 5
+
+
+def opaque(value: object = None) -> str:
+    """Stands for what is not sent. It is never empty, and equals nothing, so no cache is misled."""
+    return f"<{type(value).__name__} {uuid.uuid4().hex}>"
+
+
+class _Full(Exception):
+    pass
+
+
+class Snapshot:
+    """`data` is the JSON. It is `exact` if it is the very value, types included."""
+
+    def __init__(self, value: object) -> None:
+        self.exact, self._room = True, ROOM
+        self.data: Any = self._fitted(value, 0)
+
+    def _fitted(self, value: object, depth: int) -> Any:
+        """A field that is too large goes alone, and leaves the others readable."""
+        room = self._room
+        try:
+            return self._copy(value, depth)
+        except Exception:  # also a property that raises, or a dict that another thread changes
+            self._room = room
+            return self._inexact(self._text(opaque(value)) if depth else opaque(value))
+
+    def _copy(self, value: Any, depth: int) -> Any:
+        self._spend(_A_NUMBER)
+        kind = type(value)
+        if value is None or kind is bool:
+            return value
+        if isinstance(value, Enum):
+            return self._inexact(self._copy(value.value, depth))
+        if isinstance(value, str):
+            self.exact &= kind is str
+            return self._text(str.__str__(value))
+        if isinstance(value, int | float):
+            return self._number(value)
+        if isinstance(value, date | time):
+            return self._inexact(self._text(value.isoformat()))
+        if isinstance(value, Decimal | uuid.UUID | PurePath):
+            return self._inexact(self._text(str(value)))
+        if depth < _DEEPEST and isinstance(value, list | tuple | set | frozenset):
+            self.exact &= kind is list
+            return [self._copy(item, depth + 1) for item in value]
+        if depth < _DEEPEST and (fields := _fields(value)) is not None:
+            self.exact &= kind is dict
+            copy = self._copy if depth else self._fitted
+            return {self._key(key): copy(item, depth + 1) for key, item in fields}
+        return self._inexact(self._text(opaque(value)))
+
+    def _number(self, value: int | float) -> Any:
+        if isinstance(value, int) and abs(value) < 2**63:
+            return value if type(value) is int else self._inexact(int(value))
+        if isinstance(value, float) and math.isfinite(value):
+            return value if type(value) is float else self._inexact(float(value))
+        return self._inexact(self._text(str(value)))
+
+    def _key(self, key: object) -> str:
+        text = self._copy(key, _DEEPEST)
+        return text if isinstance(text, str) else str(self._inexact(text))
+
+    def _text(self, text: str) -> str:
+        self._spend(len(text))
+        return text if clean_text(text) == text else str(self._inexact(ascii(text)))
+
+    def _inexact(self, data: Any) -> Any:
+        self.exact = False
+        return data
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise _Full
+
+
+def _fields(value: Any) -> Iterable[tuple[object, object]] | None:
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, BaseModel):
+        return BaseModel.__iter__(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    return None

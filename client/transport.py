@@ -1,0 +1,99 @@
+"""The four things that the client asks of habitus, and how they go over HTTP."""
+
+import json
+from typing import Any, Protocol
+from urllib.parse import quote
+
+import httpx
+
+from habitus.client.settings import ClientSettings
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal, Unavailable
+
+_LOOPBACK = ("all://127.0.0.1", "all://localhost", "all://[::1]")
+
+
+class Transport(Protocol):
+    """Raises `Refusal` if the request is at fault. Any other error means that habitus is away."""
+
+    async def decide(self, event: bytes) -> Json: ...
+
+    async def publish(self, events: list[bytes]) -> list[str]:
+        """What was wrong with those that were refused."""
+
+    async def command(self, event: Json, number: int, wait: float) -> Json | None:
+        """A step event's first, second, ... command. None if it did not come in `wait` seconds."""
+
+    async def rules(self, user_id: str, step_name: str) -> list[Json]: ...
+
+    async def close(self) -> None: ...
+
+
+class HttpTransport:
+    def __init__(self, settings: ClientSettings) -> None:
+        self._settings = settings
+        headers = {b"Content-Type": b"application/json"}
+        if settings.tenant:
+            headers[b"X-Tenant"] = settings.tenant.encode()
+        if settings.api_key:
+            headers[b"Authorization"] = f"Bearer {settings.api_key.get_secret_value()}".encode()
+        self._http = httpx.AsyncClient(
+            headers=headers,
+            timeout=None,  # httpx times each phase; the link times the whole
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
+            mounts=dict.fromkeys(_LOOPBACK),  # no proxy from the environment for these
+        )
+
+    async def decide(self, event: bytes) -> Json:
+        command: Json = await self._request("POST", "/v1/decide", content=event)
+        return command
+
+    async def publish(self, events: list[bytes]) -> list[str]:
+        answer = await self._request("POST", "/v1/events", content=b"[%s]" % b",".join(events))
+        return [refused["detail"] for refused in answer["refused"]]
+
+    async def command(self, event: Json, number: int, wait: float) -> Json | None:
+        query = {"uow_id": event["uow_id"], "event_id": event["id"], "number": number, "wait": wait}
+        path = f"{_user(event['user_id'])}/commands"
+        command: Json | None = await self._request("GET", path, params=query)
+        return command
+
+    async def rules(self, user_id: str, step_name: str) -> list[Json]:
+        rules, offset = [], 0
+        while offset is not None:
+            query = {"step": step_name, "limit": 1000, "offset": offset}
+            page = await self._request("GET", f"{_user(user_id)}/rules", params=query)
+            rules += page["items"]
+            offset = page["next_offset"]
+        return rules
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def _request(self, method: str, path: str, **parts: Any) -> Any:
+        response = await self._http.request(method, self._settings.find_api() + path, **parts)
+        if response.is_success:
+            return None if response.status_code == 204 else response.json()
+        problem = _problem(response)
+        # A wrong key or a proxy's error is no fault of the events, so they are kept.
+        if response.status_code in (400, 404, 413, 422) and "reason" in problem:
+            raise Refusal(problem["reason"], problem["detail"])
+        if response.status_code == 413:
+            raise Refusal("too_large", "the server takes no request of this size")
+        raise Unavailable(f"HTTP {response.status_code} {problem.get('detail', '')}".strip())
+
+
+def encode(event: Json) -> bytes:
+    """A lone surrogate is passed on, for habitus to replace."""
+    text = json.dumps(event, ensure_ascii=False, separators=(",", ":"), default=str)
+    return text.encode(errors="surrogatepass")
+
+
+def _user(user_id: str) -> str:
+    return "/v1/users/" + quote(str(user_id), safe="").replace(".", "%2E")
+
+
+def _problem(response: httpx.Response) -> Json:
+    is_problem = response.headers.get("content-type", "").startswith("application/problem+json")
+    problem: Json = response.json() if is_problem else {}
+    return problem

@@ -1,0 +1,91 @@
+"""The simulator in the place of the HTTP server."""
+
+import asyncio
+import json
+import threading
+import time
+
+from habitus.memory.rules.queries import RuleFilter, list_rules
+from habitus.memory.simulator import Simulator
+from habitus.memory.uows import UOWS
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal, Unavailable
+from habitus.schemas.outputs import DeadLetter, RuleCommand
+from habitus.schemas.policy import Policy
+
+TENANT = "default"
+
+
+class SimulatedTransport:
+    """`lock` guards all of it: the test's thread reads what the client's thread writes."""
+
+    def __init__(self, policy: Policy | None) -> None:
+        self.simulator, self.lock, self.away = Simulator(policy), threading.RLock(), False
+        self.events: list[Json] = []
+        self.outputs: list[Json] = []
+        self._commands: dict[tuple[str, str], list[Json]] = {}
+
+    def apply(self, raw: bytes) -> list[Json]:
+        """Raises `Refusal` for an event that becomes a dead letter."""
+        with self.lock:
+            self.events.append(json.loads(raw))
+            outputs = self.simulator.feed(raw, len(self.events))
+            self.outputs += outputs
+            for output in outputs:
+                if output["type"] == DeadLetter.TYPE:
+                    raise Refusal(output["reason"], output["detail"])
+                if output["type"] == RuleCommand.TYPE:
+                    key = output["user_id"], output["event_id"]
+                    self._commands.setdefault(key, []).append(output)
+            return outputs
+
+    async def decide(self, event: bytes) -> Json:
+        self._check()
+        self.apply(event)
+        if not (commands := self._commands_for(json.loads(event))):
+            raise Refusal("invalid_event", "type: only step events get a command")
+        return commands[0]
+
+    async def publish(self, events: list[bytes]) -> list[str]:
+        self._check()
+        faults = []
+        for event in events:
+            try:
+                self.apply(event)
+            except Refusal as refusal:
+                faults.append(refusal.detail)
+        return faults
+
+    async def command(self, event: Json, number: int, wait: float) -> Json | None:
+        until = time.monotonic() + wait
+        while True:
+            self._check()
+            with self.lock:
+                if len(commands := self._commands_for(event)) >= number:
+                    return commands[number - 1]
+                self._check_still_waits(event)
+            if time.monotonic() >= until:
+                return None
+            await asyncio.sleep(0.01)
+
+    async def rules(self, user_id: str, step_name: str) -> list[Json]:
+        self._check()
+        with self.lock:
+            wanted = RuleFilter(step=step_name)
+            return self.simulator.read(TENANT, lambda reader: list_rules(reader, user_id, wanted))
+
+    async def close(self) -> None:
+        """What was learned stays."""
+
+    def _commands_for(self, event: Json) -> list[Json]:
+        return self._commands.get((str(event["user_id"]), str(event["id"])), [])
+
+    def _check_still_waits(self, event: Json) -> None:
+        user_id, uow_id = str(event["user_id"]), str(event["uow_id"])
+        uow = self.simulator.read(TENANT, lambda reader: reader.view(user_id).get(UOWS, uow_id))
+        if uow is not None and uow.status is not None and not uow.waiting:
+            raise Refusal("not_found", "uow_id: it has ended")
+
+    def _check(self) -> None:
+        if self.away:
+            raise Unavailable("the test has taken habitus away")
