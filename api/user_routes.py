@@ -1,18 +1,16 @@
 """What the routes under /v1/users/{user_id} have in common."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Depends, Path, Query, Request
+from fastapi import APIRouter, Depends, Path, Request
 from fastapi.routing import APIRoute
 from starlette.routing import Match
 from starlette.types import Scope
 
 from habitus.api.caller import Caller
-from habitus.api.gateway import Session
-from habitus.schemas.envelope import Json, Model, Name
+from habitus.api.paging import Paging as Paging
+from habitus.schemas.envelope import Json, Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.parsing import parse_json
 
@@ -35,27 +33,6 @@ class _EncodedSlashRoute(APIRoute):
 
 def user_router(tag: str) -> APIRouter:
     return APIRouter(tags=[tag], route_class=_EncodedSlashRoute)
-
-
-class Listing(Model):
-    items: list[Json]
-    next_offset: int | None
-
-
-@dataclass
-class _Paging:
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100
-    offset: Annotated[int, Query(ge=0, le=10**9)] = 0
-
-    async def read(self, session: Session, query: Callable[..., list[Json]], *args: Any) -> Listing:
-        found = await session.read(
-            lambda reader: query(reader, *args, limit=self.limit + 1, offset=self.offset)
-        )
-        following = self.offset + self.limit if len(found) > self.limit else None
-        return Listing(items=found[: self.limit], next_offset=following)
-
-
-Paging = Annotated[_Paging, Depends()]
 
 
 async def _document(request: Request, caller: Caller) -> Any:

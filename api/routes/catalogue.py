@@ -2,19 +2,20 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query
+from fastapi import Path, Query
 
 from habitus.api import procedures
 from habitus.api.caller import Caller
 from habitus.api.paging import Limit, Offset, Page, page_of
+from habitus.api.user_routes import user_router
 from habitus.memory.procedures import catalogue
 from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.procedures import Saved, Vote
 
-router = APIRouter(tags=["catalogue"])
+router = user_router("catalogue")
 
 UserId = Annotated[Name, Path()]
-_AS_USER = "/v1/users/{user_id:path}/catalogue"
+_AS_USER = "/v1/users/{user_id}/catalogue"
 
 
 class Listing(Model):

@@ -6,7 +6,8 @@ from fastapi import Path
 
 from habitus.api import ruling
 from habitus.api.caller import Caller
-from habitus.api.user_routes import USER, JsonObject, Listing, Paging, UserId, takes, user_router
+from habitus.api.paging import Page, Paging
+from habitus.api.user_routes import USER, JsonObject, UserId, takes, user_router
 from habitus.memory.rules.queries import list_questions
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
@@ -17,7 +18,7 @@ _ANSWER = ("choice", "remember", "when", "step_pattern")
 
 
 @router.get(f"{USER}/decisions")
-async def list_decisions(caller: Caller, user_id: UserId, paging: Paging) -> Listing:
+async def list_decisions(caller: Caller, user_id: UserId, paging: Paging) -> Page[Json]:
     """The open questions, oldest first."""
     return await paging.read(caller, list_questions, user_id)
 

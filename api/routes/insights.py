@@ -6,7 +6,8 @@ from fastapi import Path
 
 from habitus.api import ruling
 from habitus.api.caller import Caller
-from habitus.api.user_routes import USER, Listing, Paging, UserId, user_router
+from habitus.api.paging import Page, Paging
+from habitus.api.user_routes import USER, UserId, user_router
 from habitus.memory.rules import queries
 from habitus.memory.rules.insights.offers import InsightStatus
 from habitus.schemas.envelope import Json
@@ -21,7 +22,7 @@ _Id = Annotated[InsightId, Path()]
 @router.get(f"{USER}/insights")
 async def list_insights(
     caller: Caller, user_id: UserId, paging: Paging, status: InsightStatus | None = None
-) -> Listing:
+) -> Page[Json]:
     """Newest first."""
     return await paging.read(caller, queries.list_insights, user_id, status)
 

@@ -1,12 +1,14 @@
 """What roles remember, and an admin's say over it."""
 
 from dataclasses import dataclass
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated
 
-from fastapi import APIRouter, Path, Query
+from fastapi import Path, Query
 
 from habitus.api import governing
 from habitus.api.caller import Caller
+from habitus.api.paging import Limit, Page, Paging
+from habitus.api.user_routes import user_router
 from habitus.memory.hierarchy import listings
 from habitus.memory.hierarchy.explain import Explanation, explain
 from habitus.memory.hierarchy.shown import PatternStatus, ShownEntry, ShownPattern
@@ -15,19 +17,11 @@ from habitus.schemas.envelope import Id, Json, Model, Name
 from habitus.schemas.hierarchy import Key
 from habitus.schemas.outputs import MemoryView, Remembered
 
-router = APIRouter(tags=["memory"])
+router = user_router("memory")
 
-T = TypeVar("T")
 RoleId = Annotated[Name, Path()]
 UowId = Annotated[Id, Path()]
-Limit = Annotated[int, Query(ge=1, le=1000)]
-Offset = Annotated[int, Query(ge=0, le=10**9)]
-_MEMORY = "/v1/roles/{role_id:path}/memory"
-
-
-class Page(Model, Generic[T]):
-    items: list[T]
-    next_offset: int | None
+_MEMORY = "/v1/roles/{role_id}/memory"
 
 
 class EffectiveMemory(Model):
@@ -60,16 +54,10 @@ class Caused:
     outputs: list[Json]
 
 
-def _page(found: list[T], limit: int, offset: int) -> Page[T]:
-    """`found` was asked for with one more than `limit`, to see whether a page follows."""
-    return Page(items=found[:limit], next_offset=offset + limit if len(found) > limit else None)
-
-
 @router.get("/v1/roles")
-async def list_roles(caller: Caller, limit: Limit = 100, offset: Offset = 0) -> Page[listings.Role]:
+async def list_roles(caller: Caller, paging: Paging) -> Page[listings.Role]:
     """The roles that remember anything."""
-    found = await caller.read(lambda reader: listings.roles(reader, limit=limit + 1, offset=offset))
-    return _page(found, limit, offset)
+    return await paging.read(caller, listings.roles)
 
 
 @router.get(_MEMORY)
@@ -88,48 +76,36 @@ async def effective_memory(
 async def list_entries(
     caller: Caller,
     role_id: RoleId,
+    paging: Paging,
     actor_id: Name | None = None,
     blueprint: bool = False,
-    limit: Limit = 100,
-    offset: Offset = 0,
 ) -> Page[ShownEntry]:
     """Every entry, toxic ones too, or only one actor's, or only the blueprint's."""
-    found = await caller.read(
-        lambda reader: listings.entries(
-            reader, role_id, actor_id=actor_id, blueprint=blueprint, limit=limit + 1, offset=offset
-        )
+    return await paging.read(
+        caller, listings.entries, role_id, actor_id=actor_id, blueprint=blueprint
     )
-    return _page(found, limit, offset)
 
 
 @router.get(f"{_MEMORY}/patterns")
 async def list_patterns(
     caller: Caller,
     role_id: RoleId,
+    paging: Paging,
     status: PatternStatus | None = None,
-    limit: Limit = 100,
-    offset: Offset = 0,
 ) -> Page[ShownPattern]:
     """Patterns with their progress toward promotion, their lineage and any quarantine."""
-    found = await caller.read(
-        lambda r: listings.patterns(r, role_id, status=status, limit=limit + 1, offset=offset)
-    )
-    return _page(found, limit, offset)
+    return await paging.read(caller, listings.patterns, role_id, status=status)
 
 
 @router.get(f"{_MEMORY}/archive")
 async def list_archive(
     caller: Caller,
     role_id: RoleId,
+    paging: Paging,
     actor_id: Name | None = None,
-    limit: Limit = 100,
-    offset: Offset = 0,
 ) -> Page[ShownEntry]:
     """The entries that have decayed."""
-    found = await caller.read(
-        lambda r: listings.archive(r, role_id, actor_id=actor_id, limit=limit + 1, offset=offset)
-    )
-    return _page(found, limit, offset)
+    return await paging.read(caller, listings.archive, role_id, actor_id=actor_id)
 
 
 @router.get(f"{_MEMORY}/explanation")
@@ -170,13 +146,13 @@ async def reject(caller: Caller, role_id: RoleId, body: OfValue) -> Caused:
     return Caused(await governing.govern(caller, events.PromotionRejected, role_id, **dict(body)))
 
 
-@router.post("/v1/uows/{uow_id:path}/checkout", response_model=MemoryView)
+@router.post("/v1/uows/{uow_id}/checkout", response_model=MemoryView)
 async def check_out(caller: Caller, uow_id: UowId, body: Checkout) -> Json:
     """Take up a UOW: be shown the role's memory, and be given the UOW's scratch notes."""
     return await governing.check_out(caller, uow_id, **dict(body))
 
 
-@router.post("/v1/uows/{uow_id:path}/flag")
+@router.post("/v1/uows/{uow_id}/flag")
 async def flag(caller: Caller, uow_id: UowId, user_id: Name | None = None) -> Caused:
     """Say that an ended UOW was wrong. What it used and what it taught are quarantined."""
     return Caused(await governing.flag(caller, uow_id, user_id))

@@ -2,21 +2,21 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Body, Path
+from fastapi import Body, Path
 
 from habitus.api import procedures
 from habitus.api.caller import Caller
 from habitus.api.paging import Limit, Offset, Page, page_of
+from habitus.api.user_routes import USER, user_router
 from habitus.memory.procedures import discovery, queries, templates
 from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.procedure_definition import Prose
 from habitus.schemas.procedures import Saved
 
-router = APIRouter(tags=["procedures"])
+router = user_router("procedures")
 
 InPath = Annotated[Name, Path()]
-_USER = "/v1/users/{user_id:path}"
 
 
 class Installation(Model):
@@ -51,14 +51,13 @@ class Advice(Model):
     message: str
 
 
-# Routes that end in a name come first, since a name may look like the end of another route.
-@router.get(f"{_USER}/procedures/{{name:path}}")
+@router.get(f"{USER}/procedures/{{name}}")
 async def get_procedure(caller: Caller, user_id: InPath, name: InPath) -> Json:
     """One procedure as it was written, with its metrics."""
     return await caller.read(lambda reader: queries.procedure(reader, user_id, name))
 
 
-@router.put(f"{_USER}/procedures/{{name:path}}", response_model=Saved)
+@router.put(f"{USER}/procedures/{{name}}", response_model=Saved)
 async def put_procedure(caller: Caller, user_id: InPath, name: InPath, procedure: Json) -> Json:
     """Create or replace the procedure of this name. It keeps its metrics."""
     if procedure.get("name", name) != name:
@@ -66,19 +65,19 @@ async def put_procedure(caller: Caller, user_id: InPath, name: InPath, procedure
     return await procedures.save(caller, user_id, {"name": name} | procedure)
 
 
-@router.delete(f"{_USER}/procedures/{{name:path}}", status_code=204)
+@router.delete(f"{USER}/procedures/{{name}}", status_code=204)
 async def delete_procedure(caller: Caller, user_id: InPath, name: InPath) -> None:
     """Remove a procedure. Runs that have begun go on."""
     await procedures.delete(caller, user_id, name)
 
 
-@router.delete(f"{_USER}/shortcuts/{{phrase:path}}", status_code=204)
+@router.delete(f"{USER}/shortcuts/{{phrase}}", status_code=204)
 async def delete_shortcut(caller: Caller, user_id: InPath, phrase: InPath) -> None:
     """Forget a shortcut."""
     await procedures.forget_shortcut(caller, user_id, phrase)
 
 
-@router.get(f"{_USER}/procedures")
+@router.get(f"{USER}/procedures")
 async def list_procedures(
     caller: Caller, user_id: InPath, limit: Limit = 100, offset: Offset = 0
 ) -> Page[Json]:
@@ -86,7 +85,7 @@ async def list_procedures(
     return page_of(await caller.read(lambda r: queries.procedures(r, user_id)), limit, offset)
 
 
-@router.post(f"{_USER}/procedures", response_model=Saved | list[Saved])
+@router.post(f"{USER}/procedures", response_model=Saved | list[Saved])
 async def save_procedures(
     caller: Caller, user_id: InPath, body: Annotated[Json | list[Json], Body()]
 ) -> Json | list[Json]:
@@ -96,7 +95,7 @@ async def save_procedures(
     return await procedures.save(caller, user_id, body)
 
 
-@router.get(f"{_USER}/shortcuts")
+@router.get(f"{USER}/shortcuts")
 async def list_shortcuts(
     caller: Caller, user_id: InPath, limit: Limit = 100, offset: Offset = 0
 ) -> Page[Json]:
@@ -104,7 +103,7 @@ async def list_shortcuts(
     return page_of(await caller.read(lambda r: queries.shortcuts(r, user_id)), limit, offset)
 
 
-@router.get(f"{_USER}/procedure-runs")
+@router.get(f"{USER}/procedure-runs")
 async def list_runs(
     caller: Caller, user_id: InPath, limit: Limit = 100, offset: Offset = 0
 ) -> Page[Json]:
@@ -112,7 +111,7 @@ async def list_runs(
     return page_of(await caller.read(lambda r: queries.runs(r, user_id)), limit, offset)
 
 
-@router.get(f"{_USER}/procedure-advice", response_model=Page[Advice])
+@router.get(f"{USER}/procedure-advice", response_model=Page[Advice])
 async def list_advice(
     caller: Caller, user_id: InPath, limit: Limit = 100, offset: Offset = 0
 ) -> Page[Json]:
@@ -120,7 +119,7 @@ async def list_advice(
     return page_of(await procedures.advise(caller, user_id), limit, offset)
 
 
-@router.get(f"{_USER}/procedure-proposals", response_model=Page[Proposal])
+@router.get(f"{USER}/procedure-proposals", response_model=Page[Proposal])
 async def list_proposals(
     caller: Caller, user_id: InPath, limit: Limit = 100, offset: Offset = 0
 ) -> Page[Json]:
@@ -128,7 +127,7 @@ async def list_proposals(
     return page_of(await caller.read(lambda r: discovery.proposals(r, user_id)), limit, offset)
 
 
-@router.post(f"{_USER}/procedure-proposals/{{proposal_id}}/accept", response_model=Saved)
+@router.post(f"{USER}/procedure-proposals/{{proposal_id}}/accept", response_model=Saved)
 async def accept_proposal(
     caller: Caller, user_id: InPath, proposal_id: InPath, body: Acceptance | None = None
 ) -> Json:
@@ -143,7 +142,7 @@ async def list_templates(limit: Limit = 100, offset: Offset = 0) -> Page[Json]:
     return page_of(templates.templates(), limit, offset)
 
 
-@router.post(f"{_USER}/procedure-installs", response_model=Saved)
+@router.post(f"{USER}/procedure-installs", response_model=Saved)
 async def install_template(caller: Caller, user_id: InPath, body: Installation) -> Json:
     """Fill a template's parameters, and save the result."""
     params = body.params or {}

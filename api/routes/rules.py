@@ -7,12 +7,11 @@ from pydantic import BaseModel, Field
 
 from habitus.api import ruling
 from habitus.api.caller import Caller
+from habitus.api.paging import Page, Paging
 from habitus.api.user_routes import (
     USER,
     Document,
     JsonObject,
-    Listing,
-    Paging,
     RuleId,
     UserId,
     takes,
@@ -48,7 +47,7 @@ async def list_rules(
     agent_id: Name | None = None,
     step: Annotated[Pattern | None, Query(description="A step name that must fit.")] = None,
     text: Annotated[Name | None, Query(description="In the id, name or description.")] = None,
-) -> Listing:
+) -> Page[Json]:
     """In the order in which they are tried."""
     wanted = queries.RuleFilter(status, rule_type, created_from, agent_id, step, text)
     return await paging.read(caller, queries.list_rules, user_id, wanted)
@@ -100,10 +99,10 @@ async def delete_rule(caller: Caller, user_id: UserId, rule_id: RuleId) -> None:
 
 
 @router.get(f"{_RULE}/versions")
-async def rule_versions(caller: Caller, user_id: UserId, rule_id: RuleId) -> Listing:
+async def rule_versions(caller: Caller, user_id: UserId, rule_id: RuleId) -> Page[Json]:
     """The last 20 changes, newest first."""
     found = await caller.read(lambda reader: queries.rule_versions(reader, user_id, rule_id))
-    return Listing(items=found, next_offset=None)
+    return Page(items=found, next_offset=None)
 
 
 @router.post(f"{_RULE}/rollback")

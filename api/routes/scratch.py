@@ -2,20 +2,21 @@
 
 from collections.abc import Awaitable
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import HTTPException, Request
 
 from habitus.api import governing
 from habitus.api.caller import Caller
 from habitus.api.governing import Notes
 from habitus.api.routes.memory import UowId
+from habitus.api.user_routes import user_router
 from habitus.memory.hierarchy.scratch import NotYours
 from habitus.schemas.envelope import Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.parsing import parse_json
 
-router = APIRouter(tags=["memory"])
+router = user_router("memory")
 
-_SCRATCH = "/v1/uows/{uow_id:path}/scratch"
+_SCRATCH = "/v1/uows/{uow_id}/scratch"
 _BODY = {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}
 
 
