@@ -1,0 +1,71 @@
+"""Values as a page shows them. Each returns plain text, which the template then escapes."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+from habitus.api.ruling import now
+from habitus.schemas.times import DAY, HOUR, SECOND, parse_time
+
+UNKNOWN = "\N{EM DASH}"
+_UNITS = ((DAY, "d"), (HOUR, "h"), (60 * SECOND, "min"), (SECOND, "s"))
+
+
+def number(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def counted(value: int, noun: str, plural: str | None = None) -> str:
+    return f"{value:,} {noun if value == 1 else plural or noun + 's'}"
+
+
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{share:.0%}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return UNKNOWN
+    return f"${amount:.2g}" if 1e-4 <= amount < 0.01 else f"${amount:,.2f}"
+
+
+def span(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return UNKNOWN
+    size, unit = next((pair for pair in _UNITS if milliseconds >= pair[0]), (1, "ms"))
+    return f"{milliseconds / size:,.1f}".removesuffix(".0") + f" {unit}"
+
+
+def ago(time: str) -> str:
+    passed = now() - parse_time(time)
+    if abs(passed) >= 30 * DAY:
+        return time[:10]
+    for size, unit in _UNITS[:-1]:
+        if whole := abs(passed) // size:
+            return f"{whole} {unit} ago" if passed > 0 else f"in {whole} {unit}"
+    return "just now"
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ").replace("-", " ")
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def brief(value: Any, most: int = 80) -> str:
+    text = value if isinstance(value, str) else as_json(value)
+    return text if len(text) <= most else text[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"
+
+
+def route(*parts: str) -> str:
+    """The path of a /v1 route, whatever characters its ids hold."""
+    return "/v1/" + "/".join(quote(part, safe="") for part in parts)
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    show.__name__: show
+    for show in (number, counted, percent, dollars, span, ago, words, as_json, brief)
+}

@@ -1,0 +1,38 @@
+"""What each role remembers, who taught it, and what a quarantine would take."""
+
+from typing import Any, Literal
+
+from fastapi import Response
+
+from habitus.api.console.visit import Text, Visiting, page_router
+from habitus.memory.hierarchy import listings
+from habitus.memory.hierarchy.explain import explain
+from habitus.memory.hierarchy.shown import PatternStatus
+from habitus.memory.kernel.view import Reader
+
+router = page_router()
+
+
+@router.get("/console/memory")
+async def list_roles(visit: Visiting) -> Response:
+    roles = await visit.session.read(lambda reader: listings.roles(reader, **visit.window))
+    return await visit.show("roles.html", roles=roles)
+
+
+@router.get("/console/role")
+async def show_role(
+    visit: Visiting, role: Text, show: Literal[PatternStatus, "archived"] | None = None
+) -> Response:
+    def read(reader: Reader) -> list[Any]:
+        limit, offset = visit.window["limit"], visit.window["offset"]
+        if show == "archived":
+            return listings.archive(reader, role, limit=limit, offset=offset)
+        return listings.patterns(reader, role, status=show, limit=limit, offset=offset)
+
+    return await visit.show("role.html", role=role, show=show, rows=await visit.session.read(read))
+
+
+@router.get("/console/entry")
+async def show_entry(visit: Visiting, role: Text, key: Text, digest: Text = "") -> Response:
+    told = await visit.session.read(lambda reader: explain(reader, role, key, digest or None))
+    return await visit.show("entry.html", told=told, digest=digest or None)

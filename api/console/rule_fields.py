@@ -1,0 +1,148 @@
+"""A rule as the fields of a form, and back. An action's fields come from its type's model."""
+
+import json
+import sys
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from habitus.api.console.formats import as_json, words
+from habitus.memory.rules.types.base import RuleType
+from habitus.memory.rules.types.table import RULE_TYPES
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
+from habitus.schemas.rules import DAYS, Operator
+
+# A `value` is JSON if it reads as JSON, and text if not.
+Kind = Literal["text", "prose", "number", "flag", "choice", "days", "json", "value"]
+_KINDS: dict[str, Kind] = {
+    "string": "text",
+    "integer": "number",
+    "number": "number",
+    "boolean": "flag",
+    "array": "json",
+}
+_ABSENT: Any = object()
+_CARRIED = ("id", "created_from", "created_from_insight_id", "created_from_snapshot_id")
+_EXAMPLES = {
+    "conditions": '[{"field": "amount", "operator": ">", "value": 0}]',
+    "cache_key_fields": '["document_id"]',
+    "invalidate_on": '["document_edited"]',
+    "fallback_steps": '[{"id": "search_archive"}]',
+    "adaptive_threshold": '{"applications": 20, "success_rate": 0.9, "adjust": {}}',
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    path: str
+    label: str
+    kind: Kind = "text"
+    example: str = ""
+    hint: str = ""
+    choices: tuple[str, ...] = ()
+    required: bool = False
+
+    def value_in(self, rule: Json) -> Any:
+        found: Any = rule
+        for name in self.path.split("."):
+            found = found.get(name, _ABSENT) if isinstance(found, dict) else _ABSENT
+        return _ABSENT if found is None and self.kind != "value" else found
+
+    def text_in(self, rule: Json) -> str:
+        value = self.value_in(rule)
+        if value is _ABSENT:
+            return ""
+        reads_back = self.kind != "value" or (value and _loosely(str(value).strip()) == value)
+        return value if isinstance(value, str) and reads_back else as_json(value)
+
+    def read(self, texts: list[str], before: Json) -> Any:
+        text = texts[0] if texts else ""
+        if self.kind == "days":
+            return texts or _ABSENT
+        # An input drops line breaks, which must not change a field that nobody touched.
+        if self.kind != "prose" and text == "".join(self.text_in(before).splitlines()):
+            return self.value_in(before)
+        if not (text := text.strip()):
+            return _ABSENT
+        if self.kind in ("text", "prose", "choice"):
+            return text
+        value = _loosely(text)
+        if isinstance(value, str) and self.kind != "value":
+            wanted = "a number" if self.kind == "number" else "JSON"
+            raise Refusal("invalid_rule", f"{self.path}: not {wanted}")
+        return value
+
+
+_DATA, _TIME = "trigger_condition.data_pattern", "trigger_condition.time_condition"
+ABOUT = (
+    Field("name", "Name", example="Retry the CRM gateway"),
+    Field("description", "Description", "prose"),
+)
+TRIGGER = (
+    Field("trigger_condition.step_pattern", "Step", example="crm_*", hint="* and ? are wildcards."),
+    Field(
+        "trigger_condition.error_pattern",
+        "Error",
+        example="502|504|timed out",
+        hint="A code, or words of the message.",
+    ),
+    Field(f"{_DATA}.field", "Data field", example="amount"),
+    Field(f"{_DATA}.operator", "Test", "choice", choices=("", *get_args(Operator))),
+    Field(f"{_DATA}.value", "Value", "value", example="50"),
+)
+NARROWING = (
+    Field("agent_id", "Agent", hint="Empty means every agent."),
+    Field("trigger_condition.context_condition", "Labels", "json", '{"stage": "production"}'),
+    Field(f"{_TIME}.days", "Days", "days", choices=DAYS),
+    Field(f"{_TIME}.hours.start", "From hour", "number", "8"),
+    Field(f"{_TIME}.hours.end", "Until hour", "number", "18"),
+    Field(f"{_TIME}.timezone", "Time zone", example="UTC"),
+)
+STANDING = (
+    Field("priority", "Priority", "number", "100", "Higher is tried first."),
+    Field("status", "Status", "choice", choices=("active", "shadow", "inactive", "expired")),
+    Field("expires_at", "Expires", example="2030-01-31T00:00:00Z"),
+)
+
+
+def _action_fields(kind: type[RuleType]) -> tuple[Field, ...]:
+    schema = kind.model_json_schema()
+    fields = [Field("action.type", "Action", "choice", choices=kind.ACTIONS)]
+    for name in sorted(schema["properties"], key=RuleType.model_fields.__contains__):
+        about = schema["properties"][name]
+        first = about.get("anyOf", [about])[0]
+        shape: Kind = "json" if "$ref" in first else _KINDS.get(first.get("type"), "value")
+        label = words(name.replace("_ms", " (ms)").replace("ttl", "time to live")).capitalize()
+        example = _EXAMPLES.get(name) or str(about.get("default") or "")
+        required = name in schema.get("required", ())
+        fields.append(Field(f"action.params.{name}", label, shape, example, required=required))
+    return tuple(fields)
+
+
+ACTIONS = {name: _action_fields(kind) for name, kind in RULE_TYPES.items()}
+SUMMARIES = {
+    name: (sys.modules[kind.__module__].__doc__ or "").partition(". ")[0].rstrip(".")
+    for name, kind in RULE_TYPES.items()
+}
+
+
+def rule_from(form: dict[str, list[str]], before: Json) -> Json:
+    """Not yet validated. `before` is the rule that is being edited, or empty."""
+    rule_type = form.get("rule_type", [""])[0]
+    rule: Json = {name: before[name] for name in _CARRIED if name in before}
+    rule |= {"rule_type": rule_type, "trigger_condition": {}}
+    for field in (*ABOUT, *TRIGGER, *NARROWING, *STANDING, *ACTIONS.get(rule_type, ())):
+        if (value := field.read(form.get(field.path, []), before)) is not _ABSENT:
+            *parents, name = field.path.split(".")
+            place = rule
+            for parent in parents:
+                place = place.setdefault(parent, {})
+            place[name] = value
+    return rule
+
+
+def _loosely(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return text

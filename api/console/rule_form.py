@@ -1,0 +1,83 @@
+"""Writing a rule. It is reviewed first, and the review's button saves just what was reviewed."""
+
+from typing import Annotated
+from urllib.parse import parse_qs
+
+from fastapi import APIRouter, Depends, Request, Response
+from msgspec.structs import replace
+
+from habitus.api import hindsight
+from habitus.api.console import rule_fields
+from habitus.api.console.visit import Text, Visit, Visiting, page_router
+from habitus.api.ruling import now
+from habitus.memory.kernel.view import Reader
+from habitus.memory.rules import transfer
+from habitus.memory.rules.conflicts import find_conflicts
+from habitus.memory.rules.editing import existing
+from habitus.memory.rules.records import RULES, definition
+from habitus.memory.rules.validate import build_rule
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
+
+router = page_router()
+parts = APIRouter(prefix="/console/rule-form")
+
+_NEWEST_SAVE = 2**62
+_BACKTEST_BYTES = 16 << 20
+_DIFFERENCES_LISTED = 8
+_LONGEST_USER_ID = 255
+
+
+@router.get("/console/rule-form")
+async def rule_form(visit: Visiting, id: Text = "") -> Response:
+    rule = await _standing(visit, visit.user or "", id)
+    return await visit.show("rule_form.html", rule=rule, fields=rule_fields)
+
+
+async def _standing(visit: Visit, user: str, rule_id: str) -> Json:
+    if not rule_id:
+        return {}
+    return await visit.session.read(lambda r: definition(existing(r.view(user), rule_id)))
+
+
+async def _draft(request: Request, visit: Visiting, id: Text = "") -> tuple[str, Json]:
+    """The user, and the checked rule. A new one has an id that is good for the review alone."""
+    form = parse_qs((await request.body()).decode(errors="replace"))
+    user = form.get("user", [""])[0]
+    if not user.strip() or "\x00" in user or len(user) > _LONGEST_USER_ID:
+        raise Refusal("invalid_rule", "user: name the user whose rule this is")
+    written = rule_fields.rule_from(form, await _standing(visit, user, id))
+    try:
+        return user, transfer.checked_rules([written], visit.session.settings)[0]
+    except Refusal as refusal:
+        raise Refusal(refusal.reason, refusal.detail.removeprefix("rule 1: ")) from None
+
+
+Draft = Annotated[tuple[str, Json], Depends(_draft)]
+
+
+@parts.post("/review")
+async def review(visit: Visiting, draft: Draft, id: Text = "") -> Response:
+    user, rule = draft
+
+    def conflicts(reader: Reader) -> list[Json]:
+        view = reader.view(user)
+        found = find_conflicts(view, replace(build_rule(rule, ""), saved=_NEWEST_SAVE), now())
+        rivals = view.get_many(RULES, ((conflict["rule_id"], "") for conflict in found))
+        return [c | {"name": rival.name} for c, rival in zip(found, rivals, strict=True)]
+
+    return visit.render(
+        "review.html",
+        owner=user,
+        rule=rule if id else {name: value for name, value in rule.items() if name != "id"},
+        conflicts=await visit.session.read(conflicts),
+    )
+
+
+@parts.post("/backtest")
+async def backtest(visit: Visiting, draft: Draft, since: Text = "7d") -> Response:
+    user, rule = draft
+    report = await hindsight.backtest(
+        visit.session, [rule], since, user, listed=_DIFFERENCES_LISTED, most_bytes=_BACKTEST_BYTES
+    )
+    return visit.render("backtest.html", report=report)

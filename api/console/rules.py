@@ -1,0 +1,85 @@
+"""Listing rules, one rule with its history, and what rules have saved."""
+
+from typing import Annotated, get_args
+
+from fastapi import Depends, Response
+
+from habitus.api.console import charts
+from habitus.api.console.export import rules_as_csv
+from habitus.api.console.visit import Text, Visiting, page_router
+from habitus.api.ruling import now
+from habitus.memory.kernel.view import Reader
+from habitus.memory.rules import queries, reports
+from habitus.memory.rules.records import RULES
+from habitus.memory.rules.types.table import RULE_TYPES
+from habitus.schemas.envelope import Json
+from habitus.schemas.rules import Origin, RuleStatus
+
+router = page_router()
+
+
+def _filter(
+    status: Text = "", type: Text = "", origin: Text = "", step: Text = "", q: Text = ""
+) -> queries.RuleFilter:
+    return queries.RuleFilter(
+        status or None, type or None, origin or None, step=step or None, text=q or None
+    )
+
+
+Wanted = Annotated[queries.RuleFilter, Depends(_filter)]
+
+
+@router.get("/console/rules")
+async def list_rules(visit: Visiting, wanted: Wanted) -> Response:
+    rules, counts, in_shadow = await visit.session.read(
+        lambda reader: (
+            queries.list_rules(reader, visit.user, wanted, **visit.window),
+            reader.counts(RULES),
+            queries.shadow_mode(reader),
+        )
+    )
+    return await visit.show(
+        "rules.html",
+        rules=rules,
+        total=counts.get(visit.user, 0) if visit.user else sum(counts.values()),
+        wanted=wanted,
+        filtered=wanted != queries.RuleFilter(),
+        in_shadow=in_shadow,
+        types=RULE_TYPES,
+        statuses=get_args(RuleStatus),
+        origins=get_args(Origin),
+    )
+
+
+@router.get("/console/rules.csv")
+async def export_rules(visit: Visiting, wanted: Wanted) -> Response:
+    rules = await visit.session.read(lambda reader: queries.list_rules(reader, visit.user, wanted))
+    headers = {"Content-Disposition": 'attachment; filename="rules.csv"'}
+    return Response(rules_as_csv(rules), media_type="text/csv", headers=headers)
+
+
+@router.get("/console/rule")
+async def show_rule(visit: Visiting, user: Text, id: Text) -> Response:
+    def read(reader: Reader) -> Json:
+        found: Json = {"versions": queries.rule_versions(reader, user, id), "rule": None}
+        if reader.view(user).get(RULES, id) is not None:
+            impact = reports.rule_impact(reader, user, id, now())
+            rule = queries.get_rule(reader, user, id, now())
+            found |= {"rule": rule, "impact": impact, **_charts(impact)}
+        return found
+
+    return await visit.show("rule.html", **await visit.session.read(read))
+
+
+@router.get("/console/impact")
+async def show_impact(visit: Visiting) -> Response:
+    user = await visit.settle_on_user(RULES) or ""
+    impact = await visit.session.read(lambda reader: reports.user_impact(reader, user, now()))
+    return await visit.show("impact.html", impact=impact, **_charts(impact))
+
+
+def _charts(impact: Json) -> Json:
+    return {
+        "applications": charts.by_day(impact["applications_over_time"], "count", 1),
+        "savings": charts.by_day(impact["savings_over_time"], "savings_usd", 0.01),
+    }

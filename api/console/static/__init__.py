@@ -1,0 +1,1 @@
+"""The styles, scripts and icon that pages load."""

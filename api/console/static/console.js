@@ -1,0 +1,114 @@
+// A button or form with `data-path` calls that /v1 route, and then the page is drawn anew.
+
+import "./feed.js";
+import "./rule-form.js";
+import { fetchHtml, toast, write } from "./server.js";
+
+const CARRIED_TOAST = "habitus-toast";
+
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("button");
+  if (button?.dataset.path) act(button, button.dataset.body);
+  else if (button?.hasAttribute("aria-controls")) toggleEditor(button);
+});
+
+document.addEventListener("submit", (event) => {
+  if (!event.target.dataset.path) return;
+  event.preventDefault();
+  act(event.target, JSON.stringify(bodyOf(event.target, event.submitter)));
+});
+
+document.addEventListener("keydown", ({ key, target }) => {
+  if (key !== "Escape") return;
+  toast("");
+  const editor = target.closest(".editor");
+  if (editor) toggleEditor(document.querySelector(`[aria-controls="${editor.id}"]`));
+});
+
+toast(sessionStorage.getItem(CARRIED_TOAST) ?? "");
+sessionStorage.removeItem(CARRIED_TOAST);
+
+async function act(source, body) {
+  const { method, path, done, confirm, then } = source.dataset;
+  if (source.ariaBusy || (confirm && !(await confirmed(source)))) return;
+  source.ariaBusy = "true";
+  let answer;
+  try {
+    answer = await write(method, path, body);
+  } catch (error) {
+    source.ariaBusy = null;
+    return toast(error.message, true);
+  }
+  const message = [done, ...remarks(answer)].join(" ");
+  if (then) {
+    sessionStorage.setItem(CARRIED_TOAST, message);
+    return location.assign(`${then}&id=${encodeURIComponent(answer.id)}`);
+  }
+  await redraw(source).then(
+    () => toast(message),
+    () => toast(`${message} Reload the page to see it.`),
+  );
+}
+
+function remarks({ conflicts = [], outputs = [] }) {
+  const forgotten = outputs.filter((output) => output.kind === "answer_not_remembered");
+  const said = forgotten.map((output) => output.message);
+  if (conflicts.length) {
+    const others = conflicts.length === 1 ? "another rule" : `${conflicts.length} rules`;
+    said.push(`It conflicts with ${others}. ${conflicts[0].resolution}`);
+  }
+  return said;
+}
+
+/** Dotted names nest. A patch holds only what was changed, so it undoes nobody else's edit. */
+function bodyOf(form, submitter) {
+  const body = JSON.parse(form.dataset.body ?? "{}");
+  for (const field of form.elements) {
+    if (!field.name || (field.type === "submit" && field !== submitter)) continue;
+    if (form.dataset.method === "PATCH" && isUntouched(field)) continue;
+    const names = field.name.split(".");
+    const last = names.pop();
+    names.reduce((place, name) => (place[name] ??= {}), body)[last] = valueOf(field);
+  }
+  return body;
+}
+
+function isUntouched(field) {
+  return field.options ? field.selectedOptions[0].defaultSelected : field.value === field.defaultValue;
+}
+
+function valueOf(field) {
+  if (field.type === "checkbox") return field.checked;
+  return field.type === "number" ? field.valueAsNumber : field.value || null;
+}
+
+function confirmed(button) {
+  const dialog = document.getElementById("confirm");
+  dialog.querySelector("h2").textContent = button.dataset.confirm;
+  dialog.querySelector("p").textContent = button.dataset.warning;
+  dialog.querySelector("[value=yes]").textContent = button.textContent;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
+  });
+}
+
+/** Focus returns to the same route's control. It never lands on another thing's button, where
+ *  a second Enter would answer a question that nobody has read. */
+async function redraw(source) {
+  const fresh = await fetchHtml(location.href);
+  document.getElementById("frame").replaceWith(fresh.querySelector("#frame"));
+  const { method, path } = source.dataset;
+  const same = `button[data-method="${method}"][data-path="${CSS.escape(path)}"]`;
+  const candidates = document.querySelectorAll(same);
+  const next = candidates.length === 1 ? candidates[0] : document.getElementById("main");
+  next.focus({ preventScroll: true });
+}
+
+function toggleEditor(button) {
+  const editor = document.getElementById(button.getAttribute("aria-controls"));
+  editor.hidden = !editor.hidden;
+  button.ariaExpanded = String(!editor.hidden);
+  (editor.hidden ? button : editor.querySelector("input")).focus();
+}

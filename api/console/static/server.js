@@ -1,0 +1,48 @@
+// Talking to the server, and telling the person what came of it.
+
+const TOAST_MS = 6000;
+let toastTimer;
+
+/** Resolves to the response, or rejects with the problem's own words. */
+export async function request(path, options = {}) {
+  const response = await fetch(path, options).catch(() => {
+    throw new Error("The server did not answer.");
+  });
+  if (response.ok) return response;
+  const problem = await response.json().catch(() => ({}));
+  throw new Error(problem.detail ?? `The server answered ${response.status}.`);
+}
+
+/** Calls a /v1 route as the page's tenant. `body` is JSON text. */
+export async function write(method, path, body) {
+  const { tenant } = document.body.dataset;
+  // A browser resolves an id of ".." and trims a header. Either would aim the call elsewhere.
+  if (new URL(path, location).pathname !== path || tenant !== tenant.trim()) {
+    throw new Error("A browser cannot send this id. Use the habitus command instead.");
+  }
+  const headers = {
+    "Content-Type": "application/json",
+    "X-Tenant": String.fromCharCode(...new TextEncoder().encode(tenant)),
+  };
+  const response = await request(path, { method, headers, body, redirect: "error" });
+  return response.status === 204 ? {} : response.json();
+}
+
+/** The server's HTML, which it has escaped already. */
+export async function fetchHtml(path, options) {
+  const response = await request(path, options);
+  return new DOMParser().parseFromString(await response.text(), "text/html").body;
+}
+
+/** A failure stays until the next message or Escape. */
+export function toast(message, failed = false) {
+  const box = document.getElementById("toast");
+  box.textContent = message;
+  box.classList.toggle("failed", failed);
+  clearTimeout(toastTimer);
+  if (!failed) toastTimer = setTimeout(() => box.replaceChildren(), TOAST_MS);
+}
+
+export function element(tag, className, textContent) {
+  return Object.assign(document.createElement(tag), { className, textContent });
+}

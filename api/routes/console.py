@@ -1,0 +1,22 @@
+"""The console's pages, which are no part of the OpenAPI document."""
+
+from fastapi import APIRouter
+
+from habitus.api.console import (
+    activity,
+    assets,
+    inbox,
+    memory,
+    playbooks,
+    procedures,
+    rule_form,
+    rules,
+)
+
+router = APIRouter(include_in_schema=False)
+
+for module in (inbox, rules, rule_form, memory, procedures, playbooks, activity, assets):
+    router.include_router(module.router)
+# What a script fetches into a page. These fail with problem documents, as /v1 routes do.
+for parts in (rule_form.parts, activity.parts):
+    router.include_router(parts)

@@ -1,0 +1,38 @@
+"""The stream's lag, and its latest answers and refusals."""
+
+from fastapi import APIRouter
+
+from habitus.api import operations
+from habitus.api.caller import Caller
+from habitus.api.paging import Limit
+from habitus.schemas.envelope import Json, Model, Name
+
+router = APIRouter(tags=["operations"])
+
+
+class Latest(Model):
+    """Newest first, from the end of a topic. For all of it, read the topic."""
+
+    items: list[Json]
+
+
+@router.get("/v1/lag")
+async def lag(caller: Caller) -> operations.Lag:
+    """The records that wait for a worker, by lane, for all tenants together."""
+    return await operations.lag(caller.gateway)
+
+
+@router.get("/v1/commands")
+async def recent_commands(
+    caller: Caller, user_id: Name | None = None, limit: Limit = 100
+) -> Latest:
+    """The tenant's latest answers to step events."""
+    return Latest(items=await operations.recent_commands(caller, user_id, limit))
+
+
+@router.get("/v1/dead-letters")
+async def recent_dead_letters(
+    caller: Caller, user_id: Name | None = None, limit: Limit = 100
+) -> Latest:
+    """The tenant's latest refused events, each with the start of its `original`."""
+    return Latest(items=await operations.recent_dead_letters(caller, user_id, limit))
