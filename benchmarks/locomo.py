@@ -28,7 +28,7 @@ from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.times import parse_time
 
 NOW = parse_time("2026-01-01T12:00:00Z")
-COLUMNS = ("before", "evolved", "compressed", "by own id", "shuffled")
+COLUMNS = ("before", "evolved", "compressed", "half kept", "shuffled")
 
 
 @dataclass
@@ -84,21 +84,21 @@ class Subject:
             await self.user.write("recall-feedback", NOW, recall_id=name, used=question.evidence)
         await evolve(self.user, EvolveRequest(), self.settings, NOW)
 
-    async def score(self, questions: list[Question], *, own_id: bool = False) -> float:
+    async def score(self, questions: list[Question], *, kept: float = 0) -> float:
         """The sum, over the questions, of the share of their evidence that was recalled."""
         total = 0.0
         for question in questions:
             memories = (await self.ask(question)).memories
-            found = {m.id for m in memories} if own_id else set().union(*map(self.holds, memories))
+            found = {name for memory in memories for name in self.holds(memory, kept)}
             total += len(found.intersection(question.evidence)) / len(question.evidence)
         return total
 
-    def holds(self, memory: Recalled) -> set[str]:
-        """Being listed as a source is not enough: half of the turn's text must still be there."""
+    def holds(self, memory: Recalled, kept: float) -> set[str]:
+        """Being listed as a source is not enough: over `kept` of the turn must still be there."""
         held = set()
         for name in memory.sources or [memory.id]:
             sentences = re.split(r"(?<=[.!?])\s+", self.turns[name]["text"].strip())
-            if 2 * sum(len(s) for s in sentences if s in memory.text) >= sum(map(len, sentences)):
+            if sum(len(s) for s in sentences if s in memory.text) > kept * sum(map(len, sentences)):
                 held.add(name)
         return held
 
@@ -118,7 +118,7 @@ async def measure(sample: dict, settings: NightlySettings, parity: int) -> Count
     sums["evolved"], sums["text"] = await subject.score(asked), await subject.characters()
     await compress(subject.user, 30, NOW)
     sums["compressed"], sums["text left"] = await subject.score(asked), await subject.characters()
-    sums["by own id"] = await subject.score(asked, own_id=True)
+    sums["half kept"] = await subject.score(asked, kept=0.5)
 
     misled = await Subject(turns, settings).listen()
     others = random.Random(0).sample(taught, len(taught))

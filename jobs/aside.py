@@ -1,6 +1,7 @@
 """Heavy work runs in another process, at low priority. A thread would still hold the GIL."""
 
 import os
+import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,9 +13,14 @@ _NICENESS = 10
 
 async def aside(function: Callable[..., T], *arguments: Any) -> T:
     """The process is used again by later jobs, and ends with this one or when cancelled."""
-    return await to_process.run_sync(_politely, function, arguments, cancellable=True)
+    work = pickle.dumps((function, arguments))
+    result: T = await to_process.run_sync(_politely, work, cancellable=True)
+    return result
 
 
-def _politely(function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+def _politely(work: bytes) -> Any:
+    """The work comes pickled because numpy reads its number of threads when it is imported."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     os.nice(max(0, _NICENESS - os.nice(0)))
+    function, arguments = pickle.loads(work)
     return function(*arguments)

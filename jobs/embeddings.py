@@ -22,14 +22,14 @@ class _Embedder:
     def __init__(self, name: str) -> None:
         try:
             import onnxruntime
-            from tokenizers import Tokenizer
+            from tokenizers import Tokenizer, Truncation
 
             tokenizer, model = _find(name)
         except ImportError:
             raise HabitusError("HABITUS_EMBEDDING_MODEL needs `habitus[embeddings]`") from None
-        self._tokenizer = Tokenizer.from_file(tokenizer)
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(_MOST_TOKENS)
+        described = Tokenizer.from_file(tokenizer)
+        described.padding, described.truncation = None, Truncation(max_length=_MOST_TOKENS)
+        self._tokenizer = described.compile()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])

@@ -1,8 +1,8 @@
 """Deciding what compress does. It only ever cuts whole sentences, and writes none of its own.
 
-A turn that is said again is merged into its latest telling. Of the rest of a conversation, a
-sentence goes if it tells little that the conversation's other sentences do not. What one speaker
-has left is then joined into passages about as long as a turn.
+A turn that is said again is merged into its latest telling. Of the rest of a conversation, the
+sentences that tell least go. What one speaker has left is then joined into passages about as long
+as a turn, so that the same number of memories takes no more of a prompt.
 """
 
 import re
@@ -21,9 +21,10 @@ _SENTENCE_END = re.compile(r"(?<!\b[A-Z][a-z]\.)(?<!\b[A-Z]\.)(?<=[.!?])\s+|(?<=
 _NAME_OR_NUMBER = re.compile(r"(?<=[a-z] )[A-Z]\w+|\w*\d\w*")
 _FILLER = listed("a an the really just very so actually well oh also again please")
 _ABOUT_ONESELF = listed("i my me we our us")
+_ABOUT_THE_OTHER = listed("you your")
 _PASSAGE = 160  # characters
-_CUT = 0.35  # of a conversation's text, at most
-_RARE = 2  # a word that no more memories have is never cut from a statement about oneself
+_CUT = 0.38  # of a conversation's text, unless more of it is only small talk
+_RARE = 2  # a word that no more memories have is never cut
 
 
 @dataclass(slots=True)
@@ -105,9 +106,10 @@ def _cut(sentences: list[_Sentence], rarity: Rarity) -> None:
 
 
 def _worth(sentence: _Sentence, rarity: Rarity) -> float:
-    personal = not _ABOUT_ONESELF.isdisjoint(words(sentence.text))
-    weight = (1 + personal) / (1 + sentence.text.endswith("?"))
-    return weight * rarity.of(sentence.said) / (len(sentence.text) + 40)
+    """What people say of themselves is asked for later. Their remarks on each other seldom are."""
+    said = set(words(sentence.text))
+    weight = 3 if said & _ABOUT_ONESELF else 0.5 if said & _ABOUT_THE_OTHER else 1
+    return weight * rarity.of(sentence.said) / (len(sentence.text) + _PASSAGE)
 
 
 def _is_a_fact(sentence: _Sentence, rarity: Rarity) -> bool:

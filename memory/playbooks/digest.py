@@ -17,7 +17,7 @@ def highlights(memories: Sequence[Memory], start: int, end: int) -> list[Memory]
         return []
     rarity, chosen = Rarity(memory.text for memory in memories), list[Memory]()
     while day and len(chosen) < _MOST:
-        best, said = max(day, key=lambda turn: _worth(*turn, rarity))
+        best, said = max(day, key=lambda turn: _worth(turn[0], turn[1], rarity))
         chosen.append(best)
         day = [(memory, new) for memory, words in day if (new := words - said)]
     return sorted(chosen, key=lambda memory: (memory.time, memory.place))

@@ -1,4 +1,4 @@
-"""Curation: the bullets that a fit and the proposals make, and those that the budget has room for."""
+"""Curation: the bullets that a fit and the proposals make, and which the budget has room for."""
 
 from collections.abc import Sequence
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from habitus.memory.playbooks.evolve.cases import Case
 from habitus.memory.playbooks.evolve.generation import Candidate
 from habitus.memory.playbooks.recall.corpus import Rows, Scores
+from habitus.memory.playbooks.recall.ranking import reaches_out
 from habitus.schemas.playbook_bullets import HEAVIEST, Effect
 
 _SHARPNESS = 3.5  # a score higher by 1 makes a memory e**3.5 times as likely
@@ -20,6 +21,7 @@ _RIDGE = 3.0  # pulls each weight toward 0: a normal prior, of variance 1/3
 _BEST, _SAMPLED = 150, 350
 _MOST_BULLETS = 24
 _TRIED_A_ROUND = 4
+_WHOLE_CONVERSATION = Effect(kind="widen", target="conversation")
 
 Weights = dict[Candidate, float]
 
@@ -60,7 +62,9 @@ class _Model:
             share = case.weight / np.sqrt(len(case.wanted))
             self._needed[at, : len(rows)] = np.isin(rows, case.wanted) * share
         self._mass = self._needed.sum(axis=1)
-        self._features: dict[Effect, dict[int, NDArray[np.float32]]] = {}
+        # A boost earns nothing for a memory that no match, however widened, would bring up.
+        self._near = [case.search.feature(_WHOLE_CONVERSATION) > 0 for case in cases]
+        self._features: dict[tuple[Effect, bool], dict[int, NDArray[np.float32]]] = {}
         self._fires: dict[object, Rows] = {}
 
     def column(self, candidate: Candidate) -> tuple[Rows, Scores]:
@@ -68,11 +72,13 @@ class _Model:
         if candidate.when not in self._fires:
             holds = [case.search.holds(candidate.when) for case in self._cases]
             self._fires[candidate.when] = np.flatnonzero(holds)
-        fires, known = self._fires[candidate.when], self._features.setdefault(candidate.effect, {})
+        fires, reaches = self._fires[candidate.when], reaches_out(candidate.when, candidate.effect)
+        known = self._features.setdefault((candidate.effect, reaches), {})
         values = np.zeros((len(fires), self._base.shape[1]))
         for line, at in enumerate(fires.tolist()):
             if at not in known:
                 feature = self._cases[at].search.feature(candidate.effect)
+                feature = feature if reaches else feature * self._near[at]
                 known[at] = feature[self._pools[at]].astype(np.float32)
             values[line, : len(known[at])] = known[at]
         return fires, _SHARPNESS * values

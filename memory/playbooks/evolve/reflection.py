@@ -122,6 +122,6 @@ def _reach(bullet: Bullet, case: Case) -> float:
 
 
 def _hides_mostly_harm(bullet: Bullet, case: Case, harms: set[tuple[int, int]]) -> bool:
-    """A filter goes beyond one memory only if several did harm, and a fair share of all it hides."""
+    """A filter goes beyond one memory only if several did harm: a third of all that it hides."""
     reach, culprits = _reach(bullet, case), len({row for _, row in harms})
     return reach == 1 or (culprits >= 2 and culprits >= reach / 3)

@@ -7,7 +7,7 @@ import numpy as np
 
 from habitus.memory.playbooks.recall.corpus import Rows, Scores
 from habitus.memory.playbooks.recall.search import Search
-from habitus.schemas.playbook_bullets import Bullet
+from habitus.schemas.playbook_bullets import Bullet, Condition, Effect
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,12 +17,16 @@ class Ranking:
     shaped_by: list[str]
 
 
-def rank(search: Search, bullets: Sequence[Bullet], k: int) -> Ranking:
-    """The best `k` memories; of two equals, the later.
+def reaches_out(when: Condition, effect: Effect) -> bool:
+    """Whether it can bring up a memory that does not match the query.
 
-    A memory that does not match the query is returned only if a bullet reaches out for it. A
-    boost with no condition reaches for nothing: it would answer every query alike.
+    A boost with no condition cannot: it would answer every query alike.
     """
+    return effect.kind != "boost" or bool(when)
+
+
+def rank(search: Search, bullets: Sequence[Bullet], k: int) -> Ranking:
+    """The best `k` memories; of two equals, the later."""
     scores, reached, allowed = search.relevance.copy(), search.relevance > 0, search.visible.copy()
     acted: list[tuple[Bullet, Scores]] = []
     for bullet in bullets:
@@ -34,7 +38,7 @@ def rank(search: Search, bullets: Sequence[Bullet], k: int) -> Ranking:
             allowed &= values == 0
             continue
         scores += effect.weight * values
-        if effect.weight > 0 and (effect.kind != "boost" or bullet.when):
+        if effect.weight > 0 and reaches_out(bullet.when or (), effect):
             reached |= values > 0
     rows = _best(scores, np.flatnonzero(reached & allowed), k)
     # A filter or a demotion shows in what is missing from the result.
