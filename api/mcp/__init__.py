@@ -1,0 +1,1 @@
+"""The Model Context Protocol server: habitus as tools for a model."""

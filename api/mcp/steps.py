@@ -1,0 +1,157 @@
+"""Tools that put a model's steps under the user's rules."""
+
+import uuid
+from typing import Annotated, Any
+
+import orjson
+from pydantic import AfterValidator, Field
+
+from habitus.api.commands import next_command
+from habitus.api.mcp.procedures import Progress, progress_in
+from habitus.api.mcp.seat import Seat
+from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, first_of
+from habitus.memory.kernel.view import Reader
+from habitus.memory.rules.waiters import WAITERS
+from habitus.schemas.envelope import Id, Json, Model
+from habitus.schemas.errors import HabitusError
+from habitus.schemas.outputs import RuleCommand, Verdict
+from habitus.schemas.steps import Metrics, StepCompleted, StepEvent, StepFailed, StepStarted, Text
+
+
+def _plain_name(name: str) -> str:
+    # A path writes an answered approval as `name=approve`.
+    if "=" in name:
+        raise ValueError("may not hold =")
+    return name
+
+
+Part = Annotated[Text, AfterValidator(_plain_name)]
+
+
+class OfStep(Arguments):
+    task_id: TaskId
+    step_id: Annotated[Id, AfterValidator(_plain_name)] = Field(
+        description="A stable name, such as send_invoice; in a procedure, its step_id."
+    )
+    plugin: Part | None = Field(None, description="The system that the step uses, such as crm.")
+    action: Part | None = Field(None, description="What it does there, such as search.")
+    expects: list[Id] | None = Field(None, description="Fields of data that should not be empty.")
+
+
+class Start(OfStep):
+    data: Any = Field(None, description="The step's input.")
+    needs_approval: bool = Field(False, description="A person must approve this step.")
+    bound_by: Text | None = Field(None, description="The field of data with the amount at stake.")
+
+
+class Failure(Arguments):
+    code: str | None = Field(None, description="Such as an HTTP status.")
+    message: str | None = None
+    retry_after_ms: float | None = Field(None, ge=0)
+
+
+class Result(OfStep):
+    data: Any = Field(None, description="The step's output.")
+    error: Failure | None = Field(None, description="Give it only if the step failed.")
+    metrics: Metrics | None = None
+
+
+class Waiting(Arguments):
+    task_id: TaskId
+    ticket: str = Field(pattern=r"^[0-9a-f]{32}-[1-9][0-9]{0,3}$", description="The latest one.")
+    seconds: float = Field(20, ge=0, le=30, description="How long to wait.")
+
+
+class Answer(Model):
+    verdict: Verdict
+    reason: str
+    delay_ms: int = Field(0, description="Wait this long before you act.")
+    params: Json = Field(default_factory=dict)
+    rule_id: str | None = None
+    ticket: str | None = Field(None, description="With ask or wait: pass it to await_verdict.")
+    procedure: Progress | None = Field(None, description="If this moved the task's procedure on.")
+
+
+async def decide(call: Call, given: Start) -> Answer:
+    """Ask, before each step and each retry, whether to take it. Obey the `verdict`:
+
+    proceed, approve: take the step, then call report_step.
+    skip: leave this step out. skip_remaining: leave out the rest too; the task is complete.
+    stop, reject: do not take it; end the task and tell the user why.
+    use_cached: do not take it; its result is `params.output`.
+    fallback: use the default value or the other tool that `params` names.
+    ask, wait: do not take it yet; call await_verdict. Only a person can answer an `ask`.
+    """
+    kind = "human_approval" if given.needs_approval else None
+    step = {"type": kind, "bound_by": given.bound_by}
+    return await _send(call.seat, StepStarted, given, step, data=given.data)
+
+
+async def report_step(call: Call, given: Result) -> Answer:
+    """Report a step's output, or its `error`, and learn what to do next.
+
+    retry: wait `delay_ms`, then try again. fail: do not try again. proceed: go on to the next step.
+    The other verdicts are those of decide. For a procedure's call, `procedure` says what is next.
+    """
+    event = StepCompleted if given.error is None else StepFailed
+    fields = given.model_dump(include={"data", "error", "metrics"})
+    return await _send(call.seat, event, given, {}, **fields)
+
+
+async def await_verdict(call: Call, given: Waiting) -> Answer:
+    """Wait for the verdict of a step that got `ask` or `wait`.
+
+    If the result has a `ticket`, the step still waits: call again with it, or tell the user that a
+    question is waiting for them in habitus.
+    """
+    seat, (event_id, number) = call.seat, given.ticket.split("-")
+    uow_id = seat.uow_id(given.task_id)
+    raw = await next_command(
+        seat.session, seat.user_id, uow_id, event_id, int(number), given.seconds
+    )
+    if raw is None:
+        return Answer(verdict="wait", reason="No answer has come yet.", ticket=given.ticket)
+    if (command := orjson.loads(raw))["uow_id"] != uow_id:
+        raise HabitusError("ticket: belongs to another task")
+    return _answer(command, int(number))
+
+
+async def _send(
+    seat: Seat, event: type[StepEvent], given: OfStep, more: Json, **fields: Any
+) -> Answer:
+    await seat.session.read(lambda reader: _check_free(reader, seat, given))
+    event_id, uow_id = uuid.uuid4().hex, seat.uow_id(given.task_id)
+    step = {"id": given.step_id, "plugin": given.plugin, "action": given.action, **more}
+    outputs = await seat.write(
+        event, id=event_id, uow_id=uow_id, step=step, expects=given.expects, **fields
+    )
+    command = first_of(outputs, RuleCommand.TYPE, event_id=event_id)
+    assert command is not None
+    answer = _answer(command, 1)
+    answer.procedure = progress_in(outputs, seat, given.task_id)
+    return answer
+
+
+def _check_free(reader: Reader, seat: Seat, given: OfStep) -> None:
+    """A second event of a waiting step would get a verdict that no person gave."""
+    uow = seat.open_task(reader, given.task_id)
+    for waiter in reader.view(seat.user_id).get_many(WAITERS, uow.waiting.items() if uow else ()):
+        if waiter.step_id == given.step_id:
+            ticket = _ticket(waiter.event_id, waiter.commands)
+            raise HabitusError(f"step_id: it still waits; call await_verdict with ticket {ticket}")
+
+
+def _answer(command: Json, number: int) -> Answer:
+    waits = command["verdict"] in ("ask", "wait")
+    return Answer(**command, ticket=_ticket(command["event_id"], number) if waits else None)
+
+
+def _ticket(event_id: str, commands: int) -> str:
+    return f"{event_id}-{commands + 1}"
+
+
+TOOLS = [
+    Tool(decide, "Decide on a step"),
+    Tool(report_step, "Report a step"),
+    Tool(await_verdict, "Await a verdict", read_only=True),
+]
