@@ -44,11 +44,13 @@ def label_text(value: Label) -> str:
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
 class Event(Model):
     """A subclass that sets `TYPE` is an input type, once its module is in `catalog.py`."""
+
+    model_config = ConfigDict(defer_build=True)  # a process meets few of the types
 
     TYPE: ClassVar[str]
 
