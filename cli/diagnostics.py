@@ -5,6 +5,25 @@ import sys
 
 import structlog
 
+_REPEAT_SECONDS = 10
+
+
+class Hush(logging.Filter):
+    """While a broker is away its client reports that many times a second, from the same lines."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.name.startswith("aiokafka"):
+            return True
+        line = record.pathname, record.lineno
+        if record.created < self._last.get(line, 0) + _REPEAT_SECONDS:
+            return False
+        self._last[line] = record.created
+        return True
+
 
 def log_to_stderr(level: str) -> None:
     """Tracebacks never show local variables, since those may hold an event's `data`."""
@@ -20,6 +39,7 @@ def log_to_stderr(level: str) -> None:
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
     handler = logging.StreamHandler()
+    handler.addFilter(Hush())
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=shared))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     # Libraries stay at warnings: below that, they print the records that they carry.
