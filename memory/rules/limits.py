@@ -5,7 +5,8 @@ from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules import effectiveness
 from habitus.memory.rules.book import own_book
-from habitus.memory.rules.decide import in_shadow_mode
+from habitus.memory.rules.case import Case
+from habitus.memory.rules.decide import in_shadow_mode, matching
 from habitus.memory.rules.lifecycle import RuleChanged
 from habitus.memory.rules.types.parallel_limit import ParallelLimit
 from habitus.memory.rules.waiters import WAITERS, Waiter, command, park, unpark, uow_of
@@ -55,7 +56,17 @@ def _is_full(turn: Turn, rule_id: str) -> bool:
 
 
 def _first_full(turn: Turn, waiter: Waiter) -> str | None:
+    if waiter.commands:
+        _add_newer_limits(turn, waiter)
     return next((rule_id for rule_id in waiter.limits if _is_full(turn, rule_id)), None)
+
+
+def _add_newer_limits(turn: Turn, waiter: Waiter) -> None:
+    """Those saved while it waited, unless they need its `data` or `context`, which are gone."""
+    case = Case(waiter.kind, waiter.name, waiter.step_id, turn.time, waiter.agent_id)
+    for rule, _, shadow in matching(turn, case):
+        if isinstance(rule.type, ParallelLimit) and not shadow and rule.id not in waiter.limits:
+            waiter.limits.append(rule.id)
 
 
 def _queue(rule_id: str) -> str:

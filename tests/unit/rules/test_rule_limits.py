@@ -67,3 +67,18 @@ def test_a_step_needs_room_under_every_limit(story):
 def test_a_step_that_starts_again_does_not_wait_for_itself(story):
     limit(story, 1)
     assert [story.started("job", uow_id="u").verdict for _ in range(2)] == ["proceed", "proceed"]
+
+
+def test_a_step_that_waited_for_an_answer_comes_under_a_limit_saved_meanwhile(story):
+    asked = story.empty("job")
+    limit(story, 1)
+    story.started("job", uow_id="first")
+    assert story.answer(asked, "continue").released == {asked.id: "wait"}
+    assert story.end("first").released == {asked.id: "proceed"}
+    assert story.started("job").verdict == "wait"
+
+
+def test_replacing_a_limit_does_not_let_its_whole_queue_go(story, queue):
+    limit(story, 1, "successor")
+    assert story.send("rule-deleted", rule_id="r").released == {queue[0].id: "proceed"}
+    assert story.end(queue[0].event["uow_id"]).released == {queue[1].id: "proceed"}
