@@ -33,11 +33,13 @@ def teach(
 ) -> None:
     value_digest, itself = digest(lesson.value), parent_id(turn.owner, lesson.key)
     known = turn.get(PATTERNS, value_digest, lesson.key)
-    if known is not None and known.is_toxic:
+    # A rule that crossed its quarantine in the post exists, so a release must find its entry.
+    if known is not None and known.is_toxic and question is None:
         return
     pattern = entries.editable(turn, lesson.key, value_digest)
+    pattern.question = pattern.question or question
     if known is None:
-        pattern.value, pattern.question = lesson.value, question
+        pattern.value = lesson.value
         lineage.begin(turn, pattern, [p for p in sources.used if p != itself], sources.actor_id)
     elif pattern.parents:
         used = set(sources.used)
@@ -54,6 +56,8 @@ def teach(
     if known is None and (toxic_parents := [p for p in sources.spoiled if p != itself]):
         # It would have gone with its parent had it been taught a moment earlier.
         quarantine.quarantine(turn, pattern, toxic_parents)
+    elif pattern.is_toxic:
+        quarantine.mark(turn, entry, toxic=True)
     elif entry is not before:
         entries.publish(turn, "harvested", entry)
     promotion.consider(turn, pattern)

@@ -72,7 +72,7 @@ def _by_pattern(traces: list[Trace]) -> list[list[Trace]]:
 
 
 def _count_failure(turn: Turn, traces: list[Trace]) -> None:
-    """Once for each of the actors who holds the pattern or, if none does, once on the pattern."""
+    """Once for each of the actors who holds the pattern or, if none does, on the blueprint."""
     pattern = turn.edit(PATTERNS, traces[0].digest, traces[0].key)
     if pattern is None:
         return
@@ -80,7 +80,7 @@ def _count_failure(turn: Turn, traces: list[Trace]) -> None:
     held = [entry for entry in own if entry is not None and entry.digest == pattern.digest]
     for entry in held:
         entries.count(turn, pattern, entry, failures=1)
-    if not held:
+    if not held and blueprint_copy(turn, pattern):
         entries.count(turn, pattern, None, failures=1)
 
 

@@ -89,12 +89,13 @@ def mark_entries(turn: Turn, pattern: Pattern, after: str = "") -> None:
         if stored.is_toxic != pattern.is_toxic and (
             entry := turn.edit(ENTRIES, stored.key, stored.group)
         ):
-            _mark(turn, entry, toxic=pattern.is_toxic)
+            mark(turn, entry, toxic=pattern.is_toxic)
     if more is not None:
         turn.tell_role(turn.owner, MarkEntries(key=pattern.key, digest=pattern.digest, after=more))
 
 
-def _mark(turn: Turn, entry: Entry, *, toxic: bool) -> None:
+def mark(turn: Turn, entry: Entry, *, toxic: bool) -> None:
+    """The entry must be editable."""
     entry.is_toxic, entry.due = toxic, None if toxic else entries.decay_due(turn)
     entries.publish(turn, "quarantined" if toxic else "released", entry)
     if not toxic:

@@ -46,7 +46,7 @@ class Entry(Record):
 class Pattern(Record):
     """A key with a value. Its counts are the sums over those who hold it.
 
-    `failures` also has those of actors who relied on it without holding it.
+    `failures` also has those of actors who relied on the blueprint's copy without holding it.
     Whether a pattern is toxic is decided here; its entries follow, a page at a time.
     """
 

@@ -32,7 +32,7 @@ class Subject(NamedTuple):
 
 def remember_empty(turn: Turn, event: DecisionMade, subject: Subject, field: str) -> None:
     if event.choice == "once":
-        teaching.spare(turn, rule_key(escape(subject.name), field))
+        _ask_each_time(turn, subject, field)
         return
     if event.remember is False:
         return
@@ -42,14 +42,39 @@ def remember_empty(turn: Turn, event: DecisionMade, subject: Subject, field: str
     rule.agent_id = subject.agent_id
     if subject.role_id is not None:
         rule.teaches = RuleUse(role_id=subject.role_id, key=rule_key(pattern, field), action=action)
-        if teaching.is_quarantined(turn, rule.teaches):
-            message = f"Your answer about {field} is not remembered: it is in quarantine."
-            turn.notify("answer_not_remembered", message)
-            return
-    if _adopt(turn, rule, own_book(turn).about(rule_key(pattern, field))) and rule.teaches:
+    similar = own_book(turn).about(rule_key(pattern, field))
+    if _is_quarantined(turn, rule, similar):
+        message = f"Your answer about {field} is not remembered: it is in quarantine."
+        turn.notify("answer_not_remembered", message)
+    elif _adopt(turn, rule, similar) and rule.teaches:
         uow = turn.edit(UOWS, subject.uow_id) if subject.uow_id else None
         if uow is not None and uow.status is None:
             uow.rules_taught.append(rule.teaches)
+
+
+def _ask_each_time(turn: Turn, subject: Subject, field: str) -> None:
+    """Neither the role's rule nor the user's own earlier answer may answer for them."""
+    key = rule_key(escape(subject.name), field)
+    teaching.spare(turn, key)
+    for rule in own_book(turn).about(key):
+        if _is_standing_answer(turn, rule) and rule.agent_id == subject.agent_id:
+            disable(turn, rule, "changed_answer")
+
+
+def _is_quarantined(turn: Turn, rule: StoredRule, similar: list[StoredRule]) -> bool:
+    if rule.teaches is not None:
+        return teaching.is_quarantined(turn, rule.teaches)
+    # Own rules answer in any role, so an answer with none would undo the quarantine.
+    return any(
+        other.deactivated_by == "quarantine"
+        and (other.agent_id, other.action) == (rule.agent_id, rule.action)
+        for other in similar
+    )
+
+
+def _is_standing_answer(turn: Turn, rule: StoredRule) -> bool:
+    learned = (rule.status, rule.created_from) == ("active", "user_decision")
+    return learned and (rule.expires_at is None or rule.expires_at > turn.time)
 
 
 def remember_approval(turn: Turn, event: DecisionMade, subject: Subject) -> None:
@@ -100,10 +125,9 @@ def _adopt(turn: Turn, rule: StoredRule, similar: list[StoredRule]) -> bool:
     earlier = [
         other
         for other in similar
-        if (other.status, other.created_from) == ("active", "user_decision")
+        if _is_standing_answer(turn, other)
         and (other.rule_type, other.agent_id) == (rule.rule_type, rule.agent_id)
         and other.trigger == rule.trigger
-        and (other.expires_at is None or other.expires_at > turn.time)
     ]
     if any(other.action == rule.action for other in earlier):
         return False

@@ -232,3 +232,27 @@ def test_with_no_release_what_failed_stays_hidden_with_all_that_came_from_it(see
     world.ask(lambda: [world.check_out(user, role_id=role) for user in TEAM for role in ROLES])
     for check in (check_sums, check_rules, check_preview):
         check(world)
+
+
+class SlowPost(World):
+    """No letter arrives until `ask` lets them all."""
+
+    def play(self, event, refusable):
+        self.lanes.apply(event)
+        return Caused(event, [])
+
+
+def test_a_rule_that_crosses_its_quarantine_comes_back_with_its_entry():
+    world = SlowPost(1, forgiving=True)
+    answer = {"step": {"id": "list"}, "field": "mails", "role_id": "buyer", "choice": "continue"}
+    world.ask(lambda: world.send("decision-made", user_id="ben", **answer))
+    world.admin("memory-quarantined", RULE, "buyer")
+    crossed = world.ask(lambda: world.send("decision-made", user_id="ada", **answer))
+    assert crossed.one("rule-changed", change="disabled", user_id="ada")
+    assert crossed.one("memory-changed", context_id="ada")["change"] == "quarantined"
+    check_sums(world)
+
+    released = world.ask(lambda: world.release(RULE, role_id="buyer"))
+    assert released.one("rule-changed", user_id="ada")["rule"]["status"] == "active"
+    assert released.one("memory-changed", context_id="ada")["change"] == "released"
+    check_sums(world)

@@ -256,3 +256,22 @@ class TestToxicRules:
         story.send("rule-deleted", rule_id=rule["id"])
         story.flag(done)
         assert not story.teach_rule("ada").of("rule-changed")
+
+
+def test_answering_again_with_no_role_does_not_bring_a_quarantined_rule_back(story):
+    story.teach_rule("ada", "continue")
+    story.spoil("ada", RULE)
+    asked = story.empty()
+    again = story.answer(asked, "continue")
+    assert again.released == {asked.id: "proceed"}
+    assert again.one("notification", kind="answer_not_remembered")
+    assert story.empty(role_id="buyer").verdict == "ask"
+    assert story.answer(story.empty(agent_id="other"), "continue").one("rule-changed")
+
+
+def test_a_failure_that_relied_on_no_entry_does_not_lower_a_later_blueprint(story):
+    story.work("ada", "read", "pay")
+    story.work("newcomer", "read", "pay", status="FAILED")
+    for actor in TEAM[1:]:
+        story.work(actor, "read", "pay")
+    assert story.confidence("newcomer", "path:read > pay") == 5 / 6

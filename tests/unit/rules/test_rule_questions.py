@@ -152,3 +152,11 @@ def test_open_questions_are_listed_oldest_first_with_their_waiting_steps(story):
         (empty.id, 2, None),
         (approval.id, 1, 7),
     ]
+
+
+def test_ask_me_each_time_turns_off_the_earlier_answer_for_that_agent(story):
+    volunteer(story, "continue", agent_id="bot")
+    volunteer(story, "continue", agent_id="other")
+    assert saved(volunteer(story, "once", agent_id="bot"), "disabled")["agent_id"] == "bot"
+    assert story.empty(agent_id="bot").verdict == "ask"
+    assert story.empty(agent_id="other").verdict == "proceed"
