@@ -3,7 +3,8 @@
     python benchmarks/learn_scaling.py LOG.xes.gz [--times 10]
 
 The larger log repeats every trace with new names for its case and its actors, so that the number
-of personal entries grows too.
+of personal entries grows too. The two runs take turns, so that a machine whose speed drifts slows
+both alike.
 """
 
 import argparse
@@ -11,13 +12,18 @@ import gzip
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from habitus.cli.files.text import open_utf8
 
+_TURN = 0.2
 _CASE_OR_ACTOR = re.compile(
     rb'(<trace>(?:(?!<event).)*?key="concept:name" value="|key="org:resource" value=")', re.DOTALL
 )
@@ -34,25 +40,43 @@ def multiply(log: str, times: int, destination: Path) -> None:
         copy.write(text[end:])
 
 
-def measure(log: Path) -> float:
-    """Prints one run's figures, and returns its CPU seconds."""
-    command = [sys.executable, "-m", "habitus.cli", "learn", str(log), "--json"]
-    with tempfile.TemporaryFile() as output:
-        child = subprocess.Popen(command, stdout=output)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode:
-            sys.exit(child.returncode)
-        output.seek(0)
-        report = json.load(output)
-    seconds = usage.ru_utime + usage.ru_stime
-    peak = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
-    print(
-        f"{report['cases']:,} cases, {report['events']:,} events, {report['harvested']:,} entries: "
-        f"{seconds:.1f} s of CPU, {peak:,.0f} MiB at most",
-        flush=True,
-    )
-    return seconds
+class Run:
+    """One `habitus learn`, which works only when it is given a turn."""
+
+    def __init__(self, log: Path, output: Path) -> None:
+        command = [sys.executable, "-m", "habitus.cli", "learn", str(log), "--json"]
+        with output.open("wb") as file:
+            self._child = subprocess.Popen(command, stdout=file, stderr=subprocess.DEVNULL)
+        self._child.send_signal(signal.SIGSTOP)
+        self._output = output
+        self.seconds = 0.0
+
+    def work(self, seconds: float) -> bool:
+        """Returns whether it has more to do."""
+        if self._child.returncode is not None:
+            return False
+        os.kill(self._child.pid, signal.SIGCONT)
+        time.sleep(seconds)
+        os.kill(self._child.pid, signal.SIGSTOP)
+        ended, status, usage = os.wait4(self._child.pid, os.WNOHANG)
+        if ended:
+            self._child.returncode = os.waitstatus_to_exitcode(status)
+            self.seconds = usage.ru_utime + usage.ru_stime
+            self._report(usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10))
+        return not ended
+
+    def kill(self) -> None:
+        self._child.kill()
+
+    def _report(self, peak: int) -> None:
+        if self._child.returncode:
+            sys.exit(f"habitus learn ended with status {self._child.returncode}")
+        found = json.loads(self._output.read_bytes())
+        print(
+            f"{found['cases']:,} cases, {found['events']:,} events, {found['harvested']:,} entries:"
+            f" {self.seconds:.1f} s of CPU, {peak:,} MiB at most",
+            flush=True,
+        )
 
 
 def main() -> None:
@@ -60,12 +84,18 @@ def main() -> None:
     parser.add_argument("log")
     parser.add_argument("--times", type=int, default=10)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        small = measure(Path(arguments.log))
-        larger = Path(folder) / "larger.xes.gz"
-        multiply(arguments.log, arguments.times, larger)
-        large = measure(larger)
-    print(f"{arguments.times} times the log took {large / small:.1f} times as long")
+    with tempfile.TemporaryDirectory() as name, ExitStack() as cleanup:
+        folder = Path(name)
+        # In its own process: a child's peak memory would start from this one's.
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(multiply, arguments.log, arguments.times, folder / "large.gz").result()
+        small = Run(Path(arguments.log), folder / "small.json")
+        cleanup.callback(small.kill)
+        large = Run(folder / "large.gz", folder / "large.json")
+        cleanup.callback(large.kill)
+        while small.work(_TURN) | large.work(_TURN * arguments.times):
+            pass
+    print(f"{arguments.times} times the log took {large.seconds / small.seconds:.1f} times as long")
 
 
 if __name__ == "__main__":
