@@ -19,7 +19,10 @@ from habitus.schemas.placement import partition_of, role_key
 from habitus.storage.journal import Seen
 from habitus.streams.arrivals import Arrival, position_of
 from habitus.streams.receipts import next_ticket
-from habitus.streams.topics import SERVED, WAIT, Topics
+from habitus.streams.seal import unseal
+from habitus.streams.topics import ORIGIN, SERVED, WAIT, Topics
+
+_OUTPUT_BYTES = 16 * 1024 * 1024  # of one lane, in one commit
 
 
 @dataclass(slots=True)
@@ -30,6 +33,13 @@ class Input:
     fingerprint: bytes | None = None
     mail: Mail | None = None
     belongs_to: Lane | None = None
+    # What a lane sent may come again after a crash. If it was refused the first time it must not
+    # be tried again later, out of its order, though a corrected event may reuse its id.
+    delivery: bytes | None = None
+
+
+class Oversized(Exception):
+    """A batch has caused more output than one commit should carry."""
 
 
 class Decider:
@@ -40,37 +50,46 @@ class Decider:
         if (event := arrival.event) is not None:
             if (home := self._next_lane(lane, event)) != lane:
                 return Input(arrival, belongs_to=home)
-            return Input(arrival, fingerprint(event.tenant, event.user_id, event.id))
+            one = Input(arrival, fingerprint(event.tenant, event.user_id, event.id))
+            if ORIGIN in arrival.headers:
+                one.delivery = fingerprint("", "", encode(arrival.origin).decode())
+            return one
         if arrival.refusal is None:
             try:
                 mail = decode_mail(arrival.record.value)
             except msgspec.DecodeError as error:
                 arrival.refusal = Refusal("malformed", f"not a message between workers: {error}")
             else:
-                return Input(arrival, fingerprint(mail.tenant, lane.name, f"\x00{mail.id}"), mail)
+                identity = fingerprint(mail.tenant, lane.name, f"\x00{mail.id}")
+                return Input(arrival, identity, mail, delivery=identity)
         return Input(arrival)
 
     def decide(
         self, core: Core, lane: Lane, inputs: list[Input], known: set[bytes]
     ) -> tuple[list[Item], list[Seen]]:
-        """`known` holds the fingerprints applied before, and gains those applied now."""
+        """`known` holds the fingerprints met before, and gains those met now."""
         items: list[Item] = []
-        seen = []
+        seen, size = [], 0
         for one in inputs:
+            if size > _OUTPUT_BYTES:
+                raise Oversized
             record, before = one.arrival.record, len(items)
             if one.belongs_to is not None:
                 items.append(self._forward(one.arrival, one.belongs_to))
                 continue
             ticket = one.arrival.headers.get(WAIT, b"")[:200].decode(errors="replace")
-            repeat = one.fingerprint in known
+            repeat = one.fingerprint in known or one.delivery in known
             next_tickets: list[str] = []
-            if not repeat and (effects := self._apply(core, lane, one, items)) is not None:
-                assert one.fingerprint is not None
-                known.add(one.fingerprint)
-                seen.append(
-                    Seen(one.fingerprint, record.timestamp, record.offset, lane.name, record.topic)
-                )
-                next_tickets = self._post(lane, effects, ticket, items)
+            if not repeat:
+                effects = self._apply(core, lane, one, items)
+                if met := one.delivery if effects is None else one.fingerprint:
+                    known.add(met)
+                    seen.append(Seen(met, record.timestamp, record.offset, lane.name, record.topic))
+                if effects is not None:
+                    next_tickets = self._post(lane, effects, ticket, items)
+                    size += sum(
+                        len(item.value) for item in items[before:] if isinstance(item, Send)
+                    )
             if ticket:
                 items.append(Acknowledge(ticket, next_tickets, repeat, len(items) - before))
         return items, seen
@@ -93,9 +112,8 @@ class Decider:
         arrived = arrival.record.timestamp if self._clock else None
         try:
             if arrival.event is not None:
-                return core.apply(
-                    lane, arrival.event, arrived=arrived, served=arrival.headers.get(SERVED)
-                )
+                served = unseal(core.policy, arrival.event, arrival.headers.get(SERVED))
+                return core.apply(lane, arrival.event, arrived=arrived, served=served)
             if one.mail is not None:
                 if one.mail.tenant == EVERY_TENANT:  # a worker's tick is in the broker's time
                     one.mail.time = min(one.mail.time, arrival.record.timestamp)

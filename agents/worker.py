@@ -80,8 +80,10 @@ class Worker:
         source = PostgresSource(store.database)
         runner = Runner(settings, await store.policy(), decider, source, journal, outbox)
 
-        # End offsets are asked on a connection of their own, where no fetch is waiting.
-        probe = await stack.enter_async_context(running(new_consumer(settings)))
+        # End offsets are asked on a connection of their own, where no fetch is waiting. They must
+        # count what lies behind an open transaction, or that topic would look idle.
+        probe = new_consumer(settings, isolation_level="read_uncommitted")
+        await stack.enter_async_context(running(probe))
         app = App(settings, Feed(settings, probe, runner.claim), self._halt)
         add_agents(app, runner, self._halt)
         stack.push_async_callback(self._hand_over, app, runner)

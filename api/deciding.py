@@ -14,6 +14,7 @@ from habitus.schemas.outputs import DeadLetter, RuleCommand
 from habitus.schemas.steps import StepEvent
 from habitus.streams.publisher import Outgoing
 from habitus.streams.records import read_since
+from habitus.streams.seal import seal
 from habitus.streams.topics import SERVED, Topics
 
 _CLOCK_SKEW_MS = 60_000
@@ -23,7 +24,8 @@ async def decide(gateway: Gateway, event: StepEvent, raw: bytes) -> Json:
     """`raw` must hold the event's time, so that the stream decides by the same one."""
     outgoing = Outgoing(raw, event.user_id, event.TYPE)
     if quick := await _from_mirror(gateway, event):
-        command, outgoing.headers[SERVED] = quick
+        command, decision = quick
+        outgoing.headers[SERVED] = seal(await gateway.store.policy(), event, decision)
         await gateway.publisher.send([outgoing])
         return command
     (chain,) = await gateway.publisher.follow([outgoing])
@@ -42,7 +44,8 @@ async def _from_mirror(gateway: Gateway, event: StepEvent) -> tuple[Json, bytes]
     with suppress(Unavailable):
         groups = groups_read(event.role_id)
         if copies := await gateway.mirror.read_once(event.tenant, event.user_id, groups, request):
-            return decide_quickly(copies, event)
+            quick = decide_quickly(copies, event)
+            return None if quick is None or await gateway.store.has_applied(request) else quick
     return None
 
 

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse
 
 from habitus.schemas.errors import HabitusError, Reason, Refusal, Unavailable
 from habitus.schemas.parsing import clean_text
+from habitus.storage.database import Unstorable
 
 log = structlog.get_logger()
 MEDIA_TYPE = "application/problem+json"
@@ -55,7 +56,7 @@ def add_handlers(app: FastAPI) -> None:
     async def known(request: Request, error: HabitusError) -> JSONResponse:
         if isinstance(error, Refusal):
             return problem(_STATUSES.get(error.reason, 422), error.detail, error.reason)
-        if isinstance(error, Unavailable):
+        if isinstance(error, Unavailable) and not isinstance(error, Unstorable):
             return problem(503, str(error), None, **{"Retry-After": "2"})
         return problem(422, str(error))
 

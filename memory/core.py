@@ -1,7 +1,6 @@
 """The one entry to the core. Workers and the simulator both call it, so they cannot disagree."""
 
 from collections.abc import Sequence
-from traceback import extract_tb
 
 import msgspec
 
@@ -15,7 +14,7 @@ from habitus.memory.rules.records import RULES
 from habitus.memory.uows import UOWS
 from habitus.schemas.dead_letters import dead_letter, with_original
 from habitus.schemas.envelope import Event, Tick
-from habitus.schemas.errors import Refusal
+from habitus.schemas.errors import Refusal, blame
 from habitus.schemas.ids import derive
 from habitus.schemas.policy import Policy
 from habitus.schemas.times import HOUR, format_time
@@ -106,7 +105,7 @@ class Core:
         except Exception as error:
             self.state.undo()
             del turn.effects.outputs[outputs:], turn.effects.mail[mail:]
-            raise (error if isinstance(error, Refusal) else _blame(error)) from None
+            raise (error if isinstance(error, Refusal) else blame(error)) from None
         self.state.keep()
 
     def _sweep(self, turn: Turn) -> None:
@@ -146,10 +145,3 @@ class Core:
     def _is_due(self, address: Address, now: int) -> bool:
         record = self.state.get(address)
         return record is not None and record.due is not None and record.due <= now
-
-
-def _blame(error: Exception) -> Refusal:
-    """Where a bug struck. The exception's message is left out, since it may quote `data`."""
-    frame = extract_tb(error.__traceback__)[-1]
-    place = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
-    return Refusal("internal_error", f"{type(error).__name__} in {frame.name} ({place})")

@@ -1,5 +1,6 @@
 """Errors that are meant for a person to read."""
 
+from traceback import extract_tb
 from typing import Literal
 
 from pydantic import ValidationError
@@ -47,3 +48,10 @@ def describe(error: ValidationError, within: str = "") -> str:
             message = "unknown key"
         faults.append(f"{place}: {message}" if place else message)
     return "; ".join(faults)
+
+
+def blame(error: Exception) -> Refusal:
+    """Where a bug struck. The exception's message is left out, since it may quote `data`."""
+    frame = extract_tb(error.__traceback__)[-1]
+    place = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
+    return Refusal("internal_error", f"{type(error).__name__} in {frame.name} ({place})")

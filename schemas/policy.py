@@ -12,7 +12,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Policy(ProcedurePolicy, PlaybookPolicy):
-    max_event_bytes: PositiveInt = 1024 * 1024
+    max_event_bytes: Annotated[int, Field(ge=1, le=4 * 1024 * 1024)] = 1024 * 1024
     max_event_depth: Annotated[int, Field(ge=4, le=200)] = 64
     max_rules_per_user: PositiveInt = 10_000
 

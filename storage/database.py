@@ -10,7 +10,12 @@ import asyncpg
 from habitus.memory.kernel.tables import SourceError
 from habitus.schemas.errors import HabitusError
 
+_BAD_VALUES = ("22", "54")  # the SQLSTATE classes "data exception" and "program limit exceeded"
 _CONNECT_SECONDS, _STATEMENT_SECONDS = 10, 120
+
+
+class Unstorable(SourceError):
+    """Postgres refused the values themselves, and would refuse them again."""
 
 
 class Connection(Protocol):
@@ -35,6 +40,8 @@ def postgres_errors() -> Iterator[None]:
     ) as error:
         # Only the first line: the detail below it may quote a row.
         cause = str(error).partition("\n")[0] or type(error).__name__
+        if str(getattr(error, "sqlstate", "")).startswith(_BAD_VALUES):
+            raise Unstorable(f"Postgres cannot hold a value ({type(error).__name__})") from None
         raise SourceError(f"Postgres: {cause}") from error
 
 

@@ -92,6 +92,7 @@ class Journal:
 
     async def forget(self, lane: str, before: int) -> None:
         """Drop what is known of the records that Kafka itself no longer has."""
+        await self._database.execute(SQL["forget_parked"], before)
         for query in (SQL["forget_seen"], SQL["forget_merges"]):
             full_page = f"DELETE {_FORGET_AT_ONCE}"
             while await self._database.execute(query, lane, before, _FORGET_AT_ONCE) == full_page:

@@ -14,9 +14,9 @@ FROM unnest($1::text[], $2::text[], $3::text[], $4::text[])
              WHERE (tenant, kind, owner, grp) = (b.tenant, b.kind, b.owner, b.grp) OFFSET 0) AS s;
 
 -- name: due_rows
--- A lane's earliest due rows, of one tenant or of all.
+-- A lane's earliest due rows, of one tenant or of all. Those of a later release are left to it.
 SELECT due, kind, tenant, owner, grp, key FROM state
-WHERE lane = $1 AND due <= $2 AND ($3::text IS NULL OR tenant = $3)
+WHERE lane = $1 AND due <= $2 AND ($3::text IS NULL OR tenant = $3) AND kind = ANY ($5)
 ORDER BY due, kind, tenant, owner, grp, key LIMIT $4;
 
 -- name: count_by_owner
@@ -69,6 +69,9 @@ DELETE FROM seen WHERE fingerprint = ANY (ARRAY(
 -- name: forget_merges
 DELETE FROM merges WHERE lane = $1 AND through < $2 AND batch = ANY (ARRAY(
     SELECT batch FROM merges WHERE lane = $1 ORDER BY batch LIMIT $3));
+
+-- name: forget_parked
+DELETE FROM parked WHERE parked_at < to_timestamp($1::bigint / 1000.0);
 
 -- name: installation
 SELECT id::text, topic_prefix, partitions, hash_key FROM installation;

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from habitus.memory.kernel.state import State
-from habitus.memory.kernel.tables import Address, Bucket, R, Table, short
+from habitus.memory.kernel.tables import TABLES, Address, Bucket, R, Table, short
 from habitus.memory.kernel.view import View
 from habitus.schemas.lanes import Lane
 from habitus.schemas.placement import partition_of
@@ -34,7 +34,9 @@ class PostgresSource:
     def due(
         self, lane: Lane, tenant: str | None, now: int, limit: int
     ) -> list[tuple[int, Address]]:
-        rows = wait_for(self._connection.fetch(SQL["due_rows"], lane.name, now, tenant, limit))
+        rows = wait_for(
+            self._connection.fetch(SQL["due_rows"], lane.name, now, tenant, limit, list(TABLES))
+        )
         return [(row[0], tuple(row)[1:]) for row in rows]
 
 

@@ -1,5 +1,6 @@
 """Reading what the workers have committed."""
 
+import asyncio
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ from habitus.storage.source import PostgresReader
 from habitus.storage.sql import SQL
 
 T = TypeVar("T")
+_QUICK_SECONDS = 0.5
 
 
 class Installation(NamedTuple):
@@ -39,6 +41,8 @@ class Store:
         self.database = Database(settings.address("postgres_url"))
         self._settings = settings
         self._installation: Installation | None = None
+        self._policy: Policy | None = None
+        self._overdue: set[asyncio.Task[bool]] = set()
 
     async def install(self, partitions: int) -> None:
         await self.database.execute(SQL["install"], self._settings.topic_prefix, partitions)
@@ -62,8 +66,10 @@ class Store:
         """The settings' thresholds. With no hash key among them, the database's own is used."""
         if self._settings.hash_key.get_secret_value():
             return self._settings
-        key = SecretStr((await self.installation()).hash_key)
-        return self._settings.model_copy(update={"hash_key": key})
+        if self._policy is None:
+            key = SecretStr((await self.installation()).hash_key)
+            self._policy = self._settings.model_copy(update={"hash_key": key})
+        return self._policy
 
     async def read(self, tenant: str, query: Callable[[Reader], T]) -> T:
         """Run a query on one snapshot. Its views must not be used after it has returned."""
@@ -88,6 +94,23 @@ class Store:
             Sighting(Position(topic, int(lane.partition("/")[2]), offset), at)
             for topic, lane, offset, at in rows
         ]
+
+    async def has_applied(self, event_fingerprint: bytes) -> bool:
+        """False also if Postgres does not say in time: a caller of this would rather not wait."""
+        if self._overdue:
+            return False
+        asking = asyncio.create_task(self._is_seen(event_fingerprint))
+        await asyncio.wait([asking], timeout=_QUICK_SECONDS)
+        if not asking.done():
+            self._overdue.add(asking)
+            asking.add_done_callback(self._overdue.discard)
+        return asking.done() and asking.result()
+
+    async def _is_seen(self, event_fingerprint: bytes) -> bool:
+        try:
+            return bool(await self.database.fetch(SQL["already_seen"], [event_fingerprint]))
+        except HabitusError:
+            return False
 
     async def ping(self) -> None:
         await self.installation()

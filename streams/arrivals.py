@@ -12,7 +12,7 @@ from aiokafka import ConsumerRecord
 
 from habitus.schemas.decode import decode_event
 from habitus.schemas.envelope import Event
-from habitus.schemas.errors import Refusal
+from habitus.schemas.errors import Refusal, blame
 from habitus.schemas.lanes import Position
 from habitus.schemas.policy import Policy
 from habitus.streams.merge import Cut
@@ -69,6 +69,8 @@ def read_record(record: ConsumerRecord, topics: Topics, policy: Policy) -> Arriv
         )
     except Refusal as refusal:
         arrival.refusal = refusal
+    except Exception as error:
+        arrival.refusal = blame(error)
     return arrival
 
 

@@ -18,6 +18,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage, Message, TopicT
 
 from habitus.schemas.envelope import Side
+from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import new_consumer
 from habitus.streams.feed import Batch, Feed, Offsets
@@ -114,6 +115,10 @@ class _Consumer(driver.Consumer):
         )
         try:
             return await asyncio.wrap_future(future)
+        except UnicodeDecodeError:
+            raise HabitusError(
+                "Kafka holds a record with a header name that is not UTF-8"
+            ) from None
         except AttributeError:  # no assignment, in the middle of a rebalance
             raise IllegalStateError("the group is rebalancing") from None
 

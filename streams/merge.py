@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from aiokafka import ConsumerRecord
 
+_BUFFER_BYTES = 8 * 1024 * 1024
+
 
 @dataclass(slots=True)
 class Cut:
@@ -18,7 +20,7 @@ class Cut:
 class _Buffer:
     def __init__(self, position: int) -> None:
         self.records: list[ConsumerRecord] = []
-        self.position = position
+        self.position, self.size = position, 0
         self.latest = -math.inf  # a maximum, since a broker's clock may step back
 
     def take_through(self, horizon: float) -> list[ConsumerRecord]:
@@ -26,7 +28,12 @@ class _Buffer:
         if self.latest > horizon:
             count = next((n for n, r in enumerate(self.records) if r.timestamp > horizon), count)
         taken, self.records = self.records[:count], self.records[count:]
+        self.size = self.size - _size(taken) if self.records else 0
         return taken
+
+
+def _size(records: Sequence[ConsumerRecord]) -> int:
+    return sum(record.serialized_value_size for record in records)
 
 
 class Merge:
@@ -49,6 +56,7 @@ class Merge:
             latest = max(record.timestamp for record in records)
             buffer.latest = max(buffer.latest, latest) if buffer.records else latest
             buffer.records += records
+            buffer.size += _size(records)
         buffer.position = position
 
     def cut(self, ends: Mapping[str, int]) -> Cut | None:
@@ -72,6 +80,6 @@ class Merge:
         return [
             topic
             for topic, buffer in self._buffers.items()
-            if len(buffer.records) > 2 * self._limit
-            and max(r.timestamp for r in buffer.records[: self._limit]) < buffer.latest
+            if (len(buffer.records) > 2 * self._limit or buffer.size > _BUFFER_BYTES)
+            and buffer.records[0].timestamp < buffer.latest
         ]

@@ -1,6 +1,7 @@
 """Events over HTTP, for engines with no Kafka client."""
 
 import time
+from contextlib import suppress
 from typing import Annotated, Any
 
 import orjson
@@ -82,7 +83,8 @@ def _prepared(request: Request, caller: Session, event: Any) -> bytes:
         headers = {
             f"ce_{n[3:].decode()}": v for n, v in request.headers.raw if n.startswith(b"ce-")
         }
-        event = read_fields(orjson.dumps(event), headers)
+        with suppress(Refusal):  # it is refused again where any other bad event is
+            event = read_fields(orjson.dumps(event), headers)
     if event.get("tenant") in (None, ""):
         event["tenant"] = caller.tenant
     elif "x-tenant" in request.headers and str(event["tenant"]) != caller.tenant:

@@ -30,7 +30,7 @@ CREATE TABLE state (
     body   json NOT NULL,
     PRIMARY KEY (tenant, kind, owner, grp, key)
 ) WITH (fillfactor = 80, autovacuum_vacuum_scale_factor = 0.05);
-CREATE INDEX state_due ON state (lane, due) WHERE due IS NOT NULL;
+CREATE INDEX state_due ON state (lane, due, kind, tenant, owner, grp, key) WHERE due IS NOT NULL;
 CREATE INDEX state_scratch ON state (tenant, key) WHERE kind = 'scratch';
 
 -- The inputs that were applied, so that a repeat changes nothing, and where each is in Kafka.

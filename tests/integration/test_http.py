@@ -72,6 +72,18 @@ def test_an_id_always_gets_its_first_command_and_is_recorded_once(live):
     assert published[:2] == first
 
 
+def test_an_event_that_came_another_way_keeps_its_command(live):
+    first = live.started("a")
+    live.rule(*SKIP)
+    assert decide(live.http, first) == first.command
+
+
+def test_a_bad_cloud_event_does_not_spoil_its_list(live):
+    good = Events(live.tenant).started("a").event
+    response = live.http.post("/v1/events", json=[{"specversion": "1.0", "data": [1]}, good])
+    assert (response.status_code, response.json()["accepted"]) == (202, 1)
+
+
 def test_the_mirror_answers_with_no_worker_and_the_stream_adopts_its_answer(deployment):
     deployment.start_api()
     worker, story = deployment.start_worker(), Events()

@@ -119,6 +119,33 @@ def test_a_left_outbox_is_sent_and_what_kafka_refuses_is_parked(deployment):
     assert deployment.sql("SELECT topic FROM parked") == [(replies,)]
 
 
+def test_a_batch_that_cannot_be_committed_is_halved_and_costs_one_event_at_most(deployment):
+    story = Events()
+    story.rule("c", "cache_result", {"step_pattern": "big"}, "cache")
+    story.started("big", uow_id="first")
+    story.completed("big", uow_id="first", data="x" * 900_000)
+    hits = [story.started("big") for _ in range(25)]
+    poison, last = story.started("a", uow_id="poison"), story.started("a")
+    deployment.command("publish", "-", input=story.events)
+    deployment.sql("ALTER TABLE state ADD CHECK (1 / (key <> 'poison')::int = 1)")
+    deployment.sql(
+        "INSERT INTO state VALUES ('default', 'of_a_later_release', '', '', '', 'user/0', 0, '{}')"
+    )
+    deployment.start_worker()
+    assert deployment.command("publish", "-", "--wait", input=[story.tick().event]).stdout == ""
+
+    eventually(
+        lambda: (
+            deployment.connected(lambda s: s.gateway.store.locate("default", last.id))
+            and not deployment.sql("SELECT FROM outbox")
+        )
+    )
+    verdicts = {c["event_id"]: c["verdict"] for c in deployment.outputs("rule-commands")}
+    assert [verdicts[one.id] for one in (*hits, last)] == ["use_cached"] * 25 + ["proceed"]
+    (letter,) = deployment.outputs("dead-letters")
+    assert (letter["caused_by"], letter["reason"]) == (poison.id, "internal_error")
+
+
 def test_a_worker_halts_rather_than_skip_lost_records_or_guess_at_partitions(deployment):
     topic, partition = deployment.topic("step-started"), partition_of("ada", 3)
     story = Events()

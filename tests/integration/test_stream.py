@@ -129,6 +129,47 @@ def test_an_aborted_transaction_is_not_read_and_holds_nothing_up(live):
     assert {c["step_id"] for c in commands_of(live, 2)} == {"kept", "after"}
 
 
+def test_anothers_open_transaction_does_not_reorder_a_users_events(live):
+    story, own = Events(live.tenant), partition_of("ada", 3)
+    holder, producer = producer_for(live, **{"transactional.id": live.tenant}), producer_for(live)
+    holder.init_transactions(60)
+    holder.begin_transaction()
+    holder.produce(live.deployment.topic("step-started"), None, partition=own)
+    holder.flush(30)
+    for event in (story.started("first").event, story.completed("second").event):
+        producer.produce(live.deployment.topic(event["type"]), orjson.dumps(event), "ada", own)
+        producer.flush(30)
+    other = next(user for user in "bcdefg" if partition_of(user, 3) != own)
+    live.started("meanwhile", user_id=other)
+    holder.commit_transaction(30)
+    assert [c["step_id"] for c in commands_of(live, 3) if c["user_id"] == "ada"] == [
+        "first",
+        "second",
+    ]
+
+
+def test_a_publisher_cannot_dictate_a_verdict(live):
+    event, producer = Events(live.tenant).started("a").event, producer_for(live)
+    headers = {"habitus-served": b"0" * 64 + b'{"verdict": "skip"}'}
+    producer.produce(live.deployment.topic("events"), orjson.dumps(event), "ada", headers=headers)
+    producer.flush(30)
+    assert commands_of(live, 1)[0]["verdict"] == "proceed"
+
+
+def test_a_forwarded_event_that_was_refused_is_not_applied_when_it_comes_again(live):
+    deletion, producer = (
+        Events(live.tenant).send("rule-deleted", id="d", rule_id="r"),
+        producer_for(live),
+    )
+    headers = {"habitus-origin": orjson.dumps([[live.deployment.topic("events"), 0, 7], 1])}
+    for _ in range(2):
+        value, topic = orjson.dumps(deletion.event), live.deployment.topic("to-users")
+        producer.produce(topic, value, "ada", partition_of("ada", 3), headers=headers)
+        producer.flush(30)
+        saved = live.rule("r", "conditional_skip", {}, "skip")
+    assert saved.one("rule-changed")["change"] == "updated"
+
+
 def test_tail_prints_a_tenants_outputs(live):
     command = live.started("a").command
     arguments = (

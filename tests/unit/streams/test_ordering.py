@@ -3,8 +3,10 @@ from aiokafka import ConsumerRecord
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from habitus.schemas.lanes import Lane
 from habitus.schemas.policy import Policy
 from habitus.streams.arrivals import in_order
+from habitus.streams.halving import count_records, halves
 from habitus.streams.merge import Cut, Merge
 from habitus.streams.topics import Topics
 
@@ -109,3 +111,43 @@ def test_however_fetches_fall_each_user_is_read_in_the_order_acknowledged(moves,
         fetch(topic, 2)
     for user in ("ada", "bo"):
         assert [i for i in read if i.startswith(user)] == [i for i in sent if i.startswith(user)]
+
+
+@given(
+    st.lists(
+        st.tuples(TOPIC, st.sampled_from(["ada", "bo", None]), st.booleans()),
+        min_size=2,
+        max_size=20,
+    )
+)
+def test_halving_down_to_single_records_keeps_the_order_and_leaves_no_gap(appends):
+    log, now, lane = Log(), 0, Lane("user", 0)
+    for number, (topic, user, pause) in enumerate(appends):
+        now += pause
+        log.append(topic, now, f"{user}{number}", user=user, sequence=number)
+        if user is None:
+            log[topic][-1].value = None
+
+    def singly(cuts):
+        if count_records(cuts) == 1:
+            return [cuts[lane]]
+        return [cut for half in halves(cuts, TOPICS, POLICY) for cut in singly(half)]
+
+    cuts = singly({lane: Cut({topic: some for topic, some in log.items() if some}, log.ends())})
+    assert [sum(cut.offsets.values()) for cut in cuts] == list(range(1, len(appends) + 1))
+    read = [event_id for cut in cuts for event_id in ids(cut)]
+    assert sorted(read) == sorted(log.order())
+    if len(
+        {timestamp for some in log.values() for timestamp in (r.timestamp for r in some)}
+    ) == len(appends):
+        assert read == log.order()
+
+
+def test_a_topic_that_is_held_back_is_paused_by_its_bytes_too():
+    log = Log()
+    for timestamp in range(10):
+        log.append(ENDED, timestamp, "large")
+        log[ENDED][-1].serialized_value_size = 1_000_000
+    merge = Merge(dict.fromkeys(log, 0), limit=2000)
+    merge.add(ENDED, log[ENDED], 10)
+    assert merge.full_topics() == [ENDED]
