@@ -9,7 +9,7 @@ from typing import Any
 
 from habitus.client.calls import Call, Progress
 from habitus.client.dialogue import Dialogue
-from habitus.client.errors import Halted, Rejected, SkipRemaining, Stopped
+from habitus.client.errors import Halted, Rejected, SkipRemaining, Stopped, Unanswered
 from habitus.client.failures import describe_failure
 from habitus.client.results import pack, unpack
 from habitus.client.snapshots import Snapshot
@@ -35,6 +35,8 @@ class Execution:
         now = await self._dialogue.settle(await call.once(start), self._inputs)
         if step.approval and now.verdict != "approve":
             raise _HALTS.get(now.verdict or "", Rejected)(now.reason)
+        if step.approval and call.seconds_left() <= 0:  # the engine may be trying it again already
+            raise Unanswered(f"{step.name} was approved after its time had run out.")
         ran = await call.once(partial(self._attempts, now))
         if ran.event is None:
             return ran.result

@@ -36,7 +36,9 @@ class HttpTransport:
         if settings.tenant:
             headers[b"X-Tenant"] = settings.tenant.encode()
         if settings.api_key:
-            headers[b"Authorization"] = f"Bearer {settings.api_key.get_secret_value()}".encode()
+            # A key file ends in a newline, and the error about that would quote the key.
+            key = "".join(settings.api_key.get_secret_value().split())
+            headers[b"Authorization"] = f"Bearer {key}".encode()
         self._http = httpx.AsyncClient(
             headers=headers,
             timeout=None,  # httpx times each phase; the link times the whole

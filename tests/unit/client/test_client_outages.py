@@ -92,7 +92,7 @@ def test_a_closed_port_and_a_stack_that_is_down_are_outages(tmp_path, monkeypatc
 
 def test_buffered_events_arrive_by_themselves_with_their_ids_times_and_order(server):
     server.fault = 503, PROBLEM, "{}"
-    with Habitus("ada", api_url=server.url, api_key="k", tenant="zürich") as habitus:
+    with Habitus("ada", api_url=server.url, api_key="k\n", tenant="zürich") as habitus:
         check_steps_run_as_without_habitus(habitus)
         server.fault = None
         eventually(lambda: len(server.accepted) == 6)

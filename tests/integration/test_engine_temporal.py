@@ -1,0 +1,185 @@
+import asyncio
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+import pytest
+from temporalio import activity, workflow
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from habitus.client import Step
+from habitus.client.temporal import HabitusInterceptor
+from habitus.testing import LocalHabitus
+from tests.support.clients import (
+    Busy,
+    Flaky,
+    check_example_learns,
+    check_example_without_habitus,
+    retry,
+    rule,
+)
+from tests.support.engines import temporal_server
+
+
+@dataclass
+class Plan:
+    attempts: int = 1
+    interval: float = 0.01
+    seconds: float = 60
+    heartbeat: float = 0
+
+
+@workflow.defn
+class Mailing:
+    @workflow.run
+    async def run(self, plan: Plan):
+        return await workflow.execute_activity(
+            "mail_send",
+            start_to_close_timeout=timedelta(seconds=plan.seconds),
+            heartbeat_timeout=timedelta(seconds=plan.heartbeat) or None,
+            retry_policy=RetryPolicy(
+                initial_interval=timedelta(seconds=plan.interval),
+                maximum_attempts=plan.attempts,
+                non_retryable_error_types=["Fatal"],
+            ),
+        )
+
+
+class Fatal(Busy):
+    pass
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    with temporal_server(tmp_path_factory.mktemp("temporal")) as running:
+        yield running
+
+
+@pytest.fixture
+def habitus():
+    with LocalHabitus(patience_seconds=60) as local:
+        yield local
+
+
+@pytest.fixture
+def mailing(address, habitus):
+    """Runs the workflow around `body`. Returns its result, or its failure's type and message."""
+
+    async def run(body, *, adapted=True, sync=False, step=None, **plan):
+        async def awaited():
+            return body()
+
+        send = activity.defn(name="mail_send")((lambda: body()) if sync else awaited)
+        client, queue = await Client.connect(address), uuid.uuid4().hex
+        async with AsyncExitStack() as stack:
+            interceptor = HabitusInterceptor(habitus, client, steps={"mail_send": step})
+            worker = Worker(
+                client,
+                task_queue=queue,
+                workflows=[Mailing],
+                workflow_runner=UnsandboxedWorkflowRunner(),
+                activities=[send],
+                activity_executor=stack.enter_context(ThreadPoolExecutor(100)),
+                interceptors=[await stack.enter_async_context(interceptor)] if adapted else [],
+            )
+            await stack.enter_async_context(worker)
+            try:
+                return await client.execute_workflow(
+                    Mailing.run, Plan(**plan), id=queue, task_queue=queue
+                )
+            except WorkflowFailureError as failure:
+                cause = failure.cause.cause
+                return cause.type, cause.message
+
+    return run
+
+
+def test_the_example_learns_to_recover(live, address):
+    check_example_learns("temporal_worker", live, "temporal-example", TEMPORAL_ADDRESS=address)
+
+
+def test_the_example_runs_with_habitus_stopped(address):
+    check_example_without_habitus("temporal_worker", TEMPORAL_ADDRESS=address)
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+async def test_with_habitus_away_temporals_own_policy_applies(habitus, mailing, failures):
+    async def outcome(adapted):
+        flaky = Flaky(*[Busy("busy")] * failures)
+        return await mailing(flaky, adapted=adapted, attempts=2), flaky.calls
+
+    habitus.save_rule(retry())
+    with habitus.away():
+        assert await outcome(adapted=True) == await outcome(adapted=False)
+
+
+async def test_temporal_retries_with_the_rules_delay_until_its_policy_is_spent(habitus, mailing):
+    habitus.save_rule(retry(backoff_ms=10))
+    flaky, attempts = Flaky(Busy(), Busy()), []
+    body = lambda: attempts.append(activity.info().attempt) or flaky()  # noqa: E731
+    # With the policy's own interval this would take an hour.
+    assert await mailing(body, attempts=2, interval=3600) == "done"
+    assert attempts == [1, 2, 2] and habitus.delays == [0.02]
+    assert [e["status"] for e in habitus.events("uow-completed")] == ["COMPLETED"]
+
+
+async def test_a_sync_activity_is_retried_from_its_last_heartbeat(habitus, mailing):
+    def body():
+        done = sum(activity.info().heartbeat_details)
+        activity.heartbeat(done + 1)
+        if done < 2:
+            raise Busy
+        return done
+
+    habitus.save_rule(retry())
+    assert await mailing(body, sync=True) == 2
+
+
+@pytest.mark.parametrize(
+    "error, failure",
+    [
+        (Fatal("no"), ("Fatal", "no")),
+        (ApplicationError("no", type="503", non_retryable=True), ("503", "no")),
+    ],
+)
+async def test_what_is_marked_as_not_retryable_is_not_retried(habitus, mailing, error, failure):
+    habitus.save_rule(retry())
+    assert await mailing(Flaky(error), attempts=3) == failure
+    assert habitus.verdicts() == ["proceed", "retry"]
+
+
+async def test_a_retry_that_would_outlast_the_activity_is_not_made(habitus, mailing):
+    habitus.save_rule(retry(backoff_ms=60_000))
+    assert await mailing(Flaky(Busy("busy")), seconds=30) == ("Busy", "busy")
+
+
+async def test_a_stop_is_final(habitus, mailing):
+    habitus.save_rule(rule("conditional_skip", "mail_send", "stop"))
+    assert (await mailing(Flaky(), attempts=0))[0] == "Stopped"
+    assert habitus.verdicts() == ["stop"]
+
+
+async def test_an_activity_that_waits_for_approval_keeps_its_heartbeat(habitus, mailing):
+    async def slow_person(question):
+        await asyncio.sleep(4)
+        return "approve"
+
+    habitus.ask = slow_person
+    assert await mailing(Flaky(), step=Step("mail", "send", approval=True), heartbeat=3) == "done"
+
+
+async def test_an_approval_that_comes_after_the_timeout_runs_nothing(habitus, mailing):
+    async def late_person(question):
+        with suppress(asyncio.CancelledError):  # like a person, it takes no notice
+            await asyncio.sleep(2.2)
+        await asyncio.sleep(0.2)
+        return "approve"
+
+    habitus.ask, flaky = late_person, Flaky()
+    await mailing(flaky, step=Step("mail", "send", approval=True), seconds=2)
+    assert flaky.calls == 0 and "approve" in habitus.verdicts()

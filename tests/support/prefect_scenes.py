@@ -1,0 +1,77 @@
+"""Prints what flows did, as JSON. A program, because importing Prefect reconfigures logging."""
+
+import asyncio
+import json
+import pickle
+
+import cloudpickle
+from prefect import flow, task
+
+from habitus.client import Habitus, Step
+from habitus.client.prefect import HabitusAdapter
+from habitus.testing import LocalHabitus
+from tests.support.clients import Busy, Flaky, retry, rule, stopped_habitus
+
+
+def play(flaky, *rules, adapted=True, away=False, step=None, **options):
+    with LocalHabitus(ask=lambda question: "reject") as habitus:
+        adapter = HabitusAdapter(habitus, steps={"mail_send": step})
+        send = task(name="mail_send", **options)(lambda: flaky())
+        send = adapter.task(send) if adapted else send
+        mailing = flow(name="mailing")(lambda: send.submit().result())
+        mailing = adapter.flow(mailing) if adapted else mailing
+        for one in rules:
+            habitus.save_rule(one)
+        if away:
+            with habitus.away():
+                state = mailing(return_state=True)
+        else:
+            state = mailing(return_state=True)
+        outcome = [state.name, repr(state.result(raise_on_failure=False)), flaky.calls]
+        endings = [event["status"] for event in habitus.events("uow-completed")]
+        return {"outcome": outcome, "verdicts": habitus.verdicts(), "endings": endings}
+
+
+def compared(*errors, **options):
+    return [
+        play(Flaky(*errors), retry(), adapted=adapted, away=True, **options)["outcome"]
+        for adapted in (True, False)
+    ]
+
+
+def in_async_code():
+    with LocalHabitus() as habitus:
+        habitus.save_rule(retry())
+        adapter, flaky = HabitusAdapter(habitus), Flaky(Busy())
+
+        @adapter.task
+        @task
+        async def mail_send(to, *, subject="hello"):
+            return f"{subject} {to}: {flaky()}"
+
+        @adapter.flow
+        @flow
+        async def mailing(to: str):
+            return await mail_send(to)
+
+        return [asyncio.run(mailing("ada")), habitus.events("step-started")[0]["data"]]
+
+
+def pickled():
+    with stopped_habitus() as url, Habitus("ada", api_url=url) as habitus:
+        double = HabitusAdapter(habitus).task(task(name="sums_double")(lambda number: number * 2))
+        return pickle.loads(cloudpickle.dumps(double))(21)
+
+
+SCENES = {
+    "own retries": lambda: compared(Busy(), retries=1),
+    "own condition": lambda: compared(Busy(), retries=1, retry_condition_fn=lambda *_: False),
+    "both retry": lambda: play(Flaky(*[Busy()] * 9), retry(max_attempts=2), retries=1),
+    "rejected": lambda: play(Flaky(), step=Step("mail", "send", approval=True), retries=2),
+    "skip remaining": lambda: play(Flaky(), rule("conditional_skip", "*", "skip_remaining")),
+    "async": in_async_code,
+    "pickled": pickled,
+}
+
+if __name__ == "__main__":
+    print(json.dumps({name: scene() for name, scene in SCENES.items()}))
