@@ -23,8 +23,10 @@ from habitus.jobs.evolve import evolve
 from habitus.jobs.offline import Offline
 from habitus.jobs.recall import Recaller
 from habitus.memory.playbooks.queries import profile_of
+from habitus.memory.simulator import Simulator
 from habitus.schemas.nightly import EvolveRequest, Recalled, RecallReply, RecallRequest
 from habitus.schemas.nightly_settings import NightlySettings
+from habitus.schemas.settings import Settings, from_environment
 from habitus.schemas.times import parse_time
 
 NOW = parse_time("2026-01-01T12:00:00Z")
@@ -67,7 +69,9 @@ class Subject:
 
     def __init__(self, turns: dict, settings: NightlySettings) -> None:
         self.turns, self.settings = turns, settings
-        self.user, self.recaller = User(Offline(), "subject"), Recaller(settings)
+        simulator = Simulator(from_environment(Settings))
+        self.user, self.recaller = User(Offline(simulator), "subject"), Recaller(settings)
+        self.recalled = 0  # characters, in the latest scoring
 
     async def listen(self) -> "Subject":
         for name, turn in self.turns.items():
@@ -86,9 +90,10 @@ class Subject:
 
     async def score(self, questions: list[Question], *, kept: float = 0) -> float:
         """The sum, over the questions, of the share of their evidence that was recalled."""
-        total = 0.0
+        total, self.recalled = 0.0, 0
         for question in questions:
             memories = (await self.ask(question)).memories
+            self.recalled += sum(len(memory.text) for memory in memories)
             found = {name for memory in memories for name in self.holds(memory, kept)}
             total += len(found.intersection(question.evidence)) / len(question.evidence)
         return total
@@ -116,9 +121,11 @@ async def measure(sample: dict, settings: NightlySettings, parity: int) -> Count
     sums["before"] = await subject.score(asked)
     await subject.learn(taught)
     sums["evolved"], sums["text"] = await subject.score(asked), await subject.characters()
+    sums["recalled"] = subject.recalled
     await compress(subject.user, 30, NOW)
     sums["compressed"], sums["text left"] = await subject.score(asked), await subject.characters()
     sums["half kept"] = await subject.score(asked, kept=0.5)
+    sums["recalled later"] = subject.recalled
 
     misled = await Subject(turns, settings).listen()
     others = random.Random(0).sample(taught, len(taught))
@@ -130,7 +137,8 @@ async def measure(sample: dict, settings: NightlySettings, parity: int) -> Count
 def show(name: str, sums: Counter) -> None:
     recalls = "".join(f"{sums[column] / max(1, sums['questions']):12.3f}" for column in COLUMNS)
     cut = 1 - sums["text left"] / max(1, sums["text"])
-    print(f"{name:10}{sums['questions']:10}{recalls}{cut:10.1%}", flush=True)
+    growth = sums["recalled later"] / max(1, sums["recalled"])
+    print(f"{name:10}{sums['questions']:10}{recalls}{cut:10.1%}{growth:10.2f}", flush=True)
 
 
 async def main() -> None:
@@ -144,7 +152,8 @@ async def main() -> None:
     except (OSError, ValueError) as error:
         parser.error(f"cannot read {options.file}: {error}")
     settings = NightlySettings.model_construct(embedding_model=options.embeddings)
-    print(f"{'':10}{'questions':>10}{''.join(f'{c:>12}' for c in COLUMNS)}{'text cut':>10}")
+    recalls = "".join(f"{column:>12}" for column in COLUMNS)
+    print(f"{'':10}{'questions':>10}{recalls}{'text cut':>10}{'prompt x':>10}")
     total = Counter()
     for sample in samples:
         sums = await measure(sample, settings, int(options.swap))

@@ -30,6 +30,9 @@ context_engineering_rules or common_mistakes; a mistake also has a "correction".
 speaker, role, term and memory take a name as their value, label takes name=value, next and previous
 a number of turns, and recent a number of days. A tag is helpful, harmful or neutral."""
 
+# A small model that reads the data last tends to answer with a copy of it.
+_REMINDER = 'Do not repeat that data. Answer as {"proposals": [{"text": "..."}], "verdicts": []}.'
+
 
 def brief(memories: Sequence[Memory], material: Material) -> str:
     by_id = {name: memory for memory in memories for name in (memory.id, *memory.sources)}
@@ -56,7 +59,8 @@ def brief(memories: Sequence[Memory], material: Material) -> str:
         for bullet in material.playbook
     ]
     turns = [_line(memory) for memory in memories[-_TURNS:]]
-    return orjson.dumps({"playbook": playbook, "searches": searches, "turns": turns}).decode()
+    data = orjson.dumps({"playbook": playbook, "searches": searches, "turns": turns}).decode()
+    return f"{data}\n\n{_REMINDER}"
 
 
 def _line(memory: Memory) -> str:

@@ -11,6 +11,7 @@ from habitus.memory.playbooks.records import Memory
 from habitus.schemas.conversations import MemoriesCompressed
 from habitus.schemas.envelope import Json
 from habitus.schemas.nightly import CompressReply
+from habitus.schemas.policy import Policy
 from habitus.schemas.times import DAY
 
 _MERGES_A_PAGE = 200  # so that rule commands never wait long behind one
@@ -19,10 +20,10 @@ _MERGES_A_PAGE = 200  # so that rule commands never wait long behind one
 async def compress(user: User, days: float, now: int, *, dry_run: bool = False) -> CompressReply:
     """Each page is applied whole, so a run that is cut short can simply be run again."""
     profile = await user.read(profile_of)
-    limit = await user.read(lambda reader, user_id: reader.view(user_id).policy.max_event_bytes)
+    policy = await user.read(lambda reader, user_id: reader.view(user_id).policy)
     memories = await user.memories(profile.turns)
     compressed = 0
-    for page in await aside(_pages, memories, now - round(days * DAY), limit // 2):
+    for page in await aside(_pages, memories, now - round(days * DAY), policy):
         if dry_run:
             compressed += sum(len(merge["places"]) for merge in page)
         else:
@@ -35,11 +36,11 @@ async def compress(user: User, days: float, now: int, *, dry_run: bool = False) 
     )
 
 
-def _pages(memories: Sequence[Memory], before: int, most_bytes: int) -> list[list[Json]]:
+def _pages(memories: Sequence[Memory], before: int, policy: Policy) -> list[list[Json]]:
     """A merge that no event could hold is left out."""
     pages: list[list[Json]] = []
-    room = 0
-    for merge in plan(memories, before):
+    room, most_bytes = 0, policy.max_event_bytes // 2
+    for merge in plan(memories, before, policy.compress_passage_characters):
         size = len(merge.model_dump_json().encode()) + 1
         if size > most_bytes:
             continue

@@ -1,7 +1,7 @@
 """Sentence embeddings from an ONNX model, by its name on Hugging Face or from a folder."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from habitus.memory.playbooks.recall.corpus import Embed, Vectors
 from habitus.schemas.errors import HabitusError, Unavailable
 
 _FILES = ("tokenizer.json", "onnx/model.onnx")
-_MOST_TOKENS = 256
+_MOST_TOKENS, _REMEMBERED = 256, 10_000
 
 
 @cache
@@ -34,13 +34,16 @@ class _Embedder:
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._inputs = [given.name for given in self._session.get_inputs()]
+        self._cached = lru_cache(_REMEMBERED)(self._one)
 
     def __call__(self, texts: Sequence[str]) -> Vectors:
-        return np.array([self._one(text) for text in texts], dtype=np.float32)
+        return np.array(
+            [self._cached(text[: 20 * _MOST_TOKENS]) for text in texts], dtype=np.float32
+        )
 
     def _one(self, text: str) -> Vectors:
         """On a CPU, padding costs a batch about what batching saves."""
-        ids = np.array([self._tokenizer.encode(text[: 20 * _MOST_TOKENS]).ids], dtype=np.int64)
+        ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
         inputs = {name: known.get(name, np.zeros_like(ids)) for name in self._inputs}
         vector = self._session.run(None, inputs)[0][0].mean(axis=0)

@@ -1,8 +1,8 @@
 """Deciding what compress does. It only ever cuts whole sentences, and writes none of its own.
 
 A turn that is said again is merged into its latest telling. Of the rest of a conversation, the
-sentences that tell least go. What one speaker has left is then joined into passages about as long
-as a turn, so that the same number of memories takes no more of a prompt.
+sentences that tell least go. What one speaker has left is then joined into passages of up to
+about `longest` characters.
 """
 
 import re
@@ -22,7 +22,7 @@ _NAME_OR_NUMBER = re.compile(r"(?<=[a-z] )[A-Z]\w+|\w*\d\w*")
 _FILLER = listed("a an the really just very so actually well oh also again please")
 _ABOUT_ONESELF = listed("i my me we our us")
 _ABOUT_THE_OTHER = listed("you your")
-_PASSAGE = 160  # characters
+_LONG_SENTENCE = 160  # characters
 _CUT = 0.38  # of a conversation's text, unless more of it is only small talk
 _RARE = 2  # a word that no more memories have is never cut
 
@@ -40,7 +40,7 @@ class _Passage:
     texts: list[str] = field(default_factory=list)
 
 
-def plan(memories: Sequence[Memory], before: int) -> list[Merge]:
+def plan(memories: Sequence[Memory], before: int, longest: int) -> list[Merge]:
     """What was compressed once is never cut again, and what feedback named is never touched."""
     old = [memory for memory in memories if memory.time < before and not memory.marked]
     tellings: defaultdict[object, list[Memory]] = defaultdict(list)
@@ -57,7 +57,7 @@ def plan(memories: Sequence[Memory], before: int) -> list[Merge]:
     rarity = Rarity(memory.text for memory in memories)
     speakers = {term for name in {m.speaker for m in memories} for term in substance(name or "")}
     for turns in conversations.values():
-        merges += _condense(turns, rarity, speakers)
+        merges += _condense(turns, rarity, speakers, longest)
     return merges
 
 
@@ -75,7 +75,9 @@ def _merge(memories: list[Memory], text: str) -> Merge:
     return Merge(places=[m.place for m in memories], digest=fingerprint(memories), text=text)
 
 
-def _condense(turns: list[Memory], rarity: Rarity, speakers: set[str]) -> Iterator[Merge]:
+def _condense(
+    turns: list[Memory], rarity: Rarity, speakers: set[str], longest: int
+) -> Iterator[Merge]:
     split = [
         [
             _Sentence(s.strip(), substance(s) - speakers)
@@ -89,7 +91,7 @@ def _condense(turns: list[Memory], rarity: Rarity, speakers: set[str]) -> Iterat
     for turn, sentences in zip(turns, split, strict=True):
         kept = [sentence.text for sentence in sentences if sentence.kept]
         text = turn.text if len(kept) == len(sentences) else " ".join(kept)
-        _join(by_voice[_voice(turn)], turn, text.strip())
+        _join(by_voice[_voice(turn)], turn, text.strip(), longest)
     for passage in (passage for passages in by_voice.values() for passage in passages):
         text = " ".join(passage.texts) or passage.memories[0].text
         if len(passage.memories) > 1 or text != passage.memories[0].text:
@@ -109,7 +111,7 @@ def _worth(sentence: _Sentence, rarity: Rarity) -> float:
     """What people say of themselves is asked for later. Their remarks on each other seldom are."""
     said = set(words(sentence.text))
     weight = 3 if said & _ABOUT_ONESELF else 0.5 if said & _ABOUT_THE_OTHER else 1
-    return weight * rarity.of(sentence.said) / (len(sentence.text) + _PASSAGE)
+    return weight * rarity.of(sentence.said) / (len(sentence.text) + _LONG_SENTENCE)
 
 
 def _is_a_fact(sentence: _Sentence, rarity: Rarity) -> bool:
@@ -122,10 +124,10 @@ def _is_a_fact(sentence: _Sentence, rarity: Rarity) -> bool:
     return not text.endswith("?") and bool(named or denies or says_when(text))
 
 
-def _join(passages: list[_Passage], turn: Memory, text: str) -> None:
+def _join(passages: list[_Passage], turn: Memory, text: str, longest: int) -> None:
     """A passage takes the id of its first turn that still says something."""
     so_far = sum(map(len, passages[-1].texts)) if passages else 0
-    if not passages or (text and so_far and so_far + len(text) > _PASSAGE):
+    if not passages or (text and so_far and so_far + len(text) > longest):
         passages.append(_Passage())
     passage = passages[-1]
     passage.memories.insert(0 if text and not passage.texts else len(passage.memories), turn)

@@ -1,7 +1,5 @@
 """Recall and the nightly routes, through the API, Kafka and a worker."""
 
-import json
-
 import pytest
 
 from tests.support.recall_story import made_up_words
@@ -78,7 +76,7 @@ def test_an_unknown_user_is_not_found_and_odd_ids_are_users_like_any_other(live)
         response = live.http.post(f"/nightly/{job}/nobody")
         assert (response.status_code, "nobody" in response.json()["detail"]) == (404, True)
     said = say(live, "tea\x00time", user_id="a/b\x00")
-    assert post(live, "/nightly/digest/a%2Fb%00")["userId"] == "a/b\ufffd"
+    assert post(live, "/nightly/digest/a%2Fb\ufffd")["userId"] == "a/b\ufffd"
     assert recall(live, "tea\x00", user_id="a/b\x00")["memories"][0]["id"] == said
     assert recall(live, "tea")["memories"] == []
 
@@ -89,7 +87,7 @@ def test_feedback_becomes_a_playbook_that_changes_recall_until_it_is_rolled_back
     for n in range(0, 16, 2):
         asked = recall(live, words[n])
         live.send("recall-feedback", recall_id=asked["recall_id"], used=[said[words[n + 1]]])
-    assert json.loads(live.command("playbook", "evolve", "ada").stdout)["newVersion"] == 1
+    assert post(live, "/nightly/evolve-playbook/ada")["newVersion"] == 1
 
     reply = recall(live, words[18], k=2)
     assert set(reply) == {"recall_id", "memories", "bullets", "playbook_version"}

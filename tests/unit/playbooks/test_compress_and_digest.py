@@ -68,7 +68,7 @@ async def test_used_and_recent_memories_are_kept_and_a_dry_run_counts_the_same(s
 
 async def test_a_merge_is_dropped_if_feedback_named_its_memory_meanwhile(story):
     first, _ = story.say("green tea", "a"), story.say("green tea", "b")
-    merges = [merge.model_dump() for merge in plan(story.memories(), story.time + 1)]
+    merges = [merge.model_dump() for merge in plan(story.memories(), story.time + 1, 400)]
     await story.teach([("tea", first)])
     applied = story.send("memories-compressed", merges=merges).one("compression-applied")
     assert (len(merges), applied["compressed"], len(texts(story))) == (1, 0, 2)

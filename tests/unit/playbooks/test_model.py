@@ -118,7 +118,7 @@ async def test_the_model_neither_sees_held_out_recalls_nor_overrules_them(story,
     await story.teach(lessons)
     model.script = [completion("{}")]
     await story.evolve()
-    searches = json.loads(model.asked[0]["messages"][1]["content"])["searches"]
+    searches = json.loads(model.asked[0]["messages"][1]["content"].splitlines()[0])["searches"]
     assert [q for q, _ in lessons if q not in str(searches)] == [lessons[n][0] for n in (1, 4, 9)]
     (proven,) = story.bullets("next")
     verdicts = [{"bulletId": proven["bulletId"], "tag": "harmful"}]
