@@ -3,14 +3,14 @@
 from habitus.memory.procedures.language import words_of
 from habitus.memory.procedures.plans import Step
 from habitus.memory.procedures.records import Run, Value
-from habitus.memory.procedures.variables import Arguments, element
+from habitus.memory.procedures.variables import Arguments, arguments_of, element
 
 _DELETES = frozenset({"delete", "remove"})
 _DESTROYS = _DELETES | {"complete", "archive"}
 
 
 def before_call(run: Run, step: Step, arguments: Arguments) -> bool:
-    if not (step.waits or step.destructive or _named(step, _DESTROYS)):
+    if not _gated(step):
         return False
     loops = run.frame.loops
     if run.agreed or (loops and loops[-1].agreed) or _skipped(run, step):
@@ -21,11 +21,27 @@ def before_call(run: Run, step: Step, arguments: Arguments) -> bool:
 
 def before_loop(run: Run, step: Step, items: Value) -> bool:
     gated = len(items.content) > 1 or step.waits or step.destructive
-    return gated and before_batch(run, step, items)
+    if gated and before_batch(run, step, items):
+        return True
+    # Its calls would each ask about the same further item, so the loop asks once for them all.
+    calls = (inner for inner in step.walk() if inner.kind == "call")
+    return len(items.content) > 1 and any(_reaches_further(run, inner) for inner in calls)
 
 
 def before_batch(run: Run, step: Step, items: Value) -> bool:
     return bool(items.content) and not (run.agreed or _skipped(run, step) or _covered(run, items))
+
+
+def _gated(step: Step) -> bool:
+    return step.waits or step.destructive or _named(step, _DESTROYS)
+
+
+def _reaches_further(run: Run, step: Step) -> bool:
+    if run.agreed or not _gated(step) or _skipped(run, step):
+        return False
+    arguments = arguments_of(run.frame, step)
+    known = (arguments.values[name] for name in arguments.targets if name in arguments.values)
+    return not all(_covered(run, value) for value in known)
 
 
 def _skipped(run: Run, step: Step) -> bool:

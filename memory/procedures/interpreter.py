@@ -167,7 +167,7 @@ def _ask(step: Step, name: str, reference: str) -> Pause:
 
 def _confirm(message: str, items: Value, expects: str = "yes_no") -> Pause:
     fields = {"message": message, "expects": expects, "choices": items.content}
-    return Pause(status="confirm", fields=fields, origins=items.origins[-1:])
+    return Pause(status="confirm", fields=fields, origins=items.origins[-1:], nouns=items.nouns)
 
 
 def _items(turn: Turn, run: Run, step: Step) -> Value | Pause:
@@ -186,7 +186,7 @@ def _items(turn: Turn, run: Run, step: Step) -> Value | Pause:
         raise RunFailed(f"{frame.step_id} needs a list, and {source or 'the last result'} is none.")
     if len(content) > (limit := turn.policy.max_loop_items):
         raise RunFailed(f"{frame.step_id} has {len(content)} items; the limit is {limit}.")
-    return Value(content=content, origins=found.origins)
+    return Value(content=content, origins=found.origins, nouns=found.nouns)
 
 
 def _latest_list(run: Run) -> Value | None:

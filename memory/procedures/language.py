@@ -15,6 +15,7 @@ _YES = frozenset(
 _NO = frozenset({"no", "n", "nope", "no thanks", "no thank you"})
 _END_PUNCTUATION = ".!?,;:…。！？ "  # noqa: RUF001
 _QUOTES = "\"'`“”„‘’‚«»‹›「」"  # noqa: RUF001
+_AROUND_WORDS = f"{string.punctuation}{_END_PUNCTUATION}{_QUOTES}\u2013\u2014¡¿"
 _TEACHES = r"(?s)^\s*when(?:ever)?\s+i\s+say[\s:]+"
 _TEACHINGS = [
     # The comma after the quote is tried first, so that X may hold an apostrophe.
@@ -44,7 +45,7 @@ def yes_or_no(text: str) -> bool | None:
 
 
 def says_auto(text: str) -> bool:
-    words = [bare for word in plain(text).split() if (bare := word.strip(string.punctuation))]
+    words = [bare for word in plain(text).split() if (bare := word.strip(_AROUND_WORDS))]
     return not {"auto", "automatically"}.isdisjoint(words[:1] + words[-1:])
 
 

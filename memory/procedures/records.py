@@ -46,6 +46,7 @@ class Value(Part):
 
     content: Any
     origins: list[str]
+    nouns: list[str] = msgspec.field(default_factory=list)  # "tasks" if `search_tasks` found it
 
 
 class Capture(Part):
@@ -94,6 +95,7 @@ class Pause(Part):
     status: Literal["call", "confirm", "ask"]
     fields: Json
     origins: list[str] = msgspec.field(default_factory=list)  # of all that is shown
+    nouns: list[str] = msgspec.field(default_factory=list)  # of the choices
     reference: str = ""  # what the answer to an `ask` fills
     held_by: str | None = None  # the step event that waits for a rule's question or a slot
     has_result: bool = False

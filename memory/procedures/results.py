@@ -7,6 +7,7 @@ from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on
 from habitus.memory.procedures import runs
 from habitus.memory.procedures.interpreter import finish_step
+from habitus.memory.procedures.language import words_of
 from habitus.memory.procedures.records import RUNS, Pause, Run, Value
 from habitus.memory.rules.case import COMPLETED, FAILED
 from habitus.memory.rules.signals import StepAnswered
@@ -54,8 +55,10 @@ def _obey(turn: Turn, run: Run, pause: Pause, command: Json) -> None:
 def _result(run: Run, answered: StepAnswered) -> Value | None:
     field = run.frame.step.capture
     content = ABSENT if field is None else _field(answered, field)
-    origin = compound(run.frame.step_id)
-    return None if content is ABSENT else Value(content=content, origins=[origin])
+    if content is ABSENT:
+        return None
+    nouns = words_of(f"{run.frame.step.action} {field}")
+    return Value(content=content, origins=[compound(run.frame.step_id)], nouns=nouns)
 
 
 def _field(answered: StepAnswered, field: str) -> Any:

@@ -65,7 +65,7 @@ def _take_yes(run: Run, pause: Pause, text: str) -> bool:
 
 
 def _take_choice(run: Run, pause: Pause, text: str) -> bool:
-    choices = Value(content=pause.fields["choices"], origins=pause.origins)
+    choices = Value(content=pause.fields["choices"], origins=pause.origins, nouns=pause.nouns)
     index = language.chosen(choices.content, text)
     if index is None:
         return False

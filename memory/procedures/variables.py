@@ -34,7 +34,7 @@ def said(name: str, content: Any, prefix: str = "") -> Value:
 
 def element(items: Value, index: int) -> Value:
     origins = [*items.origins, f"{items.origins[-1]}/{index}"]
-    return Value(content=items.content[index], origins=origins)
+    return Value(content=items.content[index], origins=origins, nouns=items.nouns)
 
 
 def capture(frame: Frame, step: Step, value: Value | None) -> None:
@@ -89,6 +89,8 @@ def arguments_of(frame: Frame, step: Step) -> Arguments:
             _extract(frame, step, name, bound)
     bound.values |= taken
     bound.targets += taken
+    # With nothing else to act on, the `task` that the user names is the item of `delete_task`.
+    bound.targets = bound.targets or [n for n in step.extract if n in words_of(step.action)]
     return bound
 
 
@@ -112,7 +114,7 @@ def _descend(value: Value | None, path: str) -> Value | None:
     for part in path.split(".") if path else ():
         content = value and value.content
         if value and isinstance(content, dict) and part in content:
-            itself = _names(content, part)
+            itself = _names(content, part, value.nouns)
             origins = value.origins if itself else [f"{value.origins[-1]}/{compound(part)}"]
             value = Value(content=content[part], origins=origins)
         elif value and isinstance(content, list) and _is_index(part, content):
@@ -130,8 +132,11 @@ def _is_id(name: str) -> bool:
     return words_of(name)[-1:] in (["id"], ["ids"])
 
 
-def _names(item: Json, key: str) -> bool:
+def _names(item: Json, key: str, nouns: list[str]) -> bool:
     """Whether the field stands for the item itself: a task's `id` does, its `project_id` not."""
     if isinstance(item[key], dict | list):
         return False
-    return key.lower() in _NAMES_ITS_OWNER or [name for name in item if _is_id(name)] == [key]
+    ids = [name for name in item if _is_id(name)]
+    if len(ids) > 1 and "id" not in ids:
+        ids = [name for name in ids if f"{''.join(words_of(name)[:-1])}s" in nouns]
+    return key.lower() in _NAMES_ITS_OWNER or ids == [key]

@@ -177,8 +177,8 @@ def test_a_list_is_covered_once_each_of_its_items_is(talk):
 
 @pytest.mark.parametrize(("more", "status"), [({}, "call"), ({"board_id": 3}, "confirm")])
 def test_an_items_only_id_names_it_whatever_it_is_called(talk, more, status):
-    talk.run(FIND, SELECT, call("delete", id="step_2.task.task_id"))
-    talk.result("step_1", tasks=[{"task_id": n, **more} for n in (1, 2)])
+    talk.run(FIND, SELECT, call("delete", id="step_2.task.card_id"))
+    talk.result("step_1", tasks=[{"card_id": n, **more} for n in (1, 2)])
     assert talk.say("1")["status"] == status
 
 
