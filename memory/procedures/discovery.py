@@ -98,12 +98,7 @@ def _distinct(support: dict[Chain, int], saved: Iterable[Chain]) -> list[Chain]:
 def _proposal(chain: Chain, history: list[Trail]) -> Json:
     following = [trail.completed for trail in history if _follows(trail, chain)]
     others = [trail.completed for trail in history if not _follows(trail, chain)]
-    loops = Counter(
-        step
-        for trail in history
-        if trail.completed and _follows(trail, chain)
-        for step in {one for one, another in pairwise(trail.steps) if one == another}
-    )
+    loops = Counter(step for t in history if t.completed for step in _repeated(t, chain))
     return {
         "id": derive(*chain)[:12],
         "steps": list(chain),
@@ -121,8 +116,18 @@ def _proposal(chain: Chain, history: list[Trail]) -> Json:
 
 
 def _follows(trail: Trail, chain: Chain) -> bool:
-    steps = _once(trail)
-    return any(steps[i : i + len(chain)] == chain for i in range(len(steps)))
+    return bool(_places(_once(trail), chain))
+
+
+def _places(steps: Chain, chain: Chain) -> list[int]:
+    return [i for i in range(len(steps)) if steps[i : i + len(chain)] == chain]
+
+
+def _repeated(trail: Trail, chain: Chain) -> set[str]:
+    """The steps that came several times in a row within the chain, not elsewhere in the run."""
+    times = [len(list(row)) for _, row in groupby(trail.steps)]
+    places = _places(_once(trail), chain)
+    return {step for start in places for i, step in enumerate(chain, start) if times[i] > 1}
 
 
 def _draft(chain: Chain) -> Json:

@@ -43,6 +43,12 @@ def test_parts_and_variants_of_a_proposal_are_not_proposed_beside_it(talk):
     assert [proposal["consistency"] for proposal in proposals(talk)] == [6 / 9, 1]
 
 
+def test_a_step_that_repeats_elsewhere_in_the_run_is_no_loop_of_the_proposal(talk):
+    for between in "xyz":
+        work(talk, f"a a b {between} b b")
+    assert [(p["steps"], p["repeats"]) for p in proposals(talk)] == [(["a", "b"], ["a"])]
+
+
 def test_what_is_rare_among_many_runs_is_not_proposed(talk):
     work(talk, "a b", 3)
     work(talk, "c", 28)
