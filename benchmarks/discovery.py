@@ -8,6 +8,7 @@ no task is on both sides. Each half is mined in turn, and the other half is pred
 
 import argparse
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count, groupby, pairwise
 
@@ -24,6 +25,15 @@ class Run:
     task: str
     calls: list[str]
     status: str
+
+
+@dataclass
+class Guesses:
+    actual: str
+    proposed: str | None
+    proposed_once: str | None  # with no regard to `repeats`
+    commonest: str
+    follower: str
 
 
 def read_runs(path: str, task_field: str | None) -> list[Run]:
@@ -58,7 +68,8 @@ def predict(proposed: list[Json], before: list[str]) -> str | None:
     return None
 
 
-def score(mined: list[Run], unseen: list[Run], tally: Counter[str]) -> None:
+def guesses(mined: list[Run], unseen: list[Run]) -> Iterator[Guesses]:
+    """For each call that follows another. Every guesser knows only the mined runs."""
     proposed = mine(mined)
     loops = {step for proposal in proposed for step in proposal["repeats"]}
     [(commonest, _)] = Counter(call for run in mined for call in run.calls).most_common(1)
@@ -66,19 +77,31 @@ def score(mined: list[Run], unseen: list[Run], tally: Counter[str]) -> None:
     for run in unseen:
         for place, (last, actual) in enumerate(pairwise(run.calls), 1):
             next_step = predict(proposed, run.calls[:place])
-            guess = last if last in loops else next_step
-            follower = next((b for (a, b), _ in links if a == last), commonest)
-            hits = {
-                "calls": True,
-                "a proposal applies": guess is not None,
-                "proposals are right": guess == actual,
-                "the commonest call is right there": guess is not None and commonest == actual,
-                "proposals are right, repeats ignored": next_step == actual,
-                "proposals, or else the commonest call": (guess or commonest) == actual,
-                "always the commonest call": commonest == actual,
-                "always the last call's commonest follower": follower == actual,
-            }
-            tally.update({name: int(hit) for name, hit in hits.items()})
+            yield Guesses(
+                actual=actual,
+                proposed=last if last in loops else next_step,
+                proposed_once=next_step,
+                commonest=commonest,
+                follower=next((b for (a, b), _ in links if a == last), commonest),
+            )
+
+
+def report(title: str, calls: list[Guesses], proposed: Callable[[Guesses], str | None]) -> None:
+    """Proposals often have no guess, so all guessers are also scored where they have one."""
+    covered = [call for call in calls if proposed(call) is not None]
+    guessers: dict[str, Callable[[Guesses], str | None]] = {
+        "the proposals": proposed,
+        "the proposals, else the commonest call": lambda call: proposed(call) or call.commonest,
+        "always the commonest call": lambda call: call.commonest,
+        "the last call's commonest follower": lambda call: call.follower,
+    }
+    print(f"\n{title:42}{f'of {len(covered)} covered':>16}{f'of all {len(calls)}':>16}")
+    for name, guess in guessers.items():
+        row = f"  {name:40}"
+        for among in (covered, calls):
+            right = sum(guess(call) == call.actual for call in among)
+            row += f"{right:8}{right / max(len(among), 1):8.1%}"
+        print(row)
 
 
 def main() -> None:
@@ -91,6 +114,9 @@ def main() -> None:
     except HabitusError as error:
         parser.error(str(error))
     tasks = list(dict.fromkeys(run.task for run in runs))
+    halves = [[run for run in runs if run.task in tasks[first::2]] for first in (0, 1)]
+    if not all(any(run.calls for run in half) for half in halves):
+        parser.error("each half of the tasks needs a tool call")
     print(f"{len(runs)} runs of {len(tasks)} tasks. Mined on all of them:")
     for proposal in mine(runs):
         print(
@@ -99,14 +125,12 @@ def main() -> None:
             f"{proposal['other_success_rate'] or 0:.0%}: {' -> '.join(proposal['steps'])}"
             f"{''.join(f'; {step} repeats' for step in proposal['repeats'])}"
         )
-    halves = [[run for run in runs if run.task in tasks[first::2]] for first in (0, 1)]
-    tally: Counter[str] = Counter()
-    score(halves[0], halves[1], tally)
-    score(halves[1], halves[0], tally)
-    calls = tally.pop("calls")
-    print(f"Of {calls} calls that follow another, on tasks that were not mined:")
-    for name, hits in tally.items():
-        print(f"  {name:44}{hits:5}{hits / calls:8.1%}")
+    first, second = list(guesses(*halves)), list(guesses(*reversed(halves)))
+    print("\nRight guesses at the next call, on tasks that were not mined:")
+    report("Mined on the first half", first, lambda call: call.proposed)
+    report("Mined on the second half", second, lambda call: call.proposed)
+    report("Both", first + second, lambda call: call.proposed)
+    report("Both, with repeats ignored", first + second, lambda call: call.proposed_once)
 
 
 if __name__ == "__main__":
