@@ -34,6 +34,7 @@ class Task:
 
     def __str__(self) -> str:
         facts = [self.status, self.assignee or "unassigned", f"{self.priority} priority"]
+        facts += [f"idle for {self.idle_days} days"] if self.idle_days else []
         return f"#{self.id} {self.title} ({', '.join(facts + self.notes)})"
 
 

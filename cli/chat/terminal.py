@@ -13,12 +13,14 @@ from habitus.schemas.errors import HabitusError
 
 _STYLES = {"done": "green", "taught": "green", "failed": "red", "cancelled": "yellow"}
 _COMMANDS = '"tasks" shows the list, "help" these examples, "cancel" stops a run, "quit" leaves.'
+_NOT_UNDERSTOOD = 'That does not answer the question. To do something else, say "cancel" first.'
 
 
 def converse(host: Host) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.print("Procedures at work on an example task list. Nothing is saved.", style="bold")
     _help(console)
+    last: Json = {}
     for line in _lines(console):
         command = line.lower().removeprefix("/")
         if command in ("quit", "exit"):
@@ -30,7 +32,10 @@ def converse(host: Host) -> None:
         else:
             try:
                 for step in host.hear(line):
+                    if _asks_again(last, step):
+                        console.print(_NOT_UNDERSTOOD, style="yellow")
                     _show(console, step)
+                    last = step
             except HabitusError as error:
                 console.print(str(error), style="red")
 
@@ -62,6 +67,10 @@ def _help(console: Console) -> None:
         console.print(f"  {template['procedure']['examples'][0]}", style="cyan")
     console.print("  When I say 'standup', give me a status report", style="cyan")
     console.print(_COMMANDS)
+
+
+def _asks_again(last: Json, step: Json) -> bool:
+    return bool(step["status"] == "confirm" and step["message"] == last.get("message"))
 
 
 def _show(console: Console, step: Json) -> None:

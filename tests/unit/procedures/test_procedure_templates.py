@@ -119,3 +119,12 @@ def test_chat_takes_its_lines_from_a_pipe(monkeypatch, capsys):
     assert 'From now on "[b]" means' in shown and "No procedure matches" in shown
     assert "3. API deployment" in shown and "  #2 API testing (done, Ben" in shown
     assert "you> help" not in shown
+
+
+def test_chat_says_how_to_leave_a_question_and_which_tasks_are_idle(monkeypatch, capsys):
+    lines = b"Complete the API task\nGive me a status report\n2\ntasks\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines)))
+    assert run(["chat"]) == 0
+    shown = capsys.readouterr().out
+    assert shown.count('say "cancel" first') == 1
+    assert "Login redesign (todo, Chi, normal priority, idle for 45 days)" in shown
