@@ -33,7 +33,7 @@ or changes them, so tell the user when something waits for them."""
 
 def create_server(seat_of: Callable[[Context], Seat]) -> Server[Any]:
     async def list_tools(context: Context, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[tool.describe() for tool in TOOLS.values()])
+        return types.ListToolsResult(tools=[tool.listing for tool in TOOLS.values()])
 
     async def call_tool(
         context: Context, params: types.CallToolRequestParams

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, get_type_hints
 
 import mcp.types
@@ -37,12 +38,13 @@ class Tool:
     def name(self) -> str:
         return self.run.__name__
 
-    @property
+    @cached_property
     def arguments(self) -> type[Arguments]:
         model: type[Arguments] = get_type_hints(self.run)["given"]
         return model
 
-    def describe(self) -> mcp.types.Tool:
+    @cached_property
+    def listing(self) -> mcp.types.Tool:
         return mcp.types.Tool(
             name=self.name,
             title=self.title,

@@ -20,7 +20,7 @@ def asyncapi_document(caller: Caller) -> Json:
     return _asyncapi(caller.settings.topic_prefix)
 
 
-@router.get("/schemas/{name}.json")
-def schema_of_a_type(name: str) -> Json:
+@router.get("/schemas/{type_name}.json")
+def schema_of_a_type(type_name: str) -> Json:
     """The JSON Schema of a type of event or output, such as `step-started`."""
-    return _json_schema(name)
+    return _json_schema(type_name)

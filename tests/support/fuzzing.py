@@ -32,6 +32,9 @@ KNOWN = {
     "phrase": ["morning"],
     "query": ["the dog"],
     "version": [1],
+    "bullet_id": ["ret-00001"],
+    "template": ["find-and-complete"],
+    "type_name": ["rule-saved"],
 }
 AWKWARD = [
     *(None, True, 0, -1, 0.5, 2**31, 2**63, 10**30, 1e308, "", " ", "\x00", "\ud800", "a/b", "("),
@@ -50,13 +53,18 @@ def furnishing():
     story.send("uow-checked-out", uow_id="open", role_id="buyer")
     story.approval("sign", id="approval", uow_id="open")
     story.empty(id="empty", uow_id="open", role_id="buyer")
-    story.end("ended", role_id="buyer", insights=[{"key": "tax", "value": "Y"}])
+    story.send("uow-checked-out", uow_id="ended", role_id="buyer")
+    story.send("scratch-written", uow_id="ended", notes={"total": 70})
+    # With no time it ends now, and so can still be flagged.
+    story.end("ended", time=None, role_id="buyer", insights=[{"key": "tax", "value": "Y"}])
     story.send("decision-made", step={"id": "a"}, field="b", choice="continue")
     for number, actor in enumerate(("ada", "bo", "cy", "di", "ed")):
         story.work(actor, "read", "pay")
         story.failed("crm.get", "500", uow_id=f"flaky{number}")
         story.completed("crm.get", uow_id=f"flaky{number}")
         story.send("conversation-turn", conversation_id="c", role="user", text=f"{actor} has a dog")
+    bullet = {"section": "retrieval_strategies", "words": "Prefer recent turns"}
+    story.send("playbook-evolved", base_version=0, operations=[{"op": "ADD", "bullet": bullet}])
     return [{k: v for k, v in event.items() if k != "tenant"} for event in story.events]
 
 
