@@ -1,5 +1,7 @@
 """Heavy work runs in another process, at low priority. A thread would still hold the GIL."""
 
+import asyncio
+import io
 import os
 import pickle
 from collections.abc import Callable
@@ -11,10 +13,18 @@ T = TypeVar("T")
 _NICENESS = 10
 
 
+class _Yielding(io.BytesIO):
+    """Pickling keeps the GIL until it calls Python code, which it now does for each frame."""
+
+    def write(self, frame: Any) -> int:
+        return super().write(frame)
+
+
 async def aside(function: Callable[..., T], *arguments: Any) -> T:
     """The process is used again by later jobs, and ends with this one or when cancelled."""
-    work = pickle.dumps((function, arguments))
-    result: T = await to_process.run_sync(_politely, work, cancellable=True)
+    work = _Yielding()
+    await asyncio.to_thread(pickle.dump, (function, arguments), work)
+    result: T = await to_process.run_sync(_politely, work.getvalue(), cancellable=True)
     return result
 
 
