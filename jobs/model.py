@@ -114,6 +114,8 @@ def _opinion(document: Json) -> Opinion:
         for entry in _objects(document, "verdicts")
         if entry.get("tag") in ("helpful", "harmful")
     }
+    # A small model may copy the dots of the example.
+    proposals = [p for p in proposals if p.effect or any(map(str.isalnum, p.text))]
     return Opinion(proposals[:_MOST_PROPOSALS], verdicts)
 
 

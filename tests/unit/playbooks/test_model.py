@@ -60,7 +60,7 @@ def model(story):
         ANSWER,
         f"```json\n{ANSWER}\n```",
         f'Sure {{as asked}}, given {{"a": 1}}: {ANSWER} Hope that helps!',
-        '[{"strategy": "Be brief"}, {"text": ""}, 7]',
+        '[{"strategy": "Be brief"}, {"text": ""}, {"text": "..."}, 7]',
     ],
 )
 async def test_json_is_read_bare_fenced_or_in_prose(story, model, text):
