@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from habitus.cli.files.text import label, open_utf8
+from habitus.cli.printing import say
 from habitus.schemas.errors import HabitusError
 
 MAX_BYTES = 32 << 20
@@ -22,6 +23,11 @@ MAX_REPEATED = 4_000_000
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+# Prose above a list or an object. Above a key it could be a key that has lost its colon.
+_TITLE = re.compile(
+    r"(?:[ \t\r]*\n)*+(\w(?:[^:\n]|:\S)*+\n(?:[ \t\r]*\n)*+)++"
+    r"(?=[\[{]|-\s|---|rules:|procedures:)"
+)
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
 
 
@@ -32,7 +38,7 @@ def read_document(path: str) -> Any:
         data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise HabitusError(f"{name} is larger than the limit of {MAX_BYTES >> 20} MiB")
-    text = data.decode()
+    text = _without_title(data.decode(), name)
     try:
         return json.loads(text, object_pairs_hook=_unique, parse_constant=str, parse_float=_finite)
     except json.JSONDecodeError as error:
@@ -43,6 +49,13 @@ def read_document(path: str) -> Any:
         _read_yaml(text.replace("\t", " "), name)
         raise HabitusError(f"{name}: {error}") from None
     return _read_yaml(text, name)
+
+
+def _without_title(text: str, name: str) -> str:
+    if not (title := _TITLE.match(text)):
+        return text
+    say(f"Note: {name} starts with a title, which is passed over: {title[0].strip()[:60]!r}")
+    return "\n" * title[0].count("\n") + text[title.end() :]
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

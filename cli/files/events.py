@@ -12,6 +12,7 @@ from habitus.schemas.policy import Policy
 from habitus.schemas.settings import FromEnvironment, from_environment
 
 _OPENS_ARRAY = re.compile(rb'\[\s*(\{|\]?$|["\[\dtfn-].*(\{|,$))')
+_OPENS_EVENTS = re.compile(rb"\[\s*(\{|$)")
 _OPENS_OBJECT = re.compile(rb'\{\s*("|$)')
 _TOKEN = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*(?:"|(?P<unended>\\?\Z))|[\[\]{},]', re.DOTALL)
 
@@ -34,17 +35,18 @@ def read_events(path: str) -> Iterator[tuple[int, bytes]]:
 def split_values(stream: io.BufferedReader, name: str, limit: int) -> Iterator[tuple[int, bytes]]:
     """`read_events` for an open stream, and values of up to `limit` bytes."""
     lines = _Lines(stream, limit)
-    arrays_allowed = True
+    opens_array: re.Pattern[bytes] | None = _OPENS_ARRAY
     while line := lines.take():
         # Joining files with `cat` leaves their BOMs in the middle.
         text = line.removeprefix(codecs.BOM_UTF8).strip()
         if not text:
             continue
-        if arrays_allowed and _OPENS_ARRAY.match(text):
+        if opens_array and opens_array.match(text):
             lines.give_back(line.partition(b"[")[2])
             yield from _elements(lines, name, limit)
             continue
-        arrays_allowed = False
+        # An array may follow a title. Among JSON Lines it is one bad event.
+        opens_array = _OPENS_EVENTS if opens_array and text[:1] not in b"[{" else None
         number = lines.number
         if lines.partial:
             lines.skip_rest()

@@ -38,7 +38,7 @@ def prepare(paths: list[str], options: Options, failed: str | None, tenant: str)
         say(f"Skipped {counted(number, 'event')} {reason}.")
     for note, number in log.notes.most_common():
         say(f"Note: {note}: {number:,}")
-    if is_failure and not any(map(is_failure, {step.name for step in log.steps})):
+    if is_failure and not any(map(is_failure, log.step_names())):
         say("Note: no step matches --failed")
     return Lesson(log, Timeline(log, is_failure), tenant)
 

@@ -43,10 +43,10 @@ class Timeline:
                 case = self.cases[step.case] = Case(step.case, step.actor, step.time)
             case.steps.append(step)
             case.end = max(case.end, step.time)
-        failures = set(filter(is_failure, {step.name for step in log.steps})) if is_failure else ()
+        failed = _cases_holding(log, is_failure) if is_failure else ()
         for case in self.cases.values():
             case.id = _identity(case)
-            if any(step.name in failures for step in case.steps):
+            if case.name in failed:
                 case.status = "FAILED"
 
     def __len__(self) -> int:
@@ -94,6 +94,13 @@ class Timeline:
 
 def milliseconds(microseconds: int) -> int:
     return min(max(microseconds // 1000, _EARLIEST), _LATEST)
+
+
+def _cases_holding(log: Log, matches: Callable[[str], object]) -> set[str]:
+    """Steps with no actor count: it is often a system that cancels or rejects a case."""
+    names = set(filter(matches, log.step_names()))
+    cases = {step.case for step in log.steps if step.name in names}
+    return cases.union(*(log.unowned.get(name, ()) for name in names))
 
 
 def _identity(case: Case) -> str:

@@ -16,14 +16,17 @@ _HEADERS = {
     "step name, task, task name, event name, event",
     "time": "time:timestamp, event time:timestamp, complete timestamp, timestamp, complete time, "
     "end timestamp, end time, event time, date time, time, end date, complete, end, "
-    "start timestamp, start time, start date, start, date",
+    "start timestamp, start time, start date, start, dd-MM-yyyy:HH.mm, date",
     "actor": "org:resource, event org:resource, resource, resource id, resource name, actor, "
     "actor id, originator, performer, user, user id",
     "role": "org:role, event org:role, role, role id",
     "group": "org:group, event org:group, group",
-    "lifecycle": "lifecycle:transition, event lifecycle:transition, lifecycle, lifecycle id",
+    "lifecycle": "lifecycle:transition, event lifecycle:transition, lifecycle, lifecycle id, "
+    "registration type",
     "date": "date",
 }
+_ORGANISATION_KEYS = {"role": "org:role, event org:role", "group": "org:group, event org:group"}
+_BUPAR_ONLY = frozenset({".order", "activity_instance_id", "lifecycle_id", "case_concept_name"})
 
 
 def find_columns(header: list[str], options: Options) -> dict[str, int]:
@@ -31,7 +34,9 @@ def find_columns(header: list[str], options: Options) -> dict[str, int]:
     exact = [tidy(cell) for cell in header]
     loose = [_loosely(cell) for cell in exact]
     places = {}
-    for need, usual in _HEADERS.items():
+    # Beside org: keys, a plain `role` or `group` is just another attribute, as it is in XES.
+    has_keys = {"orgresource", "orgrole", "orggroup"}.intersection(loose)
+    for need, usual in (_HEADERS | _ORGANISATION_KEYS if has_keys else _HEADERS).items():
         named = getattr(options, need, None)
         if named and tidy(named) in exact:
             places[need] = exact.index(tidy(named))
@@ -43,6 +48,10 @@ def find_columns(header: list[str], options: Options) -> dict[str, int]:
     if options.role:
         places.pop("group", None)
     return places
+
+
+def is_from_bupar(header: list[str]) -> bool:
+    return any(tidy(cell).casefold() in _BUPAR_ONLY for cell in header)
 
 
 def require(

@@ -62,14 +62,21 @@ class Ending(NamedTuple):
 
 @dataclass
 class Log:
-    """`steps` are in file order. `events` counts all that were read, the skipped ones too."""
+    """`steps` are in file order. `events` counts all that were read, the skipped ones too.
+
+    `unowned` has the cases of each step that was skipped for want of an actor.
+    """
 
     steps: list[Step] = field(default_factory=list)
     endings: dict[str, Ending] = field(default_factory=dict)
     cases: set[str] = field(default_factory=set)
+    unowned: dict[str, set[str]] = field(default_factory=dict)
     events: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
+
+    def step_names(self) -> set[str]:
+        return {step.name for step in self.steps}.union(self.unowned)
 
 
 @lru_cache(maxsize=1 << 16)

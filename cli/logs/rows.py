@@ -51,11 +51,15 @@ def _step(log: Log, row: Row) -> Step | None:
         log.cases.add(case)
     if lifecycle.lower() in _OTHER_TRANSITIONS:
         log.skipped[f"with the lifecycle {lifecycle.lower()}"] += 1
-    elif not (case and name and actor):
-        log.skipped[f"with no {'case' if not case else 'step' if not name else 'actor'}"] += 1
+    elif not (case and name):
+        log.skipped[f"with no {'step' if case else 'case'}"] += 1
     else:
         if lifecycle and lifecycle.lower() != "complete":
             name = tidy(f"{name}+{lifecycle}")
+        if not actor:
+            log.skipped["with no actor"] += 1
+            log.unowned.setdefault(name, set()).add(case)
+            return None
         if actor.lower() in _NO_VALUE:
             log.notes[f"events whose actor is {actor!r}, which is read as a name"] += 1
         return Step(case, name, actor, tidy(row.role) or tidy(row.group) or DEFAULT_ROLE, _UNTIMED)

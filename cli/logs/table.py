@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import NamedTuple
 
-from habitus.cli.logs.columns import REQUIRED, find_columns, require
+from habitus.cli.logs.columns import REQUIRED, find_columns, is_from_bupar, require
 from habitus.cli.logs.model import Log, Options
 from habitus.cli.logs.rows import Row
 from habitus.schemas.errors import HabitusError
@@ -32,14 +32,24 @@ def read_table(stream: io.BufferedReader, log: Log, options: Options, name: str)
     top = list(islice(lines, _HEADER_WITHIN))
     header = _find_header(top, options, name)
     places = [header.places.get(need) for need in Row._fields[1:]]
+    from_bupar = is_from_bupar(header.cells)
     for line, cells in _records(chain(top[header.line :], lines), header, name):
         row = Row(line, *["" if place is None else cells[place] for place in places])
+        if from_bupar:
+            row = _without_na(row)
         if not (row.step.strip() or row.actor.strip()):
             log.notes["rows with neither a step nor an actor, which are not events"] += 1
         elif "date" in header.places and _CLOCK_ALONE.fullmatch(row.time):
             yield row._replace(time=f"{cells[header.places['date']]} {row.time.strip()}")
         else:
             yield row
+
+
+def _without_na(row: Row) -> Row:
+    """R writes NA for a missing value. A case or a step of that name keeps it."""
+    optional = row.actor, row.role, row.group, row.lifecycle
+    actor, role, group, lifecycle = ("" if cell.strip() == "NA" else cell for cell in optional)
+    return row._replace(actor=actor, role=role, group=group, lifecycle=lifecycle)
 
 
 def _lines(stream: io.BufferedReader, name: str) -> Iterator[str]:
@@ -72,8 +82,10 @@ def _find_header(top: list[str], options: Options, name: str) -> _Header:
 
 def _likeness(header: _Header) -> tuple[int, int]:
     known = sum(need in header.places for need in REQUIRED)
+    # pandas and R leave the first column, their row numbers, without a name.
+    filled = sum(bool(cell.strip()) for cell in header.cells[1:])
     # One familiar word proves little: it may be a title, or a value.
-    return known if known > 1 else 0, sum(bool(cell.strip()) for cell in header.cells)
+    return known if known > 1 else 0, filled
 
 
 def _records(lines: Iterable[str], header: _Header, name: str) -> Iterator[tuple[int, list[str]]]:

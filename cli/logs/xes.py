@@ -95,7 +95,10 @@ class _Reader:
         depth, values = len(self._open), None
         if depth and "key" in attributes:
             if (owner := self._open[-1]) is not None:
-                owner[attributes["key"]] = attributes.get("value", "")
+                value = attributes.get("value", "")
+                # pandas turns a missing value into a float.
+                missing = tag.endswith("float") and value.lower() == "nan"
+                owner[attributes["key"]] = "" if missing else value
         else:
             values = self._start_container(tag.rpartition(":")[2].lower(), depth)
         if depth > _DEEPEST:
@@ -118,10 +121,14 @@ class _Reader:
         if len(self._open) == 1:
             # A trace's own attributes may come after its events.
             shared = self._shared_values()
+            # Events have a concept:name too, so the trace has the last word on the case.
+            key = self._keys["case"]
+            case = shared.get(_TRACE + key, shared.get(key))
             for line, values in self._events:
                 values = shared | values
                 self._seen |= values
-                self._rows.append(Row(line, *[values.get(key, "") for key in self._keys.values()]))
+                row = Row(line, *[values.get(key, "") for key in self._keys.values()])
+                self._rows.append(row._replace(case=case) if case and case != row.case else row)
             self._trace, self._events = None, []
 
     def _shared_values(self) -> dict[str, str]:

@@ -73,3 +73,19 @@ BOMB = "l0: &l0 [x, x]\n" + "".join(f"l{n + 1}: &l{n + 1} [*l{n}, *l{n}]\n" for 
 def test_a_faulty_file_is_refused_with_its_line(read, name, text, message):
     with pytest.raises(HabitusError, match=message):
         read(text, name)
+
+
+@pytest.mark.parametrize("body", ["- id: a", '[{"id": "a"}]', "---\n- id: a"])
+def test_a_title_above_a_list_is_passed_over_with_a_note(read, capsys, body):
+    assert read(f"Our rules\r\nSaved at 09:30\r\n\r\n{body}") == [{"id": "a"}]
+    assert "Our rules" in capsys.readouterr().err
+
+
+def test_a_title_still_counts_in_line_numbers(read):
+    with pytest.raises(HabitusError, match="line 5: the key 'id' appears twice"):
+        read("Our rules\n\nrules:\n- id: a\n  id: b")
+
+
+def test_a_key_that_lost_its_colon_is_not_a_title(read):
+    with pytest.raises(HabitusError, match="line 2"):
+        read("agent_id billing\nrule_type: auto_retry")

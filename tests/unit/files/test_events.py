@@ -32,6 +32,11 @@ def test_a_garbage_line_costs_only_itself(garbage):
     assert split("\n".join(lines)) == list(enumerate(lines, 1))
 
 
+@pytest.mark.parametrize("array", ['[\n{"a": 1},\n{"b": 2}\n]', '[{"a": 1}, {"b": 2}]'])
+def test_a_title_above_an_array_costs_only_itself(array):
+    assert [text for _, text in split(f"March\n\n{array}")] == ["March", '{"a": 1}', '{"b": 2}']
+
+
 def test_values_reach_the_caller_as_they_were_written():
     event = '{"id": 123456789012345678901234567890, "note": "\\ud800 ],"}'
     assert split(f"[{event},\n 7]") == [(1, event), (2, "7")]

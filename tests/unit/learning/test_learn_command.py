@@ -56,8 +56,9 @@ def test_rows_out_of_order_give_the_same_report(learn):
     assert learn(sorted(rows, key=lambda row: row[::-1]), "--json") == learn(rows, "--json")
 
 
-def test_a_failed_case_teaches_nothing(learn):
-    rows = habit("a", "b") + work(4, "boss", "Rejected again")
+@pytest.mark.parametrize("actor", ["boss", ""])
+def test_a_failed_case_teaches_nothing(learn, actor):
+    rows = habit("a", "b") + work(4, actor, "Rejected again")
     report = json.loads(learn(rows, "--json", "--failed", "Reject|Deny"))
     assert (report["harvested"], report["promoted"]) == (4, [])
 

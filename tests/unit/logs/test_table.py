@@ -26,6 +26,7 @@ SAVED_AS = {
     "accents apart": unicodedata.normalize("NFD", CLEAN),
     "joined exports": HEADER + ROWS.replace("\n", "\n\ufeff" + HEADER, 1),
     "Disco": "Case ID,Activity,Complete Timestamp,Resource,Role\n" + ROWS,
+    "Nitro": "Case ID,Activity,dd-MM-yyyy:HH.mm,Resource,Role\n" + ROWS,
     "bupaR": '"CASE_concept_name","activity_id","timestamp","resource_id","org_group"\n' + ROWS,
 }
 
@@ -56,6 +57,26 @@ def test_the_role_is_the_events_role_else_its_group_else_default(read):
     assert [step.role for step in log.steps] == ["role", "group", "default"]
 
 
+def test_a_plain_role_column_does_not_displace_the_standard_keys(read):
+    table = "case,activity,time,org:resource,role,org:group\n1,a,1,x,buyer,desk\n1,a,1,x,buyer,\n"
+    assert [step.role for step in read(table).steps] == ["desk", "default"]
+    assert [step.role for step in read(table, role="role").steps] == ["buyer", "buyer"]
+
+
+def test_na_is_a_missing_value_only_in_an_export_from_r(read):
+    table = "case,activity,time,resource,org_role,org_group,{}\nNA,a,1,x,NA,desk,1\nNA,b,2,NA,,,2\n"
+    log = read(table.format(".order"))
+    assert log.steps == [Step("NA", "a", "x", "desk", 1_000_000)]
+    assert log.skipped == {"with no actor": 1}
+    kept = read(table.format("number")).steps
+    assert [(step.actor, step.role) for step in kept] == [("x", "NA"), ("NA", "default")]
+
+
+def test_the_registration_type_of_bupar_is_a_lifecycle(read):
+    log = read("case,activity,time,resource,registration_type\n1,a,1,x,start\n1,a,2,x,complete\n")
+    assert [step.time for step in log.steps] == [2_000_000]
+
+
 def test_other_transitions_and_events_with_no_actor_are_skipped(read):
     log = read(
         "case,activity,time,resource,lifecycle\n"
@@ -80,6 +101,7 @@ def test_an_event_with_no_time_stays_in_its_place(read):
     ("content", "options", "message"),
     [
         ("case,activity,time,clerk\n1,a,1,x", {}, "name it with --actor .*clerk"),
+        (",patient,handling,time\n1,7,X-ray,1", {}, "it has: patient, handling, time"),
         (CLEAN, {"role": "team"}, "no column 'team' for --role"),
         (CLEAN + "1,a, b,1,x,desk\n", {}, "line 4: 6 fields, but the header has 5"),
         (CLEAN + '1,"a,1,x,desk\n' + ROWS, {}, "line 4: check the quotes"),

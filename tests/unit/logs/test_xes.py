@@ -73,6 +73,21 @@ def test_an_option_may_name_an_attribute_of_the_trace(read, key):
     assert log.steps[0].role == "north"
 
 
+@pytest.mark.parametrize("key", [None, "concept:name", "case:concept:name"])
+def test_no_attribute_of_an_event_displaces_the_name_of_its_trace(read, key):
+    shadowing = event("a", 1, attributes({"case:concept:name": "other"}))
+    assert read(xes(trace("c1", shadowing)), case=key).cases == {"c1"}
+
+
+def test_the_case_may_be_an_attribute_of_the_events(read):
+    assert read(xes(trace("c1", event("a", 1, attributes({"po": "7"})))), case="po").cases == {"7"}
+
+
+def test_a_float_that_is_not_a_number_is_a_missing_value(read):
+    inside = '<float key="org:role" value="nan"/>' + attributes({"org:group": "Nan"})
+    assert read(xes(trace("c1", event("a", 1, inside)))).steps[0].role == "Nan"
+
+
 def test_the_first_rows_come_before_the_file_is_read():
     source = io.BytesIO(xes(ONE * 20_000).encode())
     stream = io.BufferedReader(source)
