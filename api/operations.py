@@ -1,7 +1,7 @@
 """How far behind the workers are, and what they have lately answered and refused."""
 
 import heapq
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ from habitus.streams.records import partitions_of, read_spans
 from habitus.streams.topics import Topics
 
 # How many of a topic's latest records are looked through, over all partitions and tenants.
-COMMANDS_READ, DEAD_LETTERS_READ = 6000, 600
+_COMMANDS_READ, _DEAD_LETTERS_READ = 6000, 600
 _ORIGINAL_CHARACTERS = 4000
 _SECONDS = 10
 
@@ -55,18 +55,30 @@ async def lag(gateway: Gateway) -> Lag:
     return Lag(sum(waiting.values()), lanes)
 
 
-async def recent_commands(session: Session, user_id: str | None, limit: int) -> list[Json]:
-    """Newest first."""
-    return await _recent(session, RuleCommand, user_id, limit, COMMANDS_READ)
+async def recent_commands(
+    session: Session, user_id: str | None, limit: int, *, routine: bool = True
+) -> list[Json]:
+    """Newest first. A `routine` command is a `proceed` that no rule had a hand in."""
+
+    def keep(command: Json) -> bool:
+        ruled = command["rule_id"] or command["delay_ms"] or command.get("shadow")
+        return bool(routine or ruled or command["verdict"] != "proceed")
+
+    return await _recent(session, RuleCommand, user_id, limit, _COMMANDS_READ, keep)
 
 
 async def recent_dead_letters(session: Session, user_id: str | None, limit: int) -> list[Json]:
     """Newest first, each with no more than the start of its `original`."""
-    return await _recent(session, DeadLetter, user_id, limit, DEAD_LETTERS_READ)
+    return await _recent(session, DeadLetter, user_id, limit, _DEAD_LETTERS_READ)
 
 
 async def _recent(
-    session: Session, kind: type[Output], user_id: str | None, limit: int, depth: int
+    session: Session,
+    kind: type[Output],
+    user_id: str | None,
+    limit: int,
+    depth: int,
+    keep: Callable[[Json], bool] = bool,
 ) -> list[Json]:
     topic = Topics(session.settings.topic_prefix).output_of[kind.TYPE]
     held = await _held(session.settings, [topic], user_id)
@@ -79,7 +91,7 @@ async def _recent(
             output = _output(record.value, kind)
             if output is None or output["tenant"] != session.tenant or output["id"] in seen:
                 continue
-            if user_id in (None, output.get("user_id")):
+            if user_id in (None, output.get("user_id")) and keep(output):
                 seen.add(output["id"])
                 heapq.heappush(newest, (record.timestamp, record.partition, record.offset, output))
                 if len(newest) > limit:

@@ -1,25 +1,34 @@
 """The live feed of decisions, and the stream's lag and dead letters."""
 
 import asyncio
+from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 
 from habitus.api import hindsight, operations
 from habitus.api.console.visit import PAGE_SIZE, Text, Visiting, page_router
+from habitus.schemas.envelope import Json
 
 router = page_router()
 parts = APIRouter(prefix="/console/decisions")
 
 
+async def _commands(visit: Visiting, notable: bool = False) -> list[Json]:
+    return await operations.recent_commands(
+        visit.session, visit.user, PAGE_SIZE, routine=not notable
+    )
+
+
+Commands = Annotated[list[Json], Depends(_commands)]
+
+
 @router.get("/console/decisions")
-async def show_feed(visit: Visiting) -> Response:
-    commands = await operations.recent_commands(visit.session, visit.user, PAGE_SIZE)
-    return await visit.show("decisions.html", commands=commands)
+async def show_feed(visit: Visiting, commands: Commands, notable: bool = False) -> Response:
+    return await visit.show("decisions.html", commands=commands, notable=notable)
 
 
 @parts.get("/latest")
-async def latest_decisions(visit: Visiting) -> Response:
-    commands = await operations.recent_commands(visit.session, visit.user, PAGE_SIZE)
+async def latest_decisions(visit: Visiting, commands: Commands) -> Response:
     return visit.render("feed.html", commands=commands)
 
 

@@ -24,10 +24,10 @@ async def show_playbook(
         profile = reader.view(user).get(PROFILES)
         if profile is None or not profile.version:
             return {"playbook": None, "turns": profile.turns if profile else 0}
-        history = queries.history(reader, user, **visit.window)
         shown = version or profile.version
         comparable = shown == 1 or bullets_at(reader.view(user), shown - 1) is not None
-        return history | {
+        return {
+            "history": queries.history(reader, user, **visit.window),
             "latest": profile.version,
             "playbook": queries.playbook(reader, user, shown),
             "diff": queries.diff(reader, user, None, shown) if comparable else None,

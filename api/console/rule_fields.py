@@ -107,7 +107,7 @@ STANDING = (
 
 def _action_fields(kind: type[RuleType]) -> tuple[Field, ...]:
     schema = kind.model_json_schema()
-    fields = [Field("action.type", "Action", "choice", choices=kind.ACTIONS)]
+    fields = [Field("action.type", "What it does", "choice", choices=kind.ACTIONS)]
     for name in sorted(schema["properties"], key=RuleType.model_fields.__contains__):
         about = schema["properties"][name]
         first = about.get("anyOf", [about])[0]

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from habitus.api import hindsight
 from habitus.api.console import rule_fields
+from habitus.api.console.rules import with_names
 from habitus.api.console.visit import Text, Visit, Visiting, page_router
 from habitus.api.ruling import now
 from habitus.memory.kernel.view import Reader
 from habitus.memory.rules import transfer
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.editing import existing
-from habitus.memory.rules.records import RULES, definition
+from habitus.memory.rules.records import definition
 from habitus.memory.rules.validate import build_rule
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
@@ -41,37 +42,34 @@ async def _standing(visit: Visit, user: str, rule_id: str) -> Json:
 
 
 async def _draft(request: Request, visit: Visiting, id: Text = "") -> tuple[str, Json]:
-    """The user, and the checked rule. A new one has an id that is good for the review alone."""
+    """The user, and the checked rule."""
     form = parse_qs((await request.body()).decode(errors="replace"))
     user = form.get("user", [""])[0]
     if not user.strip() or "\x00" in user or len(user) > _LONGEST_USER_ID:
         raise Refusal("invalid_rule", "user: name the user whose rule this is")
     written = rule_fields.rule_from(form, await _standing(visit, user, id))
     try:
-        return user, transfer.checked_rules([written], visit.session.settings)[0]
+        (rule,) = transfer.checked_rules([written], visit.session.settings)
     except Refusal as refusal:
         raise Refusal(refusal.reason, refusal.detail.removeprefix("rule 1: ")) from None
+    if not id:
+        del rule["id"]  # made from its content, it could be that of a rule that was edited since
+    return user, rule
 
 
 Draft = Annotated[tuple[str, Json], Depends(_draft)]
 
 
 @parts.post("/review")
-async def review(visit: Visiting, draft: Draft, id: Text = "") -> Response:
+async def review(visit: Visiting, draft: Draft) -> Response:
     user, rule = draft
 
     def conflicts(reader: Reader) -> list[Json]:
-        view = reader.view(user)
-        found = find_conflicts(view, replace(build_rule(rule, ""), saved=_NEWEST_SAVE), now())
-        rivals = view.get_many(RULES, ((conflict["rule_id"], "") for conflict in found))
-        return [c | {"name": rival.name} for c, rival in zip(found, rivals, strict=True)]
+        view, unsaved = reader.view(user), replace(build_rule(rule, "new"), saved=_NEWEST_SAVE)
+        return with_names(view, find_conflicts(view, unsaved, now()))
 
-    return visit.render(
-        "review.html",
-        owner=user,
-        rule=rule if id else {name: value for name, value in rule.items() if name != "id"},
-        conflicts=await visit.session.read(conflicts),
-    )
+    found = await visit.session.read(conflicts)
+    return visit.render("review.html", owner=user, rule=rule, conflicts=found)
 
 
 @parts.post("/backtest")

@@ -8,7 +8,7 @@ from habitus.api.console import charts
 from habitus.api.console.export import rules_as_csv
 from habitus.api.console.visit import Text, Visiting, page_router
 from habitus.api.ruling import now
-from habitus.memory.kernel.view import Reader
+from habitus.memory.kernel.view import Reader, View
 from habitus.memory.rules import queries, reports
 from habitus.memory.rules.records import RULES
 from habitus.memory.rules.types.table import RULE_TYPES
@@ -65,6 +65,7 @@ async def show_rule(visit: Visiting, user: Text, id: Text) -> Response:
         if reader.view(user).get(RULES, id) is not None:
             impact = reports.rule_impact(reader, user, id, now())
             rule = queries.get_rule(reader, user, id, now())
+            rule["conflicts"] = with_names(reader.view(user), rule["conflicts"])
             found |= {"rule": rule, "impact": impact, **_charts(impact)}
         return found
 
@@ -76,6 +77,11 @@ async def show_impact(visit: Visiting) -> Response:
     user = await visit.settle_on_user(RULES) or ""
     impact = await visit.session.read(lambda reader: reports.user_impact(reader, user, now()))
     return await visit.show("impact.html", impact=impact, **_charts(impact))
+
+
+def with_names(view: View, conflicts: list[Json]) -> list[Json]:
+    rivals = view.get_many(RULES, ((conflict["rule_id"], "") for conflict in conflicts))
+    return [one | {"name": rival.name} for one, rival in zip(conflicts, rivals, strict=True)]
 
 
 def _charts(impact: Json) -> Json:

@@ -35,7 +35,6 @@ _TEMPLATES = Environment(
     loader=PackageLoader("habitus.api.console"),
     autoescape=True,
     undefined=StrictUndefined,
-    trim_blocks=True,
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(formats.FILTERS)
@@ -87,7 +86,7 @@ class Visit:
             template,
             tenants=await directory.tenants(self.session),
             users=await directory.users(self.session),
-            questions_by_user=questions,
+            open_questions=sum(questions.values()),
             **context,
         )
 

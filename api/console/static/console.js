@@ -87,10 +87,11 @@ function confirmed(button) {
   dialog.querySelector("h2").textContent = button.dataset.confirm;
   dialog.querySelector("p").textContent = button.dataset.warning;
   dialog.querySelector("[value=yes]").textContent = button.textContent;
-  dialog.returnValue = "";
   dialog.showModal();
+  // Not `close`: it fires late, and could be taken as the answer to the next confirmation.
   return new Promise((resolve) => {
-    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
+    dialog.onsubmit = ({ submitter }) => resolve(submitter.value === "yes");
+    dialog.oncancel = () => resolve(false);
   });
 }
 
