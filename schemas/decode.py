@@ -16,6 +16,7 @@ from habitus.schemas.times import format_time
 
 Headers = Mapping[str, bytes]
 _OPTIONAL_IDS = ("type", "time", "tenant", "uow_id", "agent_id", "role_id", "actor_id")
+_PARTS = ("step", "error", "metrics")  # whose keys are ours, not the publisher's
 _DEEPEST = 200
 
 
@@ -61,6 +62,10 @@ def read_fields(raw: bytes, headers: Headers | None = None, max_depth: int = _DE
         fields = _from_cloud_event({**attributes, "data": fields}, max_depth)
     elif "specversion" in fields:
         fields = _from_cloud_event(fields, max_depth)
+    fields = _lower_names(fields)
+    for part in _PARTS:
+        if isinstance(fields.get(part), dict):
+            fields[part] = _lower_names(fields[part])
     values = fields.values()
     if None in values or "" in values:
         return {
@@ -80,6 +85,15 @@ def peek(raw: bytes, headers: Headers | None = None) -> dict[str, str]:
         name: str(value)
         for name in ("id", "type", "time", "tenant", "user_id")
         if type(value := fields.get(name)) in (str, int, float) and 0 < len(str(value)) <= 1024
+    }
+
+
+def _lower_names(fields: Json) -> Json:
+    """`Time` would otherwise be ignored as unknown. A name spelled exactly wins."""
+    if "".join(fields).islower():
+        return fields
+    return {name.lower(): value for name, value in fields.items()} | {
+        name: value for name, value in fields.items() if name.islower()
     }
 
 

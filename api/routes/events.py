@@ -79,12 +79,9 @@ def _prepared(request: Request, caller: Session, event: Any) -> bytes:
     """The event out of any CloudEvent, with the caller's tenant and the time filled in."""
     if not isinstance(event, dict):
         return orjson.dumps(event)
-    if "ce-specversion" in request.headers or "specversion" in event:
-        headers = {
-            f"ce_{n[3:].decode()}": v for n, v in request.headers.raw if n.startswith(b"ce-")
-        }
-        with suppress(Refusal):  # it is refused again where any other bad event is
-            event = read_fields(orjson.dumps(event), headers)
+    headers = {f"ce_{n[3:].decode()}": v for n, v in request.headers.raw if n.startswith(b"ce-")}
+    with suppress(Refusal):  # it is refused again where any other bad event is
+        event = read_fields(orjson.dumps(event), headers)
     if event.get("tenant") in (None, ""):
         event["tenant"] = caller.tenant
     elif "x-tenant" in request.headers and str(event["tenant"]) != caller.tenant:

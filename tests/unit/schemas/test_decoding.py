@@ -70,6 +70,15 @@ def test_a_topic_supplies_the_type_but_does_not_override_it():
     assert refusal(untyped) == ("invalid_event", "type: required")
 
 
+def test_the_names_of_fields_ignore_case_but_those_within_data_do_not():
+    event = {**STEP, "time": 7, "step": {"id": "a", "plugin": "p"}, "data": {"Key": 1}}
+    shouted = {name.upper(): value for name, value in event.items()} | {
+        "STEP": {"Id": "a", "Plugin": "p"}
+    }
+    assert decode(shouted) == decode(event) == decode({**event, "ID": "another"})
+    assert decode(shouted).data == {"Key": 1}
+
+
 def test_numeric_ids_are_read_as_their_exact_text():
     event = decode({**STEP, "id": 10**30 + 1, "user_id": 7, "step": {"id": 2**63}})
     assert (event.id, event.user_id, event.step.id) == (str(10**30 + 1), "7", str(2**63))
