@@ -1,6 +1,5 @@
 """A rule as the fields of a form, and back. An action's fields come from its type's model."""
 
-import json
 import sys
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -10,6 +9,7 @@ from habitus.memory.rules.types.base import RuleType
 from habitus.memory.rules.types.table import RULE_TYPES
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
+from habitus.schemas.parsing import parse_json
 from habitus.schemas.rules import DAYS, Operator
 
 # A `value` is JSON if it reads as JSON, and text if not.
@@ -21,6 +21,7 @@ _KINDS: dict[str, Kind] = {
     "boolean": "flag",
     "array": "json",
 }
+_DEEPEST = 200  # the whole rule is held to the event's own limit afterwards
 _ABSENT: Any = object()
 _CARRIED = ("id", "created_from", "created_from_insight_id", "created_from_snapshot_id")
 _EXAMPLES = {
@@ -143,6 +144,6 @@ def rule_from(form: dict[str, list[str]], before: Json) -> Json:
 
 def _loosely(text: str) -> Any:
     try:
-        return json.loads(text, parse_constant=str)
-    except (ValueError, RecursionError):
+        return parse_json(text.encode(), _DEEPEST)
+    except Refusal:
         return text

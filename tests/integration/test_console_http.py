@@ -50,7 +50,7 @@ def test_a_bad_address_gets_a_page_that_names_the_cause(live, address, status, w
 def test_a_faulty_rule_is_refused_by_the_field_at_fault(live, fields, fault):
     form = {"user": "ada", "rule_type": "auto_retry", "action.type": "retry", **fields}
     response = live.http.post("/console/rule-form/review", data=form)
-    assert response.status_code in (400, 422) and fault in response.json()["detail"]
+    assert response.status_code == 422 and fault in response.json()["detail"]
 
 
 def test_the_latest_commands_and_dead_letters_are_the_callers_own(live):
