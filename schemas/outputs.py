@@ -23,7 +23,14 @@ Verdict = Literal[
 ]
 RuleChange = Literal["created", "updated", "adapted", "disabled", "expired", "deleted"]
 MemoryChange = Literal[
-    "harvested", "promoted", "quarantined", "released", "archived", "purged", "withdrawn", "restored"
+    "harvested",
+    "promoted",
+    "quarantined",
+    "released",
+    "archived",
+    "purged",
+    "withdrawn",
+    "restored",
 ]
 ContextType = Literal["ACTOR", "GLOBAL"]
 
