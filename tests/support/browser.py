@@ -1,10 +1,11 @@
 """Chromium, and a visitor of the console who notices what no page may do."""
 
-import shutil
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
 from playwright.sync_api import expect, sync_playwright
+
+from tests.support.find_chromium import find_chromium
 
 _OFFLINE = [
     "--disable-background-networking",
@@ -20,8 +21,7 @@ _MOST_TABS = 200
 
 @contextmanager
 def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert path, "the console's tests need `chromium` on PATH; on Debian: apt-get install chromium"
+    path = find_chromium()
     expect.set_options(timeout=_PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=_OFFLINE)
