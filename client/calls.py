@@ -1,5 +1,6 @@
 """One call of a step. An adapter subclasses it to say how its engine differs."""
 
+import inspect
 import math
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -69,6 +70,8 @@ class Call:
         if self.habitus.ask is None:
             return None
         given = await self.pace.call(self.habitus.ask, question)
+        if inspect.isawaitable(given):  # from a lambda, or an object with an async `__call__`
+            given = await self.pace.call(_awaited, given)
         return None if given is None else question.accept(given)
 
     def seconds_left(self) -> float:
@@ -92,3 +95,7 @@ class Call:
     async def once(self, phase: Callable[[], Awaitable[Progress]]) -> Progress:
         """An engine that replays a step from its top remembers each phase's outcome here."""
         return await phase()
+
+
+async def _awaited(reply: Awaitable[Any]) -> Any:
+    return await reply

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar, Unpack, cast
 
 from habitus.client.calls import Call
 from habitus.client.connection import Clock, Connection
+from habitus.client.declared import Declared
 from habitus.client.execution import Execution
 from habitus.client.pacing import AWAITING, BLOCKING, Pace, finish
 from habitus.client.questions import Answer, Ask
@@ -21,11 +22,6 @@ from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import RuleCommand
 
 F = TypeVar("F", bound=Function)
-
-
-class Declared(NamedTuple):
-    step: Step
-    function: Function
 
 
 class Health(NamedTuple):

@@ -6,14 +6,17 @@ import uuid
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import TypeVar
 
-from habitus.client.background import Background
+from habitus.client.background import Background, Work
 from habitus.client.link import Link, Silence
 from habitus.client.settings import ClientSettings
 from habitus.client.transport import Transport
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.times import format_time
+
+T = TypeVar("T")
 
 
 class Clock:
@@ -46,23 +49,30 @@ class Connection:
         return {"id": uuid.uuid4().hex, "time": now, **given}
 
     def publish(self, event: Json) -> None:
-        self._started().publish(event)
+        while not self._started().publish(event):
+            pass
 
     def decide(self, event: Json, seconds: float) -> Future[RuleCommand | Silence]:
-        return self._started().submit(self.link.decide(event, seconds))
+        return self._submit(lambda link: link.decide(event, seconds), Silence.AWAY)
 
     def command(self, event: Json, number: int, wait: float) -> Future[RuleCommand | Silence]:
-        return self._started().submit(self.link.command(event, number, wait))
+        return self._submit(lambda link: link.command(event, number, wait), Silence.NOT_YET)
 
     def flush(self, seconds: float | None = None) -> Future[bool]:
         """By default it waits up to the deadline, and not at all while the breaker is open."""
         if seconds is None:
             seconds = 0 if self.link.breaker.is_open else self.settings.deadline_seconds
-        return self._started().submit(self.link.flush(seconds))
+        return self._submit(lambda link: link.flush(seconds), False)
 
     def close(self) -> None:
         if self._background is not None:
             self._background.close()
+
+    def _submit(self, work: Work[T], if_cut_short: T) -> Future[T]:
+        """Another thread may close the client at any moment, and this one's step must go on."""
+        while (future := self._started().submit(work, if_cut_short)) is None:
+            pass
+        return future
 
     def _started(self) -> Background:
         if self._background is None or not self._background.is_alive:

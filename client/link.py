@@ -4,14 +4,16 @@ import asyncio
 import logging
 import time
 from enum import Enum, auto
+from weakref import WeakSet
 
 from habitus.client.breaker import Breaker
 from habitus.client.needs import Needs
 from habitus.client.outbox import Outbox
+from habitus.client.questions import CHOICES
 from habitus.client.settings import ClientSettings
 from habitus.client.transport import Transport, encode
 from habitus.schemas.envelope import Json
-from habitus.schemas.errors import Refusal
+from habitus.schemas.errors import Refusal, Unavailable
 from habitus.schemas.outputs import RuleCommand
 
 log = logging.getLogger("habitus.client")
@@ -34,16 +36,19 @@ class Link:
         self.outbox = Outbox(transport, settings.buffer_events, settings.buffer_bytes)
         self.breaker = Breaker(settings.breaker_failures, settings.breaker_seconds)
         self._needs: dict[tuple[str, str], tuple[float, Needs]] = {}
+        self._deciding: WeakSet[asyncio.Task[RuleCommand | Silence]] = WeakSet()
 
     async def decide(self, event: Json, seconds: float) -> RuleCommand | Silence:
         """An event that gets no answer is buffered. If it did arrive, its repeat is ignored."""
+        if (task := asyncio.current_task()) is not None:
+            self._deciding.add(task)
         if self.breaker.allows():
             try:
                 async with asyncio.timeout(seconds):
                     await self.outbox.catch_up()
                     await self._refresh_needs(event)
                     answer = await self._transport.decide(encode(self._cut(event)))
-                command = RuleCommand.model_validate(answer)
+                command = _command_for(event, answer)
             except Refusal as refusal:
                 self.outbox.note_refusal(refusal.detail)
                 return Silence.REFUSED
@@ -60,7 +65,7 @@ class Link:
             async with asyncio.timeout(wait + self._settings.deadline_seconds):
                 await self.outbox.catch_up()
                 answer = await self._transport.command(event, number, wait)
-            return Silence.NOT_YET if answer is None else RuleCommand.model_validate(answer)
+            return Silence.NOT_YET if answer is None else _command_for(event, answer)
         except Refusal:
             return Silence.REFUSED
         except Exception as error:
@@ -79,7 +84,11 @@ class Link:
         return True
 
     async def close(self) -> None:
-        if not await self.flush(self._settings.deadline_seconds):
+        """Verdicts that are on their way are waited for, within the same deadline."""
+        until = time.monotonic() + self._settings.deadline_seconds
+        if deciding := set(self._deciding):
+            await asyncio.wait(deciding)
+        if not await self.flush(until - time.monotonic()):
             log.warning("habitus is away, and %d events were never sent", len(self.outbox))
         await self._transport.close()
 
@@ -106,3 +115,16 @@ class Link:
         plugin, action = step.get("plugin"), step.get("action")
         name = f"{plugin}_{action}" if plugin and action else str(step.get("id"))
         return str(event.get("user_id")), name
+
+
+def _command_for(event: Json, answer: Json) -> RuleCommand:
+    """Raises for one that cannot be acted on, such as another event's from a proxy's cache."""
+    command = RuleCommand.model_validate(answer)
+    verdict, params = command.verdict, command.params
+    if command.event_id != str(event["id"]):
+        raise Unavailable("the answer is another event's")
+    if (verdict == "use_cached" and "output" not in params) or (
+        verdict == "ask" and not ("request_id" in params and params.get("kind") in CHOICES)
+    ):
+        raise Unavailable(f"the verdict {verdict} lacks its params")
+    return command

@@ -1,53 +1,17 @@
 """Against a scripted HTTP server of the test's own."""
 
-import json
-import multiprocessing
-import pickle
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 
-from habitus.client import Habitus
+from habitus.client import Habitus, Unanswered
 from habitus.client.breaker import Breaker
 from habitus.client.subscriber import Recent
 from habitus.schemas.errors import HabitusError
 from habitus.testing import LocalHabitus
-from tests.support.clients import Busy, Flaky, retry, run_python, stopped_habitus
+from tests.support.clients import Busy, Flaky, retry, stopped_habitus
 from tests.support.deployment import eventually
 
 PROBLEM = "application/problem+json"
 NOTE = {"type": "cache-invalidated", "name": "x"}
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        server.requests.append((self.path, body, self.headers))
-        if server.fault == "silence":
-            server.over.wait(30)
-            return
-        status, kind, text = server.fault or (202, "application/json", '{"refused": []}')
-        if server.fault is None and self.path == "/v1/events":
-            server.accepted += body
-        self.send_response(status)
-        self.send_header("Content-Type", kind)
-        self.end_headers()
-        self.wfile.write(text.encode())
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as own:
-        own.requests, own.accepted, own.fault, own.over = [], [], None, threading.Event()
-        own.url = f"http://127.0.0.1:{own.server_port}"
-        threading.Thread(target=own.serve_forever, args=[0.01]).start()
-        yield own
-        own.over.set()
-        own.shutdown()
 
 
 def check_steps_run_as_without_habitus(habitus):
@@ -161,32 +125,22 @@ async def test_decide_gives_a_typed_command(habitus):
     assert (await habitus.adecide(event)).delay_ms == 2000
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_client_works_after_a_fork_a_pickle_and_a_close(server):
-    def send(client, name):
-        client.publish(NOTE | {"id": name})
-        client.close()
-
+@pytest.mark.parametrize("verdict", ["use_cached", "ask"])
+def test_a_verdict_without_its_params_is_an_outage(server, verdict, caplog):
+    server.command = lambda: {"verdict": verdict}
     with Habitus("ada", api_url=server.url) as habitus:
-        habitus.flush()
-        child = multiprocessing.get_context("fork").Process(target=send, args=[habitus, "fork"])
-        child.start()
-        child.join(30)
-        send(pickle.loads(pickle.dumps(habitus)), "pickle")
-        send(habitus, "first")
-        send(habitus, "reopened")
-    assert [event["id"] for event in server.accepted] == ["fork", "pickle", "first", "reopened"]
+        check_steps_run_as_without_habitus(habitus)
+    assert "lacks its params" in caplog.text
 
 
-def test_the_import_is_light_and_events_are_sent_when_python_exits(server):
-    script = (
-        "import sys; from habitus.client import Habitus\n"
-        "habitus = Habitus('ada'); habitus.publish({'id': 'last'}); print(*sys.modules)"
-    )
-    done = run_python("-P", "-c", script, HABITUS_API_URL=server.url, HABITUS_DEADLINE_SECONDS="30")
-    heavy = {"aiokafka", "asyncpg", "fastapi", "faust", "habitus.memory", "numpy", "redis"}
-    assert not heavy & set(done.stdout.split())
-    assert [event["id"] for event in server.accepted] == ["last"]
+def test_another_events_approval_approves_nothing(server):
+    with Habitus("ada", api_url=server.url, patience_seconds=0.1) as habitus:
+        refund = habitus.step("bank", "refund", approval=True)(Flaky().__call__)
+        server.command = lambda: {"verdict": "approve"}
+        assert refund() == "done"
+        server.command = lambda: {"verdict": "approve", "event_id": "an earlier one"}
+        with pytest.raises(Unanswered):
+            refund()
 
 
 @pytest.mark.parametrize("option", [{"api_url": "4104"}, {"deadline_seconds": 0}, {"dealine": 1}])

@@ -159,3 +159,11 @@ def test_a_step_that_waits_about_an_empty_field_goes_on_when_habitus_leaves(habi
     eventually(habitus.questions)
     with habitus.away():
         assert waiting.result() == []
+
+
+def test_a_sync_step_awaits_what_ask_returns():
+    async def in_chat(room, question):
+        return "approve"
+
+    with LocalHabitus(ask=lambda question: in_chat("finance", question)) as habitus:
+        assert habitus.step("bank", "refund", approval=True)(lambda: "done")() == "done"
