@@ -1,6 +1,7 @@
 """Running one call under its verdicts. With no verdict, the call is simply made."""
 
 import asyncio
+import json
 import logging
 import time
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ from habitus.client.failures import describe_failure
 from habitus.client.results import pack, unpack
 from habitus.client.snapshots import Snapshot
 from habitus.schemas.envelope import Json
+from habitus.schemas.steps import Metrics
 
 log = logging.getLogger("habitus.client")
 _HALTS = {"stop": Stopped, "skip_remaining": SkipRemaining, "reject": Rejected}
@@ -27,7 +29,6 @@ class Execution:
         self._connection = call.habitus.connection
         self._inputs = Snapshot(call.inputs()).data
         self._attempt = call.first_attempt
-        self._passes: tuple[type[BaseException], ...] = (Halted, *call.passes)
 
     async def run(self) -> Any:
         call, step = self._call, self._step
@@ -57,9 +58,9 @@ class Execution:
             began = time.monotonic()
             try:
                 result = await self._call.run()
-            except self._passes:
+            except self._call.passes:
                 raise
-            except asyncio.CancelledError:
+            except (asyncio.CancelledError, Halted):  # the latter from a step inside this one
                 self._connection.publish(self._failure({"code": "CANCELLED"}))  # frees its slot
                 raise
             except Exception as error:
@@ -95,9 +96,12 @@ class Execution:
     async def _complete(self, result: Any, seconds: float) -> Progress:
         metrics: Json = {"duration_ms": round(seconds * 1000)}
         try:
-            metrics |= self._step.metrics(result) if self._step.metrics else {}
+            if self._step.metrics:
+                # A bad figure would have habitus refuse the event, and never hear of the result.
+                given = json.dumps(dict(self._step.metrics(result)), allow_nan=False, default=float)
+                metrics |= Metrics.model_validate_json(given).model_dump(exclude_none=True)
         except Exception:
-            log.exception("the metrics function of %s raised", self._step.name)
+            log.exception("the metrics function of %s failed", self._step.name)
         event = self._dialogue.event(
             "step-completed",
             attempt=self._attempt,

@@ -181,3 +181,12 @@ def test_a_cache_rule_gets_what_it_needs_and_cut_data_never_fills_it():
 )
 def test_an_engines_name_is_split_at_its_first_underscore(name, plugin, action):
     assert Step.named(name) == Step(plugin, action)
+
+
+@pytest.mark.parametrize(
+    ("cost", "sent"), [(float("nan"), None), (-1, None), ("free", None), (Decimal("0.5"), 0.5)]
+)
+def test_a_bad_metric_does_not_cost_the_step_its_event(habitus, cost, sent):
+    habitus.step("llm", "chat", metrics=lambda result: {"cost_usd": cost})(lambda: "hello")()
+    (completed,) = habitus.events("step-completed")
+    assert completed["metrics"].get("cost_usd") == sent and habitus.health().refused == 0

@@ -167,3 +167,14 @@ def test_a_sync_step_awaits_what_ask_returns():
 
     with LocalHabitus(ask=lambda question: in_chat("finance", question)) as habitus:
         assert habitus.step("bank", "refund", approval=True)(lambda: "done")() == "done"
+
+
+def test_a_step_frees_its_slot_when_a_step_inside_it_is_rejected():
+    with LocalHabitus(ask=lambda question: "reject") as habitus:
+        habitus.save_rule(rule("parallel_limit", "shop_*", "limit", {"max_parallel": 1}))
+        refund = habitus.step("bank", "refund", approval=True)(lambda: None)
+        with habitus.run():
+            with pytest.raises(Rejected):
+                habitus.step("shop", "cancel")(refund)()
+            assert habitus.step("shop", "order")(lambda: "done")() == "done"
+        assert "wait" not in habitus.verdicts()
