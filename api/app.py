@@ -28,6 +28,7 @@ def create_app(settings: Settings) -> FastAPI:
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,  # a browser shortens `/rules/..` to the address of the user
         responses=problems.RESPONSES,
     )
     app.add_middleware(Guard, settings=settings)

@@ -35,4 +35,5 @@ def demo(
         if not (keep or was_running):
             stack.down()
     if keep or was_running:
-        say(f"\nThe story is in the tenant {tenant}, at {api_url}. `habitus down` stops the stack.")
+        say(f"
+See it in the console: {api_url}/?tenant={tenant} (`habitus down` stops it)")
