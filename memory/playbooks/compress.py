@@ -16,12 +16,14 @@ from habitus.memory.playbooks.recall.periods import says_when
 from habitus.memory.playbooks.records import Memory
 from habitus.memory.playbooks.words import NEGATIONS, listed, stem, words
 from habitus.schemas.conversations import Merge
+from habitus.schemas.times import DAY
 
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z][a-z]\.)(?<!\b[A-Z]\.)(?<=[.!?])\s+|(?<=[。\n])")
 _NAME_OR_NUMBER = re.compile(r"(?<=[a-z] )[A-Z]\w+|\w*\d\w*")
 _FILLER = listed("a an the really just very so actually well oh also again please")
 _ABOUT_ONESELF = listed("i my me we our us")
 _ABOUT_THE_OTHER = listed("you your")
+_YES_OR_NO = listed("yes yeah yep sure nope") | NEGATIONS
 _LONG_SENTENCE = 160  # characters
 _CUT = 0.38  # of a conversation's text, unless more of it is only small talk
 _RARE = 2  # a word that no more memories have is never cut
@@ -42,7 +44,8 @@ class _Passage:
 
 def plan(memories: Sequence[Memory], before: int, longest: int) -> list[Merge]:
     """What was compressed once is never cut again, and what feedback named is never touched."""
-    old = [memory for memory in memories if memory.time < before and not memory.marked]
+    paired = set(_short_exchanges(memories))
+    old = [m for m in memories if m.time < before and not m.marked and m.place not in paired]
     tellings: defaultdict[object, list[Memory]] = defaultdict(list)
     for memory in old:
         tellings[_voice(memory), _gist(memory.text)].append(memory)
@@ -59,6 +62,22 @@ def plan(memories: Sequence[Memory], before: int, longest: int) -> list[Merge]:
     for turns in conversations.values():
         merges += _condense(turns, rarity, speakers, longest)
     return merges
+
+
+def _short_exchanges(memories: Sequence[Memory]) -> Iterator[int]:
+    """The places of each answer such as "Yes, I am" or "Blue", and of the question before it.
+
+    Neither means anything without the other, and the same words elsewhere are not a repeat.
+    """
+    latest: dict[str, Memory] = {}
+    for answer in memories:
+        asked, latest[answer.conversation_id] = latest.get(answer.conversation_id), answer
+        if asked is None or not asked.text.rstrip().endswith(("?", "\uff1f")):
+            continue
+        said = substance(answer.text)
+        is_short = len(said) == 1 or not (said or _YES_OR_NO.isdisjoint(words(answer.text)))
+        if is_short and (asked.role, asked.speaker) != (answer.role, answer.speaker):
+            yield from (asked.place, answer.place)
 
 
 def _voice(memory: Memory) -> object:
@@ -125,10 +144,17 @@ def _is_a_fact(sentence: _Sentence, rarity: Rarity) -> bool:
 
 
 def _join(passages: list[_Passage], turn: Memory, text: str, longest: int) -> None:
-    """A passage takes the id of its first turn that still says something."""
-    so_far = sum(map(len, passages[-1].texts)) if passages else 0
-    if not passages or (text and so_far and so_far + len(text) > longest):
+    """A passage takes the id and the time of its first turn that still says something."""
+    if not passages or (text and not _has_room(passages[-1], turn.time, text, longest)):
         passages.append(_Passage())
     passage = passages[-1]
     passage.memories.insert(0 if text and not passage.texts else len(passage.memories), turn)
     passage.texts += [text] if text else []
+
+
+def _has_room(passage: _Passage, time: int, text: str, longest: int) -> bool:
+    """A conversation can last for months, and what joins a passage is dated with it."""
+    if not passage.texts:
+        return True
+    fits = sum(map(len, passage.texts)) + len(text) <= longest
+    return fits and abs(time - passage.memories[0].time) < DAY

@@ -51,6 +51,26 @@ async def test_a_conversation_loses_its_small_talk_and_keeps_its_facts(story):
     assert (memory.id, memory.sources) == (said[1], said)
 
 
+@pytest.mark.parametrize("answer", ["Yes.", "Yes, I am.", "No, never.", "Slightly."])
+@pytest.mark.parametrize("conversations", ["aa", "ab"])
+async def test_a_short_answer_stays_beside_its_own_question(story, answer, conversations):
+    questions = ["Are you allergic to nuts?", "Are you fond of jazz?"]
+    for question, conversation in zip(questions, conversations, strict=True):
+        story.say(question, conversation, role="assistant"), story.say(answer, conversation)
+    story.later(days=31)
+    await story.compress()
+    assert texts(story) == [questions[0], answer, questions[1], answer]
+
+
+async def test_what_was_said_months_apart_keeps_its_own_date(story):
+    story.say("I moved to Oslo.", time="2025-01-10T10:00:00Z")
+    story.say("Hello! I got a cat.", time="2025-06-10T10:00:00Z")
+    story.say("It is called Tom.", time="2025-06-10T10:05:00Z")
+    await story.compress()
+    assert await highlights(story, date="2025-01-10") == ["I moved to Oslo."]
+    assert await highlights(story, date="2025-06-10") == ["I got a cat. It is called Tom."]
+
+
 async def test_used_and_recent_memories_are_kept_and_a_dry_run_counts_the_same(story):
     used = story.say("Hello! My locker is 12.")
     story.say("Hello! My desk is 7."), story.say("Wow. My floor is 3.")
