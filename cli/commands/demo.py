@@ -35,5 +35,4 @@ def demo(
         if not (keep or was_running):
             stack.down()
     if keep or was_running:
-        say(f"
-See it in the console: {api_url}/?tenant={tenant} (`habitus down` stops it)")
+        say(f"\nSee it in the console: {api_url}/?tenant={tenant} (`habitus down` stops it)")
