@@ -7,12 +7,12 @@ from fastapi import Path, Query
 from habitus.api import procedures
 from habitus.api.caller import Caller
 from habitus.api.paging import Limit, Offset, Page, page_of
-from habitus.api.user_routes import user_router
+from habitus.api.routing import id_router
 from habitus.memory.procedures import catalogue
 from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.procedures import Saved, Vote
 
-router = user_router("catalogue")
+router = id_router("catalogue")
 
 UserId = Annotated[Name, Path()]
 _AS_USER = "/v1/users/{user_id}/catalogue"

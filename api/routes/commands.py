@@ -6,11 +6,11 @@ from fastapi import Query, Request, Response
 
 from habitus.api.caller import Caller
 from habitus.api.commands import next_command
-from habitus.api.user_routes import USER, UserId, user_router
+from habitus.api.routing import USER, UserId, id_router
 from habitus.schemas.envelope import Id
 from habitus.schemas.outputs import RuleCommand
 
-router = user_router("events")
+router = id_router("events")
 
 
 @router.get(

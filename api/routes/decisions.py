@@ -5,14 +5,15 @@ from typing import Annotated
 from fastapi import Path
 
 from habitus.api import ruling
+from habitus.api.bodies import JsonObject, takes
 from habitus.api.caller import Caller
 from habitus.api.paging import Page, Paging
-from habitus.api.user_routes import USER, JsonObject, UserId, takes, user_router
+from habitus.api.routing import USER, UserId, id_router
 from habitus.memory.rules.queries import list_questions
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 
-router = user_router("decisions")
+router = id_router("decisions")
 
 _ANSWER = ("choice", "remember", "when", "step_pattern")
 

@@ -5,12 +5,13 @@ from typing import Annotated
 from fastapi import Path, Query
 
 from habitus.api import hindsight
+from habitus.api.bodies import Document, takes
 from habitus.api.caller import Caller
-from habitus.api.user_routes import USER, Document, UserId, takes, user_router
+from habitus.api.routing import USER, UserId, id_router
 from habitus.schemas.envelope import Id, Json
 from habitus.schemas.rules import EXAMPLE_RULE
 
-router = user_router("rules")
+router = id_router("rules")
 
 _MOST_BYTES = 16 << 20  # of events, which the server holds while it plays them
 

@@ -1,12 +1,12 @@
 """What rules have done and saved. A saving that was never measured is null."""
 
 from habitus.api.caller import Caller
+from habitus.api.routing import USER, RuleId, UserId, id_router
 from habitus.api.ruling import now
-from habitus.api.user_routes import USER, RuleId, UserId, user_router
 from habitus.memory.rules import reports
 from habitus.schemas.envelope import Json
 
-router = user_router("rules")
+router = id_router("rules")
 
 
 @router.get(f"{USER}/impact")

@@ -7,13 +7,13 @@ from fastapi import Path
 from habitus.api import ruling
 from habitus.api.caller import Caller
 from habitus.api.paging import Page, Paging
-from habitus.api.user_routes import USER, UserId, user_router
+from habitus.api.routing import USER, UserId, id_router
 from habitus.memory.rules import queries
 from habitus.memory.rules.insights.offers import InsightStatus
 from habitus.schemas.envelope import Json
 from habitus.schemas.rules import InsightId
 
-router = user_router("insights")
+router = id_router("insights")
 
 _INSIGHT = f"{USER}/insights/{{insight_id}}"
 _Id = Annotated[InsightId, Path()]

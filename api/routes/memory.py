@@ -8,7 +8,7 @@ from fastapi import Path, Query
 from habitus.api import governing
 from habitus.api.caller import Caller
 from habitus.api.paging import Limit, Page, Paging
-from habitus.api.user_routes import user_router
+from habitus.api.routing import id_router
 from habitus.memory.hierarchy import listings
 from habitus.memory.hierarchy.explain import Explanation, explain
 from habitus.memory.hierarchy.shown import PatternStatus, ShownEntry, ShownPattern
@@ -17,7 +17,7 @@ from habitus.schemas.envelope import Id, Json, Model, Name
 from habitus.schemas.hierarchy import Key
 from habitus.schemas.outputs import MemoryView, Remembered
 
-router = user_router("memory")
+router = id_router("memory")
 
 RoleId = Annotated[Name, Path()]
 UowId = Annotated[Id, Path()]

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Depends
 
 from habitus.api.caller import Caller
-from habitus.api.user_routes import UserId, user_router
+from habitus.api.routing import UserId, id_router
 from habitus.jobs.access import User, wall_clock
 from habitus.jobs.compress import compress
 from habitus.jobs.digest import digest
@@ -22,7 +22,7 @@ from habitus.schemas.nightly import (
 from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.settings import from_environment
 
-router = user_router("nightly")
+router = id_router("nightly")
 
 
 @cache

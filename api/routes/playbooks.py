@@ -6,8 +6,9 @@ from typing import Annotated
 from fastapi import Path, Query
 from pydantic import Field
 
+from habitus.api.paging import Paging
 from habitus.api.routes.nightly import NamedUser, nightly_settings
-from habitus.api.user_routes import USER, Paging, user_router
+from habitus.api.routing import USER, id_router
 from habitus.jobs.access import wall_clock
 from habitus.jobs.evolve import evolve
 from habitus.memory.playbooks import queries
@@ -16,7 +17,7 @@ from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.nightly import EvolveReply, EvolveRequest
 from habitus.schemas.playbook_bullets import Count, Proposal
 
-router = user_router("playbooks")
+router = id_router("playbooks")
 
 _PLAYBOOK = f"{USER}/playbook"
 

@@ -7,14 +7,14 @@ from fastapi import Body, Path
 from habitus.api import procedures
 from habitus.api.caller import Caller
 from habitus.api.paging import Limit, Offset, Page, page_of
-from habitus.api.user_routes import USER, user_router
+from habitus.api.routing import USER, id_router
 from habitus.memory.procedures import discovery, queries, templates
 from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.procedure_definition import Prose
 from habitus.schemas.procedures import Saved
 
-router = user_router("procedures")
+router = id_router("procedures")
 
 InPath = Annotated[Name, Path()]
 

@@ -6,23 +6,16 @@ from fastapi import Query, Response
 from pydantic import BaseModel, Field
 
 from habitus.api import ruling
+from habitus.api.bodies import Document, JsonObject, takes
 from habitus.api.caller import Caller
 from habitus.api.paging import Page, Paging
-from habitus.api.user_routes import (
-    USER,
-    Document,
-    JsonObject,
-    RuleId,
-    UserId,
-    takes,
-    user_router,
-)
+from habitus.api.routing import USER, RuleId, UserId, id_router
 from habitus.memory.rules import queries, transfer
 from habitus.schemas.envelope import Json, Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.rules import EXAMPLE_RULE, Origin, Pattern, RuleStatus
 
-router = user_router("rules")
+router = id_router("rules")
 
 _RULES = f"{USER}/rules"
 _RULE = f"{_RULES}/{{rule_id}}"

@@ -8,13 +8,13 @@ from habitus.api import governing
 from habitus.api.caller import Caller
 from habitus.api.governing import Notes
 from habitus.api.routes.memory import UowId
-from habitus.api.user_routes import user_router
+from habitus.api.routing import id_router
 from habitus.memory.hierarchy.scratch import NotYours
 from habitus.schemas.envelope import Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.parsing import parse_json
 
-router = user_router("memory")
+router = id_router("memory")
 
 _SCRATCH = "/v1/uows/{uow_id}/scratch"
 _BODY = {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}
