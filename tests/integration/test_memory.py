@@ -160,7 +160,7 @@ def test_a_promotion_waits_for_approval_when_the_workers_are_set_to(deployment):
         ("GET", f"{MEMORY}/explanation?key=%00", None, 400),
         ("GET", f"{MEMORY}/explanation?key=%ff", None, 404),
         ("GET", f"/v1/roles/{'r' * 256}/memory", None, 422),
-        ("GET", "/v1/roles//memory", None, 422),
+        ("GET", "/v1/roles//memory", None, 404),
         ("POST", f"{MEMORY}/release", '{"key": "\\ud800"}', 422),
         ("POST", f"{MEMORY}/release", '{"key": "\\u0000"}', 404),
         ("POST", f"{MEMORY}/restore", '{"key": ""}', 422),

@@ -73,8 +73,8 @@ def test_bad_records_among_good_ones_stop_nothing(live):
     assert {c["event_id"] for c in commands_of(live, 3)} == {first.id, keyless.id, last.id}
     letters = live.deployment.outputs("dead-letters")
     here = {(topic, own)}
-    mine = [d for d in letters if (d["source"]["topic"], d["source"]["partition"]) in here][-3:]
-    mine.sort(key=lambda letter: letter["source"]["offset"])
+    mine = [d for d in letters if (d["source"]["topic"], d["source"]["partition"]) in here]
+    mine = sorted(mine, key=lambda letter: letter["source"]["offset"])[-3:]
     assert [(d["reason"], d["caused_by"]) for d in mine] == [
         ("malformed", None),
         ("too_large", oversized.id),
