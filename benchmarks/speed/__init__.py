@@ -1,0 +1,1 @@
+"""habitus beside its peers, on one broker and the same events. See docs/speed.md."""
