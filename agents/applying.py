@@ -1,16 +1,17 @@
 """Cuts in, one commit out. Workers and replays both go through here, so they cannot disagree."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 
-from habitus.agents.deciding import Decider, Input
-from habitus.agents.items import Forward, Item, Refuse, pack
+from habitus.agents.deciding import Caused, Decider, Input
+from habitus.agents.items import Item, pack
 from habitus.agents.rendering import Originals
 from habitus.memory.core import Core
 from habitus.memory.kernel.tables import TABLES, Row
 from habitus.schemas.errors import Refusal
 from habitus.schemas.lanes import Lane
-from habitus.storage.bridge import run_suspendable
+from habitus.storage.bridge import run_suspendable, wait_for
 from habitus.storage.journal import OutboxRow, Progress, Seen
 from habitus.streams.arrivals import in_order, position_of
 from habitus.streams.halving import Cuts
@@ -18,6 +19,7 @@ from habitus.streams.merge import Cut
 from habitus.streams.topics import Topics
 
 AlreadySeen = Callable[[list[bytes]], Awaitable[set[bytes]]]
+_AT_A_STRETCH = 64  # inputs, between turns of the event loop that keep earlier commits moving
 
 
 @dataclass(slots=True)
@@ -30,6 +32,9 @@ class Commit:
     outbox: list[OutboxRow]
     items: list[Item]
     originals: Originals
+    times: list[int]  # the broker's, of each record
+    verdicts: Mapping[str, int]
+    dead_letters: Mapping[str, int]
 
 
 class Applier:
@@ -48,19 +53,32 @@ class Applier:
         self, cuts: Cuts, progress: Mapping[Lane, Progress], refusal: Refusal | None = None
     ) -> Commit:
         """With a `refusal`, every record becomes a dead letter for that reason."""
-        inputs = {lane: self._inputs(lane, cut, refusal) for lane, cut in cuts.items()}
+        inputs = {}
+        for lane, cut in cuts.items():
+            inputs[lane] = self._inputs(lane, cut, refusal)
+            if len(inputs[lane]) > _AT_A_STRETCH:
+                await asyncio.sleep(0)
         everything = [one for some in inputs.values() for one in some]
-        wanted = {found for one in everything for found in (one.fingerprint, one.delivery) if found}
-        known = await self._already_seen(list(wanted))
-        items, seen = await run_suspendable(lambda: self._decide(inputs, known))
+        known = await self._look_up(everything)
+        caused = Caused()
+        items = await run_suspendable(lambda: self._decide(inputs, known, caused))
         rows = self._core.state.take_changes()
         steps = {lane: _advance(progress[lane], cut) for lane, cut in cuts.items()}
 
-        in_a_row = [item for some in items.values() for item in some]
         originals = {}
-        if any(isinstance(item, Forward | Refuse) for item in in_a_row):
+        if caused.points_to_records:
             originals = {position_of(one.arrival.record): one.arrival.record for one in everything}
-        return Commit(steps, rows, seen, _outbox_rows(steps, items, rows), in_a_row, originals)
+        return Commit(
+            steps,
+            rows,
+            caused.seen,
+            _outbox_rows(steps, items, rows),
+            caused.items,
+            originals,
+            [one.arrival.record.timestamp for one in everything],
+            caused.verdicts,
+            caused.dead_letters,
+        )
 
     def _inputs(self, lane: Lane, cut: Cut, refusal: Refusal | None) -> list[Input]:
         arrivals = in_order(cut, self._topics, self._core.policy)
@@ -68,21 +86,31 @@ class Applier:
             return [Input(replace(arrival, event=None, refusal=refusal)) for arrival in arrivals]
         return [self._decider.sort_out(lane, arrival) for arrival in arrivals]
 
+    async def _look_up(self, inputs: list[Input]) -> set[bytes]:
+        """Which of them are repeats. Meanwhile the core loads what it is going to read."""
+        wanted = [one.fingerprint for one in inputs if one.fingerprint]
+        events = [one.arrival.event for one in inputs if one.fingerprint and one.arrival.event]
+        wanted += [one.delivery for one in inputs if one.delivery and not one.mail]
+        asking = asyncio.ensure_future(self._already_seen(wanted))
+        try:
+            await run_suspendable(lambda: self._core.prefetch(events))
+        finally:
+            known = await asking
+        return known
+
     def _decide(
-        self, inputs: dict[Lane, list[Input]], known: set[bytes]
-    ) -> tuple[dict[Lane, list[Item]], list[Seen]]:
-        new = (
-            one
-            for some in inputs.values()
-            for one in some
-            if one.fingerprint and one.fingerprint not in known
-        )
-        self._core.prefetch([one.arrival.event for one in new if one.arrival.event])
-        items, seen = {}, []
+        self, inputs: dict[Lane, list[Input]], known: set[bytes], caused: Caused
+    ) -> dict[Lane, list[Item]]:
+        items = {}
         for lane, some in inputs.items():
-            items[lane], applied = self._decider.decide(self._core, lane, some, known)
-            seen += applied
-        return items, seen
+            first, caused.size = len(caused.items), 0
+            for start in range(0, len(some), _AT_A_STRETCH):
+                if start:
+                    wait_for(asyncio.sleep(0))
+                stretch = some[start : start + _AT_A_STRETCH]
+                self._decider.decide(self._core, lane, stretch, known, caused)
+            items[lane] = caused.items[first:]
+        return items
 
 
 def _advance(progress: Progress, cut: Cut) -> Progress:

@@ -46,10 +46,9 @@ async def tick(runner: Runner, outbox: Outbox, topics: Topics) -> None:
         kind=Sweep.__name__,
         body=msgspec.Raw(encode(Sweep())),
     )
-    async with runner.busy:
-        lanes = [lane for lane in runner.progress if lane.side == "user"]
-        ticks = [Send(topics.inbox["user"], "", encode(mail), lane.partition) for lane in lanes]
-        await outbox.produce(render([*ticks], {}, topics)[0])
+    lanes = [lane for lane in runner.progress if lane.side == "user"]
+    ticks = [Send(topics.inbox["user"], "", encode(mail), lane.partition) for lane in lanes]
+    await outbox.produce(render([*ticks], {}, topics)[0])
 
 
 async def forget_old_records(runner: Runner, journal: Journal, retention_ms: int) -> None:

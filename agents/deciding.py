@@ -1,6 +1,7 @@
 """A lane's arrivals go through the core, and what they cause becomes outbox items."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 
 import msgspec
 import orjson
@@ -11,10 +12,11 @@ from habitus.memory.kernel.letters import EVERY_TENANT, Mail, decode_mail
 from habitus.memory.kernel.tables import encode
 from habitus.memory.kernel.turn import Effects
 from habitus.schemas.dead_letters import dead_letter
-from habitus.schemas.envelope import Event
+from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.ids import fingerprint
 from habitus.schemas.lanes import Lane
+from habitus.schemas.outputs import DeadLetter, RuleCommand
 from habitus.schemas.placement import partition_of, role_key
 from habitus.storage.journal import Seen
 from habitus.streams.arrivals import Arrival, position_of
@@ -36,6 +38,18 @@ class Input:
     # What a lane sent may come again after a crash. If it was refused the first time it must not
     # be tried again later, out of its order, though a corrected event may reuse its id.
     delivery: bytes | None = None
+
+
+@dataclass(slots=True)
+class Caused:
+    """What a batch's inputs have led to so far."""
+
+    items: list[Item] = field(default_factory=list)
+    seen: list[Seen] = field(default_factory=list)
+    verdicts: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
+    dead_letters: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
+    size: int = 0  # of the outputs of the lane in hand
+    points_to_records: bool = False
 
 
 class Oversized(Exception):
@@ -65,34 +79,33 @@ class Decider:
         return Input(arrival)
 
     def decide(
-        self, core: Core, lane: Lane, inputs: list[Input], known: set[bytes]
-    ) -> tuple[list[Item], list[Seen]]:
+        self, core: Core, lane: Lane, inputs: list[Input], known: set[bytes], caused: Caused
+    ) -> None:
         """`known` holds the fingerprints met before, and gains those met now."""
-        items: list[Item] = []
-        seen, size = [], 0
+        items, name = caused.items, lane.name
         for one in inputs:
-            if size > _OUTPUT_BYTES:
+            if caused.size > _OUTPUT_BYTES:
                 raise Oversized
             record, before = one.arrival.record, len(items)
             if one.belongs_to is not None:
                 items.append(self._forward(one.arrival, one.belongs_to))
+                caused.points_to_records = True
                 continue
-            ticket = one.arrival.headers.get(WAIT, b"")[:200].decode(errors="replace")
+            wait = one.arrival.headers.get(WAIT)
+            ticket = wait[:200].decode(errors="replace") if wait else ""
             repeat = one.fingerprint in known or one.delivery in known
             next_tickets: list[str] = []
             if not repeat:
-                effects = self._apply(core, lane, one, items)
+                effects = self._apply(core, lane, one, caused)
                 if met := one.delivery if effects is None else one.fingerprint:
                     known.add(met)
-                    seen.append(Seen(met, record.timestamp, record.offset, lane.name, record.topic))
+                    caused.seen.append((met, record.timestamp, record.offset, name, record.topic))
                 if effects is not None:
-                    next_tickets = self._post(lane, effects, ticket, items)
-                    size += sum(
-                        len(item.value) for item in items[before:] if isinstance(item, Send)
-                    )
+                    self._publish(effects.outputs, caused)
+                    if effects.mail:
+                        next_tickets = self._post(lane, effects.mail, ticket, caused)
             if ticket:
                 items.append(Acknowledge(ticket, next_tickets, repeat, len(items) - before))
-        return items, seen
 
     def _next_lane(self, lane: Lane, event: Event) -> Lane:
         """An event for a role goes by way of its user's lane, behind that user's earlier ones."""
@@ -107,12 +120,13 @@ class Decider:
         position = position_of(arrival.record)
         return Forward(self._topics.inbox[lane.side], key, lane.partition, position, arrival.origin)
 
-    def _apply(self, core: Core, lane: Lane, one: Input, items: list[Item]) -> Effects | None:
+    def _apply(self, core: Core, lane: Lane, one: Input, caused: Caused) -> Effects | None:
         arrival, refusal = one.arrival, one.arrival.refusal
         arrived = arrival.record.timestamp if self._clock else None
         try:
             if arrival.event is not None:
-                served = unseal(core.policy, arrival.event, arrival.headers.get(SERVED))
+                sealed = arrival.headers.get(SERVED)
+                served = unseal(core.policy, arrival.event, sealed) if sealed else None
                 return core.apply(lane, arrival.event, arrived=arrived, served=served)
             if one.mail is not None:
                 if one.mail.tenant == EVERY_TENANT:  # a worker's tick is in the broker's time
@@ -127,21 +141,31 @@ class Decider:
         )
         if one.mail is not None:
             letter["caused_by"] = one.mail.root
-        items.append(Refuse(letter, position_of(record)))
+        caused.items.append(Refuse(letter, position_of(record)))
+        caused.dead_letters[refusal.reason] += 1
+        caused.points_to_records = True
         return None
 
-    def _post(self, lane: Lane, effects: Effects, ticket: str, items: list[Item]) -> list[str]:
-        for output in effects.outputs:
+    def _publish(self, outputs: list[Json], caused: Caused) -> None:
+        for output in outputs:
+            kind, value = output["type"], orjson.dumps(output)
             key = output.get("user_id") or output.get("role_id") or ""
-            items.append(Send(self._topics.output_of[output["type"]], key, orjson.dumps(output)))
+            caused.items.append(Send(self._topics.output_of[kind], key, value))
+            caused.size += len(value)
+            if kind == RuleCommand.TYPE:
+                caused.verdicts[output["verdict"]] += 1
+            elif kind == DeadLetter.TYPE:
+                caused.dead_letters[output["reason"]] += 1
+
+    def _post(self, lane: Lane, letters: list[Mail], ticket: str, caused: Caused) -> list[str]:
         next_tickets = []
-        for mail in effects.mail:
+        for mail in letters:
             value = encode(mail)
             for to in self._destinations(lane, mail):
                 hop = next_ticket(ticket, f"{mail.id}/{to.name}") if ticket else None
-                items.append(
-                    Send(self._topics.inbox[to.side], mail.owner, value, to.partition, hop)
-                )
+                inbox = self._topics.inbox[to.side]
+                caused.items.append(Send(inbox, mail.owner, value, to.partition, hop))
+                caused.size += len(value)
                 next_tickets += [hop] if hop else []
         return next_tickets
 

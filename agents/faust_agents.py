@@ -13,8 +13,9 @@ def add_agents(app: App, runner: Runner, halt: Callable[[BaseException], None]) 
     async def handle(batch: Batch) -> None:
         try:
             async with runner.busy:
-                current = batch.generation == app.feed.generation
-                batch.done.set_result(current and await runner.run(batch))
+                if batch.generation == app.feed.generation:
+                    await runner.run(batch.cuts)
+                batch.done.set_result(None)
         except Exception as error:
             halt(error)  # Faust would restart the agent, and go on past the batch
 

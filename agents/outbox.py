@@ -33,28 +33,36 @@ class Outbox:
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
         self._journal, self._mirror = journal, mirror
         self._producer: AIOKafkaProducer | None = None
+        self._producing = asyncio.Lock()
         self._owed_to_redis: list[OutboxRow] = []
 
-    async def send(self, rows: list[OutboxRow], items: list[Item], originals: Originals) -> None:
-        """`items` are those of the Kafka rows, in order."""
+    async def send(
+        self, rows: list[OutboxRow], items: list[Item], originals: Originals
+    ) -> list[OutboxRow]:
+        """`items` are those of the Kafka rows, in order. Returns the rows to be marked as sent."""
         mirrored = await self._mirror_rows([row for row in rows if row.sink == "redis"])
         for records in render(items, originals, self._topics):
             await self.produce(records)
-        await self._journal.mark_sent([row for row in rows if row.sink == "kafka"] + mirrored)
+        return [row for row in rows if row.sink == "kafka"] + mirrored
 
     async def recover(self, rows: list[OutboxRow]) -> None:
         """Send what was left when these lanes were last given up."""
         self._owed_to_redis = []
         items = [item for row in rows if row.sink == "kafka" for item in unpack_items(row.payload)]
         wanted = [item.position for item in items if isinstance(item, Forward | Refuse)]
-        await self.send(rows, items, await read_positions(self._settings, wanted))
+        originals = await read_positions(self._settings, wanted)
+        await self._journal.mark_sent(await self.send(rows, items, originals))
 
     async def catch_up_redis(self) -> None:
         owed, self._owed_to_redis = self._owed_to_redis, []
         await self._journal.mark_sent(await self._mirror_rows(owed))
 
     async def produce(self, records: list[Rendered]) -> None:
-        if records and await self._try(records) is not None:
+        if not records:
+            return
+        async with self._producing:
+            if await self._try(records) is None:
+                return
             for record in records:  # to find those at fault
                 if (error := await self._try([record])) is not None:
                     log.error("parked an output", topic=record.topic, cause=error)

@@ -9,7 +9,7 @@ from typing import Any
 
 import structlog
 
-from habitus.agents import beside, chores
+from habitus.agents import beside, chores, metrics
 from habitus.agents.deciding import Decider
 from habitus.agents.faust_agents import add_agents
 from habitus.agents.outbox import Outbox
@@ -84,7 +84,7 @@ class Worker:
         # count what lies behind an open transaction, or that topic would look idle.
         probe = new_consumer(settings, isolation_level="read_uncommitted")
         await stack.enter_async_context(running(probe))
-        app = App(settings, Feed(settings, probe, runner.claim), self._halt)
+        app = App(settings, Feed(settings, probe, runner, metrics), self._halt)
         add_agents(app, runner, self._halt)
         stack.push_async_callback(self._hand_over, app, runner)
         await app.start()
@@ -121,6 +121,7 @@ class Worker:
         app.consumer.stop_flow()
         app.feed.assign([])
         with suppress(TimeoutError):
-            async with asyncio.timeout(_HAND_OVER_SECONDS), runner.busy:
+            async with asyncio.timeout(_HAND_OVER_SECONDS):
+                await runner.finish()
                 log.info("leaving")
         await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=_HAND_OVER_SECONDS)

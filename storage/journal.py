@@ -29,12 +29,8 @@ class Progress:
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 
-class Seen(NamedTuple):
-    fingerprint: bytes
-    at: int
-    offset: int
-    lane: str
-    topic: str
+# An input's fingerprint, the broker's time for it, and its offset, lane and topic.
+Seen = tuple[bytes, int, int, str, str]
 
 
 class OutboxRow(NamedTuple):

@@ -73,7 +73,6 @@ class _Consumer(driver.Consumer):
             await asyncio.wait([batch.done for batch in batches], timeout=0.2)
             if batches[0].generation != self._feed.generation:
                 return
-        await self._feed.finished(batches)
 
     def _as_message(self, batch: Batch) -> tuple[TP, Message]:
         lane = next(iter(batch.cuts))

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -20,7 +20,6 @@ from habitus.streams.topics import Topics
 
 log = structlog.get_logger()
 Offsets = Mapping[TopicPartition, int]
-Claim = Callable[[set[Lane]], Awaitable[Mapping[Lane, Mapping[str, int]]]]
 
 # Longer than a heartbeat, so that a worker that lost its lanes hears of it before it claims again.
 _RETRY_SECONDS = 1.5
@@ -39,24 +38,42 @@ class GroupConsumer(Protocol):
         """Commit offsets to Kafka. Only lag tools read them."""
 
 
+class Owner(Protocol):
+    sent: dict[Lane, Mapping[str, int]]  # the offsets up to which all is answered
+
+    async def claim(self, lanes: set[Lane]) -> Mapping[Lane, Mapping[str, int]]:
+        """Take the lanes, and say where each of their topics goes on."""
+
+    def check(self) -> None:
+        """Raises `Unavailable` if the lanes must be claimed anew."""
+
+
+class Watcher(Protocol):
+    def record_poll(self) -> None: ...
+
+    def record_restart(self, cause: str) -> None: ...
+
+
 @dataclass(slots=True)
 class Batch:
-    """Whoever handles it sets `done`: to false if the lanes must start again from Postgres."""
+    """Whoever handles it sets `done` when it is ready for the next."""
 
     side: Side
     cuts: dict[Lane, Cut]
     generation: int
-    done: asyncio.Future[bool] = field(default_factory=asyncio.Future)
+    done: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
 
 class Feed:
     """Every failure has one cure: claim the lanes anew, and read on from their stored offsets."""
 
-    def __init__(self, settings: Settings, probe: AIOKafkaConsumer, claim: Claim) -> None:
+    def __init__(
+        self, settings: Settings, probe: AIOKafkaConsumer, owner: Owner, watcher: Watcher
+    ) -> None:
         self.generation = 0
         self.ready = asyncio.Event()
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
-        self._probe, self._claim = probe, claim
+        self._probe, self._owner, self._watcher = probe, owner, watcher
         self._lanes: set[Lane] = set()
         self._merges: dict[Lane, Merge] | None = None
         self._unreported: dict[TopicPartition, int] = {}
@@ -71,11 +88,13 @@ class Feed:
 
     async def next_batches(self, consumer: GroupConsumer) -> list[Batch]:
         generation = self.generation
+        self._watcher.record_poll()
         try:
             async with kafka_errors():
                 if self._merges is None:
                     await self._start(consumer, generation)
                     return []
+                self._owner.check()
                 batches = await self._read(consumer, self._merges, generation)
         except Unavailable as error:
             if generation == self.generation:
@@ -84,24 +103,16 @@ class Feed:
         self._report(consumer)
         return batches if generation == self.generation else []
 
-    async def finished(self, batches: list[Batch]) -> None:
-        if not all(batch.done.result() for batch in batches):
-            await self._start_over(None)
-            return
-        for lane, cut in (item for batch in batches for item in batch.cuts.items()):
-            for topic, offset in cut.offsets.items():
-                self._unreported[TopicPartition(topic, lane.partition)] = offset
-
-    async def _start_over(self, cause: str | None) -> None:
-        if cause:
-            log.warning("waiting", cause=cause)
+    async def _start_over(self, cause: str) -> None:
+        log.warning("waiting", cause=cause)
+        self._watcher.record_restart(cause)
         self._merges = None
         self.generation += 1
         await asyncio.sleep(_RETRY_SECONDS)
 
     async def _start(self, consumer: GroupConsumer, generation: int) -> None:
         lanes = self._lanes
-        stored = await self._claim(lanes)
+        stored = await self._owner.claim(lanes)
         wanted = {tp: stored[lane].get(tp.topic) for lane in lanes for tp in self._partitions(lane)}
         first = await self._probe.beginning_offsets(list(wanted)) if wanted else {}
         ends = await self._probe.end_offsets(list(wanted)) if wanted else {}
@@ -169,6 +180,14 @@ class Feed:
 
     def _report(self, consumer: GroupConsumer) -> None:
         idle = self._reporting is None or self._reporting.done()
-        if self._unreported and idle and time.monotonic() > self._reported_at + _REPORT_SECONDS:
-            self._reporting = asyncio.create_task(consumer.report(self._unreported))
+        if not idle or time.monotonic() < self._reported_at + _REPORT_SECONDS:
+            return
+        sent, self._owner.sent = self._owner.sent, {}
+        offsets = self._unreported | {
+            TopicPartition(topic, lane.partition): offset
+            for lane, by_topic in sent.items()
+            for topic, offset in by_topic.items()
+        }
+        if offsets:
+            self._reporting = asyncio.create_task(consumer.report(offsets))
             self._unreported, self._reported_at = {}, time.monotonic()

@@ -96,7 +96,7 @@ SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     step lane_step;
 BEGIN
-    FOR step IN SELECT * FROM jsonb_populate_recordset(NULL::lane_step, steps) ORDER BY 1 LOOP
+    FOR step IN SELECT * FROM jsonb_populate_recordset(NULL::lane_step, steps) ORDER BY 1, 3 LOOP
         UPDATE lanes SET batch = step.batch, offsets = step.offsets, through = step.through
         WHERE lane = step.lane AND epoch = step.epoch AND batch = step.batch - 1;
         IF NOT FOUND THEN
