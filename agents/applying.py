@@ -1,6 +1,7 @@
 """Cuts in, one commit out. Workers and replays both go through here, so they cannot disagree."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -64,6 +65,8 @@ class Applier:
         items = await run_suspendable(lambda: self._decide(inputs, known, caused))
         rows = self._core.state.take_changes()
         steps = {lane: _advance(progress[lane], cut) for lane, cut in cuts.items()}
+        if refusal is not None:  # it leaves no trace in the state, so a replay passes over it
+            steps = {lane: replace(step, ranges={}) for lane, step in steps.items()}
 
         originals = {}
         if caused.points_to_records:
@@ -79,6 +82,13 @@ class Applier:
             caused.verdicts,
             caused.dead_letters,
         )
+
+    async def redo(self, lane: Lane, cuts: list[Cut]) -> tuple[list[Row], list[Seen]]:
+        """What a lane's recorded cuts change, one after another. Their outputs are dropped."""
+        inputs = [one for cut in cuts for one in self._inputs(lane, cut, None)]
+        known, caused = await self._look_up(inputs), Caused(most=math.inf)
+        await run_suspendable(lambda: self._decide({lane: inputs}, known, caused))
+        return self._core.state.take_changes(), caused.seen
 
     def _inputs(self, lane: Lane, cut: Cut, refusal: Refusal | None) -> list[Input]:
         arrivals = in_order(cut, self._topics, self._core.policy)

@@ -24,8 +24,6 @@ from habitus.streams.receipts import next_ticket
 from habitus.streams.seal import unseal
 from habitus.streams.topics import ORIGIN, SERVED, WAIT, Topics
 
-_OUTPUT_BYTES = 16 * 1024 * 1024  # of one lane, in one commit
-
 
 @dataclass(slots=True)
 class Input:
@@ -49,6 +47,7 @@ class Caused:
     verdicts: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
     dead_letters: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
     size: int = 0  # of the outputs of the lane in hand
+    most: float = 16 * 1024 * 1024
     points_to_records: bool = False
 
 
@@ -84,7 +83,7 @@ class Decider:
         """`known` holds the fingerprints met before, and gains those met now."""
         items, name = caused.items, lane.name
         for one in inputs:
-            if caused.size > _OUTPUT_BYTES:
+            if caused.size > caused.most:
                 raise Oversized
             record, before = one.arrival.record, len(items)
             if one.belongs_to is not None:

@@ -65,3 +65,9 @@ class Overlay:
     ) -> list[tuple[int, Address]]:
         wait_for(self._stored())
         return self._source.due(lane, tenant, now, limit)
+
+    def walk(
+        self, lane: Lane, start: Address, one_owner: bool, text: str, limit: int
+    ) -> list[tuple[Address, bool]]:
+        wait_for(self._stored())
+        return self._source.walk(lane, start, one_owner, text, limit)

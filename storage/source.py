@@ -11,7 +11,9 @@ from habitus.schemas.placement import partition_of
 from habitus.schemas.policy import Policy
 from habitus.storage.bridge import wait_for
 from habitus.storage.database import Connection
-from habitus.storage.sql import SQL
+from habitus.storage.sql import SQL, read_queries
+
+_WALK = read_queries("habitus.storage", "walking.sql")
 
 
 class PostgresSource:
@@ -38,6 +40,13 @@ class PostgresSource:
             self._connection.fetch(SQL["due_rows"], lane.name, now, tenant, limit, list(TABLES))
         )
         return [(row[0], tuple(row)[1:]) for row in rows]
+
+    def walk(
+        self, lane: Lane, start: Address, one_owner: bool, text: str, limit: int
+    ) -> list[tuple[Address, bool]]:
+        query = _WALK["walk_owner" if one_owner else "walk_tenant"]
+        rows = wait_for(self._connection.fetch(query, lane.name, *start, text, limit))
+        return [((*start[:2], owner, group, key), holds) for owner, group, key, holds in rows]
 
 
 class PostgresReader:
