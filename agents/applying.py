@@ -14,7 +14,7 @@ from habitus.schemas.errors import Refusal
 from habitus.schemas.lanes import Lane
 from habitus.storage.bridge import run_suspendable, wait_for
 from habitus.storage.journal import OutboxRow, Progress, Seen
-from habitus.streams.arrivals import in_order, position_of
+from habitus.streams.arrivals import Arrival, in_order, position_of
 from habitus.streams.halving import Cuts
 from habitus.streams.merge import Cut
 from habitus.streams.topics import Topics
@@ -93,7 +93,10 @@ class Applier:
     def _inputs(self, lane: Lane, cut: Cut, refusal: Refusal | None) -> list[Input]:
         arrivals = in_order(cut, self._topics, self._core.policy)
         if refusal is not None:
-            return [Input(replace(arrival, event=None, refusal=refusal)) for arrival in arrivals]
+            return [
+                Input(Arrival(a.record, a.headers, a.forwarded_from, refusal=refusal))
+                for a in arrivals
+            ]
         return [self._decider.sort_out(lane, arrival) for arrival in arrivals]
 
     async def _look_up(self, inputs: list[Input]) -> set[bytes]:

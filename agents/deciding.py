@@ -25,8 +25,7 @@ from habitus.streams.seal import unseal
 from habitus.streams.topics import ORIGIN, SERVED, WAIT, Topics
 
 
-@dataclass(slots=True)
-class Input:
+class Input(msgspec.Struct):
     """An arrival that is applied if it has a `fingerprint`, and else forwarded or refused."""
 
     arrival: Arrival
@@ -61,7 +60,7 @@ class Decider:
 
     def sort_out(self, lane: Lane, arrival: Arrival) -> Input:
         if (event := arrival.event) is not None:
-            if (home := self._next_lane(lane, event)) != lane:
+            if (home := self._next_lane(lane, event)) is not None:
                 return Input(arrival, belongs_to=home)
             one = Input(arrival, fingerprint(event.tenant, event.user_id, event.id))
             if ORIGIN in arrival.headers:
@@ -106,13 +105,18 @@ class Decider:
             if ticket:
                 items.append(Acknowledge(ticket, next_tickets, repeat, len(items) - before))
 
-    def _next_lane(self, lane: Lane, event: Event) -> Lane:
-        """An event for a role goes by way of its user's lane, behind that user's earlier ones."""
-        users = Lane("user", partition_of(event.user_id, self._partitions))
+    def _next_lane(self, lane: Lane, event: Event) -> Lane | None:
+        """None if it is at home. An event for a role goes by way of its user's lane, behind that
+        user's earlier ones."""
+        users = partition_of(event.user_id, self._partitions)
         side, owner = event.home
-        if side == "user" or (lane.side == "user" and lane != users):
-            return users
-        return Lane("role", partition_of(role_key(event.tenant, owner), self._partitions))
+        if lane == ("user", users):
+            if side == "user":
+                return None
+        elif side == "user" or lane.side == "user":
+            return Lane("user", users)
+        roles = Lane("role", partition_of(role_key(event.tenant, owner), self._partitions))
+        return None if roles == lane else roles
 
     def _forward(self, arrival: Arrival, lane: Lane) -> Forward:
         key = arrival.event.user_id if arrival.event else ""

@@ -105,13 +105,14 @@ async def _produce(producer: AIOKafkaProducer, records: list[Rendered]) -> None:
         topic: len(await producer.partitions_for(topic)) for topic in {r.topic for r in records}
     }
     batches: dict[tuple[str, int], list[Any]] = {}
-    for topic, partition, key, value, headers, _ in records:
-        place = topic, partition_of(key, counts[topic]) if partition is None else partition
-        fields = {"key": key.encode(), "value": value, "timestamp": None, "headers": headers}
-        filling = batches.setdefault(place, [])
-        if not filling or filling[-1].append(**fields) is None:
+    for record in records:
+        topic, partition = record.topic, record.partition
+        place = topic, partition_of(record.key, counts[topic]) if partition is None else partition
+        filling = batches.get(place) or batches.setdefault(place, [producer.create_batch()])
+        key, value, headers = record.key.encode(), record.value, record.headers
+        # An empty batch takes a record of any size.
+        while filling[-1].append(timestamp=None, key=key, value=value, headers=headers) is None:
             filling.append(producer.create_batch())
-            filling[-1].append(**fields)
 
     async def send_in_turn(topic: str, partition: int) -> None:
         for batch in batches[topic, partition]:

@@ -1,7 +1,6 @@
 """Outbox items to Kafka records, given the records that the items point to."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import msgspec
 import orjson
@@ -17,7 +16,7 @@ from habitus.streams.topics import MAX_RECORD_BYTES, ORIGIN, WAIT, Topics
 Originals = Mapping[Position, ConsumerRecord]
 
 
-class Rendered(NamedTuple):
+class Rendered(msgspec.Struct):
     topic: str
     partition: int | None
     key: str

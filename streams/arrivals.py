@@ -1,9 +1,6 @@
 """Records, decoded, and the order in which a cut's records are applied."""
 
-import heapq
-from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 
@@ -31,16 +28,19 @@ class Origin(msgspec.Struct, array_like=True):
 _decode_origin = msgspec.json.Decoder(Origin).decode
 
 
-@dataclass(slots=True)
-class Arrival:
+class Arrival(msgspec.Struct):
     """With neither `event` nor `refusal`, it is a message from another lane."""
 
     record: ConsumerRecord
     headers: dict[str, bytes]
-    origin: Origin
+    forwarded_from: Origin | None = None
     event: Event | None = None
     refusal: Refusal | None = None
     order: int = 0
+
+    @property
+    def origin(self) -> Origin:
+        return self.forwarded_from or Origin(position_of(self.record), self.record.timestamp)
 
 
 def position_of(record: ConsumerRecord) -> Position:
@@ -49,23 +49,25 @@ def position_of(record: ConsumerRecord) -> Position:
 
 def read_record(record: ConsumerRecord, topics: Topics, policy: Policy) -> Arrival | None:
     """None for a tombstone or a blank."""
-    if not record.value or record.value.isspace():
+    value, topic, time = record.value, record.topic, record.timestamp
+    if not value or value.isspace():
         return None
-    headers = {name: value for name, value in record.headers if value is not None}
-    arrival = Arrival(record, headers, Origin(position_of(record), record.timestamp))
-    if record.topic in topics.inbox.values():
+    headers = dict(record.headers)
+    if None in headers.values():
+        headers = {name: text for name, text in record.headers if text is not None}
+    arrival = Arrival(record, headers)
+    if topic in topics.inboxes:
         if ORIGIN not in headers:
             return arrival
         with suppress(msgspec.DecodeError):
-            arrival.origin = _decode_origin(headers[ORIGIN])
-    time = _number(headers.get(DEFAULT_TIME))
+            origin = arrival.forwarded_from = _decode_origin(headers[ORIGIN])
+            topic, time = origin.position.topic, origin.timestamp
+    if DEFAULT_TIME in headers:
+        given = _number(headers[DEFAULT_TIME])
+        time = given if given is not None and abs(given) < 6e13 else time
     try:
         arrival.event = decode_event(
-            record.value,
-            policy,
-            time=time if time is not None and abs(time) < 6e13 else arrival.origin.timestamp,
-            topic_type=topics.type_of.get(arrival.origin.position.topic),
-            headers=headers,
+            value, policy, time=time, topic_type=topics.type_of.get(topic), headers=headers
         )
     except Refusal as refusal:
         arrival.refusal = refusal
@@ -81,7 +83,8 @@ def in_order(cut: Cut, topics: Topics, policy: Policy) -> list[Arrival]:
     for topic in sorted(cut.records, key=topics.consumed.index):
         latest = 0
         for record in cut.records[topic]:
-            latest = max(latest, record.timestamp)
+            if record.timestamp > latest:
+                latest = record.timestamp
             if arrival := read_record(record, topics, policy):
                 arrival.order = latest
                 arrivals.append(arrival)
@@ -91,29 +94,32 @@ def in_order(cut: Cut, topics: Topics, policy: Policy) -> list[Arrival]:
     return [a for _, tied in groupby(arrivals, attrgetter("order")) for a in _untie(list(tied))]
 
 
-def _untie(tied: list[Arrival]) -> Iterable[Arrival]:
+def _untie(tied: list[Arrival]) -> list[Arrival]:
     """Each user's records are sorted among themselves, so that no other user's can hold one up."""
     if tied[0].record.topic == tied[-1].record.topic:
         return tied
-    by_user: dict[object, dict[str, list[Arrival]]] = {}
-    users = [arrival.event.user_id if arrival.event else None for arrival in tied]
-    for user, arrival in zip(users, tied, strict=True):
-        by_user.setdefault(user, {}).setdefault(arrival.record.topic, []).append(arrival)
-    merged = {user: iter(_merge(list(runs.values()))) for user, runs in by_user.items()}
-    return [next(merged[user]) for user in users]
+    places: dict[str | None, list[int]] = {}
+    for place, arrival in enumerate(tied):
+        places.setdefault(arrival.event.user_id if arrival.event else None, []).append(place)
+    for own in places.values():
+        if tied[own[0]].record.topic != tied[own[-1]].record.topic:
+            for place, arrival in zip(own, _merge([tied[place] for place in own]), strict=True):
+                tied[place] = arrival
+    return tied
 
 
-def _merge(runs: list[list[Arrival]]) -> Iterable[Arrival]:
-    if len(runs) == 1:
-        return runs[0]
-    numbered = all(_number(a.headers.get(SEQUENCE)) is not None for run in runs for a in run)
-
-    def key(arrival: Arrival) -> tuple[int, ...]:
-        sequence = _number(arrival.headers[SEQUENCE]) if numbered else 0
-        event = arrival.event
-        return (sequence or 0, *((event.time, _RANKS.get(event.TYPE, -1)) if event else (0, 0)))
-
-    return heapq.merge(*runs, key=key)
+def _merge(arrivals: list[Arrival]) -> list[Arrival]:
+    """They come a topic at a time, and each topic keeps its order."""
+    numbers = [_number(arrival.headers.get(SEQUENCE)) for arrival in arrivals]
+    numbered = None not in numbers
+    keyed, highest, topic = [], (0, 0, 0), None
+    for place, (number, arrival) in enumerate(zip(numbers, arrivals, strict=True)):
+        sequence, event = (number or 0) if numbered else 0, arrival.event
+        key = (sequence, event.time, _RANKS.get(event.TYPE, -1)) if event else (sequence, 0, 0)
+        if arrival.record.topic != topic or key > highest:
+            highest, topic = key, arrival.record.topic
+        keyed.append((highest, place))  # no record sorts before an earlier one of its topic
+    return [arrivals[place] for _, place in sorted(keyed)]
 
 
 def _number(text: bytes | None) -> int | None:

@@ -27,6 +27,7 @@ class Topics:
         self.outputs = sorted({*self.output_of.values(), prefix + "replies"})
         # Only workers may write to these.
         self.inbox: dict[Side, str] = {"user": prefix + "to-users", "role": prefix + "to-roles"}
+        self.inboxes = frozenset(self.inbox.values())
         self.receipts = prefix + "receipts"
         self.read_by: dict[Side, list[str]] = {
             "user": [self.inbox["user"], *self.inputs],
