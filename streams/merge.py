@@ -40,11 +40,16 @@ class Merge:
     """An idle topic looks like one whose records have not been fetched yet. Only its end offset
     tells them apart, and only one that was read after the records in hand were fetched: whatever
     was acknowledged before those were sent lies below it.
+
+    Busy topics may never all be read to their ends at once. So ends that were not reached are
+    kept, and prove those earlier records safe once the next fetch has passed them.
     """
 
     def __init__(self, positions: Mapping[str, int], limit: int) -> None:
         self._buffers = {topic: _Buffer(position) for topic, position in positions.items()}
         self._limit = limit
+        self._earlier_ends: Mapping[str, int] = dict(positions)
+        self._earlier_horizon = -math.inf
 
     def __bool__(self) -> bool:
         return any(buffer.records for buffer in self._buffers.values())
@@ -61,10 +66,8 @@ class Merge:
 
     def cut(self, ends: Mapping[str, int]) -> Cut | None:
         """`ends` must have been read since the last `add`. A lone topic needs none."""
-        horizon = math.inf
-        for topic, buffer in self._buffers.items():
-            if len(self._buffers) > 1 and buffer.position < ends[topic]:
-                horizon = min(horizon, buffer.latest - 1)  # more with that timestamp may follow
+        horizon = self._proven(ends) if len(self._buffers) > 1 else math.inf
+        for buffer in self._buffers.values():
             if len(buffer.records) > self._limit:
                 horizon = min(horizon, max(r.timestamp for r in buffer.records[: self._limit]))
         taken = {topic: buffer.take_through(horizon) for topic, buffer in self._buffers.items()}
@@ -83,3 +86,16 @@ class Merge:
             if (len(buffer.records) > 2 * self._limit or buffer.size > _BUFFER_BYTES)
             and buffer.records[0].timestamp < buffer.latest
         ]
+
+    def _proven(self, ends: Mapping[str, int]) -> float:
+        """The latest timestamp up to which nothing is missing."""
+        short = self._short_of(ends)
+        horizon = min((b.latest - 1 for b in short), default=math.inf)  # more may share that time
+        if not self._short_of(self._earlier_ends):
+            horizon = max(horizon, self._earlier_horizon)
+        in_hand = (buffer.latest for buffer in self._buffers.values() if buffer.records)
+        self._earlier_ends, self._earlier_horizon = ends, max(in_hand, default=-math.inf) - 1
+        return horizon
+
+    def _short_of(self, ends: Mapping[str, int]) -> list[_Buffer]:
+        return [buffer for topic, buffer in self._buffers.items() if buffer.position < ends[topic]]

@@ -79,6 +79,19 @@ def test_an_unfetched_topic_holds_the_others_back_and_an_idle_one_does_not():
     assert ids(merge.cut(log.ends())) == ["start", "end"]
 
 
+def test_topics_that_take_turns_at_being_behind_hold_nothing_back_for_long():
+    log = Log()
+    log.append(STARTED, 1, "first")
+    log.append(STARTED, 2, "second")
+    merge = Merge(dict.fromkeys(log, 0), limit=10)
+    merge.add(STARTED, log[STARTED], 2)
+    log.append(FAILED, 3, "third")
+    assert merge.cut(log.ends()) is None
+    merge.add(FAILED, log[FAILED], 1)
+    log.append(ENDED, 4, "fourth")
+    assert ids(merge.cut(log.ends())) == ["first"]
+
+
 TOPIC = st.sampled_from([STARTED, FAILED, ENDED])
 APPEND = st.tuples(
     st.just("append"), TOPIC, st.sampled_from(["ada", "bo"]), st.sampled_from([0, 0, 1])
