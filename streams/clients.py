@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError
 
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.kafka import connection_options
+from habitus.schemas.kafka_faults import raise_if_misconfigured
 from habitus.schemas.settings import Settings
 from habitus.streams.topics import MAX_RECORD_BYTES
 
@@ -50,8 +51,10 @@ async def start(client: Any) -> Any:
     try:
         async with kafka_errors(15):
             await client.start()
-    except BaseException:
+    except BaseException as error:
         await stop(client)
+        if isinstance(error, Unavailable):
+            await raise_if_misconfigured(client)
         raise
     return client
 

@@ -5,10 +5,12 @@ import socket
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import structlog
 import typer
 
 from habitus.cli.connection import connected
 from habitus.cli.diagnostics import log_to_stderr
+from habitus.cli.garbage import collect_seldom
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings, load_settings
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from habitus.api.gateway import Session
 
 app = typer.Typer()
+log = structlog.get_logger()
 
 
 @app.command()
@@ -61,6 +64,7 @@ def serve() -> None:
 
     from habitus.api.app import create_app
     from habitus.api.guard import is_loopback
+    from habitus.streams.probe import check_admitted
 
     settings = _settings()
     if not (is_loopback(settings.host) or settings.allow_open_bind):
@@ -68,6 +72,7 @@ def serve() -> None:
             f"HABITUS_HOST: anyone who reaches {settings.host} could change any rule; "
             "set HABITUS_ALLOW_OPEN_BIND=true if the network already keeps strangers out"
         )
+    asyncio.run(check_admitted(settings))
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
@@ -77,6 +82,7 @@ def serve() -> None:
     config = uvicorn.Config(
         create_app(settings), log_config=None, access_log=False, timeout_graceful_shutdown=5
     )
+    log.info("serving", host=settings.host, port=settings.port)
     uvicorn.Server(config).run([listener])
 
 
@@ -85,4 +91,5 @@ def _settings() -> Settings:
     for service in ("kafka", "postgres_url", "redis_url"):
         settings.address(service)
     log_to_stderr(settings.log_level)
+    collect_seldom()
     return settings

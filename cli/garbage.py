@@ -1,0 +1,14 @@
+"""Python's cycle collector, set for a process that keeps a large cache."""
+
+import gc
+
+
+def collect_seldom() -> None:
+    """By default it walks the whole cache again and again, and each walk delays every answer.
+
+    Reference counts free nearly everything, so waiting costs little memory. Call it once the
+    imports are done: what exists by then is never walked again.
+    """
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(100_000, 10, 100)
