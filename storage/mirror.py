@@ -1,60 +1,52 @@
 """The Redis copy of the tables that `/v1/decide` reads. It may be lost at any time."""
 
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import msgspec
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from habitus.memory.kernel.state import X
-from habitus.memory.kernel.tables import Bucket, Table, compound, short
+from habitus.memory.kernel.tables import Bucket, Table, short
 from habitus.schemas.errors import Unavailable
+from habitus.schemas.ids import derive
 from habitus.schemas.lanes import Lane
 from habitus.schemas.placement import partition_of
-from habitus.storage.sql import SQL
+from habitus.storage.copies import Copies, Copy, CopyCache
+from habitus.storage.sql import read_queries
 from habitus.storage.store import Store
 
+_SQL = read_queries("habitus.storage", "mirror.sql")
 # Bounds how long a copy can be stale if the workers cannot reach Redis while the API can.
 _COPY_SECONDS = 3600
 _REPEAT_SECONDS = 3600
 _REST_SECONDS = 2
 _ROWS_KEPT = 100_000
-_WRITE_UNLESS_OLDER = """
-if tonumber(ARGV[1]) >= tonumber(redis.call('HGET', KEYS[1], 'version') or '-1') then
-    redis.call('HSET', KEYS[1], 'version', ARGV[1], 'rows', ARGV[2])
-    redis.call('EXPIRE', KEYS[1], ARGV[3])
+_GROUPS_A_CALL = 100  # keeps each call well within Redis's time-out
+
+# ARGV: the version and the rows of each key.
+_WRITE_UNLESS_OLDER = f"""
+for n, key in ipairs(KEYS) do
+    if tonumber(ARGV[2 * n - 1]) >= tonumber(redis.call('HGET', key, 'version') or '-1') then
+        redis.call('HSET', key, 'version', ARGV[2 * n - 1], 'rows', ARGV[2 * n])
+        redis.call('EXPIRE', key, {_COPY_SECONDS})
+    end
 end"""
-_split_rows = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-
-
-class _Copy:
-    """One group at one version, with the indexes built from it."""
-
-    def __init__(self, version: int, rows: bytes) -> None:
-        self.version, self.rows = version, _split_rows(rows)
-        self.indexes: dict[object, Any] = {}
-
-
-class Copies:
-    """Some of one user's groups, as the core's matching reads them."""
-
-    def __init__(self, copies: dict[tuple[str, str], _Copy]) -> None:
-        self._copies = copies
-
-    def index(self, table: Table[Any], build: Callable[[], X], group: str = "") -> X:
-        copy = self._copies[table.kind, group]
-        found: X | None = copy.indexes.get(build)
-        if found is None:
-            found = copy.indexes[build] = build()
-            for key, body in copy.rows.items():
-                found.update(key, table.decode(body))
-        return found
+# The last key marks the request; ARGV has the caller's version of each other one. The answer is
+# nil for a repeat, or else the place, version and rows of each group that the caller lacks.
+_READ_ONCE = f"""
+if not redis.call('SET', KEYS[#KEYS], '', 'NX', 'EX', {_REPEAT_SECONDS}) then return false end
+local news = {{}}
+for n, known in ipairs(ARGV) do
+    local version = redis.call('HGET', KEYS[n], 'version')
+    if version ~= known then
+        table.insert(news, {{n - 1, version, redis.call('HGET', KEYS[n], 'rows')}})
+    end
+end
+return news"""
 
 
 class Mirror:
@@ -65,18 +57,16 @@ class Mirror:
             url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 1)
         )
         self._store, self._resting_until = store, 0.0
-        self._copies: OrderedDict[Bucket, _Copy] = OrderedDict()
-        self._rows_kept = 0
+        self._cache = CopyCache(_ROWS_KEPT)
 
-    async def refresh(self, bucket: Bucket, lane: str) -> tuple[int, bytes]:
-        """Copy a group from Postgres."""
-        with self._redis_errors():
-            key = await self._key(*bucket)
-            ((version, text),) = await self._store.database.fetch(
-                SQL["versioned_bucket"], *bucket, lane
-            )
-            await self._redis.eval(_WRITE_UNLESS_OLDER, 1, key, version, text, _COPY_SECONDS)
-            return version, text.encode()
+    async def refresh(self, bucket: Bucket, lane: str) -> None:
+        await self._fill({bucket: lane})
+
+    async def refresh_many(self, lanes: Mapping[Bucket, str]) -> None:
+        """Copy groups from Postgres. `lanes` has the name of each one's lane."""
+        groups = list(lanes.items())
+        for start in range(0, len(groups), _GROUPS_A_CALL):
+            await self._fill(dict(groups[start : start + _GROUPS_A_CALL]))
 
     async def read_once(
         self, tenant: str, user_id: str, groups: list[tuple[Table[Any], str]], request: bytes
@@ -87,20 +77,22 @@ class Mirror:
             (table.kind, tenant, lane.name if table.per_lane else user_id, short(group))
             for table, group in groups
         ]
+        known = [self._cache.get(bucket) for bucket in buckets]
+        keys = await self._keys(*buckets, ("asked", request.hex()))
+        versions = (-1 if copy is None else copy.version for copy in known)
         with self._redis_errors():
-            calls = self._redis.pipeline(transaction=False)
-            calls.set(await self._key("asked", request.hex()), b"", nx=True, ex=_REPEAT_SECONDS)
-            for bucket in buckets:
-                calls.hget(await self._key(*bucket), "version")
-            is_first, *versions = await calls.execute()
-        if not is_first:
+            news: Any = await self._redis.eval(_READ_ONCE, len(keys), *keys, *versions)
+        if news is None:
             return None
-        return Copies(
-            {
-                (table.kind, group): await self._copy(bucket, lane, version)
-                for (table, group), bucket, version in zip(groups, buckets, versions, strict=True)
-            }
-        )
+        found: dict[Bucket, Copy] = {
+            b: copy for b, copy in zip(buckets, known, strict=True) if copy
+        }
+        fresh = {buckets[place]: (int(version), text) for place, version, text in news if version}
+        if lost := {buckets[place]: lane.name for place, version, _ in news if not version}:
+            fresh |= await self._fill(lost)
+        found |= {bucket: self._cache.keep(bucket, *group) for bucket, group in fresh.items()}
+        names = ((table.kind, group) for table, group in groups)
+        return Copies({name: found[bucket] for name, bucket in zip(names, buckets, strict=True)})
 
     async def ping(self) -> None:
         with self._redis_errors():
@@ -109,32 +101,22 @@ class Mirror:
     async def close(self) -> None:
         await self._redis.aclose()
 
-    async def _copy(self, bucket: Bucket, lane: Lane, version: bytes | None) -> _Copy:
-        copy = self._copies.get(bucket)
-        if copy is not None and version is not None and copy.version == int(version):
-            self._copies.move_to_end(bucket)
-            return copy
+    async def _fill(self, lanes: Mapping[Bucket, str]) -> dict[Bucket, tuple[int, bytes]]:
+        """Returns the version and the rows of each group."""
         with self._redis_errors():
-            stored: list[Any] = await self._redis.hmget(
-                await self._key(*bucket), ["version", "rows"]
+            keys, columns = await self._keys(*lanes), zip(*lanes, strict=True)
+            rows = await self._store.database.fetch(
+                _SQL["versioned_buckets"], *columns, list(lanes.values())
             )
-        if stored[0] is None:
-            copy = _Copy(*await self.refresh(bucket, lane.name))
-        else:
-            copy = _Copy(int(stored[0]), stored[1])
-        self._keep(bucket, copy)
-        return copy
+            groups = [(version, text.encode()) for version, text in rows]
+            values = (value for group in groups for value in group)
+            await self._redis.eval(_WRITE_UNLESS_OLDER, len(keys), *keys, *values)
+        return dict(zip(lanes, groups, strict=True))
 
-    def _keep(self, bucket: Bucket, copy: _Copy) -> None:
-        if before := self._copies.pop(bucket, None):
-            self._rows_kept -= 1 + len(before.rows)
-        self._copies[bucket] = copy
-        self._rows_kept += 1 + len(copy.rows)
-        while self._rows_kept > _ROWS_KEPT:
-            self._rows_kept -= 1 + len(self._copies.popitem(last=False)[1].rows)
-
-    async def _key(self, *parts: str) -> str:
-        return f"habitus:{(await self._store.installation()).id[:8]}:{compound(*parts)}"
+    async def _keys(self, *names: tuple[str, ...]) -> list[str]:
+        """Digests, so that no key outlives an erased user with their name."""
+        installation = (await self._store.installation()).id[:8]
+        return [f"habitus:{installation}:{derive(*parts)}" for parts in names]
 
     @contextmanager
     def _redis_errors(self) -> Iterator[None]:
