@@ -106,6 +106,23 @@ class State:
                 found.append((record.due, address))
         return [address for _, address in sorted(found)[:limit]]
 
+    def walk(
+        self, lane: Lane, start: Address, one_owner: bool, text: str, limit: int
+    ) -> list[tuple[Address, bool]]:
+        """As `Source.walk`. A row with uncommitted changes is always said to hold `text`."""
+        shared = 3 if one_owner else 2
+        changed = {
+            (*bucket, key)
+            for bucket, keys in self._changed.items()
+            if bucket[:shared] == start[:shared]
+            for key, home in keys.items()
+            if home == lane
+        }
+        stored = self._source.walk(lane, start, one_owner, text, limit + len(changed))
+        found = [row for row in stored if row[0] not in changed]
+        found += [(a, True) for a in changed if a >= start and self._rows[a] is not None]
+        return sorted(found)[:limit]
+
     def keep(self) -> None:
         """The changes so far can no longer be undone."""
         self._undo.clear()

@@ -82,3 +82,9 @@ class Source(Protocol):
         self, lane: Lane, tenant: str | None, now: int, limit: int
     ) -> list[tuple[int, Address]]:
         """The earliest rows due by `now`, in order of time and then of address."""
+
+    def walk(
+        self, lane: Lane, start: Address, one_owner: bool, text: str, limit: int
+    ) -> list[tuple[Address, bool]]:
+        """The lane's rows of `start`'s kind and tenant (with `one_owner`, its owner too), in order
+        from `start` on, each with whether its body holds `text`."""
