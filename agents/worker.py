@@ -9,19 +9,21 @@ from typing import Any
 
 import structlog
 
-from habitus.agents import beside, chores, metrics
+from habitus.agents import beside, chores, metrics, reporting
 from habitus.agents.deciding import Decider
 from habitus.agents.faust_agents import add_agents
+from habitus.agents.health import Health
+from habitus.agents.monitor import monitor
 from habitus.agents.outbox import Outbox
+from habitus.agents.replay.recorded import recorded_settings
 from habitus.agents.runner import Runner
-from habitus.schemas.errors import HabitusError, Unavailable
-from habitus.schemas.policy import Policy
-from habitus.schemas.settings import Settings
+from habitus.schemas.errors import Misconfigured, Unavailable
+from habitus.schemas.settings import Settings, ports_in
 from habitus.storage.journal import Journal
 from habitus.storage.mirror import Mirror
 from habitus.storage.source import PostgresSource
 from habitus.storage.store import Store
-from habitus.streams.admin import Layout, check_topics
+from habitus.streams.admin import Layout, check_layout, check_topics
 from habitus.streams.clients import new_consumer, running
 from habitus.streams.faust_driver import App
 from habitus.streams.feed import Feed
@@ -37,6 +39,7 @@ class Worker:
         self._topics = Topics(settings.topic_prefix)
         self._stopping = asyncio.Event()
         self._failure: BaseException | None = None
+        self._health = Health(settings.stuck_seconds)
 
     async def run(self) -> None:
         """Until SIGTERM or SIGINT. It waits for a service that is away, but not for a wrong one."""
@@ -45,6 +48,7 @@ class Worker:
         async with AsyncExitStack() as stack:
             self._spawn(stack, self._start(stack))
             await self._stopping.wait()
+            self._health.phase = "leaving"
         if self._failure is not None:
             raise self._failure
 
@@ -70,10 +74,14 @@ class Worker:
         stack.push_async_callback(store.close)
         mirror = Mirror(settings.address("redis_url"), store)
         stack.push_async_callback(mirror.close)
+        if settings.worker_port is not None:
+            ports = ports_in(settings.worker_port)
+            stack.enter_context(monitor(settings.worker_host, ports, self._health))
+            self._spawn(stack, reporting.watch_services(settings, store, mirror, self._health))
         layout = await self._wait_for_services(store)
+        self._spawn(stack, reporting.share_counts(settings, store))
 
-        recorded = {*Policy.model_fields, "clock_enabled"} - {"hash_key"}
-        journal = Journal(store.database, settings.model_dump(mode="json", include=recorded))
+        journal = Journal(store.database, recorded_settings(settings, await store.policy()))
         outbox = Outbox(settings, journal, mirror)
         stack.push_async_callback(outbox.close)
         decider = Decider(self._topics, layout.partitions, clock=settings.clock_enabled)
@@ -99,6 +107,7 @@ class Worker:
         for task in beside.TASKS:
             self._spawn(stack, beside.keep_running(task, settings))
         await app.feed.ready.wait()
+        self._health.phase, self._health.lanes = "reading", lambda: len(runner.progress)
         self._on_ready()
 
     async def _wait_for_services(self, store: Store) -> Layout:
@@ -106,14 +115,12 @@ class Worker:
             try:
                 installed, layout = await store.installation(), await check_topics(self._settings)
                 break
+            except Misconfigured:
+                raise
             except Unavailable as error:
                 log.warning("waiting", cause=str(error))
                 await asyncio.sleep(2)
-        if layout.partitions != installed.partitions:
-            raise HabitusError(
-                f"the topics have {layout.partitions} partitions, but users' state is laid out for "
-                f"{installed.partitions}"
-            )
+        check_layout(layout, installed.partitions)
         return layout
 
     async def _hand_over(self, app: App, runner: Runner) -> None:

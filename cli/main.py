@@ -10,7 +10,7 @@ from pkgutil import iter_modules
 import typer
 
 from habitus.cli import commands
-from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.schemas.errors import HabitusError, Misconfigured, Unavailable
 
 # A command lives in the module of its name, unless it is listed here.
 _SHARED_MODULES = {
@@ -42,7 +42,8 @@ def run(arguments: list[str]) -> int:
         status = build(arguments[0])(arguments, prog_name="habitus", standalone_mode=False)
         sys.stdout.flush()
     except HabitusError as error:
-        return _fail(str(error), 1 if isinstance(error, Unavailable) else 2)
+        away = isinstance(error, Unavailable) and not isinstance(error, Misconfigured)
+        return _fail(str(error), 1 if away else 2)
     except typer.TyperException as error:
         return _fail(error.format_message(), 2)
     except (typer.Abort, KeyboardInterrupt):

@@ -26,6 +26,10 @@ class Unavailable(HabitusError):
     """A service did not answer. The same call may work later."""
 
 
+class Misconfigured(Unavailable):
+    """A service will not take our settings. Whatever starts stops; what is running waits."""
+
+
 class Refusal(HabitusError):
     """An event is refused: it changes no state and becomes a dead letter.
 

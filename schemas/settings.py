@@ -2,10 +2,19 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from habitus.schemas.errors import HabitusError
@@ -18,6 +27,18 @@ _SERVICES: tuple[Service, ...] = ("kafka", "postgres_url", "redis_url", "api_url
 
 def _default_home() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "habitus"
+
+
+def ports_in(text: str) -> range:
+    first, _, last = text.partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
+def _checked_ports(text: str) -> str:
+    ports = ports_in(text) if re.fullmatch(r"[0-9]{1,5}(-[0-9]{1,5})?", text) else range(0)
+    if not (ports and ports[0] >= 1 and ports[-1] <= 65535):
+        raise ValueError("is a port, or a range of them such as 4110-4119")
+    return text
 
 
 class FromEnvironment(BaseSettings):
@@ -45,6 +66,7 @@ class Settings(FromEnvironment, Policy):
     kafka_ssl_cafile: Path | None = None
     kafka_ssl_certfile: Path | None = None
     kafka_ssl_keyfile: Path | None = None
+    kafka_ssl_key_password: SecretStr | None = None
 
     worker_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] | None = None
     session_seconds: Annotated[float, Field(ge=6, le=30)] = 10
@@ -53,6 +75,9 @@ class Settings(FromEnvironment, Policy):
     skip_lost_records: bool = False
     clock_enabled: bool = True
     tick_seconds: PositiveFloat = 30
+    worker_host: str = "127.0.0.1"
+    worker_port: Annotated[str, AfterValidator(_checked_ports)] | None = None
+    stuck_seconds: Annotated[float, Field(ge=10)] = 300
 
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] = Field(

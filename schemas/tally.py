@@ -61,3 +61,12 @@ def as_metrics(tally: Tally, prefix: str) -> Iterator[Metric]:
             buckets = list(zip(edges, counts, strict=True))
             histogram.add_metric([side], buckets, tally.get(f"{name} {side} sum", 0))
         yield histogram
+
+
+class Snapshot(NamedTuple):
+    """Metrics that were read beforehand, as the collector that Prometheus's formats want."""
+
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics

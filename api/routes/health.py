@@ -1,12 +1,11 @@
 """Liveness and readiness."""
 
-import asyncio
 import time
 
 from fastapi import APIRouter, Request
 
-from habitus.api.gateway import Gateway
-from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.api.vitals import service_states
+from habitus.schemas.readiness import readiness
 from habitus.schemas.times import format_time
 
 router = APIRouter(tags=["health"])
@@ -20,27 +19,6 @@ async def liveness() -> dict[str, str]:
 
 
 @router.get("/readyz")
-async def readiness(request: Request) -> dict[str, str]:
+async def ready(request: Request) -> dict[str, str]:
     """503 while Kafka or Postgres is away. Without Redis it is slower, and says `degraded`."""
-    gateway: Gateway = request.app.state.gateway
-    checks = {
-        "kafka": gateway.publisher.ping(),
-        "postgres": gateway.store.ping(),
-        "redis": gateway.mirror.ping(),
-    }
-    results = await asyncio.gather(
-        *(asyncio.wait_for(check, 5) for check in checks.values()), return_exceptions=True
-    )
-    states = {
-        name: "ok"
-        if error is None
-        else str(error)
-        if isinstance(error, HabitusError)
-        else "no answer"
-        for name, error in zip(checks, results, strict=True)
-    }
-    if away := [
-        f"{name}: {states[name]}" for name in ("kafka", "postgres") if states[name] != "ok"
-    ]:
-        raise Unavailable("; ".join(away))
-    return {"status": "ok" if states["redis"] == "ok" else "degraded", **states}
+    return readiness(await service_states(request.app.state.gateway))

@@ -62,16 +62,12 @@ def serve() -> None:
     """Run the HTTP server, on PORT."""
     import uvicorn
 
+    from habitus.api.access.binding import check_bind
     from habitus.api.app import create_app
-    from habitus.api.guard import is_loopback
     from habitus.streams.probe import check_admitted
 
     settings = _settings()
-    if not (is_loopback(settings.host) or settings.allow_open_bind):
-        raise HabitusError(
-            f"HABITUS_HOST: anyone who reaches {settings.host} could change any rule; "
-            "set HABITUS_ALLOW_OPEN_BIND=true if the network already keeps strangers out"
-        )
+    check_bind(settings)
     asyncio.run(check_admitted(settings))
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
