@@ -1,17 +1,16 @@
 """The one entry to the core. Workers and the simulator both call it, so they cannot disagree."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
+from habitus.memory import prefetching
 from habitus.memory.features import WIRING
-from habitus.memory.kernel.letters import CLOCK, EVERY_TENANT, Clock, Letter, Mail, Sweep
+from habitus.memory.kernel.letters import CLOCK, EVERY_TENANT, Clock, Letter, Mail, Suspect, Sweep
 from habitus.memory.kernel.state import State
-from habitus.memory.kernel.tables import TABLES, Address, Lane, SourceError, encode, short
+from habitus.memory.kernel.tables import TABLES, Address, Lane, SourceError, encode
 from habitus.memory.kernel.turn import Cause, Effects, Handler, Turn
-from habitus.memory.rules.profiles import PROFILES
-from habitus.memory.rules.records import RULES
-from habitus.memory.uows import UOWS
 from habitus.schemas.dead_letters import dead_letter, with_original
 from habitus.schemas.envelope import Event, Tick
 from habitus.schemas.errors import Refusal, blame
@@ -42,30 +41,35 @@ class Core:
 
     def prefetch(self, events: Sequence[Event]) -> None:
         """Load together what nearly every event is going to read."""
-        users = {(event.tenant, event.user_id) for event in events}
-        self.state.prefetch_groups(
-            (table.kind, *user, "") for user in users for table in (RULES, PROFILES)
-        )
-        self.state.prefetch(
-            (UOWS.kind, event.tenant, event.user_id, "", short(event.uow_id))
-            for event in events
-            if event.uow_id is not None
-        )
+        prefetching.for_events(self.state, self.policy, events)
+
+    def prefetch_mail(self, mail: Sequence[Mail]) -> None:
+        """As `prefetch`, for the letters that are about to be delivered."""
+        letters = []
+        for one in mail:
+            if one.kind in prefetching.LETTERS:
+                with suppress(msgspec.DecodeError):  # `deliver` refuses it
+                    letters.append((one, _LETTERS[one.kind](one.body)))
+        prefetching.for_letters(self.state, letters)
 
     def apply(
         self, lane: Lane, event: Event, *, arrived: int | None = None, served: bytes | None = None
     ) -> Effects:
-        if arrived is not None and isinstance(event, Tick):
+        if arrived is not None and type(event) is Tick:
             raise Refusal("invalid_event", "type: only workers send ticks while the clock is on")
-        stamp = self._stamp(lane, event.tenant, event.time if arrived is None else arrived)
-        cause = Cause(event.id, event.id, event.time, stamp, served)
-        scope = f"event\x00{event.tenant}\x00{event.user_id}\x00{event.id}"
-        turn = self._turn(lane, event.tenant, event.home[1], cause, scope)
+        tenant, event_id, time = event.tenant, event.id, event.time
+        clock = self._clock(lane, tenant)
+        stamp = _stamp(clock, time if arrived is None else arrived)
+        cause = Cause(event_id, event_id, time, stamp, served)
+        scope = f"event\x00{tenant}\x00{event.user_id}\x00{event_id}"
+        turn = self._turn(lane, tenant, event.home[1], cause, scope)
+        if clock is not None and clock.wary_until is not None and time < clock.wary_until:
+            self._attempt(turn, Suspect, Suspect(event))
         self._attempt(turn, type(event), event)
         return turn.effects
 
     def deliver(self, lane: Lane, mail: Mail, *, arrived: int | None = None) -> Effects:
-        stamp = self._stamp(lane, mail.tenant, mail.stamp if arrived is None else arrived)
+        stamp = _stamp(self._clock(lane, mail.tenant), mail.stamp if arrived is None else arrived)
         cause = Cause(mail.id, mail.root, mail.time, stamp)
         turn = self._turn(lane, mail.tenant, mail.owner, cause, mail.scope)
         if mail.kind == Sweep.__name__:
@@ -78,21 +82,13 @@ class Core:
         self._attempt(turn, type(letter), letter)
         return turn.effects
 
-    def _stamp(self, lane: Lane, tenant: str, time: int) -> int:
+    def _clock(self, lane: Lane, tenant: str) -> Clock | None:
         clock: Clock | None = self.state.get((CLOCK.kind, tenant, lane.name, "", ""))
-        return time if clock is None else max(time, clock.latest_tick)
+        return clock
 
     def _turn(self, lane: Lane, tenant: str, owner: str, cause: Cause, scope: str) -> Turn:
         return Turn(
-            self.state,
-            self.policy,
-            lane,
-            tenant,
-            owner,
-            cause=cause,
-            scope=scope,
-            effects=Effects(),
-            handlers=_HANDLERS,
+            self.state, self.policy, lane, tenant, owner, cause, scope, Effects(), _HANDLERS
         )
 
     def _attempt(self, turn: Turn, subject: object, value: object) -> None:
@@ -112,10 +108,8 @@ class Core:
         """One page of what is due. Users go first, since what they do may touch a role's entry."""
         tenant = None if turn.tenant == EVERY_TENANT else turn.tenant
         if tenant is not None:
-            clock = turn.get(CLOCK)
-            turn.put(
-                CLOCK, Clock(latest_tick=max(turn.time, clock.latest_tick if clock else turn.time))
-            )
+            clock = turn.edit(CLOCK) or turn.put(CLOCK, Clock(latest_tick=turn.time))
+            clock.latest_tick = max(turn.time, clock.latest_tick)
             self.state.keep()
         page = self.state.due(turn.lane, tenant, turn.time, self.policy.page_size)
         self.state.prefetch(page)
@@ -145,3 +139,7 @@ class Core:
     def _is_due(self, address: Address, now: int) -> bool:
         record = self.state.get(address)
         return record is not None and record.due is not None and record.due <= now
+
+
+def _stamp(clock: Clock | None, time: int) -> int:
+    return time if clock is None or time > clock.latest_tick else clock.latest_tick

@@ -20,7 +20,7 @@ class PathStep(Part, array_like=True):
     name: str
 
 
-class Application(Part):
+class Application(Part, array_like=True):
     """A rule that acted on a step. It is `open` until it counts as a success or a failure."""
 
     rule_id: str
@@ -46,7 +46,7 @@ class Trace(msgspec.Struct, array_like=True, frozen=True):
     action: str | None = None  # of a `rule:` key
 
 
-class Uow(Record):
+class Uow(Record, array_like=True):
     id: str
     active_at: int
     status: Status | None = None
@@ -134,7 +134,8 @@ def paths(turn: Turn, uow: Uow) -> dict[tuple[str, str], list[str]]:
     for place, step in enumerate(steps):
         answer = uow.approvals.get(place)
         name = f"{step.name}={answer}" if answer else step.name
-        found.setdefault((step.role_id, step.actor_id), []).append(name)
+        if step.actor_id:  # an erased actor's is empty
+            found.setdefault((step.role_id, step.actor_id), []).append(name)
     return found
 
 

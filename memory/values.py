@@ -1,6 +1,6 @@
 """Telling JSON values apart, and naming what is remembered."""
 
-import hmac
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -19,8 +19,14 @@ def digest(value: Any) -> str:
 
 def keyed_hash(view: View, value: Any) -> str:
     """Tells equal private values apart. Without the key it cannot be tried against guesses."""
-    key = view.policy.hash_key.get_secret_value().encode()
-    return hmac.digest(key, _canonical([view.tenant, view.owner, value]), "sha256")[:16].hex()
+    hasher = _keyed(view.policy.hash_key.get_secret_value()).copy()
+    hasher.update(_canonical([view.tenant, view.owner, value]))
+    return hasher.hexdigest()
+
+
+@lru_cache(maxsize=8)
+def _keyed(key: str) -> blake2b:
+    return blake2b(key=blake2b(key.encode()).digest(), digest_size=16)
 
 
 def memory_key(text: str) -> str:
@@ -33,6 +39,9 @@ def rule_key(step_pattern: str, field: str) -> str:
 
 
 def _canonical(value: Any) -> bytes:
+    text = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    if b".0" not in text:  # which ends every whole float below 2**53
+        return text
     return orjson.dumps(_whole_numbers(value), option=orjson.OPT_SORT_KEYS)
 
 

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from habitus.schemas.catalog import find_type
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import Refusal, describe
-from habitus.schemas.parsing import clean_text, parse_json
+from habitus.schemas.parsing import clean_text, lower_names, parse_json
+from habitus.schemas.plain_steps import plain_step
 from habitus.schemas.policy import Policy
 from habitus.schemas.times import format_time
 
@@ -33,6 +34,10 @@ def decode_event(
         raise Refusal(
             "too_large", f"the event has {len(raw)} bytes; the limit is {policy.max_event_bytes}"
         )
+    if not (headers and "ce_specversion" in headers):
+        step = plain_step(raw, policy.max_event_depth, time, topic_type)
+        if step is not None:
+            return step
     fields = read_fields(raw, headers, policy.max_event_depth)
     name = fields.get("type", topic_type)
     model = find_type(name) if isinstance(name, str) else None
@@ -62,10 +67,10 @@ def read_fields(raw: bytes, headers: Headers | None = None, max_depth: int = _DE
         fields = _from_cloud_event({**attributes, "data": fields}, max_depth)
     elif "specversion" in fields:
         fields = _from_cloud_event(fields, max_depth)
-    fields = _lower_names(fields)
+    fields = lower_names(fields)
     for part in _PARTS:
         if isinstance(fields.get(part), dict):
-            fields[part] = _lower_names(fields[part])
+            fields[part] = lower_names(fields[part])
     values = fields.values()
     if None in values or "" in values:
         return {
@@ -85,15 +90,6 @@ def peek(raw: bytes, headers: Headers | None = None) -> dict[str, str]:
         name: str(value)
         for name in ("id", "type", "time", "tenant", "user_id")
         if type(value := fields.get(name)) in (str, int, float) and 0 < len(str(value)) <= 1024
-    }
-
-
-def _lower_names(fields: Json) -> Json:
-    """`Time` would otherwise be ignored as unknown. A name spelled exactly wins."""
-    if "".join(fields).islower():
-        return fields
-    return {name.lower(): value for name, value in fields.items()} | {
-        name: value for name, value in fields.items() if name.islower()
     }
 
 

@@ -1,5 +1,6 @@
 """The unit of ownership, ordering and fencing."""
 
+from functools import cache
 from typing import NamedTuple
 
 from habitus.schemas.envelope import Side
@@ -12,6 +13,7 @@ class Lane(NamedTuple):
     partition: int
 
     @property
+    @cache  # noqa: B019 - there are few lanes, and every turn asks
     def name(self) -> str:
         return f"{self.side}/{self.partition}"
 

@@ -11,21 +11,41 @@ import orjson
 from habitus.schemas.errors import Refusal
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
-_LONG_NUMBER = b"0" * 19
+_SHAPES = bytes.maketrans(b"123456789[", b"000000000{")
+_LONG_NUMBER, _BACKSLASH = b"0" * 19, ord("\\")
 
 
 def parse_json(raw: bytes, max_depth: int) -> Any:
     """A NUL or a lone surrogate becomes U+FFFD, and an integer past 64 bits its digits as text."""
+    shapes = raw.translate(_SHAPES)
     try:
-        # orjson would round a long integer, which could make two ids equal.
-        plain = b"\\u0000" not in raw and _LONG_NUMBER not in raw.translate(_DIGITS_AS_ZERO)
-        value = orjson.loads(raw) if plain else _parse_carefully(raw, max_depth)
+        exact = _is_exact(raw, shapes)
+        value = orjson.loads(raw) if exact else _parse_carefully(raw, max_depth)
     except orjson.JSONDecodeError:
         value = _parse_carefully(raw, max_depth)
-    if raw.count(b"{") + raw.count(b"[") > max_depth:
+    if shapes.count(b"{") > max_depth:
         _check_depth(value, max_depth)
     return value
+
+
+def is_plain(raw: bytes, max_depth: int) -> bool:
+    """Whether any strict JSON parser may stand in for `parse_json`."""
+    shapes = raw.translate(_SHAPES)
+    return shapes.count(b"{") <= max_depth and _is_exact(raw, shapes)
+
+
+def _is_exact(raw: bytes, shapes: bytes) -> bool:
+    # orjson would round a long integer, which could make two ids equal. `find` is faster than `in`.
+    return shapes.find(_LONG_NUMBER) < 0 and (_BACKSLASH not in raw or raw.find(b"\\u0000") < 0)
+
+
+def lower_names(fields: dict[str, Any]) -> dict[str, Any]:
+    """`Time` would otherwise be ignored as unknown. A name spelled exactly wins."""
+    if "".join(fields).islower():
+        return fields
+    return {name.lower(): value for name, value in fields.items()} | {
+        name: value for name, value in fields.items() if name.islower()
+    }
 
 
 def clean_text(text: str) -> str:

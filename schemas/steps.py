@@ -1,5 +1,6 @@
 """What an engine reports about its work: steps, people's answers, and how a run ended."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
@@ -20,11 +21,11 @@ class Step(Model):
     type: Text | None = None
     bound_by: Text | None = None
 
-    @property
+    @cached_property
     def name(self) -> str:
         return f"{self.plugin}_{self.action}" if self.plugin and self.action else self.id
 
-    @property
+    @cached_property
     def is_approval(self) -> bool:
         # Any spelling counts: an approval step that went unrecognised would simply proceed.
         kind = self.type

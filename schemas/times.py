@@ -11,6 +11,8 @@ DAY = 24 * HOUR
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _NUMBER = re.compile(r"-?\d{1,20}(\.\d+)?", re.ASCII)
+_USUAL = re.compile(r"2[0-9-]{9}T[0-9:]{8}(?:\.[0-9]+)?(?:Z|[+-][0-9:]{5})").fullmatch
+_FRACTIONS = [f".{rest:03d}Z" for rest in range(SECOND)]
 # As seconds this is the year 5138, and as milliseconds 1973.
 _MILLISECONDS_FROM = 100_000_000_000
 # The years 2 to 9000, which leaves room to add any retention and any zone's offset.
@@ -20,6 +22,11 @@ _EARLIEST, _LATEST = -62_100_000_000_000, 221_845_392_000_000
 def parse_time(value: object) -> int:
     """RFC 3339 (UTC if it has no zone), or epoch seconds or milliseconds."""
     if isinstance(value, str):
+        if _USUAL(value):
+            try:
+                return (datetime.fromisoformat(value) - _EPOCH) // _MILLISECOND
+            except ValueError:
+                pass  # perhaps a leap second
         value = _from_text(value.strip())
     if isinstance(value, datetime):
         aware = value if value.tzinfo else value.replace(tzinfo=UTC)
@@ -54,5 +61,4 @@ def _whole_second(second: int) -> str:
 
 
 def format_time(time: int) -> str:
-    second, rest = divmod(time, SECOND)
-    return f"{_whole_second(second)}.{rest:03d}Z"
+    return _whole_second(time // SECOND) + _FRACTIONS[time % SECOND]

@@ -55,7 +55,7 @@ def remove(turn: Turn, entry: Entry) -> Pattern:
     if entry.context_type == "GLOBAL":
         share_rule(turn, pattern)
     else:
-        turn.delete(HOLDERS, entry.context_id, pattern.id)
+        turn.drop(HOLDERS, entry.context_id, pattern.id)
         pattern.holders -= 1
         pattern.voters -= entry.votes > 0
         pattern.votes -= entry.votes

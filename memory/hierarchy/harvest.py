@@ -62,10 +62,10 @@ def teach(
         entries.publish(turn, "harvested", entry)
     promotion.consider(turn, pattern)
     if left is not None:
-        _after_losing_a_teacher(turn, left)
+        after_losing_a_teacher(turn, left)
 
 
-def _after_losing_a_teacher(turn: Turn, pattern: Pattern) -> None:
+def after_losing_a_teacher(turn: Turn, pattern: Pattern) -> None:
     shared = blueprint_copy(turn, pattern)
     if shared is not None and pattern.question is not None and not pattern.holders:
         entries.remove(turn, shared)
@@ -95,7 +95,7 @@ def _drop_rule(turn: Turn, letter: RuleDropped) -> None:
     if archived is not None and archived.entry.digest == value_digest:
         turn.delete(ARCHIVE, letter.actor_id, letter.key)
     if pattern := turn.edit(PATTERNS, value_digest, letter.key):
-        _after_losing_a_teacher(turn, pattern)
+        after_losing_a_teacher(turn, pattern)
 
 
 def _access_rule(turn: Turn, letter: RuleUsed) -> None:

@@ -15,8 +15,11 @@ Address = tuple[str, str, str, str, str]  # a bucket, and a key within it
 _LONGEST_KEY = 128  # keeps a whole address within a Postgres index entry
 
 
-class Part(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """Stored as JSON. A new field needs a default, and a default must never change."""
+class Part(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """Stored as JSON. A new field needs a default, and a default must never change.
+
+    Those written most often are `array_like`: a new field goes last, and none may move or go.
+    """
 
 
 class Record(Part, kw_only=True):
@@ -55,7 +58,7 @@ def short(key: str) -> str:
 
 def compound(*parts: str) -> str:
     """One key made of several strings, whatever characters they hold."""
-    return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts)
+    return "/".join([part.replace("%", "%25").replace("/", "%2F") for part in parts])
 
 
 class Row(NamedTuple):

@@ -1,7 +1,6 @@
 """The handling of one input: what a handler may read, change, publish and send."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -19,14 +18,12 @@ from habitus.schemas.times import DAY, format_time
 Handler = Callable[["Turn", Any], None]
 
 
-@dataclass(slots=True)
-class Effects:
-    outputs: list[Json] = field(default_factory=list)
-    mail: list[Mail] = field(default_factory=list)
+class Effects(msgspec.Struct, gc=False):
+    outputs: list[Json] = msgspec.field(default_factory=list)
+    mail: list[Mail] = msgspec.field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Cause:
+class Cause(msgspec.Struct, gc=False):
     """The input being handled.
 
     `time` is the root event's own, and decides. `stamp` is never earlier than the latest tick,
@@ -48,6 +45,8 @@ class Turn(View):
     run, whatever the batch sizes or the number of partitions.
     """
 
+    __slots__ = ("_handlers", "_issued", "cause", "effects", "scope", "stamp", "time")
+
     def __init__(
         self,
         state: State,
@@ -55,13 +54,12 @@ class Turn(View):
         lane: Lane,
         tenant: str,
         owner: str,
-        *,
         cause: Cause,
         scope: str,
         effects: Effects,
         handlers: Mapping[object, Sequence[Handler]],
     ) -> None:
-        super().__init__(state, policy, lane, tenant, owner)
+        View.__init__(self, state, policy, lane, tenant, owner)
         self.cause, self.scope, self.effects = cause, scope, effects
         self.time, self.stamp = cause.time, cause.stamp
         self._handlers, self._issued = handlers, 0
@@ -90,11 +88,16 @@ class Turn(View):
         return record
 
     def delete(self, table: Table[Any], key: str = "", group: str = "") -> None:
+        if self.state.get(address := self.address(table, key, group)) is not None:
+            self.state.put(address, self.lane, None)
+
+    def drop(self, table: Table[Any], key: str = "", group: str = "") -> None:
+        """`delete` a row that is known to exist, without loading it."""
         self.state.put(self.address(table, key, group), self.lane, None)
 
     def delete_group(self, table: Table[Any], group: str = "") -> None:
         for key in self.keys(table, group):
-            self.delete(table, key, group)
+            self.drop(table, key, group)
 
     def after_days(self, days: float) -> int:
         return self.stamp + round(days * DAY)

@@ -11,17 +11,19 @@ from habitus.schemas.policy import Policy
 class View:
     """The rows of one owner in one tenant, and those of the lane that the owner lives on."""
 
+    __slots__ = ("lane", "owner", "policy", "state", "tenant")
+
     def __init__(self, state: State, policy: Policy, lane: Lane, tenant: str, owner: str) -> None:
         self.state, self.policy, self.lane = state, policy, lane
         self.tenant, self.owner = tenant, owner
 
     def bucket(self, table: Table[Any], group: str = "") -> Bucket:
         owner = self.lane.name if table.per_lane else self.owner
-        return table.kind, self.tenant, owner, short(group)
+        return table.kind, self.tenant, owner, group and short(group)
 
     def address(self, table: Table[Any], key: str = "", group: str = "") -> Address:
         owner = self.lane.name if table.per_lane else self.owner
-        return table.kind, self.tenant, owner, short(group), short(key)
+        return table.kind, self.tenant, owner, group and short(group), key and short(key)
 
     def get(self, table: Table[R], key: str = "", group: str = "") -> R | None:
         record: R | None = self.state.get(self.address(table, key, group))

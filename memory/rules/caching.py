@@ -2,9 +2,10 @@
 
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on, when_due
-from habitus.memory.rules.book import Rule, own_book
+from habitus.memory.rules.book import own_book
 from habitus.memory.rules.case import COMPLETED, STARTED, Case
 from habitus.memory.rules.lifecycle import RuleChanged
+from habitus.memory.rules.rule import Rule
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.rules.types.cache_result import (
     CACHED_OUTPUTS,
@@ -24,14 +25,14 @@ def _follow_step(turn: Turn, answered: StepAnswered) -> None:
             for rule, _, shadow in answered.matches:
                 if key := _key_to_fill(turn, rule, case, shadow):
                     pending.setdefault(case.step_id, {})[rule.id] = key
-    elif case.kind == COMPLETED:
+    elif pending and case.kind == COMPLETED:
         for rule_id, key in pending.pop(case.step_id, {}).items():
             _store(turn, rule_id, key, case.data)
 
 
 def _key_to_fill(turn: Turn, rule: Rule, case: Case, shadow: bool) -> str | None:
     cache = rule.type
-    if not isinstance(cache, CacheResult) or (key := cache.key(turn, case)) is None:
+    if type(cache) is not CacheResult or (key := cache.key(turn, case)) is None:
         return None
     if not shadow:
         return key
@@ -39,7 +40,7 @@ def _key_to_fill(turn: Turn, rule: Rule, case: Case, shadow: bool) -> str | None
 
 
 def _store(turn: Turn, rule_id: str, key: str, output: object) -> None:
-    rule = own_book(turn).live.get(rule_id)
+    rule = own_book(turn).live(rule_id)
     if rule and isinstance(rule.type, CacheResult):
         if key.startswith(REHEARSED):
             output = None
@@ -51,7 +52,7 @@ def _store(turn: Turn, rule_id: str, key: str, output: object) -> None:
 
 
 def _invalidate(turn: Turn, event: CacheInvalidated) -> None:
-    for rule in own_book(turn).live.values():
+    for rule in own_book(turn).all_live():
         if isinstance(rule.type, CacheResult) and event.name in (rule.type.invalidate_on or ()):
             turn.delete_group(CACHED_OUTPUTS, rule.id)
 

@@ -1,6 +1,5 @@
 """What rules are shown of an event, and what they decide."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -15,8 +14,7 @@ from habitus.schemas.steps import Error, StepCompleted, StepEvent, StepFailed, S
 STARTED, COMPLETED, FAILED = StepStarted.TYPE, StepCompleted.TYPE, StepFailed.TYPE
 
 
-@dataclass(slots=True)
-class Case:
+class Case(msgspec.Struct, gc=False):
     """`view` is None outside the stream, where rules that keep state are not tried."""
 
     kind: str

@@ -4,9 +4,10 @@ from itertools import islice
 from operator import attrgetter
 
 from habitus.memory.kernel.view import View
-from habitus.memory.rules.book import Rule, own_book
+from habitus.memory.rules.book import own_book
 from habitus.memory.rules.records import RULES, StoredRule
 from habitus.memory.rules.rivals import Rivals
+from habitus.memory.rules.rule import Rule
 from habitus.memory.rules.triggers.overlap import could_both_hold, data_overlaps
 from habitus.memory.rules.types.base import title
 from habitus.schemas.envelope import Json
@@ -31,9 +32,9 @@ def find_conflicts(view: View, saved: StoredRule, time: int) -> list[Json]:
     """The first `MOST_LISTED`, in the order in which they are tried."""
     if saved.status not in ("active", "shadow"):
         return []
-    rule, live = Rule(saved), own_book(view).live
+    rule, book = Rule(saved), own_book(view)
     opposed = _ANSWERS - {saved.action} if saved.action in _ANSWERS else set()
-    near = [live[rule_id] for rule_id in view.index(RULES, Rivals).of(saved, opposed)]
+    near = filter(None, map(book.live, view.index(RULES, Rivals).of(saved, opposed)))
     rivals = (o for o in sorted(near, key=attrgetter("order")) if _could_meet(rule, o, time))
     return list(islice(filter(None, (_conflict(rule, other) for other in rivals)), MOST_LISTED))
 

@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 from habitus.memory.kernel.tables import Table, short
-from habitus.memory.rules.book import Indexes, Rule, RuleBook, own_book
+from habitus.memory.rules.book import Indexes, RuleBook
 from habitus.memory.rules.case import FAILED, Case, Decision, Effect
 from habitus.memory.rules.records import ROLE_RULES, RULES, SPARED, SWITCHES
+from habitus.memory.rules.rule import Rule
 from habitus.memory.rules.triggers.data import empty_fields
 from habitus.memory.rules.triggers.globs import escape
 from habitus.memory.rules.types.base import title
@@ -39,20 +40,17 @@ def groups_read(role_id: str | None) -> list[tuple[Table[Any], str]]:
 
 def matching(indexes: Indexes, case: Case) -> list[Match]:
     """The rules whose triggers hold, in order: the user's own, and then the role's."""
-    own = [r for r in own_book(indexes).for_step(case.name, case.step_id) if r.matches(case)]
-    promoted = []
+    step, found = (case.name, case.step_id, case.kind), []
+    for rule in indexes.index(RULES, RuleBook).for_step(*step):
+        if rule.holds(case):
+            found.append(Match(rule, False, rule.shadow))
     if case.role_id is not None:
-        book = indexes.index(ROLE_RULES, RuleBook, case.role_id)
-        promoted = [
-            rule
-            for rule in book.for_step(case.name, case.step_id)
-            if rule.matches(case) and not is_spared(indexes, rule, case)
-        ]
-    if not own and not promoted:
-        return []
-    all_shadow = in_shadow_mode(indexes)
-    found = [Match(rule, False, all_shadow or rule.stored.status == "shadow") for rule in own]
-    return found + [Match(rule, True, all_shadow) for rule in promoted]
+        for rule in indexes.index(ROLE_RULES, RuleBook, case.role_id).for_step(*step):
+            if rule.holds(case) and not is_spared(indexes, rule, case):
+                found.append(Match(rule, True, False))
+    if found and in_shadow_mode(indexes):
+        return [Match(match.rule, match.promoted, True) for match in found]
+    return found
 
 
 def in_shadow_mode(indexes: Indexes) -> bool:
@@ -98,7 +96,7 @@ def decide(matches: list[Match], case: Case) -> Decision:
 def decide_step(indexes: Indexes, matches: list[Match], case: Case) -> Decision:
     """`decide`, noting which version of the user's rules did."""
     decision = decide(matches, case)
-    decision.rules_version = own_book(indexes).version.text
+    decision.rules_version = indexes.index(RULES, RuleBook).version.text
     return decision
 
 

@@ -5,22 +5,22 @@ from msgspec.structs import replace
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on
 from habitus.memory.rules import impact
-from habitus.memory.rules.book import Rule, own_book
+from habitus.memory.rules.book import own_book
 from habitus.memory.rules.case import FAILED
 from habitus.memory.rules.lifecycle import amend, disable
-from habitus.memory.rules.records import RULES, RuleCounts, edit_counts
+from habitus.memory.rules.records import RuleCounts, edit_counts
+from habitus.memory.rules.rule import Rule
 from habitus.memory.rules.types.base import title
-from habitus.memory.rules.types.table import RULE_TYPES
 from habitus.memory.uows import Application, Uow, UowEnded
 
 
 def count(turn: Turn, uow: Uow, step_id: str, rule_id: str) -> None:
-    rule = own_book(turn).live.get(rule_id)
+    rule = own_book(turn).live(rule_id)
     if rule is None:  # a served decision may name a rule that has gone since
         return
     stored = rule.stored
     applications = uow.applications.setdefault(step_id, [])
-    if any(a.rule_id == rule_id and a.era == stored.era for a in applications):
+    if applications and any(a.rule_id == rule_id and a.era == stored.era for a in applications):
         return
     application = Application(
         rule_id=rule_id, era=stored.era, open=rule.type.SETTLES, retry=stored.action == "retry"
@@ -50,15 +50,15 @@ def _settle_with_uow(turn: Turn, ended: UowEnded) -> None:
 
 def _settle(turn: Turn, application: Application, *, success: bool) -> None:
     was_open, application.open = application.open, False
-    stored = turn.get(RULES, application.rule_id) if was_open else None
-    if stored is None or stored.era != application.era:
+    rule = own_book(turn).get(application.rule_id) if was_open else None
+    if rule is None or rule.stored.era != application.era:
         return
-    counts = edit_counts(turn, stored.id)
+    counts = edit_counts(turn, rule.id)
     counts.successes += success
     counts.failures += not success
-    counts.errors_prevented += success and FAILED in RULE_TYPES[stored.rule_type].READS
-    if stored.status == "active":
-        _review(turn, own_book(turn).live[stored.id], counts)
+    counts.errors_prevented += success and FAILED in rule.type.READS
+    if rule.stored.status == "active":
+        _review(turn, rule, counts)
 
 
 def _review(turn: Turn, rule: Rule, counts: RuleCounts) -> None:

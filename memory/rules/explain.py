@@ -8,11 +8,11 @@ queue, the count of attempts) is read off the command that the event really got.
 import orjson
 
 from habitus.memory.kernel.view import Reader, View
-from habitus.memory.rules.book import Rule, precedence
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.decide import effect_of, is_waived
 from habitus.memory.rules.history import rules_as_of
 from habitus.memory.rules.records import VERSIONS, StoredRule, definition, show_time
+from habitus.memory.rules.rule import Rule, precedence
 from habitus.memory.rules.triggers.data import ABSENT, look_up
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import StepEvent

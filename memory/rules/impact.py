@@ -19,10 +19,10 @@ def note_application(turn: Turn, counts: RuleCounts) -> None:
 
 def note_decision(turn: Turn, case: Case, decision: Decision) -> None:
     """Credit the user's own rules with the questions and the run that they made needless."""
-    if case.kind == FAILED:
+    if case.kind == FAILED or (decision.verdict is None and not decision.waived):
         return
-    live, empty = own_book(turn).live, empty_fields(case)
-    for rule in (live[rule_id] for rule_id in decision.acted if rule_id in live):
+    empty = empty_fields(case)
+    for rule in filter(None, map(own_book(turn).live, decision.acted)):
         if rule.stored.action == "continue":
             edit_counts(turn, rule.id).questions_spared += rule.trigger.field in empty
         elif decision.verdict is not None and rule.id == decision.rule_id:

@@ -44,7 +44,7 @@ def free(turn: Turn, uow: Uow, step_id: str) -> None:
 
 
 def _limit(turn: Turn, rule_id: str) -> ParallelLimit | None:
-    rule = own_book(turn).live.get(rule_id)
+    rule = own_book(turn).live(rule_id)
     if rule and rule.stored.status == "active" and rule.in_force(rule.stored.agent_id, turn.time):
         return rule.type if isinstance(rule.type, ParallelLimit) else None
     return None
@@ -69,12 +69,12 @@ def _add_newer_limits(turn: Turn, waiter: Waiter) -> None:
             waiter.limits.append(rule.id)
 
 
-def _queue(rule_id: str) -> str:
+def queue_of_limit(rule_id: str) -> str:
     return f"limit:{rule_id}"
 
 
 def _queue_up(turn: Turn, waiter: Waiter, rule_id: str) -> None:
-    park(turn, waiter, _queue(rule_id))
+    park(turn, waiter, queue_of_limit(rule_id))
     effectiveness.count(turn, uow_of(turn, waiter), waiter.step_id, rule_id)
 
 
@@ -93,10 +93,10 @@ def _wake(turn: Turn, rule_ids: list[str]) -> None:
     while heads := [
         (waiter.key, rule_id, waiter)
         for rule_id in set(rule_ids)
-        if not _is_full(turn, rule_id) and (waiter := turn.first(WAITERS, _queue(rule_id)))
+        if not _is_full(turn, rule_id) and (waiter := turn.first(WAITERS, queue_of_limit(rule_id)))
     ]:
         _, rule_id, waiter = min(heads)
-        unpark(turn, waiter, _queue(rule_id))
+        unpark(turn, waiter, queue_of_limit(rule_id))
         if (full := _first_full(turn, waiter)) is not None:
             _queue_up(turn, waiter, full)
         else:

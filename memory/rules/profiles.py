@@ -1,7 +1,5 @@
 """What each of a user's steps has cost, from the `metrics` of its completions."""
 
-from dataclasses import dataclass
-
 import msgspec
 
 from habitus.memory.kernel.tables import Record, Table
@@ -17,7 +15,7 @@ MOST_STEPS = 1000
 _NOT_RUN = ("cache", "skip")
 
 
-class Profile(Record):
+class Profile(Record, array_like=True):
     name: str
     totals: dict[str, float] = msgspec.field(default_factory=dict)  # by metric
     runs: dict[str, int] = msgspec.field(default_factory=dict)  # that reported each metric
@@ -29,8 +27,7 @@ class Profile(Record):
 PROFILES = Table("step_profile", Profile)  # by step name
 
 
-@dataclass(frozen=True, slots=True)
-class RunMeasured:
+class RunMeasured(msgspec.Struct, frozen=True, gc=False):
     """Signal: a step really ran, and its profile has taken in its metrics."""
 
     answered: StepAnswered
@@ -38,17 +35,18 @@ class RunMeasured:
 
 
 def profile_of(view: View, name: str) -> Profile | None:
-    # Counting loads the user's whole group, after which no step name costs a query.
-    return view.get(PROFILES, name) if view.count(PROFILES) else None
+    return view.get(PROFILES, name)
 
 
 def _measure(turn: Turn, answered: StepAnswered) -> None:
     event, name = answered.event, answered.case.name
-    if not isinstance(event, StepCompleted) or event.metrics is None or _stood_in(turn, answered):
+    if type(event) is not StepCompleted or event.metrics is None or _stood_in(turn, answered):
         return
-    if profile_of(turn, name) is None and turn.count(PROFILES) >= MOST_STEPS:
-        return
-    profile = turn.edit(PROFILES, name) or turn.put(PROFILES, Profile(name=name), name)
+    profile = turn.edit(PROFILES, name)
+    if profile is None:
+        if turn.count(PROFILES) >= MOST_STEPS:
+            return
+        profile = turn.put(PROFILES, Profile(name=name), name)
     for metric in METRICS:
         if (amount := getattr(event.metrics, metric)) is not None:
             profile.totals[metric] = profile.totals.get(metric, 0) + amount
@@ -66,10 +64,12 @@ def keep_while_used(turn: Turn, record: Record) -> None:
 
 def _stood_in(turn: Turn, answered: StepAnswered) -> bool:
     """An engine may report a cached or skipped step as completed, at next to no cost."""
-    applications = answered.uow.applications.get(answered.case.step_id, ())
-    earlier = (a.rule_id for a in applications if a.rule_id not in answered.decision.acted)
-    rules = (own_book(turn).live.get(rule_id) for rule_id in earlier)
-    return any(rule and rule.stored.action in _NOT_RUN for rule in rules)
+    for application in answered.uow.applications.get(answered.case.step_id, ()):
+        if application.rule_id not in answered.decision.acted:
+            rule = own_book(turn).live(application.rule_id)
+            if rule and rule.stored.action in _NOT_RUN:
+                return True
+    return False
 
 
 def _forget(turn: Turn, profile: Profile) -> None:

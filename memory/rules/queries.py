@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from habitus.memory.kernel.view import Reader
-from habitus.memory.rules.book import precedence
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.editing import existing
 from habitus.memory.rules.insights.offers import INSIGHTS, InsightStatus, show_insight
@@ -18,6 +17,7 @@ from habitus.memory.rules.records import (
     show_rule,
     show_time,
 )
+from habitus.memory.rules.rule import precedence
 from habitus.memory.rules.triggers.globs import glob
 from habitus.memory.rules.waiters import WAITERS
 from habitus.schemas.envelope import Json

@@ -40,7 +40,7 @@ class Question(Record):
 
     @property
     def queue(self) -> str:
-        return _QUEUE + self.request_id
+        return queue_of_question(self.request_id)
 
     @property
     def title(self) -> str:
@@ -55,6 +55,10 @@ class Pool(Record):
 
 QUESTIONS = Table("question", Question)  # by request id
 POOLS = Table("question_pool", Pool)  # the open question about an (agent, step name, field)
+
+
+def queue_of_question(request_id: str) -> str:
+    return _QUEUE + request_id
 
 
 def show_question(question: Question) -> Json:

@@ -67,7 +67,7 @@ class Day(Part, array_like=True):
     cost_usd: float | None = None
 
 
-class RuleCounts(Record):
+class RuleCounts(Record, array_like=True):
     applied: int = 0
     successes: int = 0
     failures: int = 0

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import msgspec
+
 from habitus.memory.rules.case import Case, Decision
 from habitus.memory.rules.decide import Match
 from habitus.memory.rules.waiters import Waiter
@@ -10,8 +12,7 @@ from habitus.schemas.envelope import Json
 from habitus.schemas.steps import StepEvent
 
 
-@dataclass(slots=True)
-class StepAnswered:
+class StepAnswered(msgspec.Struct, gc=False):
     """Signal: a step event has its first command. `failures` are those before this event."""
 
     event: StepEvent

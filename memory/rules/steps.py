@@ -9,10 +9,9 @@ from habitus.memory.rules import effectiveness, impact, limits, questions, retri
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.commands import annotate, first_command, outright
 from habitus.memory.rules.decide import decide, decide_step, matching
-from habitus.memory.rules.records import next_number
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.rules.triggers.data import as_number, empty_fields, look_up
-from habitus.memory.rules.waiters import Waiter
+from habitus.memory.rules.waiters import Waiter, next_key
 from habitus.memory.uows import Uow, UowEnded
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import StepCompleted, StepEvent, StepFailed, StepStarted, UowCompleted
@@ -101,7 +100,7 @@ def _waiter(
     bound_by = event.step.bound_by if case.needs_approval else None
     bound = as_number(look_up(case.data, bound_by)) if bound_by else None
     return Waiter(
-        key=f"{next_number(turn):016}",
+        key=next_key(turn),
         event_id=event.id,
         uow_id=event.uow_id,
         step_id=case.step_id,

@@ -3,7 +3,7 @@
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.book import own_book
-from habitus.memory.rules.case import COMPLETED
+from habitus.memory.rules.case import COMPLETED, FAILED
 from habitus.memory.rules.lifecycle import RuleChanged
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.rules.types.escalate_on_failure import STREAKS, EscalateOnFailure, Streak
@@ -14,8 +14,8 @@ def _follow_step(turn: Turn, answered: StepAnswered) -> None:
     for rule_id in answered.decision.counted:
         streak = turn.edit(STREAKS, rule_id) or turn.put(STREAKS, Streak(failures=0), rule_id)
         streak.failures += 1
-    if case.kind == COMPLETED:
-        for rule in own_book(turn).for_step(case.name, case.step_id):
+    if case.kind == COMPLETED and turn.count(STREAKS):
+        for rule in own_book(turn).for_step(case.name, case.step_id, FAILED):
             escalates = rule.stored.rule_type == EscalateOnFailure.NAME
             if escalates and rule.in_force(case.agent_id, case.time):
                 turn.delete(STREAKS, rule.id)

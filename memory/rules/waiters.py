@@ -6,10 +6,12 @@ import msgspec
 
 from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.wiring import when_due
 from habitus.memory.uows import UOWS, Uow
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import command_id
 from habitus.schemas.outputs import RuleCommand, Verdict
+from habitus.schemas.times import DAY
 
 
 class Waiter(Record):
@@ -36,7 +38,12 @@ class Waiter(Record):
     questions: int = 0
 
 
+class Ticket(Record):
+    last: int = 0
+
+
 WAITERS = Table("waiter", Waiter)  # grouped by queue
+TICKETS = Table("waiter_ticket", Ticket)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +52,15 @@ class StepReleased:
 
     waiter: Waiter
     command: Json
+
+
+def next_key(turn: Turn) -> str:
+    """Rises with each call for a user. It keeps up with the stamps, so once a tick has passed it
+    the row can go, and a user who once waited leaves nothing behind."""
+    ticket = turn.edit(TICKETS) or turn.put(TICKETS, Ticket())
+    ticket.last = max(ticket.last + 1, turn.stamp)
+    ticket.due = (ticket.last // DAY + 2) * DAY
+    return f"{ticket.last:016}"
 
 
 def uow_of(turn: Turn, waiter: Waiter) -> Uow:
@@ -59,7 +75,7 @@ def park(turn: Turn, waiter: Waiter, queue: str) -> None:
 
 
 def unpark(turn: Turn, waiter: Waiter, queue: str) -> None:
-    turn.delete(WAITERS, waiter.key, queue)
+    turn.drop(WAITERS, waiter.key, queue)
     del uow_of(turn, waiter).waiting[waiter.key]
 
 
@@ -89,3 +105,6 @@ def command(
     if waiter.commands > 1:
         turn.announce(StepReleased(waiter, output))
     return output
+
+
+WIRING = [when_due(TICKETS, lambda turn, _: turn.delete(TICKETS))]

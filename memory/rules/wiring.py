@@ -16,6 +16,7 @@ from habitus.memory.rules import (
     steps,
     streaks,
     teaching,
+    waiters,
 )
 from habitus.memory.rules.insights import approvals, offers, recoveries, repeats
 
@@ -27,6 +28,7 @@ WIRING = [
     *answers.WIRING,
     # An ending UOW drops its own waiters before its slots wake anyone.
     *questions.WIRING,
+    *waiters.WIRING,
     *limits.WIRING,
     *effectiveness.WIRING,
     *retries.WIRING,

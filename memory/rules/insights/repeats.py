@@ -45,7 +45,7 @@ def _follow_step(turn: Turn, answered: StepAnswered) -> None:
         running[case.step_id] = _hash(turn, case.data)
         if len(running) > _RUNNING_STEPS:
             del running[next(iter(running))]
-        if _is_costly(turn, profile_of(turn, case.name)):
+        if turn.count(REPEATS) and _is_costly(turn, profile_of(turn, case.name)):
             _note_fields(turn, case)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from habitus.memory.rules.case import Case
 from habitus.schemas.envelope import Json
+from habitus.schemas.steps import StepEvent
 
 ABSENT: Any = object()
 ORDERS: dict[str, Callable[[Any, Any], bool]] = {
@@ -16,6 +17,7 @@ ORDERS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_SIZED = (str, list, dict)
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)", re.ASCII)
 
 
@@ -34,14 +36,16 @@ def look_up(data: Any, field: str) -> Any:
 
 
 def is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str | list | dict) and not value)
+    return value is None or (isinstance(value, _SIZED) and not value)
 
 
-def empty_fields(case: Case) -> list[str]:
+def empty_fields(case: Case | StepEvent) -> list[str]:
     """Those of the expected fields that are empty or absent."""
+    if not case.expects:
+        return []
     return [
         field
-        for field in dict.fromkeys(case.expects or ())
+        for field in dict.fromkeys(case.expects)
         if (value := look_up(case.data, field)) is ABSENT or is_blank(value)
     ]
 

@@ -1,12 +1,13 @@
 """`time_condition`: days and hours, where the rule's owner lives."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from habitus.memory.rules.case import Case
 from habitus.schemas.envelope import Json
 from habitus.schemas.rules import DAYS
-from habitus.schemas.times import to_datetime
+from habitus.schemas.times import SECOND, to_datetime
 
 _MINUTES_A_DAY = 24 * 60
 
@@ -19,12 +20,13 @@ def minutes(condition: Json) -> list[range]:
 
 
 def time_test(condition: Json) -> Callable[[Case], bool]:
-    zone, spans = ZoneInfo(condition.get("timezone", "UTC")), minutes(condition)
-    days = {DAYS.index(day) for day in condition.get("days") or DAYS}
+    zone, spans = ZoneInfo(condition.get("timezone", "UTC")), tuple(minutes(condition))
+    days = frozenset(DAYS.index(day) for day in condition.get("days") or DAYS)
+    return lambda case: _holds_at(case.time // SECOND, zone, days, spans)
 
-    def holds(case: Case) -> bool:
-        local = to_datetime(case.time).astimezone(zone)
-        minute = local.hour * 60 + local.minute
-        return local.weekday() in days and any(minute in span for span in spans)
 
-    return holds
+@lru_cache(maxsize=1024)  # events that come together mostly share their second
+def _holds_at(second: int, zone: ZoneInfo, days: frozenset[int], spans: tuple[range, ...]) -> bool:
+    local = to_datetime(second * SECOND).astimezone(zone)
+    minute = local.hour * 60 + local.minute
+    return local.weekday() in days and any(minute in span for span in spans)

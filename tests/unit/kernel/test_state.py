@@ -91,7 +91,5 @@ def test_the_cache_is_bounded():
         state.put((*bucket(str(number)), "k"), LANE, Counter(due=number))
         state.keys(bucket(str(number)))
         source.store(state.take_changes())
-    assert (
-        len(state._rows) + len(state._old_rows) + len(state._groups) + len(state._old_groups) <= 110
-    )
+    assert len(state._cache._young) + len(state._cache._old) + len(state._cache.groups) <= 600
     assert state.get((*bucket("0"), "k")).due == 0
