@@ -9,16 +9,34 @@ from pkgutil import iter_modules
 from fastapi import FastAPI
 
 from habitus.api import problems, routes
+from habitus.api.access.binding import may_open
+from habitus.api.access.gate import Gate
+from habitus.api.access.keyring import CONNECTIONS, Keyring
+from habitus.api.access.rates import Rates
+from habitus.api.access.upkeep import upkeep
 from habitus.api.gateway import Gateway
-from habitus.api.guard import Guard
 from habitus.api.mcp import http as mcp
-from habitus.schemas.settings import Settings
+from habitus.api.metrics import Measure
+from habitus.schemas.access import AccessSettings
+from habitus.schemas.settings import Settings, from_environment
+from habitus.storage.database import Database
+
+_BUSIEST = "events"  # routes are tried in order
 
 
 def create_app(settings: Settings) -> FastAPI:
+    access, rates = from_environment(AccessSettings), Rates()
+    # A pool of its own, so that slow queries cannot hold up a revocation.
+    database = Database(settings.address("postgres_url"), CONNECTIONS)
+    keyring = Keyring(database, access, may_open=may_open(settings, access))
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with Gateway(settings) as app.state.gateway, app.state.mcp.run():
+        async with (
+            Gateway(settings) as app.state.gateway,
+            upkeep(app.state.gateway, keyring, rates),
+            app.state.mcp.run(),
+        ):
             yield
 
     # FastAPI's own documentation pages load scripts from the network.
@@ -31,10 +49,11 @@ def create_app(settings: Settings) -> FastAPI:
         redirect_slashes=False,  # a browser shortens `/rules/..` to the address of the user
         responses=problems.RESPONSES,
     )
-    app.add_middleware(Guard, settings=settings)
+    app.add_middleware(Gate, settings=settings, keyring=keyring, rates=rates)
+    app.add_middleware(Measure)
     problems.add_handlers(app)
-    app.state.mcp = mcp.create_transport()
-    app.include_router(mcp.router)
-    for module in iter_modules(routes.__path__):
+    app.state.keyring, app.state.mcp = keyring, mcp.create_transport()
+    for module in sorted(iter_modules(routes.__path__), key=lambda one: one.name != _BUSIEST):
         app.include_router(import_module(f"{routes.__name__}.{module.name}").router)
+    app.include_router(mcp.router)
     return app

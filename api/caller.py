@@ -2,17 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Header, Request
+from fastapi import Depends, Request
 
 from habitus.api.gateway import Session
 
 
-async def _session(
-    request: Request,
-    x_tenant: Annotated[str, Header(min_length=1, max_length=100)] = "default",
-) -> Session:
-    # Header bytes arrive read as Latin-1, and a tenant's name is UTF-8 everywhere else.
-    return Session(request.app.state.gateway, x_tenant.encode("latin-1").decode(errors="replace"))
+async def _session(request: Request) -> Session:
+    caller: Session = request.scope["state"]["caller"]  # the gate's
+    return caller
 
 
 Caller = Annotated[Session, Depends(_session)]

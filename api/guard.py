@@ -1,69 +1,71 @@
-"""What is refused before any route sees it."""
+"""What is refused whoever sends it."""
 
 import re
-from ipaddress import ip_address
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Message, Receive, Scope
 
-from habitus.api.problems import problem
+from habitus.api.access.binding import is_loopback
+from habitus.api.problems import Turned
 from habitus.schemas.settings import Settings
-from habitus.streams.topics import MAX_RECORD_BYTES
 
+Headers = Mapping[str, bytes]
 _NUL = re.compile(rb"%00|\x00")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+# These come from the orchestrator, by the pod's address, and show no tenant's data.
+_PROBES = ("/healthz", "/readyz", "/metrics")
 
 
 class Guard:
     """A web page on another site must not reach this server through its visitor's browser:
     by a cross-site request, which `Origin` shows, or by rebinding its name, which `Host` does."""
 
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
+    def __init__(self, settings: Settings) -> None:
         self._hosts = {host.strip().lower() for host in settings.allowed_hosts.split(",")} - {""}
+        self._last_allowed: bytes | None = None
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (fault := self._fault(scope)):
-            await problem(*fault)(scope, receive, send)
-        else:
-            await self._app(scope, _limited(receive), send)
+    def check(self, scope: Scope, headers: Headers) -> None:
+        origin = headers.get("origin")
+        if origin is not None and origin.lower().partition(b"://")[2] != _host(headers):
+            raise Turned(403, "Origin: requests from other sites are refused")
+        if "\x00" in scope["path"] or _NUL.search(scope["query_string"]):
+            raise Turned(400, "the URL holds a NUL character")
 
-    def _fault(self, scope: Scope) -> tuple[int, str] | None:
-        headers = Headers(scope=scope)
-        host, origin = headers.get("host", "").lower(), headers.get("origin")
+    def check_host(self, scope: Scope, headers: Headers) -> None:
+        """Needless once there are keys: a page under another name has neither key nor cookie."""
+        if (host := _host(headers)) == self._last_allowed or scope["path"] in _PROBES:
+            return
         try:
-            name = urlsplit(f"//{host}").hostname or ""
+            name = urlsplit(f"//{host.decode('latin-1')}").hostname or ""
         except ValueError:
             name = ""
-        # Probes come from the orchestrator, by the pod's address, and show nothing.
-        if not (
-            is_loopback(name) or name in self._hosts or scope["path"] in ("/healthz", "/readyz")
-        ):
-            return 403, "Host: not this server; add its name to HABITUS_ALLOWED_HOSTS"
-        if origin is not None and origin.lower().partition("://")[2] != host:
-            return 403, "Origin: requests from other sites are refused"
-        if "\x00" in scope["path"] or _NUL.search(scope["query_string"]):
-            return 400, "the URL holds a NUL character"
-        return None
+        if not (is_loopback(name) or name in self._hosts):
+            raise Turned(403, "Host: not this server; add its name to HABITUS_ALLOWED_HOSTS")
+        self._last_allowed = host
 
 
-def _limited(receive: Receive) -> Receive:
+def _host(headers: Headers) -> bytes:
+    return headers.get("host", b"").lower()
+
+
+def limited(receive: Receive, headers: Headers, most: int) -> Receive:
+    """A body that states its size is refused unread, and any other as soon as it is too large."""
+    stated = headers.get("content-length", b"")
+    if stated.isdigit() and (len(stated) > 18 or int(stated) > most):
+        raise Turned(413, _too_large(most))
     size = 0
 
     async def counted() -> Message:
         nonlocal size
         message = await receive()
         size += len(message.get("body", b""))
-        if size > MAX_RECORD_BYTES:
-            raise HTTPException(413, f"a request may have {MAX_RECORD_BYTES} bytes")
+        if size > most:
+            raise HTTPException(413, _too_large(most))
         return message
 
     return counted
+
+
+def _too_large(most: int) -> str:
+    return f"a request may have {most} bytes"

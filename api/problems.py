@@ -1,7 +1,7 @@
 """Every error as an RFC 9457 problem document."""
 
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Literal
 
 import structlog
 from fastapi import FastAPI, Request
@@ -10,6 +10,8 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
+from habitus.api.access.rates import Throttled
+from habitus.schemas.access import Forbidden, Unauthenticated
 from habitus.schemas.errors import HabitusError, Reason, Refusal, Unavailable
 from habitus.schemas.parsing import clean_text
 from habitus.storage.database import Unstorable
@@ -25,14 +27,25 @@ _STATUSES: dict[Reason, int] = {
 }
 
 
+Why = Reason | Literal["forbidden"]
+
+
+class Turned(HabitusError):
+    """A request is turned away for how it was sent, and not for what it asks."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
 class Problem(BaseModel):
-    """`reason` is what the dead letter of the same event would say."""
+    """`reason` is what the dead letter of the same event would say, or `forbidden`."""
 
     type: str = "about:blank"
     title: str
     status: int
     detail: str
-    reason: Reason | None = None
+    reason: Why | None = None
 
 
 RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -44,21 +57,34 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
-def problem(status: int, detail: str, reason: Reason | None = None, **headers: str) -> JSONResponse:
+def problem(status: int, detail: str, reason: Why | None = None, **headers: str) -> JSONResponse:
     body = Problem(
         title=HTTPStatus(status).phrase, status=status, detail=clean_text(detail), reason=reason
     )
     return JSONResponse(body.model_dump(exclude_none=True), status, headers, media_type=MEDIA_TYPE)
 
 
+def problem_for(error: HabitusError) -> JSONResponse:
+    match error:
+        case Refusal():
+            return problem(_STATUSES.get(error.reason, 422), error.detail, error.reason)
+        case Turned():
+            return problem(error.status, str(error))
+        case Unauthenticated():
+            return problem(401, str(error), None, **{"WWW-Authenticate": 'Bearer realm="habitus"'})
+        case Forbidden():
+            return problem(403, str(error), "forbidden")
+        case Throttled():
+            return problem(429, str(error), None, **{"Retry-After": str(error.retry_after)})
+        case Unavailable() if not isinstance(error, Unstorable):
+            return problem(503, str(error), None, **{"Retry-After": "2"})
+    return problem(422, str(error))
+
+
 def add_handlers(app: FastAPI) -> None:
     @app.exception_handler(HabitusError)
     async def known(request: Request, error: HabitusError) -> JSONResponse:
-        if isinstance(error, Refusal):
-            return problem(_STATUSES.get(error.reason, 422), error.detail, error.reason)
-        if isinstance(error, Unavailable) and not isinstance(error, Unstorable):
-            return problem(503, str(error), None, **{"Retry-After": "2"})
-        return problem(422, str(error))
+        return problem_for(error)
 
     @app.exception_handler(HTTPException)
     async def http(request: Request, error: HTTPException) -> JSONResponse:

@@ -22,6 +22,8 @@ from habitus.schemas.rules import (
     ShadowModeSet,
 )
 from habitus.schemas.steps import DecisionMade
+from habitus.storage import audit
+from habitus.storage.audit import Entry
 from habitus.streams.publisher import Outgoing
 
 _OPERATOR = "operator"  # the sender of a tenant's own events
@@ -56,12 +58,21 @@ async def import_rules(session: Session, user_id: str, document: Any) -> Json:
     """
     rules = transfer.checked_rules(document, session.settings)
     await session.read(lambda reader: transfer.check_room(reader, user_id, rules))
+    database = session.gateway.store.database
     report: Json = {"created": 0, "updated": 0, "conflicts": [], "refused": []}
     for start in range(0, len(rules), _RULES_A_BATCH):
         batch = rules[start : start + _RULES_A_BATCH]
         events = [_saving(session.tenant, user_id, rule) for rule in batch]
-        for rule, outcome in zip(batch, await session.gateway.publisher.apply(events), strict=True):
-            _tally(report, rule["id"], outcome.outputs)
+        entries = [
+            Entry(session.tenant, RuleSaved.TYPE, f"rule_id={r['id']}", user_id) for r in batch
+        ]
+        rows = await audit.record(database, session.who, entries)
+        outcomes = await session.gateway.publisher.apply(events)
+        settled = {
+            row: _tally(report, rule["id"], outcome.outputs)
+            for row, rule, outcome in zip(rows, batch, outcomes, strict=True)
+        }
+        await audit.settle(database, settled)
     return report
 
 
@@ -101,11 +112,12 @@ def _saving(tenant: str, user_id: str, rule: Json) -> Outgoing:
     return Outgoing(orjson.dumps(event | {"rule": rule}), user_id, RuleSaved.TYPE)
 
 
-def _tally(report: Json, rule_id: str, caused: list[Json]) -> None:
+def _tally(report: Json, rule_id: str, caused: list[Json]) -> audit.Outcome:
     try:
         saved = _changed(caused)
     except Refusal as refusal:
         report["refused"].append({"id": rule_id, "detail": refusal.detail})
-        return
+        return "refused"
     report["created" if saved["change"] == "created" else "updated"] += 1
     report["conflicts"] += [{"id": rule_id, **conflict} for conflict in saved["conflicts"]]
+    return "applied"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from habitus.schemas.errors import HabitusError
+from habitus.schemas.parsing import clean_text
 from habitus.schemas.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -24,8 +25,8 @@ def connected(
     from habitus.api.gateway import Gateway, Session
     from habitus.cli.diagnostics import silence_libraries
 
-    if not 1 <= len(tenant) <= 100:
-        raise HabitusError("--tenant: must have 1 to 100 characters")
+    if not 1 <= len(tenant) <= 100 or clean_text(tenant) != tenant:
+        raise HabitusError("--tenant: must have 1 to 100 characters of UTF-8")
 
     async def run() -> T:
         async with Gateway(settings or load_settings()) as gateway:

@@ -7,17 +7,31 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from queue import Empty, Queue
 
+from habitus.api.gateway import Session
 from habitus.cli.printing import say
 from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Tick
-from habitus.schemas.errors import Unavailable
+from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.times import parse_time
+from habitus.storage import audit
 from habitus.streams.publisher import Outgoing, Publisher
 from habitus.streams.receipts import Chain, Outcome
 from habitus.streams.topics import DEFAULT_TIME
 
 _WINDOW, _WINDOW_BYTES = 2000, 8 * 1024 * 1024
-_QUIET_SECONDS = 10
+_QUIET_SECONDS, _AUDIT_SECONDS = 10, 2
+
+
+async def note_publishing(session: Session, tenant: str, action: str, source: str) -> None:
+    """Publishing needs Kafka alone, so it goes ahead even if the audit trail cannot be reached."""
+    if session.settings.postgres_url is None:
+        return
+    try:
+        async with asyncio.timeout(_AUDIT_SECONDS):
+            entries = [audit.Entry(tenant, action, source)]
+            await audit.record(session.gateway.store.database, session.who, entries, "started")
+    except (HabitusError, TimeoutError) as error:
+        say(f"This is not in the audit trail: {str(error) or 'Postgres: no answer'}")
 
 
 async def publish_all(publisher: Publisher, raws: Iterable[bytes]) -> int:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.kafka import connection_options
+from habitus.schemas.kafka_faults import raise_if_misconfigured
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.settings import Settings, load_settings
 
@@ -70,6 +71,7 @@ class Subscriber:
         except BaseException as error:
             await self._consumer.stop()
             if isinstance(error, KafkaError):
+                await raise_if_misconfigured(self._consumer)
                 raise Unavailable(f"Kafka: {error}") from error
             raise
         return self

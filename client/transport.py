@@ -1,6 +1,9 @@
 """The four things that the client asks of habitus, and how they go over HTTP."""
 
+import asyncio
 import json
+import logging
+import time
 from typing import Any, Protocol
 from urllib.parse import quote
 
@@ -10,6 +13,8 @@ from habitus.client.settings import ClientSettings
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal, Unavailable
 
+log = logging.getLogger("habitus.client")
+_LONGEST_PAUSE, _WARNING_SECONDS = 60, 60
 _LOOPBACK = ("all://127.0.0.1", "all://localhost", "all://[::1]")
 
 
@@ -32,6 +37,7 @@ class Transport(Protocol):
 class HttpTransport:
     def __init__(self, settings: ClientSettings) -> None:
         self._settings = settings
+        self._paused_until = self._quiet_until = 0.0
         headers = {b"Content-Type": b"application/json"}
         if settings.tenant:
             headers[b"X-Tenant"] = settings.tenant.encode()
@@ -73,7 +79,7 @@ class HttpTransport:
         await self._http.aclose()
 
     async def _request(self, method: str, path: str, **parts: Any) -> Any:
-        response = await self._http.request(method, self._settings.find_api() + path, **parts)
+        response = await self._send(method, self._settings.find_api() + path, **parts)
         if response.is_success:
             return None if response.status_code == 204 else response.json()
         problem = _problem(response)
@@ -82,7 +88,31 @@ class HttpTransport:
             raise Refusal(problem["reason"], problem["detail"])
         if response.status_code == 413:
             raise Refusal("too_large", "the server takes no request of this size")
-        raise Unavailable(f"HTTP {response.status_code} {problem.get('detail', '')}".strip())
+        if response.status_code == 403 and problem.get("reason") == "forbidden":
+            raise Refusal("invalid_event", problem["detail"])  # kept, it would hold up the rest
+        fault = f"HTTP {response.status_code} {problem.get('detail', '')}".strip()
+        if response.status_code in (401, 403):
+            self._tell(logging.ERROR, f"habitus does not accept this client ({fault})")
+        raise Unavailable(fault)
+
+    async def _send(self, method: str, url: str, **parts: Any) -> httpx.Response:
+        """After a 429 nothing is sent for as long as it asks. The link bounds the whole."""
+        while True:
+            if (pause := self._paused_until - time.monotonic()) >= self._settings.deadline_seconds:
+                raise Unavailable("HTTP 429: the tenant is over its rate limit")
+            if pause > 0:
+                await asyncio.sleep(pause)
+            response = await self._http.request(method, url, **parts)
+            if response.status_code != 429:
+                return response
+            self._tell(logging.WARNING, "the tenant is over its rate limit at habitus")
+            self._paused_until = time.monotonic() + _pause(response)
+
+    def _tell(self, level: int, message: str) -> None:
+        """Unlike an outage this does not pass by itself, so it is said again each minute."""
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + _WARNING_SECONDS
+            log.log(level, "%s", message)
 
 
 def encode(event: Json) -> bytes:
@@ -93,6 +123,11 @@ def encode(event: Json) -> bytes:
 
 def _user(user_id: str) -> str:
     return "/v1/users/" + quote(str(user_id), safe="").replace(".", "%2E")
+
+
+def _pause(response: httpx.Response) -> int:
+    asked = response.headers.get("retry-after", "")
+    return min(max(1, int(asked[:9])), _LONGEST_PAUSE) if asked.isdecimal() else 1
 
 
 def _problem(response: httpx.Response) -> Json:

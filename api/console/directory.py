@@ -15,11 +15,15 @@ _OF_USERS = [t.kind for t in (RULES, QUESTIONS, INSIGHTS, UOWS, PROCEDURES, SHOR
 
 
 async def tenants(session: Session) -> list[str]:
+    if session.who.tenant is not None:
+        return []
     rows = await session.gateway.store.database.fetch(_SQL["tenants"], MOST_LISTED)
     return [tenant for (tenant,) in rows]
 
 
 async def users(session: Session) -> list[str]:
+    if session.who.user_id is not None:
+        return [session.who.user_id]
     database = session.gateway.store.database
     rows = await database.fetch(_SQL["owners"], session.tenant, _OF_USERS, MOST_LISTED)
     return [owner for (owner,) in rows]

@@ -47,6 +47,7 @@ async def _draft(request: Request, visit: Visiting, id: Text = "") -> tuple[str,
     user = form.get("user", [""])[0]
     if not user.strip() or "\x00" in user or len(user) > _LONGEST_USER_ID:
         raise Refusal("invalid_rule", "user: name the user whose rule this is")
+    visit.who.check_user(user, "user")
     written = rule_fields.rule_from(form, await _standing(visit, user, id))
     try:
         (rule,) = transfer.checked_rules([written], visit.session.settings)

@@ -31,17 +31,16 @@ Wanted = Annotated[queries.RuleFilter, Depends(_filter)]
 
 @router.get("/console/rules")
 async def list_rules(visit: Visiting, wanted: Wanted) -> Response:
-    rules, counts, in_shadow = await visit.session.read(
+    rules, in_shadow = await visit.session.read(
         lambda reader: (
             queries.list_rules(reader, visit.user, wanted, **visit.window),
-            reader.counts(RULES),
             queries.shadow_mode(reader),
         )
     )
     return await visit.show(
         "rules.html",
         rules=rules,
-        total=counts.get(visit.user, 0) if visit.user else sum(counts.values()),
+        total=await visit.count(RULES, visit.user),
         wanted=wanted,
         filtered=wanted != queries.RuleFilter(),
         in_shadow=in_shadow,

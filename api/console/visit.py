@@ -12,11 +12,14 @@ from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from habitus.api.access.cookies import csrf_token
+from habitus.api.access.grants import ADMINS, GRANTS
 from habitus.api.caller import Caller
 from habitus.api.console import assets, directory, formats
 from habitus.api.gateway import Session
 from habitus.memory.kernel.tables import Table
 from habitus.memory.rules.questions import QUESTIONS
+from habitus.schemas.access import Principal
 from habitus.schemas.errors import HabitusError
 
 PAGE_SIZE = 50
@@ -44,8 +47,9 @@ _TEMPLATES.globals.update(
 
 
 def choose_tenant(caller: Caller, tenant: Annotated[str, Query(max_length=100)] = "") -> Session:
-    """The one place that decides it. It is kept in the address, so each tab has its own."""
-    return Session(caller.gateway, tenant) if tenant else caller
+    """With no keys it is kept in the address, so each tab has its own. A key has only one."""
+    caller.who.check_tenant(tenant or caller.tenant, "tenant")
+    return Session(caller.gateway, tenant or caller.tenant, caller.who)
 
 
 @dataclass
@@ -56,9 +60,20 @@ class Visit:
     page: int
 
     @property
+    def who(self) -> Principal:
+        return self.session.who
+
+    @property
+    def csrf_token(self) -> str:
+        return csrf_token(self.request)
+
+    @property
     def window(self) -> dict[str, int]:
         """One more than a page, to see whether another follows."""
         return {"limit": PAGE_SIZE + 1, "offset": (self.page - 1) * PAGE_SIZE}
+
+    def may_see(self, path: str) -> bool:
+        return GRANTS.get(("GET", path), ADMINS).admits(self.who)
 
     def cut(self, everything: list[Any]) -> list[Any]:
         return everything[self.window["offset"] :][: self.window["limit"]]
@@ -80,13 +95,17 @@ class Visit:
             self.user = max(counts, key=counts.__getitem__, default=None)
         return self.user
 
+    async def count(self, table: Table[Any], user: str | None) -> int:
+        """The rows of one user or, with none, of all."""
+        counts = await self.session.read(lambda reader: reader.counts(table))
+        return counts.get(user, 0) if user else sum(counts.values())
+
     async def show(self, template: str, **context: Any) -> HTMLResponse:
-        questions = await self.session.read(lambda reader: reader.counts(QUESTIONS))
         return self.render(
             template,
             tenants=await directory.tenants(self.session),
             users=await directory.users(self.session),
-            open_questions=sum(questions.values()),
+            open_questions=await self.count(QUESTIONS, self.who.user_id),
             **context,
         )
 
@@ -110,7 +129,21 @@ def _visit(
 Visiting = Annotated[Visit, Depends(_visit)]
 
 
-class _PageRoute(APIRoute):
+def nobody(request: Request) -> Visit:
+    """For a page that is shown before it is known whose it is."""
+    stranger = Session(request.app.state.gateway, "", Principal("anonymous"))
+    return Visit(request, getattr(request.state, "caller", stranger), None, 1)
+
+
+def problem_page(request: Request, answer: Response) -> Response:
+    visit: Visit = getattr(request.state, "visit", None) or nobody(request)
+    page = visit.render("problem.html", answer.status_code, problem=orjson.loads(answer.body))
+    if "retry-after" in answer.headers:
+        page.headers["retry-after"] = answer.headers["retry-after"]
+    return page
+
+
+class PageRoute(APIRoute):
     """Shows a person the problem that a /v1 route would have answered with."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -123,14 +156,10 @@ class _PageRoute(APIRoute):
                 answer = await request.app.exception_handlers[HabitusError](request, error)
             except RequestValidationError as error:
                 answer = await request.app.exception_handlers[type(error)](request, error)
-            nobody = Visit(request, Session(request.app.state.gateway, ""), None, 1)
-            visit: Visit = getattr(request.state, "visit", nobody)
-            return visit.render(
-                "problem.html", answer.status_code, problem=orjson.loads(answer.body)
-            )
+            return problem_page(request, answer)
 
         return handle_or_explain
 
 
 def page_router() -> APIRouter:
-    return APIRouter(route_class=_PageRoute)
+    return APIRouter(route_class=PageRoute)

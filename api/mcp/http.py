@@ -19,7 +19,7 @@ _BODY = {"application/json": {"schema": {"type": "object", "examples": [_PING]}}
 
 
 def create_transport() -> StreamableHTTPSessionManager:
-    """Its `run()` must be entered while requests are served. `Guard` checks Host and Origin."""
+    """Its `run()` must be entered while requests are served. The gate checks Host and Origin."""
     return StreamableHTTPSessionManager(create_server(_seat), json_response=True, stateless=True)
 
 

@@ -5,18 +5,22 @@ from fastapi import APIRouter
 from habitus.api.console import (
     activity,
     assets,
+    audit,
     inbox,
     memory,
     playbooks,
     procedures,
     rule_form,
     rules,
+    sign_in,
 )
 
 router = APIRouter(include_in_schema=False)
 
-for module in (inbox, rules, rule_form, memory, procedures, playbooks, activity, assets):
+for module in (inbox, rules, rule_form, memory, procedures, playbooks, activity, audit):
     router.include_router(module.router)
+router.include_router(sign_in.router)
+router.include_router(assets.router)
 # What a script fetches into a page. These fail with problem documents, as /v1 routes do.
 for parts in (rule_form.parts, activity.parts):
     router.include_router(parts)

@@ -23,5 +23,6 @@ router = APIRouter(tags=["recall"], lifespan=_lifespan)
 @router.post("/v1/recall", response_model_exclude_none=True)
 async def recall(request: Request, caller: Caller, body: RecallRequest) -> RecallReply:
     """The memories that best answer a query. Send `recall-feedback` to say what came of them."""
+    caller.who.check_user(body.user_id)
     recaller: Recaller = request.app.state.recaller
     return await recaller.recall(caller, body)

@@ -8,6 +8,7 @@ import typer
 from habitus.cli.connection import TenantOption
 from habitus.cli.diagnostics import log_to_stderr
 from habitus.cli.printing import say
+from habitus.schemas.access import local_principal
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.parsing import clean_text
 from habitus.schemas.settings import from_environment, load_settings
@@ -48,7 +49,7 @@ def mcp(
         if user is None:
             raise HabitusError(_NO_USER)
         who = Identity(user_id=user, actor_id=actor, role_id=role, agent_id=agent)
-        return Seat(Session(gateway, tenant), who, recaller)
+        return Seat(Session(gateway, tenant, local_principal("mcp")), who, recaller)
 
     async def run() -> None:
         async with gateway:

@@ -8,7 +8,7 @@ from habitus.api.gateway import Session
 from habitus.cli.connection import connected
 from habitus.cli.files.events import read_events
 from habitus.cli.printing import print_json_lines, say
-from habitus.cli.publishing import publish_all, publish_and_wait
+from habitus.cli.publishing import note_publishing, publish_all, publish_and_wait
 from habitus.streams.receipts import Outcome
 
 app = typer.Typer()
@@ -31,6 +31,7 @@ def publish(
 
     async def run(session: Session) -> None:
         publisher = session.gateway.publisher
+        await note_publishing(session, "", "events-published", file)
         if wait or lockstep:
             await publish_and_wait(publisher, raws, show, lockstep=lockstep, timeout=timeout)
         else:

@@ -12,7 +12,7 @@ from habitus.cli.learning.lesson import Lesson, counts, rehearse
 from habitus.cli.learning.progress import counting
 from habitus.cli.learning.report import Report, counted
 from habitus.cli.printing import say
-from habitus.cli.publishing import publish_and_wait
+from habitus.cli.publishing import note_publishing, publish_and_wait
 from habitus.memory.hierarchy.queries import Census, census
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import DeadLetter
@@ -34,6 +34,7 @@ def publish(lesson: Lesson) -> Report:
 async def _send(session: Session, lesson: Lesson) -> Census:
     total, repeats = len(lesson.timeline), 0
     refusals: Counter[str] = Counter()
+    await note_publishing(session, lesson.tenant, "log-published", f"events={total}")
     say(f"Publishing {counted(total, 'event')}...")
     with counting("Applied", total) as advance:
 

@@ -39,6 +39,10 @@ async function act(source, body) {
     source.ariaBusy = null;
     return toast(error.message, true);
   }
+  if (answer.letter_id && answer.outcome !== "applied") {
+    source.ariaBusy = null;
+    return toast(answer.detail || "It had been applied already.", answer.outcome !== "repeat");
+  }
   const message = [done, ...remarks(answer)].join(" ");
   if (then) {
     sessionStorage.setItem(CARRIED_TOAST, message);

@@ -5,9 +5,11 @@ let toastTimer;
 
 /** Resolves to the response, or rejects with the problem's own words. */
 export async function request(path, options = {}) {
-  const response = await fetch(path, options).catch(() => {
+  const headers = { ...options.headers, "X-CSRF-Token": document.body.dataset.csrf };
+  const response = await fetch(path, { ...options, headers }).catch(() => {
     throw new Error("The server did not answer.");
   });
+  if (response.status === 401) location.reload(); // which leads to the sign-in, and back here
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
   throw new Error(problem.detail ?? `The server answered ${response.status}.`);

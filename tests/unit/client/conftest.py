@@ -30,6 +30,8 @@ class Handler(BaseHTTPRequestHandler):
             server.accepted += body
         self.send_response(status)
         self.send_header("Content-Type", kind)
+        if status == 429:
+            self.send_header("Retry-After", server.retry_after)
         self.end_headers()
         self.wfile.write(text.encode())
 
@@ -41,7 +43,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as own:
         own.requests, own.accepted, own.fault, own.over = [], [], None, threading.Event()
-        own.command = None
+        own.command, own.retry_after = None, "1"
         own.url = f"http://127.0.0.1:{own.server_port}"
         threading.Thread(target=own.serve_forever, args=[0.01]).start()
         yield own

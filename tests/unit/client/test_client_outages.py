@@ -28,6 +28,8 @@ def check_steps_run_as_without_habitus(habitus):
         "silence",
         (503, PROBLEM, '{"detail": "no worker"}'),
         (401, PROBLEM, '{"detail": "wrong key"}'),
+        (403, PROBLEM, '{"detail": "X-Tenant: this key is for another"}'),
+        (429, PROBLEM, '{"detail": "too fast"}'),
         (404, "text/html", "<h1>not here</h1>"),
         (500, PROBLEM, "not JSON"),
         (200, "text/html", "<h1>sign in</h1>"),

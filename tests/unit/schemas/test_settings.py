@@ -60,10 +60,10 @@ def test_a_failure_while_input_is_still_open_is_one_line_too():
         assert (p.wait(60), p.stderr.read().count(b"\n")) == (2, 1)
 
 
-def test_a_wider_bind_must_be_asked_for(monkeypatch, capsys):
+def test_a_wider_bind_must_be_asked_for(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr("habitus.cli.commands.processes.log_to_stderr", lambda level: None)
     monkeypatch.setenv("HABITUS_KAFKA", "unused:1")
-    monkeypatch.setenv("HABITUS_POSTGRES_URL", "postgres://unused")
+    monkeypatch.setenv("HABITUS_POSTGRES_URL", f"postgres:///none?host={tmp_path}")
     monkeypatch.setenv("HABITUS_REDIS_URL", "redis://unused")
     monkeypatch.setenv("HABITUS_HOST", "0.0.0.0")
     assert run(["serve"]) == 2

@@ -1,0 +1,132 @@
+"""The keys that this server has met, and each tenant's limits, kept in step with Postgres.
+
+A key costs a query the first time that it is shown. After that one query a second, for all of
+them together, finds those that have been revoked.
+"""
+
+import asyncio
+import hmac
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import structlog
+
+from habitus.schemas.access import AccessSettings, Unauthenticated
+from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.storage import keys
+from habitus.storage.database import Database
+from habitus.storage.keys import Key
+from habitus.storage.limits import Limits, Override, read_overrides
+
+log = structlog.get_logger()
+T = TypeVar("T")
+_REFRESH_SECONDS, _PATIENCE_SECONDS = 1, 5
+_MOST_HELD, _MOST_LOOKUPS = 20_000, 3
+CONNECTIONS = _MOST_LOOKUPS + 1
+
+
+class Keyring:
+    def __init__(
+        self,
+        database: Database,
+        settings: AccessSettings,
+        *,
+        may_open: bool,
+        now: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.database, self.settings, self._now = database, settings, now
+        # Once it is true it stays true, whatever happens to the table.
+        self.locked = not may_open
+        self._held: dict[str, Key] = {}
+        self._limits: dict[str, Limits] = {}
+        self._default_limits = Override().over(settings)
+        self._checked_at: float | None = None
+        self._fault: str | None = None
+        self._refreshing: asyncio.Task[None] | None = None
+        self._lookups = asyncio.Semaphore(_MOST_LOOKUPS)
+
+    def limits(self, tenant: str) -> Limits:
+        return self._limits.get(tenant, self._default_limits)
+
+    async def is_open(self) -> bool:
+        """Whether there are no keys. That is never assumed before Postgres has said so."""
+        if self._checked_at is None and not self.locked:
+            await self._catch_up()
+        return not self.locked
+
+    async def verify(self, secret: str) -> Key:
+        """Raises `Unauthenticated`, or `Unavailable` if it cannot tell."""
+        key = None
+        if (key_id := keys.id_in(secret)) is not None:
+            if not self._within_grace():
+                await self._catch_up()
+            key = self._held.get(key_id) or await self._look_up(key_id)
+        if key is None or not hmac.compare_digest(key.digest, keys.digest(secret)):
+            raise Unauthenticated("this is not a key of this installation")
+        if (status := key.status) != "active":
+            raise Unauthenticated(f"this key is {status}")
+        return key
+
+    async def key_of_session(self, token: str) -> Key:
+        """Asked anew each time, so that signing out holds on every server at once."""
+        key = await self._in_time(keys.key_of_session(self.database, token))
+        if key is None or key.status != "active":
+            raise Unauthenticated("the session has ended: sign in again")
+        return key
+
+    async def keep_fresh(self) -> None:
+        while True:
+            await asyncio.wait([self._refresh_once()])
+            await asyncio.sleep(_REFRESH_SECONDS)
+
+    async def refresh(self) -> None:
+        began = self._now()
+        try:
+            any_key, withdrawn = await keys.standing(self.database, list(self._held))
+            self.locked |= any_key
+            for key_id in withdrawn:
+                self._held.pop(key_id, None)
+            overrides = await read_overrides(self.database)
+        except HabitusError as error:
+            if self._fault is None:
+                log.warning("keys cannot be checked", cause=str(error))
+            self._fault = str(error)
+        else:
+            self._limits = {tenant: own.over(self.settings) for tenant, own in overrides.items()}
+            self._checked_at, self._fault = began, None
+
+    def _within_grace(self) -> bool:
+        checked_at, grace = self._checked_at, self.settings.key_grace_seconds
+        return checked_at is not None and self._now() - checked_at <= grace
+
+    def _refresh_once(self) -> asyncio.Task[None]:
+        if self._refreshing is None or self._refreshing.done():
+            self._refreshing = asyncio.create_task(self.refresh())
+        return self._refreshing
+
+    async def _catch_up(self) -> None:
+        await asyncio.wait([self._refresh_once()], timeout=_PATIENCE_SECONDS)
+        if not self._within_grace():
+            raise Unavailable(f"keys cannot be checked: {self._fault or 'Postgres: no answer'}")
+
+    async def _look_up(self, key_id: str) -> Key | None:
+        key = await self._in_time(keys.find_key(self.database, key_id))
+        if key is not None:
+            self.locked = True
+            if key.revoked_at is None:
+                if len(self._held) >= _MOST_HELD:
+                    del self._held[next(iter(self._held))]
+                self._held[key_id] = key
+        return key
+
+    async def _in_time(self, query: Coroutine[Any, Any, T]) -> T:
+        """Few at a time, so that a flood of wrong keys leaves a connection for the refresh."""
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS), self._lookups:
+                return await query
+        except (TimeoutError, HabitusError) as error:
+            cause = str(error) or "Postgres: no answer"
+            raise Unavailable(f"keys cannot be checked: {cause}") from None
+        finally:
+            query.close()

@@ -1,0 +1,23 @@
+"""Who changed what."""
+
+from fastapi import Response
+
+from habitus.api.console.visit import Text, Visiting, page_router
+from habitus.storage import audit, keys
+
+router = page_router()
+
+
+@router.get("/console/audit")
+async def show_audit(visit: Visiting, actor: Text = "", action: Text = "") -> Response:
+    database, tenant = visit.session.gateway.store.database, visit.session.tenant
+    changes = await audit.trail(
+        database,
+        [tenant],
+        user_id=visit.user,
+        actor=actor or None,
+        action=action or None,
+        **visit.window,
+    )
+    names = await keys.names_of(database, {change.actor for change in changes})
+    return await visit.show("audit.html", changes=changes, names=names, actor=actor, action=action)

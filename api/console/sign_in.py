@@ -1,0 +1,72 @@
+"""Trading a key for a session, so that the browser keeps no key."""
+
+import re
+from urllib.parse import parse_qsl
+
+from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
+
+from habitus.api.access import cookies
+from habitus.api.access.keyring import Keyring
+from habitus.api.console.refusals import SIGN_IN
+from habitus.api.console.visit import Text, nobody, page_router
+from habitus.schemas.access import Unauthenticated
+from habitus.storage import audit, keys
+from habitus.storage.database import Database
+
+router = page_router()
+
+_OWN_PAGE = re.compile(r"/(console/[a-z.-]+)?(\?[!-~]*)?")
+
+
+@router.get(SIGN_IN)
+async def sign_in_form(request: Request, next: Text = "/") -> Response:
+    if await request.app.state.keyring.is_open():
+        return RedirectResponse("/", 303)
+    return nobody(request).render("sign_in.html", next=next, fault=None)
+
+
+@router.post(SIGN_IN)
+async def sign_in(request: Request) -> Response:
+    """The gate's check of `Origin` keeps another site from signing its visitor in as someone."""
+    keyring: Keyring = request.app.state.keyring
+    form = await _form(request)
+    wanted = form.get("next", "/")
+    try:
+        key = await keyring.verify(form.get("key", "").strip())
+        if key.scope not in ("admin", "user"):
+            raise Unauthenticated("the console takes an admin's or a user's key")
+    except Unauthenticated as error:
+        return nobody(request).render("sign_in.html", 403, next=wanted, fault=str(error))
+    database, seconds = _database(request), keyring.settings.console_session_hours * 3600
+    entry = audit.Entry(key.tenant, "signed-in", user_id=key.user_id)
+    async with audit.audited(database, key.principal("console"), [entry]):
+        if earlier := request.cookies.get(cookies.COOKIE):
+            await keys.close_session(database, earlier)
+        token = await keys.open_session(database, key.id, seconds)
+    response = RedirectResponse(wanted if _OWN_PAGE.fullmatch(wanted) else "/", 303)
+    # Behind a proxy that ends TLS, only the browser knows that it is used.
+    secure = request.headers.get("origin", request.url.scheme).startswith("https")
+    response.set_cookie(
+        cookies.COOKIE, token, round(seconds), secure=secure, httponly=True, samesite="lax"
+    )
+    return response
+
+
+@router.post("/console/sign-out")
+async def sign_out(request: Request) -> Response:
+    response = RedirectResponse(SIGN_IN, 303)
+    if token := request.cookies.get(cookies.COOKIE):
+        cookies.check_csrf(request, (await _form(request)).get("csrf", ""))
+        await keys.close_session(_database(request), token)
+        response.delete_cookie(cookies.COOKIE, httponly=True)
+    return response
+
+
+def _database(request: Request) -> Database:
+    database: Database = request.app.state.gateway.store.database
+    return database
+
+
+async def _form(request: Request) -> dict[str, str]:
+    return dict(parse_qsl((await request.body()).decode(errors="replace")))
