@@ -45,7 +45,7 @@ def as_lines(events):
 
 
 class Deployment:
-    def __init__(self, services, folder, partitions=3):
+    def __init__(self, services, folder, partitions=3, **settings):
         self.services, self.folder, self.name = services, folder, f"t{uuid.uuid4().hex[:10]}"
         self.processes, self.api_url = [], None
         url = urlsplit(services.postgres_url)._replace(path=f"/{self.name}").geturl()
@@ -56,7 +56,7 @@ class Deployment:
             redis_url=services.redis_url,
             topic_prefix=f"{self.name}.",
             partitions=partitions,
-            clock_enabled=False,
+            **{"clock_enabled": False, **settings},
         )
 
     def __enter__(self):
@@ -96,6 +96,7 @@ class Deployment:
         """Give a worker and its successor one HABITUS_WORKER_ID to skip the session time-out."""
         ready = self.folder / f"ready-{len(self.processes)}"
         process = self.spawn("worker", "--ready-file", ready, **variables)
+        process.is_ready = ready.exists
         if wait:
             _until_ready(process, ready.exists)
         return process
@@ -108,17 +109,17 @@ class Deployment:
         _until_ready(process, lambda: _answers(f"{process.url}/healthz"))
         return process
 
-    def command(self, *arguments, input=None, status=0, **variables):
-        """Run `habitus` to its end. `input` is bytes, or a list of events."""
+    def command(self, *arguments, input=None, status=0, timeout=200, **variables):
+        """Run `habitus` to its end. `input` is bytes, or a list of events. `status` may be None."""
         done = subprocess.run(
             [*HABITUS, *map(str, arguments)],
             env=self.environment(**variables),
             input=as_lines(input) if isinstance(input, list) else input or b"",
             capture_output=True,
-            timeout=200,
+            timeout=timeout,
         )
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
-        assert done.returncode == status, done.stderr
+        assert status in (None, done.returncode), done.stderr
         return done
 
     def connected(self, work, tenant="default"):

@@ -1,6 +1,7 @@
 """Real Kafka, Postgres and Redis for tests."""
 
 import os
+import signal
 import tempfile
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -31,8 +32,11 @@ def running_services():
         yield Services(*named)
     elif any(named):
         raise RuntimeError(f"set all of {', '.join(VARIABLES)}, or none")
+    elif _docker_answers():
+        with _containers() as services:
+            yield services
     else:
-        with _containers() if _docker_answers() else _local_stack() as services:
+        with own_stack() as (_, services):
             yield services
 
 
@@ -50,10 +54,14 @@ def scratch_home():
 
 
 @contextmanager
-def _local_stack():
+def own_stack():
+    """A new stack and its services, which the caller may stop and start as it likes."""
     with scratch_home() as home:
-        status = Stack(Settings(home=home), usual_ports=False).up(only_services=True)
-        yield Services(status.kafka, status.postgres_url, status.redis_url)
+        stack = Stack(Settings(home=home), usual_ports=False)
+        status = stack.up(only_services=True)
+        yield stack, Services(status.kafka, status.postgres_url, status.redis_url)
+        if pid := stack.status().processes["kafka"].pid:
+            os.kill(pid, signal.SIGKILL)  # it would spend seconds saving what is about to go
 
 
 def _docker_answers():

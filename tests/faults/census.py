@@ -1,0 +1,91 @@
+"""What a run left behind, counted so that two runs can be compared."""
+
+from collections import Counter, defaultdict
+
+import orjson
+
+import habitus.memory.features  # noqa: F401 (it declares the tables)
+from habitus.memory.kernel.tables import TABLES
+
+_COUNTERS = {
+    "entry": ("successes", "failures", "votes", "is_toxic"),
+    "pattern": ("holders", "voters", "votes", "successes", "failures", "strikes"),
+    "rule": ("status", "version", "priority"),
+    "rule_counts": ("applied", "successes", "failures", "questions_spared", "runs_avoided"),
+    "procedure_usage": ("started", "done", "failed"),
+    "step_profile": ("runs",),
+    "uow": ("status", "path_length"),
+}
+
+
+class Census:
+    def __init__(self):
+        self.outputs, self.rows = Counter(), Counter()  # by type and verdict; by kind
+        self.answers, self.counters = {}, {}  # by command; by row
+        self.first_answers = defaultdict(set)
+        self.two_bodies, self.redelivered = set(), 0
+        self._bodies, self._refused = {}, set()
+
+    def add_output(self, raw):
+        output, body = orjson.loads(raw), hash(raw)
+        if output["type"] == "rule-command" and output["caused_by"] == output["event_id"]:
+            self.first_answers[output["tenant"], output["event_id"]].add(body)
+        if output["id"] in self._bodies:
+            self.redelivered += 1
+            if self._bodies[output["id"]] != body:
+                self.two_bodies.add(output["id"])
+            return output
+        self._bodies[output["id"]] = body
+        if output["type"] == "dead-letter":
+            # A bad record that its publisher sent twice is refused twice, under two ids.
+            if output["original"] in self._refused:
+                return output
+            self._refused.add(output["original"])
+        if output["type"] == "rule-command":
+            fields = ("event_id", "verdict", "rule_id", "delay_ms")
+            self.answers[output["id"]] = tuple(output[name] for name in fields)
+        sorts = (output.get(name) for name in ("verdict", "change", "kind", "status", "reason"))
+        self.outputs[f"{output['type']} {next(filter(None, sorts), '')}".strip()] += 1
+        return output
+
+    def add_row(self, kind, tenant, owner, group, key, body):
+        self.rows[kind] += 1
+        if kind in _COUNTERS:
+            record = TABLES[kind].decode(body)
+            counters = tuple(getattr(record, name) for name in _COUNTERS[kind])
+            self.counters[kind, tenant, owner, group, key] = counters
+
+    def problems(self, steps):
+        """What is wrong whatever another run did. `steps` are the step events published."""
+        unanswered = steps - self.first_answers.keys()
+        twice = [step for step, bodies in self.first_answers.items() if len(bodies) > 1]
+        return _described(
+            {
+                "step events with no first answer": unanswered,
+                "step events with several first answers": twice,
+                "first answers to no step event": self.first_answers.keys() - steps,
+                "output ids with two bodies": self.two_bodies,
+            }
+        )
+
+    def differences(self, expected):
+        return _described(
+            {
+                "counts of outputs that differ": _unequal(self.outputs, expected.outputs),
+                "counts of rows that differ": _unequal(self.rows, expected.rows),
+                "commands that differ": _unequal(self.answers, expected.answers),
+                "rows whose counters differ": _unequal(self.counters, expected.counters),
+            }
+        )
+
+
+def _unequal(found, expected):
+    return [
+        f"{key}: {found.get(key)}, not {expected.get(key)}"
+        for key in found.keys() | expected.keys()
+        if found.get(key) != expected.get(key)
+    ]
+
+
+def _described(faults):
+    return [f"{what}: {len(some)}, such as {min(some)}" for what, some in faults.items() if some]

@@ -1,0 +1,101 @@
+"""The seeded load, in rounds. All that a round causes has happened before the next begins."""
+
+import random
+from itertools import count
+
+import orjson
+
+from habitus.schemas.placement import partition_of
+from habitus.streams.publisher import Outgoing
+from tests.support.scenes import USUAL, Cast, abandoned, scandal
+
+_START, _DAY = 1_772_445_600_000, 86_400_000
+_REPEATED, _GARBLED = 0.03, 0.002
+
+
+class Load:
+    """`rounds` hold at least `events` different events, and also repeats and garbled records."""
+
+    def __init__(self, events, rounds, seed, partitions=6):
+        self.partitions = partitions
+        self._dice = dice = random.Random(seed)
+        users = [f"user{n}" for n in range(min(max(events // 100, 12), 200))]
+        self._cast = Cast(users, dice)
+        self._seasonal = Cast(users[:6], dice, "seasonal", USUAL | {scandal: 30, abandoned: 30})
+        # Always the same wrong key, since order is promised among records placed the same way.
+        self._keys = {user: _wrong_key(user, partitions) for user in users[::10]}
+        self._campaigns, self._sent, self.steps = [], [], set()
+        self.rounds = [self._round(number, -(-events // rounds)) for number in range(rounds)]
+        self.events = len(self._sent)
+
+    def _round(self, number, size):
+        self._campaigns += [_campaign(self._cast, self._dice) for _ in range(1 + size // 2000)]
+        special = [e for campaign in self._campaigns for e in next(campaign, ())]
+        # A tick races with its tenant's other events, so that tenant has one or the other.
+        season = {"time": _START + number * 50 * _DAY}
+        if number % 2:
+            special.append({"id": f"t{number}", "type": "tick", "tenant": "seasonal", **season})
+        else:
+            special += [self._seasonal.next_event() | season for _ in range(size // 10)]
+        size, records = max(size, len(special)), []
+        places = set(self._dice.sample(range(size), len(special)))
+        special.reverse()
+        for place in range(size):
+            records.append(self._new(special.pop() if place in places else self._cast.next_event()))
+            if self._dice.random() < _REPEATED:
+                reach = self._dice.choice([10, 1000, len(self._sent)])
+                records.append(self._sent[-self._dice.randint(1, min(reach, len(self._sent)))])
+            if self._dice.random() < _GARBLED:
+                records.append(Outgoing(b"{garbled %d" % len(self._sent), f"k{place}", None))
+        return records
+
+    def _new(self, event):
+        user = event.get("user_id")
+        raw = orjson.dumps({"time": _START + 100 * len(self._sent), **event})
+        self._sent.append(Outgoing(raw, self._keys.get(user, user), event["type"]))
+        if event["type"].startswith("step-"):
+            self.steps.add((event["tenant"], event["id"]))
+        return self._sent[-1]
+
+
+def _campaign(cast, dice):
+    """What one user's events do to another's, a round at a time.
+
+    Five users teach a rule and a path, others use the rule, both go into quarantine, and the rule
+    is released.
+    """
+    people, lead = dice.sample(cast.users, 8), cast.scene(None)
+    step, path = f"tray-{lead.name}", ("start", lead.name)
+    key = f"rule:{step}:mails"
+
+    def act(users, script):
+        scenes = [cast.scene(user) for user in users]
+        for scene in scenes:
+            scene.role = lead.role
+            script(scene)
+        return [event for scene in scenes for event in scene.events]
+
+    def teach(scene):
+        asked = scene.empty(step, role_id=scene.role, uow_id=f"{scene.name}b")
+        scene.send("decision-made", request_id=asked, choice="continue")
+        scene.walk(path)
+
+    def use(scene):
+        scene.empty(step, role_id=scene.role)
+        scene.end()
+
+    def spoil(scene):
+        scene.walk(path, "FAILED", remediation=True)
+        scene.send("memory-quarantined", role_id=scene.role, key=key)
+
+    yield act(people[:5], teach)
+    yield act(people, use)
+    yield act(people[:1], spoil)
+    yield act(people, use)
+    yield act(people[:1], lambda s: s.send("memory-released", role_id=s.role, key=key))
+    yield act(people, use)
+
+
+def _wrong_key(user, partitions):
+    keys = (f"{user}-{n}" for n in count())
+    return next(k for k in keys if partition_of(k, partitions) != partition_of(user, partitions))

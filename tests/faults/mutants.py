@@ -1,0 +1,22 @@
+"""Safeguards taken out of a test's own database, to show that the test then fails."""
+
+_FENCE = "AND epoch = step.epoch AND batch = step.batch - 1"
+_DROP_ROWS = """
+CREATE FUNCTION drop_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+CREATE TRIGGER drop_row BEFORE INSERT ON seen FOR EACH ROW EXECUTE FUNCTION drop_row()"""
+
+
+async def without_fencing(database):
+    """The keys on a batch's number go too, since they would also stop a late commit."""
+    ((function,),) = await database.fetch("SELECT pg_get_functiondef('commit_batch'::regproc)")
+    assert _FENCE in function, "commit_batch has changed: find its fence anew"
+    await database.execute(function.replace(_FENCE, ""))
+    for table in ("merges", "outbox"):
+        await database.execute(f"ALTER TABLE {table} DROP CONSTRAINT {table}_pkey")
+
+
+async def without_deduplication(database):
+    await database.execute(_DROP_ROWS)
+
+
+MUTANTS = {"fencing": without_fencing, "deduplication": without_deduplication}
