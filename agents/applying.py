@@ -104,9 +104,13 @@ class Applier:
         wanted = [one.fingerprint for one in inputs if one.fingerprint]
         events = [one.arrival.event for one in inputs if one.fingerprint and one.arrival.event]
         wanted += [one.delivery for one in inputs if one.delivery and not one.mail]
+        letters = [one.mail for one in inputs if one.mail]
         asking = asyncio.ensure_future(self._already_seen(wanted))
         try:
-            await run_suspendable(lambda: self._core.prefetch(events))
+            if events:
+                await run_suspendable(lambda: self._core.prefetch(events))
+            if letters:
+                await run_suspendable(lambda: self._core.prefetch_mail(letters))
         finally:
             known = await asking
         return known

@@ -77,8 +77,8 @@ class Outbox:
         """Those that are done. The others are left to `catch_up_redis`."""
         buckets = {bucket: row.lane for row in rows for bucket in _unpack_buckets(row.payload)}
         try:
-            for bucket, lane in buckets.items():
-                await self._mirror.refresh(bucket, lane)
+            if buckets:
+                await self._mirror.refresh_many(buckets)
         except Unavailable as error:
             log.warning("the mirror lags", cause=str(error))
             self._owed_to_redis += rows
