@@ -11,14 +11,14 @@ from collections.abc import Awaitable, Callable
 import structlog
 
 from habitus.agents import webhook
-from habitus.jobs import schedule
+from habitus.jobs import erasures, schedule
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.settings import Settings
 
 log = structlog.get_logger()
 Task = Callable[[Settings], Awaitable[None]]
 
-TASKS: list[Task] = [webhook.run, schedule.run]
+TASKS: list[Task] = [webhook.run, schedule.run, erasures.run]
 
 
 async def keep_running(task: Task, settings: Settings) -> None:

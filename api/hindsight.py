@@ -9,8 +9,10 @@ from typing import Any
 from aiokafka import ConsumerRecord
 
 from habitus.api.deciding import earlier_command
+from habitus.api.erasure import Erasures
 from habitus.api.gateway import Session
 from habitus.api.ruling import now
+from habitus.memory.erasure.tombstones import people_in
 from habitus.memory.rules import transfer
 from habitus.memory.rules.backtest import Backtest
 from habitus.memory.rules.explain import explain_step
@@ -20,7 +22,7 @@ from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.ids import command_id
 from habitus.schemas.steps import StepEvent
 from habitus.schemas.times import DAY, HOUR, SECOND, parse_time
-from habitus.streams.arrivals import in_order, read_record
+from habitus.streams.arrivals import Arrival, in_order, read_record
 from habitus.streams.merge import Cut
 from habitus.streams.records import read_positions, read_since
 from habitus.streams.topics import Topics
@@ -56,11 +58,13 @@ async def backtest(
     standing = await session.read(lambda reader: transfer.standing_rules(reader, user_id))
     trial = Backtest(change, session.settings, user_id=user_id, standing=standing, listed=listed)
 
+    topics = Topics(session.settings.topic_prefix)
+    arrivals = await asyncio.to_thread(in_order, Cut(records, {}), topics, session.settings)
+    events = await _not_erased(session, arrivals)
+
     def play() -> Json:
-        topics = Topics(session.settings.topic_prefix)
-        for arrival in in_order(Cut(records, {}), topics, session.settings):
-            if arrival.event is not None:
-                trial.play(arrival.event)
+        for event in events:
+            trial.play(event)
         return trial.report()
 
     return await asyncio.to_thread(play)
@@ -82,13 +86,22 @@ async def _fetch(session: Session, event_id: str, user_id: str | None) -> Event:
     sightings = await session.gateway.store.locate(session.tenant, event_id, user_id)
     if not sightings:
         raise Refusal("not_found", f"no event {event_id} was applied within the topics' retention")
-    if len(sightings) > 1:
-        raise HabitusError(f"{len(sightings)} users have an event {event_id}: name the user")
-    topics = Topics(session.settings.topic_prefix)
-    for record in (await read_positions(session.settings, [sightings[0].position])).values():
-        if (arrival := read_record(record, topics, session.settings)) and arrival.event:
-            return arrival.event
-    raise Refusal("not_found", f"Kafka no longer holds the event {event_id}")
+    topics, arrivals = Topics(session.settings.topic_prefix), list[Arrival]()
+    for sighting in sightings:  # one by one, since they may lie days apart
+        for record in (await read_positions(session.settings, [sighting.position])).values():
+            arrivals += filter(None, [read_record(record, topics, session.settings)])
+        if len(events := await _not_erased(session, arrivals)) > 1:
+            raise HabitusError(f"several users have an event {event_id}: name the user")
+    if not events:
+        detail = f"Kafka no longer holds the event {event_id}, or it is from before an erasure"
+        raise Refusal("not_found", detail)
+    return events[0]
+
+
+async def _not_erased(session: Session, arrivals: list[Arrival]) -> list[Event]:
+    timed = [(a.event, a.origin.timestamp) for a in arrivals if a.event is not None]
+    erasures = await Erasures.among(session, {p for event, _ in timed for p in people_in(event)})
+    return [event for event, at in timed if not erasures.hide(people_in(event), at, event.time)]
 
 
 async def _records(

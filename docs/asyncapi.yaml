@@ -108,6 +108,7 @@ channels:
       bullet-deleted: {$ref: '#/components/messages/bullet-deleted'}
       memories-compressed: {$ref: '#/components/messages/memories-compressed'}
       day-digested: {$ref: '#/components/messages/day-digested'}
+      user-erased: {$ref: '#/components/messages/user-erased'}
   replies:
     address: habitus.replies
     messages:
@@ -432,6 +433,13 @@ components:
       name: day-digested
       payload: {$ref: '#/components/schemas/DayDigested'}
       summary: The digest that the schedule made.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
+    user-erased:
+      name: user-erased
+      payload: {$ref: '#/components/schemas/UserErased'}
+      summary: Forget this user, and their part in what others remember. Earlier events are then refused.
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
@@ -1974,6 +1982,15 @@ components:
         type: {type: string, const: uow-completed}
       required: [id, user_id, uow_id, status]
       title: UowCompleted
+      type: object
+      allOf:
+      - {$ref: '#/components/schemas/Envelope'}
+    UserErased:
+      description: Forget this user, and their part in what others remember. Earlier events are then refused.
+      properties:
+        type: {type: string, const: user-erased}
+      required: [type, id, user_id]
+      title: UserErased
       type: object
       allOf:
       - {$ref: '#/components/schemas/Envelope'}

@@ -69,6 +69,11 @@ class Recaller:
         )
         return reply
 
+    def forget(self, tenant: str, user_id: str) -> None:
+        """Frees an erased user's index. It would never be answered from in any case."""
+        self._indexes.pop((tenant, user_id), None)
+        self._held -= self._sizes.pop((tenant, user_id), 0)
+
     async def _refreshed(self, index: _Index, user: User, profile: Profile) -> Corpus:
         corpus = index.corpus
         if corpus is None or index.of != (profile.born, profile.rewrites):

@@ -1,6 +1,7 @@
 """Every feature's handlers. A new feature is one package and one line here."""
 
 from habitus.memory import uows
+from habitus.memory.erasure import wiring as erasure
 from habitus.memory.hierarchy import wiring as hierarchy
 from habitus.memory.playbooks import wiring as playbooks
 from habitus.memory.procedures import wiring as procedures
@@ -12,4 +13,5 @@ WIRING = [
     *hierarchy.WIRING,
     *procedures.WIRING,
     *playbooks.WIRING,
+    *erasure.WIRING,
 ]

@@ -30,6 +30,7 @@ class MemorySource:
     def __init__(self) -> None:
         self.buckets: dict[Bucket, dict[str, bytes]] = {}
         self._due: defaultdict[Lane, dict[Address, int]] = defaultdict(dict)
+        self._lanes: dict[Bucket, Lane] = {}
 
     def load(self, addresses: Collection[Address]) -> dict[Address, bytes]:
         return {a: body for a in addresses if (body := self.buckets.get(a[:4], {}).get(a[4]))}
@@ -44,15 +45,30 @@ class MemorySource:
         found = ((due, a) for a, due in rows if due <= now and tenant in (None, a[1]))
         return heapq.nsmallest(limit, found)
 
+    def walk(
+        self, lane: Lane, start: Address, one_owner: bool, text: str, limit: int
+    ) -> list[tuple[Address, bool]]:
+        shared, wanted = 3 if one_owner else 2, text.encode()
+        found = (
+            ((*bucket, key), wanted in body)
+            for bucket, bodies in self.buckets.items()
+            if bucket[:shared] == start[:shared] and self._lanes.get(bucket) == lane
+            for key, body in bodies.items()
+        )
+        return heapq.nsmallest(limit, (row for row in found if row[0] >= start))
+
     def store(self, rows: Iterable[Row]) -> None:
         for address, lane, body, due in rows:
             bucket = self.buckets.setdefault(address[:4], {})
             if body is not None:
+                if not bucket:
+                    self._lanes[address[:4]] = lane
                 bucket[address[4]] = body
             else:
                 bucket.pop(address[4], None)
                 if not bucket:
                     del self.buckets[address[:4]]
+                    self._lanes.pop(address[:4], None)
             if due is None:
                 self._due[lane].pop(address, None)
             else:

@@ -3,11 +3,20 @@
 import re
 from typing import TypeVar
 
-from habitus.schemas import conversations, envelope, hierarchy, outputs, procedures, rules, steps
+from habitus.schemas import (
+    conversations,
+    envelope,
+    erasure,
+    hierarchy,
+    outputs,
+    procedures,
+    rules,
+    steps,
+)
 from habitus.schemas.envelope import Event
 from habitus.schemas.outputs import Output
 
-_MODULES = (envelope, steps, rules, hierarchy, procedures, conversations, outputs)
+_MODULES = (envelope, steps, rules, hierarchy, procedures, conversations, erasure, outputs)
 _T = TypeVar("_T", Event, Output)
 
 

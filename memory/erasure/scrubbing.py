@@ -1,0 +1,133 @@
+"""Where a person is named outside their own rows, and how each such row forgets them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from habitus.memory.erasure.letters import EraseTraces
+from habitus.memory.hierarchy import entries, harvest
+from habitus.memory.hierarchy.records import (
+    ARCHIVE,
+    ENTRIES,
+    PATTERNS,
+    RELIANCES,
+    ArchivedEntry,
+    Entry,
+    Pattern,
+    Reliance,
+    blueprint_copy,
+)
+from habitus.memory.hierarchy.scratch import SCRATCH, Scratch
+from habitus.memory.kernel.tables import Address, Record, Table, compound
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS, Listing
+from habitus.memory.uows import PATH_PIECES, UOWS, PathPiece, Uow
+from habitus.schemas.envelope import Side
+from habitus.schemas.ids import derive
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    """`scrub` is shown at least the rows that hold `text`, and says if it changed anything."""
+
+    table: Table[Any]
+    scrub: Callable[[Turn, EraseTraces, Address, Any], bool]
+    text: str | None = None  # by default the person's name
+    applies: Callable[[EraseTraces], bool] = lambda _: True
+
+
+def _unnamed(parts: list[Any], person: str) -> list[Any]:
+    """Steps and traces keep their places, with an actor of "", which teaches nobody."""
+    return [replace(part, actor_id="") if part.actor_id == person else part for part in parts]
+
+
+def _store(turn: Turn, address: Address, before: Record, after: Record | None) -> bool:
+    if changed := after != before:
+        turn.state.put(address, turn.lane, after)
+    return changed
+
+
+def _uow(turn: Turn, letter: EraseTraces, address: Address, uow: Uow) -> bool:
+    person = letter.person
+    if turn.owner == person:  # begun since their own rows went
+        return False
+    traces = {role: _unnamed(found, person) for role, found in uow.traces.items()}
+    taught = [role for role in traces if traces[role] != uow.traces[role]]
+    letter.roles = sorted({*letter.roles, *taught})
+    scrubbed = replace(
+        uow,
+        latest_steps=_unnamed(uow.latest_steps, person),
+        checked_out_as={actor: r for actor, r in uow.checked_out_as.items() if actor != person},
+        traces=traces,
+    )
+    return _store(turn, address, uow, scrubbed)
+
+
+def _piece(turn: Turn, letter: EraseTraces, address: Address, piece: PathPiece) -> bool:
+    scrubbed = replace(piece, steps=_unnamed(piece.steps, letter.person))
+    return turn.owner != letter.person and _store(turn, address, piece, scrubbed)
+
+
+def _scratch(turn: Turn, letter: EraseTraces, address: Address, scratch: Scratch) -> bool:
+    return scratch.actor_id == letter.person != turn.owner and _store(turn, address, scratch, None)
+
+
+def _entry(turn: Turn, letter: EraseTraces, _: Address, entry: Entry) -> bool:
+    """No `memory-changed` tells of it: that would be a new copy of what is being erased."""
+    if entry.group != letter.person:
+        return False
+    pattern = entries.remove(turn, entry)
+    if not (pattern.holders or blueprint_copy(turn, pattern) or pattern.key.startswith("rule:")):
+        pattern.value = None  # a quarantine outlives its entries, and needs only the digest
+    harvest.after_losing_a_teacher(turn, pattern)
+    return True
+
+
+def _archived(turn: Turn, letter: EraseTraces, address: Address, old: ArchivedEntry) -> bool:
+    return old.entry.group == letter.person and _store(turn, address, old, None)
+
+
+def _reliance(turn: Turn, letter: EraseTraces, address: Address, reliance: Reliance) -> bool:
+    if reliance.key.startswith(compound(letter.person, "")):
+        return _store(turn, address, reliance, None)
+    scrubbed = replace(reliance, traces=_unnamed(reliance.traces, letter.person))
+    return _store(turn, address, reliance, scrubbed)
+
+
+def _pattern(turn: Turn, letter: EraseTraces, address: Address, pattern: Pattern) -> bool:
+    theirs = pattern.toxic_uow in letter.toxic_uows
+    return theirs and _store(turn, address, pattern, replace(pattern, toxic_uow=None))
+
+
+def _listing(turn: Turn, letter: EraseTraces, address: Address, listing: Listing) -> bool:
+    if listing.author == letter.person:
+        turn.delete_group(BALLOTS, listing.name)
+        return _store(turn, address, listing, None)
+    voter = derive(turn.tenant, listing.name, letter.person)
+    if (ballot := turn.get(BALLOTS, voter, listing.name)) is None:
+        return False
+    turn.delete(BALLOTS, voter, listing.name)
+    return _store(turn, address, listing, replace(listing, votes=listing.votes - ballot.vote))
+
+
+# A letter names its search by place, so a new one goes at the end.
+SEARCHES: dict[Side, list[Search]] = {
+    # Between pages, steps may move from a UOW to a piece, and at its end from there to its traces.
+    "user": [
+        Search(PATH_PIECES, _piece),
+        Search(UOWS, _uow),
+        Search(PATH_PIECES, _piece),
+        Search(SCRATCH, _scratch),
+    ],
+    # A tick moves an entry to the archive, and an admin may bring it back.
+    "role": [
+        Search(ARCHIVE, _archived),
+        Search(ENTRIES, _entry),
+        Search(ARCHIVE, _archived),
+        Search(RELIANCES, _reliance),
+        Search(LISTINGS, _listing, text=""),
+        Search(PATTERNS, _pattern, '"toxic_uow"', applies=lambda letter: bool(letter.toxic_uows)),
+    ],
+}

@@ -1,0 +1,102 @@
+"""What is kept of an erasure, on every lane: a keyed hash of the name, and a time."""
+
+import hmac
+from collections.abc import Collection
+
+import msgspec
+import orjson
+
+from habitus.memory.kernel.letters import CLOCK, Clock, Suspect
+from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.view import Reader
+from habitus.memory.kernel.wiring import on
+from habitus.schemas.envelope import Event
+from habitus.schemas.erasure import UserErased
+from habitus.schemas.errors import Refusal
+from habitus.schemas.policy import Policy
+from habitus.schemas.steps import UowCompleted
+from habitus.schemas.times import format_time
+
+_EVER = 2**62
+
+
+class Tombstone(Record):
+    at: int
+    requests: list[str] = msgspec.field(default_factory=list)  # hashes of the events that asked
+
+
+class Horizon(Record):
+    """All of a lane's erasures at a glance."""
+
+    latest: int
+    count: int = 0
+    under_way: list[str] = msgspec.field(default_factory=list)  # whose own rows are half gone
+
+
+TOMBSTONES = Table("erasure", Tombstone, per_lane=True)  # by `pseudonym`
+HORIZON = Table("erasure_horizon", Horizon, per_lane=True)
+
+
+def pseudonym(policy: Policy, tenant: str, name: str) -> str:
+    """Without the hash key it cannot be tried against guesses."""
+    key = policy.hash_key.get_secret_value().encode()
+    return hmac.digest(key, orjson.dumps(["erased", tenant, name]), "sha256")[:16].hex()
+
+
+def people_in(event: Event) -> list[str]:
+    """Its user, and then whoever it names as an actor."""
+    insights = event.insights or () if isinstance(event, UowCompleted) else ()
+    named = (event.user_id, event.actor_id, *(insight.actor_id for insight in insights))
+    return list(dict.fromkeys(filter(None, named)))
+
+
+def erased_at(reader: Reader, people: Collection[str]) -> dict[str, int]:
+    """When each of those who have been erased last was."""
+    views = {name: reader.view(name) for name in people}
+    places = {
+        name: view.address(TOMBSTONES, pseudonym(view.policy, view.tenant, name))
+        for name, view in views.items()
+    }
+    state = reader.view("").state
+    state.prefetch(places.values())
+    return {name: stone.at for name, place in places.items() if (stone := state.get(place))}
+
+
+def plant(turn: Turn, digest: str, stone: Tombstone) -> None:
+    before = turn.get(TOMBSTONES, digest) or stone
+    requests = sorted({*before.requests, *stone.requests})
+    turn.put(TOMBSTONES, Tombstone(at=max(before.at, stone.at), requests=requests), digest)
+    horizon = turn.edit(HORIZON) or turn.put(HORIZON, Horizon(latest=stone.at))
+    horizon.latest, horizon.count = max(horizon.latest, stone.at), horizon.count + 1
+    _warn_clock(turn, horizon)
+
+
+def set_under_way(turn: Turn, digest: str, under_way: bool) -> None:
+    horizon = turn.edit(HORIZON) or turn.put(HORIZON, Horizon(latest=turn.stamp))
+    others = [other for other in horizon.under_way if other != digest]
+    horizon.under_way = [*others, digest] if under_way else others
+    _warn_clock(turn, horizon)
+
+
+def _warn_clock(turn: Turn, horizon: Horizon) -> None:
+    """Every event reads the clock anyway, so one dated after all erasures reads nothing more."""
+    clock = turn.get(CLOCK) or Clock(latest_tick=-_EVER)
+    until = _EVER if horizon.under_way else horizon.latest
+    turn.put(CLOCK, msgspec.structs.replace(clock, wary_until=until))
+
+
+def _keep_out(turn: Turn, suspect: Suspect) -> None:
+    event, horizon = suspect.event, turn.get(HORIZON)
+    for name in () if isinstance(event, UserErased) else people_in(event):
+        digest, who = pseudonym(turn.policy, turn.tenant, name), "an actor"
+        if name == event.user_id:
+            who = "its user"
+            if horizon is not None and digest in horizon.under_way:
+                raise Refusal("invalid_event", "user_id: is being erased; send the event again")
+        if (stone := turn.get(TOMBSTONES, digest)) is not None and event.time < stone.at:
+            when = format_time(stone.at)
+            raise Refusal("invalid_event", f"time: is before {when}, when {who} was erased")
+
+
+WIRING = [on(Suspect, _keep_out)]

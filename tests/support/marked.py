@@ -1,0 +1,81 @@
+"""A person who has used every feature, among colleagues. All that is theirs bears a mark."""
+
+from tests.support.fuzzing import PROCEDURE
+
+MARK = "zq7mark"
+PERSON = f'{MARK}/Zoë "100%"'
+COLLEAGUES = ("bo", "cy", "di", "ed")
+POLICY = {"insight_retry_recoveries": 2, "insight_approvals": 2}
+
+
+def live_a_life(story, user=PERSON, mark=MARK):
+    """Some of it ends in the archive, and some is still open. Returns a step that waits."""
+    own, buyer = {"user_id": user}, {"user_id": user, "role_id": "buyer"}
+    story.end(f"{mark}-old", insights=[{"key": f"{mark} old", "value": mark}], **buyer)
+    story.later(days=91)
+    story.tick()
+
+    story.rule("cache", "cache_result", {"step_pattern": "read"}, "cache", **own)
+    for name in ("read", "read", "think", "think"):
+        story.started(name, uow_id=f"{mark}-costly", data={"note": mark}, **own)
+        story.completed(name, uow_id=f"{mark}-costly", data=mark, metrics={"tokens": 5000}, **own)
+    story.rule(
+        "one", "parallel_limit", {"step_pattern": "pay"}, "limit", {"max_parallel": 1}, **own
+    )
+    story.started("pay", **own)
+    story.rule("loud", "escalate_on_failure", {"step_pattern": "crm*"}, "escalate", **own)
+    for number in range(2):
+        story.failed("db.get", "500", uow_id=f"{mark}-flaky{number}", **own)
+        story.completed("db.get", uow_id=f"{mark}-flaky{number}", **own)
+    story.failed("crm.put", "503", **own)
+    story.failed("erp.get", "500", uow_id=f"{mark}-mended", **own)
+    story.completed("erp.get", uow_id=f"{mark}-mended", **own)
+    story.failed("erp.put", "500", **own)
+    signing = {"id": "sign", "type": "human_approval", "bound_by": "sum"}
+    story.answer(story.started(signing, data={"sum": 5}, **own), "approve")
+    story.answer(story.empty("news.list", **buyer), "continue")
+    regretted = story.answer(story.empty("spam.list", **buyer), "stop").one("rule-changed")
+    story.send("rule-deleted", rule_id=regretted["rule"]["id"], **own)
+
+    procedure = {**PROCEDURE, "name": f"{mark} tidy"}
+    story.send("procedure-saved", procedure=procedure, **own)
+    story.send("procedure-published", procedure=procedure, **own)
+    story.send("utterance", uow_id="talk", text=f'When I say "{mark}", tidy mail', **own)
+    story.send("utterance", uow_id="talk", text=mark, **own)
+    story.send("conversation-turn", conversation_id="c", role="user", text=f"{mark} dog", **own)
+    story.send("recall-served", query="dog", k=1, horizon=1, served=[], bullets=[], **own)
+    bullet = {"section": "retrieval_strategies", "words": f"Prefer {mark}"}
+    operations = [{"op": "ADD", "bullet": bullet}]
+    story.send("playbook-evolved", base_version=0, operations=operations, **own)
+
+    story.send("uow-checked-out", uow_id=f"{mark}-open", **buyer)
+    story.send("scratch-written", uow_id=f"{mark}-open", notes={"a": mark}, **own)
+    story.end(f"{mark}-a", insights=[{"key": f"{mark} tax", "value": mark}], **buyer)
+    learned = [{"key": f"{mark} child", "value": mark}]
+    story.end(f"{mark}-b", used_memory=[f"{mark} tax"], insights=learned, **buyer)
+    story.end(f"{mark}-c", insights=[{"key": "bad", "value": mark}], **buyer)
+    story.send("result-flagged", uow_id=f"{mark}-c", **own)
+    return story.empty("inbox.wait", uow_id=f"{mark}-waits", **own)
+
+
+def work_with_colleagues(story, long_run=130):
+    """Leaves the person's traces in rows that are not theirs."""
+    for user in (*COLLEAGUES, PERSON):
+        story.work(user, "check", "book")
+        story.answer(story.empty(user_id=user, role_id="buyer"), "continue")
+    story.send("procedure-published", user_id="bo", procedure=PROCEDURE)
+    for user in ("cy", PERSON):
+        story.send("procedure-voted", user_id=user, name="tidy", vote=1)
+    story.send("procedure-voted", user_id="cy", name=f"{MARK} tidy", vote=1)
+
+    helping = {"user_id": "bo", "actor_id": PERSON, "role_id": "clerk"}
+    for name in ("file", "stamp"):
+        story.started(name, uow_id="ended", **helping)
+    story.end("ended", insights=[{"key": "desk", "value": MARK}], **helping)
+    story.end("relied", used_memory=["desk"], **helping)
+    story.send("uow-checked-out", uow_id="open", **helping)
+    story.send("scratch-written", uow_id="open", notes={"by": MARK}, **helping)
+    for name in ("open", "close"):
+        story.started(name, uow_id="open", user_id="bo", role_id="clerk")
+    for _ in range(long_run):
+        story.started("file", uow_id="open", **helping)
