@@ -1,4 +1,4 @@
-"""The stream's lag, and its latest answers and refusals."""
+"""The stream's lag, and its latest answers."""
 
 from fastapi import APIRouter
 
@@ -28,11 +28,3 @@ async def recent_commands(
 ) -> Latest:
     """The tenant's latest answers to step events."""
     return Latest(items=await operations.recent_commands(caller, user_id, limit))
-
-
-@router.get("/v1/dead-letters")
-async def recent_dead_letters(
-    caller: Caller, user_id: Name | None = None, limit: Limit = 100
-) -> Latest:
-    """The tenant's latest refused events, each with the start of its `original`."""
-    return Latest(items=await operations.recent_dead_letters(caller, user_id, limit))
