@@ -9,6 +9,7 @@ from habitus.cli.logs.times import iso_time
 from habitus.schemas.errors import HabitusError
 
 _SUFFIX = "EventAttributes"
+_MOST_ATTEMPTS = 2**53  # as many as an event may name
 _STEPS = {
     "activityTaskScheduled": "activityType.name",
     "startChildWorkflowExecutionInitiated": "workflowType.name",
@@ -59,7 +60,7 @@ def add_history(log: Log, events: list[Any], options: Options, place: str) -> No
             continue
         log.skipped["that start no activity or child workflow"] += 1
         if step := steps.get(text_at(details, "scheduledEventId", "initiatedEventId") or "?"):
-            step.sequels += _sequels(step, kind, details, time)
+            step.sequels += _sequels(step, kind, details, time, place)
         status = _ENDINGS.get(kind, status)
     log.events += len(events)
     log.cases.add(case)
@@ -97,7 +98,7 @@ def _time(event: Any, place: str) -> int:
     return time
 
 
-def _sequels(step: Step, kind: str, details: Any, time: int) -> tuple[Sequel, ...]:
+def _sequels(step: Step, kind: str, details: Any, time: int, place: str) -> tuple[Sequel, ...]:
     attempt = step.sequels[-1].attempt if step.sequels else 1
     if kind in _COMPLETIONS:
         return (Sequel("step-completed", time, attempt),)
@@ -105,6 +106,8 @@ def _sequels(step: Step, kind: str, details: Any, time: int) -> tuple[Sequel, ..
         return (Sequel("step-failed", time, attempt, _error(dig(details, "failure"))),)
     last = dig(details, "attempt")
     if kind == "activityTaskStarted" and isinstance(last, int) and last > 1:
+        if last > _MOST_ATTEMPTS:
+            raise HabitusError(f"{place}: an attempt's number is over {_MOST_ATTEMPTS}")
         # A history keeps only the last attempt, and the failure of the one before it.
         failed = Sequel("step-failed", time, last - 1, _error(dig(details, "lastFailure")))
         return failed, Sequel("step-started", time, last)

@@ -71,7 +71,7 @@ def read_times(column: Sequence[Written], options: Options, name: str) -> Iterat
                 yield microseconds(datetime.strptime(text, options.time_format))  # noqa: DTZ007
             else:
                 yield microseconds(_from_text(text, bool(day_first)))
-        except (ValueError, OverflowError, re.error):
+        except (ValueError, ArithmeticError, re.error):
             raise HabitusError(
                 f"{name}, line {line}: cannot read the time {text[:60]!r}{_advice(options)}"
             ) from None
