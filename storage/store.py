@@ -1,7 +1,9 @@
 """Reading what the workers have committed."""
 
 import asyncio
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from pydantic import SecretStr
@@ -20,6 +22,7 @@ from habitus.storage.sql import SQL
 
 T = TypeVar("T")
 _QUICK_SECONDS = 0.5
+_FRESH_SECONDS, _REREAD_SECONDS = 2, 0.1
 
 
 class Installation(NamedTuple):
@@ -36,11 +39,20 @@ class Sighting(NamedTuple):
     at: int
 
 
+def policy_with(settings: Settings, installation: Installation) -> Policy:
+    """The settings' thresholds. With no hash key among them, the database's own is used."""
+    if settings.hash_key.get_secret_value():
+        return settings
+    return settings.model_copy(update={"hash_key": SecretStr(installation.hash_key)})
+
+
 class Store:
     def __init__(self, settings: Settings) -> None:
         self.database = Database(settings.address("postgres_url"))
         self._settings = settings
         self._installation: Installation | None = None
+        self._read_at = 0.0
+        self._rereading: asyncio.Task[None] | None = None
         self._policy: Policy | None = None
         self._overdue: set[asyncio.Task[bool]] = set()
 
@@ -48,27 +60,22 @@ class Store:
         await self.database.execute(SQL["install"], self._settings.topic_prefix, partitions)
 
     async def installation(self) -> Installation:
+        """A restore or a repartition changes it, so it is read again now and then. While Postgres
+        is away or slow, the last that was read stands."""
         if self._installation is None:
             await check_migrated(self.database)
-            rows = await self.database.fetch(SQL["installation"])
-            if not rows:
-                raise HabitusError("the database is not set up: run `habitus migrate`")
-            found = Installation(*rows[0])
-            if found.topic_prefix != self._settings.topic_prefix:
-                raise HabitusError(
-                    f"HABITUS_TOPIC_PREFIX: this database follows {found.topic_prefix}*; "
-                    "other topics need a database of their own"
-                )
-            self._installation = found
+            return await self._read_installation()
+        if time.monotonic() > self._read_at + _FRESH_SECONDS and self._rereading is None:
+            self._rereading = asyncio.create_task(self._reread_installation())
+            await asyncio.wait([self._rereading], timeout=_REREAD_SECONDS)
         return self._installation
 
     async def policy(self) -> Policy:
-        """The settings' thresholds. With no hash key among them, the database's own is used."""
         if self._settings.hash_key.get_secret_value():
             return self._settings
-        if self._policy is None:
-            key = SecretStr((await self.installation()).hash_key)
-            self._policy = self._settings.model_copy(update={"hash_key": key})
+        found = await self.installation()
+        if self._policy is None or self._policy.hash_key.get_secret_value() != found.hash_key:
+            self._policy = policy_with(self._settings, found)
         return self._policy
 
     async def read(self, tenant: str, query: Callable[[Reader], T]) -> T:
@@ -106,6 +113,26 @@ class Store:
             asking.add_done_callback(self._overdue.discard)
         return asking.done() and asking.result()
 
+    async def _read_installation(self) -> Installation:
+        rows = await self.database.fetch(SQL["installation"])
+        if not rows:
+            raise HabitusError("the database is not set up: run `habitus migrate`")
+        found = Installation(*rows[0])
+        if found.topic_prefix != self._settings.topic_prefix:
+            raise HabitusError(
+                f"HABITUS_TOPIC_PREFIX: this database follows {found.topic_prefix}*; "
+                "other topics need a database of their own"
+            )
+        self._installation, self._read_at = found, time.monotonic()
+        return found
+
+    async def _reread_installation(self) -> None:
+        try:
+            with suppress(HabitusError):
+                await self._read_installation()
+        finally:
+            self._rereading, self._read_at = None, time.monotonic()
+
     async def _is_seen(self, event_fingerprint: bytes) -> bool:
         try:
             return bool(await self.database.fetch(SQL["already_seen"], [event_fingerprint]))
@@ -117,4 +144,6 @@ class Store:
         await self.database.execute("SELECT")
 
     async def close(self) -> None:
+        if self._rereading is not None:
+            self._rereading.cancel()
         await self.database.close()

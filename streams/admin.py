@@ -3,11 +3,12 @@
 import asyncio
 from typing import Any, NamedTuple
 
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import TopicAlreadyExistsError, for_code
+from aiokafka.errors import GroupIdNotFound, TopicAlreadyExistsError, for_code
 
-from habitus.schemas.errors import HabitusError
+from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.kafka import connection_options
 from habitus.schemas.settings import Settings
 from habitus.schemas.times import DAY, HOUR
@@ -20,6 +21,7 @@ _TIMESTAMPS = "message.timestamp.type"
 class Layout(NamedTuple):
     partitions: int
     retention_ms: int | None  # the longest among the topics read; None if it has no end
+    compacted: tuple[str, ...] = ()  # the topics read from which Kafka may remove any record
 
 
 async def create_topics(settings: Settings) -> list[str]:
@@ -63,12 +65,79 @@ async def check_topics(settings: Settings) -> Layout:
         if counts[name] != counts[topics.events]:
             raise HabitusError(
                 f"{name} has {counts[name]} partitions and {topics.events} has "
-                f"{counts[topics.events]}: the topics that workers read need equal counts"
+                f"{counts[topics.events]}: the topics that workers read need equal counts; "
+                + _way_out(max(counts[topic] for topic in topics.consumed))
             )
         if configs[name].get(_TIMESTAMPS) != "LogAppendTime":
             raise HabitusError(f"{name} needs {_TIMESTAMPS}=LogAppendTime, which orders its events")
     retentions = [int(configs[name]["retention.ms"]) for name in topics.consumed]
-    return Layout(counts[topics.events], None if min(retentions) < 0 else max(retentions))
+    return Layout(
+        counts[topics.events],
+        None if min(retentions) < 0 else max(retentions),
+        tuple(name for name in topics.consumed if "compact" in configs[name]["cleanup.policy"]),
+    )
+
+
+def check_layout(layout: Layout, laid_out_for: int) -> None:
+    if layout.partitions != laid_out_for:
+        raise HabitusError(
+            f"the topics have {layout.partitions} partitions, but users' state is laid out for "
+            f"{laid_out_for}; {_way_out(max(layout.partitions, laid_out_for))}"
+        )
+
+
+async def grow_topics(settings: Settings, partitions: int) -> list[str]:
+    """Adds partitions to the topics that workers read, and returns those that gained some."""
+    topics = Topics(settings.topic_prefix)
+    async with (
+        running(AIOKafkaAdminClient(**connection_options(settings))) as admin,
+        kafka_errors(60),
+    ):
+        counts = await _partition_counts(admin, topics)
+        for name in topics.consumed:
+            if name not in counts:
+                raise HabitusError(f"Kafka has no topic {name}: run `habitus migrate`")
+            if counts[name] > partitions:
+                raise HabitusError(
+                    f"{name} has {counts[name]} partitions, and Kafka cannot remove any"
+                )
+        short = [name for name in topics.consumed if counts[name] < partitions]
+        if short:
+            await admin.create_partitions({name: NewPartitions(partitions) for name in short})
+        while any(counts[name] < partitions for name in short):
+            await asyncio.sleep(0.1)
+            counts = await _partition_counts(admin, topics)
+        return short
+
+
+async def check_no_workers(settings: Settings) -> None:
+    async with (
+        running(AIOKafkaAdminClient(**connection_options(settings))) as admin,
+        kafka_errors(60),
+    ):
+        (response,) = await admin.describe_consumer_groups([Topics(settings.topic_prefix).group])
+    code, _, _, _, _, members, *_ = response.groups[0]
+    if code and for_code(code) is not GroupIdNotFound:
+        raise Unavailable(f"Kafka: {for_code(code)()}")
+    if members:
+        raise HabitusError(
+            f"stop the workers first: {len(members)} still in the consumer group "
+            "(a killed one stays there until its session ends)"
+        )
+
+
+async def reported_offsets(settings: Settings) -> dict[TopicPartition, int]:
+    """How far the workers last told Kafka that they had read and answered."""
+    async with (
+        running(AIOKafkaAdminClient(**connection_options(settings))) as admin,
+        kafka_errors(60),
+    ):
+        found = await admin.list_consumer_group_offsets(Topics(settings.topic_prefix).group)
+    return {tp: stored.offset for tp, stored in found.items() if stored.offset >= 0}
+
+
+def _way_out(partitions: int) -> str:
+    return f"stop the workers and run `habitus repartition {partitions}`"
 
 
 def _all(topics: Topics) -> list[str]:

@@ -1,0 +1,1 @@
+"""Rebuilding the state from the topics: to verify it, to copy it, or to restore it."""

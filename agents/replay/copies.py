@@ -1,0 +1,110 @@
+"""Copies of the state. Each is a Postgres schema, and knows how far its lanes have come."""
+
+import re
+import time
+from typing import NamedTuple
+
+import orjson
+
+from habitus.agents.replay.history import query, read_lanes
+from habitus.agents.replay.rebuilding import rebuild
+from habitus.agents.replay.site import Site
+from habitus.agents.replay.starting import Start, prepare
+from habitus.schemas.errors import HabitusError
+from habitus.schemas.times import format_time
+from habitus.storage.erasures import honour, tombstones
+from habitus.storage.pinned import Pinned, quoted
+
+_PREFIX = "habitus_copy_"
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")
+
+
+class Copy(NamedTuple):
+    name: str
+    made_at: str
+    source: str
+    ready: bool
+    gaps: list[str]
+    caveats: list[str]
+
+    @property
+    def schema(self) -> str:
+        return _PREFIX + self.name
+
+
+def new_copy(name: str, source: str) -> Copy:
+    if not _NAME.fullmatch(name):
+        raise HabitusError(
+            "a copy's name has 1 to 40 of a-z, 0-9, _ and -, and starts with no sign"
+        )
+    return Copy(name, format_time(time.time_ns() // 1_000_000), source, False, [], [])
+
+
+async def list_copies(database: Pinned) -> list[Copy]:
+    rows = await database.fetch(query(database, "copies"), _PREFIX)
+    return sorted((_read(name, about) for name, about in rows), key=lambda copy: copy.made_at)
+
+
+async def find_copy(database: Pinned, name: str) -> Copy:
+    for copy in await list_copies(database):
+        if copy.name == name:
+            return copy
+    raise HabitusError(f"there is no copy named {name}: see `habitus replay --list`")
+
+
+async def free_name(database: Pinned, stem: str) -> str:
+    taken = {copy.name for copy in await list_copies(database)}
+    return next(name for n in range(1, len(taken) + 2) if (name := f"{stem}-{n}") not in taken)
+
+
+async def describe(database: Pinned, copy: Copy) -> None:
+    about = orjson.dumps(copy._asdict()).decode()
+    await database.execute(await database.value(query(database, "comment"), copy.schema, about))
+
+
+async def drop_copy(database: Pinned, copy: Copy) -> None:
+    await database.execute(f"DROP SCHEMA {quoted(copy.schema)} CASCADE")
+
+
+async def build_copy(site: Site, name: str, start: Start) -> tuple[Copy, int]:
+    """Returns the count of records read too. The caller excludes other maintenance."""
+    database, doubts = site.database, start.doubts()
+    source = f"the backup of {start.snapshot.stamp.taken_at}" if start.snapshot else "the topics"
+    copy = new_copy(name, source)
+    if name in {other.name for other in await list_copies(database)}:
+        raise HabitusError(f"there is a copy named {name}: `habitus replay --drop {name}` drops it")
+    await database.execute(f"CREATE SCHEMA {quoted(copy.schema)}")
+    try:
+        await describe(database, copy)
+        await prepare(site, copy.schema, start.snapshot)
+        records = await rebuild(site, await read_lanes(database, live=True), doubts, start.since)
+        if doubts.gaps:
+            await honour_erasures(site, copy)
+    except HabitusError:
+        await drop_copy(database, copy)
+        raise
+    await describe(
+        database, copy := copy._replace(ready=True, gaps=doubts.gaps, caveats=doubts.caveats)
+    )
+    return copy, records
+
+
+async def honour_erasures(site: Site, copy: Copy) -> int:
+    """Erase from the copy whoever was erased from the live state in records that it missed."""
+    await site.database.look_first_in(None)
+    stones = await tombstones(site.database)
+    await site.database.look_first_in(copy.schema)
+    async with site.database.transaction():
+        return await honour(site.database, site.policy, site.installation.partitions, stones)
+
+
+def _read(schema: str, about: str | None) -> Copy:
+    found = orjson.loads(about) if about else {}
+    return Copy(
+        schema.removeprefix(_PREFIX),
+        found.get("made_at", ""),
+        found.get("source", ""),
+        found.get("ready", False),
+        found.get("gaps", []),
+        found.get("caveats", []),
+    )

@@ -1,0 +1,28 @@
+"""What a worker records of its settings with each batch, and what a replay makes of it."""
+
+import hmac
+from importlib.metadata import version
+
+from habitus.schemas.envelope import Json
+from habitus.schemas.policy import Policy
+from habitus.schemas.settings import Settings
+
+RELEASE = version("habitus")
+
+
+def recorded_settings(settings: Settings, policy: Policy) -> Json:
+    """`policy` holds the hash key in force. The key itself is never recorded."""
+    names = {*Policy.model_fields, "clock_enabled"} - {"hash_key"}
+    thresholds = settings.model_dump(mode="json", include=names)
+    return thresholds | {"release": RELEASE, "hash_key_id": key_id(policy)}
+
+
+def key_id(policy: Policy) -> str:
+    key = policy.hash_key.get_secret_value().encode()
+    return hmac.digest(key, b"key id", "sha256").hex()[:16]
+
+
+def policy_of(recorded: Json, current: Policy) -> Policy:
+    """A threshold that an earlier release did not have takes its default."""
+    known = {name: recorded[name] for name in Policy.model_fields if name in recorded}
+    return Policy.model_validate(known | {"hash_key": current.hash_key})

@@ -1,0 +1,35 @@
+"""What every replay works with."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from habitus.schemas.policy import Policy
+from habitus.schemas.settings import Settings
+from habitus.storage.pinned import Pinned, pinned
+from habitus.storage.store import Installation, Store
+from habitus.streams.rereading import Rereader, rereading
+from habitus.streams.topics import Topics
+
+Report = Callable[[str, int, int], None]  # what is being done, and to how many of how many
+
+
+@dataclass(slots=True)
+class Site:
+    settings: Settings
+    installation: Installation
+    policy: Policy
+    database: Pinned
+    reader: Rereader
+    progress: Report
+
+    @property
+    def topics(self) -> Topics:
+        return Topics(self.settings.topic_prefix)
+
+
+@asynccontextmanager
+async def open_site(settings: Settings, store: Store, progress: Report) -> AsyncIterator[Site]:
+    installation, policy = await store.installation(), await store.policy()
+    async with pinned(settings.address("postgres_url")) as database, rereading(settings) as reader:
+        yield Site(settings, installation, policy, database, reader, progress)

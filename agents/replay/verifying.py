@@ -1,0 +1,73 @@
+"""Comparing a rebuilt state with one snapshot of the live one. It changes nothing."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from habitus.agents.replay.history import query, read_lanes
+from habitus.agents.replay.rebuilding import rebuild
+from habitus.agents.replay.site import Site
+from habitus.agents.replay.starting import Start, prepare
+from habitus.storage.backup.file import Backup
+
+
+class Difference(NamedTuple):
+    """A row is `missing` from the live state, or `extra` in it. No value is quoted."""
+
+    fault: Literal["differs", "missing", "extra"]
+    tenant: str
+    kind: str
+    owner: str
+    group: str
+    key: str
+    fields: list[str]
+
+
+class Verdict(NamedTuple):
+    records: int
+    rows: int
+    differences: int
+    reasons: list[str]  # why the replay may not be exact
+
+
+async def verify(
+    site: Site, snapshot: Backup | None, found: Callable[[Difference], None]
+) -> Verdict:
+    """Raises `Inexact` if it cannot check. Its tables are temporary, so it leaves nothing."""
+    database, doubts, count = site.database, Start().doubts(), 0
+    await prepare(site, "pg_temp", snapshot)
+    # A copy, because a snapshot kept open through the replay would hold up the live vacuum.
+    async with database.transaction(isolation="repeatable_read"):
+        target = await read_lanes(database, live=True)
+        await database.execute(query(database, "freeze_live"))
+    records = await rebuild(site, target, doubts)
+    await database.execute("ANALYZE frozen, state")
+    async with database.transaction(), database.connection() as connection:
+        async for row in connection.cursor(query(database, "differences")):
+            found(_difference(tuple(row)))
+            count += 1
+    rows = await database.value("SELECT count(*) FROM frozen")
+    return Verdict(records, rows, count, doubts.reasons)
+
+
+def _difference(row: tuple[Any, ...]) -> Difference:
+    tenant, kind, owner, group, key = row[:5]
+    live, rebuilt = row[5:8], row[8:]
+    if live[0] is None or rebuilt[0] is None:
+        fault: Literal["missing", "extra"] = "missing" if live[0] is None else "extra"
+        return Difference(fault, tenant, kind, owner, group, key, [])
+    columns = [name for n, name in enumerate(("lane", "due")) if live[n] != rebuilt[n]]
+    fields = sorted({*columns, *differing_fields(live[2], rebuilt[2])})
+    return Difference("differs", tenant, kind, owner, group, key, fields)
+
+
+def differing_fields(one: str, other: str) -> list[str]:
+    """None if the bodies differ only in how they are written, or cannot be read as objects."""
+    try:
+        first, second = orjson.loads(one), orjson.loads(other)
+    except orjson.JSONDecodeError:
+        return []
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        return []
+    return [name for name in first | second if first.get(name, ...) != second.get(name, ...)]

@@ -1,0 +1,80 @@
+"""`habitus restore`: put a backup into the database, and bring it up to date."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from habitus.cli.connection import JsonOption, connected
+from habitus.cli.maintenance import counted, print_reasons, progress
+from habitus.cli.printing import print_json
+from habitus.schemas.errors import HabitusError
+
+if TYPE_CHECKING:
+    from habitus.agents.replay.restoring import Restored
+    from habitus.api.gateway import Session
+
+app = typer.Typer()
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="What `habitus backup` wrote.")],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Even if the database is in use.")
+    ] = False,
+    accept_loss: Annotated[
+        bool, typer.Option("--accept-loss", help="Even if records since the backup are gone.")
+    ] = False,
+    resend: Annotated[
+        bool, typer.Option("--resend", help="Let the workers answer all since the backup again.")
+    ] = False,
+    erasures_from: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A later backup, whose erasures must hold.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Restore a backup, whole or not at all. It sends nothing."""
+    from habitus.agents.replay import restoring
+    from habitus.agents.replay.history import Inexact
+    from habitus.storage.backup.file import Backup
+
+    backup, later = Backup(file), Backup(erasures_from) if erasures_from else None
+    choices = restoring.Choices(
+        replace=replace, accept_loss=accept_loss, resend=resend, erasures_from=later
+    )
+
+    async def work(session: "Session") -> "Restored":
+        with progress() as report:
+            mirror = session.gateway.mirror
+            return await restoring.restore(session.settings, mirror, backup, choices, report)
+
+    try:
+        done = connected("default", work)
+    except Inexact as error:
+        raise HabitusError(
+            f"nothing was restored: {error}; take a later backup, or go on without that with "
+            "--accept-loss"
+        ) from None
+    if as_json:
+        print_json({"taken_at": backup.stamp.taken_at} | asdict(done))
+    else:
+        _print(done, backup.stamp.taken_at)
+
+
+def _print(done: "Restored", taken_at: str) -> None:
+    print(f"Restored the backup of {taken_at}.")
+    records = counted(done.records, "later record")
+    if done.former is not None:
+        print(f"Applied {records} in the recorded order. Nothing will be sent again.")
+        print(f"To go back: habitus replay --switch {done.former}")
+    else:
+        print(
+            f"Applied {records}, merged anew and with nothing sent. The workers read on from "
+            "there: what they answer a second time has the id that it had.\n"
+            "Check `habitus keys list`: the backup knows of no key made or revoked since."
+        )
+    print_reasons("It is not exact:", done.reasons)
+    if done.reasons and done.former is None:
+        print("Erase again any user who was erased in records that are gone. Then take a backup.")

@@ -1,0 +1,1 @@
+"""Backups: one file that holds every table as of one moment."""
