@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 import orjson
 
+from habitus.api.erasure import is_erased
 from habitus.api.gateway import Session
 from habitus.memory.kernel.view import View
 from habitus.memory.rules.waiters import WAITERS
@@ -76,6 +77,7 @@ async def _published(caller: Session, user_id: str, event_id: str, number: int) 
             async with aclosing(reading) as records:
                 async for record in records:
                     raw: bytes = record.value or b""
-                    if wanted.encode() in raw and orjson.loads(raw)["id"] == wanted:
-                        return raw
+                    if wanted.encode() in raw and (command := orjson.loads(raw))["id"] == wanted:
+                        erased = await is_erased(caller.gateway.store, command, record.timestamp)
+                        return None if erased else raw
     return None
