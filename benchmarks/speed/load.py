@@ -19,7 +19,6 @@ from benchmarks.speed import rulebook
 from habitus.schemas.envelope import Json
 
 START = datetime(2026, 3, 2, 10, tzinfo=UTC)  # a Monday
-OPEN_UOWS = 500  # they take turns, so a UOW's events are this far apart
 
 FAILURE_RATE = 0.06  # of attempts
 ERRORS = {  # by weight
@@ -50,18 +49,19 @@ class Load:
     roles: int = 20
     rules: int = 50
     hot: Literal["user", "role"] | None = None  # who has half of the UOWs
+    open_uows: int = 500  # they take turns, so a UOW's events are this far apart
     seed: int = 1
 
     def setup(self) -> Iterator[Json]:
         for user in range(self.users):
             for rule in rulebook.rules(user, user % self.roles, self.rules):
-                ids = {"id": f"save-{rule['id']}", "user_id": f"user{user}"}
+                ids = {"id": f"save-{rule['id']}", "user_id": rulebook.user_id(user)}
                 yield {**ids, "type": "rule-saved", "time": _time(0), "rule": rule}
 
     def history(self, part: int = 0) -> Traffic:
         dice, traffic = random.Random(f"{self.seed}/history/{part}"), Traffic()
         runs = (_Run(dice, traffic, user, user % self.roles) for user in range(self.users))
-        return _interleave(runs, traffic)
+        return _interleave(runs, traffic, self.open_uows)
 
     def traffic(self, events: int, part: int = 0) -> Traffic:
         """Whole UOWs, of `events` events or a few more."""
@@ -70,7 +70,7 @@ class Load:
             user = self._pick(dice)
             runs.append(_Run(dice, traffic, user, user % self.roles))
             events -= len(runs[-1].events)
-        return _interleave(runs, traffic)
+        return _interleave(runs, traffic, self.open_uows)
 
     def _pick(self, dice: random.Random) -> int:
         if self.hot and dice.random() < 0.5:
@@ -87,7 +87,7 @@ class _Run:
         self.plan = dice.choice(["free", "paid"])
         self.events: deque[Json] = deque()
         self.envelope = {
-            "user_id": f"user{user}",
+            "user_id": rulebook.user_id(user),
             "uow_id": f"{dice.getrandbits(96):024x}",
             "agent_id": f"orders{role}",
             "role_id": f"role{role}",
@@ -196,9 +196,9 @@ class _Run:
         return event_id
 
 
-def _interleave(runs: Iterable[_Run], traffic: Traffic) -> Traffic:
+def _interleave(runs: Iterable[_Run], traffic: Traffic, open_uows: int) -> Traffic:
     waiting = deque(run.events for run in runs)
-    turns = deque(waiting.popleft() for _ in range(min(OPEN_UOWS, len(waiting))))
+    turns = deque(waiting.popleft() for _ in range(min(open_uows, len(waiting))))
     while turns:
         events = turns.popleft()
         traffic.events.append(events.popleft() | {"time": _time(len(traffic.events))})

@@ -1,4 +1,4 @@
-"""The load's users: each has a role, a workflow of six steps, and rules with bounds of their own."""
+"""The load's users: each has a role, a workflow of six steps, and rules with their own bounds."""
 
 import random
 from dataclasses import dataclass
@@ -21,6 +21,11 @@ class Habits:
     approve_to: int  # larger ones need a person
     alert_from: int
     notify_from: int
+
+
+def user_id(user: int) -> str:
+    copy, original = divmod(user, RULEBOOKS)
+    return f"user{original}x{copy}" if copy else f"user{original}"
 
 
 @cache
