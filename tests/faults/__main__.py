@@ -9,10 +9,10 @@ import json
 import shutil
 import sys
 import time
+import traceback
 from pathlib import Path
 
 from tests.faults import aftermath, faults
-from tests.faults.cluster import Broken
 from tests.faults.load import Load
 from tests.faults.mutants import MUTANTS
 from tests.faults.trial import trial
@@ -30,6 +30,8 @@ async def examine(options, folder, report):
     """Fills in the report as it goes, so that a run that breaks still leaves its figures."""
     load = Load(options.events, options.faults, options.seed)
     plan, problems = faults.draw(options.faults, options.seed), report["problems"]
+    if options.without == "fencing":
+        plan[0] = (faults.freeze_in_commit,)  # however few the rounds
     report |= {"events": load.events, "records": sum(map(len, load.rounds))}
     report |= {"step_events": len(load.steps), "faults": sum(map(len, plan))}
     settings = {"clock_enabled": options.clock, "tick_seconds": 2, "say": say}
@@ -94,8 +96,9 @@ def main():
     report = {"options": vars(options), "problems": []}
     try:
         asyncio.run(examine(options, folder, report))
-    except* Broken as broken:
-        report["problems"] += map(str, broken.exceptions)
+    except* Exception as errors:
+        traceback.print_exception(errors)
+        report["problems"] += [f"the run broke off: {error!r}" for error in errors.exceptions]
     report["seconds"] = round(time.monotonic() - _BEGAN)
     (folder / "report.json").write_text(json.dumps(report, indent=2) + "\n")
     for timing in report.get("timings", ()):

@@ -14,8 +14,8 @@ from habitus.streams.clients import new_consumer, running
 _MIRRORED = "SELECT kind, tenant, owner, grp, key, body::text FROM state WHERE kind = ANY ($1)"
 _DIGEST = "SELECT count(*), sum(hashtextextended(state::text, 0)) FROM state"
 _ALTER = """
-UPDATE state SET body = jsonb_set(body::jsonb, '{applied}', '123456789')::json
-WHERE ctid = (SELECT ctid FROM state WHERE (tenant, kind, key) = ('default', 'rule_counts', 'pause')
+UPDATE state SET body = replace(body::text, '"delay_ms":50', '"delay_ms":51')::json
+WHERE ctid = (SELECT ctid FROM state WHERE (tenant, kind, key) = ('default', 'rule', 'pause')
               ORDER BY owner LIMIT 1)
 RETURNING owner"""
 _REPLAY_SECONDS = 3600
@@ -78,7 +78,7 @@ async def verify_by_replay(cluster):
         return [f"replay --verify exits with {done.returncode}: {_last_words(done)}"]
     ((user,),) = await cluster.database.fetch(_ALTER)
     done = await asyncio.to_thread(verify)
-    if done.returncode != 1 or not all(word in done.stdout for word in ("rule_counts", user)):
+    if done.returncode != 1 or not all(word in done.stdout for word in ("pause", user)):
         return [f"replay --verify missed a row of {user} that was altered: {_last_words(done)}"]
     return []
 

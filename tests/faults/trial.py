@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 
 import orjson
 
@@ -81,18 +81,31 @@ class Trial:
         return found
 
     async def _publish(self, records, seconds):
-        """Like an engine, it sends again whatever Kafka may not have taken."""
+        """Like an engine, it sends again whatever Kafka may not have taken.
+
+        Until the faults have struck, the second half only trickles, so that none finds it idle.
+        """
         self._published.append(sent := {})
-        began, done = time.monotonic(), 0
-        async with aclosing(_Publisher(self.cluster.settings)) as publisher:
+        began, done, publisher = time.monotonic(), 0, Publisher(self.cluster.settings)
+
+        async def send():
+            await publisher.send(some)
+            return True
+
+        try:
             while done < len(records):
-                share = (time.monotonic() - began + _BEAT) / seconds if seconds else 1
-                some, now = records[done : int(share * len(records))][:_AT_ONCE], time.time()
-                await self.cluster.until(lambda some=some: publisher.took(some), "Kafka")
+                share = (time.monotonic() - began) / seconds if seconds else 1
+                if not all("struck" in times for *_, times in self._strikes):
+                    share = min(share, 0.5)
+                end = min(max(int(share * len(records)), done + 1), done + _AT_ONCE)
+                some, now = records[done:end], time.time()
+                await self.cluster.until(send, "Kafka")
                 for event in (orjson.loads(r.raw) for r in some if str(r.type).startswith("step")):
                     sent.setdefault((event["tenant"], event["id"]), now)
-                done += len(some)
+                done = end
                 await asyncio.sleep(_BEAT if seconds else 0)
+        finally:
+            await publisher.close()
 
     async def _count(self):
         async for record in read_since(self.cluster.settings, self.cluster.topics.outputs, 0):
@@ -103,15 +116,6 @@ class Trial:
         query = "SELECT kind, tenant, owner, grp, key, body::text FROM state"
         for row in await self.cluster.database.fetch(query):
             self.census.add_row(*row)
-
-
-class _Publisher(Publisher):
-    async def took(self, records):
-        await self.send(records)
-        return True
-
-    async def aclose(self):
-        await self.close()
 
 
 async def _after(seconds, fault, strike):

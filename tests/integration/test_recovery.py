@@ -1,6 +1,5 @@
-"""Nothing lost and nothing twice, when workers die, freeze and start late."""
+"""Nothing lost and nothing twice, in the corners that tests/faults does not reach."""
 
-import signal
 from collections import Counter
 
 import orjson
@@ -59,30 +58,6 @@ def test_a_backlog_is_read_in_order_through_two_kills(deployment):
         worker.wait()
         assert applied(deployment) < len(events)
     deployment.start_worker(HABITUS_WORKER_ID="one", **SMALL_BATCHES)
-    assert_ends_as_simulated(deployment, events)
-
-
-def test_workers_share_lanes_outlive_a_frozen_one_and_hand_over(deployment):
-    events = workload(450)
-    options = {"HABITUS_SESSION_SECONDS": "6", **SMALL_BATCHES}
-    deployment.command("publish", "-", input=events[:1000])
-    frozen = deployment.start_worker(wait=False, **options)
-    eventually(lambda: applied(deployment) > 100)
-    frozen.send_signal(signal.SIGSTOP)
-    second = deployment.start_worker(**options)
-    eventually(lambda: applied(deployment) == 1000)
-    frozen.send_signal(signal.SIGCONT)
-    deployment.command("publish", "-", "--wait", input=events[1000:1500])
-
-    publishing = deployment.folder / "rest.jsonl"
-    publishing.write_bytes(b"\n".join(map(orjson.dumps, events[1500:])))
-    publisher = deployment.spawn("publish", publishing)
-    deployment.sql(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
-        "WHERE datname = current_database() AND application_name = 'habitus'"
-    )
-    second.terminate()
-    assert (second.wait(30), publisher.wait(60)) == (0, 0)
     assert_ends_as_simulated(deployment, events)
 
 
