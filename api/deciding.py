@@ -1,10 +1,13 @@
 """A step event in, its command out: from the mirror where that is safe, else from the stream."""
 
-from contextlib import aclosing, suppress
+import asyncio
+from contextlib import aclosing
 
 import orjson
 
+from habitus.api.erasure import is_erased
 from habitus.api.gateway import Gateway
+from habitus.api.metrics import decided_from
 from habitus.memory.rules.decide import groups_read
 from habitus.memory.rules.quick import decide_quickly
 from habitus.schemas.envelope import Json
@@ -22,31 +25,41 @@ _CLOCK_SKEW_MS = 60_000
 
 async def decide(gateway: Gateway, event: StepEvent, raw: bytes) -> Json:
     """`raw` must hold the event's time, so that the stream decides by the same one."""
-    outgoing = Outgoing(raw, event.user_id, event.TYPE)
-    if quick := await _from_mirror(gateway, event):
-        command, decision = quick
-        outgoing.headers[SERVED] = seal(await gateway.store.policy(), event, decision)
-        await gateway.publisher.send([outgoing])
+    if command := await _serve(gateway, event, raw):
+        decided_from["mirror"].inc()
         return command
-    (chain,) = await gateway.publisher.follow([outgoing])
+    (chain,) = await gateway.publisher.follow([Outgoing(raw, event.user_id, event.TYPE)])
     outcome = await gateway.publisher.in_time(chain.begun)
     wanted = command_id(event.tenant, event.user_id, event.id)
     for output in outcome.outputs:
         if output["id"] == wanted:
+            decided_from["stream"].inc()
             return output
         if output["type"] == DeadLetter.TYPE:
             raise Refusal(output["reason"], output["detail"])
-    return await earlier_command(gateway, event, wanted)
+    command = await earlier_command(gateway, event, wanted)
+    decided_from["repeat"].inc()
+    return command
 
 
-async def _from_mirror(gateway: Gateway, event: StepEvent) -> tuple[Json, bytes] | None:
+async def _serve(gateway: Gateway, event: StepEvent, raw: bytes) -> Json | None:
+    """The command from the mirror, once Kafka has its event. None if the stream must answer."""
     request = fingerprint(event.tenant, event.user_id, event.id)
-    with suppress(Unavailable):
+    try:
         groups = groups_read(event.role_id)
-        if copies := await gateway.mirror.read_once(event.tenant, event.user_id, groups, request):
-            quick = decide_quickly(copies, event)
-            return None if quick is None or await gateway.store.has_applied(request) else quick
-    return None
+        copies = await gateway.mirror.read_once(event.tenant, event.user_id, groups, request)
+    except Unavailable:
+        return None
+    if copies is None or (quick := decide_quickly(copies, event)) is None:
+        return None
+    command, decision = quick
+    headers = {SERVED: seal(await gateway.store.policy(), event, decision)}
+    # Both at once: if the event proves to be a repeat, the worker drops it with its decision.
+    _, is_repeat = await asyncio.gather(
+        gateway.publisher.send([Outgoing(raw, event.user_id, event.TYPE, headers)]),
+        gateway.store.has_applied(request),
+    )
+    return None if is_repeat else command
 
 
 async def earlier_command(gateway: Gateway, event: StepEvent, wanted: str) -> Json:
@@ -60,6 +73,8 @@ async def earlier_command(gateway: Gateway, event: StepEvent, wanted: str) -> Js
             async for record in records:
                 if wanted.encode() in record.value:
                     command: Json = orjson.loads(record.value)
-                    if command["id"] == wanted:
+                    if command["id"] == wanted and not await is_erased(
+                        gateway.store, command, record.timestamp
+                    ):
                         return command
     raise Refusal("invalid_event", "id: was used before, and no command for it is left in Kafka")

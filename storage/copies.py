@@ -2,25 +2,24 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from habitus.memory.kernel.state import X
+from habitus.memory.kernel.groups import Group, LazyIndex, Scales, X
 from habitus.memory.kernel.tables import Bucket, Table
 
 _split_rows = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
+@dataclass(slots=True)
 class Copy:
     """One group at one version."""
 
-    __slots__ = ("indexes", "size", "text", "version")
-
-    def __init__(self, version: int, text: bytes) -> None:
-        self.version, self.text = version, text
-        self.size = 1 + len(_split_rows(text))
-        self.indexes: dict[object, Any] = {}
+    version: int
+    group: Group
+    counted: int = 0  # its weight when the cache last looked; compiling rules adds to it
 
 
 class Copies:
@@ -30,38 +29,52 @@ class Copies:
         self._copies = copies
 
     def index(self, table: Table[Any], build: Callable[[], X], group: str = "") -> X:
-        copy = self._copies[table.kind, group]
-        found: X | None = copy.indexes.get(build)
+        rows = self._copies[table.kind, group].group
+        found: X | None = rows.indexes.get(build)
         if found is None:
             found = build()
-            for key, body in _split_rows(copy.text).items():
-                found.update(key, table.decode(body))
-            copy.indexes[build] = found
+            if isinstance(found, LazyIndex):
+                found.start_from(rows)
+            else:
+                for key, body in rows.bodies().items():
+                    found.update(key, table.decode(body))
+            rows.indexes[build] = found
         return found
 
 
 class CopyCache:
-    """The copies used most lately, up to a number of rows."""
+    """The copies used most lately, up to about `room` bytes."""
 
-    def __init__(self, rows: int) -> None:
+    def __init__(self, room: int) -> None:
         self._copies: OrderedDict[Bucket, Copy] = OrderedDict()
-        self._room = rows
+        self._room = room
 
     def get(self, bucket: Bucket) -> Copy | None:
         copy = self._copies.get(bucket)
         if copy is not None:
-            self._copies.move_to_end(bucket)
+            self._count(bucket, copy)
         return copy
 
     def keep(self, bucket: Bucket, version: int, text: bytes) -> Copy:
         """The same rows under a new version, as after an expiry in Redis, keep their indexes."""
-        before = self._copies.pop(bucket, None)
-        if before is not None:
-            self._room += before.size
-        copy = before if before is not None and before.text == text else Copy(version, text)
-        copy.version = version
-        self._copies[bucket] = copy
-        self._room -= copy.size
-        while self._room < 0:
-            self._room += self._copies.popitem(last=False)[1].size
+        bodies = {key: bytes(body) for key, body in _split_rows(text).items()}
+        copy = self._copies.get(bucket)
+        if copy is not None and copy.group.bodies() == bodies:
+            copy.version = version
+        else:
+            self._drop(bucket)
+            copy = self._copies[bucket] = Copy(version, Group(bodies, Scales()))
+        self._count(bucket, copy)
         return copy
+
+    def _count(self, bucket: Bucket, copy: Copy) -> None:
+        self._copies.move_to_end(bucket)
+        self._room -= copy.group.weight - copy.counted
+        copy.counted = copy.group.weight
+        while self._room < 0:
+            self._drop(next(iter(self._copies)))
+
+    def _drop(self, bucket: Bucket) -> None:
+        if copy := self._copies.pop(bucket, None):
+            self._room += copy.counted
+            copy.group.release()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from redis.asyncio import Redis
@@ -17,14 +18,14 @@ from habitus.schemas.lanes import Lane
 from habitus.schemas.placement import partition_of
 from habitus.storage.copies import Copies, Copy, CopyCache
 from habitus.storage.sql import read_queries
-from habitus.storage.store import Store
+from habitus.storage.store import Installation, Store
 
 _SQL = read_queries("habitus.storage", "mirror.sql")
 # Bounds how long a copy can be stale if the workers cannot reach Redis while the API can.
 _COPY_SECONDS = 3600
 _REPEAT_SECONDS = 3600
 _REST_SECONDS = 2
-_ROWS_KEPT = 100_000
+_BYTES_KEPT = 200_000_000
 _GROUPS_A_CALL = 100  # keeps each call well within Redis's time-out
 
 # ARGV: the version and the rows of each key.
@@ -57,10 +58,8 @@ class Mirror:
             url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 1)
         )
         self._store, self._resting_until = store, 0.0
-        self._cache = CopyCache(_ROWS_KEPT)
-
-    async def refresh(self, bucket: Bucket, lane: str) -> None:
-        await self._fill({bucket: lane})
+        # A restore gives the installation a new id, and may set its versions back.
+        self._cache_of = lru_cache(maxsize=1)(lambda installation_id: CopyCache(_BYTES_KEPT))
 
     async def refresh_many(self, lanes: Mapping[Bucket, str]) -> None:
         """Copy groups from Postgres. `lanes` has the name of each one's lane."""
@@ -72,13 +71,15 @@ class Mirror:
         self, tenant: str, user_id: str, groups: list[tuple[Table[Any], str]], request: bytes
     ) -> Copies | None:
         """None if this `request` was made before: its first answer must stand, whatever it was."""
-        lane = Lane("user", partition_of(user_id, (await self._store.installation()).partitions))
+        installation = await self._store.installation()
+        lane = Lane("user", partition_of(user_id, installation.partitions))
+        cache = self._cache_of(installation.id)
         buckets = [
             (table.kind, tenant, lane.name if table.per_lane else user_id, short(group))
             for table, group in groups
         ]
-        known = [self._cache.get(bucket) for bucket in buckets]
-        keys = await self._keys(*buckets, ("asked", request.hex()))
+        known = [cache.get(bucket) for bucket in buckets]
+        keys = _keys(installation, *buckets, ("asked", request.hex()))
         versions = (-1 if copy is None else copy.version for copy in known)
         with self._redis_errors():
             news: Any = await self._redis.eval(_READ_ONCE, len(keys), *keys, *versions)
@@ -90,7 +91,7 @@ class Mirror:
         fresh = {buckets[place]: (int(version), text) for place, version, text in news if version}
         if lost := {buckets[place]: lane.name for place, version, _ in news if not version}:
             fresh |= await self._fill(lost)
-        found |= {bucket: self._cache.keep(bucket, *group) for bucket, group in fresh.items()}
+        found |= {bucket: cache.keep(bucket, *group) for bucket, group in fresh.items()}
         names = ((table.kind, group) for table, group in groups)
         return Copies({name: found[bucket] for name, bucket in zip(names, buckets, strict=True)})
 
@@ -104,7 +105,10 @@ class Mirror:
     async def _fill(self, lanes: Mapping[Bucket, str]) -> dict[Bucket, tuple[int, bytes]]:
         """Returns the version and the rows of each group."""
         with self._redis_errors():
-            keys, columns = await self._keys(*lanes), zip(*lanes, strict=True)
+            keys, columns = (
+                _keys(await self._store.installation(), *lanes),
+                zip(*lanes, strict=True),
+            )
             rows = await self._store.database.fetch(
                 _SQL["versioned_buckets"], *columns, list(lanes.values())
             )
@@ -112,11 +116,6 @@ class Mirror:
             values = (value for group in groups for value in group)
             await self._redis.eval(_WRITE_UNLESS_OLDER, len(keys), *keys, *values)
         return dict(zip(lanes, groups, strict=True))
-
-    async def _keys(self, *names: tuple[str, ...]) -> list[str]:
-        """Digests, so that no key outlives an erased user with their name."""
-        installation = (await self._store.installation()).id[:8]
-        return [f"habitus:{installation}:{derive(*parts)}" for parts in names]
 
     @contextmanager
     def _redis_errors(self) -> Iterator[None]:
@@ -128,3 +127,8 @@ class Mirror:
         except (RedisError, OSError) as error:
             self._resting_until = time.monotonic() + _REST_SECONDS
             raise Unavailable(f"Redis: {error}") from None
+
+
+def _keys(installation: Installation, *names: tuple[str, ...]) -> list[str]:
+    """Digests, so that no key outlives an erased user with their name."""
+    return [f"habitus:{installation.id[:8]}:{derive(*parts)}" for parts in names]

@@ -21,6 +21,8 @@ from habitus.streams.clients import kafka_errors, new_producer, start, stop
 from habitus.streams.receipts import Chain, Listener, Outcome
 from habitus.streams.topics import MAX_RECORD_BYTES, SEQUENCE, WAIT, Topics
 
+_RECOUNT_SECONDS = 5
+
 
 @dataclass(slots=True)
 class Outgoing:
@@ -46,10 +48,13 @@ class Publisher:
         self._producer: AIOKafkaProducer | None = None
         self._listener: Listener | None = None
         self._opening = asyncio.Lock()
-        self._partitions = self._sequence = 0
+        self._sequence, self._recount_at = 0, 0.0
 
     async def send(self, events: Sequence[Outgoing]) -> None:
         producer = await self.connect()
+        if time.monotonic() > self._recount_at:  # topics may have grown; nothing waits for this
+            self._recount_at = time.monotonic() + _RECOUNT_SECONDS
+            producer.client.force_metadata_update()
         try:
             for wave in self._waves(events):
                 async with kafka_errors(self._settings.wait_seconds):
@@ -102,9 +107,7 @@ class Publisher:
                 if self._producer is None:
                     producer = await start(new_producer(self._settings))
                     try:
-                        self._partitions = await self._count_partitions(
-                            producer, self._topics.events
-                        )
+                        await self._count_partitions(producer, self._topics.events)
                     except BaseException:
                         await stop(producer)
                         raise
@@ -153,12 +156,14 @@ class Publisher:
     async def _hand_over(
         self, producer: AIOKafkaProducer, event: Outgoing
     ) -> asyncio.Future[object]:
+        topic = self._topics.for_type(event.type)
+        partitions = len(await producer.partitions_for(topic))
         self._sequence = max(self._sequence + 1, time.time_ns() // 1000)
         acknowledged: asyncio.Future[object] = await producer.send(
-            self._topics.for_type(event.type),
+            topic,
             event.raw[: MAX_RECORD_BYTES // 2],  # what is cut is far too large anyway
             key=None if event.user_id is None else event.user_id.encode(),
-            partition=partition_of(event.user_id or "", self._partitions),
+            partition=partition_of(event.user_id or "", partitions),
             headers=[(SEQUENCE, b"%d" % self._sequence), *event.headers.items()],
         )
         return acknowledged

@@ -52,6 +52,7 @@ async def publish_events(
     if not isinstance(body, dict | list):
         raise Refusal("malformed", "the body is an event, or a list of them")
     raws = [_prepared(request, caller, one) for one in (body if isinstance(body, list) else [body])]
+    await caller.admit(raws)
     events = [Outgoing.of(raw) for raw in raws]
     if wait:
         outcomes = await caller.gateway.publisher.apply(events)
@@ -69,6 +70,7 @@ async def decide(request: Request, caller: Caller) -> Response:
     """Answer a step event with its command. The same id always gets the same command."""
     body = parse_json(await request.body(), caller.settings.max_event_depth)
     raw = _prepared(request, caller, body)
+    await caller.admit([raw])
     event = decode_event(raw, caller.settings, time=0)
     if not isinstance(event, StepEvent):
         raise Refusal("invalid_event", "type: only step events get a command")

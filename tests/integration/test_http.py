@@ -5,6 +5,7 @@ import socket
 import httpx
 import redis
 
+from habitus.schemas.ids import derive
 from tests.support.deployment import eventually
 from tests.support.story import Events
 from tests.support.workload import by_id
@@ -92,7 +93,7 @@ def test_the_mirror_answers_with_no_worker_and_the_stream_adopts_its_answer(depl
     worker.wait()
     cache = redis.Redis.from_url(deployment.settings.redis_url)
     own = f"habitus:{deployment.sql('SELECT id::text FROM installation')[0][0][:8]}:*"
-    (key,) = cache.keys(own)
+    key = own.replace("*", derive("rule", "default", "ada", ""))
     assert b"conditional_skip" in cache.hget(key, "rows")
 
     deployment.command("publish", "-", input=[story.send("rule-deleted", rule_id="skip").event])
