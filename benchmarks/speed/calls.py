@@ -49,9 +49,9 @@ def start_bare(deployment: Deployment) -> Server:
 
 
 def is_quick(event: Json) -> bool:
-    """Not an approval, nor an outcome that the escalation rule counts: those take the stream."""
+    """Not an approval, nor a failure that the escalation rule counts: those take the stream."""
     action = event["step"]["action"]
-    return action != "approve" and (action != "write" or event["type"] == "step-started")
+    return action != "approve" and (action != "write" or event["type"] != "step-failed")
 
 
 def call_latency(server: Server, events: list[Json], traffic: Traffic) -> Figures:
