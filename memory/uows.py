@@ -86,8 +86,7 @@ UOWS = Table("uow", Uow)
 PATH_PIECES = Table("path_piece", PathPiece)
 
 
-@dataclass(frozen=True, slots=True)
-class UowEnded:
+class UowEnded(msgspec.Struct, frozen=True):
     """Signal: the first ending. `event` is None if the UOW fell silent."""
 
     uow: Uow

@@ -3,10 +3,13 @@
 from hashlib import blake2b
 
 SEPARATOR = "\x00"  # no decoded string holds one
+_BLANK = blake2b(digest_size=16)  # copying it is faster than making another
 
 
 def derive(*parts: str) -> str:
-    return blake2b(SEPARATOR.join(parts).encode(), digest_size=16).hexdigest()
+    hasher = _BLANK.copy()
+    hasher.update(SEPARATOR.join(parts).encode())
+    return hasher.hexdigest()
 
 
 def command_id(tenant: str, user_id: str, event_id: str, number: int = 1) -> str:

@@ -26,13 +26,17 @@ def report_outcome(turn: Turn, ended: UowEnded) -> None:
     used = list(dict.fromkeys(map(memory_key, named or ())))
 
     relied_on = [(use.role_id, _rule_trace(turn, use)) for use in uow.rules_used]
+    walked = _path_lessons(paths)
     if named is None:
-        relied_on += [(role, _trace(lesson)) for role, lesson in _path_lessons(paths)]
-    lessons = _lessons(event, paths, role_id) if event and ended.status == "COMPLETED" else []
+        relied_on += [(role, _trace(lesson)) for role, lesson in walked]
+    lessons = []
+    if event and ended.status == "COMPLETED":
+        lessons = walked + _stated_lessons(event, paths, role_id)
     if len(used) * len(lessons) > _MOST_LINKS:
         detail = f"{len(used)} keys for each of {len(lessons)} lessons is over {_MOST_LINKS} links"
         raise Refusal("too_large", f"used_memory: {detail}")
-    taught = [(role, _trace(lesson)) for role, lesson in lessons]
+    untraced = lessons if named is not None else lessons[len(walked) :]
+    taught = [(role, _trace(lesson)) for role, lesson in untraced]
     taught += [(use.role_id, _rule_trace(turn, use)) for use in uow.rules_taught]
     for role, trace in dict.fromkeys(relied_on + taught):
         uow.traces.setdefault(role, []).append(trace)
@@ -95,8 +99,11 @@ def _path_lessons(paths: Paths) -> list[tuple[str, Lesson]]:
     ]
 
 
-def _lessons(event: UowCompleted, paths: Paths, role_id: str | None) -> list[tuple[str, Lesson]]:
-    lessons = _path_lessons(paths)
+def _stated_lessons(
+    event: UowCompleted, paths: Paths, role_id: str | None
+) -> list[tuple[str, Lesson]]:
+    """From its attributes and insights. Neither can have a path's key."""
+    lessons = []
     if event.attributes:
         labels = (
             f"{name}={label_text(event.attributes[name])}" for name in sorted(event.attributes)

@@ -75,14 +75,14 @@ class Cache:
                 group = self.groups[bucket] = Group(found.get(bucket, {}), self._scales)
                 group.used = self.batch
 
-    def store(self, bucket: Bucket, address: Address, body: bytes | None) -> bool:
+    def store(self, address: Address, body: bytes | None) -> bool:
         """False if the row is known to be like that already."""
         before = self._young.pop(address, _UNKNOWN)
         if before is _UNKNOWN:
             before = self._old.pop(address, _UNKNOWN)
         else:
             self._young_weight -= _A_SINGLE_ROW + len(before or b"")
-        group = self.groups.get(bucket)
+        group = self.groups.get(address[:4])
         if group is not None:
             return group.store(address[4], body)
         self._hold(address, body)

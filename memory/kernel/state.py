@@ -21,7 +21,10 @@ class State:
         self._source, self._cache = source, Cache(source, capacity)
         self._groups = self._cache.groups
         self._records: dict[Address, Record | None] = {}
-        self._changed: dict[Bucket, dict[Address, Lane]] = {}
+        self._changed: dict[Address, Lane] = {}
+        # The changes are sorted into their groups only when someone asks.
+        self._unsorted: list[Address] = []
+        self._sorted: dict[Bucket, dict[Address, None]] = {}
         self._undo: dict[Address, bytes | None] = {}
 
     def get(self, address: Address) -> Any:
@@ -41,7 +44,8 @@ class State:
 
     def keys(self, bucket: Bucket) -> list[str]:
         """A group's keys, in order. The list is live: copy it before changing the group."""
-        group = self._cache.group(bucket)
+        group = self._groups.get(bucket) or self._cache.group(bucket)
+        group.used = self._cache.batch
         if group.keys is None:
             group.keys = sorted(group.bodies())
             for key, record in self._changes(bucket):
@@ -66,7 +70,7 @@ class State:
         return found
 
     def edit(self, address: Address, lane: Lane) -> Any:
-        record = self.get(address)
+        record = self._records.get(address) or self.get(address)
         if record is not None and address not in self._undo:
             self._mark(address, lane, record)
         return record
@@ -80,7 +84,9 @@ class State:
             _follow(group, address[4], record)
 
     def due(self, lane: Lane, tenant: str | None, now: int, limit: int) -> list[Address]:
-        changed = self._changed_on(lane, lambda bucket: tenant in (None, bucket[1]))
+        changed = {
+            a for a, home in self._changed.items() if home == lane and tenant in (None, a[1])
+        }
         stored = self._source.due(lane, tenant, now, limit + len(changed))
         found = [(due, address) for due, address in stored if address not in changed]
         for address in changed:
@@ -94,7 +100,9 @@ class State:
     ) -> list[tuple[Address, bool]]:
         """As `Source.walk`. A row with uncommitted changes is always said to hold `text`."""
         shared = 3 if one_owner else 2
-        changed = self._changed_on(lane, lambda bucket: bucket[:shared] == start[:shared])
+        changed = {
+            a for a, home in self._changed.items() if home == lane and a[:shared] == start[:shared]
+        }
         stored = self._source.walk(lane, start, one_owner, text, limit + len(changed))
         found = [row for row in stored if row[0] not in changed]
         found += [(a, True) for a in changed if a >= start and self._records[a] is not None]
@@ -108,7 +116,7 @@ class State:
         """Take back every change since `keep`."""
         for address, body in self._undo.items():
             if body is _AS_COMMITTED:
-                del self._records[address], self._changed[address[:4]][address]
+                del self._records[address], self._changed[address]
             else:
                 self._records[address] = None if body is None else TABLES[address[0]].decode(body)
             if (group := self._groups.get(address[:4])) is not None:
@@ -121,39 +129,29 @@ class State:
         A row that is known to have ended as it began is left out.
         """
         rows, records, store = [], self._records, self._cache.store
-        for bucket, addresses in self._changed.items():
-            for address, lane in addresses.items():
-                record = records[address]
-                body = None if record is None else encode(record)
-                if store(bucket, address, body):
-                    rows.append(Row(address, lane, body, None if record is None else record.due))
-        self._records, self._changed = {}, {}
+        for address, lane in self._changed.items():
+            record = records[address]
+            body = None if record is None else encode(record)
+            if store(address, body):
+                rows.append(Row(address, lane, body, None if record is None else record.due))
+        self._records, self._changed, self._unsorted, self._sorted = {}, {}, [], {}
         self._undo.clear()
         self._cache.end_batch()
         return rows
 
-    def _changed_on(self, lane: Lane, wanted: Callable[[Bucket], bool]) -> set[Address]:
-        return {
-            address
-            for bucket, addresses in self._changed.items()
-            if wanted(bucket)
-            for address, home in addresses.items()
-            if home == lane
-        }
-
     def _changes(self, bucket: Bucket) -> Iterator[tuple[str, Record | None]]:
-        return ((address[4], self._records[address]) for address in self._changed.get(bucket, ()))
+        for address in self._unsorted:
+            self._sorted.setdefault(address[:4], {})[address] = None
+        self._unsorted.clear()
+        changed = filter(self._changed.__contains__, self._sorted.get(bucket, ()))
+        return ((address[4], self._records[address]) for address in changed)
 
     def _mark(self, address: Address, lane: Lane, before: Record | None) -> None:
-        bucket = address[:4]
-        changed = self._changed.get(bucket)
-        if changed is None:
-            changed = self._changed[bucket] = {}
-        if address in changed:
+        if address in self._changed:
             self._undo[address] = None if before is None else encode(before)
         else:
-            changed[address] = lane
-            self._undo[address] = _AS_COMMITTED
+            self._undo[address], self._changed[address] = _AS_COMMITTED, lane
+            self._unsorted.append(address)
 
 
 def _follow(group: Group, key: str, record: Record | None) -> None:

@@ -12,7 +12,7 @@ from habitus.schemas.lanes import Lane as Lane
 Bucket = tuple[str, str, str, str]  # kind, tenant, owner, group
 Address = tuple[str, str, str, str, str]  # a bucket, and a key within it
 
-_LONGEST_KEY = 128  # keeps a whole address within a Postgres index entry
+LONGEST_KEY = 128  # keeps a whole address within a Postgres index entry
 
 
 class Part(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -53,7 +53,7 @@ encode = msgspec.json.Encoder().encode
 
 def short(key: str) -> str:
     """A key or group as it is stored. Shortening it again changes nothing."""
-    return key if len(key) <= _LONGEST_KEY else key[: _LONGEST_KEY - 32] + derive(key)
+    return key if len(key) <= LONGEST_KEY else key[: LONGEST_KEY - 32] + derive(key)
 
 
 def compound(*parts: str) -> str:

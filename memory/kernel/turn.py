@@ -59,7 +59,8 @@ class Turn(View):
         effects: Effects,
         handlers: Mapping[object, Sequence[Handler]],
     ) -> None:
-        View.__init__(self, state, policy, lane, tenant, owner)
+        self.state, self.policy, self.lane = state, policy, lane
+        self.tenant, self.owner = tenant, owner
         self.cause, self.scope, self.effects = cause, scope, effects
         self.time, self.stamp = cause.time, cause.stamp
         self._handlers, self._issued = handlers, 0

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from habitus.memory.kernel.state import State, X
-from habitus.memory.kernel.tables import Address, Bucket, Lane, R, Table, short
+from habitus.memory.kernel.tables import LONGEST_KEY, Address, Bucket, Lane, R, Table, short
 from habitus.schemas.policy import Policy
 
 
@@ -23,7 +23,9 @@ class View:
 
     def address(self, table: Table[Any], key: str = "", group: str = "") -> Address:
         owner = self.lane.name if table.per_lane else self.owner
-        return table.kind, self.tenant, owner, group and short(group), key and short(key)
+        if len(key) + len(group) > LONGEST_KEY:
+            key, group = short(key), short(group)
+        return table.kind, self.tenant, owner, group, key
 
     def get(self, table: Table[R], key: str = "", group: str = "") -> R | None:
         record: R | None = self.state.get(self.address(table, key, group))
@@ -52,7 +54,8 @@ class View:
 
     def index(self, table: Table[Any], build: Callable[[], X], group: str = "") -> X:
         """A cached index of a group. Change an indexed table with `put`, never with `edit`."""
-        return self.state.index(self.bucket(table, group), build)
+        owner = self.lane.name if table.per_lane else self.owner
+        return self.state.index((table.kind, self.tenant, owner, group and short(group)), build)
 
 
 class Reader(Protocol):

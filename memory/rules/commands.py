@@ -7,6 +7,8 @@ from habitus.schemas.outputs import RuleCommand, Verdict
 from habitus.schemas.steps import StepEvent
 from habitus.schemas.times import format_time
 
+_TYPE = RuleCommand.TYPE
+
 
 def outright(decision: Decision, case: Case) -> tuple[Verdict, str]:
     """The verdict and its reason, for a step that has nothing to wait for."""
@@ -19,14 +21,15 @@ def outright(decision: Decision, case: Case) -> tuple[Verdict, str]:
 
 def first_command(event: StepEvent, decision: Decision, verdict: Verdict, reason: str) -> Json:
     """It is built from the event alone, so the HTTP server and the stream give the same one."""
+    tenant, user_id, event_id = event.tenant, event.user_id, event.id
     command: Json = {
-        "id": command_id(event.tenant, event.user_id, event.id),
-        "type": RuleCommand.TYPE,
+        "id": command_id(tenant, user_id, event_id),
+        "type": _TYPE,
         "time": format_time(event.time),
-        "tenant": event.tenant,
-        "caused_by": event.id,
-        "event_id": event.id,
-        "user_id": event.user_id,
+        "tenant": tenant,
+        "caused_by": event_id,
+        "event_id": event_id,
+        "user_id": user_id,
         "uow_id": event.uow_id,
         "step_id": event.step.id,
         "verdict": verdict,

@@ -40,12 +40,12 @@ def groups_read(role_id: str | None) -> list[tuple[Table[Any], str]]:
 
 def matching(indexes: Indexes, case: Case) -> list[Match]:
     """The rules whose triggers hold, in order: the user's own, and then the role's."""
-    step, found = (case.name, case.step_id, case.kind), []
-    for rule in indexes.index(RULES, RuleBook).for_step(*step):
+    name, step_id, kind, found = case.name, case.step_id, case.kind, []
+    for rule in indexes.index(RULES, RuleBook).for_step(name, step_id, kind):
         if rule.holds(case):
             found.append(Match(rule, False, rule.shadow))
     if case.role_id is not None:
-        for rule in indexes.index(ROLE_RULES, RuleBook, case.role_id).for_step(*step):
+        for rule in indexes.index(ROLE_RULES, RuleBook, case.role_id).for_step(name, step_id, kind):
             if rule.holds(case) and not is_spared(indexes, rule, case):
                 found.append(Match(rule, True, False))
     if found and in_shadow_mode(indexes):

@@ -22,33 +22,35 @@ _SERVED_VERDICTS = (None, "retry", "skip", "skip_remaining", "stop", "fallback")
 
 def answer_step(turn: Turn, event: StepEvent) -> None:
     uow, step_id = uows.touch(turn, event.uow_id), event.step.id
-    uow.agent_id = event.agent_id or uow.agent_id
     failures = uow.failures.get(step_id, 0)
     case = Case.of(event, event.attempt or failures + 1, turn)
-    place = (
-        uows.add_to_path(turn, uow, event) if case.kind == STARTED and case.attempt == 1 else None
-    )
+    kind, uow.agent_id = case.kind, case.agent_id or uow.agent_id
+    place = uows.add_to_path(turn, uow, event) if kind == STARTED and case.attempt == 1 else None
     if step_id in uow.slots:
         limits.free(turn, uow, step_id)
 
     matches = matching(turn, case)
-    served = _served(turn, case)
-    if case.kind == FAILED and served is None and retries.learn(turn, event.step, case, matches):
+    served = None if turn.cause.served is None else _served(turn.cause.served, case)
+    if kind == FAILED and served is None and retries.learn(turn, event.step, case, matches):
         matches = matching(turn, case)
     decision = served or decide_step(turn, matches, case)
 
-    waiter = None if served else _waiter(turn, event, case, decision, place)
+    verdict, reason = outright(decision, case)
+    may_wait = not served and (case.expects or case.needs_approval or decision.limits)
+    waiter = _waiter(turn, event, case, decision, place) if may_wait else None
     if waiter is None:
-        command = turn.emit_whole(first_command(event, decision, *outright(decision, case)))
+        command = turn.emit_whole(first_command(event, decision, verdict, reason))
     else:
-        command = go_on(turn, waiter, outright(decision, case)[1])
+        command = go_on(turn, waiter, reason)
         command["params"] = decision.params | command["params"]
         annotate(command, decision)
 
-    if decision.verdict == "approve" and place is not None:
+    if verdict == "approve" and place is not None:
         uow.approvals[place] = "approve"
-    record(turn, uow, case, decision)
-    _count_attempt(turn, uow, case, decision)
+    if matches or served:
+        record(turn, uow, case, decision)
+    if kind != STARTED:
+        _count_attempt(turn, uow, case, decision)
     turn.announce(StepAnswered(event, case, matches, decision, command, uow, failures))
 
 
@@ -77,12 +79,12 @@ def record(turn: Turn, uow: Uow, case: Case, decision: Decision) -> None:
         impact.note_decision(turn, case, decision)
 
 
-def _served(turn: Turn, case: Case) -> Decision | None:
+def _served(served: bytes, case: Case) -> Decision | None:
     """The engine already has this answer, so it stands even if a rule has changed meanwhile."""
-    if turn.cause.served is None or case.needs_approval:
+    if case.needs_approval:
         return None
     try:
-        decision = _decode_decision(turn.cause.served)
+        decision = _decode_decision(served)
     except msgspec.DecodeError:
         return None
     return decision if decision.verdict in _SERVED_VERDICTS else None
@@ -132,9 +134,9 @@ def _notify_of_completion(turn: Turn, ended: UowEnded) -> None:
     if ended.event is not None and ended.status == "COMPLETED":
         case = Case(UowCompleted.TYPE, "", "", turn.time, context=ended.event.context)
         case.agent_id = ended.event.agent_id or ended.uow.agent_id
-        matches = matching(turn, case)
-        case.name = f"Run {ended.uow.id}"  # only now: the book caches its lookups by name
-        record(turn, ended.uow, case, decide(matches, case))
+        if matches := matching(turn, case):
+            case.name = f"Run {ended.uow.id}"  # only now: the book caches its lookups by name
+            record(turn, ended.uow, case, decide(matches, case))
 
 
 WIRING = [

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from habitus.memory.rules.case import Case
@@ -76,7 +77,11 @@ def value_test(name: str, wanted: Any) -> Callable[[Any], bool]:
         compare, bound = ORDERS[name], as_number(wanted)
         if bound is None:
             raise ValueError(f"the operator {name} needs a number")
-        return lambda value: (number := as_number(value)) is not None and compare(number, bound)
+        return partial(_in_order, compare, bound)
+    if name in ("==", "!=") and type(wanted) is str:  # Python and JSON agree about strings
+        return partial(operator.eq if name == "==" else operator.ne, wanted)
+    if name == "in" and type(wanted) is list and all(type(option) is str for option in wanted):
+        return partial(operator.contains, wanted)
     tests: dict[str, Callable[[Any], bool]] = {
         "empty": is_blank,
         "not_empty": lambda value: not is_blank(value),
@@ -89,12 +94,18 @@ def value_test(name: str, wanted: Any) -> Callable[[Any], bool]:
     return tests[name]
 
 
+def _in_order(compare: Callable[[Any, Any], bool], bound: int | Decimal, value: Any) -> bool:
+    number = value if type(value) is int else as_number(value)
+    return number is not None and compare(number, bound)
+
+
 def data_test(pattern: Json) -> Callable[[Case], bool]:
     field, test = pattern["field"], value_test(pattern["operator"], pattern.get("value"))
-    asks_if_empty = pattern["operator"] == "empty"
+    asks_if_empty, is_key = pattern["operator"] == "empty", "." not in field
 
     def holds(case: Case) -> bool:
-        value = look_up(case.data, field)
+        data = case.data
+        value = data.get(field, ABSENT) if is_key and type(data) is dict else look_up(data, field)
         if value is ABSENT:
             return asks_if_empty and field in (case.expects or ())
         return test(value)
@@ -104,5 +115,5 @@ def data_test(pattern: Json) -> Callable[[Case], bool]:
 
 def _contains(whole: Any, part: Any) -> bool:
     if isinstance(whole, list):
-        return any(equal(item, part) for item in whole)
+        return part in whole and any(equal(item, part) for item in whole)
     return isinstance(whole, str | dict) and isinstance(part, str) and part in whole

@@ -11,6 +11,7 @@ from habitus.memory.rules.case import Case
 _BOUNDARY = r"[^\pL\pN_]"
 # Each search is linear, so bounding their number keeps the whole linear.
 _NUMBERS_PASSED_OVER = 100
+_USUAL_CODE = 32
 
 
 def compile_regex(pattern: str) -> Any:
@@ -28,11 +29,13 @@ def compile_regex(pattern: str) -> Any:
 
 class ErrorPattern:
     def __init__(self, pattern: str) -> None:
-        self._whole = compile_regex(pattern)
+        whole = compile_regex(pattern)
+        self._is_whole = lambda code: whole.fullmatch(code) is not None
+        self._is_known = lru_cache(maxsize=32)(self._is_whole)  # a few codes make most failures
         self._words = compile_regex(f"(?:^|{_BOUNDARY})({pattern})(?:$|{_BOUNDARY})")
 
     def matches(self, code: str | None, message: str | None) -> bool:
-        if code and self._whole.fullmatch(code):
+        if code and (self._is_known if len(code) <= _USUAL_CODE else self._is_whole)(code):
             return True
         text, start = (message or "").encode(), 0
         for _ in range(_NUMBERS_PASSED_OVER if text else 0):

@@ -20,7 +20,7 @@ def _context_test(labels: Json) -> Test:
         have = case.context or {}
         for name, text in wanted:
             label = have.get(name, ABSENT)
-            if label != text and (label is ABSENT or label_text(label) != text):
+            if label is ABSENT or (label if type(label) is str else label_text(label)) != text:
                 return False
         return True
 
