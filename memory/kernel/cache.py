@@ -7,7 +7,7 @@ from habitus.memory.kernel.groups import Group, Scales
 from habitus.memory.kernel.tables import Address, Bucket, Source
 
 # The bytes allowed for each unit of capacity.
-_FOR_SINGLE_ROWS, _FOR_GROUPS = 400, 2400
+_FOR_SINGLE_ROWS, _FOR_GROUPS = 300, 2200
 _A_SINGLE_ROW = 300  # what Python spends on its address and its place in a dict
 _WORTH_PACKING = 4096
 _UNKNOWN = b""  # no body is empty
@@ -17,8 +17,9 @@ class Cache:
     """Bytes take a quarter of the memory of records, and decode as fast as records are copied.
 
     Single rows have two generations. When the young one is full it becomes the old one, and what
-    has not been used since the time before is dropped. When whole groups outgrow their share the
-    largest are compressed, and if that is not enough the longest unused are dropped.
+    has not been used since the time before is dropped. A large group that is read through an
+    index is compressed. When groups outgrow their share so are the other large ones, and if that
+    is not enough the longest unused are dropped.
     """
 
     def __init__(self, source: Source, capacity: int) -> None:
@@ -28,6 +29,7 @@ class Cache:
         self._young_weight = 0
         self.groups: dict[Bucket, Group] = {}
         self._scales = Scales()
+        self._loaded: list[Group] = []  # in this batch
         self.batch = 0
 
     def body(self, address: Address) -> bytes | None:
@@ -74,6 +76,7 @@ class Cache:
             for bucket in missing:
                 group = self.groups[bucket] = Group(found.get(bucket, {}), self._scales)
                 group.used = self.batch
+                self._loaded.append(group)
 
     def store(self, address: Address, body: bytes | None) -> bool:
         """False if the row is known to be like that already."""
@@ -90,23 +93,29 @@ class Cache:
 
     def end_batch(self) -> None:
         """Nothing is dropped at any other time."""
+        for group in self._loaded:
+            if group.indexes and group.unpacked > _WORTH_PACKING:
+                group.pack()
+        self._loaded.clear()
         if self._young_weight > self._capacity * _FOR_SINGLE_ROWS // 2:
             self._old, self._young, self._young_weight = self._young, {}, 0
         if self._scales.total > self._capacity * _FOR_GROUPS:
-            self._shrink_groups(self._capacity * _FOR_GROUPS * 7 // 8)
+            self._shrink_groups(self._capacity * _FOR_GROUPS)
         self.batch += 1
 
     def _hold(self, address: Address, body: bytes | None) -> None:
         self._young[address] = body
         self._young_weight += _A_SINGLE_ROW + len(body or b"")
 
-    def _shrink_groups(self, goal: int) -> None:
+    def _shrink_groups(self, limit: int) -> None:
+        """To some way below the limit, so that this is not done again for a while."""
         large = (group for group in self.groups.values() if group.unpacked > _WORTH_PACKING)
         for group in sorted(large, key=attrgetter("unpacked"), reverse=True):
             group.pack()
-            if self._scales.total <= goal:
-                return
-        for bucket in sorted(self.groups, key=lambda bucket: self.groups[bucket].used):
-            if self._scales.total <= goal:
-                return
-            self.groups.pop(bucket).release()
+            if self._scales.total <= limit * 0.85:
+                break
+        if self._scales.total > limit * 0.97:
+            for bucket in sorted(self.groups, key=lambda bucket: self.groups[bucket].used):
+                self.groups.pop(bucket).release()
+                if self._scales.total <= limit * 0.92:
+                    break

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 # What Python spends beside the bodies themselves, in bytes.
-_A_GROUP, _A_ROW = 450, 90
+_A_GROUP, _A_ROW = 380, 90
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(dict[str, bytes]).decode

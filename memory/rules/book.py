@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter
+from sys import intern
 from typing import Any, Protocol
 
 import msgspec
@@ -18,7 +19,7 @@ from habitus.schemas.ids import derive
 
 _LIVE = ("active", "shadow")
 _LOOKUPS_REMEMBERED = 512
-_A_FILED_RULE, _A_LOOKUP = 90, 130  # in bytes
+_A_FILED_RULE, _A_LOOKUP = 50, 110  # in bytes
 
 
 class _Where(msgspec.Struct, gc=False):
@@ -147,7 +148,7 @@ class RuleBook(LazyIndex):
         body = None if self._group is None else self._group.bodies().get(key)
         if body is None:
             return None
-        rule = self._rules[key] = Rule(RULES.decode(body))
+        rule = self._rules[intern(key)] = Rule(RULES.decode(body))
         self._charge(rule.weight)
         return rule
 

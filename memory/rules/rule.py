@@ -13,7 +13,7 @@ from habitus.memory.rules.triggers.trigger import Test, Trigger
 from habitus.memory.rules.types.table import RULE_TYPES
 
 # About what Python spends, in bytes, beside a multiple of the JSON.
-_A_RULE, _A_SHARED_PART = 450, 900
+_A_RULE, _A_SHARED_PART = 380, 900
 
 
 class _Params:
@@ -43,7 +43,9 @@ class Rule:
     __slots__ = ("_params", "holds", "id", "shadow", "stored", "trigger", "type", "weight")
 
     def __init__(self, stored: StoredRule) -> None:
-        self.weight = _A_RULE + len(stored.description or "")
+        self.weight = _A_RULE
+        if stored.name or stored.description:
+            self.weight += 100 + len(stored.name or "") + len(stored.description or "")
         text = encode(stored.trigger)
         if (trigger := _TRIGGERS.get(text)) is None:
             trigger = _TRIGGERS[text] = Trigger(msgspec.json.decode(text))
@@ -54,6 +56,8 @@ class Rule:
             self.weight += _A_SHARED_PART + 4 * len(key[1])
         self.id, self.shadow = intern(stored.id), stored.status == "shadow"
         self.trigger, self.type, self._params = trigger, params.checked, params
+        # The same values in shared objects, since a worker may hold 200,000 rules.
+        never_changed = stored.updated_at == stored.created_at
         self.stored = replace(
             stored,
             id=self.id,
@@ -61,6 +65,7 @@ class Rule:
             action=intern(stored.action),
             trigger=trigger.condition,
             params=params.written,
+            updated_at=stored.created_at if never_changed else stored.updated_at,
         )
         self.holds = _while_in_force(self.stored, trigger.holds)
 

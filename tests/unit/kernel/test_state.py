@@ -1,7 +1,11 @@
+import tracemalloc
+
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
+from habitus.memory.kernel import cache
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane, Record, Table
 from habitus.memory.simulator import MemorySource
@@ -32,7 +36,7 @@ class CacheAgreesWithADict(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.source = MemorySource()
-        self.state = State(self.source, capacity=6)
+        self.state = State(self.source, capacity=1)
         self.now, self.kept = {}, {}
 
     @rule(group=GROUP, key=KEY, due=NUMBER | st.none())
@@ -56,12 +60,12 @@ class CacheAgreesWithADict(RuleBasedStateMachine):
         self.state.undo()
         self.now = dict(self.kept)
 
-    @rule(restart=st.booleans())
-    def commit(self, restart):
+    @rule(capacity=st.sampled_from([None, None, 1, 2, 100]))
+    def commit(self, capacity):
         self.source.store(self.state.take_changes())
         self.kept = dict(self.now)
-        if restart:
-            self.state = State(self.source, capacity=6)
+        if capacity:
+            self.state = State(self.source, capacity=capacity)
 
     @rule(group=GROUP, key=KEY)
     def get(self, group, key):
@@ -80,16 +84,37 @@ class CacheAgreesWithADict(RuleBasedStateMachine):
         assert [a[3:] for a in self.state.due(LANE, "t", now, 2)] == [place for _, place in wanted]
 
 
+@pytest.fixture(autouse=True)
+def every_group_is_worth_packing(monkeypatch):
+    monkeypatch.setattr(cache, "_WORTH_PACKING", 0)
+
+
 TestCache = CacheAgreesWithADict.TestCase
 TestCache.settings = settings(max_examples=150, stateful_step_count=40)
 
 
-def test_the_cache_is_bounded():
+@pytest.mark.parametrize("as_groups", [False, True])
+def test_the_cache_is_bounded(as_groups):
     source = MemorySource()
-    state = State(source, capacity=100)
-    for number in range(5000):
-        state.put((*bucket(str(number)), "k"), LANE, Counter(due=number))
-        state.keys(bucket(str(number)))
-        source.store(state.take_changes())
-    assert len(state._cache._young) + len(state._cache._old) + len(state._cache.groups) <= 600
-    assert state.get((*bucket("0"), "k")).due == 0
+    source.buckets = {bucket(str(n)): {"k": b'{"due":%d}' % n} for n in range(3000)}
+    state = State(source, capacity=20)
+    tracemalloc.start()
+    for number in range(3000):
+        if as_groups:
+            state.index(bucket(str(number)), Present)
+        assert state.get((*bucket(str(number)), "k")).due == number
+        state.take_changes()
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 200_000  # all of them take 700,000 or more
+
+
+def test_a_row_that_ends_as_it_began_is_not_written():
+    state, (kept, passing) = State(MemorySource()), ((*bucket("g"), key) for key in "ab")
+    state.put(kept, LANE, Counter(due=1))
+    assert [row.address for row in state.take_changes()] == [kept]
+    assert state.get(passing) is None
+    state.put(passing, LANE, Counter(due=2))
+    state.put(passing, LANE, None)
+    state.edit(kept, LANE).due = 1
+    assert state.take_changes() == []

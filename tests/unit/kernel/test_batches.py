@@ -1,0 +1,101 @@
+"""A batch asks the store a few times, whatever its size, and no answer depends on the cache."""
+
+import orjson
+import pytest
+
+from benchmarks.speed.load import Load
+from habitus.memory.core import Core
+from habitus.memory.kernel.state import State
+from habitus.memory.kernel.tables import Lane
+from habitus.memory.rules import book
+from habitus.memory.simulator import MemorySource, Simulator
+from habitus.schemas.decode import decode_event
+from habitus.schemas.policy import Policy
+from tests.support.story import Events
+
+LOAD = Load(users=8, roles=2)
+USERS, ROLES = Lane("user", 0), Lane("role", 0)
+
+
+class Counting(MemorySource):
+    calls = 0
+
+    def load(self, addresses):
+        self.calls += 1
+        return super().load(addresses)
+
+    def scan(self, buckets):
+        self.calls += 1
+        return super().scan(buckets)
+
+
+def play(events, stored, *, batch, capacity=100_000):
+    """The outputs by id, and the source."""
+    source, policy, outputs = Counting(), Policy(), {}
+    source.buckets = {bucket: dict(rows) for bucket, rows in stored.items()}
+    core = Core(State(source, capacity), policy)
+    for start in range(0, len(events), batch):
+        some = [decode_event(orjson.dumps(e), policy, time=0) for e in events[start:][:batch]]
+        core.prefetch(some)
+        caused = [core.apply(USERS, event) for event in some]
+        mail = [letter for effects in caused for letter in effects.mail]
+        core.prefetch_mail(mail)
+        caused += [core.deliver(ROLES, letter) for letter in mail]
+        outputs |= {o["id"]: orjson.dumps(o) for effects in caused for o in effects.outputs}
+        source.store(core.state.take_changes())
+    return outputs, source
+
+
+def rows_after(events):
+    simulator = Simulator()
+    for event in events:
+        assert simulator.send(event)[0]["type"] != "dead-letter"
+    return simulator.rows()
+
+
+@pytest.fixture(scope="module")
+def rules():
+    return rows_after(LOAD.setup())
+
+
+@pytest.fixture(scope="module")
+def traffic():
+    return LOAD.traffic(600).events
+
+
+def test_a_cold_batch_asks_the_store_only_a_few_times(rules, traffic):
+    _, source = play(traffic, rules, batch=len(traffic))
+    # A scan and a load for events and for mail, two clocks, the switches and two roles' rules.
+    assert source.calls == 9
+
+
+def test_cached_outputs_and_slots_are_loaded_with_the_batch():
+    saves, steps = Events(), Events()
+    for user in (f"user{number}" for number in range(10)):
+        for rule_type, action in (
+            ("cache_result", {"type": "cache"}),
+            ("parallel_limit", {"type": "limit", "params": {"max_parallel": 1}}),
+        ):
+            rule = {"rule_type": rule_type, "trigger_condition": {}, "action": action}
+            saves.send("rule-saved", rule=rule, user_id=user)
+        for number in range(3):
+            steps.started("a", data={"n": number}, uow_id=f"u{number}", user_id=user)
+    outputs, source = play(steps.events, rows_after(saves.events), batch=100)
+    assert sum(b'"wait"' in output for output in outputs.values()) == 20
+    assert source.calls == 6
+
+
+@pytest.mark.parametrize(("batch", "capacity"), [(1, 100_000), (7, 1), (40, 60)])
+def test_neither_the_batch_nor_the_cache_changes_anything(rules, traffic, batch, capacity):
+    wanted, whole = play(traffic, rules, batch=len(traffic))
+    outputs, source = play(traffic, rules, batch=batch, capacity=capacity)
+    assert outputs == wanted
+    assert source.buckets == whole.buckets
+
+
+def test_only_the_rules_that_fit_a_step_are_compiled(rules, traffic, monkeypatch):
+    compiled, compile_rule = [], book.Rule
+    monkeypatch.setattr(book, "Rule", lambda rule: compiled.append(rule.id) or compile_rule(rule))
+    play(traffic, rules, batch=50)
+    assert compiled.count("retry") == LOAD.users
+    assert not [rule_id for rule_id in compiled if rule_id.startswith("other")]
