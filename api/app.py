@@ -18,10 +18,20 @@ from habitus.api.gateway import Gateway
 from habitus.api.mcp import http as mcp
 from habitus.api.metrics import Measure
 from habitus.schemas.access import AccessSettings
+from habitus.schemas.envelope import Json
 from habitus.schemas.settings import Settings, from_environment
 from habitus.storage.database import Database
 
 _BUSIEST = "events"  # routes are tried in order
+
+
+class _Described(FastAPI):
+    def openapi(self) -> Json:
+        """The gate is no route's dependency, so FastAPI does not know of keys."""
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}, {}]
+        return document
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -40,9 +50,10 @@ def create_app(settings: Settings) -> FastAPI:
             yield
 
     # FastAPI's own documentation pages load scripts from the network.
-    app = FastAPI(
+    app = _Described(
         title="habitus",
         version=version("habitus"),
+        description="With no API keys, the header `X-Tenant` names the tenant.",
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,

@@ -23,6 +23,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 _REFRESH_SECONDS, _PATIENCE_SECONDS = 1, 5
 _MOST_HELD, _MOST_LOOKUPS = 20_000, 3
+_SILENT = "Postgres: no answer"
 CONNECTIONS = _MOST_LOOKUPS + 1
 
 
@@ -70,7 +71,7 @@ class Keyring:
 
     async def key_of_session(self, token: str) -> Key:
         """Asked anew each time, so that signing out holds on every server at once."""
-        key = await self._in_time(keys.key_of_session(self.database, token))
+        key = await self._ask(keys.key_of_session, token)
         if key is None or key.status != "active":
             raise Unauthenticated("the session has ended: sign in again")
         return key
@@ -83,11 +84,11 @@ class Keyring:
     async def refresh(self) -> None:
         began = self._now()
         try:
-            any_key, withdrawn = await keys.standing(self.database, list(self._held))
+            any_key, withdrawn = await self._in_time(keys.standing(self.database, list(self._held)))
             self.locked |= any_key
             for key_id in withdrawn:
                 self._held.pop(key_id, None)
-            overrides = await read_overrides(self.database)
+            overrides = await self._in_time(read_overrides(self.database))
         except HabitusError as error:
             if self._fault is None:
                 log.warning("keys cannot be checked", cause=str(error))
@@ -108,10 +109,10 @@ class Keyring:
     async def _catch_up(self) -> None:
         await asyncio.wait([self._refresh_once()], timeout=_PATIENCE_SECONDS)
         if not self._within_grace():
-            raise Unavailable(f"keys cannot be checked: {self._fault or 'Postgres: no answer'}")
+            raise Unavailable(f"keys cannot be checked: {self._fault or _SILENT}")
 
     async def _look_up(self, key_id: str) -> Key | None:
-        key = await self._in_time(keys.find_key(self.database, key_id))
+        key = await self._ask(keys.find_key, key_id)
         if key is not None:
             self.locked = True
             if key.revoked_at is None:
@@ -120,13 +121,21 @@ class Keyring:
                 self._held[key_id] = key
         return key
 
-    async def _in_time(self, query: Coroutine[Any, Any, T]) -> T:
+    async def _ask(self, query: Callable[[Database, str], Coroutine[Any, Any, T]], about: str) -> T:
         """Few at a time, so that a flood of wrong keys leaves a connection for the refresh."""
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS), self._lookups:
-                return await query
+            async with asyncio.timeout(2 * _PATIENCE_SECONDS), self._lookups:
+                return await self._in_time(query(self.database, about))
         except (TimeoutError, HabitusError) as error:
-            cause = str(error) or "Postgres: no answer"
-            raise Unavailable(f"keys cannot be checked: {cause}") from None
-        finally:
-            query.close()
+            raise Unavailable(f"keys cannot be checked: {str(error) or _SILENT}") from None
+
+    async def _in_time(self, query: Coroutine[Any, Any, T]) -> T:
+        """Cancelling a query waits for Postgres too, so a silent connection is dropped instead."""
+        task = asyncio.create_task(query)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
+        if task.done():
+            return task.result()
+        task.cancel()
+        await self.database.close()
+        raise Unavailable(_SILENT)
