@@ -2,8 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from habitus.agents.deciding import Caused, Decider, Input
 from habitus.agents.items import Item, pack
@@ -15,11 +16,13 @@ from habitus.schemas.lanes import Lane
 from habitus.storage.bridge import run_suspendable, wait_for
 from habitus.storage.journal import OutboxRow, Progress, Seen
 from habitus.streams.arrivals import Arrival, in_order, position_of
-from habitus.streams.halving import Cuts
+from habitus.streams.halving import Cuts, count_records
 from habitus.streams.merge import Cut
 from habitus.streams.topics import Topics
 
 AlreadySeen = Callable[[list[bytes]], Awaitable[set[bytes]]]
+Inputs = dict[Lane, list[Input]]
+_WORTH_A_LOOK_UP = 500  # records
 _AT_A_STRETCH = 64  # inputs, between turns of the event loop that keep earlier commits moving
 
 
@@ -54,15 +57,19 @@ class Applier:
         self, cuts: Cuts, progress: Mapping[Lane, Progress], refusal: Refusal | None = None
     ) -> Commit:
         """With a `refusal`, every record becomes a dead letter for that reason."""
-        inputs = {}
-        for lane, cut in cuts.items():
-            inputs[lane] = self._inputs(lane, cut, refusal)
-            if len(inputs[lane]) > _AT_A_STRETCH:
+        parts: list[tuple[Inputs, asyncio.Task[set[bytes]]]] = []
+        items, caused = {}, Caused()
+        try:
+            for part in _parts(cuts):
+                inputs = {lane: self._inputs(lane, cut, refusal) for lane, cut in part.items()}
+                parts.append((inputs, asyncio.create_task(self._look_up(_flat(inputs)))))
                 await asyncio.sleep(0)
-        everything = [one for some in inputs.values() for one in some]
-        known = await self._look_up(everything)
-        caused = Caused()
-        items = await run_suspendable(lambda: self._decide(inputs, known, caused))
+            for inputs, known in parts:
+                items |= await run_suspendable(partial(self._decide, inputs, await known, caused))
+        except BaseException:
+            await asyncio.gather(*(known for _, known in parts), return_exceptions=True)
+            raise
+        everything = [one for inputs, _ in parts for one in _flat(inputs)]
         rows = self._core.state.take_changes()
         steps = {lane: _advance(progress[lane], cut) for lane, cut in cuts.items()}
         if refusal is not None:  # it leaves no trace in the state, so a replay passes over it
@@ -115,9 +122,7 @@ class Applier:
             known = await asking
         return known
 
-    def _decide(
-        self, inputs: dict[Lane, list[Input]], known: set[bytes], caused: Caused
-    ) -> dict[Lane, list[Item]]:
+    def _decide(self, inputs: Inputs, known: set[bytes], caused: Caused) -> dict[Lane, list[Item]]:
         items = {}
         for lane, some in inputs.items():
             first, caused.size = len(caused.items), 0
@@ -128,6 +133,22 @@ class Applier:
                 self._decider.decide(self._core, lane, stretch, known, caused)
             items[lane] = caused.items[first:]
         return items
+
+
+def _parts(cuts: Cuts) -> Iterator[Cuts]:
+    """Whole lanes, so that Postgres can look one part up while another is decided."""
+    part = {}
+    for lane, cut in cuts.items():
+        part[lane] = cut
+        if count_records(part) >= _WORTH_A_LOOK_UP:
+            yield part
+            part = {}
+    if part:
+        yield part
+
+
+def _flat(inputs: Inputs) -> list[Input]:
+    return [one for some in inputs.values() for one in some]
 
 
 def _advance(progress: Progress, cut: Cut) -> Progress:

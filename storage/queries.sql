@@ -22,12 +22,6 @@ ORDER BY due, kind, tenant, owner, grp, key LIMIT $4;
 -- name: count_by_owner
 SELECT owner, count(*) FROM state WHERE tenant = $1 AND kind = $2 GROUP BY owner ORDER BY owner;
 
--- name: versioned_bucket
--- A group's rows as one JSON object, with the number of the last batch that they reflect.
-SELECT coalesce((SELECT batch FROM lanes WHERE lane = $5), 0),
-       (SELECT coalesce(json_object_agg(key, body), '{}')::text FROM state
-        WHERE (kind, tenant, owner, grp) = ($1, $2, $3, $4));
-
 -- name: claim_lanes
 -- Take these lanes. Whoever had them can commit no more.
 INSERT INTO lanes (lane) SELECT * FROM unnest($1::text[]) ORDER BY 1

@@ -35,6 +35,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             # With equal partition counts, it gives partition n of every topic to one worker.
             partition_assignment_strategy=[RangePartitionAssignor],
             auto_offset_reset="none",
+            max_partition_fetch_bytes=512 * 1024,  # a backlog fills this for every partition
             session_timeout_ms=round(settings.session_seconds * 1000),
             rebalance_timeout_ms=round(settings.session_seconds * 1000),
             heartbeat_interval_ms=1000,
