@@ -6,7 +6,7 @@ PIP_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint
 # Without cached bytecode, each process that a command or a test starts takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint constraints
+.PHONY: install demo test lint bench constraints
 
 install: .venv/.dev
 
@@ -39,6 +39,16 @@ lint: install build/view
 	$(BIN)/ruff format --check .
 	cd build/view && ../../$(BIN)/mypy --config-file ../../pyproject.toml
 	$(BIN)/lint-imports
+
+# Quix Streams pins older libraries than ours, so it gets an environment of its own.
+build/quix/.ready: benchmarks/speed/peers/quix.txt | install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/quix
+	$(BIN)/uv pip install --quiet --compile-bytecode --python build/quix/bin/python --requirement $<
+	touch $@
+
+bench: install build/quix/.ready
+	$(PIP_INSTALL) --editable '.[bench]'
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 constraints: install
 	$(BIN)/uv pip freeze --quiet --python $(BIN)/python --exclude-editable > constraints.txt
