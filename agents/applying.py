@@ -58,7 +58,8 @@ class Applier:
     ) -> Commit:
         """With a `refusal`, every record becomes a dead letter for that reason."""
         parts: list[tuple[Inputs, asyncio.Task[set[bytes]]]] = []
-        items, caused = {}, Caused()
+        items: dict[Lane, list[Item]] = {}
+        caused = Caused()
         try:
             for part in _parts(cuts):
                 inputs = {lane: self._inputs(lane, cut, refusal) for lane, cut in part.items()}
