@@ -34,7 +34,7 @@ spec:
               command: [sh, -ec]
               args:
                 - |
-                  habitus backup "$BACKUPS/habitus-$(date -u +%Y%m%dT%H%M%SZ).backup"
+                  habitus backup "$BACKUPS"
                   find "$BACKUPS" -maxdepth 1 -name 'habitus-*.backup' -mtime "+$KEEP_DAYS" -delete
               env:
                 - { name: BACKUPS, value: /backups }
