@@ -3,6 +3,7 @@
 python benchmarks/rule_scaling.py
 """
 
+import gc
 import time
 
 from habitus.memory.simulator import Simulator
@@ -16,6 +17,7 @@ TRIGGERS = {
 
 
 def seconds(simulator, events):
+    gc.collect()  # or one pause for what came before would be counted
     start = time.process_time()
     for event in events:
         outputs = simulator.send({"user_id": "ada", "time": 0, **event})

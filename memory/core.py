@@ -1,7 +1,7 @@
 """The one entry to the core. Workers and the simulator both call it, so they cannot disagree."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import msgspec
 
@@ -41,7 +41,8 @@ class Core:
 
     def prefetch(self, events: Sequence[Event]) -> None:
         """Load together what nearly every event is going to read."""
-        prefetching.for_events(self.state, self.policy, events)
+        with _leaving_faults_to_the_turn():
+            prefetching.for_events(self.state, self.policy, events)
 
     def prefetch_mail(self, mail: Sequence[Mail]) -> None:
         """As `prefetch`, for the letters that are about to be delivered."""
@@ -143,3 +144,14 @@ class Core:
 
 def _stamp(clock: Clock | None, time: int) -> int:
     return time if clock is None or time > clock.latest_tick else clock.latest_tick
+
+
+@contextmanager
+def _leaving_faults_to_the_turn() -> Iterator[None]:
+    """A bug costs one event, so it must not stop a batch before that event's turn has come."""
+    try:
+        yield
+    except SourceError:
+        raise
+    except Exception:
+        return

@@ -32,6 +32,11 @@ class Cache:
         self._loaded: list[Group] = []  # in this batch
         self.batch = 0
 
+    def __del__(self) -> None:
+        """A worker drops its cache after any failure, and cannot wait for the cycle collector."""
+        for group in self.groups.values():
+            group.release()
+
     def body(self, address: Address) -> bytes | None:
         group = self.groups.get(address[:4])
         if group is not None:

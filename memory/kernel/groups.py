@@ -2,13 +2,12 @@
 
 import zlib
 from dataclasses import dataclass
-from sys import intern
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 # What Python spends beside the bodies themselves, in bytes.
-_A_GROUP, _A_ROW = 380, 90
+_A_GROUP, _A_ROW = 380, 130
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(dict[str, bytes]).decode
@@ -70,7 +69,7 @@ class Group:
         if body is None:
             del bodies[key]
         else:
-            bodies[intern(key) if before is None else key] = body
+            bodies[key] = body
             growth += _A_ROW + len(body)
         self.unpacked += growth
         self.charge(growth - len(self._packed))
@@ -94,7 +93,7 @@ class Group:
         self.indexes.clear()  # a lazy index points back here
 
     def _hold(self, bodies: dict[str, bytes]) -> dict[str, bytes]:
-        self._bodies = dict(zip(map(intern, bodies), bodies.values(), strict=True))
+        self._bodies = dict(bodies)
         self.unpacked = _A_ROW * len(bodies) + sum(map(len, bodies.values()))
         self.charge(self.unpacked)
         return self._bodies

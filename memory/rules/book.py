@@ -86,7 +86,7 @@ class RuleBook(LazyIndex):
         self.actions = _same_actions(frozenset([spine.action for spine in spines]))
         for key, spine in zip(bodies, spines, strict=True):
             if spine.status in _LIVE:
-                self._shelves.add(glob(spine.trigger.step_pattern), key)
+                self._shelves.add(glob(spine.trigger.step_pattern), intern(key))
         self._charge(_A_FILED_RULE * len(spines))
 
     def update(self, key: str, record: StoredRule | None) -> None:

@@ -1,5 +1,7 @@
 """A batch asks the store a few times, whatever its size, and no answer depends on the cache."""
 
+import gc
+
 import orjson
 import pytest
 
@@ -8,8 +10,10 @@ from habitus.memory.core import Core
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane
 from habitus.memory.rules import book
+from habitus.memory.rules.records import RULES
 from habitus.memory.simulator import MemorySource, Simulator
 from habitus.schemas.decode import decode_event
+from habitus.schemas.errors import Refusal
 from habitus.schemas.policy import Policy
 from tests.support.story import Events
 
@@ -99,3 +103,31 @@ def test_only_the_rules_that_fit_a_step_are_compiled(rules, traffic, monkeypatch
     play(traffic, rules, batch=50)
     assert compiled.count("retry") == LOAD.users
     assert not [rule_id for rule_id in compiled if rule_id.startswith("other")]
+
+
+def test_a_rule_that_cannot_be_read_costs_only_its_users_events(rules, traffic):
+    source, policy = MemorySource(), Policy()
+    events = [decode_event(orjson.dumps(event), policy, time=0) for event in traffic[:30]]
+    unlucky = events[0]
+    source.buckets = rules | {(RULES.kind, "default", unlucky.user_id, ""): {"r": b"{}"}}
+    core = Core(State(source), policy)
+    core.prefetch(events)
+    with pytest.raises(Refusal, match="ValidationError"):
+        core.apply(USERS, unlucky)
+    other = next(event for event in events if event.user_id != unlucky.user_id)
+    assert core.apply(USERS, other).outputs[0]["event_id"] == other.id
+
+
+def test_a_dropped_cache_is_freed_at_once(rules, traffic):
+    gc.collect()
+    gc.disable()
+    try:
+        before = books_alive()
+        play(traffic[:30], rules, batch=30)
+        assert books_alive() == before
+    finally:
+        gc.enable()
+
+
+def books_alive():
+    return sum(type(thing) is book.RuleBook for thing in gc.get_objects())

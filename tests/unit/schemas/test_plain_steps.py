@@ -78,7 +78,7 @@ def test_any_one_field_may_be_odd_or_missing(model):
 
 @settings(max_examples=100)
 @given(
-    st.datetimes(datetime(1990, 1, 1), datetime(3010, 1, 1)),
+    st.datetimes(datetime.fromisoformat("1990-01-01"), datetime.fromisoformat("3010-01-01")),
     st.sampled_from(["milliseconds", "microseconds"]),
     st.sampled_from(["Z", "+00:00", "-09:30", "+0100"]),
 )
