@@ -5,7 +5,7 @@ from contextlib import aclosing, suppress
 
 from habitus.agents.health import Health
 from habitus.agents.metrics import tally
-from habitus.schemas.errors import Unavailable
+from habitus.schemas.errors import HabitusError
 from habitus.schemas.readiness import ask_services
 from habitus.schemas.settings import Settings
 from habitus.storage.mirror import Mirror
@@ -23,7 +23,7 @@ async def share_counts(settings: Settings, store: Store) -> None:
             try:
                 await asyncio.sleep(_SHARE_SECONDS)
             finally:
-                with suppress(Unavailable):
+                with suppress(HabitusError):  # counting is no reason to stop a worker
                     await tallies.add({key: n for key, n in tally.items() if key != "polls"})
 
 
@@ -34,7 +34,8 @@ async def watch_services(settings: Settings, store: Store, mirror: Mirror, healt
             states = await ask_services(
                 kafka=kafka.ping(), postgres=store.ping(), redis=mirror.ping()
             )
-            health.note(states, tally["polls"])
+            restarts = sum(n for key, n in tally.items() if key.startswith("restarts "))
+            health.note(states, tally["polls"], restarts)
             await asyncio.sleep(_ASK_SECONDS)
     finally:
         await kafka.close()

@@ -41,7 +41,9 @@ async def _in_time(part: Awaitable[Iterable[Metric]]) -> Iterable[Metric]:
         return await within(ANSWER_SECONDS + 2, part)
     except HabitusError as error:
         log.warning("left metrics out", cause=str(error))
-        return []
+    except Exception:
+        log.exception("left metrics out")
+    return []
 
 
 async def _services(gateway: Gateway) -> list[Metric]:

@@ -11,6 +11,7 @@ from habitus.schemas.kafka import connection_options
 from habitus.schemas.lanes import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors, new_consumer, running, start, stop
+from habitus.streams.records import partitions_of
 from habitus.streams.topics import Topics
 
 
@@ -54,6 +55,7 @@ async def first_after(settings: Settings, times: Mapping[Lane, int]) -> dict[Lan
         for lane in times
     }
     async with running(new_consumer(settings)) as consumer, kafka_errors():
+        await partitions_of(consumer, topics.consumed)  # so that it knows their leaders
         wanted = {tp: times[lane] + 1 for lane, some in partitions.items() for tp in some}
         found = await consumer.offsets_for_times(wanted)
     return {

@@ -50,10 +50,10 @@ class Watched(Health):
         self.now = 0
         super().__init__(300, lambda: self.now)
 
-    def after(self, seconds, polls, **states):
+    def after(self, seconds, polls, restarts=0, **states):
         for _ in range(seconds):
             self.now += 1
-            self.note(WELL | states, polls)
+            self.note(WELL | states, polls, restarts)
 
 
 def test_a_worker_is_stuck_only_if_it_stands_still_while_its_services_answer():
@@ -67,6 +67,18 @@ def test_a_worker_is_stuck_only_if_it_stands_still_while_its_services_answer():
         with pytest.raises(Unavailable, match="no fetch for 301 s"):
             probe()
     health.after(1, polls=2)
+    assert health.readiness()["status"] == "ok"
+
+
+def test_a_worker_that_keeps_starting_over_is_alive_but_not_ready():
+    health = Watched()
+    health.phase = "reading"
+    for n in range(1, 200):
+        health.after(3, polls=n, restarts=n)
+        with pytest.raises(Unavailable, match="start over"):
+            health.readiness()
+    assert health.liveness()
+    health.after(5, polls=200, restarts=199)
     assert health.readiness()["status"] == "ok"
 
 
