@@ -1,11 +1,11 @@
 """Whether a series has levelled off: its last third against its middle third."""
 
 from math import sqrt
-from statistics import fmean
+from statistics import fmean, pstdev
 
 MB = 1024 * 1024
-# The rise that is allowed: a share of the middle third, and an amount for chance. A series that
-# rises evenly from zero gains 67%. Files grow by pages and are vacuumed about once a minute.
+# The rise that is allowed at a level, beside the middle third's own deviation, which vacuums and
+# sweeps make large. A series that rises evenly from zero gains 67%, and deviates by 19%.
 _ALLOWED = {
     "rss": lambda level: 0.03 * level,
     "rows": lambda level: 0.05 * level + 2 * sqrt(level) + 2,
@@ -19,10 +19,11 @@ def judge(samples):
     for name in sorted({name for sample in samples for name in sample}):
         if allowed := _ALLOWED.get(name.split()[0]):
             series = [sample.get(name, 0) for sample in samples]
-            middle, last = fmean(series[-2 * third : -third]), fmean(series[-third:])
+            before = series[-2 * third : -third]
+            middle, last = fmean(before), fmean(series[-third:])
             verdicts[name] = {
                 "middle_third": round(middle),
                 "last_third": round(last),
-                "grows": last - middle > allowed(middle),
+                "grows": last - middle > allowed(middle) + pstdev(before),
             }
     return verdicts

@@ -57,6 +57,8 @@ async def examine(options, folder, report):
                 problems += await aftermath.reset_group(run.cluster)
                 say("verifying by replay, before and after altering a row")
                 problems += await aftermath.verify_by_replay(run.cluster)
+                altered = await aftermath.alter_a_row(run.cluster)
+                problems += await aftermath.verify_by_replay(run.cluster, altered)
 
 
 def slow_takeovers(timings, plan):

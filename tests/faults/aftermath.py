@@ -17,7 +17,7 @@ _ALTER = """
 UPDATE state SET body = replace(body::text, '"delay_ms":50', '"delay_ms":51')::json
 WHERE ctid = (SELECT ctid FROM state WHERE (tenant, kind, key) = ('default', 'rule', 'pause')
               ORDER BY owner LIMIT 1)
-RETURNING owner"""
+RETURNING kind, owner, key"""
 _REPLAY_SECONDS = 3600
 
 
@@ -67,21 +67,21 @@ async def reset_group(cluster):
     return [] if await snapshot() == before else ["resetting the group changed state or outputs"]
 
 
-async def verify_by_replay(cluster):
-    """It must find no difference, and then the one row that is altered here."""
-
-    def verify():
-        arguments = "replay", "--verify"
-        return cluster.deployment.command(*arguments, status=None, timeout=_REPLAY_SECONDS)
-
-    if (done := await asyncio.to_thread(verify)).returncode != 0:
-        return [f"replay --verify exits with {done.returncode}: {_last_words(done)}"]
-    ((user,),) = await cluster.database.fetch(_ALTER)
-    done = await asyncio.to_thread(verify)
-    if done.returncode != 1 or not all(word in done.stdout for word in ("pause", user)):
-        return [f"replay --verify missed a row of {user} that was altered: {_last_words(done)}"]
-    return []
+async def alter_a_row(cluster):
+    (row,) = await cluster.database.fetch(_ALTER)
+    return tuple(row)
 
 
-def _last_words(done):
-    return (done.stdout or done.stderr)[-1000:]
+async def verify_by_replay(cluster, *altered):
+    """It must find just those rows to differ."""
+    arguments = "replay", "--verify", "--json"
+    done = await asyncio.to_thread(
+        cluster.deployment.command, *arguments, status=None, timeout=_REPLAY_SECONDS
+    )
+    if done.returncode == (1 if altered else 0) and done.stdout:
+        verdict = orjson.loads(done.stdout)
+        found = tuple((one["kind"], one["owner"], one["key"]) for one in verdict["differences"])
+        if verdict["exact"] and found == altered:
+            return []
+    said = done.stdout[:1000] or done.stderr[-1000:]
+    return [f"replay --verify should find {altered or 'nothing'}, exits {done.returncode}: {said}"]

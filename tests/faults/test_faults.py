@@ -11,14 +11,13 @@ from tests.faults.trial import trial
 from tests.support.deployment import run
 from tests.support.services import own_stack
 
-SEED = 2
 PLAN = [
     (faults.freeze_in_commit, faults.flush_redis),
     (faults.kill_in_commit, faults.freeze_redis),
     (faults.kill_postgres, faults.leave_and_join),
     (faults.kill_kafka,),
 ]
-PACE = {"seconds": 4, "seed": SEED}
+PACE = {"seconds": 3, "seed": 3}
 SETTINGS = {"session_seconds": 6, "cache_rows": 500}
 
 
@@ -30,7 +29,7 @@ def servers():
 
 @pytest.fixture(scope="module")
 def load():
-    return Load(3000, len(PLAN), SEED, partitions=3)
+    return Load(3000, len(PLAN), seed=2, partitions=3)
 
 
 @pytest.fixture(scope="module")
@@ -71,4 +70,5 @@ async def test_faults_change_nothing(servers, load, runs, tmp_path):
         assert one.problems + one.census.differences(reference.census) == []
         assert one.copies_compared and len(one.timings()) == sum(map(len, PLAN))
         assert await aftermath.reset_group(one.cluster) == []
-        assert await aftermath.verify_by_replay(one.cluster) == []
+        altered = await aftermath.alter_a_row(one.cluster)
+        assert await aftermath.verify_by_replay(one.cluster, altered) == []
