@@ -31,6 +31,7 @@ class Pinned(Database):
     """
 
     def __init__(self, connection: Any, live: str) -> None:
+        super().__init__("")
         self._connection, self.live = connection, live
         self._turn = asyncio.Lock()
 
@@ -84,6 +85,7 @@ class Forgiving(Database):
     """Within a transaction of `database`: a statement that fails undoes only itself."""
 
     def __init__(self, database: Pinned) -> None:
+        super().__init__("")
         self._database, self._turn = database, asyncio.Lock()
 
     @asynccontextmanager

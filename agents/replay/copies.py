@@ -1,5 +1,6 @@
 """Copies of the state. Each is a Postgres schema, and knows how far its lanes have come."""
 
+import math
 import re
 import time
 from typing import NamedTuple
@@ -73,10 +74,13 @@ async def build_copy(site: Site, name: str, start: Start) -> tuple[Copy, int]:
     copy = new_copy(name, source)
     if name in {other.name for other in await list_copies(database)}:
         raise HabitusError(f"there is a copy named {name}: `habitus replay --drop {name}` drops it")
+    await site.check_hash_key()
     await database.execute(f"CREATE SCHEMA {quoted(copy.schema)}")
     try:
         await describe(database, copy)
         await prepare(site, copy.schema, start.snapshot)
+        if start.since is not None:  # first, or they would lose what they have done since
+            await honour_erasures(site, copy, before=start.since)
         records = await rebuild(site, await read_lanes(database, live=True), doubts, start.since)
         if doubts.gaps:
             await honour_erasures(site, copy)
@@ -89,10 +93,10 @@ async def build_copy(site: Site, name: str, start: Start) -> tuple[Copy, int]:
     return copy, records
 
 
-async def honour_erasures(site: Site, copy: Copy) -> int:
+async def honour_erasures(site: Site, copy: Copy, before: float = math.inf) -> int:
     """Erase from the copy whoever was erased from the live state in records that it missed."""
     await site.database.look_first_in(None)
-    stones = await tombstones(site.database)
+    stones = [stone for stone in await tombstones(site.database) if stone.at < before]
     await site.database.look_first_in(copy.schema)
     async with site.database.transaction():
         return await honour(site.database, site.policy, site.installation.partitions, stones)

@@ -1,7 +1,7 @@
 """The workers' record of their batches, and whether a replay can follow it."""
 
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
 import orjson
@@ -108,6 +108,15 @@ async def batches_of(database: Pinned, stretch: Stretch, doubts: Doubts) -> Asyn
             yield Batch(number, through, digest, orjson.loads(ranges))
     if last != end:
         doubts.gap(_forgotten(stretch))
+
+
+async def skip_ahead(database: Pinned, stretch: Stretch, since: int | None, doubts: Doubts) -> None:
+    """To a time, and in any case past the batches of another number of partitions."""
+    last = await database.value(query(database, "last_batch_before"), stretch.lane.name, since)
+    if (last := min(last, stretch.end.batch)) > stretch.start.batch:
+        stretch.start = replace(stretch.start, batch=last)
+        if since is None:
+            doubts.gap("it leaves out all that was read before the last repartition")
 
 
 async def survey(

@@ -5,7 +5,6 @@ its own, and all that a replay would send is dropped.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from habitus.agents.applying import Applier
 from habitus.agents.deciding import Decider
@@ -20,6 +19,7 @@ from habitus.agents.replay.history import (
     move_lane,
     query,
     read_lanes,
+    skip_ahead,
     survey,
 )
 from habitus.agents.replay.recorded import policy_of
@@ -41,12 +41,8 @@ async def rebuild(site: Site, target: Lanes, doubts: Doubts, since: int | None =
         for lane, end in sorted(target.items())
     ]
     for stretch in stretches:
-        if since is not None:
-            before = query(site.database, "last_batch_before")
-            skipped = min(
-                await site.database.value(before, stretch.lane.name, since), stretch.end.batch
-            )
-            stretch.start = replace(stretch.start, batch=max(stretch.start.batch, skipped))
+        if doubts.allow_gaps:
+            await skip_ahead(site.database, stretch, since, doubts)
         await survey(site.database, stretch, spans, site.policy, doubts)
     total, done = sum(stretch.records for stretch in stretches), 0
 

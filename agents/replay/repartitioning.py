@@ -10,7 +10,6 @@ from aiokafka import TopicPartition
 
 from habitus.agents.replay.history import query, read_lanes
 from habitus.agents.replay.marks import hold_workers, leave_mark
-from habitus.agents.replay.recorded import key_id
 from habitus.agents.replay.site import Site
 from habitus.agents.replay.working_off import StandIn, workers_settings
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
@@ -47,8 +46,7 @@ async def repartition(site: Site, pool: Database, mirror: Mirror, partitions: in
     before, recorded = site.installation.partitions, await workers_settings(site)
     if partitions < before:
         raise HabitusError(f"the state is laid out for {before} partitions, which can only grow")
-    if recorded["hash_key_id"] != key_id(site.policy):
-        raise HabitusError("HABITUS_HASH_KEY: is not the one that the workers use")
+    await site.check_hash_key()
     await check_no_workers(site.settings)
     await _refuse_obstacles(site.database, unsent_too=False)
     grown = await grow_topics(site.settings, partitions)

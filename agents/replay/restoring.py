@@ -128,8 +128,7 @@ class _Restorer:
 
         site = await self._site()
         assert site is not None
-        if stamp.settings.get("hash_key_id", key_id(site.policy)) != key_id(site.policy):
-            raise HabitusError("HABITUS_HASH_KEY: is not the one that the backup was made under")
+        await site.check_hash_key()
         if old is None or key_id(old.policy) != key_id(site.policy):
             stones = []  # hashed under another key, they name nobody here
         stones += await self._later_erasures()
@@ -151,8 +150,10 @@ class _Restorer:
         if later.stamp.lineage != self.backup.stamp.lineage:
             raise HabitusError(f"--erasures-from: {later.path} is a backup of another database")
         await self.database.execute(query(self.database, "create_tables", into="pg_temp"))
+        await self.database.look_first_in("pg_temp")
         await load(self.database, later, ["state"], lambda n: self.progress("Loading", n, 0))
         stones = await tombstones(self.database)
+        await self.database.look_first_in(None)
         await self.database.execute("DROP TABLE pg_temp.state, pg_temp.seen, pg_temp.lanes")
         return stones
 

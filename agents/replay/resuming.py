@@ -35,6 +35,8 @@ async def resume(
     for lane, spans in _by_lane(site, left).items():
         if any(first < end for first, end in spans.values()):
             await stand_in.work_off(lane, spans)
+    # Emptying the outbox does not wait for the disk, but the restore must.
+    await site.database.execute("SET LOCAL synchronous_commit TO DEFAULT")
     return stand_in.records
 
 

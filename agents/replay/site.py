@@ -4,8 +4,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from habitus.agents.replay.recorded import key_id
+from habitus.schemas.errors import HabitusError
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import Settings
+from habitus.storage.backup.taking import last_settings
 from habitus.storage.pinned import Pinned, pinned
 from habitus.storage.store import Installation, Store
 from habitus.streams.rereading import Rereader, rereading
@@ -26,6 +29,12 @@ class Site:
     @property
     def topics(self) -> Topics:
         return Topics(self.settings.topic_prefix)
+
+    async def check_hash_key(self) -> None:
+        """Under another, a state would be of no use to the workers, and no erasure would match."""
+        own = key_id(self.policy)
+        if (await last_settings(self.database)).get("hash_key_id", own) != own:
+            raise HabitusError("HABITUS_HASH_KEY: is not the one that the workers last used")
 
 
 @asynccontextmanager

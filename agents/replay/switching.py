@@ -39,6 +39,7 @@ async def switch(site: Site, mirror: Mirror, copy: Copy, *, allow_gaps: bool) ->
     database, doubts = site.database, Doubts(allow_gaps, caveats=[*copy.caveats])
     if not copy.ready:
         raise HabitusError(f"the copy {copy.name} was never finished: drop it and build it again")
+    await site.check_hash_key()
     for reason in copy.gaps:
         doubts.gap(reason)
     await database.look_first_in(copy.schema)
