@@ -1,11 +1,22 @@
 """The soak's load in the simulator, where years take seconds."""
 
+import gc
 from collections import Counter
+
+import orjson
+from aiokafka import ConsumerRecord
 
 from benchmarks.soak.growth import judge
 from benchmarks.soak.load import Load
-from habitus.memory.simulator import Simulator
+from habitus.agents.applying import Applier
+from habitus.agents.deciding import Decider
+from habitus.memory.core import Core
+from habitus.memory.kernel.state import State
+from habitus.memory.simulator import MemorySource, Simulator
+from habitus.schemas.lanes import Lane
 from habitus.schemas.policy import Policy
+from habitus.streams.merge import Cut
+from habitus.streams.topics import Topics
 
 
 def growing(events, years, **policy):
@@ -28,3 +39,25 @@ def test_no_kind_of_row_grows_over_the_years():
 
 def test_rows_that_are_never_forgotten_are_noticed():
     assert "rows uow" in growing(3000, years=1, uow_retention_days=100_000)
+
+
+async def test_a_batch_is_freed_without_the_cycle_collector():
+    """Workers seldom run it, so a cycle through a batch would keep all of its records."""
+
+    async def nothing_seen(fingerprints):
+        return set()
+
+    topics, values = Topics("t."), [b"{garbled", *map(orjson.dumps, Load(3000, 1).take(3000))]
+    records = [
+        ConsumerRecord(topics.events, 0, offset, 0, 1, None, value, None, 0, 0, [])
+        for offset, value in enumerate(values)
+    ]
+    core, decider = Core(State(MemorySource()), Policy()), Decider(topics, 1, clock=False)
+    applier = Applier(core, decider, topics, nothing_seen)
+    gc.collect()
+    gc.disable()
+    try:
+        await applier.redo(Lane("user", 0), [Cut({topics.events: records}, {})])
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
