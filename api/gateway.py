@@ -103,6 +103,8 @@ class Session:
             self._admitted |= zip(rows, entries, strict=True)
 
     async def settle_admitted(self, *, published: bool) -> None:
+        if not self._admitted:
+            return
         admitted, self._admitted = self._admitted, {}
         outcome: audit.Outcome = "accepted" if published else "refused"
         await audit.settle(self.gateway.store.database, dict.fromkeys(admitted, outcome))

@@ -23,6 +23,7 @@ from habitus.storage.keys import KEY_PREFIX
 
 _READS = ("GET", "HEAD")
 _ANONYMOUS = {via: Principal("anonymous", via=via) for via in ("http", "console", "mcp")}
+_STEPS = "POST /v1/decide"  # an engine with the wrong key would fill the trail
 _LONGEST_TENANT = 100
 _PUBLIC_BYTES = 32 * 1024  # the sign-in form
 
@@ -60,7 +61,7 @@ class Gate:
             app: ASGIApp = self._refusal(request, found, error)
         else:
             app = self._app
-        if caller is not None and scope["method"] not in _READS and scope["path"] != "/v1/decide":
+        if caller is not None and scope["method"] not in _READS:
             send = partial(_send_audited, caller, f"{scope['method']} {found.path}", send)
         await app(scope, receive, send)
 
@@ -116,7 +117,8 @@ class Gate:
 async def _send_audited(caller: Session, action: str, send: Send, message: Message) -> None:
     """Before the answer leaves, so that whoever has it finds the trail complete."""
     if message["type"] == "http.response.start":
-        if (status := message["status"]) == 403 and caller.who.tenant is not None:
+        status = message["status"]
+        if status == 403 and caller.who.tenant is not None and action != _STEPS:
             with suppress(HabitusError):
                 entries = [audit.Entry(caller.tenant, action)]
                 await audit.record(caller.gateway.store.database, caller.who, entries, "denied")

@@ -60,7 +60,9 @@ class Keyring:
         """Raises `Unauthenticated`, or `Unavailable` if it cannot tell."""
         key = None
         if (key_id := keys.id_in(secret)) is not None:
-            if not self._within_grace():
+            held = self._held.get(key_id)
+            # Metrics are how an outage is noticed, and hold no tenant's data.
+            if not (self._within_grace() or (held and held.scope == "metrics")):
                 await self._catch_up()
             key = self._held.get(key_id) or await self._look_up(key_id)
         if key is None or not hmac.compare_digest(key.digest, keys.digest(secret)):
