@@ -9,14 +9,15 @@ SELECT name, owner, key, body::text
 FROM tenants, LATERAL (SELECT * FROM state WHERE tenant = name AND kind = $1 OFFSET 0) AS found;
 
 -- name: people
--- Everyone whom a tenant's state names.
+-- Whatever may be a person's name: the users, and any text in the kinds of row that name others.
 SELECT owner FROM state WHERE tenant = $1 AND lane LIKE 'user/%'
 UNION
-SELECT name #>> '{}'
-FROM state, unnest(ARRAY['$.actor_id', '$.author', '$.entry.context_id', '$.checked_out_as.keyvalue().key',
-                         '$.latest_steps[*][1]', '$.steps[*][1]', 'strict $.traces.*[*][0]']::jsonpath[]) AS path,
-     jsonb_path_query(body::jsonb, path, '{}', true) AS name
-WHERE tenant = $1 AND kind = ANY ($2);
+SELECT name
+FROM state,
+     unnest(ARRAY['strict $.** ? (@.type() == "string")',
+                  'strict $.** ? (@.type() == "object").keyvalue().key']::jsonpath[]) AS path,
+     LATERAL (SELECT found #>> '{}' AS name FROM jsonb_path_query(body::jsonb, path) AS found) AS names
+WHERE tenant = $1 AND kind = ANY ($2) AND length(name) <= 255 AND (kind, key) <> ('uow', name);
 
 -- name: put_row
 INSERT INTO state (kind, tenant, owner, grp, key, lane, due, body)

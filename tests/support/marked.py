@@ -37,7 +37,7 @@ def live_a_life(story, user=PERSON, mark=MARK):
     regretted = story.answer(story.empty("spam.list", **buyer), "stop").one("rule-changed")
     story.send("rule-deleted", rule_id=regretted["rule"]["id"], **own)
 
-    procedure = {**PROCEDURE, "name": f"{mark} tidy"}
+    procedure = {**PROCEDURE, "name": f"tidy {len(user)}", "description": mark}
     story.send("procedure-saved", procedure=procedure, **own)
     story.send("procedure-published", procedure=procedure, **own)
     story.send("utterance", uow_id="talk", text=f'When I say "{mark}", tidy mail', **own)
@@ -66,7 +66,7 @@ def work_with_colleagues(story, long_run=130):
     story.send("procedure-published", user_id="bo", procedure=PROCEDURE)
     for user in ("cy", PERSON):
         story.send("procedure-voted", user_id=user, name="tidy", vote=1)
-    story.send("procedure-voted", user_id="cy", name=f"{MARK} tidy", vote=1)
+    story.send("procedure-voted", user_id="cy", name=f"tidy {len(PERSON)}", vote=1)
 
     helping = {"user_id": "bo", "actor_id": PERSON, "role_id": "clerk"}
     for name in ("file", "stamp"):
