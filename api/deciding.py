@@ -1,6 +1,5 @@
 """A step event in, its command out: from the mirror where that is safe, else from the stream."""
 
-import asyncio
 from contextlib import aclosing
 
 import orjson
@@ -55,11 +54,9 @@ async def _serve(gateway: Gateway, event: StepEvent, raw: bytes) -> Json | None:
     command, decision = quick
     headers = {SERVED: seal(await gateway.store.policy(), event, decision)}
     # Both at once: if the event proves to be a repeat, the worker drops it with its decision.
-    _, is_repeat = await asyncio.gather(
-        gateway.publisher.send([Outgoing(raw, event.user_id, event.TYPE, headers)]),
-        gateway.store.has_applied(request),
-    )
-    return None if is_repeat else command
+    is_repeat = gateway.mirror.repeats.ask(request)
+    await gateway.publisher.send([Outgoing(raw, event.user_id, event.TYPE, headers)])
+    return None if await is_repeat else command
 
 
 async def earlier_command(gateway: Gateway, event: StepEvent, wanted: str) -> Json:

@@ -17,6 +17,7 @@ from habitus.schemas.ids import derive
 from habitus.schemas.lanes import Lane
 from habitus.schemas.placement import partition_of
 from habitus.storage.copies import Copies, Copy, CopyCache
+from habitus.storage.repeats import Repeats
 from habitus.storage.sql import read_queries
 from habitus.storage.store import Installation, Store
 
@@ -58,6 +59,7 @@ class Mirror:
             url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 1)
         )
         self._store, self._resting_until = store, 0.0
+        self.repeats = Repeats(store.database)  # of events that came another way, or long ago
         # A restore gives the installation a new id, and may set its versions back.
         self._cache_of = lru_cache(maxsize=1)(lambda installation_id: CopyCache(_BYTES_KEPT))
 
@@ -100,6 +102,7 @@ class Mirror:
             await self._redis.ping()
 
     async def close(self) -> None:
+        await self.repeats.close()
         await self._redis.aclose()
 
     async def _fill(self, lanes: Mapping[Bucket, str]) -> dict[Bucket, tuple[int, bytes]]:

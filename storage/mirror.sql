@@ -6,3 +6,8 @@ SELECT coalesce((SELECT batch FROM lanes WHERE lane = b.lane), 0),
 FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[])
     WITH ORDINALITY AS b (kind, tenant, owner, grp, lane, place)
 ORDER BY b.place;
+
+-- name: seen_among
+-- The inner SELECT hides the array's length, or Postgres would plan this anew for each call.
+SELECT f FROM unnest((SELECT $1::bytea[])) AS f,
+    LATERAL (SELECT FROM seen WHERE fingerprint = f OFFSET 0) AS s;

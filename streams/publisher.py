@@ -58,7 +58,8 @@ class Publisher:
         try:
             for wave in self._waves(events):
                 async with kafka_errors(self._settings.wait_seconds):
-                    await asyncio.gather(*[await self._hand_over(producer, e) for e in wave])
+                    acks = [await self._hand_over(producer, event) for event in wave]
+                    await (acks[0] if len(acks) == 1 else asyncio.gather(*acks))
         except Unavailable:
             # An idempotent producer that has given up on a batch cannot be trusted with another.
             if self._producer is producer:
