@@ -66,12 +66,12 @@ class Reader:
         self._topic = topic
         self._start = eventually(self._first_ends)
 
-    def ends(self) -> list[int]:
-        places = (TopicPartition(self._topic, partition) for partition in range(PARTITIONS))
+    def ends(self, topic: str) -> list[int]:
+        places = (TopicPartition(topic, partition) for partition in range(PARTITIONS))
         return [self._consumer.get_watermark_offsets(place, _SECONDS)[1] for place in places]
 
     def written(self) -> int:
-        return sum(self.ends()) - sum(self._start)
+        return sum(self.ends(self._topic)) - sum(self._start)
 
     def listen(self) -> None:
         starts = enumerate(self._start)
@@ -99,6 +99,6 @@ class Reader:
 
     def _first_ends(self) -> list[int] | None:
         try:
-            return self.ends()
+            return self.ends(self._topic)
         except KafkaException:  # a new topic has no leader for a moment
             return None

@@ -36,7 +36,7 @@ def start_ours(deployment: Deployment) -> Server:
 
 
 def start_bare(deployment: Deployment) -> Server:
-    """It writes to habitus's topics, so the worker takes as much of the machine behind both."""
+    """It writes to the same topics as ours."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     settings, log = deployment.settings, deployment.folder / "bare-handler.log"

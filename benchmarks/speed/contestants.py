@@ -3,8 +3,9 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import orjson
@@ -62,24 +63,25 @@ class Habitus(Contestant):
     def __init__(self, name: str, deployment: Deployment) -> None:
         worker = deployment.start_worker(HABITUS_CLOCK_ENABLED="true")
         super().__init__(name, deployment.settings, worker, worker.log)
-        self.deployment, self.events_played = deployment, 0
+        self.deployment = deployment
 
     def owes(self, traffic: Traffic) -> int:
         return sum(map(len, traffic.expected.values()))
 
     def check(self, traffic: Traffic, answers: list[Json]) -> None:
         check_commands(traffic.expected, answers)
-        self.events_played += len(traffic.events)
 
     def settle(self) -> None:
-        """The last UOWs' endings, and what they teach the roles."""
-        for topic in (self.topics.for_type("uow-completed"), self.topics.inbox["role"]):
-            with closing(Reader(self.kafka, topic)) as reader:
-                self.wait_until(lambda: self._has_read(topic) >= sum(reader.ends()))  # noqa: B023
+        """All the events, and then what they teach the roles."""
+        with closing(Reader(self.kafka, self.answers)) as reader:
+            for topics in (self.topics.type_of, [self.topics.inbox["role"]]):
+                self.wait_until(partial(self._has_read, topics, reader))
 
-    def _has_read(self, topic: str) -> int:
-        lanes = self.deployment.sql("SELECT offsets::text FROM lanes")
-        return sum(orjson.loads(offsets).get(topic, 0) for (offsets,) in lanes)
+    def _has_read(self, topics: Iterable[str], reader: Reader) -> bool:
+        lanes = [orjson.loads(row[0]) for row in self.deployment.sql("SELECT offsets FROM lanes")]
+        return all(
+            sum(lane.get(topic, 0) for lane in lanes) >= sum(reader.ends(topic)) for topic in topics
+        )
 
 
 def start_peer(

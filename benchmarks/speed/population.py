@@ -1,4 +1,4 @@
-"""The state that a deployment starts from, written straight to Postgres to save minutes."""
+"""A deployment's state, written straight to Postgres to save minutes, and its size there."""
 
 import hashlib
 import io
@@ -38,6 +38,7 @@ SELECT count(DISTINCT owner) FILTER (WHERE kind = 'rule') AS users,
        count(*) FILTER (WHERE kind = 'uow') AS uows,
        (SELECT count(*) FROM seen) AS seen
 FROM state"""
+_AT_REST = {"ended UOW": ["uow"], "rule": ["rule", "rule_version"], "entry": ["entry", "holder"]}
 
 
 async def save_rules(url: str, load: Load, folder: Path) -> None:
@@ -73,6 +74,23 @@ async def copy_tenfold(source_url: str, target_url: str) -> dict[str, dict[str, 
     finally:
         await source.close()
         await target.close()
+
+
+async def bytes_at_rest(url: str) -> dict[str, float]:
+    """What one of each takes with its indexes, in a copy that has no dead rows."""
+    connection, found = await asyncpg.connect(url), {}
+    try:
+        for name, kinds in _AT_REST.items():
+            await connection.execute("CREATE TEMP TABLE copy (LIKE state INCLUDING ALL)")
+            await connection.execute(
+                "INSERT INTO copy SELECT * FROM state WHERE kind = ANY ($1)", kinds
+            )
+            size = "SELECT pg_total_relation_size('copy') / count(*) FROM copy WHERE kind = $1"
+            found[name] = await connection.fetchval(size, kinds[0])
+            await connection.execute("DROP TABLE copy")
+        return found
+    finally:
+        await connection.close()
 
 
 def _cached_rule_rows(load: Load, folder: Path) -> list[tuple[str, ...]]:

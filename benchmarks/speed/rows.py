@@ -13,10 +13,12 @@ from benchmarks.speed.check import BenchmarkError
 from benchmarks.speed.drain import Figures
 from benchmarks.speed.latency import stream_latency
 from benchmarks.speed.load import Load
+from benchmarks.speed.population import bytes_at_rest
 from habitus.schemas.envelope import Json
+from tests.support.deployment import run
 
 PEERS = ("faust", "aiokafka", "quix")
-_DECISIONS = 20_000
+_DECISIONS = 10_000
 
 
 class Run:
@@ -36,14 +38,12 @@ class Run:
             with self._surviving("drain"):
                 self._drains([peer for peer in PEERS if peer in wanted])
         self.arena.dismiss("faust", "quix")
-        for name, row in (("stream_p99", self._stream), ("decide_p99", self._calls)):
+        rows = {"stream_p99": self._stream, "scale_10x": self._scale, "decide_p99": self._calls}
+        for name, row in rows.items():  # the last stops our worker
             if name in wanted:
                 with self._surviving(name):
                     row()
             self.arena.dismiss("aiokafka")
-        if "scale_10x" in wanted:
-            with self._surviving("scale_10x"):
-                self._scale()
 
     def _decisions(self, wanted: Collection[str]) -> None:
         traffic = Load(users=1).traffic(_DECISIONS)
@@ -65,6 +65,7 @@ class Run:
         events, steps = traffic(0).events, len(traffic(0).expected)
         mix = {kind: n / len(events) for kind, n in Counter(e["type"] for e in events).items()}
         self.facts["mix"] = mix | {"step events matched": traffic(0).matched / steps}
+        self.facts["bytes_at_rest"] = run(bytes_at_rest(arena.deployment.settings.postgres_url))
 
     def _stream(self) -> None:
         if "habitus" not in self.samples.get("drain", {}):
@@ -88,16 +89,15 @@ class Run:
             events = [event for event in steps if name == "every_step" or calls.is_quick(event)]
             return calls.call_latency(servers[name], events[:count], traffic)
 
-        try:
-            for server in (ours, bare):
-                history = self.arena.history()
-                firsts = {event["user_id"]: event for event in reversed(history.events)}
-                cold = calls.call_latency(server, list(firsts.values()), history)
-                self.facts.setdefault("decide_first_calls", cold)
-            self._in_turns("decide", servers, call)
-        finally:
-            for server in (ours, bare):
-                server.process.kill()
+        for server in (ours, bare):
+            history = self.arena.history()
+            firsts = {event["user_id"]: event for event in reversed(history.events)}
+            cold = calls.call_latency(server, list(firsts.values()), history)
+            self.facts.setdefault("decide_first_calls", cold)
+        worker.settle()
+        self._in_turns("decide with the worker", ["every_step"], call)
+        self.arena.dismiss("habitus")  # neither side waits for it, and it would take their cores
+        self._in_turns("decide", ["habitus", "bare"], call)
 
     def _scale(self) -> None:
         arena, events = self.arena, self.options.events // 2
