@@ -6,6 +6,7 @@ python -m benchmarks.soak --minutes 60
 import argparse
 import asyncio
 import json
+import math
 import sys
 import time
 from pathlib import Path
@@ -38,7 +39,7 @@ class Soak:
         self.retention = round(self.seconds / 20)
         self.settings = {
             "retention_days": self.retention / 86_400,
-            "cache_rows": round(self.seconds * self.rate / 36),
+            "cache_rows": math.ceil(self.seconds * self.rate / 150),
         }
         self.samples, self.problems = [], []
 
