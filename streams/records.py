@@ -1,5 +1,6 @@
 """Reading topics outside the workers' group: by position, by time, or as they grow."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import aclosing
 
@@ -72,6 +73,8 @@ async def partitions_of(
     cluster = await consumer._client.fetch_all_metadata()
     if missing := set(topics) - cluster.topics():
         raise HabitusError(f"Kafka has no topic {min(missing)}: run `habitus migrate`")
+    # Or else offsets are asked for a topic at a time, with a pause after each.
+    await asyncio.gather(*map(consumer._client.add_topic, topics))
     counts = {topic: len(cluster.partitions_for_topic(topic)) for topic in topics}
     if key is not None:
         return [TopicPartition(topic, partition_of(key, count)) for topic, count in counts.items()]

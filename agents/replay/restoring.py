@@ -122,7 +122,7 @@ class _Restorer:
         same = old is not None and lineage_of(old.installation) == stamp.lineage
         tables = list(_STREAM_TABLES) if same else known_tables()
         await replace_tables(
-            database, self.backup, tables, lambda n: self.progress("Loading", n, 0)
+            database, self.backup, tables, lambda n: self.progress("Rows loaded", n, 0)
         )
         await database.execute(query(database, "start_afresh"), epoch)
 
@@ -151,7 +151,7 @@ class _Restorer:
             raise HabitusError(f"--erasures-from: {later.path} is a backup of another database")
         await self.database.execute(query(self.database, "create_tables", into="pg_temp"))
         await self.database.look_first_in("pg_temp")
-        await load(self.database, later, ["state"], lambda n: self.progress("Loading", n, 0))
+        await load(self.database, later, ["state"], lambda n: self.progress("Rows loaded", n, 0))
         stones = await tombstones(self.database)
         await self.database.look_first_in(None)
         await self.database.execute("DROP TABLE pg_temp.state, pg_temp.seen, pg_temp.lanes")

@@ -35,7 +35,9 @@ async def prepare(site: Site, schema: str, snapshot: Backup | None) -> None:
     await database.look_first_in(schema)
     if snapshot is not None:
         async with database.transaction():
-            await load(database, snapshot, REBUILT_TABLES, lambda n: site.progress("Loading", n, 0))
+            await load(
+                database, snapshot, REBUILT_TABLES, lambda n: site.progress("Rows loaded", n, 0)
+            )
 
 
 async def misfit(site: Site, stamp: Stamp) -> str | None:

@@ -69,7 +69,7 @@ class StandIn:
                         await runner.run({lane: cut})
                     runner.check()
                     self.records += sum(map(len, cut.records.values()))
-                    self._site.progress("Catching up", self.records, 0)
+                    self._site.progress("Records applied", self.records, 0)
         finally:
             await runner.finish()
         runner.check()

@@ -35,7 +35,7 @@ def backup(
         async with pinned(session.settings.address("postgres_url")) as database:
             with progress() as report:
                 stamp, rows = await take_backup(
-                    database, file, RELEASE, lambda done: report("Writing", done, 0)
+                    database, file, RELEASE, lambda done: report("Rows written", done, 0)
                 )
         size = file.stat().st_size
         if as_json:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from habitus.cli.connection import JsonOption, connected
+from habitus.cli.garbage import collect_seldom
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.times import parse_time
 
@@ -54,6 +55,7 @@ def replay(
         raise HabitusError(f"--since: {error}") from None
     start = Start(Backup(snapshot) if snapshot else None, time, accept_loss)
 
+    collect_seldom()
     if into is not None:
         connected("default", lambda s: replaying.build(s, into, start, as_json))
     elif switch is not None:

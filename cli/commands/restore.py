@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from habitus.cli.connection import JsonOption, connected
+from habitus.cli.garbage import collect_seldom
 from habitus.cli.maintenance import counted, print_reasons, progress
 from habitus.cli.printing import print_json
 from habitus.schemas.errors import HabitusError
@@ -50,6 +51,7 @@ def restore(
             mirror = session.gateway.mirror
             return await restoring.restore(session.settings, mirror, backup, choices, report)
 
+    collect_seldom()
     try:
         done = connected("default", work)
     except Inexact as error:

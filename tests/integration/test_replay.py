@@ -17,6 +17,7 @@ from tests.support.maintenance import (
     habitus,
     names,
     publish,
+    refusing,
     renamed,
     sent,
     settled,
@@ -114,16 +115,8 @@ def test_it_verifies_while_the_workers_commit(site):
 
 
 def test_a_record_that_postgres_refused_and_an_id_that_was_forgotten_replay_as_they_went(site):
-    site.sql(
-        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS "
-        "$$ BEGIN RAISE data_exception; END $$"
-    )
-    site.sql(
-        "CREATE TRIGGER refuse BEFORE INSERT ON state FOR EACH ROW WHEN (NEW.key = 'poison') "
-        "EXECUTE FUNCTION refuse()"
-    )
-    outputs = publish(site, [survey("before"), survey("poison"), survey("after")])
-    site.sql("DROP FUNCTION refuse CASCADE")
+    with refusing(site, "poison"):
+        outputs = publish(site, [survey("before"), survey("poison"), survey("after")])
     assert [o["caused_by"] for o in outputs if o["type"] == "dead-letter"] == ["poison"]
 
     publish(site, [survey("reborn")])

@@ -3,7 +3,7 @@
 import io
 import logging
 import os
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -25,7 +25,7 @@ STATE = "SELECT tenant, kind, owner, grp, key, lane, due, body::text FROM state"
 def habitus(deployment, *arguments, status=0, **variables):
     out, err = io.TextIOWrapper(io.BytesIO(), write_through=True), io.StringIO()
     environment = patch.dict(os.environ, deployment.environment(**variables), clear=True)
-    with environment, redirect_stdout(out), redirect_stderr(err):
+    with environment, patch("habitus.cli.garbage.gc"), redirect_stdout(out), redirect_stderr(err):
         found = run_command([str(argument) for argument in arguments])
     logging.disable(logging.NOTSET)
     done = SimpleNamespace(stdout=out.buffer.getvalue().decode(), stderr=err.getvalue())
@@ -119,6 +119,21 @@ def settled(deployment):
 
     eventually(is_idle, 30)
     return sent(deployment)
+
+
+@contextmanager
+def refusing(deployment, key):
+    """Meanwhile Postgres cannot store a row with this key."""
+    deployment.sql(
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS "
+        "$$ BEGIN RAISE data_exception; END $$"
+    )
+    deployment.sql(
+        f"CREATE TRIGGER refuse BEFORE INSERT ON state FOR EACH ROW WHEN (NEW.key = '{key}') "
+        "EXECUTE FUNCTION refuse()"
+    )
+    yield
+    deployment.sql("DROP FUNCTION refuse CASCADE")
 
 
 def lose_the_database(deployment):
