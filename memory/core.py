@@ -51,7 +51,8 @@ class Core:
             if one.kind in prefetching.LETTERS:
                 with suppress(msgspec.DecodeError):  # `deliver` refuses it
                     letters.append((one, _LETTERS[one.kind](one.body)))
-        prefetching.for_letters(self.state, letters)
+        with _leaving_faults_to_the_turn():
+            prefetching.for_letters(self.state, letters)
 
     def apply(
         self, lane: Lane, event: Event, *, arrived: int | None = None, served: bytes | None = None

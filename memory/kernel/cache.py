@@ -79,6 +79,8 @@ class Cache:
         if missing:
             found = self._source.scan(missing)
             for bucket in missing:
+                if bucket in self.groups:  # another lane loaded it while this one waited
+                    continue
                 group = self.groups[bucket] = Group(found.get(bucket, {}), self._scales)
                 group.used = self.batch
                 self._loaded.append(group)

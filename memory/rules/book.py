@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import msgspec
 
 from habitus.memory.kernel.groups import Group, LazyIndex, X
-from habitus.memory.kernel.tables import Table, short
+from habitus.memory.kernel.tables import Table, encode, short
 from habitus.memory.rules.records import RULES, StoredRule
 from habitus.memory.rules.rule import Rule
 from habitus.memory.rules.shelves import Shelves
@@ -19,7 +19,7 @@ from habitus.schemas.ids import derive
 
 _LIVE = ("active", "shadow")
 _LOOKUPS_REMEMBERED = 512
-_A_FILED_RULE, _A_LOOKUP = 50, 110  # in bytes
+_A_FILED_RULE, _A_BODY, _A_LOOKUP, _A_NEW_STEP = 50, 130, 110, 170  # in bytes
 
 
 class _Where(msgspec.Struct, gc=False):
@@ -67,16 +67,31 @@ def _shared(lookup: tuple[str | None, str, str]) -> tuple[str | None, str, str]:
 
 
 class RuleBook(LazyIndex):
-    """`actions` has that of every live rule, and may have more."""
+    """`actions` has that of every live rule, and may have more.
 
-    __slots__ = ("_by_rule_key", "_found", "_group", "_rules", "_shelves", "actions", "version")
+    `update` compiles nothing, so a rule that cannot be compiled can still be changed or deleted.
+    """
+
+    __slots__ = (
+        "_by_rule_key",
+        "_found",
+        "_found_weight",
+        "_group",
+        "_rules",
+        "_shelves",
+        "_updated",
+        "actions",
+        "version",
+    )
 
     def __init__(self) -> None:
         self.version, self.actions = Fingerprint(), frozenset[str]()
         self._group: Group | None = None
-        self._rules: dict[str, Rule | None] = {}  # those compiled or deleted so far
+        self._rules: dict[str, Rule] = {}  # those compiled so far
+        self._updated: dict[str, bytes] = {}  # and not compiled since; empty if deleted
         self._shelves = Shelves()
         self._found: dict[tuple[str | None, str, str], tuple[Rule, ...]] = {}
+        self._found_weight = 0
         self._by_rule_key: dict[str, set[str]] | None = None
 
     def start_from(self, group: Group) -> None:
@@ -91,15 +106,16 @@ class RuleBook(LazyIndex):
 
     def update(self, key: str, record: StoredRule | None) -> None:
         self._forget_lookups()
-        if before := self._rule(key):
+        if before := self._stored(key):
             self._file(key, before, present=False)
-        rule = self._rules[key] = None if record is None else Rule(record)
-        if rule is not None:
-            self._file(key, rule, present=True)
-            self.actions = _same_actions(self.actions | {rule.stored.action})
-        self._charge(
-            _A_FILED_RULE + (rule.weight if rule else 0) - (before.weight if before else 0)
-        )
+        if compiled := self._rules.pop(key, None):
+            self._charge(-compiled.weight)
+        self._forget_update(key)
+        body = self._updated[key] = b"" if record is None else encode(record)
+        self._charge(_A_FILED_RULE + _A_BODY + len(body))
+        if record is not None:
+            self._file(key, record, present=True)
+            self.actions = _same_actions(self.actions | {record.action})
 
     def get(self, rule_id: str) -> Rule | None:
         """Whatever its status."""
@@ -107,11 +123,13 @@ class RuleBook(LazyIndex):
 
     def live(self, rule_id: str) -> Rule | None:
         """If it is active or in shadow."""
-        rule = self._rules.get(rule_id) or self._rule(short(rule_id))
-        return rule if rule is not None and rule.stored.status in _LIVE else None
+        if rule := self._rules.get(rule_id):
+            return rule if rule.stored.status in _LIVE else None
+        stored = self._stored(short(rule_id))
+        return self.get(rule_id) if stored is not None and stored.status in _LIVE else None
 
     def all_live(self) -> list[Rule]:
-        return [rule for rule in self._all().values() if rule.stored.status in _LIVE]
+        return list(filter(None, map(self.live, self._keys())))
 
     def for_step(self, name: str, step_id: str, kind: str | None = None) -> tuple[Rule, ...]:
         """The live rules that fit the step, and read `kind` if given, in the order of trying."""
@@ -128,44 +146,61 @@ class RuleBook(LazyIndex):
             if len(self._found) >= _LOOKUPS_REMEMBERED:
                 self._forget_lookups()
             found = tuple(sorted(rules, key=attrgetter("order")))
-            self._found[_shared((kind, name, step_id))] = found
-            self._charge(_A_LOOKUP + 8 * len(found))
+            shared = _shared(lookup := (kind, name, step_id))
+            self._found[shared] = found
+            weight = _A_LOOKUP + 8 * len(found)
+            if shared is lookup:  # no other book is known to hold these names
+                weight += _A_NEW_STEP + len(name) + len(step_id)
+            self._found_weight += weight
+            self._charge(weight)
         return found
 
     def about(self, memory_key: str) -> list[StoredRule]:
         """The rules, whatever their status, that answer the question of a `rule:` key."""
         if self._by_rule_key is None:
             self._by_rule_key = {}
-            for key, rule in self._all().items():
-                if question := key_of(rule.stored):
+            for key in self._keys():
+                if (stored := self._stored(key)) and (question := key_of(stored)):
                     self._by_rule_key.setdefault(question, set()).add(key)
-        rules = map(self._rule, self._by_rule_key.get(memory_key, ()))
-        return sorted((rule.stored for rule in rules if rule), key=attrgetter("saved", "id"))
+        rules = map(self._stored, self._by_rule_key.get(memory_key, ()))
+        return sorted(filter(None, rules), key=attrgetter("saved", "id"))
 
     def _rule(self, key: str) -> Rule | None:
-        if key in self._rules:
-            return self._rules[key]
-        body = None if self._group is None else self._group.bodies().get(key)
-        if body is None:
-            return None
-        rule = self._rules[intern(key)] = Rule(RULES.decode(body))
-        self._charge(rule.weight)
+        rule = self._rules.get(key)
+        if rule is None and (stored := self._stored(key)):
+            rule = self._rules[intern(key)] = Rule(stored)
+            self._charge(rule.weight)
+            self._forget_update(key)
         return rule
 
-    def _all(self) -> dict[str, Rule]:
-        keys = sorted({*self._rules, *(self._group.bodies() if self._group else ())})
-        return {key: rule for key in keys if (rule := self._rule(key))}
+    def _stored(self, key: str) -> StoredRule | None:
+        if rule := self._rules.get(key):
+            return rule.stored
+        body = self._updated.get(key)
+        if body is None and self._group is not None:
+            body = self._group.bodies().get(key)
+        return RULES.decode(body) if body else None
 
-    def _file(self, key: str, rule: Rule, *, present: bool) -> None:
-        stored, shelves = rule.stored, self._shelves
+    def _keys(self) -> list[str]:
+        """They include those of deleted rules."""
+        committed = self._group.bodies() if self._group else ()
+        return sorted({*self._rules, *self._updated, *committed})
+
+    def _file(self, key: str, stored: StoredRule, *, present: bool) -> None:
         self.version.toggle(stored)
         if stored.status in _LIVE:
-            (shelves.add if present else shelves.remove)(rule.trigger.step or glob("*"), key)
+            step = glob(stored.trigger.get("step_pattern", "*"))
+            (self._shelves.add if present else self._shelves.remove)(step, key)
         if self._by_rule_key is not None and (question := key_of(stored)):
             self._by_rule_key.setdefault(question, set()).symmetric_difference_update([key])
 
+    def _forget_update(self, key: str) -> None:
+        if (body := self._updated.pop(key, None)) is not None:
+            self._charge(-_A_BODY - len(body))
+
     def _forget_lookups(self) -> None:
-        self._charge(-sum(_A_LOOKUP + 8 * len(found) for found in self._found.values()))
+        self._charge(-self._found_weight)
+        self._found_weight = 0
         self._found.clear()
 
     def _charge(self, size: int) -> None:

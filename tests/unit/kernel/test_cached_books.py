@@ -1,0 +1,79 @@
+"""What a cached rule book costs, and what a rule that this release cannot compile does to it."""
+
+import asyncio
+import tracemalloc
+
+import msgspec
+import pytest
+
+from habitus.memory.kernel.state import State
+from habitus.memory.kernel.tables import Lane, encode
+from habitus.memory.rules.book import RuleBook
+from habitus.memory.rules.records import RULES, StoredRule
+from habitus.memory.simulator import MemorySource
+from habitus.storage.bridge import run_suspendable, wait_for
+
+LANE = Lane("user", 0)
+RETRY = StoredRule(id="r", rule_type="auto_retry", trigger={}, action="retry", saved=1)
+STRANGE = msgspec.structs.replace(RETRY, id="s", rule_type="of_a_later_release", saved=2)
+
+
+def bucket(user="ada"):
+    return RULES.kind, "t", user, ""
+
+
+def source_of(*rules, users=("ada",), kind=MemorySource):
+    source = kind()
+    source.buckets = {bucket(user): {rule.id: encode(rule) for rule in rules} for user in users}
+    return source
+
+
+def fitting(state):
+    return [rule.id for rule in state.index(bucket(), RuleBook).for_step("a", "a")]
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_rule_that_cannot_be_compiled_can_be_deleted_and_that_undone(indexed):
+    state = State(source_of(RETRY, STRANGE))
+    before = State(source_of(RETRY, STRANGE)).index(bucket(), RuleBook).version.text
+    if indexed:
+        state.index(bucket(), RuleBook)
+    state.put((*bucket(), "s"), LANE, None)
+    assert fitting(state) == ["r"]
+    state.undo()
+    assert state.index(bucket(), RuleBook).version.text == before
+    assert state.take_changes() == []
+
+
+def test_a_rule_that_is_off_is_never_compiled():
+    off = msgspec.structs.replace(STRANGE, status="inactive")
+    book = State(source_of(RETRY, off)).index(bucket(), RuleBook)
+    assert [rule.id for rule in book.all_live()] == ["r"]
+    assert book.live("s") is None
+    assert book.about("rule:a:b") == []
+
+
+def test_steps_that_never_repeat_their_ids_stay_within_the_bound():
+    users = [f"user{number}" for number in range(40)]
+    state = State(source_of(RETRY, users=users), capacity=1000)  # 2.5 MB
+    tracemalloc.start()
+    for user in users:
+        for number in range(400):
+            step = f"{user}/{number:0300}"
+            state.index(bucket(user), RuleBook).for_step(step, step)
+        state.take_changes()
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 4_500_000  # with the 1.7 MB of look-ups that all books share
+
+
+async def test_two_lanes_that_load_a_group_at_once_get_the_same_one():
+    class Slow(MemorySource):
+        def scan(self, buckets):
+            wait_for(asyncio.sleep(0))
+            return super().scan(buckets)
+
+    state = State(source_of(RETRY, kind=Slow))
+    loads = (run_suspendable(lambda: state.index(bucket(), RuleBook)) for _ in range(2))
+    first, second = await asyncio.gather(*loads)
+    assert first is second
