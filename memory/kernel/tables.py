@@ -19,6 +19,7 @@ class Part(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """Stored as JSON. A new field needs a default, and a default must never change.
 
     Those written most often are `array_like`: a new field goes last, and none may move or go.
+    A record's own fields come before its `due`, so its new ones go in a `kw_only` subclass.
     """
 
 
