@@ -27,6 +27,7 @@ from habitus.schemas.times import parse_time
 _Id = Annotated[str, Meta(min_length=1, max_length=1024)]
 _Name = Annotated[str, Meta(min_length=1, max_length=255)]
 _LONGEST_STEP_KEPT = 512
+_BACKSLASH = ord("\\")
 
 
 class _Fields(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
@@ -61,9 +62,12 @@ _set = object.__setattr__
 
 def plain_step(raw: bytes, max_depth: int, time: int, topic_type: str | None) -> StepEvent | None:
     """Unlike the long way, it counts every field as set, and events may share one `step`."""
-    if raw.find(b'"step"') < 0 or not is_plain(raw, max_depth):
+    steps = raw.count(b'"step"')
+    if not steps or not is_plain(raw, max_depth):
         return None
     try:
+        if steps > 1 or _BACKSLASH in raw:
+            orjson.loads(raw)  # of a `step` that is given twice, `_read` only skims the first
         fields = asdict(_read(raw))
         name, metrics, error = fields.pop("type"), fields.pop("metrics"), fields.pop("error")
         model = _MODELS.get(topic_type if name is None else name)
@@ -76,7 +80,7 @@ def plain_step(raw: bytes, max_depth: int, time: int, topic_type: str | None) ->
         step, written = bytes(fields["step"]), fields["time"]
         fields["step"] = _known_step(step) if len(step) <= _LONGEST_STEP_KEPT else _step(step)
         fields["time"] = time if written is None else parse_time(written)
-    except ValueError:
+    except (ValueError, msgspec.DecodeError):
         return None
     # What `model_construct` does, without its search for aliases and defaults.
     event = object.__new__(model)

@@ -86,3 +86,12 @@ def test_a_time_is_cut_to_its_millisecond(moment, digits, zone):
     text = moment.isoformat(timespec=digits) + zone
     since = datetime.fromisoformat(text) - datetime(1970, 1, 1, tzinfo=UTC)
     assert parse_time(text) == since // timedelta(milliseconds=1)
+
+
+@pytest.mark.parametrize("name", [b'"step"', b'"st\\u0065p"', b'"data"', b'"id"'])
+@pytest.mark.parametrize("value", [b"1e999", b'"\xff"', b'"\\ud800"', b'{"id":"other"}', b"7"])
+def test_a_field_that_is_given_twice_is_checked_twice(name, value):
+    raw = b"{%s:%s,%s" % (name, value, json.dumps(FULL).encode()[1:])
+    with patch("habitus.schemas.decode.plain_step", return_value=None):
+        wanted = outcome(raw, topic_type="step-started")
+    assert outcome(raw, topic_type="step-started") == wanted
