@@ -7,7 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, rule
 
 from habitus.memory.kernel import cache
 from habitus.memory.kernel.state import State
-from habitus.memory.kernel.tables import Lane, Record, Table
+from habitus.memory.kernel.tables import TABLES, Lane, Record, Table
 from habitus.memory.simulator import MemorySource
 
 LANE = Lane("user", 0)
@@ -19,6 +19,7 @@ class Counter(Record):
 
 
 COUNTERS = Table("test_counter", Counter)
+del TABLES[COUNTERS.kind]  # other tests go through every table
 
 
 class Present(set):
@@ -85,7 +86,8 @@ class CacheAgreesWithADict(RuleBasedStateMachine):
 
 
 @pytest.fixture(autouse=True)
-def every_group_is_worth_packing(monkeypatch):
+def counters_are_a_table_worth_packing(monkeypatch):
+    monkeypatch.setitem(TABLES, COUNTERS.kind, COUNTERS)
     monkeypatch.setattr(cache, "_WORTH_PACKING", 0)
 
 
