@@ -136,7 +136,7 @@ class Decider:
                     one.mail.time = min(one.mail.time, arrival.record.timestamp)
                 return core.deliver(lane, one.mail, arrived=arrived)
         except Refusal as error:
-            refusal = error
+            refusal = Refusal(error.reason, error.detail)  # its traceback would hold the batch
         assert refusal is not None
         origin, record = arrival.origin, arrival.record
         letter = dead_letter(

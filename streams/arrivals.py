@@ -70,7 +70,7 @@ def read_record(record: ConsumerRecord, topics: Topics, policy: Policy) -> Arriv
             value, policy, time=time, topic_type=topics.type_of.get(topic), headers=headers
         )
     except Refusal as refusal:
-        arrival.refusal = refusal
+        arrival.refusal = Refusal(refusal.reason, refusal.detail)  # no traceback, so no cycle
     except Exception as error:
         arrival.refusal = blame(error)
     return arrival
