@@ -21,7 +21,8 @@ from habitus.schemas.envelope import Side
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import new_consumer
-from habitus.streams.feed import Batch, Feed, Offsets
+from habitus.streams.feed import Batch, Feed
+from habitus.streams.intake import Offsets
 from habitus.streams.topics import Topics
 
 

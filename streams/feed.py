@@ -7,31 +7,25 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import structlog
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.errors import OffsetOutOfRangeError
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from habitus.schemas.envelope import Side
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.lanes import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors
-from habitus.streams.merge import Cut, Merge
+from habitus.streams.intake import Fetcher, Intake, Offsets
+from habitus.streams.merge import Cut
 from habitus.streams.topics import Topics
 
 log = structlog.get_logger()
-Offsets = Mapping[TopicPartition, int]
 
 # Longer than a heartbeat, so that a worker that lost its lanes hears of it before it claims again.
 _RETRY_SECONDS = 1.5
 _REPORT_SECONDS = 2
 
 
-class GroupConsumer(Protocol):
-    async def fetch(
-        self, seconds: float, paused: Collection[TopicPartition]
-    ) -> tuple[dict[TopicPartition, list[ConsumerRecord]], Offsets]:
-        """Records, and the position of every partition after them."""
-
+class GroupConsumer(Fetcher, Protocol):
     async def seek_all(self, offsets: Offsets) -> None: ...
 
     async def report(self, offsets: Offsets) -> None:
@@ -75,39 +69,42 @@ class Feed:
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
         self._probe, self._owner, self._watcher = probe, owner, watcher
         self._lanes: set[Lane] = set()
-        self._merges: dict[Lane, Merge] | None = None
+        self._intake: Intake | None = None
         self._unreported: dict[TopicPartition, int] = {}
         self._reporting: asyncio.Task[None] | None = None
-        self._reported_at, self._wait = 0.0, 0.0
+        self._reported_at = 0.0
 
     def assign(self, partitions: Collection[TopicPartition]) -> None:
         """Also called with none when a rebalance begins. Batches made before it are stale."""
         self._lanes = {Lane(self._topics.side_of(tp.topic), tp.partition) for tp in partitions}
-        self._merges, self._unreported = None, {}
-        self.generation += 1
+        self._unreported = {}
+        self._drop_intake()
 
     async def next_batches(self, consumer: GroupConsumer) -> list[Batch]:
         generation = self.generation
         self._watcher.record_poll()
         try:
             async with kafka_errors():
-                if self._merges is None:
+                if self._intake is None:
                     await self._start(consumer, generation)
                     return []
                 self._owner.check()
-                batches = await self._read(consumer, self._merges, generation)
+                cuts = await self._intake.cuts()
         except Unavailable as error:
             if generation == self.generation:
                 await self._start_over(str(error))
             return []
         self._report(consumer)
-        return batches if generation == self.generation else []
+        return [
+            Batch(side, of_side, generation)
+            for side in (self._topics.read_by if generation == self.generation else ())
+            if (of_side := {lane: cut for lane, cut in cuts.items() if lane.side == side})
+        ]
 
     async def _start_over(self, cause: str) -> None:
         log.warning("waiting", cause=cause)
         self._watcher.record_restart(cause)
-        self._merges = None
-        self.generation += 1
+        self._drop_intake()
         await asyncio.sleep(_RETRY_SECONDS)
 
     async def _start(self, consumer: GroupConsumer, generation: int) -> None:
@@ -121,10 +118,7 @@ class Feed:
             await consumer.seek_all(starts)
         if generation == self.generation:
             limit = self._settings.batch_records
-            self._merges = {
-                lane: Merge({tp.topic: starts[tp] for tp in self._partitions(lane)}, limit)
-                for lane in lanes
-            }
+            self._intake = Intake(consumer, self._probe, self._topics, starts, limit)
             self._unreported = starts
             log.info("reading", lanes=sorted(lane.name for lane in lanes))
             self.ready.set()
@@ -141,39 +135,11 @@ class Feed:
         log.error("records were lost", cause=fault)
         return first
 
-    async def _read(
-        self, consumer: GroupConsumer, merges: dict[Lane, Merge], generation: int
-    ) -> list[Batch]:
-        paused = [
-            TopicPartition(topic, lane.partition)
-            for lane, merge in merges.items()
-            for topic in merge.full_topics()
-        ]
-        try:
-            fetched, positions = await consumer.fetch(self._wait, paused)
-        except OffsetOutOfRangeError as error:
-            raise Unavailable(f"Kafka: {error}") from None  # starting over says what was lost
-        if generation != self.generation:
-            return []
-        for tp, position in positions.items():
-            lane = Lane(self._topics.side_of(tp.topic), tp.partition)
-            merges[lane].add(tp.topic, fetched.get(tp, ()), position)
-        cuts = await self._cut({lane: merge for lane, merge in merges.items() if merge})
-        self._wait = 0.5 if not any(merges.values()) else 0 if cuts else 0.05
-        return [
-            Batch(side, of_side, generation)
-            for side in self._topics.read_by
-            if (of_side := {lane: cut for lane, cut in cuts.items() if lane.side == side})
-        ]
-
-    async def _cut(self, merges: dict[Lane, Merge]) -> dict[Lane, Cut]:
-        doubtful = [tp for lane in merges if lane.side == "user" for tp in self._partitions(lane)]
-        ends = await self._probe.end_offsets(doubtful) if doubtful else {}
-        cuts = {
-            lane: merge.cut({tp.topic: ends[tp] for tp in self._partitions(lane) if tp in ends})
-            for lane, merge in sorted(merges.items())
-        }
-        return {lane: cut for lane, cut in cuts.items() if cut is not None}
+    def _drop_intake(self) -> None:
+        if self._intake is not None:
+            self._intake.stop()
+        self._intake = None
+        self.generation += 1
 
     def _partitions(self, lane: Lane) -> list[TopicPartition]:
         return [TopicPartition(topic, lane.partition) for topic in self._topics.read_by[lane.side]]

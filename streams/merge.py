@@ -1,12 +1,14 @@
 """Deciding how much of a lane's topics can be read without overtaking a record not yet fetched."""
 
 import math
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from aiokafka import ConsumerRecord
 
 _BUFFER_BYTES = 8 * 1024 * 1024
+_PROOFS_KEPT = 4
 
 
 @dataclass(slots=True)
@@ -15,6 +17,14 @@ class Cut:
 
     records: dict[str, list[ConsumerRecord]]
     offsets: dict[str, int]  # where each topic goes on
+
+
+@dataclass(slots=True)
+class Proof:
+    """End offsets, read when the records up to the timestamp `through` were already in hand."""
+
+    through: float
+    ends: Mapping[str, int] | None = None
 
 
 class _Buffer:
@@ -41,15 +51,15 @@ class Merge:
     tells them apart, and only one that was read after the records in hand were fetched: whatever
     was acknowledged before those were sent lies below it.
 
-    Busy topics may never all be read to their ends at once. So ends that were not reached are
-    kept, and prove those earlier records safe once the next fetch has passed them.
+    Busy topics may never all be read to their ends at once. So a proof is kept for a while, and
+    frees its records when later fetches have passed its ends.
     """
 
     def __init__(self, positions: Mapping[str, int], limit: int) -> None:
         self._buffers = {topic: _Buffer(position) for topic, position in positions.items()}
         self._limit = limit
-        self._earlier_ends: Mapping[str, int] = dict(positions)
-        self._earlier_horizon = -math.inf
+        self._proofs: deque[Proof] = deque(maxlen=_PROOFS_KEPT)
+        self._unasked = False
 
     def __bool__(self) -> bool:
         return any(buffer.records for buffer in self._buffers.values())
@@ -62,11 +72,27 @@ class Merge:
             buffer.latest = max(buffer.latest, latest) if buffer.records else latest
             buffer.records += records
             buffer.size += _size(records)
+            self._unasked = True
+            before = min(record.timestamp for record in records) - 1
+            for proof in self._proofs:  # it says nothing of what came after it
+                proof.through = min(proof.through, before)
         buffer.position = position
 
-    def cut(self, ends: Mapping[str, int]) -> Cut | None:
-        """`ends` must have been read since the last `add`. A lone topic needs none."""
-        horizon = self._proven(ends) if len(self._buffers) > 1 else math.inf
+    def ask(self) -> Proof | None:
+        """A proof for the records in hand, if they need one. Read its `ends` after this call."""
+        if not self._unasked or len(self._buffers) == 1:
+            return None
+        self._unasked = False
+        self._proofs.append(Proof(max(b.latest for b in self._buffers.values() if b.records)))
+        return self._proofs[-1]
+
+    def cut(self, ends: Mapping[str, int] | None = None) -> Cut | None:
+        """What is proved safe. `ends`, if given, must have been read since the last `add`."""
+        if ends is not None and (proof := self.ask()):
+            proof.ends = ends
+        horizon = math.inf
+        if len(self._buffers) > 1:
+            horizon = max(map(self._proven, self._proofs), default=-math.inf)
         for buffer in self._buffers.values():
             if len(buffer.records) > self._limit:
                 horizon = min(horizon, max(r.timestamp for r in buffer.records[: self._limit]))
@@ -87,15 +113,9 @@ class Merge:
             and buffer.records[0].timestamp < buffer.latest
         ]
 
-    def _proven(self, ends: Mapping[str, int]) -> float:
+    def _proven(self, proof: Proof) -> float:
         """The latest timestamp up to which nothing is missing."""
-        short = self._short_of(ends)
-        horizon = min((b.latest - 1 for b in short), default=math.inf)  # more may share that time
-        if not self._short_of(self._earlier_ends):
-            horizon = max(horizon, self._earlier_horizon)
-        in_hand = (buffer.latest for buffer in self._buffers.values() if buffer.records)
-        self._earlier_ends, self._earlier_horizon = ends, max(in_hand, default=-math.inf) - 1
-        return horizon
-
-    def _short_of(self, ends: Mapping[str, int]) -> list[_Buffer]:
-        return [buffer for topic, buffer in self._buffers.items() if buffer.position < ends[topic]]
+        if (ends := proof.ends) is None:
+            return -math.inf
+        short = (b for topic, b in self._buffers.items() if b.position < ends[topic])
+        return min([proof.through, *(b.latest - 1 for b in short)])  # more may share that time

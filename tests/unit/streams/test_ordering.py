@@ -89,7 +89,7 @@ def test_topics_that_take_turns_at_being_behind_hold_nothing_back_for_long():
     assert merge.cut(log.ends()) is None
     merge.add(FAILED, log[FAILED], 1)
     log.append(ENDED, 4, "fourth")
-    assert ids(merge.cut(log.ends())) == ["first"]
+    assert ids(merge.cut(log.ends())) == ["first", "second"]
 
 
 TOPIC = st.sampled_from([STARTED, FAILED, ENDED])
@@ -97,30 +97,43 @@ APPEND = st.tuples(
     st.just("append"), TOPIC, st.sampled_from(["ada", "bo"]), st.sampled_from([0, 0, 1])
 )
 FETCH = st.tuples(st.just("fetch"), TOPIC, st.integers(1, 4), st.just(0))
+PROVE = st.tuples(st.just("prove"), TOPIC, st.none(), st.just(0))
 
 
 @settings(max_examples=300)
-@given(st.lists(APPEND | FETCH, min_size=10, max_size=50), st.integers(1, 3))
+@given(st.lists(APPEND | FETCH | PROVE, min_size=10, max_size=50), st.integers(1, 3))
 def test_however_fetches_fall_each_user_is_read_in_the_order_acknowledged(moves, limit):
     log, now, sent, read = Log(), 0, [], []
     positions = dict.fromkeys(log, 0)
-    merge = Merge(positions, limit)
+    merge, proof, ends = Merge(positions, limit), None, {}
+
+    def prove(topic):
+        """The topics' ends are read one at a time, with other moves in between."""
+        nonlocal proof, ends
+        if proof := proof or merge.ask():
+            ends.setdefault(topic, len(log[topic]))
+            if len(ends) == len(log):
+                proof.ends, proof, ends = ends, None, {}
 
     def fetch(topic, count):
         if topic not in merge.full_topics():
             records = log[topic][positions[topic] :][:count]
             positions[topic] += len(records)
             merge.add(topic, records, positions[topic])
-        read.extend(ids(merge.cut(log.ends())))
+        read.extend(ids(merge.cut()))
 
     for move, topic, what, pause in moves:
         if move == "fetch":
             fetch(topic, what)
+        elif move == "prove":
+            for one in [topic] if proof is None else log:
+                prove(one)
         else:
             now += pause
             sent.append(f"{what}{len(sent)}")
             log.append(topic, now, sent[-1], user=what, sequence=len(sent))
     for topic in list(log) * len(moves):
+        prove(topic)
         fetch(topic, 2)
     for user in ("ada", "bo"):
         assert [i for i in read if i.startswith(user)] == [i for i in sent if i.startswith(user)]
