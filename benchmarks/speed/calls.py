@@ -1,5 +1,6 @@
 """`POST /v1/decide` at a steady rate, whether or not earlier calls have been answered."""
 
+import math
 import re
 import socket
 import sys
@@ -54,7 +55,9 @@ def is_quick(event: Json) -> bool:
     return action != "approve" and (action != "write" or event["type"] != "step-failed")
 
 
-def call_latency(server: Server, events: list[Json], traffic: Traffic) -> Figures:
+def call_latency(
+    server: Server, events: list[Json], traffic: Traffic, rate: float = RATE
+) -> Figures:
     """From when a call was due until its answer is read. `events` are step events of `traffic`."""
     requests = [_request(orjson.dumps(event)) for event in events]
     start, cpu = time.perf_counter() + 0.2, cpu_seconds(server.process)
@@ -63,7 +66,7 @@ def call_latency(server: Server, events: list[Json], traffic: Traffic) -> Figure
         done = []
         with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
             for number in range(first, len(requests), _CONNECTIONS):
-                sleep_until(due := start + number / RATE)
+                sleep_until(due := start + number / rate)
                 connection.sendall(requests[number])
                 body = _response(connection)
                 done.append((time.perf_counter() - due, body))
@@ -82,6 +85,15 @@ def call_latency(server: Server, events: list[Json], traffic: Traffic) -> Figure
         "server_cpu_us": cpu / len(calls) * 1e6,
         "peak_mb": peak_megabytes(server.process),
     }
+
+
+def warm_up(server: Server, history: Traffic) -> Figures:
+    """Returns the figures of each user's first call. The other quick steps follow at full speed."""
+    steps = [event for event in history.events if "step" in event and is_quick(event)]
+    firsts = {event["user_id"]: event for event in reversed(steps)}
+    cold = call_latency(server, list(firsts.values()), history)
+    call_latency(server, [e for e in steps if e is not firsts[e["user_id"]]], history, math.inf)
+    return cold
 
 
 def _request(body: bytes) -> bytes:

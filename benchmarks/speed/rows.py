@@ -89,11 +89,8 @@ class Run:
             events = [event for event in steps if name == "every_step" or calls.is_quick(event)]
             return calls.call_latency(servers[name], events[:count], traffic)
 
-        for server in (ours, bare):
-            history = self.arena.history()
-            firsts = {event["user_id"]: event for event in reversed(history.events)}
-            cold = calls.call_latency(server, list(firsts.values()), history)
-            self.facts.setdefault("decide_first_calls", cold)
+        self.facts["decide_first_calls"] = calls.warm_up(ours, self.arena.history())
+        calls.warm_up(bare, self.arena.history(users=200))
         worker.settle()
         self._in_turns("decide with the worker", ["every_step"], call)
         self.arena.dismiss("habitus")  # neither side waits for it, and it would take their cores
