@@ -66,9 +66,7 @@ class Pipeline:
 
     def add(self, commit: Commit, on_sent: Callable[[], None]) -> None:
         self.overlay.cover(commit.rows, commit.seen)
-        size = _BYTES_A_ROW * (len(commit.rows) + len(commit.seen))
-        size += sum(len(row.payload) for row in commit.outbox)
-        self._storing.add([_Entry(commit, on_sent, size)])
+        self._storing.add([_Entry(commit, on_sent, _size(commit))])
 
     async def room(self) -> None:
         def has_room() -> bool:
@@ -116,11 +114,19 @@ class Pipeline:
         )
         for entry in entries:
             entry.on_sent()
-        self._marking.add(sent)
+        self._marking.add([row._replace(payload=b"") for row in sent])  # nothing waits for these
 
     async def _mark(self, rows: list[OutboxRow]) -> None:
         await self._journal.mark_sent(rows)
         await asyncio.sleep(_MARK_SECONDS)  # more gather meanwhile
+
+
+def _size(commit: Commit) -> int:
+    """About how much memory it holds until it is sent."""
+    size = _BYTES_A_ROW * (len(commit.rows) + len(commit.seen) + len(commit.originals))
+    size += sum([len(row.body) for row in commit.rows if row.body])
+    size += sum([len(record.value) for record in commit.originals.values()])
+    return size + sum(len(row.payload) for row in commit.outbox)
 
 
 async def store(journal: Journal, commits: list[Commit]) -> None:

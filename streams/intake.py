@@ -18,6 +18,7 @@ Offsets = Mapping[TopicPartition, int]
 _IDLE_SECONDS = 0.5
 # A position can move, or a paused topic be wanted again, with no record to say so.
 _BUSY_SECONDS = 0.05
+_STUCK_SECONDS = 60  # the feed goes on polling, so nothing else would notice
 
 
 class Fetcher(Protocol):
@@ -70,9 +71,9 @@ class Intake:
         return {lane: cut for lane, merge in self._merges.items() if merge and (cut := merge.cut())}
 
     def _note_end(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled():
-            self._failure = self._failure or task.exception()
-            self._changed.set()
+        error = Unavailable("Kafka: a read was cancelled") if task.cancelled() else task.exception()
+        self._failure = self._failure or error
+        self._changed.set()
 
     async def _fetch(self) -> None:
         while True:
@@ -84,7 +85,8 @@ class Intake:
             ]
             try:
                 seconds = _BUSY_SECONDS if holding else _IDLE_SECONDS
-                fetched, positions = await self._fetcher.fetch(seconds, paused)
+                async with asyncio.timeout(_STUCK_SECONDS):
+                    fetched, positions = await self._fetcher.fetch(seconds, paused)
             except OffsetOutOfRangeError as error:
                 raise Unavailable(f"Kafka: {error}") from None  # starting over says what was lost
             for tp, position in positions.items():
@@ -100,7 +102,9 @@ class Intake:
             self._fetched.clear()
             proofs = {lane: proof for lane, m in self._merges.items() if (proof := m.ask())}
             if proofs:
-                ends = await self._probe.end_offsets([tp for n in proofs for tp in self._places[n]])
+                places = [tp for lane in proofs for tp in self._places[lane]]
+                async with asyncio.timeout(_STUCK_SECONDS):
+                    ends = await self._probe.end_offsets(places)
                 for lane, proof in proofs.items():
                     proof.ends = {tp.topic: ends[tp] for tp in self._places[lane]}
                 self._changed.set()
