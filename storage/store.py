@@ -21,7 +21,6 @@ from habitus.storage.source import PostgresReader
 from habitus.storage.sql import SQL
 
 T = TypeVar("T")
-_QUICK_SECONDS = 0.5
 _FRESH_SECONDS, _REREAD_SECONDS = 2, 0.1
 
 
@@ -54,7 +53,6 @@ class Store:
         self._read_at = 0.0
         self._rereading: asyncio.Task[None] | None = None
         self._policy: Policy | None = None
-        self._overdue: set[asyncio.Task[bool]] = set()
 
     async def install(self, partitions: int) -> None:
         await self.database.execute(SQL["install"], self._settings.topic_prefix, partitions)
@@ -102,17 +100,6 @@ class Store:
             for topic, lane, offset, at in rows
         ]
 
-    async def has_applied(self, event_fingerprint: bytes) -> bool:
-        """False also if Postgres does not say in time: a caller of this would rather not wait."""
-        if self._overdue:
-            return False
-        asking = asyncio.create_task(self._is_seen(event_fingerprint))
-        await asyncio.wait([asking], timeout=_QUICK_SECONDS)
-        if not asking.done():
-            self._overdue.add(asking)
-            asking.add_done_callback(self._overdue.discard)
-        return asking.done() and asking.result()
-
     async def _read_installation(self) -> Installation:
         rows = await self.database.fetch(SQL["installation"])
         if not rows:
@@ -132,12 +119,6 @@ class Store:
                 await self._read_installation()
         finally:
             self._rereading, self._read_at = None, time.monotonic()
-
-    async def _is_seen(self, event_fingerprint: bytes) -> bool:
-        try:
-            return bool(await self.database.fetch(SQL["already_seen"], [event_fingerprint]))
-        except HabitusError:
-            return False
 
     async def ping(self) -> None:
         await self.installation()

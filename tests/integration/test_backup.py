@@ -6,13 +6,16 @@ from contextlib import contextmanager
 import pytest
 
 from habitus.storage import migrate
-from tests.support.deployment import Deployment
+from habitus.streams.admin import reported_offsets
+from tests.support.deployment import Deployment, run
 from tests.support.maintenance import (
     drop_records,
+    ends,
     habitus,
     lose_the_database,
     names,
     publish,
+    refusing,
     renamed,
     sent,
     settled,
@@ -23,6 +26,9 @@ from tests.support.maintenance import (
 from tests.support.story import Events
 from tests.support.workload import by_id, workload
 
+OFFSETS = (
+    "SELECT lane, key, value::int FROM lanes, jsonb_each(offsets) WHERE value <> '0' ORDER BY 1, 2"
+)
 KEYS = "SELECT name FROM api_keys WHERE revoked_at IS NULL ORDER BY 1"
 
 
@@ -78,6 +84,8 @@ def test_in_place_of_a_lost_database_it_catches_up_and_sends_nothing_again(site)
     site.sql("ALTER TABLE installation RENAME TO aside")
     assert "stop the workers" in habitus(site, "restore", site.backup, "--replace", status=2).stderr
     stop(site.worker)
+    assert ends(site).items() - run(reported_offsets(site.settings)).items() == set()
+    offsets = site.sql(OFFSETS)
     lose_the_database(site)
 
     wrong = habitus(site, "restore", site.backup, status=2, HABITUS_HASH_KEY="another")
@@ -86,7 +94,8 @@ def test_in_place_of_a_lost_database_it_catches_up_and_sends_nothing_again(site)
 
     done = habitus(site, "restore", site.backup, "--json").json
     assert (done["order"], done["reasons"]) == ("merged anew", []) and done["records"] > 100
-    assert state_of(site) == site.state and not names(site, "erin")
+    assert site.sql(OFFSETS) == offsets
+    assert set(state_of(site)) == set(site.state) and not names(site, "erin")
     assert site.sql(KEYS) == [("old",)]
 
     with working(site):
@@ -103,8 +112,19 @@ def test_told_to_resend_the_workers_give_the_same_answers_under_the_same_ids(sit
     assert habitus(site, "restore", site.backup, "--resend", "--json").json["records"] == 0
     with working(site):
         settled(site)
+        until_reported(site)
     assert state_of(site) == state
     assert len(sent(site)) > len(before) and by_id(sent(site)) == by_id(before)
+
+
+def test_a_record_that_postgres_refuses_costs_a_restore_that_record_alone(site):
+    runs = "SELECT key FROM state WHERE kind = 'uow'"
+    before = set(site.sql(runs))
+    lose_the_database(site)
+    habitus(site, "migrate")
+    with refusing(site, "bu0"):
+        habitus(site, "restore", site.backup)
+    assert before - set(site.sql(runs)) == {("bu0",)}
 
 
 def test_with_the_records_since_gone_it_must_be_told_and_the_erased_stay_erased(site):
