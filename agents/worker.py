@@ -24,13 +24,15 @@ from habitus.storage.mirror import Mirror
 from habitus.storage.source import PostgresSource
 from habitus.storage.store import Store
 from habitus.streams.admin import Layout, check_layout, check_topics
-from habitus.streams.clients import new_consumer, running
+from habitus.streams.clients import kafka_errors, new_consumer, running
 from habitus.streams.faust_driver import App
 from habitus.streams.feed import Feed
+from habitus.streams.records import partitions_of
 from habitus.streams.topics import Topics
 
 log = structlog.get_logger()
 _HAND_OVER_SECONDS = 10
+_FETCH_BYTES = 512 * 1024  # a backlog fills this for every partition
 
 
 class Worker:
@@ -91,8 +93,14 @@ class Worker:
         # End offsets are asked on a connection of their own, where no fetch is waiting. They must
         # count what lies behind an open transaction, or that topic would look idle.
         probe = new_consumer(settings, isolation_level="read_uncommitted")
-        await stack.enter_async_context(running(probe))
-        app = App(settings, Feed(settings, probe, runner, metrics), self._halt)
+        reader = new_consumer(
+            settings, auto_offset_reset="none", max_partition_fetch_bytes=_FETCH_BYTES
+        )
+        for client in (probe, reader):
+            await stack.enter_async_context(running(client))
+        async with kafka_errors(15):  # so that a take-over need not first learn the topics
+            await partitions_of(probe, self._topics.consumed)
+        app = App(settings, Feed(settings, reader, probe, runner, metrics), self._halt)
         add_agents(app, runner, self._halt)
         stack.push_async_callback(self._hand_over, app, runner)
         await app.start()

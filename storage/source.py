@@ -1,6 +1,7 @@
 """Postgres as the core's `Source`, and as a `Reader` for queries. Use within `run_suspendable`."""
 
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 from habitus.memory.kernel.state import State
@@ -13,6 +14,7 @@ from habitus.storage.bridge import wait_for
 from habitus.storage.database import Connection
 from habitus.storage.sql import SQL, read_queries
 
+_GROUPS_AT_ONCE = 600  # an answer takes several times the memory of the rows that are kept of it
 _WALK = read_queries("habitus.storage", "walking.sql")
 
 
@@ -26,11 +28,12 @@ class PostgresSource:
         return {wanted[place - 1]: body.encode() for place, body in rows if body is not None}
 
     def scan(self, buckets: Collection[Bucket]) -> dict[Bucket, dict[str, bytes]]:
-        wanted = list(buckets)
-        rows = wait_for(self._connection.fetch(SQL["scan_buckets"], *zip(*wanted, strict=True)))
         found: dict[Bucket, dict[str, bytes]] = {}
-        for place, key, body in rows:
-            found.setdefault(wanted[place - 1], {})[key] = body.encode()
+        left = iter(buckets)
+        while wanted := list(islice(left, _GROUPS_AT_ONCE)):
+            rows = wait_for(self._connection.fetch(SQL["scan_buckets"], *zip(*wanted, strict=True)))
+            for place, key, body in rows:
+                found.setdefault(wanted[place - 1], {})[key] = body.encode()
         return found
 
     def due(

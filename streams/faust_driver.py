@@ -1,16 +1,18 @@
 """Every override of Faust's internals. Faust keeps the group, the rebalances and the agents.
 
 Stock Faust costs most per message, acknowledges a message whose handler raised, and resumes from
-Kafka's offsets. Here an agent gets one message a batch, and Postgres holds the offsets.
+Kafka's offsets. Here an agent gets one message a batch, and Postgres holds the offsets. Faust's
+consumer only keeps the group, from its own thread: handing records across would cost two threads'
+turns at the interpreter for each fetch.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any, cast
 
 import faust
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import IllegalStateError, KafkaError
 from faust.app.base import BootStrategy
@@ -18,7 +20,6 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage, Message, TopicT
 
 from habitus.schemas.envelope import Side
-from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import new_consumer
 from habitus.streams.feed import Batch, Feed
@@ -35,8 +36,6 @@ class _Thread(driver.AIOKafkaConsumerThread):
             group_instance_id=settings.worker_id,
             # With equal partition counts, it gives partition n of every topic to one worker.
             partition_assignment_strategy=[RangePartitionAssignor],
-            auto_offset_reset="none",
-            max_partition_fetch_bytes=512 * 1024,  # a backlog fills this for every partition
             session_timeout_ms=round(settings.session_seconds * 1000),
             rebalance_timeout_ms=round(settings.session_seconds * 1000),
             heartbeat_interval_ms=1000,
@@ -85,41 +84,24 @@ class _Consumer(driver.Consumer):
             *tp, 0, 0.0, 1, [], None, value, None, 0, 0, tp, generation_id=generation
         )
 
-    async def fetch(
-        self, seconds: float, paused: Collection[TopicPartition]
-    ) -> tuple[dict[TopicPartition, list[ConsumerRecord]], Offsets]:
-        async def fetch(consumer: AIOKafkaConsumer) -> Any:
-            consumer.resume(*(consumer.paused() - set(paused)))
-            consumer.pause(*paused)
-            records = await consumer.getmany(timeout_ms=seconds * 1000)
-            states = consumer._subscription.subscription.assignment.state_value
-            known = [tp for tp in consumer.assignment() if states(tp).has_valid_position]
-            return records, {tp: states(tp).position for tp in known}
+    async def stay(self) -> None:
+        async def poll_for_nothing(consumer: AIOKafkaConsumer) -> None:
+            consumer.pause(*consumer.assignment())
+            await consumer.getmany()
 
-        return cast(tuple[Any, Offsets], await self._in_thread(fetch))
-
-    async def seek_all(self, offsets: Offsets) -> None:
-        async def seek(consumer: AIOKafkaConsumer) -> None:
-            for tp, offset in offsets.items():
-                consumer.seek(tp, offset)
-
-        await self._in_thread(seek)
+        await self._in_thread(poll_for_nothing)
 
     async def report(self, offsets: Offsets) -> None:
         with suppress(KafkaError):
             await self._in_thread(lambda consumer: consumer.commit(offsets))
 
     async def _in_thread(self, call: Any) -> Any:
-        """Faust's own queue runs two calls at a time, and a slow commit would hold up fetching."""
+        """Faust's own queue runs two calls at a time, and a slow commit would hold up others."""
         future = asyncio.run_coroutine_threadsafe(
             call(self._thread._ensure_consumer()), self._thread.thread_loop
         )
         try:
             return await asyncio.wrap_future(future)
-        except UnicodeDecodeError:
-            raise HabitusError(
-                "Kafka holds a record with a header name that is not UTF-8"
-            ) from None
         except AttributeError:  # no assignment, in the middle of a rebalance
             raise IllegalStateError("the group is rebalancing") from None
 
@@ -127,6 +109,9 @@ class _Consumer(driver.Consumer):
 
     async def perform_seek(self) -> None:
         pass
+
+    async def commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
+        return False
 
     def track_message(self, message: Message) -> None:
         pass

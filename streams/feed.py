@@ -14,7 +14,7 @@ from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.lanes import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors
-from habitus.streams.intake import Fetcher, Intake, Offsets
+from habitus.streams.intake import Intake, Offsets
 from habitus.streams.merge import Cut
 from habitus.streams.topics import Topics
 
@@ -23,13 +23,15 @@ log = structlog.get_logger()
 # Longer than a heartbeat, so that a worker that lost its lanes hears of it before it claims again.
 _RETRY_SECONDS = 1.5
 _REPORT_SECONDS = 2
+_STUCK_SECONDS = 60
 
 
-class GroupConsumer(Fetcher, Protocol):
-    async def seek_all(self, offsets: Offsets) -> None: ...
+class Group(Protocol):
+    async def stay(self) -> None:
+        """Show the consumer group that this worker is still at work."""
 
     async def report(self, offsets: Offsets) -> None:
-        """Commit offsets to Kafka. Only lag tools read them."""
+        """Commit offsets to Kafka. Only lag tools and restores read them."""
 
 
 class Owner(Protocol):
@@ -62,39 +64,49 @@ class Feed:
     """Every failure has one cure: claim the lanes anew, and read on from their stored offsets."""
 
     def __init__(
-        self, settings: Settings, probe: AIOKafkaConsumer, owner: Owner, watcher: Watcher
+        self,
+        settings: Settings,
+        reader: AIOKafkaConsumer,
+        probe: AIOKafkaConsumer,
+        owner: Owner,
+        watcher: Watcher,
     ) -> None:
         self.generation = 0
         self.ready = asyncio.Event()
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
-        self._probe, self._owner, self._watcher = probe, owner, watcher
+        self._reader, self._probe, self._owner, self._watcher = reader, probe, owner, watcher
         self._lanes: set[Lane] = set()
         self._intake: Intake | None = None
         self._unreported: dict[TopicPartition, int] = {}
         self._reporting: asyncio.Task[None] | None = None
-        self._reported_at = 0.0
+        self._reported_at = self._stayed_at = 0.0
 
     def assign(self, partitions: Collection[TopicPartition]) -> None:
         """Also called with none when a rebalance begins. Batches made before it are stale."""
         self._lanes = {Lane(self._topics.side_of(tp.topic), tp.partition) for tp in partitions}
-        self._unreported = {}
-        self._drop_intake()
+        self._intake, self._unreported, self._stayed_at = None, {}, 0.0
+        self.generation += 1
 
-    async def next_batches(self, consumer: GroupConsumer) -> list[Batch]:
+    async def next_batches(self, group: Group) -> list[Batch]:
         generation = self.generation
         self._watcher.record_poll()
         try:
             async with kafka_errors():
+                if time.monotonic() > self._stayed_at + _REPORT_SECONDS:
+                    self._stayed_at = time.monotonic()
+                    await group.stay()
+                    return []  # the lanes may have changed meanwhile
                 if self._intake is None:
-                    await self._start(consumer, generation)
+                    await self._start(generation)
                     return []
                 self._owner.check()
-                cuts = await self._intake.cuts()
+                async with asyncio.timeout(_STUCK_SECONDS):
+                    cuts = await self._intake.cuts()
         except Unavailable as error:
             if generation == self.generation:
                 await self._start_over(str(error))
             return []
-        self._report(consumer)
+        self._report(group)
         return [
             Batch(side, of_side, generation)
             for side in (self._topics.read_by if generation == self.generation else ())
@@ -104,10 +116,11 @@ class Feed:
     async def _start_over(self, cause: str) -> None:
         log.warning("waiting", cause=cause)
         self._watcher.record_restart(cause)
-        self._drop_intake()
+        self._intake = None
+        self.generation += 1
         await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _start(self, consumer: GroupConsumer, generation: int) -> None:
+    async def _start(self, generation: int) -> None:
         lanes = self._lanes
         stored = await self._owner.claim(lanes)
         wanted = {tp: stored[lane].get(tp.topic) for lane in lanes for tp in self._partitions(lane)}
@@ -115,10 +128,8 @@ class Feed:
         ends = await self._probe.end_offsets(list(wanted)) if wanted else {}
         starts = {tp: self._checked(tp, at, first[tp], ends[tp]) for tp, at in wanted.items()}
         if generation == self.generation:
-            await consumer.seek_all(starts)
-        if generation == self.generation:
             limit = self._settings.batch_records
-            self._intake = Intake(consumer, self._probe, self._topics, starts, limit)
+            self._intake = Intake(self._reader, self._probe, self._topics, starts, limit)
             self._unreported = starts
             log.info("reading", lanes=sorted(lane.name for lane in lanes))
             self.ready.set()
@@ -135,16 +146,10 @@ class Feed:
         log.error("records were lost", cause=fault)
         return first
 
-    def _drop_intake(self) -> None:
-        if self._intake is not None:
-            self._intake.stop()
-        self._intake = None
-        self.generation += 1
-
     def _partitions(self, lane: Lane) -> list[TopicPartition]:
         return [TopicPartition(topic, lane.partition) for topic in self._topics.read_by[lane.side]]
 
-    def _report(self, consumer: GroupConsumer) -> None:
+    def _report(self, group: Group) -> None:
         idle = self._reporting is None or self._reporting.done()
         if not idle or time.monotonic() < self._reported_at + _REPORT_SECONDS:
             return
@@ -155,5 +160,5 @@ class Feed:
             for topic, offset in by_topic.items()
         }
         if offsets:
-            self._reporting = asyncio.create_task(consumer.report(offsets))
+            self._reporting = asyncio.create_task(group.report(offsets))
             self._unreported, self._reported_at = {}, time.monotonic()
