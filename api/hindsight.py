@@ -90,7 +90,14 @@ async def _fetch(session: Session, event_id: str, user_id: str | None) -> Event:
     for sighting in sightings:  # one by one, since they may lie days apart
         for record in (await read_positions(session.settings, [sighting.position])).values():
             arrivals += filter(None, [read_record(record, topics, session.settings)])
-        if len(events := await _not_erased(session, arrivals)) > 1:
+        # A topic that was made anew has other records at the same offsets.
+        events = [
+            event
+            for event in await _not_erased(session, arrivals)
+            if (event.tenant, event.id) == (session.tenant, event_id)
+            and user_id in (None, event.user_id)
+        ]
+        if len(events) > 1:
             raise HabitusError(f"several users have an event {event_id}: name the user")
     if not events:
         detail = f"Kafka no longer holds the event {event_id}, or it is from before an erasure"
