@@ -7,13 +7,15 @@ import orjson
 from habitus.api.erasure import is_erased
 from habitus.api.gateway import Gateway
 from habitus.api.metrics import decided_from
-from habitus.memory.rules.decide import groups_read
+from habitus.memory.erasure.tombstones import HORIZON
+from habitus.memory.rules.decide import Rows, groups_read
 from habitus.memory.rules.quick import decide_quickly
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal, Unavailable
 from habitus.schemas.ids import command_id, fingerprint
 from habitus.schemas.outputs import DeadLetter, RuleCommand
 from habitus.schemas.steps import StepEvent
+from habitus.storage.copies import Copies
 from habitus.streams.publisher import Outgoing
 from habitus.streams.records import read_since
 from habitus.streams.seal import seal
@@ -45,18 +47,30 @@ async def _serve(gateway: Gateway, event: StepEvent, raw: bytes) -> Json | None:
     """The command from the mirror, once Kafka has its event. None if the stream must answer."""
     request = fingerprint(event.tenant, event.user_id, event.id)
     try:
-        groups = groups_read(event.role_id)
+        groups = [*groups_read(event.role_id), (HORIZON, "")]
         copies = await gateway.mirror.read_once(event.tenant, event.user_id, groups, request)
     except Unavailable:
         return None
-    if copies is None or (quick := decide_quickly(copies, event)) is None:
+    if copies is None or _may_be_erased(copies, event):
+        return None
+    if (quick := decide_quickly(copies, event)) is None:
         return None
     command, decision = quick
     headers = {SERVED: seal(await gateway.store.policy(), event, decision)}
     # Both at once: if the event proves to be a repeat, the worker drops it with its decision.
     is_repeat = gateway.mirror.repeats.ask(request)
-    await gateway.publisher.send([Outgoing(raw, event.user_id, event.TYPE, headers)])
-    return None if await is_repeat else command
+    (sent,) = await gateway.publisher.send([Outgoing(raw, event.user_id, event.TYPE, headers)])
+    if await is_repeat:  # or a worker was faster than the probe, and applied this very record
+        applied = await gateway.store.locate(event.tenant, event.id, event.user_id)
+        if [one.position for one in applied] != [(sent.topic, sent.partition, sent.offset)]:
+            return None
+    return command
+
+
+def _may_be_erased(copies: Copies, event: StepEvent) -> bool:
+    """Only the stream has the tombstones, and it would refuse what had been answered here."""
+    horizon = copies.index(HORIZON, Rows).by_key.get("")
+    return horizon is not None and event.time < horizon.wary_until
 
 
 async def earlier_command(gateway: Gateway, event: StepEvent, wanted: str) -> Json:

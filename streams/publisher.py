@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import orjson
 from aiokafka import AIOKafkaProducer
+from aiokafka.structs import RecordMetadata
 
 from habitus.schemas.catalog import find_type
 from habitus.schemas.decode import peek
@@ -50,8 +51,9 @@ class Publisher:
         self._opening = asyncio.Lock()
         self._sequence, self._recount_at = 0, 0.0
 
-    async def send(self, events: Sequence[Outgoing]) -> None:
-        producer = await self.connect()
+    async def send(self, events: Sequence[Outgoing]) -> list[RecordMetadata]:
+        """Says where Kafka has put the events, in no particular order."""
+        producer, places = await self.connect(), []
         if time.monotonic() > self._recount_at:  # topics may have grown; nothing waits for this
             self._recount_at = time.monotonic() + _RECOUNT_SECONDS
             producer.client.force_metadata_update()
@@ -59,13 +61,14 @@ class Publisher:
             for wave in self._waves(events):
                 async with kafka_errors(self._settings.wait_seconds):
                     acks = [await self._hand_over(producer, event) for event in wave]
-                    await (acks[0] if len(acks) == 1 else asyncio.gather(*acks))
+                    places += [await acks[0]] if len(acks) == 1 else await asyncio.gather(*acks)
         except Unavailable:
             # An idempotent producer that has given up on a batch cannot be trusted with another.
             if self._producer is producer:
                 self._producer = None
                 await stop(producer)
             raise
+        return places
 
     async def follow(self, events: Sequence[Outgoing]) -> list[Chain]:
         """Send the events. Each one's chain gathers its receipts for as long as it is kept."""
@@ -156,11 +159,11 @@ class Publisher:
 
     async def _hand_over(
         self, producer: AIOKafkaProducer, event: Outgoing
-    ) -> asyncio.Future[object]:
+    ) -> asyncio.Future[RecordMetadata]:
         topic = self._topics.for_type(event.type)
         partitions = len(await producer.partitions_for(topic))
         self._sequence = max(self._sequence + 1, time.time_ns() // 1000)
-        acknowledged: asyncio.Future[object] = await producer.send(
+        acknowledged: asyncio.Future[RecordMetadata] = await producer.send(
             topic,
             event.raw[: MAX_RECORD_BYTES // 2],  # what is cut is far too large anyway
             key=None if event.user_id is None else event.user_id.encode(),

@@ -33,9 +33,14 @@ class Horizon(Record):
     count: int = 0
     under_way: list[str] = msgspec.field(default_factory=list)  # whose own rows are half gone
 
+    @property
+    def wary_until(self) -> int:
+        """An event that is dated earlier may be refused."""
+        return _EVER if self.under_way else self.latest
+
 
 TOMBSTONES = Table("erasure", Tombstone, per_lane=True)  # by `pseudonym`
-HORIZON = Table("erasure_horizon", Horizon, per_lane=True)
+HORIZON = Table("erasure_horizon", Horizon, per_lane=True, mirrored=True)
 
 
 def pseudonym(policy: Policy, tenant: str, name: str) -> str:
@@ -82,8 +87,7 @@ def set_under_way(turn: Turn, digest: str, under_way: bool) -> None:
 def _warn_clock(turn: Turn, horizon: Horizon) -> None:
     """Every event reads the clock anyway, so one dated after all erasures reads nothing more."""
     clock = turn.get(CLOCK) or Clock(latest_tick=-_EVER)
-    until = _EVER if horizon.under_way else horizon.latest
-    turn.put(CLOCK, msgspec.structs.replace(clock, wary_until=until))
+    turn.put(CLOCK, msgspec.structs.replace(clock, wary_until=horizon.wary_until))
 
 
 def _keep_out(turn: Turn, suspect: Suspect) -> None:

@@ -1,0 +1,139 @@
+"""`/v1/decide` with the real mirror and publisher, over the simulator in place of the services."""
+
+import asyncio
+from types import SimpleNamespace
+
+import orjson
+import pytest
+
+from habitus.api import deciding
+from habitus.schemas.decode import decode_event
+from habitus.schemas.errors import Refusal
+from habitus.schemas.ids import fingerprint
+from habitus.schemas.lanes import Position
+from habitus.schemas.settings import Settings
+from habitus.storage.mirror import Mirror
+from habitus.storage.store import Installation, Sighting
+from habitus.streams.publisher import Outgoing, Publisher
+from habitus.streams.receipts import Outcome
+from tests.support.story import Events, Story
+
+
+class Stack:
+    """Kafka, Postgres, Redis, and a worker that is faster than any query."""
+
+    def __init__(self):
+        self.story, self.settings = Story(), Settings()
+        self.installed, self.batch = Installation("first", "", 1, "key"), 0
+        self.partitions = self.known_partitions = 1
+        self.records, self.seen, self.redis, self.outputs = [], {}, {}, []
+        self.store = self.database = self.client = self
+        self.publisher, self.mirror = Publisher(self.settings), Mirror("redis://unused", self)
+        self.publisher._producer = self.mirror._redis = self.mirror.repeats = self
+        self.publisher.follow = self.follow
+
+    async def decide(self, event):
+        raw = orjson.dumps(event)
+        return await deciding.decide(self, decode_event(raw, self.settings, time=0), raw)
+
+    def force_metadata_update(self):
+        self.known_partitions = self.partitions
+
+    async def partitions_for(self, topic):
+        return set(range(self.known_partitions))
+
+    async def send(self, topic, raw, key, partition, headers):
+        event, place = orjson.loads(raw), Position(topic, partition, len(self.records))
+        self.records.append(place)
+        self.outputs = self.story.simulator.send(event)
+        self.seen.setdefault(fingerprint(event["tenant"], event["user_id"], event["id"]), place)
+        return asyncio.sleep(0, place)
+
+    async def follow(self, events):
+        await self.publisher.send(events)
+        return [SimpleNamespace(begun=asyncio.sleep(0, Outcome(self.outputs, False)))]
+
+    async def installation(self):
+        return self.installed
+
+    async def policy(self):
+        return self.settings
+
+    async def ask(self, request):
+        return request in self.seen
+
+    async def locate(self, tenant, event_id, user_id):
+        return [Sighting(self.seen[fingerprint(tenant, user_id, event_id)], 0)]
+
+    async def fetch(self, query, *columns):
+        stored = self.story.simulator.rows()
+        groups = (stored.get(wanted[:4], {}) for wanted in zip(*columns, strict=True))
+        rows = ({key: orjson.loads(body) for key, body in one.items()} for one in groups)
+        return [(self.batch, orjson.dumps(one).decode()) for one in rows]
+
+    async def eval(self, script, count, *arguments):
+        keys, values = arguments[:count], arguments[count:]
+        if "HSET" in script:
+            self.redis |= zip(keys, zip(values[::2], values[1::2], strict=True), strict=True)
+            return None
+        held = [self.redis.get(key, (None, None)) for key in keys[:-1]]
+        return [(n, *copy) for n, copy in enumerate(held) if copy[0] != values[n]]
+
+
+@pytest.fixture
+def stack():
+    return Stack()
+
+
+@pytest.fixture
+def earlier(monkeypatch):
+    async def read_back(*_):
+        return {"verdict": "as before"}
+
+    monkeypatch.setattr(deciding, "earlier_command", read_back)
+
+
+def step(event_id, **fields):
+    return Events().started("pay", id=event_id, **fields).event
+
+
+async def test_an_event_that_is_applied_before_the_probe_is_not_its_own_repeat(stack, earlier):
+    assert (await stack.decide(step("a")))["verdict"] == "proceed"
+    assert len(stack.records) == 1
+
+
+async def test_an_id_that_came_another_way_gets_the_answer_that_it_had(stack, earlier):
+    await stack.publisher.send([Outgoing.of(orjson.dumps(step("a")))])
+    assert (await stack.decide(step("a")))["verdict"] == "as before"
+
+
+@pytest.mark.parametrize("erased", [{}, {"user_id": "bo", "actor_id": "ada"}], ids=str)
+async def test_what_the_stream_refuses_after_an_erasure_is_given_no_command(stack, erased):
+    stack.story.later(days=1)
+    stack.story.send("user-erased")
+    with pytest.raises(Refusal, match="was erased"):
+        await stack.decide(step("old", **erased))
+    assert (await stack.decide(step("other", user_id="cy")))["verdict"] == "proceed"
+    stack.publisher.follow = None
+    assert (await stack.decide(step("new", time="2026-04-01", **erased)))["verdict"] == "proceed"
+
+
+async def test_a_restored_installation_is_not_answered_from_the_old_ones_copies(stack):
+    assert (await stack.decide(step("a")))["verdict"] == "proceed"
+    stack.story.rule("r", "conditional_skip", {"step_pattern": "pay"}, "skip")
+    stack.installed = stack.installed._replace(id="second")
+    await stack.mirror.refresh_many({("rule", "default", "ada", ""): "user/0"})  # same version
+    assert (await stack.decide(step("b")))["verdict"] == "skip"
+
+
+async def test_events_are_placed_by_the_partitions_that_a_topic_has_grown_to(stack, monkeypatch):
+    monkeypatch.setattr("habitus.streams.publisher._RECOUNT_SECONDS", -1)
+
+    async def placed():
+        events = [step("a", user_id=f"user-{n}") for n in range(40)]
+        await stack.publisher.send([Outgoing.of(orjson.dumps(one)) for one in events])
+        return {place.partition for place in stack.records}
+
+    assert await placed() == {0}
+    stack.partitions = 4
+    assert await placed() == {0, 1, 2, 3}
