@@ -12,7 +12,7 @@ from habitus.memory.kernel.view import Reader
 from habitus.schemas.access import Principal, local_principal
 from habitus.schemas.decode import read_fields
 from habitus.schemas.envelope import Json
-from habitus.schemas.errors import Refusal, Unavailable
+from habitus.schemas.errors import Refusal
 from habitus.schemas.settings import Settings
 from habitus.storage import audit
 from habitus.storage.mirror import Mirror
@@ -62,7 +62,7 @@ class Session:
     ) -> None:
         self.gateway, self.tenant, self.settings = gateway, tenant, gateway.settings
         self.who, self._count_events = who or local_principal(), count_events
-        self._admitted: dict[int, audit.Entry] = {}
+        self._admitted: list[int] = []  # rows of the audit trail
 
     async def read(self, query: Callable[[Reader], T]) -> T:
         return await self.gateway.store.read(self.tenant, query)
@@ -75,12 +75,7 @@ class Session:
             return await self.gateway.publisher.write(event)
         database = self.gateway.store.database
         async with audit.audited(database, self.who, [entry]) as rows:
-            try:
-                outputs = await self.gateway.publisher.write(event)
-            except Unavailable:  # it may yet be applied
-                await self._follow_erasure(entry)
-                raise
-        await self._follow_erasure(entry)
+            outputs = await self.gateway.publisher.write(event)
         if not entry.target and (target := target_in(outputs)):
             await audit.name_target(database, rows, target)
         return outputs
@@ -99,17 +94,14 @@ class Session:
         if len(raws) > 1 and self._count_events:
             self._count_events(len(raws))
         if entries:
-            rows = await audit.record(self.gateway.store.database, self.who, entries)
-            self._admitted |= zip(rows, entries, strict=True)
+            self._admitted += await audit.record(self.gateway.store.database, self.who, entries)
 
     async def settle_admitted(self, *, published: bool) -> None:
         if not self._admitted:
             return
-        admitted, self._admitted = self._admitted, {}
+        admitted, self._admitted = self._admitted, []
         outcome: audit.Outcome = "accepted" if published else "refused"
         await audit.settle(self.gateway.store.database, dict.fromkeys(admitted, outcome))
-        for entry in admitted.values() if published else ():
-            await self._follow_erasure(entry)
 
     def audited(
         self, action: str, target: str = "", user_id: str | None = None
@@ -117,10 +109,6 @@ class Session:
         """Around a change that is not made through `write`."""
         entry = audit.Entry(self.tenant, action, target, user_id)
         return audit.audited(self.gateway.store.database, self.who, [entry])
-
-    async def _follow_erasure(self, entry: audit.Entry) -> None:
-        if entry.action == "user-erased" and entry.user_id:
-            await audit.forget_user(self.gateway.store.database, entry.tenant, entry.user_id)
 
     def _fields(self, raw: bytes) -> Json:
         """An unreadable event's dead letter goes to the default tenant, so no key may send one."""

@@ -20,10 +20,12 @@ DELETE FROM api_keys WHERE NOT EXISTS (
     SELECT FROM api_keys WHERE revoked_at IS NULL AND (expires_at IS NULL OR expires_at > now()));
 
 -- name: standing
--- Whether there is any key at all, and which of these are revoked or gone.
+-- Whether there is any key at all, and which of these are revoked, gone, or have lost an actor.
 SELECT EXISTS (SELECT FROM api_keys), ARRAY(
-    SELECT held.id FROM unnest($1::text[]) AS held (id)
-    WHERE NOT EXISTS (SELECT FROM api_keys k WHERE k.id = held.id AND k.revoked_at IS NULL));
+    SELECT held.id FROM unnest($1::text[], $2::int[]) AS held (id, actors)
+    WHERE NOT EXISTS (
+        SELECT FROM api_keys k
+        WHERE k.id = held.id AND k.revoked_at IS NULL AND cardinality(k.actors) = held.actors));
 
 -- name: open_session
 WITH ended AS (DELETE FROM console_sessions WHERE expires_at <= now())
@@ -82,6 +84,9 @@ WITH revoked AS (
     SET revoked_at = coalesce(revoked_at, now()), user_id = NULL, actors = '{}', name = ''
     WHERE tenant = $1 AND user_id = $2
     RETURNING id
+), narrowed AS (
+    UPDATE api_keys SET actors = array_remove(actors, $2)
+    WHERE tenant = $1 AND user_id <> $2 AND $2 = ANY (actors)
 ), signed_out AS (
     DELETE FROM console_sessions WHERE key_id IN (SELECT id FROM revoked)
 )

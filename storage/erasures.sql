@@ -34,6 +34,9 @@ SELECT user_id, min(since)::bigint FROM (
     UNION ALL
     SELECT user_id, extract(epoch FROM created_at) * 1000 FROM api_keys WHERE tenant = $1
     UNION ALL
+    SELECT actor COLLATE "C", extract(epoch FROM created_at) * 1000
+    FROM api_keys, unnest(actors) AS actor WHERE tenant = $1
+    UNION ALL
     SELECT user_id, extract(epoch FROM min(time)) * 1000 FROM audit
     WHERE tenant = $1 AND user_id IS NOT NULL GROUP BY user_id
 ) AS named WHERE user_id IS NOT NULL GROUP BY user_id;

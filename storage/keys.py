@@ -103,9 +103,10 @@ async def purge_keys(database: Database) -> None:
         raise HabitusError("a key is still active: revoke every tenant's keys first")
 
 
-async def standing(database: Database, key_ids: Sequence[str] = ()) -> tuple[bool, list[str]]:
-    """Whether any key has been made, and those of `key_ids` that are revoked or gone."""
-    ((any_key, withdrawn),) = await database.fetch(ACCESS_SQL["standing"], list(key_ids))
+async def standing(database: Database, held: Sequence[Key] = ()) -> tuple[bool, list[str]]:
+    """Whether any key has been made, and the ids of those `held` that have changed or gone."""
+    ids, actors = [key.id for key in held], [len(key.actors) for key in held]
+    ((any_key, withdrawn),) = await database.fetch(ACCESS_SQL["standing"], ids, actors)
     return any_key, withdrawn
 
 

@@ -4,6 +4,7 @@ from habitus.api.access.events import STEPS, TRAFFIC, id_text, type_of
 from habitus.schemas.access import Principal
 from habitus.schemas.catalog import EVENT_TYPES
 from habitus.schemas.envelope import Event, Json, RoleEvent
+from habitus.schemas.erasure import UserErased
 from habitus.schemas.outputs import RuleChanged
 from habitus.storage.audit import Entry
 
@@ -22,10 +23,13 @@ def entry_for(who: Principal, fields: Json) -> Entry | None:
     quarantines = action == "uow-completed" and fields.get("remediation")
     if action is None or (action in unaudited and not quarantines):
         return None
+    tenant = id_text(fields.get("tenant")) or "default"
+    if action == UserErased.TYPE:  # its row can be newer than the erasure, and would keep the name
+        return Entry(tenant, action, "(erased)")
     # The sender of these is a placeholder, and erasing a user of that name must not touch them.
     nobodys = issubclass(EVENT_TYPES[action], RoleEvent) or action == "shadow-mode-set"
     return Entry(
-        tenant=id_text(fields.get("tenant")) or "default",
+        tenant=tenant,
         action=action,
         target=_target(fields, EVENT_TYPES[action]),
         user_id=None if nobodys else id_text(fields.get("user_id")),

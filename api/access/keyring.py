@@ -84,9 +84,9 @@ class Keyring:
             await asyncio.sleep(_REFRESH_SECONDS)
 
     async def refresh(self) -> None:
-        began = self._now()
+        began, held = self._now(), list(self._held.values())
         try:
-            any_key, withdrawn = await self._in_time(keys.standing(self.database, list(self._held)))
+            any_key, withdrawn = await self._in_time(keys.standing(self.database, held))
             self.locked |= any_key
             for key_id in withdrawn:
                 self._held.pop(key_id, None)

@@ -2,6 +2,7 @@ import json
 import time
 
 from habitus.storage import audit, keys
+from habitus.storage.erasures import named_beside
 from tests.support.deployment import eventually
 from tests.support.fuzzing import RULE
 from tests.support.keys import caller, signed_in
@@ -79,14 +80,22 @@ def test_changes_by_every_way_in_are_listed_with_who_made_them(locked, acme, riv
 
 def test_erasure_ends_a_users_keys_and_takes_the_name_out_of_the_trail(locked, acme):
     key = acme.key("user", "zelda", name="zelda's laptop")
-    zelda, browser, bo = caller(acme.url, key), signed_in(acme.url, key), acme.caller("user", "bo")
+    zelda, browser = caller(acme.url, key), signed_in(acme.url, key)
+    bo, as_actor = (
+        acme.caller("user", "bo", actors=["bot", "zelda"]),
+        "/v1/roles/r/memory?actor_id=",
+    )
+    assert bo.get(f"{as_actor}zelda").is_success
+    named = locked.connected(lambda s: named_beside(s.gateway.store.database, acme.name))
+    assert named.keys() == {"zelda", "bo", "bot"}
     zelda.put("/v1/users/zelda/rules/zeldas", json=RULE | {"id": None})
     bo.post("/v1/users/bo/rules", json=RULE)
     assert zelda.delete("/v1/users/zelda").is_success
     assert browser.get("/v1/catalogue").status_code == 401
     eventually(lambda: zelda.get("/v1/catalogue").status_code == 401, 20)
+    eventually(lambda: bo.get(f"{as_actor}zelda").status_code == 403, 20)
     rows = locked.sql("SELECT k::text FROM api_keys k UNION SELECT a::text FROM audit a")
-    assert "zelda" not in str(rows) and bo.get("/v1/catalogue").is_success
+    assert "zelda" not in str(rows) and bo.get(f"{as_actor}bot").is_success
     assert acme.trail("action", "user_id", "target")[1:] == [
         ("rule-saved", None, "(erased)"),
         ("rule-saved", "bo", "rule_id=retry"),
