@@ -57,6 +57,9 @@ ROWS = {
     "decide_p99": Row(
         "/v1/decide, beside a bare handler", "decide", "habitus", "bare", "p99_ms", 2
     ),
+    "decide_alone": Row(
+        "The same, with the worker stopped", "decide alone", "habitus", "bare", "p99_ms", 2
+    ),
     "stream_p99": Row(
         "Publish to command, beside the bare loop", "stream", "habitus", "aiokafka", "p99_ms", 3
     ),
@@ -65,7 +68,7 @@ ROWS = {
     "hot_role": Row("One role has half the load", "skew", "hot_role", "base", _COST, 1.3),
 }
 _SCALES = ("tenfold", "hot_user", "hot_role")
-NAMES = (*(name for name in ROWS if name not in _SCALES), "scale_10x")
+NAMES = (*(name for name in ROWS if name not in (*_SCALES, "decide_alone")), "scale_10x")
 
 
 def results(samples: Samples) -> dict[str, Result]:
@@ -84,7 +87,8 @@ def headline(found: dict[str, Result]) -> dict[str, float]:
     """`scale_10x` is the worst of its three."""
     ratios = {name: round(result.ratio.median, 4) for name, result in found.items()}
     scales = [ratios.pop(name) for name in _SCALES if name in ratios]
-    return ratios | ({"scale_10x": max(scales)} if len(scales) == len(_SCALES) else {})
+    ratios |= {"scale_10x": max(scales)} if len(scales) == len(_SCALES) else {}
+    return {name: ratios[name] for name in NAMES if name in ratios}
 
 
 def _value(figures: Figures, name: str) -> float:

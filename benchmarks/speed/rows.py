@@ -92,9 +92,9 @@ class Run:
         self.facts["decide_first_calls"] = calls.warm_up(ours, self.arena.history())
         calls.warm_up(bare, self.arena.history(users=200))
         worker.settle()
-        self._in_turns("decide with the worker", ["every_step"], call)
-        self.arena.dismiss("habitus")  # neither side waits for it, and it would take their cores
-        self._in_turns("decide", ["habitus", "bare"], call)
+        self._in_turns("decide", servers, call)
+        self.arena.dismiss("habitus")  # as if it had a machine of its own: neither waits for it
+        self._in_turns("decide alone", ["habitus", "bare"], call)
 
     def _scale(self) -> None:
         arena, events = self.arena, self.options.events // 2
