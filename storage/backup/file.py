@@ -9,7 +9,7 @@ import os
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ FORMAT = 1
 _MAGIC = b"habitus backup "
 _END_OF_TABLE = b"\\.\n"
 _CHUNK_BYTES = 1024 * 1024
+_DAMAGE = (gzip.BadGzipFile, zlib.error, msgspec.DecodeError, UnicodeError)
 
 
 class LaneStamp(msgspec.Struct):
@@ -44,11 +45,12 @@ class Stamp(msgspec.Struct, kw_only=True):
 
 
 class Writer:
-    def __init__(self, file: gzip.GzipFile) -> None:
-        self._file, self.digest = file, sha256()
+    def __init__(self, path: Path, file: gzip.GzipFile) -> None:
+        self._path, self._file, self.digest = path, file, sha256()
 
     def write(self, data: bytes) -> None:
-        self._file.write(data)
+        with _write_errors(self._path):
+            self._file.write(data)
         self.digest.update(data)
 
     def end_table(self) -> None:
@@ -58,16 +60,15 @@ class Writer:
 @contextmanager
 def writing(path: Path, stamp: Stamp) -> Iterator[Writer]:
     """The file appears whole, on disk and for its owner alone, or `path` stays as it was."""
-    if path.exists() and not (path.is_file() and (not path.stat().st_size or _is_a_backup(path))):
-        raise HabitusError(f"{path} exists and is not a backup: choose another name")
+    _check_replaceable(path, stamp)
     try:
         handle, name = tempfile.mkstemp(".part", f".{path.name}.", path.parent)
     except OSError as error:
         raise HabitusError(f"cannot write in {path.parent}: {error.strerror}") from None
     try:
-        with os.fdopen(handle, "wb") as raw:
+        with _write_errors(path), os.fdopen(handle, "wb") as raw:
             with gzip.GzipFile("", "wb", 1, raw) as file:
-                writer = Writer(file)
+                writer = Writer(path, file)
                 writer.write(b"%s%d\n%s\n" % (_MAGIC, FORMAT, msgspec.json.encode(stamp)))
                 yield writer
                 file.write(writer.digest.hexdigest().encode() + b"\n")
@@ -141,11 +142,34 @@ class Backup:
             yield
         except EOFError:
             raise HabitusError(f"{self.path} is cut short") from None
-        except (gzip.BadGzipFile, zlib.error, msgspec.DecodeError, UnicodeError):
+        except _DAMAGE:
             raise HabitusError(f"{self.path} is damaged") from None
+        except OSError as error:
+            raise HabitusError(f"cannot read {self.path}: {error.strerror}") from None
 
     def _newer(self, what: str) -> HabitusError:
         return HabitusError(f"{self.path} is from a newer habitus ({what}): read it with that one")
+
+
+def _check_replaceable(path: Path, stamp: Stamp) -> None:
+    """Or the first backup of an empty database would take the place of the lost one's last."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    if not (path.is_file() and _is_a_backup(path)):
+        raise HabitusError(f"{path} exists and is not a backup: choose another name")
+    with suppress(EOFError, *_DAMAGE), gzip.open(path) as file:
+        file.readline(100)
+        if msgspec.json.decode(file.readline(), type=Stamp).lineage != stamp.lineage:
+            raise HabitusError(f"{path} is a backup of another database: choose another name")
+
+
+@contextmanager
+def _write_errors(path: Path) -> Iterator[None]:
+    """Within a COPY, a bare `OSError` would be taken for a fault of the connection."""
+    try:
+        yield
+    except OSError as error:
+        raise HabitusError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _is_a_backup(path: Path) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 import orjson
 
 from habitus.schemas.envelope import Json
+from habitus.schemas.errors import HabitusError
 from habitus.schemas.ids import derive
 from habitus.schemas.times import format_time
 from habitus.storage.backup.file import LaneStamp, Stamp, writing
@@ -72,7 +73,9 @@ async def _tables(database: Pinned) -> list[str]:
 
 
 async def _stamp(database: Pinned, tables: list[str], release: str) -> Stamp:
-    installation = Installation(*(await database.fetch(SQL["installation"]))[0])
+    if not (rows := await database.fetch(SQL["installation"])):
+        raise HabitusError("the database is not set up: run `habitus migrate`")
+    installation = Installation(*rows[0])
     return Stamp(
         release=release,
         taken_at=format_time(time.time_ns() // 1_000_000),

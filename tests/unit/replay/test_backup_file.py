@@ -2,21 +2,23 @@
 
 import gzip
 import random
+import resource
 
 import pytest
 
 from habitus.cli.main import run
 from habitus.schemas.errors import HabitusError
 from habitus.storage.backup.file import Backup, Stamp, writing
+from habitus.storage.database import postgres_errors
 
 ROWS = {"one": b"a\t\\\\.\n\\\\.\n", "empty": b"", "long": b"some row\n" * 300_000}
 
 
-def write(path, rows=ROWS, migrations=()):
+def write(path, rows=ROWS, migrations=(), lineage="l"):
     stamp = Stamp(
         release="0.1.0",
         taken_at="2026-03-02T10:00:00.000Z",
-        lineage="l",
+        lineage=lineage,
         topic_prefix="habitus.",
         partitions=4,
         settings={},
@@ -26,7 +28,8 @@ def write(path, rows=ROWS, migrations=()):
     )
     with writing(path, stamp) as writer:
         for text in rows.values():
-            writer.write(text)
+            with postgres_errors():  # as within a COPY
+                writer.write(text)
             writer.end_table()
     return path
 
@@ -106,6 +109,31 @@ def test_only_a_backup_is_written_over(tmp_path):
     assert notes.read_text() == "mine"
     with pytest.raises(HabitusError, match="cannot write in"):
         write(tmp_path / "absent" / "b")
+
+
+def test_a_backup_of_another_database_is_not_written_over(small):
+    before = small.read_bytes()
+    with pytest.raises(HabitusError, match="of another database"):
+        write(small, lineage="made after the first was lost")
+    assert small.read_bytes() == before
+
+
+def test_a_backup_that_is_cut_short_within_its_stamp_is_written_over(small):
+    small.write_bytes(gzip.compress(b"habitus backup 1\n{"))
+    assert read(Backup(write(small))) == ROWS
+
+
+@pytest.mark.parametrize("size", [100, 1_000_000])
+def test_a_full_disk_is_named_and_not_blamed_on_postgres(tmp_path, size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    rows = {"one": random.Random(1).randbytes(size)}
+    with pytest.raises(HabitusError, match=r"^cannot write .*/b: File too large"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50, limits[1]))
+        try:
+            write(tmp_path / "b", rows)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
