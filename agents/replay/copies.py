@@ -3,8 +3,11 @@
 import math
 import re
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
+import msgspec
 import orjson
 
 from habitus.agents.replay.history import query, read_lanes
@@ -24,6 +27,7 @@ class Copy(NamedTuple):
     name: str
     made_at: str
     source: str
+    partitions: int  # that its rows are laid out for
     ready: bool
     gaps: list[str]
     caveats: list[str]
@@ -33,12 +37,13 @@ class Copy(NamedTuple):
         return _PREFIX + self.name
 
 
-def new_copy(name: str, source: str) -> Copy:
+def new_copy(site: Site, name: str, source: str) -> Copy:
     if not _NAME.fullmatch(name):
         raise HabitusError(
             "a copy's name has 1 to 40 of a-z, 0-9, _ and -, and starts with no sign"
         )
-    return Copy(name, format_time(time.time_ns() // 1_000_000), source, False, [], [])
+    now = format_time(time.time_ns() // 1_000_000)
+    return Copy(name, now, source, site.installation.partitions, False, [], [])
 
 
 async def list_copies(database: Pinned) -> list[Copy]:
@@ -64,19 +69,30 @@ async def describe(database: Pinned, copy: Copy) -> None:
 
 
 async def drop_copy(database: Pinned, copy: Copy) -> None:
-    await database.execute(f"DROP SCHEMA {quoted(copy.schema)} CASCADE")
+    await database.execute(f"DROP SCHEMA IF EXISTS {quoted(copy.schema)} CASCADE")
+
+
+@asynccontextmanager
+async def dropped_on_failure(database: Pinned, copy: Copy) -> AsyncIterator[None]:
+    """On Ctrl-C too. With Postgres away it stays, and the first error is the one to report."""
+    try:
+        yield
+    except BaseException:
+        with suppress(HabitusError):
+            await drop_copy(database, copy)
+        raise
 
 
 async def build_copy(site: Site, name: str, start: Start) -> tuple[Copy, int]:
     """Returns the count of records read too. The caller excludes other maintenance."""
     database, doubts = site.database, start.doubts()
     source = f"the backup of {start.snapshot.stamp.taken_at}" if start.snapshot else "the topics"
-    copy = new_copy(name, source)
+    copy = new_copy(site, name, source)
     if name in {other.name for other in await list_copies(database)}:
         raise HabitusError(f"there is a copy named {name}: `habitus replay --drop {name}` drops it")
     await site.check_hash_key()
     await database.execute(f"CREATE SCHEMA {quoted(copy.schema)}")
-    try:
+    async with dropped_on_failure(database, copy):
         await describe(database, copy)
         await prepare(site, copy.schema, start.snapshot)
         if start.since is not None:  # first, or they would lose what they have done since
@@ -84,13 +100,9 @@ async def build_copy(site: Site, name: str, start: Start) -> tuple[Copy, int]:
         records = await rebuild(site, await read_lanes(database, live=True), doubts, start.since)
         if doubts.gaps:
             await honour_erasures(site, copy)
-    except HabitusError:
-        await drop_copy(database, copy)
-        raise
-    await describe(
-        database, copy := copy._replace(ready=True, gaps=doubts.gaps, caveats=doubts.caveats)
-    )
-    return copy, records
+        built = copy._replace(ready=True, gaps=doubts.gaps, caveats=doubts.caveats)
+        await describe(database, built)
+    return built, records
 
 
 async def honour_erasures(site: Site, copy: Copy, before: float = math.inf) -> int:
@@ -103,12 +115,10 @@ async def honour_erasures(site: Site, copy: Copy, before: float = math.inf) -> i
 
 
 def _read(schema: str, about: str | None) -> Copy:
-    found = orjson.loads(about) if about else {}
-    return Copy(
-        schema.removeprefix(_PREFIX),
-        found.get("made_at", ""),
-        found.get("source", ""),
-        found.get("ready", False),
-        found.get("gaps", []),
-        found.get("caveats", []),
-    )
+    """Without the comment that `describe` wrote, nothing says that it is whole."""
+    name = schema.removeprefix(_PREFIX)
+    try:
+        found = msgspec.json.decode(about or "", type=dict)
+        return msgspec.convert([name, *map(found.get, Copy._fields[1:])], Copy)
+    except msgspec.DecodeError:
+        return Copy(name, "", "", 0, False, [], [])

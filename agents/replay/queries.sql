@@ -78,12 +78,6 @@ WITH moved AS (
     UPDATE {live}.lanes SET batch = batch + 1, epoch = epoch + 1 RETURNING lane, batch, through)
 INSERT INTO {live}.merges SELECT lane, batch, through, $1, '{{}}' FROM moved;
 
--- name: is_laid_out_otherwise
-SELECT EXISTS (
-    SELECT FROM {live}.merges m LEFT JOIN lanes l USING (lane)
-    WHERE m.batch > coalesce(l.batch, 0) AND m.policy IN (
-        SELECT digest FROM {live}.policies WHERE policy ->> 'marker' = 'repartition'));
-
 -- name: exchange
 CREATE TEMPORARY TABLE exchanged AS
 SELECT tenant, kind, owner, grp, key, l.lane AS old_lane, l.due AS old_due, l.body AS old_body,

@@ -108,7 +108,10 @@ class _Restorer:
         name = await copies.free_name(self.database, "restoring")
         start = Start(self.backup, allow_gaps=self.choices.accept_loss)
         copy, records = await copies.build_copy(site, name, start)
-        async with audit.audited(self.database, local_principal(), [self._entry()]):
+        async with (
+            copies.dropped_on_failure(self.database, copy),
+            audit.audited(self.database, local_principal(), [self._entry()]),
+        ):
             done = await switch(site, self.mirror, copy, allow_gaps=start.allow_gaps)
         return Restored(order="recorded", records=records, reasons=done.reasons, former=done.former)
 

@@ -25,6 +25,7 @@ from habitus.storage.mirror import Mirror
 from habitus.storage.pinned import Pinned, quoted
 
 _FEW_RECORDS, _MOST_ROUNDS = 2000, 10
+_CUT_SHORT = "a switch with --accept-loss was cut short, and may have passed over records"
 
 
 class Switched(NamedTuple):
@@ -39,10 +40,14 @@ async def switch(site: Site, mirror: Mirror, copy: Copy, *, allow_gaps: bool) ->
     database, doubts = site.database, Doubts(allow_gaps, caveats=[*copy.caveats])
     if not copy.ready:
         raise HabitusError(f"the copy {copy.name} was never finished: drop it and build it again")
+    if copy.partitions != site.installation.partitions:
+        raise HabitusError("the copy was made before `habitus repartition`: build a new one")
     await site.check_hash_key()
     for reason in copy.gaps:
         doubts.gap(reason)
     await database.look_first_in(copy.schema)
+    if allow_gaps:  # catching up commits as it goes, and a process that is killed notes no gap
+        await describe(database, copy._replace(gaps=[*doubts.gaps, _CUT_SHORT]))
     try:
         for _ in range(_MOST_ROUNDS):
             if await _catch_up(site, doubts) < _FEW_RECORDS:
@@ -58,7 +63,8 @@ async def switch(site: Site, mirror: Mirror, copy: Copy, *, allow_gaps: bool) ->
             doubts.gaps.append("erasures that it had missed were carried out afterwards")
         await database.execute(query(database, "exchange"))
         changed = await database.value("SELECT count(*) FROM exchanged")
-        former = new_copy(await free_name(database, "former"), f"the state before {copy.name}")
+        name = await free_name(database, "former")
+        former = new_copy(site, name, f"the state before {copy.name}")
         caveat = f"at {former.made_at} the state was switched to {copy.name}, which was not exact"
         await leave_mark(database, "switch", caveat=caveat if doubts.gaps else None)
         await _owe_to_redis(database)
@@ -71,10 +77,7 @@ async def switch(site: Site, mirror: Mirror, copy: Copy, *, allow_gaps: bool) ->
 
 
 async def _catch_up(site: Site, doubts: Doubts) -> int:
-    target = await read_lanes(site.database, live=True)
-    if await site.database.value(query(site.database, "is_laid_out_otherwise")):
-        raise HabitusError("the copy was made before `habitus repartition`: build a new one")
-    return await rebuild(site, target, doubts)
+    return await rebuild(site, await read_lanes(site.database, live=True), doubts)
 
 
 async def _owe_to_redis(database: Pinned) -> None:

@@ -3,13 +3,17 @@
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-import orjson
+import msgspec
 
 from habitus.agents.replay.history import query, read_lanes
 from habitus.agents.replay.rebuilding import rebuild
 from habitus.agents.replay.site import Site
 from habitus.agents.replay.starting import Start, prepare
+from habitus.memory.kernel.tables import TABLES
 from habitus.storage.backup.file import Backup
+from habitus.storage.database import postgres_errors
+
+_PAGE = 100
 
 
 class Difference(NamedTuple):
@@ -43,10 +47,17 @@ async def verify(
         await database.execute(query(database, "freeze_live"))
     records = await rebuild(site, target, doubts)
     await database.execute("ANALYZE frozen, state")
-    async with database.transaction(), database.connection() as connection:
-        async for row in connection.cursor(query(database, "differences")):
-            found(_difference(tuple(row)))
-            count += 1
+    async with database.transaction():
+        async with database.connection() as connection:
+            cursor = await connection.cursor(query(database, "differences"))
+        while True:
+            with postgres_errors():  # not around `found`: a closed pipe is no fault of Postgres
+                page = await cursor.fetch(_PAGE)
+            if not page:
+                break
+            for row in page:
+                found(_difference(tuple(row)))
+            count += len(page)
     rows = await database.value("SELECT count(*) FROM frozen")
     return Verdict(records, rows, count, doubts.reasons)
 
@@ -58,16 +69,23 @@ def _difference(row: tuple[Any, ...]) -> Difference:
         fault: Literal["missing", "extra"] = "missing" if live[0] is None else "extra"
         return Difference(fault, tenant, kind, owner, group, key, [])
     columns = [name for n, name in enumerate(("lane", "due")) if live[n] != rebuilt[n]]
-    fields = sorted({*columns, *differing_fields(live[2], rebuilt[2])})
+    fields = sorted({*columns, *differing_fields(kind, live[2], rebuilt[2])})
     return Difference("differs", tenant, kind, owner, group, key, fields)
 
 
-def differing_fields(one: str, other: str) -> list[str]:
-    """None if the bodies differ only in how they are written, or cannot be read as objects."""
-    try:
-        first, second = orjson.loads(one), orjson.loads(other)
-    except orjson.JSONDecodeError:
-        return []
-    if not (isinstance(first, dict) and isinstance(second, dict)):
+def differing_fields(kind: str, one: str, other: str) -> list[str]:
+    """None if the bodies differ only in how they are written, or cannot be read as records."""
+    first, second = _fields(kind, one), _fields(kind, other)
+    if first is None or second is None:
         return []
     return [name for name in first | second if first.get(name, ...) != second.get(name, ...)]
+
+
+def _fields(kind: str, body: str) -> dict[str, Any] | None:
+    try:
+        found = msgspec.json.decode(body)
+        if isinstance(found, list) and kind in TABLES:  # only its table knows the names
+            return msgspec.structs.asdict(TABLES[kind].decode(body))
+    except msgspec.DecodeError:
+        return None
+    return found if isinstance(found, dict) else None
