@@ -125,17 +125,18 @@ def test_an_unclear_selection_sends_nothing(live, body):
     assert live.http.post(f"{LETTERS}/resend", json=body).status_code == 422
 
 
-def test_the_commands(live, tmp_path):
+def test_the_commands(live, tmp_path, command):
     def run(*arguments, **options):
-        return live.command("dead-letters", *arguments, **options)
+        arguments = "dead-letters", *map(str, arguments), f"--tenant={live.tenant}"
+        return command(live.deployment, *arguments, **options).out
 
     letter = live.send("step-started", uow_id="u", refusable=True).refusal
-    assert letter["id"] in run("list", "--type", "step-started").stdout
-    assert "step: Field required" in run("resend", "--all", status=1).stdout
-    event = orjson.loads(run("show", letter["id"], "--original").stdout)
+    assert letter["id"] in run("list", "--type", "step-started")
+    assert "step: Field required" in run("resend", "--all", status=1)
+    event = orjson.loads(run("show", letter["id"], "--original"))
     (tmp_path / "event").write_bytes(orjson.dumps({**event, "step": {"id": "a"}}))
     done = run("resend", letter["id"], "--body", tmp_path / "event", "--json")
-    assert [result["outcome"] for result in orjson.loads(done.stdout)] == ["applied"]
+    assert [result["outcome"] for result in orjson.loads(done)] == ["applied"]
 
 
 def test_parked_outputs_are_listed_for_their_own_tenant(live):

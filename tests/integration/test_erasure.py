@@ -10,6 +10,7 @@ from habitus.agents.items import Send, pack
 from habitus.jobs.erasures import tidy
 from habitus.memory.erasure.tombstones import pseudonym
 from habitus.storage.erasures import Tombstone, honour, tombstones
+from habitus.streams.publisher import Outgoing
 from tests.support.deployment import Deployment, Live, eventually
 from tests.support.marked import MARK, PERSON, POLICY, live_a_life, work_with_colleagues
 
@@ -90,7 +91,7 @@ def _live(live):
     live.started("read", user_id="bo", actor_id="only an actor", role_id="clerk")
     live.letter = live.send("step-started", user_id=PERSON, refusable=True).refusal
     broken = f'{{"id": "cut", "user_id": {orjson.dumps(PERSON).decode()}, "step'
-    live.command("publish", "-", "--wait", input=broken.encode())
+    deployment.connected(lambda s: s.gateway.publisher.apply([Outgoing.of(broken.encode())]))
     assert live.http.post("/v1/recall", json={"user_id": PERSON, "query": "dog"}).json()["memories"]
     deployment.sql("INSERT INTO nightly_queue VALUES ('default', $1, 1)", PERSON)
     for user in (PERSON, "bo"):
@@ -170,7 +171,7 @@ def test_redelivery_and_replay_do_not_bring_them_back(live):
     assert marked_tables(live.deployment) == {}
 
 
-def test_the_id_starts_afresh_and_the_command_asks_before_it_erases(live):
+def test_the_id_starts_afresh_and_the_command_asks_before_it_erases(live, command):
     assert live.empty("news.list", user_id=PERSON, time=None).verdict == "ask"
     assert (
         live.http.post("/v1/recall", json={"user_id": PERSON, "query": "dog"}).json()["memories"]
@@ -178,7 +179,7 @@ def test_the_id_starts_afresh_and_the_command_asks_before_it_erases(live):
     )
     assert "--yes" in live.command("erase", PERSON, status=2).stderr
     assert "state" in marked_tables(live.deployment)
-    assert "Stopped 1 waiting step" in live.command("erase", PERSON, "--yes").stdout
+    assert "Stopped 1 waiting step" in command(live.deployment, "erase", PERSON, "--yes").out
     eventually(lambda: not marked_tables(live.deployment), 10)
 
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,16 +12,18 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from habitus.cli.stack.ports import Ports
+from habitus.streams.publisher import Outgoing
 from tests.support.deployment import Deployment, eventually
 from tests.support.relay import Relay
 from tests.support.story import Events
 
 ROOT = Path(__file__).parents[2]
+get = partial(httpx.get, timeout=30, verify=False)  # plain HTTP, and a TLS context is dear to build
 
 
 class Scrape:
     def __init__(self, url):
-        response = httpx.get(f"{url}/metrics", timeout=30)
+        response = get(f"{url}/metrics")
         assert response.status_code == 200, response.text
         self.text, self.families = (
             response.text,
@@ -42,7 +45,7 @@ class Scrape:
 
 def probe(url, path):
     try:
-        response = httpx.get(url + path, timeout=30)
+        response = get(url + path)
     except httpx.TransportError:
         return None, {}
     return response.status_code, response.json()
@@ -145,8 +148,8 @@ def test_without_redis_both_are_degraded_and_counts_are_kept_for_later(watched):
 
 def test_without_postgres_both_are_alive_but_not_ready_until_it_is_back(watched):
     watched.postgres.cut()
-    events = [Events("later").started("a").event]
-    watched.deployment.command("publish", "-", input=events)
+    event = Outgoing.of(orjson.dumps(Events("later").started("a").event))
+    watched.deployment.connected(lambda session: session.gateway.publisher.send([event]))
     for url in (watched.url, watched.worker_url):
         eventually(lambda url=url: probe(url, "/readyz")[0] == 503)
         assert "postgres" in probe(url, "/readyz")[1]["detail"]

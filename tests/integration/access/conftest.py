@@ -2,7 +2,6 @@ import uuid
 
 import pytest
 
-from habitus.cli import main
 from tests.support.deployment import Deployment
 from tests.support.keys import caller, make_key
 
@@ -15,20 +14,6 @@ def locked(services, tmp_path_factory):
         deployment.start_worker(wait=False)
         deployment.start_api()
         yield deployment
-
-
-@pytest.fixture
-def command(monkeypatch, capfd):
-    """Runs `habitus` in this process, which spares its imports. Returns all that it printed."""
-
-    def run_on(deployment, *arguments, status=0):
-        with monkeypatch.context() as patch:
-            for name, value in deployment.environment().items():
-                patch.setenv(name, value)
-            assert main.run(list(arguments)) == status
-        return capfd.readouterr()
-
-    return run_on
 
 
 class Tenant:

@@ -1,0 +1,17 @@
+import pytest
+
+from habitus.cli import main
+
+
+@pytest.fixture
+def command(monkeypatch, capfd):
+    """Runs `habitus` in this process, which spares its imports. Returns all that it printed."""
+
+    def run_on(deployment, *arguments, status=0):
+        with monkeypatch.context() as patch:
+            for name, value in deployment.environment().items():
+                patch.setenv(name, value)
+            assert main.run(list(arguments)) == status
+        return capfd.readouterr()
+
+    return run_on
