@@ -14,7 +14,7 @@ from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.files.text import open_utf8
 from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json, say
-from habitus.cli.rules.options import AnyUser, Limit, checked_id, is_bare
+from habitus.cli.rules.options import AnyUser, Limit, checked_id, list_by_default
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError, describe
 from habitus.streams.topics import MAX_RECORD_BYTES
@@ -25,17 +25,6 @@ Reason = Annotated[str | None, typer.Option(help="Only this reason, such as inva
 Kind = Annotated[str | None, typer.Option("--type", help="Only events of this type.")]
 Text = Annotated[str | None, typer.Option(help="Only if the detail holds this text.")]
 Since = Annotated[str | None, typer.Option(help="Only since a time, or within 90m, 24h, 7d.")]
-
-
-@app.callback(invoke_without_command=True)
-def _list_by_default(
-    context: typer.Context,
-    user: AnyUser = None,
-    as_json: JsonOption = False,
-    tenant: TenantOption = "default",
-) -> None:
-    if is_bare(context):
-        list_letters(user, as_json=as_json, tenant=tenant)
 
 
 @app.command("list")
@@ -61,6 +50,9 @@ def list_letters(
     _print(found[:limit], as_json, header, map(_row, found[:limit]))
     if len(found) > limit:
         say("There are more: raise --limit, or narrow the filters.")
+
+
+list_by_default(app, list_letters)
 
 
 @app.command("show")

@@ -17,7 +17,7 @@ from habitus.cli.rules.options import (
     Offset,
     Owner,
     checked_id,
-    is_bare,
+    list_by_default,
     listed,
     owner_of,
     value_of,
@@ -34,17 +34,6 @@ _COMPARISON = re.compile(
 )
 
 
-@app.callback(invoke_without_command=True)
-def _list_by_default(
-    context: typer.Context,
-    user: AnyUser = None,
-    as_json: JsonOption = False,
-    tenant: TenantOption = "default",
-) -> None:
-    if is_bare(context):
-        list_decisions(user, as_json=as_json, tenant=tenant)
-
-
 @app.command("list")
 def list_decisions(
     user: AnyUser = None,
@@ -56,6 +45,9 @@ def list_decisions(
     """List the open questions, oldest first."""
     if found := listed(tenant, partial(list_questions, user_id=user), limit, offset, as_json):
         show(table(("USER", "ID", "ASKED", "WAITING", "CHOICES", "QUESTION"), map(_row, found)))
+
+
+list_by_default(app, list_decisions)
 
 
 @app.command()

@@ -1,8 +1,8 @@
 """`habitus memory`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
@@ -10,32 +10,23 @@ from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.explain_entry import explain_entry
 from habitus.cli.memory_text import fact, show, table
 from habitus.cli.printing import print_json, say
+from habitus.cli.rules.options import Limit, Offset, checked_id, listed
 from habitus.memory.hierarchy import listings
 from habitus.memory.hierarchy.shown import PatternStatus, ShownEntry, ShownPattern
 from habitus.schemas import hierarchy as events
 from habitus.schemas.envelope import Json, RoleEvent
-from habitus.schemas.parsing import clean_text
 
 app = typer.Typer(name="memory", help="See and govern what roles remember.", no_args_is_help=False)
 
-T = TypeVar("T")
 _ENTRY_COLUMNS = ("HOLDER", "CONFIDENCE", "LAST USED", "STATE", "MEMORY")
 
 
-def _name(text: str | None) -> str | None:
-    if text == "":
-        raise typer.BadParameter("must not be empty")
-    return text and clean_text(text)
-
-
-Role = Annotated[str, typer.Argument(callback=_name, help="The role's id.")]
-Key = Annotated[str, typer.Argument(callback=_name, help="As listed, such as 'path:read > pay'.")]
-Uow = Annotated[str, typer.Argument(callback=_name, help="The UOW's id.")]
-Actor = Annotated[str | None, typer.Option(callback=_name, help="This actor's playbook.")]
-User = Annotated[str | None, typer.Option(callback=_name, help="Whose UOW, if ids are shared.")]
-Digest = Annotated[str | None, typer.Option(callback=_name, help="One value, from `explain`.")]
-Limit = Annotated[int, typer.Option(min=1, max=10**6, help="At most this many.")]
-Offset = Annotated[int, typer.Option(min=0, max=10**9, help="Skip this many.")]
+Role = Annotated[str, typer.Argument(callback=checked_id, help="The role's id.")]
+Key = Annotated[str, typer.Argument(callback=checked_id, help="Such as 'path:read > pay'.")]
+Uow = Annotated[str, typer.Argument(callback=checked_id, help="The UOW's id.")]
+Actor = Annotated[str | None, typer.Option(callback=checked_id, help="This actor's playbook.")]
+User = Annotated[str | None, typer.Option(callback=checked_id, help="Whose, if UOWs share an id.")]
+Digest = Annotated[str | None, typer.Option(callback=checked_id, help="One value, from `explain`.")]
 
 
 @app.command()
@@ -46,7 +37,7 @@ def roles(
     tenant: TenantOption = "default",
 ) -> None:
     """List the roles that remember anything."""
-    if found := _page(tenant, listings.roles, limit, offset, as_json):
+    if found := listed(tenant, listings.roles, limit, offset, as_json):
         rows = [
             (r.role_id, r.blueprint_entries, r.personal_entries, r.patterns, r.archived_entries)
             for r in found
@@ -88,7 +79,7 @@ def list_entries(
 ) -> None:
     """List a role's entries, toxic ones too."""
     query = partial(listings.entries, role_id=role, actor_id=actor, blueprint=blueprint)
-    if found := _page(tenant, query, limit, offset, as_json):
+    if found := listed(tenant, query, limit, offset, as_json):
         show(table(_ENTRY_COLUMNS, map(_entry, found)))
 
 
@@ -103,7 +94,7 @@ def patterns(
 ) -> None:
     """List a role's patterns, the furthest toward promotion first."""
     query = partial(listings.patterns, role_id=role, status=status)
-    if found := _page(tenant, query, limit, offset, as_json):
+    if found := listed(tenant, query, limit, offset, as_json):
         show(table(("STATUS", "PROGRESS", "ACTORS", "EXECUTIONS", "PATTERN"), map(_pattern, found)))
 
 
@@ -118,7 +109,7 @@ def archive(
 ) -> None:
     """List the entries that have decayed."""
     query = partial(listings.archive, role_id=role, actor_id=actor)
-    if found := _page(tenant, query, limit, offset, as_json):
+    if found := listed(tenant, query, limit, offset, as_json):
         show(table(_ENTRY_COLUMNS, map(_entry, found)))
 
 
@@ -187,21 +178,6 @@ def notes(uow: Uow, user: User = None, tenant: TenantOption = "default") -> None
     from habitus.api import governing
 
     print_json(connected(tenant, lambda session: governing.archived_notes(session, uow, user)))
-
-
-def _page(
-    tenant: str, listing: Callable[..., list[T]], limit: int, offset: int, as_json: bool
-) -> list[T]:
-    """The items that are still to be printed: none if they went out as JSON."""
-    query = partial(listing, limit=limit + 1, offset=offset)
-    found = connected(tenant, lambda session: session.read(query))
-    if len(found) > limit:
-        say(f"There are more: go on with --offset {offset + limit}.")
-    if as_json:
-        print_json(found[:limit])
-    elif not found:
-        say("None.")
-    return [] if as_json else found[:limit]
 
 
 def _entry(entry: ShownEntry) -> Sequence[Any]:

@@ -9,6 +9,7 @@ from habitus.api import procedures
 from habitus.cli import procedures_text as text
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.printing import say
+from habitus.cli.rules.options import checked_id
 from habitus.memory.kernel.view import Reader
 from habitus.memory.procedures import catalogue, discovery, queries, templates
 from habitus.schemas.envelope import Json
@@ -18,15 +19,11 @@ from habitus.schemas.parsing import clean_text
 app = typer.Typer(name="procedures", help="List, change, discover and share procedures.")
 
 
-def _given(value: str | None) -> str | None:
-    if value == "":
-        raise typer.BadParameter("must not be empty")
-    return value and clean_text(value)
-
-
-User = Annotated[str, typer.Option("--user", "-u", callback=_given, help="Whose procedures.")]
-Name = Annotated[str, typer.Argument(callback=_given, help="The procedure's name.")]
-OwnName = Annotated[str | None, typer.Option("--name", callback=_given, help="Save it as this.")]
+User = Annotated[str, typer.Option("--user", "-u", callback=checked_id, help="Whose procedures.")]
+Name = Annotated[str, typer.Argument(callback=checked_id, help="The procedure's name.")]
+OwnName = Annotated[
+    str | None, typer.Option("--name", callback=checked_id, help="Save it as this.")
+]
 Replace = Annotated[bool, typer.Option("--replace", help="Overwrite one of the same name.")]
 
 
@@ -89,7 +86,7 @@ def delete(name: Name, user: User, tenant: TenantOption = "default") -> None:
 
 @app.command()
 def forget(
-    phrase: Annotated[str, typer.Argument(callback=_given, help="The shortcut's phrase.")],
+    phrase: Annotated[str, typer.Argument(callback=checked_id, help="The shortcut's phrase.")],
     user: User,
     tenant: TenantOption = "default",
 ) -> None:
@@ -106,7 +103,7 @@ def list_templates(as_json: JsonOption = False) -> None:
 
 @app.command()
 def install(
-    template: Annotated[str, typer.Argument(callback=_given, help="An id from `templates`.")],
+    template: Annotated[str, typer.Argument(callback=checked_id, help="An id from `templates`.")],
     user: User,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Fill a parameter.")
@@ -128,10 +125,10 @@ def install(
 
 @app.command()
 def accept(
-    proposal: Annotated[str, typer.Argument(callback=_given, help="An id from `discover`.")],
+    proposal: Annotated[str, typer.Argument(callback=checked_id, help="An id from `discover`.")],
     user: User,
     name: OwnName = None,
-    trigger: Annotated[str | None, typer.Option(callback=_given, help="Its trigger.")] = None,
+    trigger: Annotated[str | None, typer.Option(callback=checked_id, help="Its trigger.")] = None,
     as_json: JsonOption = False,
     tenant: TenantOption = "default",
 ) -> None:

@@ -1,13 +1,12 @@
-"""Options that the commands about rules share."""
+"""Options and paging that the commands about users and roles share."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from habitus.cli.connection import connected
+from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.printing import print_json, say
-from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.parsing import clean_text, parse_json
 
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
     from habitus.api.gateway import Session
     from habitus.memory.kernel.tables import Table
 
+T = TypeVar("T")
 _DEEPEST = 60
 
 
@@ -66,8 +66,8 @@ async def owner_of(
 
 
 def listed(
-    tenant: str, query: Callable[..., list[Json]], limit: int, offset: int, as_json: bool
-) -> list[Json]:
+    tenant: str, query: Callable[..., list[T]], limit: int, offset: int, as_json: bool
+) -> list[T]:
     """One page, for the caller to print as text. With `as_json` it is printed here instead."""
     found = connected(tenant, lambda s: s.read(lambda r: query(r, limit=limit + 1, offset=offset)))
     page = found[:limit]
@@ -78,7 +78,21 @@ def listed(
     return [] if as_json else page
 
 
-def is_bare(context: typer.Context) -> bool:
+def list_by_default(app: typer.Typer, listing: Callable[..., None]) -> None:
+    """With no subcommand, the group runs `listing`."""
+
+    @app.callback(invoke_without_command=True)
+    def bare(
+        context: typer.Context,
+        user: AnyUser = None,
+        as_json: JsonOption = False,
+        tenant: TenantOption = "default",
+    ) -> None:
+        if _is_bare(context):
+            listing(user, as_json=as_json, tenant=tenant)
+
+
+def _is_bare(context: typer.Context) -> bool:
     """Whether a group was called with no subcommand. Its options are for that case alone."""
     if context.invoked_subcommand is None:
         return True
