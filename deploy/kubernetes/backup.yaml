@@ -30,12 +30,13 @@ spec:
           containers:
             - name: habitus
               image: habitus:0.1.0
-              # Old backups go only once a new one is whole.
+              # Old backups, and what killed runs left, go only once a new one is whole.
               command: [sh, -ec]
               args:
                 - |
                   habitus backup "$BACKUPS"
                   find "$BACKUPS" -maxdepth 1 -name 'habitus-*.backup' -mtime "+$KEEP_DAYS" -delete
+                  find "$BACKUPS" -maxdepth 1 -name '.habitus-*.part' -mtime +0 -delete
               env:
                 - { name: BACKUPS, value: /backups }
                 - { name: KEEP_DAYS, value: "7" }
