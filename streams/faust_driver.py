@@ -8,7 +8,6 @@ turns at the interpreter for each fetch.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from typing import Any, cast
 
 import faust
@@ -91,9 +90,12 @@ class _Consumer(driver.Consumer):
 
         await self._in_thread(poll_for_nothing)
 
-    async def report(self, offsets: Offsets) -> None:
-        with suppress(KafkaError):
+    async def report(self, offsets: Offsets) -> bool:
+        try:
             await self._in_thread(lambda consumer: consumer.commit(offsets))
+        except KafkaError:
+            return False
+        return True
 
     async def _in_thread(self, call: Any) -> Any:
         """Faust's own queue runs two calls at a time, and a slow commit would hold up others."""

@@ -30,8 +30,8 @@ class Group(Protocol):
     async def stay(self) -> None:
         """Show the consumer group that this worker is still at work."""
 
-    async def report(self, offsets: Offsets) -> None:
-        """Commit offsets to Kafka. Only lag tools and restores read them."""
+    async def report(self, offsets: Offsets) -> bool:
+        """Commit offsets to Kafka, or return false. Only lag tools and restores read them."""
 
 
 class Owner(Protocol):
@@ -154,11 +154,17 @@ class Feed:
         if not idle or time.monotonic() < self._reported_at + _REPORT_SECONDS:
             return
         sent, self._owner.sent = self._owner.sent, {}
-        offsets = self._unreported | {
+        self._unreported |= {
             TopicPartition(topic, lane.partition): offset
             for lane, by_topic in sent.items()
             for topic, offset in by_topic.items()
         }
-        if offsets:
-            self._reporting = asyncio.create_task(group.report(offsets))
-            self._unreported, self._reported_at = {}, time.monotonic()
+        if self._unreported:
+            self._reporting = asyncio.create_task(_report(group, self._unreported))
+            self._reported_at = time.monotonic()
+
+
+async def _report(group: Group, unreported: dict[TopicPartition, int]) -> None:
+    """Nothing is added meanwhile. After a failure they stay, for a lane may see no more records."""
+    if await group.report(dict(unreported)):
+        unreported.clear()

@@ -65,8 +65,9 @@ class Intake:
         if not cuts or time.monotonic() > self._roles_cut_at + _ROLES_YIELD_SECONDS:
             cuts |= self._cut("role")
             self._roles_cut_at = time.monotonic()
-        holding = any(self._merges.values())
-        self._wait = _IDLE_SECONDS if not holding else 0 if cuts else _HELD_SECONDS
+        holding = [merge for merge in self._merges.values() if merge]
+        stuck = not cuts and not any(merge.needs_proof for merge in holding)
+        self._wait = _IDLE_SECONDS if not holding else _HELD_SECONDS if stuck else 0
         return cuts
 
     def _cut(self, side: str) -> dict[Lane, Cut]:

@@ -64,6 +64,10 @@ class Merge:
     def __bool__(self) -> bool:
         return any(buffer.records for buffer in self._buffers.values())
 
+    @property
+    def needs_proof(self) -> bool:
+        return self._unasked and len(self._buffers) > 1
+
     def add(self, topic: str, records: Sequence[ConsumerRecord], position: int) -> None:
         """`position` may be past the last record, as after a transaction's marker."""
         buffer = self._buffers[topic]
@@ -80,7 +84,7 @@ class Merge:
 
     def ask(self) -> Proof | None:
         """A proof for the records in hand, if they need one. Read its `ends` after this call."""
-        if not self._unasked or len(self._buffers) == 1:
+        if not self.needs_proof:
             return None
         self._unasked = False
         self._proofs.append(Proof(max(b.latest for b in self._buffers.values() if b.records)))

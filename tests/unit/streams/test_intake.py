@@ -1,0 +1,102 @@
+"""The intake and the feed, over a scripted Kafka."""
+
+import asyncio
+from types import SimpleNamespace
+
+from aiokafka import ConsumerRecord, TopicPartition
+
+from habitus.schemas.lanes import Lane
+from habitus.schemas.settings import Settings
+from habitus.streams import feed
+from habitus.streams.intake import Intake
+from habitus.streams.topics import Topics
+
+TOPICS = Topics("habitus.")
+USERS, ROLES = Lane("user", 0), Lane("role", 0)
+FIRST, SECOND = (TopicPartition(topic, 0) for topic in TOPICS.inputs[:2])
+LETTERS = TopicPartition(TOPICS.inbox["role"], 0)
+
+
+class Kafka:
+    """Each fetch brings one record for each partition in it, with the timestamp given."""
+
+    def __init__(self, *fetches, ends):
+        self.fetches, self.ends, self.positions, self.waits = list(fetches), ends, {}, []
+
+    def seek(self, tp, offset):
+        self.positions[tp] = offset
+
+    def assign(self, *partitions):
+        pass
+
+    unsubscribe = pause = resume = assign
+
+    async def getmany(self, timeout_ms):
+        self.waits.append(timeout_ms)
+        records = {}
+        for tp, at in (self.fetches.pop(0) if self.fetches else {}).items():
+            records[tp] = [ConsumerRecord(*tp, self.positions[tp], at, 1, b"", b"{}", 0, 0, 2, ())]
+            self.positions[tp] += 1
+        return records
+
+    async def position(self, tp):
+        return self.positions[tp]
+
+    async def beginning_offsets(self, partitions):
+        return dict.fromkeys(partitions, 0)
+
+    async def end_offsets(self, partitions):
+        return {tp: self.ends.get(tp, 0) for tp in partitions}
+
+
+def intake_of(kafka):
+    return Intake(kafka, kafka, TOPICS, dict.fromkeys([FIRST, SECOND, LETTERS], 0), 10)
+
+
+def timestamps(cut):
+    return sorted(record.timestamp for some in cut.records.values() for record in some)
+
+
+async def test_a_record_is_cut_once_the_ends_read_after_it_are_fetched():
+    kafka = Kafka({FIRST: 100}, {SECOND: 101}, ends={FIRST: 1, SECOND: 1})
+    intake = intake_of(kafka)
+    assert timestamps((await intake.cuts())[USERS]) == [100]
+    assert timestamps((await intake.cuts())[USERS]) == [101]
+
+
+async def test_an_older_record_that_comes_late_goes_first_and_nothing_waits_for_it():
+    kafka = Kafka({FIRST: 100}, {SECOND: 99}, ends={FIRST: 1, SECOND: 1})
+    intake = intake_of(kafka)
+    assert await intake.cuts() == {}
+    assert timestamps((await intake.cuts())[USERS]) == [99, 100]
+    assert kafka.waits[-1] == 0
+
+
+async def test_an_open_transaction_holds_its_lane_back_without_spinning_and_no_other():
+    kafka = Kafka({FIRST: 100, LETTERS: 100}, ends={FIRST: 1, SECOND: 1})
+    intake = intake_of(kafka)
+    assert [list(await intake.cuts()) for _ in range(3)] == [[ROLES], [], []]
+    assert kafka.waits[-1] > 0
+
+
+async def test_offsets_that_kafka_did_not_take_are_reported_again(monkeypatch):
+    monkeypatch.setattr(feed, "_REPORT_SECONDS", 0.01)
+    reports, kafka = [], Kafka(ends={LETTERS: 7})
+
+    async def report(offsets):
+        reports.append(offsets)
+        return len(reports) > 1
+
+    async def claim(lanes):
+        return {ROLES: {LETTERS.topic: 7}}
+
+    owner = SimpleNamespace(sent={}, claim=claim, check=lambda: None)
+    watcher = SimpleNamespace(record_poll=lambda: None)
+    group = SimpleNamespace(stay=lambda: asyncio.sleep(0), report=report)
+    reading = feed.Feed(Settings(), kafka, kafka, owner, watcher)
+    reading.assign([LETTERS])
+    for _ in range(8):
+        for _ in range(3):
+            await reading.next_batches(group)
+        await asyncio.sleep(0.02)
+    assert reports == [{LETTERS: 7}] * 2
