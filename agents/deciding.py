@@ -8,7 +8,7 @@ import orjson
 
 from habitus.agents.items import Acknowledge, Forward, Item, Refuse, Send
 from habitus.memory.core import Core
-from habitus.memory.kernel.letters import EVERY_TENANT, Mail, decode_mail
+from habitus.memory.kernel.letters import EVERY_TENANT, Mail, decode_mail, destinations
 from habitus.memory.kernel.tables import encode
 from habitus.memory.kernel.turn import Effects
 from habitus.schemas.dead_letters import dead_letter
@@ -164,24 +164,10 @@ class Decider:
         next_tickets = []
         for mail in letters:
             value = encode(mail)
-            for to in self._destinations(lane, mail):
+            for to in destinations(lane, mail, self._partitions):
                 hop = next_ticket(ticket, f"{mail.id}/{to.name}") if ticket else None
                 inbox = self._topics.inbox[to.side]
                 caused.items.append(Send(inbox, mail.owner, value, to.partition, hop))
                 caused.size += len(value)
                 next_tickets += [hop] if hop else []
         return next_tickets
-
-    def _destinations(self, sender: Lane, mail: Mail) -> list[Lane]:
-        match mail.to:
-            case "user":
-                return [Lane("user", partition_of(mail.owner, self._partitions))]
-            case "role":
-                key = role_key(mail.tenant, mail.owner)
-                return [Lane("role", partition_of(key, self._partitions))]
-            case "every_lane":
-                return [Lane("user", partition) for partition in range(self._partitions)]
-            case "this_lane":
-                return [sender]
-            case "role_lane":
-                return [Lane("role", sender.partition)]

@@ -13,13 +13,12 @@ from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES, pseudonym
 from habitus.memory.erasure.tombstones import Tombstone as Stone
 from habitus.memory.hierarchy.records import ARCHIVE, HOLDERS
 from habitus.memory.hierarchy.scratch import SCRATCH
-from habitus.memory.kernel.letters import Destination, Letter, Mail
+from habitus.memory.kernel.letters import Destination, Letter, Mail, destinations
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import encode
 from habitus.memory.procedures.catalogue import LISTINGS
 from habitus.memory.uows import PATH_PIECES, UOWS
 from habitus.schemas.lanes import Lane
-from habitus.schemas.placement import partition_of, role_key
 from habitus.schemas.policy import Policy
 from habitus.storage import audit
 from habitus.storage.bridge import run_suspendable, wait_for
@@ -116,7 +115,7 @@ def _follow(connection: Connection, policy: Policy, partitions: int, first: Mail
     post = deque([(Lane("user", 0), first)])
     while post:
         sender, mail = post.popleft()
-        for lane in _destinations(sender, mail, partitions):
+        for lane in destinations(sender, mail, partitions):
             post.extend((lane, further) for further in core.deliver(lane, mail).mail)
             for address, home, body, due in core.state.take_changes():
                 if body is None:
@@ -124,17 +123,3 @@ def _follow(connection: Connection, policy: Policy, partitions: int, first: Mail
                 else:
                     row = *address, home.name, due, body.decode()
                     wait_for(connection.execute(ERASURE_SQL["put_row"], *row))
-
-
-def _destinations(sender: Lane, mail: Mail, partitions: int) -> list[Lane]:
-    match mail.to:
-        case "user":
-            return [Lane("user", partition_of(mail.owner, partitions))]
-        case "role":
-            return [Lane("role", partition_of(role_key(mail.tenant, mail.owner), partitions))]
-        case "every_lane":
-            return [Lane("user", partition) for partition in range(partitions)]
-        case "this_lane":
-            return [sender]
-        case "role_lane":
-            return [Lane("role", sender.partition)]

@@ -4,8 +4,9 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from habitus.memory.kernel.tables import Part, Record, Table
+from habitus.memory.kernel.tables import Lane, Part, Record, Table
 from habitus.schemas.envelope import Event
+from habitus.schemas.placement import partition_of, role_key
 
 # One user, one role, every user lane, the sender's own lane, or the role lane of its number.
 Destination = Literal["user", "role", "every_lane", "this_lane", "role_lane"]
@@ -31,6 +32,21 @@ class Mail(msgspec.Struct, kw_only=True):
 
 
 decode_mail = msgspec.json.Decoder(Mail).decode
+
+
+def destinations(sender: Lane, mail: Mail, partitions: int) -> list[Lane]:
+    match mail.to:
+        case "user":
+            return [Lane("user", partition_of(mail.owner, partitions))]
+        case "role":
+            return [Lane("role", partition_of(role_key(mail.tenant, mail.owner), partitions))]
+        case "every_lane":
+            return [Lane("user", partition) for partition in range(partitions)]
+        case "this_lane":
+            return [sender]
+        case "role_lane":
+            return [Lane("role", sender.partition)]
+
 
 EVERY_TENANT = ""
 
