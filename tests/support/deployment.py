@@ -165,7 +165,7 @@ class Live(Events):
         super().__init__(tenant)
         self.deployment = deployment
         self.http = httpx.Client(
-            base_url=deployment.api_url, headers={"X-Tenant": tenant}, timeout=60
+            base_url=deployment.api_url, headers={"X-Tenant": tenant}, timeout=60, verify=False
         )
 
     def __enter__(self):
@@ -198,7 +198,9 @@ async def _execute(url, query, *arguments):
 
 def _answers(url):
     try:
-        return httpx.get(url).is_success
+        return httpx.get(
+            url, verify=False
+        ).is_success  # plain HTTP, and a TLS context is slow to make
     except httpx.TransportError:
         return False
 
