@@ -32,7 +32,7 @@ demo: .venv/.base
 	@$(BIN)/habitus demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
 
 lint: install build/view
 	$(BIN)/ruff check .

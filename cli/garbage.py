@@ -6,8 +6,8 @@ import gc
 def collect_seldom() -> None:
     """By default it walks the whole cache again and again, and each walk delays every answer.
 
-    Reference counts free nearly everything, so waiting costs little memory. Call it once the
-    imports are done: what exists by then is never walked again.
+    Reference counts free nearly everything, so waiting costs little memory. What exists at
+    the time of a call is never walked again.
     """
     gc.collect()
     gc.freeze()

@@ -1,8 +1,11 @@
 """Fixtures with real services. `live` is shared by a whole run; `deployment` is a test's own."""
 
+import logging
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from habitus.cli.garbage import collect_seldom
 from tests.support.deployment import Deployment
 from tests.support.services import running_services
 
@@ -14,6 +17,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+collect_seldom()
+
+
+@pytest.fixture(autouse=True)
+def _logging_is_on():
+    """A command that ran in this process has switched it off."""
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

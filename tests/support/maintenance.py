@@ -1,7 +1,6 @@
 """For tests of replay, backup and repartition. Commands run in this process, which is quicker."""
 
 import io
-import logging
 import os
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from types import SimpleNamespace
@@ -27,7 +26,6 @@ def habitus(deployment, *arguments, status=0, **variables):
     environment = patch.dict(os.environ, deployment.environment(**variables), clear=True)
     with environment, patch("habitus.cli.garbage.gc"), redirect_stdout(out), redirect_stderr(err):
         found = run_command([str(argument) for argument in arguments])
-    logging.disable(logging.NOTSET)
     done = SimpleNamespace(stdout=out.buffer.getvalue().decode(), stderr=err.getvalue())
     assert status in (None, found), done
     done.json = orjson.loads(done.stdout) if "--json" in arguments and done.stdout else None
