@@ -7,7 +7,7 @@ from habitus.memory.kernel.groups import Group, Scales
 from habitus.memory.kernel.tables import Address, Bucket, Source
 
 # The bytes allowed for each unit of capacity.
-_FOR_SINGLE_ROWS, _FOR_GROUPS = 200, 2100
+_FOR_SINGLE_ROWS, _FOR_GROUPS = 200, 2200
 _A_SINGLE_ROW = 300  # what Python spends on its address and its place in a dict
 _WORTH_PACKING = 4096
 _UNKNOWN = b""  # no body is empty
