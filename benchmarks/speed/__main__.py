@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import signal
 import sys
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def main() -> int:
     folder.mkdir(parents=True, exist_ok=True)
     options = Options(given.repeats, given.events, given.seconds, folder, given.quix_python)
     gc.set_threshold(700, 10, 10**9)  # a full collection of the load would pause the timing threads
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that its services end with it
     with Arena(options) as arena:
         if given.profile:
             return _profile(arena)
