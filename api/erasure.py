@@ -18,7 +18,7 @@ from habitus.storage.erasures import forget_beside
 from habitus.storage.store import Store
 
 # A refused event need not be JSON, so its names are picked out of its text.
-_NAMED = re.compile(r'"(?:user_id|actor_id|owner|person)"\s*:\s*("(?:[^"\\]|\\.)*+"|\d+)', re.I)
+_NAMED = re.compile(r'"(?:user_id|actor_id|owner|person)"\s*:\s*("(?>(?:[^"\\]|\\.)*)"|\d+)', re.I)
 
 
 class Erased(Model):

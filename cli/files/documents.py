@@ -24,8 +24,9 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 # Prose above a list or an object. Above a key it could be a key that has lost its colon.
+# Atomic groups, since early releases of Python 3.11 mismatch possessive ones.
 _TITLE = re.compile(
-    r"(?:[ \t\r]*\n)*+(\w(?:[^:\n]|:\S)*+\n(?:[ \t\r]*\n)*+)++"
+    r"(?>(?:[ \t\r]*\n)*)(?>(\w(?>(?:[^:\n]|:\S)*)\n(?>(?:[ \t\r]*\n)*))+)"
     r"(?=[\[{]|-\s|---|rules:|procedures:)"
 )
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
