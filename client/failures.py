@@ -19,7 +19,9 @@ _GRPC = {"RESOURCE_EXHAUSTED": "429", "UNAVAILABLE": "503", "DEADLINE_EXCEEDED":
 _AWS_THROTTLING = ("Throttl", "TooManyRequests", "RequestLimitExceeded", "SlowDown")
 
 
-def describe_failure(error: BaseException, code: str | None = None) -> Json:
+def describe_failure(
+    error: BaseException, code: str | None = None, *, is_write: bool = False
+) -> Json:
     """Never raises, whatever the exception's own properties do."""
     chain = list(_causes(error))
     found: Json = {"code": code or _code(chain)}
