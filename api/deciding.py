@@ -53,7 +53,7 @@ async def _serve(gateway: Gateway, event: StepEvent, raw: bytes) -> Json | None:
         return None
     if copies is None or _may_be_erased(copies, event):
         return None
-    if (quick := decide_quickly(copies, event)) is None:
+    if (quick := decide_quickly(copies, event, gateway.settings.unknown_effect)) is None:
         return None
     command, decision = quick
     headers = {SERVED: seal(await gateway.store.policy(), event, decision)}

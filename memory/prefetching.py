@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from habitus.memory.hierarchy.letters import Checkout, Outcome, RuleHeld, RuleUsed
-from habitus.memory.hierarchy.records import BLUEPRINT, ENTRIES, PATTERNS
+from habitus.memory.hierarchy.records import BLUEPRINT, CHECKOUTS, ENTRIES, PATTERNS
 from habitus.memory.hierarchy.scratch import SCRATCH
 from habitus.memory.kernel.letters import Letter, Mail
 from habitus.memory.kernel.needs import Needs
@@ -21,11 +21,12 @@ from habitus.memory.rules.insights.approvals import APPROVALS
 from habitus.memory.rules.insights.offers import INSIGHTS
 from habitus.memory.rules.insights.recoveries import FAILED_STEPS, RECOVERIES
 from habitus.memory.rules.insights.repeats import REPEATS
-from habitus.memory.rules.limits import SLOTS, queue_of_limit
+from habitus.memory.rules.limits import queue_of_limit
 from habitus.memory.rules.profiles import PROFILES
 from habitus.memory.rules.questions import POOLS, QUESTIONS, queue_of_question
 from habitus.memory.rules.records import RULE_COUNTS, RULES, SEQUENCE, SPARED, VERSIONS
 from habitus.memory.rules.retries import ERROR_WATCHES
+from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.triggers.data import empty_fields
 from habitus.memory.rules.types.cache_result import CACHED_OUTPUTS, CacheResult
 from habitus.memory.rules.types.escalate_on_failure import STREAKS
@@ -72,6 +73,8 @@ def for_events(state: State, policy: Policy, events: Sequence[Event]) -> None:
 def for_letters(state: State, letters: Iterable[tuple[Mail, Letter]]) -> None:
     needs = Needs(state)
     for mail, letter in letters:
+        if isinstance(letter, Checkout | Outcome):
+            needs.row(CHECKOUTS, mail.tenant, mail.owner, compound(letter.user_id, letter.uow_id))
         if isinstance(letter, Checkout):
             needs.group(ENTRIES, mail.tenant, mail.owner, BLUEPRINT)
             needs.group(ENTRIES, mail.tenant, mail.owner, letter.actor_id)

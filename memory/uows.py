@@ -46,7 +46,28 @@ class Trace(msgspec.Struct, array_like=True, frozen=True):
     action: str | None = None  # of a `rule:` key
 
 
-class Uow(Record, array_like=True):
+class Start(Part):
+    """An attempt that runs or waits. Its `key` is that of its waiter, if it has one."""
+
+    key: str
+    name: str
+    attempt: int
+    guarded: bool = False  # by a cache or a limit
+    slots: dict[str, str] = msgspec.field(default_factory=dict)  # their keys, by rule id
+    # The steps inside it that wait for a slot: each waiter's key, and the rule's id.
+    blocked_by: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class Starts(Part):
+    """The attempts under one step id, oldest first."""
+
+    open: list[Start] = msgspec.field(default_factory=list)
+    replaced: int = 0  # the highest attempt that a later one took the place of
+    shared: bool = False  # two were open at once, so nobody knows whose an ending is
+    failed: int = 0  # failures since then, each of which may come back as a higher attempt
+
+
+class _UowUpToDue(Record, array_like=True):
     id: str
     active_at: int
     status: Status | None = None
@@ -62,7 +83,7 @@ class Uow(Record, array_like=True):
     # All by step id.
     failures: dict[str, int] = msgspec.field(default_factory=dict)
     applications: dict[str, list[Application]] = msgspec.field(default_factory=dict)
-    slots: dict[str, list[str]] = msgspec.field(default_factory=dict)  # ids of limit rules
+    slots: dict[str, list[str]] = msgspec.field(default_factory=dict)  # see `slots.adopt`
     cache_keys: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)  # by rule id
     inputs: dict[str, str] = msgspec.field(default_factory=dict)  # keyed hashes
 
@@ -76,6 +97,22 @@ class Uow(Record, array_like=True):
     traces: dict[str, list[Trace]] = msgspec.field(default_factory=dict)  # by role
     blamed: bool = False  # its failure has been counted
     toxic: bool = False
+
+
+class Uow(_UowUpToDue, kw_only=True):
+    starts: dict[str, Starts] = msgspec.field(default_factory=dict)  # by step id
+    # By the id of a step that needed approval: how many of that id have yet to complete.
+    approval_steps: dict[str, int] = msgspec.field(default_factory=dict)
+    ambiguous_steps: list[str] = msgspec.field(default_factory=list)  # ids that the user was told
+
+    def start(self, step_id: str, key: str) -> Start | None:
+        starts = self.starts[step_id].open if step_id in self.starts else ()
+        return next((start for start in starts if start.key == key), None)
+
+    def forget(self, step_id: str, start: Start) -> None:
+        self.starts[step_id].open.remove(start)
+        if not self.starts[step_id].open:
+            del self.starts[step_id]
 
 
 class PathPiece(Record):
@@ -152,6 +189,7 @@ def _end(turn: Turn, uow: Uow, status: Status, event: UowCompleted | None) -> No
     due = turn.after_days(turn.policy.uow_retention_days) + 1
     ended = Uow(id=uow.id, active_at=turn.stamp, status=status, due=due)
     ended.traces, ended.blamed, ended.toxic = uow.traces, uow.blamed, uow.toxic
+    ended.approval_steps = uow.approval_steps  # a payment may fail after its run was given up
     turn.put(UOWS, ended, uow.id)
 
 

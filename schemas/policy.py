@@ -4,8 +4,10 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr
 
+from habitus.schemas.envelope import Lower
 from habitus.schemas.playbook_policy import PlaybookPolicy
 from habitus.schemas.procedure_policy import ProcedurePolicy
+from habitus.schemas.steps import StepEffect
 
 Span = Annotated[float, Field(gt=0, le=100_000)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -20,6 +22,7 @@ class Policy(ProcedurePolicy, PlaybookPolicy):
     uow_retention_days: Span = 90
     question_days: Span = 7
 
+    unknown_effect: Annotated[StepEffect, Lower] = "idempotent"
     retry_learn_failures: PositiveInt = 3
     retry_learn_hours: Span = 24
     retry_relearn_hours: Span = 24

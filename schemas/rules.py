@@ -106,6 +106,7 @@ class BehaviorRule(Strict):
     priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 100
     status: Annotated[RuleStatus, Lower] = "active"
     expires_at: Annotated[Time | None, Unset] = None
+    auto_disable: bool = True
     created_from: Annotated[Origin, Lower] = "manual"
     created_from_insight_id: InsightId | None = None
     created_from_snapshot_id: Id | None = None

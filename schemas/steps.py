@@ -5,21 +5,36 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
-from habitus.schemas.envelope import Event, Id, Json, Label, Lower, Model, Name, Upper
+from habitus.schemas.envelope import Event, Id, Json, Label, Lower, Model, Name, Unset, Upper
 
 RESERVED_KEY_PREFIXES = ("path:", "when:", "rule:")
 Text = Annotated[str, Field(max_length=1024)]
 Amount = Annotated[NonNegativeFloat, Field(le=1e15)]
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 Choice = Literal["continue", "stop", "skip", "once", "approve", "reject"]
+StepEffect = Literal["read", "idempotent", "write"]
+Count = Annotated[int, Field(ge=1, le=2**53)]
+MOST_CALLERS = 256
+
+
+class Caller(Model):
+    """A step that cannot end before this one has. Its `uow_id` is by default this one's."""
+
+    id: Id
+    uow_id: Id | None = None
 
 
 class Step(Model):
+    """`variant` tells apart, for a cache, different functions that have one name."""
+
     id: Id
     plugin: Text | None = None
     action: Text | None = None
     type: Text | None = None
     bound_by: Text | None = None
+    effect: Annotated[StepEffect | None, Lower, Unset] = None
+    variant: Text | None = None
+    callers: Annotated[list[Caller], Field(max_length=MOST_CALLERS)] | None = None
 
     @cached_property
     def name(self) -> str:
@@ -31,11 +46,28 @@ class Step(Model):
         kind = self.type
         return kind is not None and "".join(filter(str.isalpha, kind.lower())) == "humanapproval"
 
+    @property
+    def names_one_call(self) -> bool:
+        """An id of the form `<name>:<key>`, as the client makes them, is never shared."""
+        return self.id.startswith(f"{self.name}:")
+
 
 class Error(Model):
+    """`tries` counts the requests of this attempt, if a library made several by itself."""
+
     code: str | None = None
     message: str | None = None
     retry_after_ms: Amount | None = None
+    not_started: bool | None = None
+    permanent: bool | None = None
+    tries: Count | None = None
+
+    @property
+    def turned_away(self) -> bool:
+        """Whether the attempt is known to have had no effect."""
+        if self.not_started is not None:
+            return self.not_started
+        return self.code == "429" and (self.tries or 1) == 1  # the code is the last try's
 
 
 class Metrics(Model):
@@ -47,7 +79,7 @@ class Metrics(Model):
 class StepEvent(Event):
     uow_id: Id
     step: Step
-    attempt: Annotated[int, Field(ge=1, le=2**53)] | None = None
+    attempt: Count | None = None
     data: Any = None
     expects: list[Id] | None = None
 
@@ -72,6 +104,16 @@ class StepFailed(StepEvent):
     TYPE = "step-failed"
 
     error: Error
+
+
+class StepAbandoned(Event):
+    """An attempt neither runs nor waits any more, and has no outcome. It gets no command."""
+
+    TYPE = "step-abandoned"
+
+    uow_id: Id
+    step: Step
+    attempt: Count | None = None
 
 
 class DecisionMade(Event):

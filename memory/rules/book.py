@@ -34,6 +34,8 @@ class _Spine(msgspec.Struct, gc=False):
     status: str = "active"
     version: int = 0
     saved: int = 0
+    deactivated_by: str | None = None
+    learned_from_errors: str | None = None
 
 
 _read_spine = msgspec.json.Decoder(_Spine).decode
@@ -67,7 +69,8 @@ def _shared(lookup: tuple[str | None, str, str]) -> tuple[str | None, str, str]:
 
 
 class RuleBook(LazyIndex):
-    """`actions` has that of every live rule, and may have more.
+    """`actions` has that of every live rule, and may have more. `resting` has the keys of the
+    learned retries that turned themselves off.
 
     `update` compiles nothing, so a rule that cannot be compiled can still be changed or deleted.
     """
@@ -81,11 +84,13 @@ class RuleBook(LazyIndex):
         "_shelves",
         "_updated",
         "actions",
+        "resting",
         "version",
     )
 
     def __init__(self) -> None:
         self.version, self.actions = Fingerprint(), frozenset[str]()
+        self.resting: tuple[str, ...] = ()
         self._group: Group | None = None
         self._rules: dict[str, Rule] = {}  # those compiled so far
         self._updated: dict[str, bytes] = {}  # and not compiled since; empty if deleted
@@ -102,6 +107,8 @@ class RuleBook(LazyIndex):
         for key, spine in zip(bodies, spines, strict=True):
             if spine.status in _LIVE:
                 self._shelves.add(glob(spine.trigger.step_pattern), intern(key))
+            elif _is_resting(spine):
+                self.resting += (key,)
         self._charge(_A_FILED_RULE * len(spines))
 
     def update(self, key: str, record: StoredRule | None) -> None:
@@ -191,6 +198,8 @@ class RuleBook(LazyIndex):
         if stored.status in _LIVE:
             step = glob(stored.trigger.get("step_pattern", "*"))
             (self._shelves.add if present else self._shelves.remove)(step, key)
+        elif _is_resting(stored):
+            self.resting = tuple({*self.resting} ^ {key})
         if self._by_rule_key is not None and (question := key_of(stored)):
             self._by_rule_key.setdefault(question, set()).symmetric_difference_update([key])
 
@@ -211,6 +220,10 @@ class RuleBook(LazyIndex):
 @lru_cache(maxsize=1024)
 def _same_actions(actions: frozenset[str]) -> frozenset[str]:
     return actions
+
+
+def _is_resting(rule: StoredRule | _Spine) -> bool:
+    return rule.deactivated_by == "low_score" and rule.learned_from_errors is not None
 
 
 def key_of(rule: StoredRule) -> str | None:

@@ -21,11 +21,12 @@ def _follow_step(turn: Turn, answered: StepAnswered) -> None:
     case, pending = answered.case, answered.uow.cache_keys
     if case.kind == STARTED:
         pending.pop(case.step_id, None)
-        if answered.decision.verdict is None and not case.needs_approval:  # it is going to run
+        will_run = answered.decision.verdict is None
+        if will_run and answered.is_alone and case.step_id not in answered.uow.approval_steps:
             for rule, _, shadow in answered.matches:
                 if key := _key_to_fill(turn, rule, case, shadow):
                     pending.setdefault(case.step_id, {})[rule.id] = key
-    elif pending and case.kind == COMPLETED:
+    elif pending and case.kind == COMPLETED and answered.is_alone:
         for rule_id, key in pending.pop(case.step_id, {}).items():
             _store(turn, rule_id, key, case.data)
 

@@ -9,7 +9,14 @@ from habitus.memory.kernel.view import View
 from habitus.memory.uows import RuleUse
 from habitus.schemas.envelope import Json, Label
 from habitus.schemas.outputs import Verdict
-from habitus.schemas.steps import Error, StepCompleted, StepEvent, StepFailed, StepStarted
+from habitus.schemas.steps import (
+    Error,
+    StepCompleted,
+    StepEffect,
+    StepEvent,
+    StepFailed,
+    StepStarted,
+)
 
 STARTED, COMPLETED, FAILED = StepStarted.TYPE, StepCompleted.TYPE, StepFailed.TYPE
 
@@ -30,9 +37,18 @@ class Case(msgspec.Struct, gc=False):
     attempt: int = 1
     needs_approval: bool = False
     view: View | None = None
+    event_id: str = ""
+    variant: str | None = None
+    is_write: bool = False
 
     @classmethod
-    def of(cls, event: StepEvent, attempt: int, view: View | None = None) -> "Case":
+    def of(
+        cls,
+        event: StepEvent,
+        attempt: int,
+        view: View | None = None,
+        unknown_effect: StepEffect = "idempotent",
+    ) -> "Case":
         kind, step = event.TYPE, event.step
         return cls(
             kind,
@@ -48,7 +64,14 @@ class Case(msgspec.Struct, gc=False):
             attempt,
             kind == STARTED and step.is_approval,
             view,
+            event.id,
+            step.variant,
+            step.is_approval or (step.effect or unknown_effect) == "write",
         )
+
+    @property
+    def may_have_written(self) -> bool:
+        return self.is_write and self.error is not None and not self.error.turned_away
 
 
 class Notice(Part):

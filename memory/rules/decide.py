@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 from habitus.memory.kernel.tables import Table, short
+from habitus.memory.rules import safety
 from habitus.memory.rules.book import Indexes, RuleBook
-from habitus.memory.rules.case import FAILED, Case, Decision, Effect
+from habitus.memory.rules.case import FAILED, STARTED, Case, Decision, Effect
 from habitus.memory.rules.records import ROLE_RULES, RULES, SPARED, SWITCHES
 from habitus.memory.rules.rule import Rule
 from habitus.memory.rules.triggers.data import empty_fields
@@ -12,8 +13,7 @@ from habitus.memory.rules.triggers.globs import escape
 from habitus.memory.rules.types.base import title
 from habitus.memory.rules.types.parallel_limit import ParallelLimit
 from habitus.memory.values import rule_key
-
-_BYPASSES_APPROVAL = ("skip", "fallback", "use_cached")
+from habitus.schemas.steps import Step
 
 
 class Match(NamedTuple):
@@ -70,10 +70,7 @@ def effect_of(rule: Rule, case: Case) -> Effect | None:
 
 
 def _allowed(effect: Effect | None, case: Case) -> Effect | None:
-    """Only `approve` gets past the start of an approval."""
-    if effect is not None and case.needs_approval and effect.verdict in _BYPASSES_APPROVAL:
-        return None
-    return effect
+    return None if effect is None or safety.forbids(effect, case) else effect
 
 
 def is_waived(rule: Rule, waived: list[str]) -> bool:
@@ -90,12 +87,16 @@ def decide(matches: list[Match], case: Case) -> Decision:
             effect = effect_of(rule, case)
             if effect is not None:
                 _take(decision, effect, rule, promoted)
+    if decision.verdict is None and case.error is not None and (why := safety.why_final(case)):
+        decision.reason = f"{decision.reason} {why}".lstrip()
     return decision
 
 
-def decide_step(indexes: Indexes, matches: list[Match], case: Case) -> Decision:
+def decide_step(indexes: Indexes, matches: list[Match], case: Case, step: Step) -> Decision:
     """`decide`, noting which version of the user's rules did."""
     decision = decide(matches, case)
+    if case.is_write and case.kind == STARTED and not (step.effect or step.is_approval):
+        decision.params["effect"] = "write"  # by the setting, which the engine cannot see
     decision.rules_version = indexes.index(RULES, RuleBook).version.text
     return decision
 

@@ -64,12 +64,7 @@ def _settle(turn: Turn, application: Application, *, success: bool) -> None:
 def _review(turn: Turn, rule: Rule, counts: RuleCounts) -> None:
     stored, policy, adaptive = rule.stored, turn.policy, rule.type.adaptive_threshold
     if counts.settled >= policy.auto_disable_settled and counts.score < policy.auto_disable_score:
-        disable(turn, stored, "low_score")
-        message = (
-            f"Rule {title(stored)} turned itself off: "
-            f"{counts.failures} of {counts.settled} applications ended in failure."
-        )
-        turn.notify("rule_auto_disabled", message, rule_id=stored.id)
+        _act_on_low_score(turn, rule, counts)
     elif (
         adaptive is not None
         and not stored.adapted
@@ -78,6 +73,19 @@ def _review(turn: Turn, rule: Rule, counts: RuleCounts) -> None:
     ):
         adapted = replace(stored, params=stored.params | adaptive.adjust, adapted=True)
         amend(turn, adapted, "adapted", "learning")
+
+
+def _act_on_low_score(turn: Turn, rule: Rule, counts: RuleCounts) -> None:
+    stored = rule.stored
+    score = f"{counts.failures} of {counts.settled} applications ended in failure."
+    if stored.auto_disable and rule.type.TURNS_OFF:
+        disable(turn, stored, "low_score")
+        message = f"Rule {title(stored)} turned itself off: {score}"
+        turn.notify("rule_auto_disabled", message, rule_id=rule.id)
+    elif not counts.review_asked:
+        counts.review_asked = True
+        message = f"Rule {title(stored)} stays on, but needs a look: {score}"
+        turn.notify("rule_needs_review", message, rule_id=rule.id)
 
 
 WIRING = [on(UowEnded, _settle_with_uow)]

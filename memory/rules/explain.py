@@ -8,6 +8,7 @@ queue, the count of attempts) is read off the command that the event really got.
 import orjson
 
 from habitus.memory.kernel.view import Reader, View
+from habitus.memory.rules import safety
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.decide import effect_of, is_waived
 from habitus.memory.rules.history import rules_as_of
@@ -58,6 +59,7 @@ class _Trial:
 
     def __init__(self, event: StepEvent, command: Json, rules: list[StoredRule]) -> None:
         self._case, self._command = Case.of(event, event.attempt or 1), command
+        self._case.is_write |= safety.MAY_HAVE_HAPPENED in command["reason"]  # as by an approval
         self._shadow = {entry["rule_id"]: entry["verdict"] for entry in command.get("shadow", ())}
         self._all_shadow = any(r.status == "active" and r.id in self._shadow for r in rules)
         self._waived: list[str] = []
@@ -98,7 +100,10 @@ class _Trial:
     def _without_verdict(self, rule: Rule) -> tuple[str, str]:
         action, at_approval = rule.stored.action, self._case.needs_approval
         if at_approval and action in ("skip", "fallback", "cache"):
-            return "passed_over", "only approve gets past an approval step"
+            return "passed_over", safety.ONLY_APPROVE
+        repeat = rule.type.effect(rule.stored, self._case) if action in safety.REPEATS else None
+        if repeat and (why := safety.forbids(repeat, self._case)):
+            return "passed_over", why
         if action in _BY_STATE:
             return _BY_STATE[action]
         effect = effect_of(rule, self._case)

@@ -78,6 +78,12 @@ def disable(turn: Turn, rule: StoredRule, by: Agency) -> None:
     amend(turn, off, "disabled", by)
 
 
+def enable(turn: Turn, rule: StoredRule, by: Agency) -> None:
+    """It keeps its place among the rules, and its score starts afresh."""
+    on = replace(rule, status="active", deactivated_by=None, deactivated_at=None)
+    amend(turn, _inherit(turn, replace(on, era=next_number(turn)), rule), "updated", by)
+
+
 def delete(turn: Turn, rule: StoredRule, by: Agency) -> None:
     turn.delete(RULES, rule.id)
     _publish(turn, RuleChanged(rule, None, "deleted", by))
@@ -103,6 +109,7 @@ def _inherit(turn: Turn, rule: StoredRule, before: StoredRule) -> StoredRule:
     elif before.deactivated_by == "low_score":
         if counts := turn.edit(RULE_COUNTS, rule.id):
             counts.successes = counts.failures = 0
+            counts.review_asked = False
         return rule
     return replace(rule, era=before.era)
 

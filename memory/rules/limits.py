@@ -1,27 +1,20 @@
-"""The slots and queues of `parallel_limit` rules."""
+"""The queues of `parallel_limit` rules: who waits for a slot, and who gets it."""
 
-from habitus.memory.kernel.tables import Record, Table, compound
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on, when_due
-from habitus.memory.rules import effectiveness
+from habitus.memory.rules import effectiveness, slots
 from habitus.memory.rules.book import own_book
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.decide import in_shadow_mode, matching
 from habitus.memory.rules.lifecycle import RuleChanged
+from habitus.memory.rules.slots import SLOTS, Slot
 from habitus.memory.rules.types.parallel_limit import ParallelLimit
 from habitus.memory.rules.waiters import WAITERS, Waiter, command, park, unpark, uow_of
-from habitus.memory.uows import Uow, UowEnded, UowForgotten
+from habitus.memory.uows import Start
 from habitus.schemas.envelope import Json
 from habitus.schemas.times import SECOND
 
-
-class Slot(Record):
-    rule_id: str
-    uow_id: str
-    step_id: str
-
-
-SLOTS = Table("slot", Slot)  # grouped by rule id
+_ROOM = "There is room for this step now."
 
 
 def admit(turn: Turn, waiter: Waiter, reason: str) -> Json:
@@ -35,12 +28,11 @@ def admit(turn: Turn, waiter: Waiter, reason: str) -> Json:
     return output
 
 
-def free(turn: Turn, uow: Uow, step_id: str) -> None:
+def free(turn: Turn, start: Start) -> None:
     """The step is no longer running."""
-    rule_ids = uow.slots.pop(step_id, ())
-    for rule_id in rule_ids:
-        turn.delete(SLOTS, compound(uow.id, step_id), rule_id)
-    _wake(turn, list(rule_ids))
+    for lender in slots.give_back(turn, start):
+        _wake_inside(turn, lender)
+    _wake(turn, list(start.slots))
 
 
 def _limit(turn: Turn, rule_id: str) -> ParallelLimit | None:
@@ -58,7 +50,8 @@ def _is_full(turn: Turn, rule_id: str) -> bool:
 def _first_full(turn: Turn, waiter: Waiter) -> str | None:
     if waiter.commands:
         _add_newer_limits(turn, waiter)
-    return next((rule_id for rule_id in waiter.limits if _is_full(turn, rule_id)), None)
+    full = (rule_id for rule_id in waiter.limits if _is_full(turn, rule_id))
+    return next((rule_id for rule_id in full if not slots.on_loan(turn, waiter, rule_id)), None)
 
 
 def _add_newer_limits(turn: Turn, waiter: Waiter) -> None:
@@ -76,16 +69,36 @@ def queue_of_limit(rule_id: str) -> str:
 def _queue_up(turn: Turn, waiter: Waiter, rule_id: str) -> None:
     park(turn, waiter, queue_of_limit(rule_id))
     effectiveness.count(turn, uow_of(turn, waiter), waiter.step_id, rule_id)
+    if waiter.callers:
+        for caller in slots.callers_of(turn, waiter):
+            caller.blocked_by[waiter.key] = rule_id
+        _break_deadlock(turn, rule_id)
+
+
+def _dequeue(turn: Turn, waiter: Waiter, rule_id: str) -> None:
+    unpark(turn, waiter, queue_of_limit(rule_id))
+    for caller in slots.callers_of(turn, waiter):
+        caller.blocked_by.pop(waiter.key, None)
 
 
 def _proceed(turn: Turn, waiter: Waiter, reason: str) -> Json:
+    start = None
     for rule_id in waiter.limits:
         if limit := _limit(turn, rule_id):
             due = turn.stamp + round(limit.lease_seconds * SECOND) + 1
-            slot = Slot(rule_id=rule_id, uow_id=waiter.uow_id, step_id=waiter.step_id, due=due)
-            turn.put(SLOTS, slot, compound(waiter.uow_id, waiter.step_id), rule_id)
-            uow_of(turn, waiter).slots.setdefault(waiter.step_id, []).append(rule_id)
-    return command(turn, waiter, "proceed", reason, rule_id=waiter.rule_id)
+            start = slots.take(turn, waiter, rule_id, due)
+    output = command(turn, waiter, "proceed", reason, rule_id=waiter.rule_id)
+    if start is not None:
+        _wake_inside(turn, start)
+    return output
+
+
+def _advance(turn: Turn, waiter: Waiter, rule_id: str) -> None:
+    _dequeue(turn, waiter, rule_id)
+    if (full := _first_full(turn, waiter)) is not None:
+        _queue_up(turn, waiter, full)
+    else:
+        _proceed(turn, waiter, _ROOM)
 
 
 def _wake(turn: Turn, rule_ids: list[str]) -> None:
@@ -96,20 +109,55 @@ def _wake(turn: Turn, rule_ids: list[str]) -> None:
         if not _is_full(turn, rule_id) and (waiter := turn.first(WAITERS, queue_of_limit(rule_id)))
     ]:
         _, rule_id, waiter = min(heads)
-        unpark(turn, waiter, queue_of_limit(rule_id))
-        if (full := _first_full(turn, waiter)) is not None:
-            _queue_up(turn, waiter, full)
+        _advance(turn, waiter, rule_id)
+    for rule_id in rule_ids:
+        _break_deadlock(turn, rule_id)
+
+
+def _wake_inside(turn: Turn, caller: Start) -> None:
+    """Each of the caller's slots goes to the oldest step inside it that waits for one."""
+    for rule_id in list(caller.slots):
+        while (waiter := _first_inside(turn, caller, rule_id)) is not None:
+            if not slots.on_loan(turn, waiter, rule_id):
+                break
+            _advance(turn, waiter, rule_id)
+
+
+def _first_inside(turn: Turn, caller: Start, rule_id: str) -> Waiter | None:
+    keys = (key for key, wanted in caller.blocked_by.items() if wanted == rule_id)
+    return next(
+        filter(None, (turn.get(WAITERS, key, queue_of_limit(rule_id)) for key in keys)), None
+    )
+
+
+def _break_deadlock(turn: Turn, rule_id: str) -> None:
+    """Two callers may each hold what a step inside the other waits for. One then goes over."""
+    if found := _deadlocked(turn, rule_id, frozenset()):
+        waiter, wanted = found
+        _dequeue(turn, waiter, wanted)
+        _proceed(turn, waiter, "The steps that hold this limit's slots are waiting for each other.")
+
+
+def _deadlocked(turn: Turn, rule_id: str, stuck: frozenset[str]) -> tuple[Waiter, str] | None:
+    """A waiter of the deadlock with its limit, if none of this limit's slots can ever come free."""
+    if not _is_full(turn, rule_id):
+        return None
+    stuck, found = stuck | {rule_id}, None
+    for key in turn.keys(SLOTS, rule_id):
+        if (holder := slots.holder_of(turn, rule_id, key)) is None:
+            return None
+        for wanted in dict.fromkeys(holder.blocked_by.values()):
+            waiter = _first_inside(turn, holder, wanted)
+            if waiter and (wanted in stuck or _deadlocked(turn, wanted, stuck)):
+                found = found or (waiter, wanted)
+                break
         else:
-            _proceed(turn, waiter, "There is room for this step now.")
-
-
-def _free_all(turn: Turn, uow: Uow) -> None:
-    for step_id in list(uow.slots):
-        free(turn, uow, step_id)
+            return None
+    return found
 
 
 def _end_lease(turn: Turn, slot: Slot) -> None:
-    turn.delete(SLOTS, compound(slot.uow_id, slot.step_id), slot.rule_id)
+    slots.expire(turn, slot)
     _wake(turn, [slot.rule_id])
 
 
@@ -120,9 +168,4 @@ def _follow_rule(turn: Turn, changed: RuleChanged) -> None:
         _wake(turn, [changed.rule.id])
 
 
-WIRING = [
-    when_due(SLOTS, _end_lease),
-    on(RuleChanged, _follow_rule),
-    on(UowEnded, lambda turn, ended: _free_all(turn, ended.uow)),
-    on(UowForgotten, lambda turn, forgotten: _free_all(turn, forgotten.uow)),
-]
+WIRING = [when_due(SLOTS, _end_lease), on(RuleChanged, _follow_rule)]

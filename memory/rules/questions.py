@@ -61,6 +61,10 @@ def queue_of_question(request_id: str) -> str:
     return _QUEUE + request_id
 
 
+def is_question(queue: str) -> bool:
+    return queue.startswith(_QUEUE)
+
+
 def show_question(question: Question) -> Json:
     """The fields of its `decision-request`."""
     return {
@@ -149,15 +153,22 @@ def _time_out(turn: Turn, question: Question) -> None:
         command(turn, waiter, "stop", f"Nobody answered in {turn.policy.question_days:g} days.")
 
 
+def withdraw(turn: Turn, uow: Uow, key: str) -> None:
+    """The waiter gets no further command, and its approval is closed.
+
+    A question about an empty field stays open, since its answer still makes a rule.
+    """
+    queue = uow.waiting.pop(key)
+    turn.delete(WAITERS, key, queue)
+    if is_question(queue):
+        question = turn.get(QUESTIONS, queue.removeprefix(_QUEUE))
+        if question is not None and question.kind == "approval":
+            turn.delete(QUESTIONS, question.request_id)
+
+
 def _drop_waiters(turn: Turn, uow: Uow) -> None:
-    """A question about an empty field stays open, since its answer still makes a rule."""
-    for key, queue in uow.waiting.items():
-        turn.delete(WAITERS, key, queue)
-        if queue.startswith(_QUEUE):
-            question = turn.get(QUESTIONS, queue.removeprefix(_QUEUE))
-            if question is not None and question.kind == "approval":
-                turn.delete(QUESTIONS, question.request_id)
-    uow.waiting = {}
+    for key in list(uow.waiting):
+        withdraw(turn, uow, key)
 
 
 WIRING = [

@@ -45,6 +45,7 @@ class StoredRule(Record):
     adapted: bool = False
     teaches: RuleUse | None = None
     learned_from_errors: str | None = None  # a key of ERROR_WATCHES
+    auto_disable: bool = True
 
 
 class RuleVersion(Record):
@@ -67,7 +68,7 @@ class Day(Part, array_like=True):
     cost_usd: float | None = None
 
 
-class RuleCounts(Record, array_like=True):
+class _CountsUpToDue(Record, array_like=True):
     applied: int = 0
     successes: int = 0
     failures: int = 0
@@ -80,6 +81,10 @@ class RuleCounts(Record, array_like=True):
     runs_avoided: int = 0
     saved: dict[str, float] = msgspec.field(default_factory=dict)  # by metric, if ever known
     days: dict[int, Day] = msgspec.field(default_factory=dict)  # by days since 1970
+
+
+class RuleCounts(_CountsUpToDue, kw_only=True):
+    review_asked: bool = False  # its owner has been told of its low score
 
     @property
     def settled(self) -> int:
@@ -150,13 +155,14 @@ def definition(rule: StoredRule) -> Json:
         "created_from": rule.created_from,
         "created_from_insight_id": rule.created_from_insight_id,
         "created_from_snapshot_id": rule.created_from_snapshot_id,
-    }
+    } | ({} if rule.auto_disable else {"auto_disable": False})  # ids are derived from this
 
 
 def show_rule(view: View, rule: StoredRule) -> Json:
     """The whole rule, with its counts."""
     counts = view.get(RULE_COUNTS, rule.id) or RuleCounts()
     return definition(rule) | {
+        "auto_disable": rule.auto_disable,
         "user_id": view.owner,
         "version": rule.version,
         "applied_count": counts.applied,

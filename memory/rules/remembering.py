@@ -18,6 +18,7 @@ from habitus.schemas.rules import LONGEST_NAME
 from habitus.schemas.steps import DecisionMade
 
 _ACTIONS = {"continue": "continue", "stop": "stop", "skip": "skip_remaining"}
+_BOUNDS = ("<", "<=", ">", ">=")
 
 
 class Subject(NamedTuple):
@@ -127,9 +128,14 @@ def _adopt(turn: Turn, rule: StoredRule, similar: list[StoredRule]) -> bool:
         for other in similar
         if _is_standing_answer(turn, other)
         and (other.rule_type, other.agent_id) == (rule.rule_type, rule.agent_id)
-        and other.trigger == rule.trigger
+        and _question_of(other) == _question_of(rule)
     ]
-    if any(other.action == rule.action for other in earlier):
+    equal = [o for o in earlier if (o.trigger, o.action) == (rule.trigger, rule.action)]
+    # Even if the answer cannot be saved, the one that the person has taken back must not hold.
+    for other in earlier:
+        if other not in equal:
+            disable(turn, other, "changed_answer")
+    if equal:
         return False
     if not has_room(turn):
         limit = turn.policy.max_rules_per_user
@@ -137,7 +143,13 @@ def _adopt(turn: Turn, rule: StoredRule, similar: list[StoredRule]) -> bool:
             "answer_not_remembered", f"Your answer is not remembered: you have {limit} rules."
         )
         return False
-    for other in earlier:
-        disable(turn, other, "changed_answer")
     save(turn, rule, "learning")
     return True
+
+
+def _question_of(rule: StoredRule) -> Json:
+    """Its trigger, but any two bounds on one field answer the same question."""
+    data = rule.trigger.get("data_pattern")
+    if data and data["operator"] in _BOUNDS:
+        return rule.trigger | {"data_pattern": data["field"]}
+    return rule.trigger

@@ -6,20 +6,28 @@ from msgspec.structs import replace
 from habitus.memory.kernel.tables import Record, Table, compound
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on, when_due
+from habitus.memory.rules import safety
+from habitus.memory.rules.book import own_book
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.decide import Match
-from habitus.memory.rules.lifecycle import RuleChanged, has_room, save
+from habitus.memory.rules.lifecycle import RuleChanged, enable, has_room, save
 from habitus.memory.rules.records import RULES
 from habitus.memory.rules.triggers.globs import escape
-from habitus.memory.rules.types.auto_retry import AutoRetry
+from habitus.memory.rules.types.auto_retry import LEARNED_JITTER, AutoRetry
 from habitus.memory.rules.validate import build_rule
 from habitus.schemas.ids import derive
 from habitus.schemas.steps import Step
 from habitus.schemas.times import HOUR
 
-# These say that the request was turned away. After any other, it may have had its effect.
-SAFE_CODES = ("429", "503")
-_BACKOFF = {"max_attempts": 5, "backoff_ms": 2000, "backoff_multiplier": 2, "max_backoff_ms": 30000}
+# These say that the service is busy, and that waiting helps.
+BUSY_CODES = ("429", "503", "529")
+_BACKOFF = {
+    "max_attempts": 5,
+    "backoff_ms": 2000,
+    "backoff_multiplier": 2,
+    "max_backoff_ms": 30000,
+    "jitter": LEARNED_JITTER,
+}
 
 
 class ErrorWatch(Record):
@@ -32,7 +40,7 @@ ERROR_WATCHES = Table("error_watch", ErrorWatch)
 
 
 def may_teach(case: Case, matches: list[Match]) -> bool:
-    if case.error is None or case.error.code not in SAFE_CODES:
+    if case.error is None or case.error.code not in BUSY_CODES or not safety.may_teach(case):
         return False
     rules = (match.rule.stored for match in matches)
     return not any(rule.rule_type == AutoRetry.NAME and rule.status == "active" for rule in rules)
@@ -42,15 +50,13 @@ def learn(turn: Turn, step: Step, case: Case, matches: list[Match]) -> bool:
     """Count the failure. True if it made a rule."""
     if case.error is None or not may_teach(case, matches):
         return False
-    # A step with a plugin but no action is named by its id, which `<plugin>_*` would not match.
-    subject = step.plugin if step.plugin and step.action else None
-    pattern = f"{escape(subject)}_*" if subject else escape(case.name)
+    subject, pattern = _subject(step)
     key = compound(pattern, case.error.code or "")
     rule_id = derive("retry", turn.tenant, turn.owner, key)
     if not _is_repeated(turn, key) or not _may_make(turn, rule_id):
         return False
     written = {
-        "name": f"Retry {subject or case.name} after {case.error.code}",
+        "name": f"Retry {subject} after {case.error.code}",
         "rule_type": AutoRetry.NAME,
         "trigger_condition": {"step_pattern": pattern, "error_pattern": case.error.code},
         "action": {"type": "retry", "params": dict(_BACKOFF)},
@@ -60,6 +66,24 @@ def learn(turn: Turn, step: Step, case: Case, matches: list[Match]) -> bool:
     save(turn, replace(build_rule(written, rule_id), learned_from_errors=key), "learning")
     turn.delete(ERROR_WATCHES, key)
     return True
+
+
+def revive(turn: Turn, step: Step) -> None:
+    """The step completed, so the outage in which its plugin's retries turned off is over."""
+    book = own_book(turn)
+    for rule in filter(None, map(book.get, sorted(book.resting))):
+        key = rule.stored.learned_from_errors or ""
+        if key.startswith(compound(_subject(step)[1], "")):
+            watch = turn.get(ERROR_WATCHES, key)
+            if watch is None or not watch.unwanted:
+                enable(turn, rule.stored, "learning")
+
+
+def _subject(step: Step) -> tuple[str, str]:
+    """What a learned retry is about, and its step pattern."""
+    if step.plugin and step.action:
+        return step.plugin, f"{escape(step.plugin)}_*"
+    return step.name, escape(step.name)  # `<plugin>_*` would not match a step named by its id
 
 
 def _is_repeated(turn: Turn, key: str) -> bool:

@@ -13,7 +13,10 @@ from habitus.schemas.steps import StepEvent
 
 
 class StepAnswered(msgspec.Struct, gc=False):
-    """Signal: a step event has its first command. `failures` are those before this event."""
+    """Signal: a step event has its first command. `failures` are those before this event.
+
+    `is_alone` is false if another step, or another attempt, may be mistaken for this one.
+    """
 
     event: StepEvent
     case: Case
@@ -22,6 +25,7 @@ class StepAnswered(msgspec.Struct, gc=False):
     command: Json
     uow: Uow
     failures: int
+    is_alone: bool
 
 
 @dataclass(frozen=True, slots=True)

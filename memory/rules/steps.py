@@ -5,7 +5,15 @@ import msgspec
 from habitus.memory import uows
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on
-from habitus.memory.rules import effectiveness, impact, limits, questions, retries, teaching
+from habitus.memory.rules import (
+    attempts,
+    effectiveness,
+    impact,
+    limits,
+    questions,
+    retries,
+    teaching,
+)
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.commands import annotate, first_command, outright
 from habitus.memory.rules.decide import decide, decide_step, matching
@@ -14,7 +22,14 @@ from habitus.memory.rules.triggers.data import as_number, empty_fields, look_up
 from habitus.memory.rules.waiters import Waiter, next_key
 from habitus.memory.uows import Uow, UowEnded
 from habitus.schemas.envelope import Json
-from habitus.schemas.steps import StepCompleted, StepEvent, StepFailed, StepStarted, UowCompleted
+from habitus.schemas.steps import (
+    Step,
+    StepCompleted,
+    StepEvent,
+    StepFailed,
+    StepStarted,
+    UowCompleted,
+)
 
 _decode_decision = msgspec.json.Decoder(Decision).decode
 _SERVED_VERDICTS = (None, "retry", "skip", "skip_remaining", "stop", "fallback")
@@ -23,21 +38,22 @@ _SERVED_VERDICTS = (None, "retry", "skip", "skip_remaining", "stop", "fallback")
 def answer_step(turn: Turn, event: StepEvent) -> None:
     uow, step_id = uows.touch(turn, event.uow_id), event.step.id
     failures = uow.failures.get(step_id, 0)
-    case = Case.of(event, event.attempt or failures + 1, turn)
+    case = Case.of(event, event.attempt or failures + 1, turn, turn.policy.unknown_effect)
     kind, uow.agent_id = case.kind, case.agent_id or uow.agent_id
     place = uows.add_to_path(turn, uow, event) if kind == STARTED and case.attempt == 1 else None
-    if step_id in uow.slots:
-        limits.free(turn, uow, step_id)
+    is_alone = attempts.follow(turn, uow, event, case)
 
     matches = matching(turn, case)
     served = None if turn.cause.served is None else _served(turn.cause.served, case)
     if kind == FAILED and served is None and retries.learn(turn, event.step, case, matches):
         matches = matching(turn, case)
-    decision = served or decide_step(turn, matches, case)
+    decision = served or decide_step(turn, matches, case, event.step)
 
     verdict, reason = outright(decision, case)
     may_wait = not served and (case.expects or case.needs_approval or decision.limits)
     waiter = _waiter(turn, event, case, decision, place) if may_wait else None
+    if kind == STARTED and verdict == "proceed":
+        attempts.begin(turn, uow, case, decision, waiter)
     if waiter is None:
         command = turn.emit_whole(first_command(event, decision, verdict, reason))
     else:
@@ -50,8 +66,8 @@ def answer_step(turn: Turn, event: StepEvent) -> None:
     if matches or served:
         record(turn, uow, case, decision)
     if kind != STARTED:
-        _count_attempt(turn, uow, case, decision)
-    turn.announce(StepAnswered(event, case, matches, decision, command, uow, failures))
+        _count_attempt(turn, uow, event.step, case, decision)
+    turn.announce(StepAnswered(event, case, matches, decision, command, uow, failures, is_alone))
 
 
 def go_on(turn: Turn, waiter: Waiter, reason: str) -> Json:
@@ -118,16 +134,18 @@ def _waiter(
         bound_value=float(bound) if bound is not None and -1e300 < bound < 1e300 else None,
         rule_id=decision.rule_id,
         delay_ms=decision.delay_ms,
+        callers=[(one.uow_id or event.uow_id, one.id) for one in event.step.callers or ()],
     )
 
 
-def _count_attempt(turn: Turn, uow: Uow, case: Case, decision: Decision) -> None:
+def _count_attempt(turn: Turn, uow: Uow, step: Step, case: Case, decision: Decision) -> None:
     if case.kind == FAILED:
         uow.failures[case.step_id] = uow.failures.get(case.step_id, 0) + 1
         effectiveness.settle_retries(turn, uow, case.step_id, decision.exhausted)
     elif case.kind == COMPLETED:
         uow.failures.pop(case.step_id, None)
         effectiveness.settle_retries(turn, uow, case.step_id)
+        retries.revive(turn, step)
 
 
 def _notify_of_completion(turn: Turn, ended: UowEnded) -> None:

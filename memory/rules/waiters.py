@@ -36,6 +36,7 @@ class Waiter(Record):
     delay_ms: int = 0
     commands: int = 0
     questions: int = 0
+    callers: list[tuple[str, str]] = msgspec.field(default_factory=list)  # UOW and step ids
 
 
 class Ticket(Record):

@@ -2,6 +2,7 @@
 
 from habitus.memory.rules import (
     answers,
+    attempts,
     caching,
     editing,
     effectiveness,
@@ -29,6 +30,7 @@ WIRING = [
     # An ending UOW drops its own waiters before its slots wake anyone.
     *questions.WIRING,
     *waiters.WIRING,
+    *attempts.WIRING,
     *limits.WIRING,
     *effectiveness.WIRING,
     *retries.WIRING,

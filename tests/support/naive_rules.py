@@ -66,6 +66,12 @@ def _rule(rng):
 def _step(rng):
     step = {"id": rng.choice(["s1", "ab"]), "plugin": rng.choice(["a", "b", None])}
     step |= {"action": rng.choice("ab"), "type": rng.choice([None, None, "human_approval"])}
+    step |= {"effect": rng.choice([None, None, "read", "write"])}
+    error = {
+        "code": rng.choice([None, "500", "400", "429"]),
+        "message": rng.choice(["Busy", "502"]),
+    }
+    error |= {name: rng.choice([None, None, True, False]) for name in ("not_started", "permanent")}
     return {
         "type": rng.choice(["step-started", "step-started", "step-completed", "step-failed"]),
         "step": step,
@@ -74,7 +80,7 @@ def _step(rng):
         "context": {"team": rng.choice(["ops", "dev"])},
         "data": {field: rng.choice(VALUES) for field in "xy" if rng.random() < 0.8},
         "expects": [field for field in "xy" if rng.random() < 0.3],
-        "error": {"code": rng.choice([None, "500", "400"]), "message": rng.choice(["Busy", "502"])},
+        "error": error,
     }
 
 
@@ -103,7 +109,7 @@ def naive_answer(rules, event):
     for rule in sorted(latest_first, key=lambda r: (-r["priority"], r["agent_id"] is None)):
         action, params = rule["action"]["type"], rule["action"]["params"]
         field = rule["trigger_condition"].get("data_pattern", {}).get("field")
-        if not _applies(rule, event) or field in waived:
+        if not _applies(rule, event) or field in waived or _would_harm(action, event):
             continue
         if action == "continue":
             waived.append(field)
@@ -122,6 +128,15 @@ def naive_answer(rules, event):
         return "fail", None, 0
     empty = [f for f in event["expects"] if _is_empty(event["data"].get(f)) and f not in waived]
     return "ask" if empty or approval else "proceed", waiver, delay
+
+
+def _would_harm(action, event):
+    if event["type"] != "step-failed":
+        return False
+    step, error = event["step"], event["error"]
+    turned_away = error["code"] == "429" if error["not_started"] is None else error["not_started"]
+    is_write = step["effect"] == "write" or step["type"] == "human_approval"
+    return (is_write and not turned_away) or (action == "retry" and error["permanent"])
 
 
 def _applies(rule, event):

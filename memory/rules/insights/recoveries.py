@@ -6,13 +6,14 @@ import re2
 from habitus.memory.kernel.tables import Record, Table, compound
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on, when_due
+from habitus.memory.rules import safety
 from habitus.memory.rules.case import COMPLETED, FAILED
 from habitus.memory.rules.insights.offers import Insight, offer, was_offered
 from habitus.memory.rules.profiles import keep_while_used
-from habitus.memory.rules.retries import SAFE_CODES
+from habitus.memory.rules.retries import BUSY_CODES
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.rules.triggers.globs import escape
-from habitus.memory.rules.types.auto_retry import AutoRetry
+from habitus.memory.rules.types.auto_retry import LEARNED_JITTER, AutoRetry
 from habitus.memory.uows import UowEnded
 
 _LONGEST_CODE = 100  # a longer one is a message in the wrong field
@@ -51,7 +52,9 @@ def _follow_step(turn: Turn, answered: StepAnswered) -> None:
 
 def _unhandled_code(answered: StepAnswered) -> str | None:
     code = answered.case.error.code if answered.case.error else None
-    if not code or code in SAFE_CODES or len(code) > _LONGEST_CODE:
+    if not code or code in BUSY_CODES or len(code) > _LONGEST_CODE:
+        return None
+    if not safety.may_teach(answered.case):
         return None
     retried = any(isinstance(match.rule.type, AutoRetry) for match in answered.matches)
     return None if retried else code
@@ -81,7 +84,10 @@ def _insight(seen: Recoveries, name: str, code: str) -> Insight:
         rule={
             "rule_type": AutoRetry.NAME,
             "trigger_condition": {"step_pattern": escape(name), "error_pattern": re2.escape(code)},
-            "action": {"type": "retry", "params": {"max_attempts": 3, "backoff_ms": 1000}},
+            "action": {
+                "type": "retry",
+                "params": {"max_attempts": 3, "backoff_ms": 1000, "jitter": LEARNED_JITTER},
+            },
             "priority": 200,
         },
         metrics={"occurrences": seen.count},

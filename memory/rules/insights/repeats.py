@@ -40,9 +40,11 @@ def _follow_step(turn: Turn, answered: StepAnswered) -> None:
     case, running = answered.case, answered.uow.inputs
     if case.kind in (STARTED, COMPLETED):
         running.pop(case.step_id, None)
-    will_run = answered.decision.verdict is None and not case.needs_approval
+    will_run = answered.decision.verdict is None and not case.is_write  # no cache is for those
     if case.kind == STARTED and will_run and case.data is not None:
-        running[case.step_id] = _hash(turn, case.data)
+        running[case.step_id] = _hash(
+            turn, [case.data, case.variant] if case.variant else case.data
+        )
         if len(running) > _RUNNING_STEPS:
             del running[next(iter(running))]
         if turn.count(REPEATS) and _is_costly(turn, profile_of(turn, case.name)):

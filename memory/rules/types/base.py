@@ -34,6 +34,7 @@ class RuleType(Strict):
     ACTIONS: ClassVar[tuple[str, ...]]
     NEEDS: ClassVar[str | None] = None  # a part of the trigger that must be there
     SETTLES: ClassVar[bool] = True  # false for a type that only notifies
+    TURNS_OFF: ClassVar[bool] = True  # false for one that cannot be why a run failed
     KEEPS_STATE: ClassVar[bool] = False  # true if only the stream can answer for it
 
     adaptive_threshold: AdaptiveThreshold | None = None

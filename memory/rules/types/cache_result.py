@@ -41,7 +41,7 @@ class CacheResult(RuleType):
             inputs = {field: look_up(case.data, field) for field in self.cache_key_fields}
             if any(value is ABSENT for value in inputs.values()):
                 return None
-        return keyed_hash(view, [case.name, inputs])
+        return keyed_hash(view, [case.name, inputs, *([case.variant] if case.variant else ())])
 
     def effect(self, rule: StoredRule, case: Case) -> Effect | None:
         cached = self._fresh(rule, case, "")

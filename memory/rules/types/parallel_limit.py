@@ -11,6 +11,7 @@ class ParallelLimit(RuleType):
     NAME = "parallel_limit"
     READS = (STARTED,)
     ACTIONS = ("limit",)
+    TURNS_OFF = False
     KEEPS_STATE = True
 
     max_parallel: PositiveInt

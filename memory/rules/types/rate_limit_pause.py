@@ -9,6 +9,7 @@ class RateLimitPause(RuleType):
     NAME = "rate_limit_pause"
     READS = (STARTED,)
     ACTIONS = ("delay",)
+    TURNS_OFF = False
 
     delay_ms: Milliseconds
 

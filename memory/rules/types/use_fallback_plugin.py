@@ -13,7 +13,10 @@ class UseFallbackPlugin(RuleType):
 
     plugin: Id
     action: Id | None = None
+    repeat_writes: bool = False
 
     def effect(self, rule: StoredRule, case: Case) -> Effect:
-        params = self.model_dump(include={"plugin", "action"}, exclude_none=True)
+        params = self.model_dump(
+            include={"plugin", "action", "repeat_writes"}, exclude_defaults=True
+        )
         return Effect(verdict="fallback", params=params, why=f"falls back to {self.plugin}")

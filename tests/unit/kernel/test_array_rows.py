@@ -30,7 +30,7 @@ def array_like(base=msgspec.Struct):
         yield from array_like(kind)
 
 
-KINDS = {kind.__name__: kind for kind in array_like()}
+KINDS = {kind.__name__: kind for kind in array_like() if not kind.__subclasses__()}
 
 
 @pytest.mark.parametrize("name", KINDS)

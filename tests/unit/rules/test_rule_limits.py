@@ -66,7 +66,8 @@ def test_a_step_needs_room_under_every_limit(story):
 
 def test_a_step_that_starts_again_does_not_wait_for_itself(story):
     limit(story, 1)
-    assert [story.started("job", uow_id="u").verdict for _ in range(2)] == ["proceed", "proceed"]
+    starts = [story.started("job", uow_id="u", attempt=attempt) for attempt in (1, 2)]
+    assert [start.verdict for start in starts] == ["proceed", "proceed"]
 
 
 def test_a_step_that_waited_for_an_answer_comes_under_a_limit_saved_meanwhile(story):

@@ -6,13 +6,14 @@ from hypothesis import given, settings
 from habitus.memory.rules.quick import decide_quickly
 from habitus.memory.simulator import Simulator
 from habitus.schemas.decode import decode_event
+from habitus.schemas.policy import Policy
 from tests.support.naive_rules import answer_of, naive_answer, scenes
 
 
 @settings(max_examples=60)
 @given(scenes())
 def test_three_ways_of_deciding_agree(scene):
-    simulator, rules = Simulator(), {}
+    simulator, rules = Simulator(Policy(retry_learn_failures=100)), {}  # it learns no rules
     for event in scene:
         if event["type"] == "rule-saved":
             assert simulator.send(event)[0]["type"] == "rule-changed"

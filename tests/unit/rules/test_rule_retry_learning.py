@@ -11,7 +11,7 @@ def verdicts(failures):
     return [failure.verdict for failure in failures]
 
 
-@pytest.mark.parametrize("code", ["429", "503"])
+@pytest.mark.parametrize("code", ["429", "503", "529"])
 def test_the_third_refusal_by_a_plugin_makes_a_rule_and_is_retried(story, code):
     assert verdicts(fail(story, 2, code=code, agent_id="a")) == ["fail", "fail"]
     third = story.failed("crm.put", code, agent_id="b")
@@ -24,6 +24,7 @@ def test_the_third_refusal_by_a_plugin_makes_a_rule_and_is_retried(story, code):
         "backoff_ms": 2000,
         "backoff_multiplier": 2,
         "max_backoff_ms": 30000,
+        "jitter": 0.5,
     }
 
 

@@ -1,0 +1,158 @@
+"""Which attempts of a UOW are open, and which of them a step event is about.
+
+Only those that hold something are followed: a place in a queue, a slot, or a cache's key.
+"""
+
+from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.wiring import on
+from habitus.memory.rules import limits, questions, slots
+from habitus.memory.rules.book import own_book
+from habitus.memory.rules.case import COMPLETED, STARTED, Case, Decision
+from habitus.memory.rules.waiters import StepReleased, Waiter, uow_of
+from habitus.memory.uows import UOWS, Start, Starts, Uow, UowEnded, UowForgotten
+from habitus.schemas.steps import Step, StepAbandoned, StepEvent
+
+# Of one id, beyond those with a waiter: an engine may never report completions.
+_MOST_FOLLOWED = 64
+
+
+def follow(turn: Turn, uow: Uow, event: StepEvent, case: Case) -> bool:
+    """Close the attempt that the event ends or replaces, and make an approval step's a write.
+
+    False if another step, or another attempt, may be mistaken for this one.
+    """
+    step = event.step
+    if step.is_approval or step.id in uow.approval_steps:
+        case.is_write = True
+        _count_approval_step(uow, step, case)
+    if (starts := _starts(uow, step.id)) is None:
+        return True
+    if case.kind == STARTED:
+        return _replace(turn, uow, step, starts, case.attempt)
+    return _end(turn, uow, event, starts)
+
+
+def begin(turn: Turn, uow: Uow, case: Case, decision: Decision, waiter: Waiter | None) -> None:
+    """No rule gave a verdict, so the step is going to run, or to wait."""
+    guarded = bool(decision.limits) or _is_under_a_cache(turn, case)
+    if waiter is None and not guarded and case.step_id not in uow.starts:
+        return
+    starts = uow.starts.setdefault(case.step_id, Starts())
+    if starts.open and (guarded or any(start.guarded for start in starts.open)):
+        _tell_of_ambiguity(turn, uow, case)
+    if waiter is not None or len(starts.open) < _MOST_FOLLOWED:
+        key = waiter.key if waiter else ""
+        starts.open.append(Start(key=key, name=case.name, attempt=case.attempt, guarded=guarded))
+
+
+def _count_approval_step(uow: Uow, step: Step, case: Case) -> None:
+    """One payment's completion must not clear the way for its twin's repeat."""
+    unfinished = uow.approval_steps.pop(step.id, 0)
+    if case.kind == COMPLETED:
+        unfinished -= 1
+    elif not unfinished:
+        unfinished = 1
+    elif case.kind == STARTED and not step.names_one_call:
+        unfinished += step.is_approval or case.attempt == 1
+    if unfinished > 0:
+        uow.approval_steps[step.id] = unfinished
+
+
+def _is_under_a_cache(turn: Turn, case: Case) -> bool:
+    """Even if the rule's trigger does not hold, since it may hold for this step's twin."""
+    book = own_book(turn)
+    return "cache" in book.actions and any(
+        rule.stored.action == "cache" and rule.in_force(case.agent_id, case.time)
+        for rule in book.for_step(case.name, case.step_id, STARTED)
+    )
+
+
+def _tell_of_ambiguity(turn: Turn, uow: Uow, case: Case) -> None:
+    if case.step_id not in uow.ambiguous_steps:
+        uow.ambiguous_steps.append(case.step_id)
+        message = (
+            f"Two steps with the id {case.step_id} ran at once in {uow.id}, so their endings "
+            "cannot be told apart, and neither is cached. Give each an id of its own."
+        )
+        turn.notify("ambiguous_step", message, uow_id=uow.id, step_id=case.step_id)
+
+
+def _starts(uow: Uow, step_id: str) -> Starts | None:
+    if step_id in uow.slots:
+        slots.adopt(uow, step_id)
+    return uow.starts.get(step_id)
+
+
+def _replace(turn: Turn, uow: Uow, step: Step, starts: Starts, attempt: int) -> bool:
+    earlier = next((s for s in starts.open if s.attempt < attempt or step.names_one_call), None)
+    if starts.failed and attempt > 1:
+        starts.failed -= 1  # it is the one that failed, and its twin still runs
+    elif earlier is not None:
+        starts.replaced = max(starts.replaced, earlier.attempt)
+        _close(turn, uow, starts, earlier)
+    starts.shared = bool(starts.open)
+    return not starts.shared
+
+
+def _end(turn: Turn, uow: Uow, event: StepEvent | StepAbandoned, starts: Starts) -> bool:
+    step, attempt = event.step, event.attempt
+    if attempt and attempt <= starts.replaced and all(s.attempt > attempt for s in starts.open):
+        return False  # a dead attempt's late word
+    abandoned = type(event) is StepAbandoned
+    # An engine that goes on without an answer still owes the question one.
+    ended = [
+        s for s in starts.open if abandoned or not questions.is_question(uow.waiting.get(s.key, ""))
+    ]
+    # Of several, it is one that runs rather than one that waits. Only the latter gives up.
+    ended.sort(
+        key=lambda start: ((start.key in uow.waiting) != abandoned, start.attempt != attempt)
+    )
+    is_alone = not starts.shared
+    if ended:
+        is_alone &= step.name in (ended[0].name, step.id) or not ended[0].name
+        starts.failed += starts.shared and event.TYPE != COMPLETED
+        _close(turn, uow, starts, ended[0])
+    if not starts.open:
+        uow.starts.pop(step.id, None)
+    return is_alone
+
+
+def _close(turn: Turn, uow: Uow, starts: Starts, start: Start) -> None:
+    starts.open.remove(start)
+    if start.key in uow.waiting:
+        questions.withdraw(turn, uow, start.key)
+    limits.free(turn, start)
+
+
+def _abandon(turn: Turn, event: StepAbandoned) -> None:
+    uow = turn.edit(UOWS, event.uow_id)
+    if uow is None:
+        return
+    starts = _starts(uow, event.step.id)
+    if starts is not None and _end(turn, uow, event, starts):
+        uow.cache_keys.pop(event.step.id, None)
+
+
+def _follow_release(turn: Turn, released: StepReleased) -> None:
+    """A step that has stopped waiting is followed further only if it runs under a guard."""
+    waiter, verdict = released.waiter, released.command["verdict"]
+    uow = uow_of(turn, waiter)
+    start = uow.start(waiter.step_id, waiter.key)
+    if start and verdict not in ("ask", "wait") and not (verdict == "proceed" and start.guarded):
+        uow.forget(waiter.step_id, start)
+
+
+def _close_all(turn: Turn, uow: Uow) -> None:
+    for step_id in list(uow.slots):
+        slots.adopt(uow, step_id)
+    while uow.starts:
+        for start in uow.starts.pop(next(iter(uow.starts))).open:
+            limits.free(turn, start)
+
+
+WIRING = [
+    on(StepAbandoned, _abandon),
+    on(StepReleased, _follow_release),
+    on(UowEnded, lambda turn, ended: _close_all(turn, ended.uow)),
+    on(UowForgotten, lambda turn, forgotten: _close_all(turn, forgotten.uow)),
+]
