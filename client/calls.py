@@ -6,7 +6,8 @@ import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from habitus.client.pacing import Pace
+from habitus.client.declared import Siblings
+from habitus.client.pacing import Deferring, Pace, awaited
 from habitus.client.questions import Answer, Question
 from habitus.client.results import Function
 from habitus.client.steps import Step, arguments_of
@@ -35,6 +36,12 @@ class Call:
     first_attempt: int | None = 1
     # Exceptions by which an engine steers. They are no failures.
     passes: tuple[type[BaseException], ...] = ()
+    # The engine's own retries have come back to it, so retries inside it would multiply them.
+    repeated = False
+    # Keeps a cache from serving another function of the same name.
+    variant: str | None = None
+    # The steps that were declared together with it.
+    siblings: Siblings | None = None
 
     def __init__(
         self, habitus: "Habitus", pace: Pace, step: Step, envelope: Json, key: str | None = None
@@ -60,9 +67,12 @@ class Call:
 
     def fallback(self, name: str) -> Callable[[], Awaitable[Any]] | None:
         """The step of that name, with this call's arguments."""
-        if (declared := self.habitus.steps.get(name)) is None:
+        declared = self.habitus.catalog.find(name, self.siblings)
+        if declared is None or not _takes(declared.function, self.args, self.kwargs):
             return None
-        other = Call(self.habitus, self.pace, declared.step, self.envelope)
+        pace = self.pace.plain if isinstance(self.pace, Deferring) else self.pace
+        other = Call(self.habitus, pace, declared.step, self.envelope)
+        other.variant, other.siblings = declared.variant, self.siblings
         other.of(declared.function, self.args, self.kwargs)
         return lambda: self.habitus.execute(other)
 
@@ -71,7 +81,7 @@ class Call:
             return None
         given = await self.pace.call(self.habitus.ask, question)
         if inspect.isawaitable(given):  # from a lambda, or an object with an async `__call__`
-            given = await self.pace.call(_awaited, given)
+            given = await self.pace.call(awaited, given)
         return None if given is None else question.accept(given)
 
     def seconds_left(self) -> float:
@@ -97,5 +107,14 @@ class Call:
         return await phase()
 
 
-async def _awaited(reply: Awaitable[Any]) -> Any:
-    return await reply
+def _takes(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """If it does not, its `TypeError` would hide the failure that it was to make up for."""
+    if hasattr(function, "__wrapped__"):  # a wrapper may supply arguments of its own
+        return True
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    except ValueError:  # a builtin with no signature
+        pass
+    return True

@@ -1,15 +1,14 @@
 """The client: one object for sync and async code, safe to share between threads and loops."""
 
-import inspect
 import json
 import uuid
 from collections.abc import Callable, Mapping
-from functools import partial, wraps
-from typing import Any, NamedTuple, Self, TypeVar, Unpack, cast
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar, Unpack
 
 from habitus.client.calls import Call
 from habitus.client.connection import Clock, Connection
-from habitus.client.declared import Declared
+from habitus.client.declared import Catalog, Declared, Siblings
 from habitus.client.execution import Execution
 from habitus.client.pacing import AWAITING, BLOCKING, Pace, finish
 from habitus.client.questions import Answer, Ask
@@ -18,6 +17,8 @@ from habitus.client.runs import Run, current_run, status_after
 from habitus.client.settings import ClientSettings, Options, read_settings
 from habitus.client.steps import Scope, Step, StepOptions
 from habitus.client.transport import HttpTransport, encode
+from habitus.client.wrapping import governed as governed
+from habitus.client.wrapping import name_of, refuse_generator, within_descriptor
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import RuleCommand
 
@@ -38,7 +39,7 @@ class Habitus:
         if not 0 < len(str(user_id or "")) <= 255:
             raise ValueError("user_id: must have 1 to 255 characters")
         self.user_id, self.ask = user_id, ask
-        self.steps: dict[str, Declared] = {}
+        self.catalog = Catalog()
         self._identity = uuid.uuid4().hex
         self.connection = self._connect(read_settings(options))
 
@@ -50,12 +51,21 @@ class Habitus:
         if not isinstance(plugin, str):
             raise TypeError('a step names its plugin, as in @habitus.step("gmail")')
 
+        def govern(function: Function) -> Function:
+            declared = Declared(Step(plugin, action or name_of(function), **options), function)
+            call = partial(self._call_declared, declared, self.catalog.add(declared))
+            # Another of its methods, such as `submit`, would be a way round the approval.
+            return governed(function, call, with_methods=not declared.step.approval)
+
         def decorate(function: F) -> F:
-            step = Step(plugin, action or function.__name__, **options)
-            self.declare(step, function)
-            return governed(function, partial(self.call, step, function))
+            refuse_generator(function)
+            return within_descriptor(function, govern)
 
         return decorate
+
+    @property
+    def steps(self) -> dict[str, Declared]:
+        return self.catalog.latest
 
     def run(self, uow_id: str | None = None, **scope: Unpack[Scope]) -> Run:
         """The steps called inside `with` or `async with` are one unit of work."""
@@ -102,9 +112,9 @@ class Habitus:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def declare(self, step: Step, function: Function) -> None:
+    def declare(self, step: Step, function: Function) -> Siblings:
         """For adapters: a step that a rule may fall back to."""
-        self.steps[step.name] = Declared(step, function)
+        return self.catalog.add(Declared(step, function))
 
     async def execute(self, call: Call) -> Any:
         """For adapters: a call in a run of their own."""
@@ -112,11 +122,18 @@ class Habitus:
 
     async def call(self, step: Step, function: Function, pace: Pace, *given: Any) -> Any:
         """For adapters: a call in the current run, or else in a run of its own."""
+        return await self._call_declared(Declared(step, function), None, pace, *given)
+
+    async def _call_declared(
+        self, declared: Declared, siblings: Siblings | None, pace: Pace, *given: Any
+    ) -> Any:
         around = current_run(self.connection)
         run = around or self.run()
         error: BaseException | None = None
         try:
-            return await self.execute(Call(self, pace, step, run.envelope).of(function, *given))
+            call = Call(self, pace, declared.step, run.envelope).of(declared.function, *given)
+            call.variant, call.siblings = declared.variant, siblings
+            return await self.execute(call)
         except BaseException as raised:
             error = raised
             raise
@@ -148,19 +165,3 @@ class Habitus:
 
 
 _unpickled: dict[str, Connection] = {}
-
-
-def governed(function: F, call: Callable[[Pace, Any, Any], Any]) -> F:
-    """A function of the same kind and signature, which awaits `call(pace, args, kwargs)`."""
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(f"{function.__name__} is a generator, and a step must return its result")
-
-    @wraps(function)
-    async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        return await call(AWAITING, args, kwargs)
-
-    @wraps(function)
-    def blocking(*args: Any, **kwargs: Any) -> Any:
-        return finish(call(BLOCKING, args, kwargs))
-
-    return cast(F, awaiting if inspect.iscoroutinefunction(function) else blocking)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -23,10 +24,13 @@ class Dialogue:
     def __init__(self, call: Call) -> None:
         self._call, self._pace, self._connection = call, call.pace, call.habitus.connection
         self._settings = self._connection.settings
+        self._sending: Future[RuleCommand | Silence] | None = None
 
-    def event(self, event_type: str, *, approval: bool = False, **fields: Any) -> Json:
+    def event(self, event_type: str, about: Json, *, approval: bool = False, **fields: Any) -> Json:
+        """`about` holds further fields of its `step`."""
         step, call = self._call.step, self._call
-        named = {"id": call.step_id, "plugin": step.plugin, "action": step.action}
+        named: Json = {"id": call.step_id, "plugin": step.plugin, "action": step.action}
+        named |= {name: value for name, value in about.items() if value}
         if approval:
             named |= {"type": APPROVAL} | ({"bound_by": step.bound_by} if step.bound_by else {})
         return self._connection.stamped(
@@ -34,12 +38,20 @@ class Dialogue:
         )
 
     async def send(self, event: Json) -> Progress:
-        answer = await self._pace.result(self._connection.decide(event, self._deadline()))
+        self._sending = self._connection.decide(event, self._deadline())
+        answer = await self._pace.result(self._sending)
         # The data is left out, since an engine may store what it is given here.
         sent = {name: value for name, value in event.items() if name not in ("data", "error")}
         if isinstance(answer, RuleCommand):
             return _progress(sent, answer, 1)
         return Progress(sent, _AWAY if answer is Silence.AWAY and _needs_approval(sent) else None)
+
+    def tell(self, event: Json) -> None:
+        """With no wait for an answer, but not before the event that is still on its way."""
+        if self._sending is None:
+            self._connection.publish(event)
+        else:
+            self._sending.add_done_callback(lambda _: self._connection.publish(event))
 
     async def settle(self, now: Progress, data: Any) -> Progress:
         """Afterwards the verdict is not `ask` or `wait`. It is None if habitus gave none."""

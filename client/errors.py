@@ -1,4 +1,20 @@
-"""Why a step was not run, or its result not handed on."""
+"""Why a step was not run, or its result not handed on; and exceptions that are no failures."""
+
+from collections.abc import Iterator
+
+# By which engines pause a function, to call it again later, or send their run elsewhere.
+_SUSPENSIONS = {
+    ("langgraph", "GraphInterrupt"),
+    ("prefect", "Pause"),
+    ("airflow", "AirflowRescheduleException"),
+    ("airflow", "TaskDeferred"),
+}
+_STEERING = {
+    *_SUSPENSIONS,
+    ("langgraph", "GraphBubbleUp"),
+    ("temporalio", "CancelledError"),
+    ("airflow", "AirflowSkipException"),
+}
 
 
 class Halted(Exception):
@@ -19,3 +35,40 @@ class Rejected(Halted):
 
 class Unanswered(Halted):
     """The step's time ran out while it waited for a person, or for room under a limit."""
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    """The exception itself or, of a group, all that it holds."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for member in error.exceptions for leaf in leaves(member)]
+    return [error]
+
+
+def is_only(error: BaseException | None, kind: type[BaseException]) -> bool:
+    """`isinstance` that looks into the group that a `TaskGroup` puts around an exception."""
+    return error is not None and all(isinstance(leaf, kind) for leaf in leaves(error))
+
+
+def steers(error: BaseException) -> bool:
+    """Whether it is an engine's control flow, or Python's, and so no failure of a step."""
+    return any(not isinstance(leaf, Exception) or _is(leaf, _STEERING) for leaf in leaves(error))
+
+
+def suspends(error: BaseException | None) -> bool:
+    return error is not None and all(_is(leaf, _SUSPENSIONS) for leaf in leaves(error))
+
+
+def behind(error: BaseException) -> Iterator[BaseException]:
+    """The exception, and all those that it was made of or raised over."""
+    seen: set[int] = set()
+    pending: list[BaseException | None] = [error]
+    while pending:
+        if (found := pending.pop()) is not None and id(found) not in seen:
+            seen.add(id(found))
+            yield found
+            pending += [found.__cause__, found.__context__, *leaves(found)]
+
+
+def _is(error: BaseException, kinds: set[tuple[str, str]]) -> bool:
+    names = ((kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__)
+    return not kinds.isdisjoint(names)

@@ -1,24 +1,39 @@
 """Running one call under its verdicts. With no verdict, the call is simply made."""
 
 import asyncio
+import inspect
 import json
 import logging
 import time
+from contextlib import closing
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from habitus.client.arguments import Checkpoint
 from habitus.client.calls import Call, Progress
 from habitus.client.dialogue import Dialogue
-from habitus.client.errors import Halted, Rejected, SkipRemaining, Stopped, Unanswered
+from habitus.client.errors import (
+    Halted,
+    Rejected,
+    SkipRemaining,
+    Stopped,
+    Unanswered,
+    behind,
+    is_only,
+    steers,
+)
 from habitus.client.failures import describe_failure
-from habitus.client.results import pack, unpack
+from habitus.client.nesting import Attempt, Duplicate, Nest
+from habitus.client.pacing import AWAITING, Deferring, awaited, is_async
+from habitus.client.results import pack, unpack, was_awaited
 from habitus.client.snapshots import Snapshot
 from habitus.schemas.envelope import Json
-from habitus.schemas.steps import Metrics
+from habitus.schemas.steps import Error, Metrics
 
 log = logging.getLogger("habitus.client")
 _HALTS = {"stop": Stopped, "skip_remaining": SkipRemaining, "reject": Rejected}
+_CANCELLED = {"code": "CANCELLED", "permanent": True}
 # The steps that are being stood in for, so that two rules cannot hand a call back and forth.
 _replaced: ContextVar[tuple[str, ...]] = ContextVar("habitus_replaced", default=())
 
@@ -28,17 +43,45 @@ class Execution:
         self._call, self._step, self._dialogue = call, call.step, Dialogue(call)
         self._connection = call.habitus.connection
         self._inputs = Snapshot(call.inputs()).data
-        self._attempt = call.first_attempt
+        self._arguments: Checkpoint | None = None
+        self._nest = Nest(call)
+        self._attempt, self._own_attempts = call.first_attempt, 1
+        self._is_open = False  # habitus has a start with no ending, and may hold something for it
+        self._took_effect = call.step.approval  # or a person would be asked twice
+        self._was_awaited = False
 
     async def run(self) -> Any:
+        failed = True
+        try:
+            result = await self._run()
+            failed = False
+            return result
+        except self._call.passes:  # as by a question, which is to stay open
+            raise
+        except BaseException as error:
+            if not isinstance(error, Halted) or isinstance(error, Unanswered | Duplicate):
+                self._abandon()
+            raise
+        finally:
+            is_spent = failed and not self._can_restore()
+            self._nest.close(failed=failed, is_spent=is_spent, took_effect=self._took_effect)
+
+    async def _run(self) -> Any:
         call, step = self._call, self._step
+        self._nest.claim()
+        self._is_open = True
         start = partial(self._start, approval=step.approval, expects=[*step.expects_input] or None)
-        now = await self._dialogue.settle(await call.once(start), self._inputs)
+        now = await call.once(start)
+        self._nest.is_write |= (now.params or {}).get("effect") == "write"
+        self._nest.claim()
+        await self._defer_if_due(now)
+        now = await self._dialogue.settle(now, self._inputs)
         if step.approval and now.verdict != "approve":
             raise _HALTS.get(now.verdict or "", Rejected)(now.reason)
         if step.approval and call.seconds_left() <= 0:  # the engine may be trying it again already
             raise Unanswered(f"{step.name} was approved after its time had run out.")
         ran = await call.once(partial(self._attempts, now))
+        self._is_open = False
         if ran.event is None:
             return ran.result
         if ran.verdict == "ask":
@@ -46,52 +89,153 @@ class Execution:
         replaced = await self._replacement(now if ran.verdict == "ask" else ran)
         return ran.result if replaced is None else replaced.result
 
+    async def _defer_if_due(self, now: Progress) -> None:
+        """A caller that is going to await the result must get an awaitable, and not be blocked."""
+        pace = self._call.pace
+        if isinstance(pace, Deferring) and (now.delay_ms or now.verdict not in (None, "proceed")):
+            cached = (now.params or {}).get("output")
+            if was_awaited(cached) or (pace.expects_a_coroutine and now.verdict != "use_cached"):
+                await pace.defer()
+
     async def _start(self, **fields: Any) -> Progress:
-        event = self._dialogue.event(
-            "step-started", attempt=self._attempt, data=self._inputs, **fields
+        pace = self._call.pace
+        awaits = pace is AWAITING or (isinstance(pace, Deferring) and pace.expects_a_coroutine)
+        about = {"variant": self._call.variant, "callers": self._nest.callers(blocks=not awaits)}
+        self._is_open = True
+        return await self._dialogue.send(
+            self._event("step-started", about, data=self._inputs, **fields)
         )
-        return await self._dialogue.send(event)
+
+    def _event(self, event_type: str, about: Json | None = None, **fields: Any) -> Json:
+        writes = self._nest.is_write or self._nest.holds_a_write
+        about = {"effect": "write" if writes else self._step.effect, **(about or {})}
+        return self._dialogue.event(event_type, about, **{"attempt": self._attempt, **fields})
+
+    def _abandon(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._dialogue.tell(self._event("step-abandoned"))
 
     async def _attempts(self, now: Progress) -> Progress:
+        call, earlier = self._call, None
         while (replaced := await self._replacement(now)) is None:
-            await self._sleep(min(now.delay_ms / 1000, self._call.seconds_left() / 2))
-            began = time.monotonic()
+            await self._sleep(min(now.delay_ms / 1000, call.seconds_left() / 2))
+            if self._arguments is None:
+                self._arguments = Checkpoint(call.function, call.args, call.kwargs)
+            attempt, began, took_effect = self._nest.attempt(), time.monotonic(), self._took_effect
+            self._took_effect = True
             try:
-                result = await self._call.run()
-            except self._call.passes:
-                raise
-            except (asyncio.CancelledError, Halted):  # the latter from a step inside this one
-                self._connection.publish(self._failure({"code": "CANCELLED"}))  # frees its slot
-                raise
-            except Exception as error:
-                now = await self._dialogue.send(self._failure(self._describe(error)))
-                if now.verdict == "fallback" and (replaced := await self._replacement(now)):
+                result = await self._invoke(attempt)
+            except BaseException as error:
+                if not self._is_a_failure(error):
+                    if earlier is None or not is_only(error, Duplicate):
+                        raise
+                    raise earlier from earlier.__cause__  # the retry could not make up for it
+                assert isinstance(error, Exception)
+                failure = self._describe(error, attempt)
+                self._took_effect = took_effect or not Error.model_construct(**failure).turned_away
+                now = await self._report(failure)
+                if replaced := await self._fall_back(now):
                     return replaced
-                if now.verdict != "retry" or not self._may_retry(error, now.delay_ms / 1000):
+                if not await self._wait_to_retry(now, error):
                     raise
+                earlier = error
             else:
                 return await self._complete(result, time.monotonic() - began)
-            await self._sleep(now.delay_ms / 1000)
-            self._attempt = self._attempt and self._attempt + 1
             # Its questions and its approval are behind it, but it may need a slot again.
             now = await self._dialogue.settle(await self._start(), self._inputs)
         return replaced
 
-    def _failure(self, error: Json) -> Json:
-        return self._dialogue.event(
-            "step-failed", attempt=self._attempt, error=error, data=self._inputs
-        )
+    async def _invoke(self, attempt: Attempt) -> Any:
+        call, pace = self._call, self._call.pace
+        with self._nest.inside(attempt):
+            result = await call.run()
+        if isinstance(pace, Deferring):
+            pace.note(result)
+        if not inspect.iscoroutine(result) or call.function is None or is_async(call.function):
+            return result
+        self._was_awaited = True  # a lambda, or a sync wrapper: the work has yet to be done
+        with closing(result):
+            if isinstance(pace, Deferring):
+                await pace.defer()
+            with self._nest.inside(attempt):
+                return await pace.call(awaited, result)
 
-    def _describe(self, error: Exception) -> Json:
+    def _is_a_failure(self, error: BaseException) -> bool:
+        """If not, the step's slot is given back."""
+        if is_only(error, asyncio.CancelledError) or is_only(error, Halted):  # of an inner step
+            self._is_open = False
+            self._dialogue.tell(self._event("step-failed", error=_CANCELLED, data=self._inputs))
+            return False
+        if isinstance(error, self._call.passes) or steers(error):
+            self._abandon()
+            return False
+        return True
+
+    def _describe(self, error: Exception, attempt: Attempt) -> Json:
+        call, nest = self._call, self._nest
         try:
-            return describe_failure(error, self._call.code_of(error))
+            code = call.code_of(error)
         except Exception:
             log.exception("the code function of %s raised", self._step.name)
-            return describe_failure(error)
+            code = None
+        failure = describe_failure(error, code, is_write=nest.is_write)
+        if attempt.inner_failed or nest.holds_a_write:
+            failure["not_started"] = False
+        if not attempt.inner_failed:  # an inner step has counted its own
+            nest.count(failure.get("tries", 1) - 1)
+        if (why := self._why_final(error, attempt)) is not None:
+            log.info("%s is not retried: %s", self._step.name, why)
+            failure["permanent"] = True
+        return failure
 
-    def _may_retry(self, error: Exception, seconds: float) -> bool:
-        longest = self._connection.settings.longest_retry_seconds
-        return seconds <= longest and self._call.may_retry(error, seconds)
+    def _why_final(self, error: Exception, attempt: Attempt) -> str | None:
+        if attempt.inner_is_spent or not self._can_restore():
+            return "the attempt may have used up an argument"
+        if attempt.inner_failed and any(isinstance(cause, Halted) for cause in behind(error)):
+            return "a step inside it was halted"
+        if not self._nest.callers_allow_retries:
+            return "its caller has failed, or is itself being retried by its engine"
+        if self._call.repeated and self._nest.number > attempt.number:
+            return "its engine is retrying it, and so was a library or a step inside it"
+        return None
+
+    async def _report(self, failure: Json) -> Progress:
+        # Where habitus counts for the engine, it knows only of this step's own attempts.
+        counts_itself = self._attempt is None and self._nest.number == self._own_attempts
+        attempt = None if counts_itself else self._nest.number
+        self._is_open = False
+        event = self._event("step-failed", attempt=attempt, error=failure, data=self._inputs)
+        now = await self._dialogue.send(event)
+        # A server of version 0.1 reads none of these fields.
+        unsafe = self._nest.is_write and not Error.model_construct(**failure).turned_away
+        if (unsafe and not _repeats_writes(now)) or (
+            failure.get("permanent") and now.verdict == "retry"
+        ):
+            return now._replace(verdict="fail")
+        return now
+
+    async def _fall_back(self, now: Progress) -> Progress | None:
+        if now.verdict == "fallback" and self._nest.replace(repeat_writes=_repeats_writes(now)):
+            return await self._replacement(now)
+        return None
+
+    async def _wait_to_retry(self, now: Progress, error: Exception) -> bool:
+        seconds, longest = now.delay_ms / 1000, self._connection.settings.longest_retry_seconds
+        if now.verdict != "retry" or seconds > longest or not self._call.may_retry(error, seconds):
+            return False
+        await self._sleep(seconds)
+        if not (self._nest.retry(repeat_writes=_repeats_writes(now)) and self._restore()):
+            return False
+        self._own_attempts += 1
+        self._attempt = self._attempt and self._nest.number
+        return True
+
+    def _can_restore(self) -> bool:
+        return self._arguments is None or self._arguments.can_restore()
+
+    def _restore(self) -> bool:
+        return self._arguments is None or self._arguments.restore()
 
     async def _complete(self, result: Any, seconds: float) -> Progress:
         metrics: Json = {"duration_ms": round(seconds * 1000)}
@@ -102,17 +246,17 @@ class Execution:
                 metrics |= Metrics.model_validate_json(given).model_dump(exclude_none=True)
         except Exception:
             log.exception("the metrics function of %s failed", self._step.name)
-        event = self._dialogue.event(
+        event = self._event(
             "step-completed",
-            attempt=self._attempt,
             data=self._output(result),
             expects=[*self._step.expects_output] or None,
             metrics=metrics,
         )
+        self._is_open = False
         return (await self._dialogue.send(event))._replace(result=result)
 
     def _output(self, result: Any) -> Json:
-        return pack(self._call.to_value(result), self._call.function)
+        return pack(self._call.to_value(result), self._call.function, awaited=self._was_awaited)
 
     async def _sleep(self, seconds: float) -> None:
         if seconds > 0:
@@ -145,17 +289,27 @@ class Execution:
 
     async def _stand_in(self, others: list[Json]) -> Progress | None:
         """Run them in order. The last one's result is the call's."""
-        replaced = (*_replaced.get(), self._step.name)
-        runs = []
+        call, replaced, runs = self._call, (*_replaced.get(), self._step.name), []
         for name in map(self._name_of, others):
-            if name in replaced or (run := self._call.fallback(name)) is None:
-                fault = "has been tried" if name in replaced else "is no step of this program"
+            if name in replaced or (run := call.fallback(name)) is None:
+                fault = "has been tried" if name in replaced else _NO_SUCH_STEP
                 log.warning("%s cannot fall back to %s, which %s", self._step.name, name, fault)
                 return None
             runs.append(run)
+        if self._arguments is None:
+            self._arguments = Checkpoint(call.function, call.args, call.kwargs)
+        elif not self._restore():
+            log.warning("%s cannot fall back: an argument may be used up", self._step.name)
+            return None
+        self._is_open = False
         token = _replaced.set(replaced)
         try:
-            return Progress(result=[await run() for run in runs][-1])
+            with self._nest.inside(self._nest.attempt(1)):  # what stands in for a write is one
+                for run in runs[:-1]:
+                    await run()
+                    if not self._restore():
+                        raise Stopped(f"A fallback of {self._step.name} used up an argument.")
+                return Progress(result=await runs[-1]())
         finally:
             _replaced.reset(token)
 
@@ -163,3 +317,10 @@ class Execution:
         if "plugin" not in other:
             return str(other.get("id"))
         return f"{other['plugin']}_{other.get('action') or self._step.action}"
+
+
+_NO_SUCH_STEP = "is no step of this program, names several, or takes other arguments"
+
+
+def _repeats_writes(now: Progress) -> bool:
+    return bool((now.params or {}).get("repeat_writes"))

@@ -3,10 +3,12 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import Any, Protocol, TypeVar
+from functools import partial
+from types import coroutine
+from typing import Any, Protocol, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -29,7 +31,7 @@ class Awaiting:
         await asyncio.sleep(seconds)
 
     async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if inspect.iscoroutinefunction(function):
+        if is_async(function):
             return await function(*args, **kwargs)
         result = await asyncio.to_thread(function, *args, **kwargs)
         return await result if inspect.iscoroutine(result) else result
@@ -46,12 +48,79 @@ class Blocking:
 
     async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
-            if not inspect.iscoroutinefunction(function):
+            if not is_async(function):
                 return function(*args, **kwargs)
         except StopIteration as error:
             raise _Carried(error) from None
         with ThreadPoolExecutor(1) as pool:  # this thread may have a loop running already
             return pool.submit(copy_context().run, asyncio.run, function(*args, **kwargs)).result()
+
+
+class Deferring(Blocking):
+    """For one call of a sync function, which may turn out to return a coroutine.
+
+    It blocks until `defer`. The caller then gets a coroutine that does the rest of the work.
+    `seen` is what this function has returned before, by whether a loop was running.
+    """
+
+    def __init__(self, function: Callable[..., Any], seen: dict[bool, bool]) -> None:
+        self.deferred, self._function, self._seen = False, function, seen
+        self._in_loop = asyncio._get_running_loop() is not None
+
+    @property
+    def expects_a_coroutine(self) -> bool:
+        if (seen := self._seen.get(self._in_loop)) is not None:
+            return seen
+        # Outside a loop, a sync wrapper of an async function may well run it to its end.
+        return self._in_loop and is_async(inspect.unwrap(self._function))
+
+    def note(self, result: object) -> None:
+        self._seen[self._in_loop] = inspect.iscoroutine(result)
+
+    async def defer(self) -> None:
+        if not self.deferred:
+            self.deferred = True
+            await _suspend()
+
+    async def result(self, future: Future[T]) -> T:
+        return await self.plain.result(future)
+
+    async def sleep(self, seconds: float) -> None:
+        await self.plain.sleep(seconds)
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        pace = BLOCKING if function is self._function else self.plain
+        return await pace.call(function, *args, **kwargs)
+
+    @property
+    def plain(self) -> Pace:
+        return AWAITING if self.deferred else BLOCKING
+
+
+def is_async(function: object) -> bool:
+    """Also for an object with an async `__call__`."""
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or (
+        callable(function) and inspect.iscoroutinefunction(type(function).__call__)
+    )
+
+
+async def awaited(awaitable: Awaitable[T]) -> T:
+    return await awaitable
+
+
+_DEFERRED = object()
+
+
+@coroutine
+def _suspend() -> Generator[object, None, None]:
+    yield _DEFERRED
+
+
+@coroutine
+def _rest_of(work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    return (yield from work.__await__())  # `await` refuses a coroutine that has begun
 
 
 class _Carried(BaseException):
@@ -60,7 +129,8 @@ class _Carried(BaseException):
 
 def finish(work: Coroutine[Any, Any, T]) -> T:
     try:
-        work.send(None)
+        if work.send(None) is _DEFERRED:
+            return cast(T, awaited(_rest_of(work)))
     except StopIteration as done:
         result: T = done.value
         return result

@@ -9,15 +9,16 @@ from pydantic import TypeAdapter
 from habitus.client.snapshots import Snapshot
 from habitus.schemas.envelope import Json
 
-MARK = "$habitus"  # a list of the three words below, in data that is not simply the result
+MARK = "$habitus"  # a list of the words below, in data that is not simply the result
 WRAPPED = "wrapped"  # the result is not an object, and stands under "result"
 TYPED = "typed"  # the function's return annotation rebuilds it
 PARTIAL = "partial"  # nothing rebuilds it
+AWAITED = "awaited"  # a sync function returned a coroutine, and this is what that gave
 Function = Callable[..., Any]
 
 
-def pack(result: object, function: Function | None) -> Json:
-    snapshot, marks = Snapshot(result), []
+def pack(result: object, function: Function | None, *, awaited: bool = False) -> Json:
+    snapshot, marks = Snapshot(result), [AWAITED] * awaited
     data = snapshot.data
     if not snapshot.exact:
         marks.append(TYPED if _comes_back(result, data, function) else PARTIAL)
@@ -36,6 +37,10 @@ def unpack(data: Any, function: Function | None) -> Any:
         raise ValueError("only a part of it was sent")
     value = data["result"] if WRAPPED in marks else {k: v for k, v in data.items() if k != MARK}
     return _rebuild(value, function) if TYPED in marks else value
+
+
+def was_awaited(data: Any) -> bool:
+    return isinstance(data, dict) and isinstance(data.get(MARK), list) and AWAITED in data[MARK]
 
 
 def _comes_back(result: object, data: Any, function: Function | None) -> bool:

@@ -5,7 +5,7 @@ from contextvars import ContextVar, Token
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from habitus.client.connection import Connection
-from habitus.client.errors import Halted, SkipRemaining
+from habitus.client.errors import Halted, SkipRemaining, is_only, steers, suspends
 from habitus.client.pacing import AWAITING
 from habitus.client.snapshots import Snapshot
 from habitus.schemas.envelope import Json, Label
@@ -52,7 +52,7 @@ class Run:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         self._leave(error)
         self._connection.flush().result()  # a short-lived process may be frozen or killed next
-        return isinstance(error, SkipRemaining)
+        return is_only(error, SkipRemaining)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -60,11 +60,12 @@ class Run:
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         self._leave(error)
         await AWAITING.result(self._connection.flush())
-        return isinstance(error, SkipRemaining)
+        return is_only(error, SkipRemaining)
 
     def _leave(self, error: BaseException | None) -> None:
         _open_runs.reset(self._token)
-        self.end(status_after(error))
+        if not suspends(error):  # else its engine is going to come back to it
+            self.end(status_after(error))
 
 
 def current_run(connection: Connection) -> Run | None:
@@ -73,7 +74,6 @@ def current_run(connection: Connection) -> Run | None:
 
 def status_after(error: BaseException | None) -> Status:
     """Being told to stop is no failure of the rules that acted on the way."""
-    if error is None or isinstance(error, SkipRemaining):
+    if error is None or is_only(error, SkipRemaining):
         return "COMPLETED"
-    failed = isinstance(error, Exception) and not isinstance(error, Halted)
-    return "FAILED" if failed else "CANCELLED"
+    return "CANCELLED" if steers(error) or is_only(error, Halted) else "FAILED"

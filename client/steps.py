@@ -3,9 +3,10 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, TypedDict, get_args
 
 from habitus.schemas.envelope import Json, Label
+from habitus.schemas.steps import StepEffect
 
 
 class Scope(TypedDict, total=False):
@@ -19,6 +20,7 @@ class Scope(TypedDict, total=False):
 
 
 class StepOptions(TypedDict, total=False):
+    effect: StepEffect | None
     expects_input: Sequence[str]
     expects_output: Sequence[str]
     approval: bool
@@ -41,6 +43,7 @@ class Step:
     skipped: Any = None  # its result when a rule skips it
     code: Callable[[Any], str | None] | None = None  # an exception's code, if not the usual one
     metrics: Callable[[Any], Mapping[str, float]] | None = None  # a result's tokens and cost_usd
+    effect: StepEffect | None = None  # a write is not repeated if it may have happened
 
     def __post_init__(self) -> None:
         for name in ("plugin", "action"):
@@ -49,6 +52,8 @@ class Step:
         for name in ("expects_input", "expects_output"):
             if isinstance(getattr(self, name), str):
                 raise ValueError(f"{name}: must be a list of fields, not one string")
+        if self.effect not in (None, *get_args(StepEffect)):
+            raise ValueError(f"effect: must be read, idempotent or write, not {self.effect!r}")
         if self.bound_by and not self.approval:
             raise ValueError("bound_by: only a step with approval=True has one")
 

@@ -27,6 +27,10 @@ class Busy(Exception):
     status_code = 503
 
 
+class Limited(Exception):
+    status_code = 429
+
+
 class Flaky:
     """Raises these errors in turn, and then returns "done"."""
 

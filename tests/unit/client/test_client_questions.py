@@ -5,7 +5,7 @@ import pytest
 
 from habitus.client import Answer, Rejected, Stopped, Unanswered
 from habitus.testing import LocalHabitus
-from tests.support.clients import Busy, Flaky, retry, rule
+from tests.support.clients import Flaky, Limited, rule
 from tests.support.deployment import eventually
 
 SMALL = {"field": "amount", "operator": "<=", "value": 100}
@@ -69,9 +69,9 @@ def test_a_step_gets_past_its_empty_field_and_then_its_approval(habitus):
 
 
 def test_an_approved_step_is_retried_without_asking_again(habitus):
-    habitus.save_rule(retry())
+    habitus.save_rule(rule("auto_retry", "*", "retry"))
     person(habitus, "approve")
-    assert habitus.step("bank", "pay", approval=True)(Flaky(Busy()).__call__)() == "done"
+    assert habitus.step("bank", "pay", approval=True)(Flaky(Limited()).__call__)() == "done"
 
 
 @pytest.mark.parametrize("given", [True, "yes", "continue", {"choice": "approve"}])

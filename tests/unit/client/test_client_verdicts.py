@@ -39,7 +39,8 @@ def test_the_third_failure_teaches_a_retry_and_later_runs_recover(habitus, as_st
             as_step(Flaky(Busy()))()
     assert as_step(Flaky(Busy()))() == "done"
     assert as_step(Flaky(Busy(), Busy()))() == "done"
-    assert habitus.delays == [2, 2, 4]
+    for delay, backoff in zip(habitus.delays, [2, 2, 4], strict=True):
+        assert backoff <= delay <= 1.5 * backoff
     assert endings(habitus) == ["FAILED", "FAILED", "COMPLETED", "COMPLETED"]
 
 

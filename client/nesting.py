@@ -1,0 +1,177 @@
+"""Steps inside steps: what each must know of the others, so that nothing is done too often.
+
+They share one count of attempts. An inner step starts at its caller's number, and the caller's
+rises to the highest that an inner step reached, so their retries add up to what one rule allows.
+A write anywhere inside a step makes that step a write.
+"""
+
+import threading
+from contextlib import suppress
+from contextvars import ContextVar, Token
+from dataclasses import dataclass, field
+from itertools import islice
+
+from habitus.client.calls import Call
+from habitus.client.errors import Stopped
+from habitus.client.threads import carry_into_threads
+from habitus.schemas.envelope import Json
+from habitus.schemas.steps import MOST_CALLERS
+
+
+class Duplicate(Stopped):
+    """An attempt left a task or a thread behind, and that and the retry came to the same write."""
+
+
+@dataclass(eq=False)
+class _Ledger:
+    """What all the attempts of one call have done, inner steps included."""
+
+    step: Json  # as a `Caller`
+    number: int
+    # By step name: the one attempt that may make such writes, and how many it has made.
+    writes: dict[str, tuple["Attempt", int]] = field(default_factory=dict)
+    is_over: bool = False
+    was_retried: bool = False
+
+
+@dataclass(eq=False)
+class Attempt:
+    """One run of a step's function, as the steps inside it see it."""
+
+    ledger: _Ledger
+    number: int
+    is_write: bool
+    allows_retries: bool
+    is_running: bool = True
+    inner_failed: bool = False
+    inner_is_spent: bool = False  # an inner step used up what it was given
+
+
+_around: ContextVar[tuple[Attempt, ...]] = ContextVar("habitus_attempts", default=())
+_lock = threading.RLock()  # a finalizer may close a step while this thread holds it
+
+
+class _OnThisThread(threading.local):
+    def __init__(self) -> None:
+        self.open: dict[_Ledger, None] = {}
+
+
+_thread = _OnThisThread()
+
+
+class Nest:
+    """One call's place among its callers, from before its first event to after its last."""
+
+    def __init__(self, call: Call) -> None:
+        around, step = _around.get(), call.step
+        # A task may outlive the step that began it, and begin another, and so on for ever.
+        live = (one for one in around if not one.ledger.is_over or one.ledger.was_retried)
+        self._above, self._name, self._repeated = (
+            tuple(islice(live, MOST_CALLERS)),
+            step.name,
+            call.repeated,
+        )
+        # An unmarked step inside a write may be the very thing that it writes with.
+        inherits = step.effect is None and bool(around) and around[0].is_write
+        self.is_write = step.approval or step.effect == "write" or inherits
+        number = around[0].number if around and around[0].is_running else 1
+        reference = {"id": call.step_id, "uow_id": call.envelope["uow_id"]}
+        self._ledger = _Ledger(reference, max(number, call.first_attempt or 1))
+        self._claimed = False
+        self._neighbours = _thread.open
+        self._neighbours[self._ledger] = None
+
+    @property
+    def number(self) -> int:
+        """Of the latest request: this step's own, an inner step's, or a library's."""
+        return self._ledger.number
+
+    @property
+    def holds_a_write(self) -> bool:
+        return bool(self._ledger.writes)
+
+    @property
+    def callers_allow_retries(self) -> bool:
+        return all(attempt.allows_retries for attempt in self._above)
+
+    def callers(self, *, blocks: bool) -> list[Json]:
+        """A step that blocks its thread also holds up the coroutines of that thread's loop."""
+        ledgers = dict.fromkeys(one.ledger for one in self._above if one.is_running)
+        if blocks:
+            ledgers |= dict.fromkeys(islice(tuple(self._neighbours), MOST_CALLERS))
+        return [ledger.step for ledger in ledgers if ledger is not self._ledger][:MOST_CALLERS]
+
+    def claim(self) -> None:
+        """Tell the callers of this write. Raises `Duplicate` if another attempt has made it."""
+        if self._claimed or not self.is_write:
+            return
+        with _lock:
+            found = [one.ledger.writes.get(self._name, (one, 0)) for one in self._above]
+            if any(owner is not one for one, (owner, _) in zip(self._above, found, strict=True)):
+                raise Duplicate(f"Another attempt of its caller has already run {self._name}.")
+            for owner, count in found:
+                owner.ledger.writes[self._name] = owner, count + 1
+            self._claimed = True
+
+    def attempt(self, number: int | None = None) -> Attempt:
+        return Attempt(self._ledger, number or self.number, self.is_write, not self._repeated)
+
+    def inside(self, attempt: Attempt) -> "_Inside":
+        return _Inside((attempt, *self._above))
+
+    def count(self, requests: int) -> None:
+        """These are further to the one that `number` stands for."""
+        with _lock:
+            self._ledger.number += requests
+            for one in self._above:
+                one.ledger.number = max(one.ledger.number, self.number)
+
+    def retry(self, *, repeat_writes: bool) -> bool:
+        """Count another attempt, unless a write or a caller's failure has come in between."""
+        with _lock:
+            if not (self.callers_allow_retries and self.replace(repeat_writes=repeat_writes)):
+                return False
+            self.count(1)
+            return True
+
+    def replace(self, *, repeat_writes: bool) -> bool:
+        """Make way for a second attempt or a fallback."""
+        with _lock:
+            if repeat_writes:
+                self._ledger.writes.clear()
+            self._ledger.was_retried = True
+            return not self.holds_a_write
+
+    def close(self, *, failed: bool, is_spent: bool, took_effect: bool) -> None:
+        self._neighbours.pop(self._ledger, None)
+        with _lock:
+            self._ledger.is_over = True
+            for one in self._above:
+                one.inner_failed |= failed
+                one.inner_is_spent |= failed and is_spent
+                owner, count = one.ledger.writes.get(self._name, (None, 0))
+                if self._claimed and not took_effect and owner is one:
+                    one.ledger.writes[self._name] = one, count - 1
+                    if count == 1:
+                        del one.ledger.writes[self._name]
+
+
+class _Inside:
+    """Not a `contextmanager`, which sets attributes of the exceptions that pass through it."""
+
+    _token: Token[tuple[Attempt, ...]]
+
+    def __init__(self, around: tuple[Attempt, ...]) -> None:
+        self._around = around
+
+    def __enter__(self) -> None:
+        carry_into_threads(_around)
+        self._around[0].is_running = True
+        self._token = _around.set(self._around)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        attempt = self._around[0]
+        attempt.is_running = False
+        attempt.allows_retries &= error is None  # what it left behind must not race its retry
+        with suppress(ValueError):  # a coroutine that is collected is closed in any context
+            _around.reset(self._token)
