@@ -38,7 +38,9 @@ def _request(turn: Turn, event: Utterance) -> None:
     else:
         runs.tell(turn, event.uow_id, None, "no_match", message="No procedure matches that.")
         return
-    runs.start(turn, event.uow_id, frame, auto=language.says_auto(text))
+    # A shortcut's meaning may say "auto", while its phrase was put as a question.
+    auto = language.says_auto(text) and not language.is_question(event.text)
+    runs.start(turn, event.uow_id, frame, auto=auto)
 
 
 def _reply(turn: Turn, run: Run, pause: Pause, text: str) -> None:
