@@ -32,8 +32,14 @@ def _value(taught: "Taught") -> list[str]:
     pattern = taught.pattern
     counts = f"{counted(pattern.actors, 'actor')}, {counted(pattern.executions, 'execution')}"
     lines = [f"{brief(pattern.value)}  (digest {pattern.digest})", f"  {pattern.status}: {counts}"]
-    if pattern.derived_from:
-        lines.append(f"  derived from {names(pattern.derived_from, pattern.role_id)}")
+    for parent in pattern.derived_from:
+        digests = " or ".join(
+            value.digest
+            for value in pattern.derived_from_values
+            if (value.role_id, value.key) == (parent.role_id, parent.key)
+        )
+        which = f"digest {digests}" if digests else "any value"
+        lines.append(f"  derived from {names([parent], pattern.role_id)} ({which})")
     if held := pattern.quarantine:
         causes = [f"after the UOW {held.uow_id}"] if held.uow_id else []
         causes += [f"through {names(held.through, pattern.role_id)}"] if held.through else []

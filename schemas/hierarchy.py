@@ -36,14 +36,6 @@ class ResultFlagged(Event):
     uow_id: Id
 
 
-class MemoryReleased(RoleEvent):
-    """An admin lifts the quarantine of a key."""
-
-    TYPE = "memory-released"
-
-    key: Key
-
-
 class MemoryRestored(RoleEvent):
     """An admin brings back an archived entry: `actor_id`'s, or without one the blueprint's."""
 
@@ -63,6 +55,12 @@ class MemoryQuarantined(PatternEvent):
     """An admin quarantines one value of a key or, with no `digest`, all of them."""
 
     TYPE = "memory-quarantined"
+
+
+class MemoryReleased(PatternEvent):
+    """An admin lifts the quarantine of one value of a key or, with no `digest`, of all of them."""
+
+    TYPE = "memory-released"
 
 
 class PromotionApproved(PatternEvent):

@@ -123,8 +123,8 @@ async def quarantine(caller: Caller, role_id: RoleId, body: OfValue) -> Caused:
 
 
 @router.post(f"{_MEMORY}/release")
-async def release(caller: Caller, role_id: RoleId, body: OfKey) -> Caused:
-    """Restore a key's entries and rules, and what was quarantined only through it."""
+async def release(caller: Caller, role_id: RoleId, body: OfValue) -> Caused:
+    """Release one value of a key or, with no `digest`, all, and what only they held back."""
     return Caused(await governing.govern(caller, events.MemoryReleased, role_id, **dict(body)))
 
 

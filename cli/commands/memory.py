@@ -139,15 +139,14 @@ def _add_verdict(name: str, event: type[RoleEvent], summary: str) -> None:
 
 _add_verdict("approve", events.PromotionApproved, "Let a held pattern into the blueprint.")
 _add_verdict("reject", events.PromotionRejected, "Keep a held pattern out of the blueprint.")
-_add_verdict("quarantine", events.MemoryQuarantined, "Hide a key and all that came from it.")
-
-
-@app.command()
-def release(
-    role: Role, key: Key, as_json: JsonOption = False, tenant: TenantOption = "default"
-) -> None:
-    """Lift the quarantine of a key, and of what was quarantined only through it."""
-    _govern(tenant, events.MemoryReleased, role, as_json, key=key)
+_add_verdict(
+    "quarantine", events.MemoryQuarantined, "Hide a key, or one value, and all that came from it."
+)
+_add_verdict(
+    "release",
+    events.MemoryReleased,
+    "Lift the quarantine of a key, or of one value, and of what was quarantined only through it.",
+)
 
 
 @app.command()

@@ -10,10 +10,12 @@ from habitus.memory.erasure.letters import EraseTraces
 from habitus.memory.hierarchy import entries, harvest
 from habitus.memory.hierarchy.records import (
     ARCHIVE,
+    CHECKOUTS,
     ENTRIES,
     PATTERNS,
     RELIANCES,
     ArchivedEntry,
+    CheckedOut,
     Entry,
     Pattern,
     Reliance,
@@ -55,7 +57,9 @@ def _uow(turn: Turn, letter: EraseTraces, address: Address, uow: Uow) -> bool:
         return False
     traces = {role: _unnamed(found, person) for role, found in uow.traces.items()}
     taught = [role for role in traces if traces[role] != uow.traces[role]]
-    letter.roles = sorted({*letter.roles, *taught})
+    # Their checkout may still be on its way to one of the roles.
+    asked = traces if person in uow.checked_out_as else ()
+    letter.roles = sorted({*letter.roles, *taught, *asked})
     scrubbed = replace(
         uow,
         latest_steps=_unnamed(uow.latest_steps, person),
@@ -96,6 +100,13 @@ def _reliance(turn: Turn, letter: EraseTraces, address: Address, reliance: Relia
     return _store(turn, address, reliance, scrubbed)
 
 
+def _checkout(turn: Turn, letter: EraseTraces, address: Address, record: CheckedOut) -> bool:
+    if record.key.startswith(compound(letter.person, "")):
+        return _store(turn, address, record, None)
+    sights = {actor: sight for actor, sight in record.sights.items() if actor != letter.person}
+    return _store(turn, address, record, replace(record, sights=sights))
+
+
 def _pattern(turn: Turn, letter: EraseTraces, address: Address, pattern: Pattern) -> bool:
     theirs = pattern.toxic_uow in letter.toxic_uows
     return theirs and _store(turn, address, pattern, replace(pattern, toxic_uow=None))
@@ -129,5 +140,6 @@ SEARCHES: dict[Side, list[Search]] = {
         Search(RELIANCES, _reliance),
         Search(LISTINGS, _listing, text=""),
         Search(PATTERNS, _pattern, '"toxic_uow"', applies=lambda letter: bool(letter.toxic_uows)),
+        Search(CHECKOUTS, _checkout),
     ],
 }

@@ -5,12 +5,12 @@ from bisect import bisect_left, insort
 from itertools import islice
 
 from habitus.memory import uows
-from habitus.memory.hierarchy import entries, scratch
+from habitus.memory.hierarchy import entries, reliance, scratch
 from habitus.memory.hierarchy.letters import Checkout
-from habitus.memory.hierarchy.records import BLUEPRINT, ENTRIES, PATTERNS, Entry, visible
+from habitus.memory.hierarchy.records import BLUEPRINT, CHECKOUTS, ENTRIES, PATTERNS, Entry, visible
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.view import View
-from habitus.memory.kernel.wiring import on
+from habitus.memory.kernel.wiring import on, when_due
 from habitus.schemas.envelope import Json
 from habitus.schemas.hierarchy import UowCheckedOut
 from habitus.schemas.outputs import MemoryView
@@ -60,9 +60,16 @@ def _check_out(turn: Turn, event: UowCheckedOut) -> None:
     uow = uows.touch(turn, event.uow_id)
     if uow.status is None:
         uow.checked_out_as[event.actor] = event.role_id
+        uow.traces.setdefault(event.role_id, [])  # so that the role hears of the end
         scratch.hand_to(turn, uow.id, event.actor)
     limit = turn.policy.checkout_limit if event.limit is None else event.limit
-    letter = Checkout(user_id=turn.owner, uow_id=uow.id, actor_id=event.actor, limit=limit)
+    letter = Checkout(
+        user_id=turn.owner,
+        uow_id=uow.id,
+        actor_id=event.actor,
+        limit=limit,
+        is_open=uow.status is None,
+    )
     turn.tell_role(event.role_id, letter)
 
 
@@ -70,6 +77,8 @@ def _show(turn: Turn, letter: Checkout) -> None:
     shown = effective_memory(turn, letter.actor_id, letter.limit)
     for entry in shown:
         entries.access(turn, entry)
+    if letter.is_open:
+        reliance.note_checkout(turn, letter, shown)
     turn.emit(
         MemoryView,
         user_id=letter.user_id,
@@ -80,4 +89,8 @@ def _show(turn: Turn, letter: Checkout) -> None:
     )
 
 
-WIRING = [on(UowCheckedOut, _check_out), on(Checkout, _show)]
+WIRING = [
+    on(UowCheckedOut, _check_out),
+    on(Checkout, _show),
+    when_due(CHECKOUTS, lambda turn, record: turn.delete(CHECKOUTS, record.key)),
+]

@@ -13,6 +13,7 @@ from habitus.memory.hierarchy.records import (
     pattern_of,
     split_parent,
 )
+from habitus.memory.hierarchy.reliance import standing
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.values import memory_key
@@ -35,6 +36,7 @@ def review(turn: Turn, entry: Entry) -> None:
         archived_at=turn.time,
         parents=pattern.parents,
         question=pattern.question,
+        shown={parent: list(values) for parent, values in pattern.shown.items() if values},
         due=turn.after_days(turn.policy.archive_days),
     )
     turn.put(ARCHIVE, archived, entry.group, entry.key)
@@ -66,20 +68,33 @@ def restore(turn: Turn, event: MemoryRestored) -> None:
 
 
 def _revive_pattern(turn: Turn, archived: ArchivedEntry, actor_id: str | None) -> Pattern:
-    old = archived.entry
+    old, sources = archived.entry, _sources(turn, archived, actor_id)
     known = turn.edit(PATTERNS, old.digest, old.key)
     if known is not None:
         if known.is_toxic:
             raise Refusal("invalid_event", "key: this pattern is in quarantine; release it first")
-        lineage.set_parents(turn, known, [p for p in known.parents if p in archived.parents])
+        lineage.narrow(turn, known, sources)
         return known
-    for role_id, key in map(split_parent, archived.parents):
-        if role_id == turn.owner and is_spoiled(turn, actor_id, key):
+    for parent in archived.parents:
+        (role_id, key), values = split_parent(parent), sources.shown.get(parent)
+        if role_id == turn.owner and (
+            lineage.all_toxic(values) if values else is_spoiled(turn, actor_id, key)
+        ):
             raise Refusal("invalid_event", f'key: it came from "{key}", which is in quarantine')
     pattern = entries.editable(turn, old.key, old.digest)
     pattern.value, pattern.question = old.value, archived.question
-    lineage.begin(turn, pattern, archived.parents, actor_id)
+    lineage.begin(turn, pattern, sources)
     return pattern
+
+
+def _sources(turn: Turn, archived: ArchivedEntry, actor_id: str | None) -> lineage.Sources:
+    """Another role's values count as healthy until that role says otherwise."""
+    shown = {}
+    for parent, digests in archived.shown.items():
+        role_id, key = split_parent(parent)
+        own = role_id == turn.owner
+        shown[parent] = standing(turn, key, digests) if own else dict.fromkeys(digests, False)
+    return lineage.Sources(archived.parents, shown, actor_id)
 
 
 WIRING = [

@@ -1,6 +1,6 @@
 """Who taught a key, and what quarantining it would take along."""
 
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from habitus.memory.hierarchy import lineage
@@ -11,7 +11,6 @@ from habitus.memory.hierarchy.records import (
     Entry,
     Pattern,
     blueprint_copy,
-    parent_id,
     patterns_named,
 )
 from habitus.memory.hierarchy.shown import ShownEntry, ShownPattern, entry_shown, pattern_shown
@@ -81,22 +80,24 @@ def _preview(reader: Reader, home: View, named: list[Pattern]) -> Preview:
 
 
 def _derived(reader: Reader, first: list[tuple[View, Pattern]]) -> list[tuple[View, Pattern]]:
-    """Walks as a quarantine does: down the role, and on to the heirs of each key that it hides."""
+    """Walks as a quarantine does: down the role, and on to the heirs of each value it hides."""
     taken = {(view.owner, pattern.id) for view, pattern in first}
     found: list[tuple[View, Pattern]] = []
+    toxic: defaultdict[str, lineage.Digests] = defaultdict(dict)  # as each role would hear of it
     walks = deque(
-        (role_id, parent_id(view.owner, pattern.key))
+        (role_id, lineage.digests_of(view.owner, [pattern for _, pattern in first]))
         for view, pattern in first[:1]
         for role_id in (view.owner, *_heirs(view, pattern))
     )
     while walks:
-        role_id, source = walks.popleft()
+        role_id, start = walks.popleft()
         view = reader.view(role_id)
-        for _, child in lineage.descent(view, source):
-            if not child.is_toxic and (role_id, child.id) not in taken:
+        for _, child, falls in lineage.descent(view, start, toxic[role_id]):
+            if falls and not child.is_toxic and (role_id, child.id) not in taken:
                 taken.add((role_id, child.id))
                 found.append((view, child))
-                walks += [(heir, parent_id(role_id, child.key)) for heir in _heirs(view, child)]
+                hidden = lineage.digests_of(role_id, [child])
+                walks += [(heir, hidden) for heir in _heirs(view, child)]
     return found
 
 

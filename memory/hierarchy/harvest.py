@@ -1,10 +1,8 @@
 """Harvest: what an actor did well enters that actor's playbook."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from habitus.memory.hierarchy import entries, lineage, promotion, quarantine
 from habitus.memory.hierarchy.letters import Lesson, RuleDropped, RuleHeld, RuleUsed
+from habitus.memory.hierarchy.lineage import Sources
 from habitus.memory.hierarchy.records import (
     ARCHIVE,
     BLUEPRINT,
@@ -12,48 +10,43 @@ from habitus.memory.hierarchy.records import (
     PATTERNS,
     Pattern,
     blueprint_copy,
-    parent_id,
 )
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on
 from habitus.memory.values import digest
 
 
-@dataclass(frozen=True, slots=True)
-class Sources:
-    """The memory that a UOW used, as `parent_id`s, and the actor who was shown it."""
-
-    actor_id: str | None = None
-    used: Sequence[str] = ()
-    spoiled: Sequence[str] = ()  # those of `used` whose only value is in quarantine
-
-
 def teach(
-    turn: Turn, lesson: Lesson, sources: Sources, question: tuple[str, str] | None = None
+    turn: Turn,
+    lesson: Lesson,
+    sources: Sources,
+    *,
+    votes: bool = True,
+    question: tuple[str, str] | None = None,
 ) -> None:
-    value_digest, itself = digest(lesson.value), parent_id(turn.owner, lesson.key)
+    value_digest = digest(lesson.value)
     known = turn.get(PATTERNS, value_digest, lesson.key)
     # A rule that crossed its quarantine in the post exists, so a release must find its entry.
     if known is not None and known.is_toxic and question is None:
         return
     pattern = entries.editable(turn, lesson.key, value_digest)
     pattern.question = pattern.question or question
+    toxic_parents = []
     if known is None:
         pattern.value = lesson.value
-        lineage.begin(turn, pattern, [p for p in sources.used if p != itself], sources.actor_id)
-    elif pattern.parents:
-        used = set(sources.used)
-        lineage.set_parents(turn, pattern, [p for p in pattern.parents if p in used])
+        toxic_parents = lineage.begin(turn, pattern, sources)
+    else:
+        lineage.narrow(turn, pattern, sources)
 
     before = turn.edit(ENTRIES, lesson.key, lesson.actor_id)
     left = entries.remove(turn, before) if before and before.digest != value_digest else None
     entry = before if before and not left else entries.add(turn, pattern, lesson.actor_id)
     entries.count(turn, pattern, entry, successes=1)
-    entries.vote(pattern, entry, int(itself not in sources.used))
+    entries.vote(pattern, entry, int(votes))
     entries.access(turn, entry)
     entries.access(turn, blueprint_copy(turn, pattern))
 
-    if known is None and (toxic_parents := [p for p in sources.spoiled if p != itself]):
+    if toxic_parents:
         # It would have gone with its parent had it been taught a moment earlier.
         quarantine.quarantine(turn, pattern, toxic_parents)
     elif pattern.is_toxic:

@@ -1,5 +1,7 @@
 """The user's side of the hierarchy: what an ended UOW tells the roles that took part."""
 
+from msgspec.structs import replace
+
 from habitus.memory import uows
 from habitus.memory.hierarchy.letters import Flag, Lesson, Outcome
 from habitus.memory.kernel.turn import Turn
@@ -19,7 +21,7 @@ _MOST_LINKS = 100_000  # each is a row of lineage, and one turn writes them all
 
 def report_outcome(turn: Turn, ended: UowEnded) -> None:
     uow, event = ended.uow, ended.event
-    paths = uows.paths(turn, uow)
+    paths, checked_out_in = uows.paths(turn, uow), set(uow.traces)
     actor_id = event.actor if event else turn.owner
     role_id = (event and event.role_id) or _only_role(uow, paths, actor_id)
     named = None if event is None else event.used_memory
@@ -61,6 +63,8 @@ def report_outcome(turn: Turn, ended: UowEnded) -> None:
         )
         if outcome.lessons or outcome.relied_on or (used and role in users):
             turn.tell_role(role, outcome)
+        elif role in checked_out_in:  # which only has to forget what it showed
+            turn.tell_role(role, replace(outcome, used=[]))
 
 
 def flag_result(turn: Turn, event: ResultFlagged) -> None:

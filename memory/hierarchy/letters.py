@@ -47,15 +47,36 @@ class Checkout(Letter):
     uow_id: str
     actor_id: str
     limit: int
+    is_open: bool = False  # so an `Outcome` will follow
 
 
 class Inherited(Letter):
-    """To the role whose `keys` the sender's new pattern was learned from."""
+    """To the role whose `keys` the sender's pattern was learned from.
+
+    The values are those shown to the UOW whose `ending` (its user and its id) taught it or, for
+    an entry out of the archive, `digests`. With neither they are unknown.
+    """
 
     role_id: str
     actor_id: str | None
     keys: list[str]
     child: tuple[str, str]  # the pattern's key and digest
+    ending: tuple[str, str] | None = None
+    digests: dict[str, list[str]] = msgspec.field(default_factory=dict)  # by key
+
+
+class ParentQuarantined(Letter):
+    """From a role whose key the receiver has learned from. No `digest` means any value.
+
+    With `shown` it answers `Inherited` instead, by `parent_id`, and a key that showed nothing has
+    no values. A worker of version 0.1.0 could read no new kind of letter, and acts on `parent`
+    alone, so that is then a toxic one among them or else "".
+    """
+
+    parent: str
+    child: tuple[str, str] | None = None  # the only pattern concerned, as in `Inherited`
+    digest: str | None = None
+    shown: dict[str, dict[str, bool]] = msgspec.field(default_factory=dict)
 
 
 class Disinherited(Letter):

@@ -1,16 +1,17 @@
 """The role's side of an ended UOW: what it used, and then what it taught or what it spoiled."""
 
-from habitus.memory.hierarchy import entries, harvest, quarantine
+from habitus.memory.hierarchy import entries, harvest, quarantine, reliance
 from habitus.memory.hierarchy.letters import Flag, Outcome
+from habitus.memory.hierarchy.lineage import Sources
 from habitus.memory.hierarchy.records import (
-    BLUEPRINT,
+    CHECKOUTS,
     ENTRIES,
     PATTERNS,
     RELIANCES,
     Pattern,
     Reliance,
+    Values,
     blueprint_copy,
-    is_spoiled,
     parent_id,
     visible,
 )
@@ -21,47 +22,42 @@ from habitus.memory.uows import Trace
 
 
 def take_outcome(turn: Turn, outcome: Outcome) -> None:
-    used, spoiled = _resolve(turn, outcome) if outcome.used_in == turn.owner else ([], [])
+    used = _take_used(turn, outcome) if outcome.used and outcome.used_in == turn.owner else None
+    turn.delete(CHECKOUTS, compound(outcome.user_id, outcome.uow_id))
     if outcome.status == "FAILED":
-        for traces in _by_pattern(used + outcome.relied_on):
+        for traces in _by_pattern((used.traces if used else []) + outcome.relied_on):
             _count_failure(turn, traces)
             if outcome.toxic:
                 _strike(turn, traces[0], outcome.uow_id, again=False)
-    sources = harvest.Sources(
-        actor_id=outcome.actor_id,
-        used=[parent_id(outcome.used_in, key) for key in outcome.used],
-        spoiled=[parent_id(turn.owner, key) for key in spoiled],
-    )
-    for lesson in outcome.lessons:
-        harvest.teach(turn, lesson, sources)
+    if outcome.lessons:
+        sources, recalled = _sources(turn, outcome, used), set(outcome.used if used else ())
+        for lesson in outcome.lessons:
+            harvest.teach(turn, lesson, sources, votes=lesson.key not in recalled)
 
 
 def take_flag(turn: Turn, flag: Flag) -> None:
-    reliance = turn.get(RELIANCES, compound(flag.user_id, flag.uow_id))
-    for traces in _by_pattern((reliance.traces if reliance else []) + flag.traces):
+    used = turn.get(RELIANCES, compound(flag.user_id, flag.uow_id))
+    for traces in _by_pattern((used.traces if used else []) + flag.traces):
         if not flag.counted:
             _count_failure(turn, traces)
         _strike(turn, traces[0], flag.uow_id, again=flag.was_toxic)
 
 
-def _resolve(turn: Turn, outcome: Outcome) -> tuple[list[Trace], list[str]]:
-    """The patterns that `used_memory` named, and the keys that have only a toxic value."""
-    used, spoiled, actor_id = [], [], outcome.actor_id
+def _take_used(turn: Turn, outcome: Outcome) -> Reliance:
     for key in outcome.used:
-        entry = visible(turn, actor_id, key)
-        entries.access(turn, entry)
-        if is_spoiled(turn, actor_id, key):
-            spoiled.append(key)
-            # It was checked out before the quarantine, and has been relied on all the same.
-            entry = turn.get(ENTRIES, key, actor_id) or turn.get(ENTRIES, key, BLUEPRINT)
-        if entry is not None:
-            action = entry.value["action"] if key.startswith("rule:") else None
-            used.append(Trace(actor_id=actor_id, key=key, digest=entry.digest, action=action))
-    if used:
-        key = compound(outcome.user_id, outcome.uow_id)
-        due = turn.after_days(turn.policy.uow_retention_days) + 1
-        turn.put(RELIANCES, Reliance(key=key, traces=used, due=due), key)
-    return used, spoiled
+        entries.access(turn, visible(turn, outcome.actor_id, key))
+    used = reliance.resolve(turn, (outcome.user_id, outcome.uow_id), outcome.actor_id, outcome.used)
+    used.due = turn.after_days(turn.policy.uow_retention_days) + 1
+    return turn.put(RELIANCES, used, used.key)
+
+
+def _sources(turn: Turn, outcome: Outcome, used: Reliance | None) -> Sources:
+    """`used` is None if the keys are another role's."""
+    by_key: dict[str, Values] = (
+        reliance.values_shown(turn, used) if used else {key: {} for key in outcome.used}
+    )
+    shown = {parent_id(outcome.used_in, key): values for key, values in by_key.items()}
+    return Sources(list(shown), shown, outcome.actor_id, (outcome.user_id, outcome.uow_id))
 
 
 def _by_pattern(traces: list[Trace]) -> list[list[Trace]]:
@@ -103,5 +99,5 @@ def _survives(turn: Turn, pattern: Pattern) -> bool:
 WIRING = [
     on(Outcome, take_outcome),
     on(Flag, take_flag),
-    when_due(RELIANCES, lambda turn, reliance: turn.delete(RELIANCES, reliance.key)),
+    when_due(RELIANCES, lambda turn, used: turn.delete(RELIANCES, used.key)),
 ]

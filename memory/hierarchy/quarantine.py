@@ -1,17 +1,15 @@
 """Quarantine: a pattern that led to failure is hidden, with all that was learned from it."""
 
 from habitus.memory.hierarchy import entries, lineage
-from habitus.memory.hierarchy.letters import Disinherited, Inherited, RuleStanding, Standing
+from habitus.memory.hierarchy.letters import ParentQuarantined, RuleStanding, Standing
 from habitus.memory.hierarchy.records import (
     ENTRIES,
     HEIRS,
     HOLDERS,
     PATTERNS,
     Entry,
-    Heir,
     Pattern,
     blueprint_copy,
-    is_spoiled,
     parent_id,
     patterns_named,
 )
@@ -19,13 +17,6 @@ from habitus.memory.kernel.letters import Letter
 from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on
 from habitus.schemas.hierarchy import MemoryQuarantined
-
-
-class ParentQuarantined(Letter):
-    """From another role, whose key this one has learned from."""
-
-    parent: str
-    child: tuple[str, str] | None = None  # the only pattern concerned, as in `Inherited`
 
 
 class MarkEntries(Letter):
@@ -41,12 +32,18 @@ def quarantine(turn: Turn, pattern: Pattern, toxic_parents: list[str] | None = N
     was_toxic = pattern.is_toxic
     _hide(turn, pattern, toxic_parents)
     if not was_toxic:
-        _spread(turn, parent_id(turn.owner, pattern.key))
+        spread(turn, lineage.digests_of(turn.owner, [pattern]))
 
 
-def _spread(turn: Turn, source: str) -> None:
-    for parent, child in lineage.descent(turn, source):
-        _hide(turn, entries.editable(turn, child.key, child.digest), [parent])
+def spread(turn: Turn, start: lineage.Digests) -> None:
+    """Hide what was learned from these values, which are in quarantine."""
+    toxic: lineage.Digests = {}
+    for parent, stored, falls in lineage.descent(turn, start, toxic):
+        child = entries.editable(turn, stored.key, stored.digest)
+        values = child.shown.get(parent, {})
+        values |= {digest: True for digest in values if digest in toxic[parent]}
+        if falls:
+            _hide(turn, child, [parent])
 
 
 def _hide(turn: Turn, pattern: Pattern, toxic_parents: list[str] | None) -> None:
@@ -56,10 +53,9 @@ def _hide(turn: Turn, pattern: Pattern, toxic_parents: list[str] | None) -> None
         pattern.quarantined_at, pattern.due = turn.stamp, turn.after_days(turn.policy.purge_days)
         announce_standing(turn, pattern, "quarantined")
         mark_entries(turn, pattern)
+        letter = ParentQuarantined(parent=parent_id(turn.owner, pattern.key), digest=pattern.digest)
         for heir in turn.scan(HEIRS, pattern.key):
-            turn.tell_role(
-                heir.role_id, ParentQuarantined(parent=parent_id(turn.owner, pattern.key))
-            )
+            turn.tell_role(heir.role_id, letter)
 
 
 def announce_standing(turn: Turn, pattern: Pattern, standing: Standing) -> None:
@@ -121,28 +117,4 @@ def _quarantine_by_hand(turn: Turn, event: MemoryQuarantined) -> None:
         quarantine(turn, entries.editable(turn, pattern.key, pattern.digest))
 
 
-def _note_heir(turn: Turn, letter: Inherited) -> None:
-    for key in letter.keys:
-        turn.put(HEIRS, Heir(role_id=letter.role_id), letter.role_id, key)
-        if is_spoiled(turn, letter.actor_id, key):
-            reply = ParentQuarantined(parent=parent_id(turn.owner, key), child=letter.child)
-            turn.tell_role(letter.role_id, reply)
-
-
-def _follow_parent(turn: Turn, letter: ParentQuarantined) -> None:
-    if letter.child is None:
-        _spread(turn, letter.parent)
-        return
-    key, digest = letter.child
-    child = turn.edit(PATTERNS, digest, key)
-    if child is not None and letter.parent in child.parents:
-        quarantine(turn, child, [letter.parent])
-
-
-WIRING = [
-    on(MemoryQuarantined, _quarantine_by_hand),
-    on(Inherited, _note_heir),
-    on(Disinherited, lambda turn, letter: turn.delete(HEIRS, letter.role_id, letter.key)),
-    on(ParentQuarantined, _follow_parent),
-    on(MarkEntries, _mark_next_page),
-]
+WIRING = [on(MemoryQuarantined, _quarantine_by_hand), on(MarkEntries, _mark_next_page)]

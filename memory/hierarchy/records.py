@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from habitus.memory.kernel.tables import Record, Table, compound
+from habitus.memory.kernel.tables import Part, Record, Table, compound
 from habitus.memory.kernel.view import View
 from habitus.memory.uows import Trace
 from habitus.memory.values import memory_key
@@ -17,6 +17,8 @@ from habitus.schemas.policy import Policy
 
 GLOBAL = "GLOBAL"
 BLUEPRINT = ""  # the blueprint's group. A playbook's is its actor's id, which is never empty.
+
+Values = dict[str, bool]  # some values of one key, by digest: whether each is toxic
 
 
 class Entry(Record):
@@ -69,6 +71,10 @@ class Pattern(Record):
     blamed: bool = False  # in quarantine on its own account, not only through a parent
     toxic_parents: list[str] = msgspec.field(default_factory=list)
 
+    # What its teachers were shown of each parent. A purged value stays toxic here. A parent is
+    # missing if version 0.1.0 stored it, and has no values while its own role is being asked.
+    shown: dict[str, Values] = msgspec.field(default_factory=dict)
+
     @property
     def id(self) -> str:
         return derive(self.key, self.digest)
@@ -96,11 +102,28 @@ class Heir(Record):
     role_id: str
 
 
+class Sight(Part):
+    """What one actor's checkouts of a UOW showed, by key."""
+
+    digests: dict[str, str] = msgspec.field(default_factory=dict)
+    actions: dict[str, str] = msgspec.field(default_factory=dict)  # of the `rule:` keys
+    whole: bool = False  # the limit cut nothing off
+
+
+class CheckedOut(Record):
+    """Kept until the UOW ends, by when the values may have changed."""
+
+    key: str
+    sights: dict[str, Sight] = msgspec.field(default_factory=dict)  # by actor, the latest last
+
+
 class Reliance(Record):
     """What a UOW's `used_memory` stood for when it ended, in case it is flagged later."""
 
     key: str
     traces: list[Trace]
+    # By key, where checkouts showed the UOW another digest than the trace has, or nothing.
+    shown_instead: dict[str, str | None] = msgspec.field(default_factory=dict)
 
 
 class ArchivedEntry(Record):
@@ -108,6 +131,7 @@ class ArchivedEntry(Record):
     archived_at: int
     parents: list[str] = msgspec.field(default_factory=list)
     question: tuple[str, str] | None = None
+    shown: dict[str, list[str]] = msgspec.field(default_factory=dict)  # digests, by parent
 
 
 ENTRIES = Table("entry", Entry)  # grouped by actor, or BLUEPRINT
@@ -115,6 +139,7 @@ PATTERNS = Table("pattern", Pattern)  # by digest, grouped by key
 HOLDERS = Table("holder", Holder)  # by actor, grouped by pattern id
 CHILDREN = Table("child", Child)  # by pattern id, grouped by `parent_id`
 HEIRS = Table("heir", Heir)  # other roles that learned from a key: by role, grouped by key
+CHECKOUTS = Table("checkout", CheckedOut)  # by user and UOW, as are reliances
 RELIANCES = Table("reliance", Reliance)
 ARCHIVE = Table("archived_entry", ArchivedEntry)  # by `Entry.group`, grouped by key
 
@@ -154,7 +179,7 @@ def has_toxic_value(view: View, key: str) -> bool:
 
 
 def is_spoiled(view: View, actor_id: str | None, key: str) -> bool:
-    """Whoever used this key can only have had it from a value that is now in quarantine."""
+    """For lineage whose values are unknown: the key has a toxic one, and none that is in sight."""
     return visible(view, actor_id, key) is None and has_toxic_value(view, key)
 
 

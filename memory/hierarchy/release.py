@@ -1,5 +1,10 @@
 """The two ends of a quarantine: release by an admin, or purge by time."""
 
+from collections import deque
+from dataclasses import dataclass
+
+import msgspec
+
 from habitus.memory.hierarchy import entries, lineage, promotion
 from habitus.memory.hierarchy.quarantine import (
     announce_standing,
@@ -23,6 +28,8 @@ from habitus.schemas.hierarchy import MemoryReleased
 
 class ParentReleased(Letter):
     parent: str
+    digests: list[str] = msgspec.field(default_factory=list)  # none means every value
+    partly: bool = False  # another of the key's values stays in quarantine
 
 
 class PurgeMore(Letter):
@@ -31,37 +38,83 @@ class PurgeMore(Letter):
 
 
 def release(turn: Turn, event: MemoryReleased) -> None:
-    if toxic := [pattern for pattern in patterns_named(turn, event.key) if pattern.is_toxic]:
-        _restore(turn, toxic)
-        _release_below(turn, parent_id(turn.owner, toxic[0].key))
+    if toxic := [p for p in patterns_named(turn, event.key, event.digest) if p.is_toxic]:
+        lift(turn, toxic)
 
 
-def _release_below(turn: Turn, source: str) -> None:
+def lift(turn: Turn, patterns: list[Pattern]) -> None:
+    """Release these values of one key, and forgive each the parents that hold it."""
+    for stored in patterns:
+        pattern = entries.editable(turn, stored.key, stored.digest)
+        for parent in pattern.shown.keys() & pattern.toxic_parents:
+            pattern.shown[parent] = dict.fromkeys(pattern.shown[parent], False)
+    _restore(turn, patterns)
+    _release_below(turn, _news_of(turn, patterns[0].key, [p.digest for p in patterns]))
+
+
+def _news_of(turn: Turn, key: str, digests: list[str]) -> ParentReleased:
+    parent = parent_id(turn.owner, key)
+    return ParentReleased(parent=parent, digests=digests, partly=has_toxic_value(turn, key))
+
+
+@dataclass(frozen=True, slots=True)
+class _Healed:
+    """The values that a release restores, and the keys that it leaves with no toxic one."""
+
+    digests: lineage.Digests
+    keys: set[str]
+
+    def clears(self, child: Pattern, parent: str) -> bool:
+        if lineage.all_toxic(values := child.shown.get(parent, {})):
+            return not self.digests.get(parent, set()).isdisjoint(values)
+        return parent in self.keys
+
+
+def _release_below(turn: Turn, source: ParentReleased) -> None:
     """Restore what is in quarantine only through `source`, even if it forms a cycle."""
-    below = {
-        child.id: child
-        for _, child in lineage.descent(turn, source, lambda child: child.is_toxic)
-        if child.is_toxic
-    }
-    free = {name: child for name, child in below.items() if not child.blamed}
+    below = _below(turn, source.parent)
+    if not source.digests:
+        source.digests = [d for child in below for d in child.shown.get(source.parent, ())]
+    free = [child for child in below if child.is_toxic and not child.blamed]
     while True:
-        keys = {child.key for child in free.values()}
-        healed = {source} | {
-            parent_id(turn.owner, key)
-            for key in keys
-            if all(p.id in free for p in turn.scan(PATTERNS, key) if p.is_toxic)
-        }
-        still_free = {name: c for name, c in free.items() if healed.issuperset(c.toxic_parents)}
+        healed = _healed(turn, source, free)
+        still_free = [c for c in free if all(healed.clears(c, p) for p in c.toxic_parents)]
         if len(still_free) == len(free):
             break
         free = still_free
-    for child in below.values():
-        left = [parent for parent in child.toxic_parents if parent not in healed]
-        entries.editable(turn, child.key, child.digest).toxic_parents = left
-    _restore(turn, list(free.values()))
+    for stored in below:
+        child = entries.editable(turn, stored.key, stored.digest)
+        child.toxic_parents = [p for p in child.toxic_parents if not healed.clears(child, p)]
+        for parent, values in child.shown.items():
+            values |= {d: False for d in values if d in healed.digests.get(parent, ())}
+    _restore(turn, free)
+
+
+def _below(turn: Turn, source: str) -> list[Pattern]:
+    """The children of a key, and the children of those that are toxic, to any depth."""
+    parents, visited, found = deque([source]), {source}, {}
+    while parents:
+        for child in lineage.children(turn, parents.popleft()):
+            found[child.id] = child
+            if child.is_toxic and (parent := parent_id(turn.owner, child.key)) not in visited:
+                visited.add(parent)
+                parents.append(parent)
+    return list(found.values())
+
+
+def _healed(turn: Turn, source: ParentReleased, free: list[Pattern]) -> _Healed:
+    digests = lineage.digests_of(turn.owner, free)
+    digests.setdefault(source.parent, set()).update(source.digests)
+    keys = set() if source.partly else {source.parent}
+    for key in {child.key for child in free}:
+        parent = parent_id(turn.owner, key)
+        if all(p.digest in digests[parent] for p in turn.scan(PATTERNS, key) if p.is_toxic):
+            keys.add(parent)
+    return _Healed(digests, keys)
 
 
 def _restore(turn: Turn, patterns: list[Pattern]) -> None:
+    by_key: dict[str, list[str]] = {}
     for stored in patterns:
         pattern = entries.editable(turn, stored.key, stored.digest)
         pattern.quarantined_at = pattern.due = pattern.toxic_uow = None
@@ -69,11 +122,11 @@ def _restore(turn: Turn, patterns: list[Pattern]) -> None:
         announce_standing(turn, pattern, "released")
         mark_entries(turn, pattern)
         entries.tidy(turn, pattern)
-    for key in dict.fromkeys(pattern.key for pattern in patterns):
+        by_key.setdefault(pattern.key, []).append(pattern.digest)
+    for key, digests in by_key.items():
         promotion.consider_rivals(turn, key)
-        if not has_toxic_value(turn, key):
-            for heir in turn.scan(HEIRS, key):
-                turn.tell_role(heir.role_id, ParentReleased(parent=parent_id(turn.owner, key)))
+        for heir in turn.scan(HEIRS, key):
+            turn.tell_role(heir.role_id, _news_of(turn, key, digests))
 
 
 def purge(turn: Turn, stored: Pattern) -> None:
@@ -104,7 +157,7 @@ def _purge_more(turn: Turn, letter: PurgeMore) -> None:
 
 WIRING = [
     on(MemoryReleased, release),
-    on(ParentReleased, lambda turn, letter: _release_below(turn, letter.parent)),
+    on(ParentReleased, _release_below),
     when_due(PATTERNS, purge),
     on(PurgeMore, _purge_more),
 ]

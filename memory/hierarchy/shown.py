@@ -35,6 +35,11 @@ class RoleKey:
 
 
 @dataclass(frozen=True, slots=True)
+class RoleValue(RoleKey):
+    digest: str
+
+
+@dataclass(frozen=True, slots=True)
 class ShownQuarantine:
     since: str
     purge_at: str | None  # None once the purge has begun
@@ -56,6 +61,7 @@ class ShownPattern:
     executions: int
     progress: float
     derived_from: list[RoleKey]
+    derived_from_values: list[RoleValue]  # those of these keys that its teachers were shown
     quarantine: ShownQuarantine | None
 
 
@@ -93,6 +99,11 @@ def pattern_shown(
         executions=pattern.votes,
         progress=progress(policy, pattern),
         derived_from=role_keys(pattern.parents),
+        derived_from_values=[
+            RoleValue(*split_parent(parent), digest)
+            for parent, values in pattern.shown.items()
+            for digest in values
+        ],
         quarantine=_quarantine_shown(pattern),
     )
 

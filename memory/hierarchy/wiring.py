@@ -5,6 +5,7 @@ from habitus.memory.hierarchy import (
     checkout,
     decay,
     harvest,
+    heirs,
     lessons,
     outcomes,
     quarantine,
@@ -21,5 +22,6 @@ WIRING = [
     *approval.WIRING,
     *quarantine.WIRING,
     *release.WIRING,
+    *heirs.WIRING,
     *decay.WIRING,
 ]

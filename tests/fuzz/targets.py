@@ -36,7 +36,17 @@ from tests.support.fuzzing import furnishing
 POLICY, TOPICS = Policy(), Topics("")
 _TOO_LONG = re.compile("at most [0-9]+ characters")
 _VALUES = [ABSENT, None, 0, 7.5, "", "12", "text", True, [], [1, "a"], {"a": None}]
-_ROLES_OWN = ("entry", "pattern", "holder", "child", "heir", "reliance", "archived", "catalogue")
+_ROLES_OWN = (
+    "entry",
+    "pattern",
+    "holder",
+    "child",
+    "heir",
+    "reliance",
+    "archived",
+    "catalogue",
+    "checkout",
+)
 
 
 def events(data):

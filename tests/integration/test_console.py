@@ -194,6 +194,20 @@ def test_an_entry_is_quarantined_with_what_came_from_it_and_released(live, visit
     assert sorted(remembered("noor")) == [key, "terms"]
 
 
+def test_one_value_of_a_key_is_released_alone(live, visitor):
+    for actor in ("ines", "kofi"):
+        live.work(actor, insights=[{"key": "vendor", "value": actor}])
+    live.work("kofi", used_memory=["vendor"], insights=[{"key": "terms", "value": 30}])
+    live.http.post("/v1/roles/buyer/memory/quarantine", json={"key": "vendor"})
+    page = visitor.open("/console/entry", role="buyer", key="terms")
+    page.locator("dd small a").click()  # the value that it was derived from
+    visitor.sees("All values of this key")
+    visitor.button("Release").click()
+    visitor.sees("A quarantine would take")
+    left = live.http.get("/v1/roles/buyer/memory/patterns?status=quarantined").json()["items"]
+    assert [pattern["value"] for pattern in left] == ["ines"]
+
+
 def test_a_template_is_installed_published_and_copied_by_another_user(live, visitor):
     name = "Create and Start Task"
     live.started("hello", user_id="bo")

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from habitus.memory.values import digest
 from tests.support.deployment import Live
 from tests.support.memory_story import TEAM, MemoryEvents, holders, keys, notes
 from tests.support.story import Caused
@@ -79,6 +80,24 @@ def test_a_quarantine_takes_what_was_previewed_and_a_release_gives_it_back(story
 
     assert len(story.post(f"{MEMORY}/release", {"key": RULE}).changes("released")) == 7
     assert story.empty(user_id="newcomer", role_id="buyer").verdict == "proceed"
+
+
+def test_a_route_and_a_command_each_release_one_value(story):
+    for actor in ("ada", "ben", "cleo"):
+        story.teach(actor, vendor=actor)
+        story.teach(actor, used=["vendor"], terms=actor)
+    assert f"derived from vendor (digest {digest('ben')})" in (
+        story.memory("explain", "buyer", "terms").stdout
+    )
+    story.post(f"{MEMORY}/quarantine", {"key": "vendor"})
+
+    done = story.post(f"{MEMORY}/release", {"key": "vendor", "digest": digest("ada")})
+    assert holders(done.changes("released")) == ["ada", "ada"]
+    told = story.memory("release", "buyer", "vendor", "--digest", digest("ben")).stdout
+    assert (told.count("released"), told.count('"ben"')) == (2, 2)
+    story.call("POST", f"{MEMORY}/release", {"key": "vendor", "digest": "0"}, expect=404)
+    left = story.get(f"{MEMORY}/patterns", status="quarantined")["items"]
+    assert [pattern["value"] for pattern in left] == ["cleo", "cleo"]
 
 
 def test_a_flag_finds_the_user_of_a_uow_unless_several_have_its_id(story):

@@ -36,7 +36,7 @@ class World(MemoryEvents, Events):
             page_size=self.chance.choice([1, 2, 500]),
         )
         self.lanes = Lanes(policy, self.chance, self.watch)
-        self.outputs, self.finished, self.rules = [], [], []
+        self.outputs, self.finished, self.rules, self.checked_out = [], [], [], []
         self.blueprint, self.condemned, self.hidden = {}, set(), set()
 
     def play(self, event, refusable):
@@ -61,7 +61,15 @@ class World(MemoryEvents, Events):
         key, taught = self.chance.choice(list(VALUES)), self.chance.choice([role, *ROLES])
         insight = {"key": key, "value": self.chance.choice(VALUES[key]), "role_id": taught}
         fields = {"insights": [insight], "used_memory": self.some_keys(), "role_id": role}
-        ended = self.work(user, *self.chance.choice([(), *PATHS]), **fields)
+        if self.chance.random() < 0.3:
+            self.checked_out.append((user, self.check_out(user, role_id=role).event, fields))
+        if self.checked_out and self.chance.random() < 0.3:
+            user, checkout, fields = self.checked_out.pop(0)
+            ended = self.end(checkout["uow_id"], user_id=user, **fields)
+        else:
+            ended = self.work(user, *self.chance.choice([(), *PATHS]), **fields)
+        (insight,) = fields["insights"]
+        taught, key = insight["role_id"], insight["key"]
         self.finished.append((ended, (taught, key, digest(insight["value"]))))
 
     def fail(self, user, role):
@@ -94,7 +102,8 @@ class World(MemoryEvents, Events):
 
     def forgive(self, user, role):
         key = self.chance.choice([*VALUES, RULE, "path:read > pay"])
-        self.release(key, role_id=role)
+        one = self.chance.choice([None, digest(1), digest(2)])
+        self.release(key, role_id=role, digest=one)
         self.admin("memory-restored", key, role, actor_id=self.chance.choice([user, None]))
 
     def wait(self, *_):
@@ -195,8 +204,9 @@ def check_rules(world):
 def check_preview(world):
     world.ask(lambda: world.teach("ada", so_that_there_is_one=1))
     role, pattern = world.chance.choice(world.rows(PATTERNS))
-    told = world.lanes.read(lambda reader: explain(reader, role, pattern.key)).quarantine_would_take
-    done = world.ask(lambda: world.admin("memory-quarantined", pattern.key, role))
+    key, one = pattern.key, world.chance.choice([None, pattern.digest])
+    told = world.lanes.read(lambda reader: explain(reader, role, key, one)).quarantine_would_take
+    done = world.ask(lambda: world.admin("memory-quarantined", key, role, digest=one))
     assert Counter((e.role_id, e.context_id, e.key) for e in told.entries) == Counter(
         (c["role_id"], c["context_id"], c["key"]) for c in done.changes("quarantined")
     )
@@ -225,10 +235,11 @@ def test_with_no_release_what_failed_stays_hidden_with_all_that_came_from_it(see
     patterns = world.rows(PATTERNS)
     toxic = {(role, p.key, p.digest) for role, p in patterns if p.is_toxic}
     assert world.condemned <= toxic
-    # A key with a second, healthy value may still be learned from.
-    spoiled = {(role, key) for role, key, _ in toxic if VALUES.get(key) == [1]}
     for _, pattern in patterns:
-        assert pattern.is_toxic or not spoiled & set(map(split_parent, pattern.parents))
+        shown = {p: {(*split_parent(p), d) for d in pattern.shown[p]} for p in pattern.parents}
+        spoiled = {parent for parent, values in shown.items() if values <= toxic}
+        assert set(pattern.toxic_parents) == spoiled
+        assert pattern.is_toxic == (pattern.blamed or bool(spoiled))
     world.ask(lambda: [world.check_out(user, role_id=role) for user in TEAM for role in ROLES])
     for check in (check_sums, check_rules, check_preview):
         check(world)

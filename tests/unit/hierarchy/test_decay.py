@@ -96,6 +96,7 @@ def test_a_restored_entry_has_its_counts_and_ninety_days(story):
 
 
 def test_a_restored_entry_keeps_its_lineage(story):
+    story.teach("ada", root=1)
     story.teach("ada", used=["root"], tip=1)
     story.days_pass(91)
     story.teach("ada", root=1)

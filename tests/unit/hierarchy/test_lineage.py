@@ -4,7 +4,7 @@ import pytest
 
 from habitus.memory.hierarchy.explain import explain
 from habitus.schemas.errors import Refusal
-from tests.support.memory_story import TEAM, keys
+from tests.support.memory_story import TEAM, keys, notes
 
 RULE = "rule:inbox_list:mails"
 
@@ -53,9 +53,10 @@ def test_one_independent_teacher_clears_a_pattern(story, order):
 
 def test_only_the_keys_that_every_teacher_used_are_parents(story):
     grow(story, a="", b="", c="a b")
+    story.teach("ben", b=1)
     story.teach("ben", used=["b"], c=1)
     assert spoiled(story, "a") == ["a"]
-    assert spoiled(story, "b") == ["b", "c", "c"]
+    assert spoiled(story, "b") == ["b", "b", "c", "c"]
 
 
 def test_a_correction_of_a_key_is_not_derived_from_that_key(story):
@@ -94,7 +95,12 @@ def test_a_child_can_be_released_without_its_parent(story):
 
 
 def test_a_cycle_does_not_hold_itself_in_quarantine(story):
-    grow(story, top="", a="top b", b="a")
+    grow(story, top="", b="")
+    story.check_out("ada", uow_id="slow")
+    story.teach("ada", b=2)  # the first b is gone, and can be learned again from what it led to
+    story.end("slow", used_memory=["top", "b"], insights=notes(a=1))
+    grow(story, b="a")
+    assert [len(explained(story, key).values[0].pattern.derived_from) for key in "ab"] == [2, 1]
     assert spoiled(story, "top") == released(story, "top") == ["a", "b", "top"]
 
 
@@ -140,6 +146,7 @@ def test_nothing_is_left_of_a_lineage_once_its_entries_are_gone(story):
 def test_explain_names_the_teachers_of_each_value_in_order(story):
     story.teach("fay", tip=2)
     for actor in ["eve", *TEAM]:
+        story.teach(actor, manual=1)
         story.teach(actor, used=["manual"], tip=1)
     common, rare = explained(story, "tip").values
     assert [teacher.context_id for teacher in common.teachers] == ["eve", *TEAM[:4]]
