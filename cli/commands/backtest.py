@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from habitus.cli.connection import JsonOption, connected
+from habitus.cli.files.text import label
 from habitus.cli.memory_text import show
 from habitus.cli.printing import print_json
 from habitus.cli.rules import text as rule_text
@@ -13,6 +14,7 @@ from habitus.cli.rules.options import AnyUser
 from habitus.memory.rules.backtest import Backtest
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings, from_environment
+from habitus.schemas.steps import StepEvent
 
 app = typer.Typer()
 
@@ -42,10 +44,13 @@ def backtest(
     settings = from_environment(Settings)
     change = read_rules(rules, settings)
     if events is not None:
-        trial = Backtest(change, settings, user_id=user, listed=limit)
+        trial, has_steps = Backtest(change, settings, user_id=user, listed=limit), False
         for event in good_events(events, settings):
             if tenant in (None, event.tenant):
                 trial.play(event)
+                has_steps |= isinstance(event, StepEvent) and user in (None, event.user_id)
+        if not has_steps:
+            raise HabitusError(f"{label(events)} holds no step events{_whose(tenant, user)}")
         report = trial.report()
     else:
         from habitus.api import hindsight
@@ -60,3 +65,8 @@ def backtest(
         print_json(report)
     else:
         show(rule_text.backtest(report))
+
+
+def _whose(tenant: str | None, user: str | None) -> str:
+    named = {"user": user, "tenant": tenant}
+    return "".join(f" of the {kind} {name!r}" for kind, name in named.items() if name is not None)

@@ -12,7 +12,10 @@ from habitus.schemas.errors import HabitusError
 app = typer.Typer()
 
 _COLUMNS, _OUTPUT = "Reading the log", "Output"
-_LOGS = "CSV, XES, Temporal histories or chat runs, gzipped or not. - is standard input."
+_LOGS = (
+    "CSV, XES, Temporal histories, or runs of OpenAI's and Anthropic's models, gzipped or not. "
+    "- is standard input."
+)
 
 
 def _column(holds: str) -> typer.models.OptionInfo:

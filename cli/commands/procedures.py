@@ -8,6 +8,7 @@ import typer
 from habitus.api import procedures
 from habitus.cli import procedures_text as text
 from habitus.cli.connection import JsonOption, TenantOption, connected
+from habitus.cli.files.text import label
 from habitus.cli.printing import say
 from habitus.cli.rules.options import checked_id
 from habitus.memory.kernel.view import Reader
@@ -60,6 +61,9 @@ def import_file(
 ) -> None:
     """Save the procedures in a file. If any is invalid, none is saved."""
     written = text.read_procedures(file)
+    if not written:
+        # No error: `export` writes an empty list for a user who has none.
+        say(f"{label(file)} holds no procedures.")
     procedures.parse_all(written)  # so that a fault is named even with no services
     text.print_saved(connected(tenant, lambda s: procedures.save_all(s, user, written)), as_json)
 

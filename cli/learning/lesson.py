@@ -11,7 +11,7 @@ from habitus.cli.learning.progress import tracked
 from habitus.cli.learning.report import Pattern, Report, counted
 from habitus.cli.learning.timeline import Timeline
 from habitus.cli.logs.model import Log, Options
-from habitus.cli.logs.reading import read_log
+from habitus.cli.logs.reading import read_log, require_steps
 from habitus.cli.printing import say
 from habitus.memory.hierarchy.queries import Census, census
 from habitus.memory.simulator import Simulator
@@ -34,6 +34,7 @@ def prepare(paths: list[str], options: Options, failed: str | None, tenant: str)
     """Reads the log, and says on standard error what was left out or assumed."""
     is_failure = None if failed is None else _matcher(failed)
     log = read_log(paths, options, lambda rows: tracked(rows, "Reading"))
+    require_steps(log, paths)
     for reason, number in log.skipped.most_common():
         say(f"Skipped {counted(number, 'event')} {reason}.")
     for note, number in log.notes.most_common():

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from habitus.cli.logs.formats import not_understood
 from habitus.cli.logs.model import Options, tidy
 from habitus.schemas.errors import HabitusError
 
@@ -13,10 +14,10 @@ REQUIRED = ("case", "step", "time", "actor")
 _HEADERS = {
     "case": "case:concept:name, case id, case, case name, case key, case number, trace id, trace",
     "step": "concept:name, event concept:name, activity, activity name, activity id, step, "
-    "step name, task, task name, event name, event",
+    "step name, task, task name, event name, event, ocel:activity",
     "time": "time:timestamp, event time:timestamp, complete timestamp, timestamp, complete time, "
     "end timestamp, end time, event time, date time, time, end date, complete, end, "
-    "start timestamp, start time, start date, start, dd-MM-yyyy:HH.mm, date",
+    "start timestamp, start time, start date, start, dd-MM-yyyy:HH.mm, date, ocel:timestamp",
     "actor": "org:resource, event org:resource, resource, resource id, resource name, actor, "
     "actor id, originator, performer, user, user id",
     "role": "org:role, event org:role, role, role id",
@@ -69,7 +70,9 @@ def require(
     else:
         flags = ", ".join(f"--{need}" for need in missing)
         fault = f"has no column known to hold the {', '.join(missing)}: name it with {flags}"
-    raise HabitusError(f"{name} {fault} (it has: {listing})")
+    # With so few known columns, it may be no table at all.
+    error = not_understood if len(met.intersection(REQUIRED)) < 2 else HabitusError
+    raise error(f"{name} {fault} (it has: {listing})")
 
 
 def _loosely(header: str) -> str:

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from habitus.cli.logs.columns import REQUIRED, find_columns, is_from_bupar, require
+from habitus.cli.logs.formats import is_ocel_header, not_understood, ocel_error
 from habitus.cli.logs.model import Log, Options
 from habitus.cli.logs.rows import Row
 from habitus.schemas.errors import HabitusError
@@ -33,10 +34,13 @@ def read_table(stream: io.BufferedReader, log: Log, options: Options, name: str)
     header = _find_header(top, options, name)
     places = [header.places.get(need) for need in Row._fields[1:]]
     from_bupar = is_from_bupar(header.cells)
+    by_object = is_ocel_header([header.cells[header.places["case"]]])
     for line, cells in _records(chain(top[header.line :], lines), header, name):
         row = Row(line, *["" if place is None else cells[place] for place in places])
         if from_bupar:
             row = _without_na(row)
+        if by_object:
+            row = _of_one_object(row, name)
         if not (row.step.strip() or row.actor.strip()):
             log.notes["rows with neither a step nor an actor, which are not events"] += 1
         elif "date" in header.places and _CLOCK_ALONE.fullmatch(row.time):
@@ -50,6 +54,13 @@ def _without_na(row: Row) -> Row:
     optional = row.actor, row.role, row.group, row.lifecycle
     actor, role, group, lifecycle = ("" if cell.strip() == "NA" else cell for cell in optional)
     return row._replace(actor=actor, role=role, group=group, lifecycle=lifecycle)
+
+
+def _of_one_object(row: Row, name: str) -> Row:
+    """OCEL writes an event's objects as a list, which is a case only if it has one member."""
+    if row.case.startswith("[") and "," in row.case:
+        raise ocel_error(name, f"CSV, with several objects on line {row.line}")
+    return row._replace(case="") if row.case.strip() == "[]" else row
 
 
 def _lines(stream: io.BufferedReader, name: str) -> Iterator[str]:
@@ -71,11 +82,13 @@ def _find_header(top: list[str], options: Options, name: str) -> _Header:
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
                 candidates.append(_Header(number, separator, cells, find_columns(cells, options)))
     if not candidates:
-        raise HabitusError(f"{name} is empty: its first {_HEADER_WITHIN} lines hold no header")
+        raise not_understood(f"{name} is empty: its first {_HEADER_WITHIN} lines hold no header")
     header = max(candidates, key=_likeness)
     binary = not header.places and any("\0" in line for line in top)
     if binary or len(header.cells) < 2:
-        raise HabitusError(f"{name} is not a process log: expected CSV, XES or JSON")
+        raise not_understood(f"{name} is not a process log")
+    if "case" not in header.places and not options.case and is_ocel_header(header.cells):
+        raise ocel_error(name, "CSV")
     require(header.places, REQUIRED, options, header.cells, name)
     return header
 

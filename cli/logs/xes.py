@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from xml.parsers import expat
 
 from habitus.cli.logs.columns import require
+from habitus.cli.logs.formats import OCEL_TAGS, not_understood, ocel_error
 from habitus.cli.logs.model import Options
 from habitus.cli.logs.rows import Row
 from habitus.schemas.errors import HabitusError
@@ -106,8 +107,10 @@ class _Reader:
         self._open.append(values)
 
     def _start_container(self, tag: str, depth: int) -> dict[str, str] | None:
+        if (depth == 0 and tag == "ocel") or (depth == 1 and tag in OCEL_TAGS and not self._seen):
+            raise ocel_error(self._name, "XML")
         if depth == 0 and tag != "log":
-            raise self._fault(f"this XML is not XES: its root is <{tag[:40]}>, not <log>")
+            raise not_understood(f"{self._name} is not XES: its root is <{tag[:40]}>, not <log>")
         if tag == "trace" and depth == 1:
             self._trace = {}
             return self._trace

@@ -61,6 +61,12 @@ def test_a_run_with_no_reward_failed(read):
     ]
 
 
+@pytest.mark.parametrize("score", [{"reward": "0.0"}, {"success": "False"}])
+def test_a_score_may_be_written_as_text(read, score):
+    (ending,) = read(json.dumps({"messages": [ASK], **score})).endings.values()
+    assert ending.status == "FAILED"
+
+
 def test_options_are_dotted_paths(read):
     run = json.dumps({"meta": {"desk": 7}, "messages": [ASK, call("find")]})
     assert read(run, actor="meta.desk").steps[0].actor == "7"

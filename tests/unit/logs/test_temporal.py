@@ -1,4 +1,5 @@
 import json
+from itertools import permutations
 
 import pytest
 
@@ -94,3 +95,60 @@ def test_a_file_may_hold_several_runs_and_a_repeat_counts_once(read):
 def test_a_history_that_lacks_its_beginning_is_refused(read):
     with pytest.raises(HabitusError, match="does not begin with WorkflowExecutionStarted"):
         read(json.dumps(history(scheduled("Charge"))["events"][1:]))
+
+
+FAILED, COMPLETED = ("workflowExecutionFailed", {}), ("workflowExecutionCompleted", {})
+
+
+def reset(base, new):
+    return "workflowTaskFailed", {"cause": "ResetWorkflow", "baseRunId": base, "newRunId": new}
+
+
+def statuses(log):
+    return {case: ending.status for case, ending in log.endings.items()}
+
+
+def test_a_run_and_each_of_its_resets_count_once_in_any_order(read):
+    once = scheduled("Check"), reset("run-1", "run-2")
+    runs = [
+        history(scheduled("Check"), FAILED),
+        history(*once, scheduled("Pay"), FAILED),
+        history(*once, scheduled("Pay"), FAILED),
+        history(*once, reset("run-2", "run-3"), scheduled("Pay"), COMPLETED),
+    ]
+    for order in permutations(runs):
+        log = read(json.dumps(order))
+        assert statuses(log) == {"run-1": "FAILED", "run-2": "FAILED", "run-3": "COMPLETED"}
+        assert log.notes == {"repeats of a workflow run, which were left out": 1}
+
+
+def test_an_export_of_a_finished_run_replaces_one_made_while_it_ran(read):
+    runs = history(scheduled("Check")), history(scheduled("Check"), scheduled("Pay"), COMPLETED)
+    for order in permutations(runs):
+        log = read(json.dumps(order))
+        assert (statuses(log), len(log.steps)) == ({"run-1": "COMPLETED"}, 2)
+
+
+def test_runs_that_share_the_name_of_a_case_are_no_repeats(read):
+    start = START | {"workflowId": "refund"}
+    runs = (
+        history(scheduled("Pay"), FAILED, start=start),
+        history(scheduled("Pay"), COMPLETED, start=start | {"originalExecutionRunId": "run-2"}),
+    )
+    for order in permutations(runs):
+        log = read(json.dumps(order), case="workflowId")
+        assert statuses(log) == {"refund": "FAILED", "refund#run-2": "COMPLETED"}
+
+
+def test_a_run_that_was_continued_because_it_failed_has_failed(read):
+    continued = "workflowExecutionContinuedAsNew", {"failure": {"message": "down"}}
+    assert statuses(read(json.dumps(history(continued)))) == {"run-1": "FAILED"}
+
+
+def test_calls_that_are_not_read_are_named(read):
+    local = "markerRecorded", {"markerName": "core_local_activity"}
+    assert read(json.dumps(history(local, ("nexusOperationScheduled", {})))).skipped == {
+        "that start no activity or child workflow": 1,
+        "with a local activity, which is not read": 1,
+        "with a Nexus operation, which is not read": 1,
+    }
