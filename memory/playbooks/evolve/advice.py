@@ -4,7 +4,7 @@ from typing import Literal
 
 from habitus.memory.playbooks.conditions import parse
 from habitus.memory.playbooks.wording import compose
-from habitus.memory.playbooks.words import NEGATIONS, listed, stem, words
+from habitus.memory.playbooks.words import NEGATIONS, is_unspaced, listed, stem, words
 from habitus.schemas.playbook_bullets import Bullet, Proposal
 
 Origin = Literal["model", "user"]
@@ -44,6 +44,7 @@ def as_bullet(proposal: Proposal, origin: Origin) -> Bullet:
 def says_the_same(one: Bullet, other: Bullet) -> bool:
     """One may add a word in five to the other, but not change one, nor add one that turns the
     sense. No list of opposites is ever complete, so a changed word always keeps two bullets apart.
+    So does any addition in a script without spaces, where one character more may be a denial.
     """
     if one.when != other.when or (
         one.when is None and _gist(one.condition) != _gist(other.condition)
@@ -56,7 +57,8 @@ def says_the_same(one: Bullet, other: Bullet) -> bool:
             matched += 1
         else:
             added.append(word)
-    return matched == len(short) and len(added) <= len(long) / 5 and _TURNING.isdisjoint(added)
+    turns = any(word in _TURNING or is_unspaced(word) for word in added)
+    return matched == len(short) and len(added) <= len(long) / 5 and not turns
 
 
 def _gist(text: str) -> list[str]:

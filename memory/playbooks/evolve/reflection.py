@@ -113,12 +113,12 @@ def _hidden(bullet: Bullet, cases: Sequence[Case], which: str) -> set[tuple[int,
     firing = [case for case in cases if case.search.holds(bullet.when or ())]
     if bullet.effect is None or not firing:
         return set()
-    hides = firing[0].search.feature(bullet.effect)
+    hides = firing[0].search.acted_on(bullet)
     return {(c.recall.number, row) for c in firing for row in getattr(c, which) if hides[row]}
 
 
 def _reach(bullet: Bullet, case: Case) -> float:
-    return float(case.search.feature(bullet.effect).sum()) if bullet.effect else 0
+    return float(case.search.acted_on(bullet).sum())
 
 
 def _hides_mostly_harm(bullet: Bullet, case: Case, harms: set[tuple[int, int]]) -> bool:

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from habitus.memory.playbooks.recall.characters import Characters
 from habitus.memory.playbooks.recall.periods import says_when
 from habitus.memory.playbooks.records import Memory
-from habitus.memory.playbooks.words import terms
+from habitus.memory.playbooks.words import has_lone_letter, is_character, is_lone_letter, terms
 
 Scores = NDArray[np.float64]
 Rows = NDArray[np.int64]
@@ -36,10 +37,11 @@ class Corpus:
         self._columns: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
         self._having: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
         self._ends: dict[str, tuple[int, int]] = {}  # a conversation's first and last row
-        self._vocabulary: set[str] = set()
+        self._vocabulary: dict[str, int] = {}  # the place at which each term was first said
         self._vectors = array("f")
         self._text = sqlite3.connect(":memory:", check_same_thread=False)
         self._text.execute(_TABLE)
+        self.characters = Characters(self._text, self.memories)
         self.extend(memories)
 
     def __len__(self) -> int:
@@ -62,7 +64,35 @@ class Corpus:
         found[self._having.get((field, value.casefold()), [])] = 1
         return found
 
-    def match(self, wanted: Sequence[str], joined_by: str = "OR") -> Scores:
+    def knows(self, term: str, horizon: int) -> bool:
+        """Whether it is in a speaker's name, or was said before that place."""
+        said = self._vocabulary.get(term, horizon) < horizon
+        return said or any(term in name for name in self.speakers.values())
+
+    def match(self, wanted: Sequence[str]) -> Scores:
+        """For the memories that have any of the terms."""
+        found = self._match([term for term in wanted if not is_character(term)], "OR")
+        for character in dict.fromkeys(filter(is_character, wanted)):
+            found += self.characters.match([character])
+        return found
+
+    def mentioning(self, wanted: Sequence[str]) -> Scores:
+        """1 for the memories that have all of the terms."""
+        found = np.full(len(self), float(bool(wanted)))
+        for term in dict.fromkeys(wanted):
+            found *= self.match([term]) > 0
+        return found
+
+    def mentioning_whole(self, wanted: Sequence[str]) -> Scores:
+        """As `mentioning`, but a single character counts only where it stands alone."""
+        if len(wanted) != 1 or not is_lone_letter(wanted[0]):
+            return np.sign(self._match(wanted, "AND"))
+        found = self.mentioning(wanted)
+        for row in np.flatnonzero(found):
+            found[row] = has_lone_letter(self.memories[row].text, wanted[0])
+        return found
+
+    def _match(self, wanted: Sequence[str], joined_by: str) -> Scores:
         found = np.zeros(len(self))
         if wanted:
             expression = f" {joined_by} ".join(f'"{term}"' for term in dict.fromkeys(wanted))
@@ -98,7 +128,7 @@ class Corpus:
             "place": memory.place,
             "time": memory.time,
             "long": len(said),
-            "novel": len(set(said) - self._vocabulary),
+            "novel": len(set(said).difference(self._vocabulary)),
             "asks": "?" in memory.text or "\uff1f" in memory.text,
             "conversation": first,
             "previous": last,
@@ -107,6 +137,7 @@ class Corpus:
             "dated": says_when(memory.text),
             "first_person": _FIRST_PERSON.search(memory.text) is not None,
         }
-        self._vocabulary.update(said)
+        for term in said:
+            self._vocabulary.setdefault(term, memory.place)
         for name, fact in facts.items():
             self._columns[name].append(fact)

@@ -32,7 +32,7 @@ def rank(search: Search, bullets: Sequence[Bullet], k: int) -> Ranking:
     for bullet in bullets:
         if (effect := bullet.effect) is None or not search.holds(bullet.when or ()):
             continue
-        values = search.feature(effect)
+        values = search.acted_on(bullet)
         acted.append((bullet, values))
         if effect.kind == "filter":
             allowed &= values == 0

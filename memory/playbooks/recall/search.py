@@ -7,11 +7,19 @@ from numpy.typing import NDArray
 
 from habitus.memory.playbooks.recall.corpus import Corpus, Scores
 from habitus.memory.playbooks.recall.periods import named_period
-from habitus.memory.playbooks.words import stems, terms
-from habitus.schemas.playbook_bullets import Clause, Condition, Effect
+from habitus.memory.playbooks.words import (
+    is_character,
+    korean_noun,
+    lone_han,
+    phrases,
+    stems,
+    terms,
+)
+from habitus.schemas.playbook_bullets import Bullet, Clause, Condition, Effect
 from habitus.schemas.times import DAY
 
-_MOST_TERMS, _MOST_IN_A_PASSAGE = 200, 20
+_MOST_TERMS, _MOST_IN_A_PASSAGE, _MOST_PHRASES = 200, 20, 20
+_GUESS = 0.5  # the weight of a character that may or may not be a word
 
 
 class Search:
@@ -21,7 +29,9 @@ class Search:
         self, corpus: Corpus, query: str, labels: dict[str, str], now: int, horizon: int
     ) -> None:
         self.corpus, self.query, self.labels = corpus, query, labels
-        self.stems = frozenset(stems(query))
+        self._phrases = phrases(query)
+        characters = (part for phrase in self._phrases for part in phrase if is_character(part))
+        self.stems = frozenset(stems(query)).union(characters)
         self._terms = list(dict.fromkeys(terms(query)))[-_MOST_TERMS:]
         self._horizon = horizon
         self.period = named_period(query, now)
@@ -34,11 +44,23 @@ class Search:
     @cached_property
     def relevance(self) -> Scores:
         """What recall ranks by when the playbook is empty. The best match scores 1."""
-        by_words = self._scaled(self.corpus.match(self._terms))
+        by_words = self._scaled(self._with_phrases(self.corpus.match(self._terms)))
         return self._scaled(by_words + self._meaning)
 
     def holds(self, condition: Condition) -> bool:
         return all(self._holds(clause) for clause in condition)
+
+    def acted_on(self, bullet: Bullet) -> Scores:
+        """The feature of a bullet's effect.
+
+        A filter that was learned of a character was learned where it stood alone, as a reply such
+        as "好" does. It must not hide each word that has the character in it.
+        """
+        if (effect := bullet.effect) is None:
+            return np.zeros(len(self.corpus))
+        if (effect.kind, effect.target, bullet.origin) == ("filter", "term", "feedback"):
+            return self.corpus.mentioning_whole(terms(effect.value or ""))
+        return self.feature(effect)
 
     def feature(self, effect: Effect) -> Scores:
         """How far each memory is what the effect is about, from 0 to 1."""
@@ -59,6 +81,36 @@ class Search:
             return cosines * 0
         typical = np.median(cosines[self.visible]) if self.visible.sum() > 1 else 0
         return self._scaled(np.maximum(cosines - typical, 0))
+
+    def _with_phrases(self, scores: Scores) -> Scores:
+        """Adds what pairs miss in scripts without spaces: short words, and a phrase's order."""
+        if not self._phrases:
+            return scores
+        recent = (tuple(each[-_MOST_TERMS:]) for each in self._phrases[-_MOST_PHRASES:])
+        for phrase in map(list, dict.fromkeys(recent)):
+            guessed = self._guessed(phrase)
+            scores += guessed
+            if (whole := self._having_whole(phrase)).any():
+                # The whole phrase in a long turn is worth more than its parts in a short one.
+                parts = self.corpus.match(terms("".join(phrase))) + guessed
+                scores += whole * parts[self.visible & ~whole].max(initial=0)
+        return scores
+
+    def _having_whole(self, phrase: list[str]) -> NDArray[np.bool_]:
+        """Korean marks its words, so there a syllable alone is whole only as a word."""
+        if len(phrase) == 1 and (noun := korean_noun(phrase)):
+            return self.corpus.characters.match_noun(noun) > 0
+        return self.corpus.characters.match(phrase) > 0
+
+    def _guessed(self, phrase: list[str]) -> Scores:
+        """The scores of what may be a word of one character in the phrase."""
+        characters, found = self.corpus.characters, np.zeros(len(self.corpus))
+        if noun := korean_noun(phrase):
+            found += characters.match_noun(noun)
+        lone = lone_han("".join(phrase), lambda pair: self.corpus.knows(pair, self._horizon))
+        for character in dict.fromkeys(lone):
+            found += characters.match([character])
+        return _GUESS * found
 
     def _holds(self, clause: Clause) -> bool:
         if clause.subject == "context":
@@ -81,7 +133,7 @@ class Search:
         if target == "named_speaker":
             return sum((corpus.having("speaker", name) for name in self.named), found).clip(0, 1)
         if target == "term":
-            return np.sign(corpus.match(terms(value), "AND"))
+            return corpus.mentioning(terms(value))
         if target == "memory":
             found[[corpus.row_of[value]] if value in corpus.row_of else []] = 1
             return found
