@@ -90,6 +90,7 @@ class LocalHabitus(Habitus):
         try:
             yield
         finally:
+            self.flush()  # the client's thread must meet the block's events during the outage
             self._transport.away = False
             self.flush()
 

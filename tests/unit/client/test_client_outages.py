@@ -1,12 +1,16 @@
 """Against a scripted HTTP server of the test's own."""
 
+import threading
+
 import pytest
 
 from habitus.client import Habitus, Unanswered
 from habitus.client.breaker import Breaker
+from habitus.client.connection import Connection
 from habitus.client.subscriber import Recent
 from habitus.schemas.errors import HabitusError
 from habitus.testing import LocalHabitus
+from habitus.testing.transport import SimulatedTransport
 from tests.support.clients import Busy, Flaky, retry, stopped_habitus
 from tests.support.deployment import eventually
 
@@ -102,6 +106,25 @@ def test_a_full_buffer_drops_its_oldest_events(bound):
                 habitus.publish(NOTE | {"id": str(number), "name": "x" * 1000})
         assert [event["id"] for event in habitus.events()] == ["7", "8", "9"]
         assert habitus.health().dropped == 7
+
+
+def test_an_outage_does_not_end_under_a_batch_that_was_begun_during_it(monkeypatch):
+    begun, flushed = threading.Event(), threading.Event()
+    publish, flush = SimulatedTransport.publish, Connection.flush
+
+    async def late(transport, events):
+        begun.set()
+        flushed.wait(10)  # the client's thread is off the CPU until the block has ended
+        return await publish(transport, events)
+
+    with LocalHabitus(buffer_events=3) as habitus:
+        with habitus.away():
+            monkeypatch.setattr(SimulatedTransport, "publish", late)
+            monkeypatch.setattr(Connection, "flush", lambda *given: flushed.set() or flush(*given))
+            for number in range(10):
+                habitus.publish(NOTE | {"id": str(number)})
+                assert begun.wait(10)
+        assert [event["id"] for event in habitus.events()] == ["7", "8", "9"]
 
 
 def test_failures_in_an_outage_still_teach(habitus):
