@@ -171,7 +171,8 @@ class _Inside:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         attempt = self._around[0]
-        attempt.is_running = False
-        attempt.allows_retries &= error is None  # what it left behind must not race its retry
+        with _lock:
+            attempt.is_running = False
+            attempt.allows_retries &= error is None  # what it left behind must not race its retry
         with suppress(ValueError):  # a coroutine that is collected is closed in any context
             _around.reset(self._token)

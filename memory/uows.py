@@ -101,8 +101,9 @@ class _UowUpToDue(Record, array_like=True):
 
 class Uow(_UowUpToDue, kw_only=True):
     starts: dict[str, Starts] = msgspec.field(default_factory=dict)  # by step id
-    # By the id of a step that needed approval: how many of that id have yet to complete.
+    # By step id: how many that needed approval, or began as a write, have yet to complete.
     approval_steps: dict[str, int] = msgspec.field(default_factory=dict)
+    write_steps: dict[str, int] = msgspec.field(default_factory=dict)
     ambiguous_steps: list[str] = msgspec.field(default_factory=list)  # ids that the user was told
 
     def start(self, step_id: str, key: str) -> Start | None:
@@ -189,7 +190,8 @@ def _end(turn: Turn, uow: Uow, status: Status, event: UowCompleted | None) -> No
     due = turn.after_days(turn.policy.uow_retention_days) + 1
     ended = Uow(id=uow.id, active_at=turn.stamp, status=status, due=due)
     ended.traces, ended.blamed, ended.toxic = uow.traces, uow.blamed, uow.toxic
-    ended.approval_steps = uow.approval_steps  # a payment may fail after its run was given up
+    # A payment may fail after its run was given up.
+    ended.approval_steps, ended.write_steps = uow.approval_steps, uow.write_steps
     turn.put(UOWS, ended, uow.id)
 
 

@@ -7,6 +7,7 @@ from habitus.schemas.envelope import Json
 STEPS = frozenset({"step-started", "step-completed", "step-failed"})
 # Reports of work. They are too many to audit, and Kafka has them.
 TRAFFIC = STEPS | {
+    "step-abandoned",
     "uow-checked-out",
     "scratch-written",
     "uow-completed",

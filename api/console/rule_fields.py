@@ -103,6 +103,7 @@ STANDING = (
     Field("priority", "Priority", "number", "100", "Higher is tried first."),
     Field("status", "Status", "choice", choices=("active", "shadow", "inactive", "expired")),
     Field("expires_at", "Expires", example="2030-01-31T00:00:00Z"),
+    Field("auto_disable", "Turns itself off on a low score", "choice", choices=("true", "false")),
 )
 
 

@@ -12,10 +12,18 @@ from habitus.api.mcp.seat import Seat
 from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, first_of
 from habitus.memory.kernel.view import Reader
 from habitus.memory.rules.waiters import WAITERS
-from habitus.schemas.envelope import Id, Json, Model
+from habitus.schemas.envelope import Id, Json, Lower, Model
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import RuleCommand, Verdict
-from habitus.schemas.steps import Metrics, StepCompleted, StepEvent, StepFailed, StepStarted, Text
+from habitus.schemas.steps import (
+    Metrics,
+    StepCompleted,
+    StepEffect,
+    StepEvent,
+    StepFailed,
+    StepStarted,
+    Text,
+)
 
 
 def _plain_name(name: str) -> str:
@@ -36,6 +44,9 @@ class OfStep(Arguments):
     plugin: Part | None = Field(None, description="The system that the step uses, such as crm.")
     action: Part | None = Field(None, description="What it does there, such as search.")
     expects: list[Id] | None = Field(None, description="Fields of data that should not be empty.")
+    effect: Annotated[StepEffect | None, Lower] = Field(
+        None, description="write, if doing it twice would harm, as with paying or sending."
+    )
 
 
 class Start(OfStep):
@@ -48,6 +59,12 @@ class Failure(Arguments):
     code: str | None = Field(None, description="Such as an HTTP status.")
     message: str | None = None
     retry_after_ms: float | None = Field(None, ge=0)
+    not_started: bool | None = Field(
+        None, description="True only if the error proves that no request was sent."
+    )
+    permanent: bool | None = Field(
+        None, description="True if waiting cannot help, as with a spent quota."
+    )
 
 
 class Result(OfStep):
@@ -90,7 +107,8 @@ async def decide(call: Call, given: Start) -> Answer:
 async def report_step(call: Call, given: Result) -> Answer:
     """Report a step's output, or its `error`, and learn what to do next.
 
-    retry: wait `delay_ms`, then try again. fail: do not try again. proceed: go on to the next step.
+    retry: wait `delay_ms`, then try again. proceed: go on to the next step.
+    fail: do not try again, nor do it another way if it is a write: it may have happened.
     The other verdicts are those of decide. For a procedure's call, `procedure` says what is next.
     """
     event = StepCompleted if given.error is None else StepFailed
@@ -119,9 +137,10 @@ async def await_verdict(call: Call, given: Waiting) -> Answer:
 async def _send(
     seat: Seat, event: type[StepEvent], given: OfStep, more: Json, **fields: Any
 ) -> Answer:
-    await seat.session.read(lambda reader: _check_free(reader, seat, given))
+    await seat.session.read(lambda reader: _check_free(reader, seat, given, event))
     event_id, uow_id = uuid.uuid4().hex, seat.uow_id(given.task_id)
     step = {"id": given.step_id, "plugin": given.plugin, "action": given.action, **more}
+    step["effect"] = given.effect
     outputs = await seat.write(
         event, id=event_id, uow_id=uow_id, step=step, expects=given.expects, **fields
     )
@@ -132,9 +151,12 @@ async def _send(
     return answer
 
 
-def _check_free(reader: Reader, seat: Seat, given: OfStep) -> None:
+def _check_free(reader: Reader, seat: Seat, given: OfStep, event: type[StepEvent]) -> None:
     """A second event of a waiting step would get a verdict that no person gave."""
     uow = seat.open_task(reader, given.task_id)
+    starts = uow.starts.get(given.step_id) if uow else None
+    if event is not StepStarted and starts and any(start.slots for start in starts.open):
+        return  # it is the ending of a twin that runs, and whose slot the other may be waiting for
     for waiter in reader.view(seat.user_id).get_many(WAITERS, uow.waiting.items() if uow else ()):
         if waiter.step_id == given.step_id:
             ticket = _ticket(waiter.event_id, waiter.commands)

@@ -7,7 +7,7 @@ from habitus.client import Habitus
 habitus = Habitus("plain-example")
 
 
-@habitus.step("warehouse")
+@habitus.step("warehouse", effect="idempotent")  # an order is reserved once, however often asked
 def reserve(order: int) -> dict[str, int]:
     return warehouse.reserve(order)
 

@@ -17,14 +17,17 @@ _MOST_FOLLOWED = 64
 
 
 def follow(turn: Turn, uow: Uow, event: StepEvent, case: Case) -> bool:
-    """Close the attempt that the event ends or replaces, and make an approval step's a write.
+    """Close the attempt that the event ends or replaces, and recall if its step is a write.
 
     False if another step, or another attempt, may be mistaken for this one.
     """
     step = event.step
     if step.is_approval or step.id in uow.approval_steps:
         case.is_write = True
-        _count_approval_step(uow, step, case)
+        _count_unfinished(uow.approval_steps, step, case)
+    elif step.effect == "write" or step.id in uow.write_steps:
+        case.is_write |= step.effect is None  # it was said at the start, and not again
+        _count_unfinished(uow.write_steps, step, case)
     if (starts := _starts(uow, step.id)) is None:
         return True
     if case.kind == STARTED:
@@ -45,9 +48,9 @@ def begin(turn: Turn, uow: Uow, case: Case, decision: Decision, waiter: Waiter |
         starts.open.append(Start(key=key, name=case.name, attempt=case.attempt, guarded=guarded))
 
 
-def _count_approval_step(uow: Uow, step: Step, case: Case) -> None:
+def _count_unfinished(counts: dict[str, int], step: Step, case: Case) -> None:
     """One payment's completion must not clear the way for its twin's repeat."""
-    unfinished = uow.approval_steps.pop(step.id, 0)
+    unfinished = counts.pop(step.id, 0)
     if case.kind == COMPLETED:
         unfinished -= 1
     elif not unfinished:
@@ -55,7 +58,7 @@ def _count_approval_step(uow: Uow, step: Step, case: Case) -> None:
     elif case.kind == STARTED and not step.names_one_call:
         unfinished += step.is_approval or case.attempt == 1
     if unfinished > 0:
-        uow.approval_steps[step.id] = unfinished
+        counts[step.id] = unfinished
 
 
 def _is_under_a_cache(turn: Turn, case: Case) -> bool:
