@@ -37,7 +37,7 @@ class _Reach(IntEnum):
 
 
 class Checkpoint:
-    """Taken before the first attempt. It consumes nothing, and leaves every position as it was."""
+    """A call's arguments as they were before its first attempt."""
 
     def __init__(
         self, function: Function | None, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -46,6 +46,14 @@ class Checkpoint:
         self._probes: list[tuple[Callable[[], object], object]] = []
         self._containers: list[tuple[Any, list[Any]]] = []
         self._unknowable = False
+        self._untaken: tuple[Function | None, Sequence[Any], Mapping[str, Any]] | None
+        self._untaken = function, args, kwargs
+
+    def take(self) -> None:
+        """Only the first call counts. It consumes nothing, and leaves every position as it was."""
+        if self._untaken is None:
+            return
+        (function, args, kwargs), self._untaken = self._untaken, None
         self._pending = [(value, _Reach.CONTAINERS, 0) for value in (*kwargs.values(), *args)]
         if args and _first_parameter(function) in _RECEIVERS:
             self._pending[len(kwargs)] = args[0], _Reach.STREAMS, 0

@@ -6,7 +6,6 @@ import json
 import logging
 import time
 from contextlib import closing
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -16,8 +15,6 @@ from habitus.client.dialogue import Dialogue
 from habitus.client.errors import (
     Halted,
     Rejected,
-    SkipRemaining,
-    Stopped,
     Unanswered,
     behind,
     is_only,
@@ -26,16 +23,14 @@ from habitus.client.errors import (
 from habitus.client.failures import describe_failure
 from habitus.client.nesting import Attempt, Duplicate, Nest
 from habitus.client.pacing import AWAITING, Deferring, awaited, is_async
-from habitus.client.results import pack, unpack, was_awaited
+from habitus.client.replacing import HALTS, replacement
+from habitus.client.results import pack, was_awaited
 from habitus.client.snapshots import Snapshot
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import Error, Metrics
 
 log = logging.getLogger("habitus.client")
-_HALTS = {"stop": Stopped, "skip_remaining": SkipRemaining, "reject": Rejected}
 _CANCELLED = {"code": "CANCELLED", "permanent": True}
-# The steps that are being stood in for, so that two rules cannot hand a call back and forth.
-_replaced: ContextVar[tuple[str, ...]] = ContextVar("habitus_replaced", default=())
 
 
 class Execution:
@@ -43,7 +38,7 @@ class Execution:
         self._call, self._step, self._dialogue = call, call.step, Dialogue(call)
         self._connection = call.habitus.connection
         self._inputs = Snapshot(call.inputs()).data
-        self._arguments: Checkpoint | None = None
+        self._arguments = Checkpoint(call.function, call.args, call.kwargs)
         self._nest = Nest(call)
         self._attempt, self._own_attempts = call.first_attempt, 1
         self._is_open = False  # habitus has a start with no ending, and may hold something for it
@@ -63,7 +58,7 @@ class Execution:
                 self._abandon()
             raise
         finally:
-            is_spent = failed and not self._can_restore()
+            is_spent = failed and not self._arguments.can_restore()
             self._nest.close(failed=failed, is_spent=is_spent, took_effect=self._took_effect)
 
     async def _run(self) -> Any:
@@ -77,7 +72,7 @@ class Execution:
         await self._defer_if_due(now)
         now = await self._dialogue.settle(now, self._inputs)
         if step.approval and now.verdict != "approve":
-            raise _HALTS.get(now.verdict or "", Rejected)(now.reason)
+            raise HALTS.get(now.verdict or "", Rejected)(now.reason)
         if step.approval and call.seconds_left() <= 0:  # the engine may be trying it again already
             raise Unanswered(f"{step.name} was approved after its time had run out.")
         ran = await call.once(partial(self._attempts, now))
@@ -120,8 +115,7 @@ class Execution:
         call, earlier = self._call, None
         while (replaced := await self._replacement(now)) is None:
             await self._sleep(min(now.delay_ms / 1000, call.seconds_left() / 2))
-            if self._arguments is None:
-                self._arguments = Checkpoint(call.function, call.args, call.kwargs)
+            self._arguments.take()
             attempt, began, took_effect = self._nest.attempt(), time.monotonic(), self._took_effect
             self._took_effect = True
             try:
@@ -133,8 +127,9 @@ class Execution:
                     raise earlier from earlier.__cause__  # the retry could not make up for it
                 assert isinstance(error, Exception)
                 failure = self._describe(error, attempt)
-                self._took_effect = took_effect or not Error.model_construct(**failure).turned_away
-                now = await self._report(failure)
+                turned_away = Error.model_construct(**failure).turned_away
+                self._took_effect = took_effect or not turned_away
+                now = await self._report(failure, turned_away)
                 if replaced := await self._fall_back(now):
                     return replaced
                 if not await self._wait_to_retry(now, error):
@@ -190,7 +185,7 @@ class Execution:
         return failure
 
     def _why_final(self, error: Exception, attempt: Attempt) -> str | None:
-        if attempt.inner_is_spent or not self._can_restore():
+        if attempt.inner_is_spent or not self._arguments.can_restore():
             return "the attempt may have used up an argument"
         if attempt.inner_failed and any(isinstance(cause, Halted) for cause in behind(error)):
             return "a step inside it was halted"
@@ -200,7 +195,7 @@ class Execution:
             return "its engine is retrying it, and so was a library or a step inside it"
         return None
 
-    async def _report(self, failure: Json) -> Progress:
+    async def _report(self, failure: Json, turned_away: bool) -> Progress:
         # Where habitus counts for the engine, it knows only of this step's own attempts.
         counts_itself = self._attempt is None and self._nest.number == self._own_attempts
         attempt = None if counts_itself else self._nest.number
@@ -208,10 +203,8 @@ class Execution:
         event = self._event("step-failed", attempt=attempt, error=failure, data=self._inputs)
         now = await self._dialogue.send(event)
         # A server of version 0.1 reads none of these fields.
-        unsafe = self._nest.is_write and not Error.model_construct(**failure).turned_away
-        if (unsafe and not _repeats_writes(now)) or (
-            failure.get("permanent") and now.verdict == "retry"
-        ):
+        unsafe = self._nest.is_write and not (turned_away or _repeats_writes(now))
+        if unsafe or (failure.get("permanent") and now.verdict == "retry"):
             return now._replace(verdict="fail")
         return now
 
@@ -225,17 +218,11 @@ class Execution:
         if now.verdict != "retry" or seconds > longest or not self._call.may_retry(error, seconds):
             return False
         await self._sleep(seconds)
-        if not (self._nest.retry(repeat_writes=_repeats_writes(now)) and self._restore()):
+        if not (self._nest.retry(repeat_writes=_repeats_writes(now)) and self._arguments.restore()):
             return False
         self._own_attempts += 1
         self._attempt = self._attempt and self._nest.number
         return True
-
-    def _can_restore(self) -> bool:
-        return self._arguments is None or self._arguments.can_restore()
-
-    def _restore(self) -> bool:
-        return self._arguments is None or self._arguments.restore()
 
     async def _complete(self, result: Any, seconds: float) -> Progress:
         metrics: Json = {"duration_ms": round(seconds * 1000)}
@@ -263,63 +250,7 @@ class Execution:
             await self._call.pace.sleep(self._connection.clock.delay(seconds))
 
     async def _replacement(self, now: Progress) -> Progress | None:
-        """What the verdict puts in place of the call's own result, if anything."""
-        params = now.params or {}
-        if now.verdict in _HALTS:
-            raise _HALTS[now.verdict](now.reason)
-        if now.verdict == "skip":
-            return Progress(result=self._call.from_value(self._step.skipped))
-        if now.verdict == "use_cached":
-            return self._cached(params["output"])
-        if now.verdict != "fallback":
-            return None
-        others = params.get("fallback_steps") or ([params] if "plugin" in params else [])
-        if others and (replaced := await self._stand_in(others)):
-            return replaced
-        if "default" in params:
-            return Progress(result=self._call.from_value(params["default"]))
-        return None
-
-    def _cached(self, output: Any) -> Progress | None:
-        try:
-            return Progress(result=self._call.from_value(unpack(output, self._call.function)))
-        except Exception as error:
-            log.info("%s runs in spite of its cached result: %s", self._step.name, error)
-            return None
-
-    async def _stand_in(self, others: list[Json]) -> Progress | None:
-        """Run them in order. The last one's result is the call's."""
-        call, replaced, runs = self._call, (*_replaced.get(), self._step.name), []
-        for name in map(self._name_of, others):
-            if name in replaced or (run := call.fallback(name)) is None:
-                fault = "has been tried" if name in replaced else _NO_SUCH_STEP
-                log.warning("%s cannot fall back to %s, which %s", self._step.name, name, fault)
-                return None
-            runs.append(run)
-        if self._arguments is None:
-            self._arguments = Checkpoint(call.function, call.args, call.kwargs)
-        elif not self._restore():
-            log.warning("%s cannot fall back: an argument may be used up", self._step.name)
-            return None
-        self._is_open = False
-        token = _replaced.set(replaced)
-        try:
-            with self._nest.inside(self._nest.attempt(1)):  # what stands in for a write is one
-                for run in runs[:-1]:
-                    await run()
-                    if not self._restore():
-                        raise Stopped(f"A fallback of {self._step.name} used up an argument.")
-                return Progress(result=await runs[-1]())
-        finally:
-            _replaced.reset(token)
-
-    def _name_of(self, other: Json) -> str:
-        if "plugin" not in other:
-            return str(other.get("id"))
-        return f"{other['plugin']}_{other.get('action') or self._step.action}"
-
-
-_NO_SUCH_STEP = "is no step of this program, names several, or takes other arguments"
+        return await replacement(now, self._call, self._nest, self._arguments)
 
 
 def _repeats_writes(now: Progress) -> bool:
