@@ -18,6 +18,7 @@ RESULT = {"matches": [{"id": 1, "title": "mail"}, {"id": 2}], "tasks": [{"id": 1
 _SMALL = {"field": "amount", "operator": "<", "value": 50}
 _SIMPLE_EVENTS = {
     "cache-invalidated": {"name": "edited"},
+    "step-abandoned": {"uow_id": "open", "step": {"id": "pay", "callers": [{"id": "buy"}]}},
     "shadow-mode-set": {"enabled": True},
     "rule-edited": {"rule_id": "retry", "changes": {"priority": 5, "expires_at": "2027-01-01"}},
     "rule-restored": {"rule_id": "retry", "version": 1},
