@@ -1,5 +1,6 @@
 """The demo's story. Every answer that it prints has come back through Kafka."""
 
+import math
 from itertools import count
 from typing import Any
 
@@ -121,7 +122,8 @@ def _narrate(outputs: list[Json]) -> list[str]:
 def _line(output: Json) -> str | None:
     match output:
         case {"type": "rule-command", "verdict": "retry", "delay_ms": delay}:
-            return f"retry in {delay / 1000:g} s"
+            backoff = 2 ** int(math.log2(delay / 1000))  # its jitter adds up to half
+            return f"retry in {backoff:g} to {1.5 * backoff:g} s"
         case {"type": "rule-command", "verdict": verdict, "rule_id": rule_id}:
             return f"{verdict}{', by that rule' if rule_id else ''}"
         case {"type": "decision-request", "title": title}:

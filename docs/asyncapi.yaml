@@ -57,6 +57,7 @@ channels:
         bindings:
           kafka:
             key: {type: string, description: The event's `user_id`.}
+      step-abandoned: {$ref: '#/components/messages/step-abandoned'}
       decision-made:
         name: decision-made
         payload:
@@ -88,9 +89,9 @@ channels:
       uow-checked-out: {$ref: '#/components/messages/uow-checked-out'}
       scratch-written: {$ref: '#/components/messages/scratch-written'}
       result-flagged: {$ref: '#/components/messages/result-flagged'}
-      memory-released: {$ref: '#/components/messages/memory-released'}
       memory-restored: {$ref: '#/components/messages/memory-restored'}
       memory-quarantined: {$ref: '#/components/messages/memory-quarantined'}
+      memory-released: {$ref: '#/components/messages/memory-released'}
       promotion-approved: {$ref: '#/components/messages/promotion-approved'}
       promotion-rejected: {$ref: '#/components/messages/promotion-rejected'}
       procedure-saved: {$ref: '#/components/messages/procedure-saved'}
@@ -206,6 +207,13 @@ components:
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
+    step-abandoned:
+      name: step-abandoned
+      payload: {$ref: '#/components/schemas/StepAbandoned'}
+      summary: An attempt neither runs nor waits any more, and has no outcome. It gets no command.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
     decision-made:
       name: decision-made
       payload: {$ref: '#/components/schemas/DecisionMade'}
@@ -297,13 +305,6 @@ components:
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
-    memory-released:
-      name: memory-released
-      payload: {$ref: '#/components/schemas/MemoryReleased'}
-      summary: An admin lifts the quarantine of a key.
-      bindings:
-        kafka:
-          key: {type: string, description: The event's `user_id`.}
     memory-restored:
       name: memory-restored
       payload: {$ref: '#/components/schemas/MemoryRestored'}
@@ -315,6 +316,13 @@ components:
       name: memory-quarantined
       payload: {$ref: '#/components/schemas/MemoryQuarantined'}
       summary: An admin quarantines one value of a key or, with no `digest`, all of them.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
+    memory-released:
+      name: memory-released
+      payload: {$ref: '#/components/schemas/MemoryReleased'}
+      summary: An admin lifts the quarantine of one value of a key or, with no `digest`, of all of them.
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
@@ -536,6 +544,7 @@ components:
           - description: RFC 3339, or epoch s or ms
             type: [string, number]
           - {type: 'null'}
+        auto_disable: {default: true, type: boolean}
         created_from:
           default: manual
           enum: [user_decision, insight, shadow_agent, manual]
@@ -620,6 +629,17 @@ components:
       type: object
       allOf:
       - {$ref: '#/components/schemas/Envelope'}
+    Caller:
+      description: A step that cannot end before this one has. Its `uow_id` is by default this one's.
+      properties:
+        id: {maxLength: 1024, minLength: 1, type: string}
+        uow_id:
+          anyOf:
+          - {maxLength: 1024, minLength: 1, type: string}
+          - {type: 'null'}
+      required: [id]
+      title: Caller
+      type: object
     Clause:
       description: 'Holds if a label of the `context`, a word of the `query`, or the kind of thing that the
 
@@ -842,6 +862,7 @@ components:
       title: Effect
       type: object
     Error:
+      description: '`tries` counts the requests of this attempt, if a library made several by itself.'
       properties:
         code:
           anyOf:
@@ -854,6 +875,18 @@ components:
         retry_after_ms:
           anyOf:
           - {maximum: 1000000000000000.0, minimum: 0, type: number}
+          - {type: 'null'}
+        not_started:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+        permanent:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+        tries:
+          anyOf:
+          - {maximum: 9007199254740992, minimum: 1, type: integer}
           - {type: 'null'}
       title: Error
       type: object
@@ -996,13 +1029,17 @@ components:
       allOf:
       - {$ref: '#/components/schemas/Envelope'}
     MemoryReleased:
-      description: An admin lifts the quarantine of a key.
+      description: An admin lifts the quarantine of one value of a key or, with no `digest`, of all of them.
       properties:
         role_id:
           maxLength: 255
           minLength: 1
           type: [string, number]
         key: {minLength: 1, type: string}
+        digest:
+          anyOf:
+          - {maxLength: 255, minLength: 1, type: string}
+          - {type: 'null'}
         type: {type: string, const: memory-released}
       required: [type, id, user_id, role_id, key]
       title: MemoryReleased
@@ -1724,6 +1761,7 @@ components:
       allOf:
       - {$ref: '#/components/schemas/Envelope'}
     Step:
+      description: '`variant` tells apart, for a cache, different functions that have one name.'
       properties:
         id:
           maxLength: 1024
@@ -1745,9 +1783,42 @@ components:
           anyOf:
           - {maxLength: 1024, type: string}
           - {type: 'null'}
+        effect:
+          anyOf:
+          - enum: [read, idempotent, write]
+            type: string
+          - {type: 'null'}
+        variant:
+          anyOf:
+          - {maxLength: 1024, type: string}
+          - {type: 'null'}
+        callers:
+          anyOf:
+          - items: {$ref: '#/components/schemas/Caller'}
+            maxItems: 256
+            type: array
+          - {type: 'null'}
       required: [id]
       title: Step
       type: object
+    StepAbandoned:
+      description: An attempt neither runs nor waits any more, and has no outcome. It gets no command.
+      properties:
+        uow_id:
+          maxLength: 1024
+          minLength: 1
+          type: [string, number]
+        step: {$ref: '#/components/schemas/Step'}
+        attempt:
+          anyOf:
+          - {maximum: 9007199254740992, minimum: 1, type: integer}
+          - {type: 'null'}
+        type: {type: string, const: step-abandoned}
+      required: [type, id, user_id, uow_id, step]
+      title: StepAbandoned
+      type: object
+      allOf:
+      - {$ref: '#/components/schemas/Envelope'}
     StepCompleted:
       description: A step ran. `data` is its output.
       properties:
