@@ -1,10 +1,11 @@
 """The client: one object for sync and async code, safe to share between threads and loops."""
 
 import json
+import sys
 import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar, Unpack
+from typing import Any, NamedTuple, Self, TypeVar, Unpack, cast
 
 from habitus.client.calls import Call
 from habitus.client.connection import Clock, Connection
@@ -18,7 +19,7 @@ from habitus.client.settings import ClientSettings, Options, read_settings
 from habitus.client.steps import Scope, Step, StepOptions
 from habitus.client.transport import HttpTransport, encode
 from habitus.client.wrapping import governed as governed
-from habitus.client.wrapping import name_of, refuse_generator, within_descriptor
+from habitus.client.wrapping import name_of, needs_staticmethod, refuse_generator, within_descriptor
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import RuleCommand
 
@@ -59,6 +60,8 @@ class Habitus:
 
         def decorate(function: F) -> F:
             refuse_generator(function)
+            if needs_staticmethod(function, sys._getframe(1)):
+                return cast(F, staticmethod(govern(function)))
             return within_descriptor(function, govern)
 
         return decorate

@@ -7,6 +7,7 @@ import logging
 import time
 from contextlib import closing
 from functools import partial
+from traceback import walk_tb
 from typing import Any
 
 from habitus.client.arguments import Checkpoint
@@ -39,7 +40,7 @@ class Execution:
         self._connection = call.habitus.connection
         self._inputs = Snapshot(call.inputs()).data
         self._arguments = Checkpoint(call.function, call.args, call.kwargs)
-        self._nest = Nest(call)
+        self._nest = Nest(call, self._inputs)
         self._attempt, self._own_attempts = call.first_attempt, 1
         self._is_open = False  # habitus has a start with no ending, and may hold something for it
         self._took_effect = call.step.approval  # or a person would be asked twice
@@ -69,7 +70,8 @@ class Execution:
         now = await call.once(start)
         self._nest.is_write |= (now.params or {}).get("effect") == "write"
         self._nest.claim()
-        await self._defer_if_due(now)
+        if await self._defer_if_due(now) and now.verdict == "wait" and self._nest.may_borrow:
+            now = await start()  # what holds the slot may be awaited only after this one
         now = await self._dialogue.settle(now, self._inputs)
         if step.approval and now.verdict != "approve":
             raise HALTS.get(now.verdict or "", Rejected)(now.reason)
@@ -84,18 +86,30 @@ class Execution:
         replaced = await self._replacement(now if ran.verdict == "ask" else ran)
         return ran.result if replaced is None else replaced.result
 
-    async def _defer_if_due(self, now: Progress) -> None:
+    async def _defer_if_due(self, now: Progress) -> bool:
         """A caller that is going to await the result must get an awaitable, and not be blocked."""
         pace = self._call.pace
-        if isinstance(pace, Deferring) and (now.delay_ms or now.verdict not in (None, "proceed")):
-            cached = (now.params or {}).get("output")
-            if was_awaited(cached) or (pace.expects_a_coroutine and now.verdict != "use_cached"):
-                await pace.defer()
+        if not isinstance(pace, Deferring):
+            return False
+        if now.verdict == "use_cached":
+            is_due = was_awaited((now.params or {})["output"])
+        elif now.verdict == "skip":  # a wrong guess cannot keep it from running
+            is_due = pace.looks_async
+        else:
+            goes_at_once = now.verdict in (None, "proceed", "approve") and not now.delay_ms
+            is_due = pace.expects_a_coroutine and not goes_at_once
+        if is_due:
+            await pace.defer()
+        return is_due
 
     async def _start(self, **fields: Any) -> Progress:
         pace = self._call.pace
-        awaits = pace is AWAITING or (isinstance(pace, Deferring) and pace.expects_a_coroutine)
-        about = {"variant": self._call.variant, "callers": self._nest.callers(blocks=not awaits)}
+        if isinstance(pace, Deferring) and pace.expects_a_coroutine and not pace.deferred:
+            callers = self._nest.callers()
+        else:
+            awaits = (pace.plain if isinstance(pace, Deferring) else pace) is AWAITING
+            callers = self._nest.callers(and_held_up="unawaited" if awaits else "all")
+        about = {"variant": self._call.variant, "callers": callers}
         self._is_open = True
         return await self._dialogue.send(
             self._event("step-started", about, data=self._inputs, **fields)
@@ -139,6 +153,8 @@ class Execution:
                 return await self._complete(result, time.monotonic() - began)
             # Its questions and its approval are behind it, but it may need a slot again.
             now = await self._dialogue.settle(await self._start(), self._inputs)
+            if call.step.approval and now.verdict not in HALTS:
+                now = now._replace(verdict="approve")  # no value stands in for what was approved
         return replaced
 
     async def _invoke(self, attempt: Attempt) -> Any:
@@ -152,7 +168,9 @@ class Execution:
         self._was_awaited = True  # a lambda, or a sync wrapper: the work has yet to be done
         with closing(result):
             if isinstance(pace, Deferring):
+                self._nest.is_unawaited = True
                 await pace.defer()
+                self._nest.is_unawaited = False
             with self._nest.inside(attempt):
                 return await pace.call(awaited, result)
 
@@ -175,9 +193,10 @@ class Execution:
             log.exception("the code function of %s raised", self._step.name)
             code = None
         failure = describe_failure(error, code, is_write=nest.is_write)
-        if attempt.inner_failed or nest.holds_a_write:
+        is_inner = bool(attempt.failed) and _came_out_of_a_step(error)
+        if is_inner or nest.holds_a_write:
             failure["not_started"] = False
-        if not attempt.inner_failed:  # an inner step has counted its own
+        if not is_inner:  # an inner step has counted its own
             nest.count(failure.get("tries", 1) - 1)
         if (why := self._why_final(error, attempt)) is not None:
             log.info("%s is not retried: %s", self._step.name, why)
@@ -187,7 +206,7 @@ class Execution:
     def _why_final(self, error: Exception, attempt: Attempt) -> str | None:
         if attempt.inner_is_spent or not self._arguments.can_restore():
             return "the attempt may have used up an argument"
-        if attempt.inner_failed and any(isinstance(cause, Halted) for cause in behind(error)):
+        if attempt.failed and any(isinstance(cause, Halted) for cause in behind(error)):
             return "a step inside it was halted"
         if not self._nest.callers_allow_retries:
             return "its caller has failed, or is itself being retried by its engine"
@@ -251,6 +270,11 @@ class Execution:
 
     async def _replacement(self, now: Progress) -> Progress | None:
         return await replacement(now, self._call, self._nest, self._arguments)
+
+
+def _came_out_of_a_step(error: BaseException) -> bool:
+    frames = (frame for one in behind(error) for frame, _ in walk_tb(one.__traceback__))
+    return any(frame.f_code is Execution.run.__code__ for frame in frames)
 
 
 def _repeats_writes(now: Progress) -> bool:

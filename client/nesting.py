@@ -6,10 +6,12 @@ A write anywhere inside a step makes that step a write.
 """
 
 import threading
+from collections import Counter
 from contextlib import suppress
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any, Literal
 
 from habitus.client.calls import Call
 from habitus.client.errors import Stopped
@@ -43,7 +45,8 @@ class Attempt:
     is_write: bool
     allows_retries: bool
     is_running: bool = True
-    inner_failed: bool = False
+    failed: dict[str, Any] = field(default_factory=dict)  # inner steps' last inputs, by name
+    refused: Counter[str] = field(default_factory=Counter)  # writes, by name
     inner_is_spent: bool = False  # an inner step used up what it was given
 
 
@@ -53,7 +56,7 @@ _lock = threading.RLock()  # a finalizer may close a step while this thread hold
 
 class _OnThisThread(threading.local):
     def __init__(self) -> None:
-        self.open: dict[_Ledger, None] = {}
+        self.open: dict[Nest, None] = {}
 
 
 _thread = _OnThisThread()
@@ -62,7 +65,7 @@ _thread = _OnThisThread()
 class Nest:
     """One call's place among its callers, from before its first event to after its last."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, inputs: Any) -> None:
         around, step = _around.get(), call.step
         # A task may outlive the step that began it, and begin another, and so on for ever.
         live = (one for one in around if not one.ledger.is_over or one.ledger.was_retried)
@@ -72,14 +75,21 @@ class Nest:
             call.repeated,
         )
         # An unmarked step inside a write may be the very thing that it writes with.
-        inherits = step.effect is None and bool(around) and around[0].is_write
+        caller = around[0] if around and not around[0].ledger.is_over else None
+        inherits = step.effect is None and caller is not None and caller.is_write
         self.is_write = step.approval or step.effect == "write" or inherits
-        number = around[0].number if around and around[0].is_running else 1
+        self.is_unawaited = False  # its function has made a coroutine, which has not begun
+        self._inputs, number = inputs, 1
+        if caller is not None and caller.is_running:
+            # The very call that has just failed is one that the caller's own code is retrying.
+            again = step.name in caller.failed and caller.failed[step.name] == inputs
+            number = caller.ledger.number + 1 if again else caller.number
         reference = {"id": call.step_id, "uow_id": call.envelope["uow_id"]}
         self._ledger = _Ledger(reference, max(number, call.first_attempt or 1))
         self._claimed = False
         self._neighbours = _thread.open
-        self._neighbours[self._ledger] = None
+        self._neighbours[self] = None
+        self.count(0)
 
     @property
     def number(self) -> int:
@@ -94,23 +104,37 @@ class Nest:
     def callers_allow_retries(self) -> bool:
         return all(attempt.allows_retries for attempt in self._above)
 
-    def callers(self, *, blocks: bool) -> list[Json]:
-        """A step that blocks its thread also holds up the coroutines of that thread's loop."""
+    @property
+    def may_borrow(self) -> bool:
+        return any(other.is_unawaited for other in self._others())
+
+    def callers(self, and_held_up: Literal["all", "unawaited"] | None = None) -> list[Json]:
+        """Other steps of this thread may be unable to end first, too: all of them if this one
+        blocks the thread, and else those whose coroutine nobody is awaiting yet."""
         ledgers = dict.fromkeys(one.ledger for one in self._above if one.is_running)
-        if blocks:
-            ledgers |= dict.fromkeys(islice(tuple(self._neighbours), MOST_CALLERS))
-        return [ledger.step for ledger in ledgers if ledger is not self._ledger][:MOST_CALLERS]
+        for other in self._others() if and_held_up else ():
+            if and_held_up == "all" or other.is_unawaited:
+                ledgers[other._ledger] = None
+        return [ledger.step for ledger in ledgers][:MOST_CALLERS]
+
+    def _others(self) -> list["Nest"]:
+        oldest = list(islice(self._neighbours, MOST_CALLERS))
+        return [other for other in oldest if other is not self]
 
     def claim(self) -> None:
         """Tell the callers of this write. Raises `Duplicate` if another attempt has made it."""
         if self._claimed or not self.is_write:
             return
         with _lock:
-            found = [one.ledger.writes.get(self._name, (one, 0)) for one in self._above]
-            if any(owner is not one for one, (owner, _) in zip(self._above, found, strict=True)):
-                raise Duplicate(f"Another attempt of its caller has already run {self._name}.")
-            for owner, count in found:
-                owner.ledger.writes[self._name] = owner, count + 1
+            found = {one: one.ledger.writes.get(self._name, (one, 0)) for one in self._above}
+            for one, (owner, count) in found.items():
+                # A worker that an attempt happened to start must not be refused for ever.
+                is_even = one.ledger.is_over and one.refused[self._name] >= count
+                if owner is not one and not is_even:
+                    one.refused[self._name] += 1
+                    raise Duplicate(f"Another attempt of its caller has already run {self._name}.")
+            for one, (owner, count) in found.items():
+                one.ledger.writes[self._name] = owner, count + (owner is one)
             self._claimed = True
 
     def attempt(self, number: int | None = None) -> Attempt:
@@ -143,11 +167,12 @@ class Nest:
             return not self.holds_a_write
 
     def close(self, *, failed: bool, is_spent: bool, took_effect: bool) -> None:
-        self._neighbours.pop(self._ledger, None)
+        self._neighbours.pop(self, None)
         with _lock:
             self._ledger.is_over = True
             for one in self._above:
-                one.inner_failed |= failed
+                if failed and one.is_running:
+                    one.failed[self._name] = self._inputs
                 one.inner_is_spent |= failed and is_spent
                 owner, count = one.ledger.writes.get(self._name, (None, 0))
                 if self._claimed and not took_effect and owner is one:

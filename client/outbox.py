@@ -27,6 +27,7 @@ class Outbox:
         self._sender: asyncio.Task[None] | None = None
         self._hurry, self._tried = asyncio.Event(), asyncio.Event()
         self._fault: str | None = None
+        self._begun = self._ended = 0  # attempts
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -47,17 +48,20 @@ class Outbox:
 
     async def catch_up(self) -> None:
         """Returns once all that waits now is sent. Raises `Unavailable` if an attempt fails."""
-        newest = next(reversed(self._waiting), None)
+        newest, earlier = next(reversed(self._waiting), None), self._begun
         while newest in self._waiting:
             self._hurry.set()
             await self._tried.wait()
-            if self._fault is not None:
+            # One that was already under way may tell of an outage that is over.
+            if self._fault is not None and self._ended > earlier:
                 raise Unavailable(self._fault)
 
     async def _send_all(self) -> None:
         pause = _FIRST_PAUSE
         while self._waiting:
+            self._begun += 1
             self._fault = await self._send(self._batch())
+            self._ended = self._begun
             self._hurry.clear()
             self._tried.set()
             self._tried = asyncio.Event()

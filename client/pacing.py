@@ -69,10 +69,13 @@ class Deferring(Blocking):
 
     @property
     def expects_a_coroutine(self) -> bool:
-        if (seen := self._seen.get(self._in_loop)) is not None:
-            return seen
-        # Outside a loop, a sync wrapper of an async function may well run it to its end.
-        return self._in_loop and is_async(inspect.unwrap(self._function))
+        return self._seen.get(self._in_loop, False)
+
+    @property
+    def looks_async(self) -> bool:
+        """A guess, since a sync wrapper of an async function may also run that to its end."""
+        guess = self._in_loop and is_async(inspect.unwrap(self._function))
+        return self._seen.get(self._in_loop, guess)
 
     def note(self, result: object) -> None:
         self._seen[self._in_loop] = inspect.iscoroutine(result)

@@ -15,9 +15,11 @@ from typing import Any
 from habitus.client.results import Function
 from habitus.schemas.ids import derive
 
-_VALUES = (str, bytes, int, float, Decimal, date, time, timedelta, uuid.UUID, PurePath, Enum)
+_VALUES = (str, bytes, int, float, Decimal, date, time, timedelta, uuid.UUID)
+_COMPOSED = (tuple, frozenset, CodeType, MethodType, BuiltinFunctionType, partial, FunctionType)
 _DEEPEST = 16
 _tokens: dict[int, tuple[weakref.ref[Any], str]] = {}
+_first_of_name: dict[tuple[str, str], Function] = {}
 
 
 def variant_of(function: Function, trust_its_name: bool = True) -> str:
@@ -28,6 +30,9 @@ def variant_of(function: Function, trust_its_name: bool = True) -> str:
     there such objects are left out, and all processes agree.
     """
     is_the_only_one = trust_its_name and find_by_name(function) is not None
+    if is_the_only_one:  # unless its `def` runs twice, as in a loop
+        name = function.__module__, function.__qualname__
+        is_the_only_one = _first_of_name.setdefault(name, function) is function
     described = _Description(by_identity=not is_the_only_one).of(function, 0)
     return derive(ascii(described))[:16]
 
@@ -51,19 +56,20 @@ class _Description:
         self._seen: dict[int, int] = {}
 
     def of(self, value: Any, depth: int) -> object:
-        if value is None or type(value) in _VALUES or isinstance(value, bool | Enum | PurePath):
+        kind = type(value)  # `isinstance` would evaluate a lazy proxy
+        if value is None or kind in _VALUES or issubclass(kind, bool | Enum | PurePath):
             return value
-        if isinstance(value, ModuleType):
+        if issubclass(kind, ModuleType):
             return value.__name__
-        if isinstance(value, type) and "<locals>" not in value.__qualname__:
+        if issubclass(kind, type) and find_by_name(value):
             return value.__module__, value.__qualname__
-        if depth < _DEEPEST and (parts := self._parts(value)) is not None:
-            return [self.of(part, depth + 1) for part in parts]
+        if depth < _DEEPEST and issubclass(kind, _COMPOSED):
+            return [self.of(part, depth + 1) for part in self._parts(value)]
         token = _token(value) if self._by_identity else type(value).__qualname__
         wrapped = inspect.getattr_static(value, "__wrapped__", None) if depth < _DEEPEST else None
         return token, self.of(wrapped, depth + 1)
 
-    def _parts(self, value: Any) -> list[Any] | None:
+    def _parts(self, value: Any) -> list[Any]:
         if isinstance(value, tuple):
             return list(value)
         if isinstance(value, frozenset):
@@ -76,13 +82,11 @@ class _Description:
             return [value.__qualname__, value.__self__]
         if isinstance(value, partial):
             return [value.func, value.args, *value.keywords.items()]
-        if not isinstance(value, FunctionType):
-            return None
         if id(value) in self._seen:
             return [self._seen[id(value)]]
         self._seen[id(value)] = len(self._seen)
-        defaults = [value.__defaults__, *(value.__kwdefaults__ or {}).items()]
-        return [value.__module__, value.__qualname__, value.__code__, *defaults, *captured(value)]
+        held = [value.__defaults__, *(value.__kwdefaults__ or {}).items(), *vars(value).items()]
+        return [value.__module__, value.__qualname__, value.__code__, *held, *captured(value)]
 
 
 def captured(function: FunctionType) -> list[Any]:

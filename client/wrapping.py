@@ -10,6 +10,7 @@ from functools import (
     update_wrapper,
     wraps,
 )
+from types import FrameType
 from typing import Any, Self, TypeVar, cast
 
 from habitus.client.pacing import AWAITING, Deferring, Pace, finish, is_async
@@ -35,7 +36,7 @@ def governed(function: F, call: Callable[[Pace, Any, Any], Any], with_methods: b
         return finish(call(Deferring(function, seen), args, kwargs))
 
     wrapper: Any = awaiting if is_async(function) else blocking
-    if not hasattr(type(function), "__get__"):
+    if not (hasattr(type(function), "__get__") or inspect.isroutine(function)):
         unbound = (_Proxy if with_methods else _Unbound)(wrapper)
         update_wrapper(unbound, wrapper, updated=() if with_methods else ("__dict__",))
         vars(unbound)["__wrapped__"] = function
@@ -59,7 +60,7 @@ class _Unbound(partial[Any]):
 
 class _Proxy(_Unbound):
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") and name.endswith("__"):
             raise AttributeError(name)
         return getattr(vars(self)["__wrapped__"], name)
 
@@ -81,6 +82,13 @@ def within_descriptor(target: F, wrap: Callable[[Function], Function]) -> F:
     else:
         found = wrap(found)
     return cast(F, found)
+
+
+def needs_staticmethod(target: object, declaring: FrameType) -> bool:
+    """A bound method's wrapper is a function, which in a class would be handed a second `self`."""
+    is_bound = inspect.ismethod(target) or inspect.isbuiltin(target)
+    is_a_function = declaring.f_code.co_flags & inspect.CO_OPTIMIZED
+    return is_bound and not is_a_function and "__qualname__" in declaring.f_locals
 
 
 def _dispatching(method: Any, wrap: Callable[[Function], Function]) -> Any:

@@ -191,7 +191,8 @@ def _end(turn: Turn, uow: Uow, status: Status, event: UowCompleted | None) -> No
     ended = Uow(id=uow.id, active_at=turn.stamp, status=status, due=due)
     ended.traces, ended.blamed, ended.toxic = uow.traces, uow.blamed, uow.toxic
     # A payment may fail after its run was given up.
-    ended.approval_steps, ended.write_steps = uow.approval_steps, uow.write_steps
+    ended.approval_steps = {step: count for step, count in uow.approval_steps.items() if count}
+    ended.write_steps = uow.write_steps
     turn.put(UOWS, ended, uow.id)
 
 

@@ -1,5 +1,6 @@
 """What an engine reports about its work: steps, people's answers, and how a run ended."""
 
+import re
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +16,7 @@ Choice = Literal["continue", "stop", "skip", "once", "approve", "reject"]
 StepEffect = Literal["read", "idempotent", "write"]
 Count = Annotated[int, Field(ge=1, le=2**53)]
 MOST_CALLERS = 256
+_RANDOM_KEY = re.compile("[0-9a-f-]{12}")
 
 
 class Caller(Model):
@@ -48,8 +50,9 @@ class Step(Model):
 
     @property
     def names_one_call(self) -> bool:
-        """An id of the form `<name>:<key>`, as the client makes them, is never shared."""
-        return self.id.startswith(f"{self.name}:")
+        """Whether its id is its name and a random key, as the client makes them."""
+        name = f"{self.name}:"
+        return self.id.startswith(name) and _RANDOM_KEY.match(self.id, len(name)) is not None
 
 
 class Error(Model):

@@ -22,16 +22,19 @@ def follow(turn: Turn, uow: Uow, event: StepEvent, case: Case) -> bool:
     False if another step, or another attempt, may be mistaken for this one.
     """
     step = event.step
+    if case.kind == STARTED and case.attempt == 1 and uow.approval_steps.get(step.id) == 0:
+        del uow.approval_steps[step.id]  # only now is it a new step
     if step.is_approval or step.id in uow.approval_steps:
         case.is_write = True
-        _count_unfinished(uow.approval_steps, step, case)
+        uow.approval_steps[step.id] = _unfinished(uow.approval_steps.get(step.id, 0), step, case)
     elif step.effect == "write" or step.id in uow.write_steps:
         case.is_write |= step.effect is None  # it was said at the start, and not again
-        _count_unfinished(uow.write_steps, step, case)
+        if unfinished := _unfinished(uow.write_steps.pop(step.id, 0), step, case):
+            uow.write_steps[step.id] = unfinished
     if (starts := _starts(uow, step.id)) is None:
         return True
     if case.kind == STARTED:
-        return _replace(turn, uow, step, starts, case.attempt)
+        return _replace(turn, uow, event, starts, case.attempt)
     return _end(turn, uow, event, starts)
 
 
@@ -48,17 +51,12 @@ def begin(turn: Turn, uow: Uow, case: Case, decision: Decision, waiter: Waiter |
         starts.open.append(Start(key=key, name=case.name, attempt=case.attempt, guarded=guarded))
 
 
-def _count_unfinished(counts: dict[str, int], step: Step, case: Case) -> None:
+def _unfinished(before: int, step: Step, case: Case) -> int:
     """One payment's completion must not clear the way for its twin's repeat."""
-    unfinished = counts.pop(step.id, 0)
     if case.kind == COMPLETED:
-        unfinished -= 1
-    elif not unfinished:
-        unfinished = 1
-    elif case.kind == STARTED and not step.names_one_call:
-        unfinished += step.is_approval or case.attempt == 1
-    if unfinished > 0:
-        counts[step.id] = unfinished
+        return max(before - 1, 0)
+    is_another = case.kind == STARTED and (step.is_approval or case.attempt == 1)
+    return max(before + (is_another and not step.names_one_call), 1)
 
 
 def _is_under_a_cache(turn: Turn, case: Case) -> bool:
@@ -86,8 +84,10 @@ def _starts(uow: Uow, step_id: str) -> Starts | None:
     return uow.starts.get(step_id)
 
 
-def _replace(turn: Turn, uow: Uow, step: Step, starts: Starts, attempt: int) -> bool:
-    earlier = next((s for s in starts.open if s.attempt < attempt or step.names_one_call), None)
+def _replace(turn: Turn, uow: Uow, event: StepEvent, starts: Starts, attempt: int) -> bool:
+    # A counted attempt is higher just because some step of this id has failed.
+    stated, is_the_same = event.attempt or 1, event.step.names_one_call
+    earlier = next((s for s in starts.open if s.attempt < stated or is_the_same), None)
     if starts.failed and attempt > 1:
         starts.failed -= 1  # it is the one that failed, and its twin still runs
     elif earlier is not None:

@@ -4,12 +4,15 @@ import asyncio
 import gzip
 import io
 import itertools
+import logging
 import os
 import queue
 import tempfile
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
+from types import MappingProxyType
+from unittest.mock import MagicMock
 
 import httpx
 import pytest
@@ -99,6 +102,11 @@ def upload(habitus):
         (lambda: (chunk for chunk in [1]), lambda _: BODY),
         (itertools.count, lambda given: next(given) * 0 or BODY),
         (httpx.Client, lambda _: BODY),
+        (MagicMock, lambda given: given.read() and BODY),
+        (logging.getLogger, lambda given: given.warning("sending") or BODY),
+        (lambda: io.BytesIO(BODY).read, lambda given: given()),
+        (lambda: MappingProxyType({"a": io.BytesIO(BODY)}), lambda given: given["a"].read()),
+        (lambda: Upload([]), lambda given: given.body.append("a note") or BODY),
     ],
 )
 def test_what_can_be_put_back_or_was_not_touched_is_retried(upload, make, consume):
@@ -122,6 +130,9 @@ def test_what_can_be_put_back_or_was_not_touched_is_retried(upload, make, consum
         (lambda: {"batch": {"a": BODY}}, lambda given: given["batch"].clear()),
         (lambda: bytearray(BODY), bytearray.clear),
         (queued, queue.Queue.get),
+        (lambda: itertools.repeat(BODY, 3), b"".join),
+        (lambda: Upload([BODY]), lambda given: given.body.pop()),
+        (lambda: partial(next, iter([BODY])), lambda given: given()),
     ],
 )
 def test_what_cannot_be_put_back_is_not_retried(habitus, upload, make, consume):
@@ -148,7 +159,7 @@ async def test_an_async_generator_is_retried_only_if_untouched(habitus, is_read)
     assert type(outcome) is (Busy if is_read else str)
 
 
-def test_a_stream_in_a_closure_a_partial_or_self_is_put_back_too(habitus):
+def test_a_stream_in_a_closure_or_self_is_not_put_back_since_others_may_read_it(habitus):
     habitus.save_rule(retry())
 
     def put(body, busy):
@@ -164,9 +175,28 @@ def test_a_stream_in_a_closure_a_partial_or_self_is_put_back_too(habitus):
             return put(self.body, self.busy)
 
     body, busy, step = io.BytesIO(BODY), Flaky(Busy()), habitus.step("store", "put")
-    assert step(lambda: put(body, busy))() == BODY
-    assert step(partial(put, io.BytesIO(BODY), Flaky(Busy())))() == BODY
-    assert Uploader().send() == BODY
+    for drains in (step(lambda: put(body, busy)), Uploader().send):
+        with pytest.raises(Busy):
+            drains()
+    assert body.tell() == len(BODY)
+    busy.errors = [Busy()]
+    assert step(partial(lambda given: put(given, busy), io.BytesIO(BODY)))() == BODY
+    untouched = Uploader()
+    untouched.body.read()
+    assert untouched.send() == b""
+
+
+def test_a_call_that_succeeds_moves_no_stream_and_evaluates_no_proxy(habitus):
+    class Shared(io.BytesIO):
+        def seek(self, *_):
+            touched.append("seek")
+
+    class Lazy:
+        __class__ = __dict__ = property(lambda _: touched.append("proxy"))
+
+    touched, lazy = [], Lazy()
+    habitus.step("store", "put")(lambda out: lazy and out.write(BODY))(Shared())
+    assert touched == []
 
 
 def test_a_stream_is_left_where_it_was_when_nothing_is_retried(habitus):

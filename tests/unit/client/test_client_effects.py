@@ -4,10 +4,11 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 
 import pytest
 
-from habitus.client import Habitus, Rejected, Unanswered
+from habitus.client import Habitus, Rejected, Stopped, Unanswered
 from habitus.schemas.policy import Policy
 from habitus.testing import LocalHabitus
 from tests.support.clients import Busy, Flaky, Limited, rule
@@ -139,6 +140,53 @@ def test_each_step_of_a_loop_has_its_own_retries_and_the_caller_what_is_left(hab
     fetch = habitus.step("crm", "get")(Flaky.__call__)
     items, own = [Flaky(Busy(), Busy()) for _ in range(10)], Flaky(Busy())
     assert habitus.step("report", "build")(lambda: [*map(fetch, items), own()])() == ["done"] * 11
+
+
+def test_a_callers_own_retry_loop_adds_to_the_rules_and_does_not_multiply_them(habitus):
+    habitus.save_rule(RETRY)
+    fetch = habitus.step("crm", "get")(Flaky(*[Busy()] * 99))
+
+    @habitus.step("report")
+    def build():
+        for _ in range(3):
+            with suppress(Busy):
+                fetch()
+
+    build()
+    assert fetch.calls == 6 + 2
+
+
+def test_a_callers_own_failure_teaches_though_it_caught_an_inner_one(habitus):
+    missing = habitus.step("crm", "get")(lambda: {}["key"])
+
+    @habitus.step("report")
+    def build():
+        with suppress(KeyError):
+            missing()
+        return own()
+
+    own = Flaky(*[Limited() for _ in range(3)])
+    for _ in range(2):
+        with pytest.raises(Limited):
+            build()
+    assert build() == "done"
+
+
+def test_an_approved_steps_retry_is_not_skipped(habitus):
+    habitus.save_rule(RETRY)
+    habitus.save_rule(rule("conditional_skip", "*", "skip"))
+    habitus.ask = lambda _: "approve"
+    assert habitus.step("bank", "pay", approval=True)(Flaky(Limited()))() == "done"
+
+
+def test_a_worker_that_a_failed_attempt_started_is_not_refused_for_ever(habitus):
+    habitus.save_rule(RETRY)
+    send, busy = habitus.step("mail", "send", effect="write")(Flaky()), Flaky(Busy())
+    contexts = []
+    habitus.step("shop", "buy")(lambda: contexts.append(copy_context()) or (busy() and send()))()
+    with pytest.raises(Stopped):
+        contexts[0].run(send)
+    assert [contexts[0].run(send) for _ in range(3)] == ["done"] * 3
 
 
 def test_a_rejection_is_not_put_again_because_its_caller_wrapped_it(habitus):

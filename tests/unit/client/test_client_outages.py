@@ -1,12 +1,15 @@
 """Against a scripted HTTP server of the test's own."""
 
+import asyncio
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from habitus.client import Habitus, Unanswered
 from habitus.client.breaker import Breaker
 from habitus.client.connection import Connection
+from habitus.client.outbox import Outbox
 from habitus.client.subscriber import Recent
 from habitus.schemas.errors import HabitusError
 from habitus.testing import LocalHabitus
@@ -125,6 +128,21 @@ def test_an_outage_does_not_end_under_a_batch_that_was_begun_during_it(monkeypat
                 habitus.publish(NOTE | {"id": str(number)})
                 assert begun.wait(10)
         assert [event["id"] for event in habitus.events()] == ["7", "8", "9"]
+
+
+async def test_a_flush_is_not_failed_by_a_request_that_was_already_under_way():
+    answers = asyncio.Queue()
+
+    async def publish(events):
+        if await answers.get() == "away":
+            raise OSError
+        return []
+
+    outbox = Outbox(SimpleNamespace(publish=publish), 10, 10_000)
+    outbox.add(NOTE | {"id": "1"})
+    await asyncio.sleep(0)
+    await asyncio.gather(outbox.catch_up(), answers.put("away"), answers.put("back"))
+    assert len(outbox) == 0
 
 
 def test_failures_in_an_outage_still_teach(habitus):

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import (
     cached_property,
@@ -12,6 +13,7 @@ from functools import (
     singledispatchmethod,
     wraps,
 )
+from types import MethodType
 
 import pytest
 
@@ -54,6 +56,7 @@ def test_each_kind_of_method_binds_as_it_did_and_is_retried(habitus):
         cached = step(cached_property(echo))
         with_one = step(partialmethod(echo, 1))
         unbound = step(partial(echo, 1))
+        bound = step(MethodType(echo, 1))
         by_type = step(singledispatchmethod(echo))
         by_type.register(str, lambda self, text: echo("text"))
 
@@ -62,7 +65,8 @@ def test_each_kind_of_method_binds_as_it_did_and_is_retried(habitus):
     assert [own.under_static(2), own.attribute, own.cached, own.cached] == [(2,), *[(own,)] * 3]
     assert [own.with_one(2), own.unbound(2)] == [(own, 1, 2), (1, 2)]
     assert [own.by_type(2), own.by_type("x")] == [(own, 2), ("text",)]
-    assert habitus.verdicts().count("retry") == 10
+    assert own.bound(2) == (1, 2) and inspect.isfunction(step(MethodType(echo, 1)))
+    assert habitus.verdicts().count("retry") == 11
 
 
 def test_what_a_wrapper_offers_is_still_there(habitus):
@@ -117,6 +121,23 @@ def test_a_wrapper_that_runs_an_async_function_to_its_end_stays_sync(habitus):
     assert step(0, "slept") == "slept"
     habitus.save_rule(rule("conditional_skip", "*", "skip"))
     assert step(0, "slept") == 7
+
+
+async def test_so_does_one_that_is_approved_inside_a_loop(habitus):
+    @wraps(asyncio.sleep)
+    def to_its_end(*args):
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(asyncio.run, asyncio.sleep(*args)).result()
+
+    habitus.ask = lambda _: "approve"
+    assert habitus.step("bank", approval=True)(to_its_end)(0, "paid") == "paid"
+
+
+async def test_a_coroutine_that_is_not_awaited_yet_holds_up_no_other(habitus):
+    habitus.save_rule(rule("parallel_limit", "*", "limit", {"max_parallel": 1}))
+    step = habitus.step("crm", "get")(lambda number: asyncio.sleep(0, number))
+    first, second = step(1), step(2)
+    assert [await second, await habitus.step("crm")(asyncio.wait_for)(first, 9)] == [2, 1]
 
 
 def test_a_coroutine_that_is_made_outside_its_loop_or_never_run_holds_nothing(habitus):

@@ -97,10 +97,11 @@ def test_a_replaced_attempts_late_ending_frees_nothing_and_fills_no_cache(story)
     assert story.started("a", data={"n": 2}).command["params"] == {"output": {"for": 2}}
 
 
-def test_an_id_that_names_one_call_is_replaced_by_any_second_start(story):
+@pytest.mark.parametrize("key, second", [("9f3c2a7be410", "proceed"), ("7", "wait")])
+def test_only_an_id_with_a_random_key_is_replaced_by_any_second_start(story, key, second):
     limit(story, 1)
-    step = {"id": "crm_get:7", "plugin": "crm", "action": "get"}
-    assert [story.started(step, **U).verdict for _ in range(2)] == ["proceed", "proceed"]
+    step = {"id": f"crm_get:{key}", "plugin": "crm", "action": "get"}
+    assert [story.started(step, **U).verdict for _ in range(2)] == ["proceed", second]
 
 
 @pytest.mark.parametrize("ending", ["step-abandoned", "step-failed"])

@@ -95,7 +95,10 @@ def test_an_approved_step_is_a_write_through_all_its_attempts(story):
     story.started(read, uow_id="u")
     assert story.failed(read, "503", uow_id="u").verdict == "fail"
     assert story.failed(read, "503", uow_id="another").verdict == "retry"
+    story.completed(read, uow_id="u")  # it may be a dead attempt's
+    assert story.failed(read, "503", uow_id="u").verdict == "fail"
     story.completed(read, uow_id="u")
+    story.started(read, uow_id="u")
     assert story.failed(read, "503", uow_id="u").verdict == "retry"
 
 
