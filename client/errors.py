@@ -1,10 +1,15 @@
 """Why a step was not run, or its result not handed on; and exceptions that are no failures."""
 
 from collections.abc import Iterator
+from functools import cache
+from typing import Any, Self, cast
+
+from habitus.client import graphs
 
 # By which engines pause a function, to call it again later, or send their run elsewhere.
 _SUSPENSIONS = {
     ("langgraph", "GraphInterrupt"),
+    ("langgraph", "GraphDrained"),
     ("prefect", "Pause"),
     ("airflow", "AirflowRescheduleException"),
     ("airflow", "TaskDeferred"),
@@ -19,6 +24,13 @@ _STEERING = {
 
 class Halted(Exception):
     """A rule or a person held the work up. The message is the reason."""
+
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
+        """Where a graph would retry it or go on without it, it is also the graph's control flow."""
+        kind: Any = cls
+        if _would_be_lost(cls):
+            kind = _steering(kind, graphs.bubble_up())
+        return cast(Self, super().__new__(kind, *args))
 
 
 class Stopped(Halted):
@@ -35,6 +47,20 @@ class Rejected(Halted):
 
 class Unanswered(Halted):
     """The step's time ran out while it waited for a person, or for room under a limit."""
+
+
+def _would_be_lost(kind: type[Halted]) -> bool:
+    if kind is Rejected:  # a model or an error handler may take the branch for a refusal
+        catchers = graphs.catchers()
+        return catchers.retries and not catchers.tells_model
+    return kind in (Stopped, SkipRemaining) and any(graphs.catchers())
+
+
+@cache
+def _steering(kind: type[Halted], control_flow: type[Exception]) -> type[Halted]:
+    """It reads and pickles as `kind` does."""
+    members = {"__module__": kind.__module__, "__reduce__": lambda self: (kind, self.args)}
+    return type(kind.__name__, (kind, control_flow), members)
 
 
 def leaves(error: BaseException) -> list[BaseException]:
@@ -70,5 +96,9 @@ def behind(error: BaseException) -> Iterator[BaseException]:
 
 
 def _is(error: BaseException, kinds: set[tuple[str, str]]) -> bool:
+    if isinstance(error, Halted):
+        return False
+    if vars(error).get("_langgraph_invalid_resume"):  # its interrupt is still to be answered
+        return True
     names = ((kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__)
     return not kinds.isdisjoint(names)

@@ -10,7 +10,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from langsmith import tracing_context
 
-from habitus.client import Habitus
+from habitus.client import Habitus, Step
 from habitus.client.langgraph import HabitusMiddleware
 
 
@@ -38,11 +38,13 @@ class Clerk(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=answer)])
 
 
+# An order's goods are reserved once, however often that is asked for.
+steps = {"warehouse_reserve": Step("warehouse", "reserve", effect="idempotent")}
 agent = create_agent(
     Clerk(),
     [warehouse_reserve],
     name="fulfil",
-    middleware=[HabitusMiddleware(Habitus("langgraph-example"))],
+    middleware=[HabitusMiddleware(Habitus("langgraph-example"), steps=steps)],
 )
 
 with tracing_context(enabled=False):

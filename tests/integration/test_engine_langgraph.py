@@ -1,13 +1,6 @@
-import asyncio
-
 import pytest
-from langchain.agents import create_agent
-from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage
 from langchain_core.tools import StructuredTool, ToolException
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command, interrupt
-from langsmith import tracing_context
+from langgraph.types import interrupt
 
 from habitus.client import Step, Stopped
 from habitus.client.langgraph import HabitusMiddleware
@@ -20,55 +13,7 @@ from tests.support.clients import (
     retry,
     rule,
 )
-
-APPROVAL = Step("bank", "refund", approval=True, bound_by="amount")
-
-
-class Scripted(GenericFakeChatModel):
-    def bind_tools(self, tools, **options):
-        return self
-
-
-class Agent:
-    """Its model makes these calls at once, and then says "bye". `bodies` are its tools."""
-
-    def __init__(self, kind, middleware, calls, bodies, handle_tool_error=False):
-        made = [{"id": f"c{n}", "name": name, "args": a} for n, (name, a) in enumerate(calls)]
-        script = iter([AIMessage("", tool_calls=made), AIMessage("bye")])
-        options = {"description": "A tool.", "handle_tool_error": handle_tool_error}
-        tools = [
-            StructuredTool.from_function(f, name=name, **options) for name, f in bodies.items()
-        ]
-        self.kind = kind
-        self.graph = create_agent(
-            Scripted(messages=script),
-            tools,
-            name="clerk",
-            middleware=middleware,
-            checkpointer=InMemorySaver(),
-        )
-
-    def start(self):
-        return self._invoke({"messages": ["hello"]})
-
-    def resume(self, value):
-        return self._invoke(Command(resume=value))
-
-    def _invoke(self, given):
-        config = {"configurable": {"thread_id": "t"}}
-        with tracing_context(enabled=False):
-            if self.kind == "sync":
-                return self.graph.invoke(given, config)
-            return asyncio.run(self.graph.ainvoke(given, config))
-
-
-def said(state):
-    return [message.text for message in state["messages"][2:]]
-
-
-def question(state):
-    (pause,) = state["__interrupt__"]
-    return pause.value
+from tests.support.graphs import APPROVAL, Agent, question, said
 
 
 @pytest.fixture
@@ -80,8 +25,12 @@ def habitus():
 @pytest.fixture(params=["sync", "async"])
 def agent(request, habitus):
     def make(calls, bodies, *steps, adapted=True, **options):
+        tools = [
+            StructuredTool.from_function(f, name=name, description="A tool.", **options)
+            for name, f in bodies.items()
+        ]
         middleware = [HabitusMiddleware(habitus, steps={step.name: step for step in steps})]
-        return Agent(request.param, middleware if adapted else [], calls, bodies, **options)
+        return Agent(request.param, tools, middleware if adapted else [], calls)
 
     return make
 

@@ -1,0 +1,114 @@
+"""All that the adapter needs of LangGraph's runner and that has no public way to it."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import copy_context
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.func import task
+from langgraph.types import interrupt
+
+from habitus.client.graphs import RUNNER
+from habitus.client.pacing import BLOCKING, Pace
+
+T = TypeVar("T")
+_SCRATCHPAD = "__pregel_scratchpad"
+
+
+class Loop:
+    """One `invoke` or `stream` of the graph to which a task's config belongs."""
+
+    def __init__(self, config: RunnableConfig) -> None:
+        self._loop = config["configurable"][RUNNER].keywords["schedule_task"].__self__
+
+    @property
+    def can_resume(self) -> bool:
+        return self._loop.checkpointer is not None
+
+    def keep(self, key: str, value: T) -> T:
+        """The first value given under that key. It lives as long as the loop."""
+        kept: T = vars(self._loop).setdefault(key, value)
+        return kept
+
+    def listen(self, handler: BaseCallbackHandler) -> None:
+        """To how the graph's own run ends, which no hook of a middleware is told."""
+        manager = self._loop.manager
+        manager.handlers = [*manager.handlers, handler]
+
+    async def earlier_errors(self, pace: Pace) -> list[str]:
+        """Those of the tasks at which the thread stood before this invocation."""
+        saver, config = self._loop.checkpointer, self._loop._initial_checkpoint_config
+        saved = saver.get_tuple(config) if pace is BLOCKING else await saver.aget_tuple(config)
+        writes = (saved and saved.pending_writes) or ()
+        return [repr(value) for _, channel, value in writes if channel == "__error__"]
+
+
+async def run_as_task(pace: Pace, config: RunnableConfig, function: Callable[[], Any]) -> Any:
+    """What the checkpoint holds for this task, or else the function's result, which is saved.
+
+    The task runs in its caller's place. In the graph's pool it would wait for a place that its
+    caller may be holding.
+    """
+    started: list[asyncio.Task[Any]] = []
+
+    def submit(run: Callable[..., Any], *args: Any, **given: Any) -> Any:
+        kwargs = {name: value for name, value in given.items() if not name.startswith("__")}
+        if inspect.iscoroutinefunction(run):
+            started.append(asyncio.create_task(run(*args, **kwargs)))
+            return started[-1]
+        future: Future[Any] = Future()
+        try:
+            future.set_result(run(*args, **kwargs))
+        except BaseException as error:
+            future.set_exception(error)
+        return future
+
+    runner = partial(config["configurable"][RUNNER], submit=lambda: submit)
+    as_task: Any = task(name="habitus")
+    future = _within(config, {RUNNER: runner}, as_task(function))
+    if pace is BLOCKING:
+        return future.result()
+    try:
+        return await future
+    except asyncio.CancelledError:
+        for child in started:  # it may have something to save
+            await asyncio.wait([child])
+        raise
+
+
+def count_answers(config: RunnableConfig) -> int:
+    """How many of this task's interrupts have been answered."""
+    return len(config["configurable"][_SCRATCHPAD].resume)
+
+
+def ask(config: RunnableConfig, shown: Any, *, skip: int, is_new: bool, is_repeat: bool) -> Any:
+    """`interrupt`, which by itself takes the next answer, whatever question that was given to.
+
+    The first `skip` answers are to interrupts that a replay leaves out. A question that `is_new`
+    has not been seen, so an answer that names no interrupt is not for it. If it also `is_repeat`,
+    nor is the earlier question's answer that is sent once more.
+    """
+    pad = config["configurable"][_SCRATCHPAD]
+    while True:
+        index = pad.interrupt_counter()
+        own = replace(pad, interrupt_counter=partial(int, index))
+        if is_new and index >= skip:
+            resume = pad.resume[:index] if is_repeat else pad.resume
+            own = replace(own, resume=resume, get_null_resume=lambda consume: None)
+        answer = _within(config, {_SCRATCHPAD: own}, partial(interrupt, shown))
+        if index >= skip:
+            return answer
+
+
+def _within(config: RunnableConfig, changes: dict[str, Any], function: Callable[[], T]) -> T:
+    context = copy_context()
+    changed = config | {"configurable": config["configurable"] | changes}
+    context.run(var_child_runnable_config.set, changed)
+    return context.run(function)

@@ -1,0 +1,81 @@
+"""What a tool call has done so far, kept in the checkpoint.
+
+A resumed node starts again from its top. Each phase of the step is a task, so a finished one is
+not redone: the tool does not run twice, and a person's answer meets the question that they saw.
+"""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp
+
+from habitus.client.calls import Progress
+from habitus.client.errors import suspends
+from habitus.client.langgraph import internals
+from habitus.client.pacing import BLOCKING, Pace, finish
+from habitus.schemas.envelope import Json
+
+
+class Spent(GraphBubbleUp):
+    """The answers so far do not cover another run of the tool, so the step starts afresh."""
+
+
+class Journal:
+    def __init__(self, pace: Pace, config: RunnableConfig) -> None:
+        self._pace, self._config = pace, config
+        self._read_ahead: Json | None = None
+        self._rounds = self._answers = 0
+        self._is_new = self._has_run = False
+
+    async def begin(self, about: Json) -> Json | None:
+        """Begin a round, and return what it was about when it first began.
+
+        None for a thread that version 0.1 interrupted, whose first record is a phase.
+        """
+
+        async def note() -> Json:
+            return {"about": about}
+
+        self._rounds += 1
+        record = await self._record(note)
+        self._read_ahead = None if "about" in record else record
+        return record.get("about")
+
+    def spend(self) -> None:
+        """From here on, a phase that raises has used up the round's answers."""
+        self._has_run = True
+
+    async def once(self, phase: Callable[[], Awaitable[Progress]]) -> Progress:
+        raised: list[BaseException] = []
+
+        async def run() -> Json:
+            self._is_new, self._has_run = True, False
+            try:
+                record = {"progress": (await phase())._asdict()}
+            except BaseException as error:
+                if suspends(error) or not self._has_run:
+                    raise
+                raised.append(error)  # a task that raised would be run again on a resume
+                record = {}
+            answers = internals.count_answers(self._config) if self._has_run else 0
+            return record | {"answers": answers}
+
+        self._is_new = False
+        record, self._read_ahead = self._read_ahead or await self._record(run), None
+        if "answers" not in record:  # of version 0.1
+            return Progress(**record)
+        self._answers = max(self._answers, 0 if self._is_new else record["answers"])
+        if "progress" not in record:
+            raise raised[0] if raised else Spent
+        return Progress(**record["progress"])
+
+    def ask(self, shown: Json) -> Any:
+        return internals.ask(
+            self._config, shown, skip=self._answers, is_new=self._is_new, is_repeat=self._rounds > 1
+        )
+
+    async def _record(self, make: Callable[[], Coroutine[Any, Any, Json]]) -> Json:
+        function = (lambda: finish(make())) if self._pace is BLOCKING else make
+        record: Json = await internals.run_as_task(self._pace, self._config, function)
+        return record
