@@ -12,10 +12,12 @@ os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")
 import warehouse
 from prefect import flow, task
 
-from habitus.client import Habitus
+from habitus.client import Habitus, Step
 from habitus.client.prefect import HabitusAdapter
 
-habitus = HabitusAdapter(Habitus("prefect-example"))
+# The warehouse reserves an order once, however often it is asked, so a retry is safe.
+steps = {"warehouse_reserve": Step("warehouse", "reserve", effect="idempotent")}
+habitus = HabitusAdapter(Habitus("prefect-example"), steps=steps)
 
 
 @habitus.task

@@ -3,13 +3,17 @@
 import asyncio
 import json
 import pickle
+import sys
+import traceback
 
 import cloudpickle
 from prefect import flow, task
+from prefect.context import SyncClientContext
 
 from habitus.client import Habitus, Step
 from habitus.client.prefect import HabitusAdapter
 from habitus.testing import LocalHabitus
+from tests.support import prefect_halts, prefect_reports, prefect_results, prefect_retries
 from tests.support.clients import Busy, Flaky, retry, rule, stopped_habitus
 
 
@@ -71,7 +75,21 @@ SCENES = {
     "skip remaining": lambda: play(Flaky(), rule("conditional_skip", "*", "skip_remaining")),
     "async": in_async_code,
     "pickled": pickled,
+    **prefect_halts.SCENES,
+    **prefect_reports.SCENES,
+    **prefect_results.SCENES,
+    **prefect_retries.SCENES,
 }
 
+
+def outcome_of(scene):
+    """A scene that raises fails its own test, and no other."""
+    try:
+        return scene()
+    except Exception:
+        return traceback.format_exc()
+
+
 if __name__ == "__main__":
-    print(json.dumps({name: scene() for name, scene in SCENES.items()}))
+    with SyncClientContext.get_or_create():  # which spares each flow a client of its own
+        print(json.dumps({name: outcome_of(SCENES[name]) for name in sys.argv[1:] or SCENES}))
