@@ -1,23 +1,36 @@
-"""An activity as a step: how long it has, and who retries it."""
+"""One attempt of an activity as a step: where it waits, and who retries it."""
 
+import asyncio
 import math
-import time
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError, CancelledError
+from temporalio.exceptions import CancelledError
 
-from habitus.client.calls import Call
+from habitus.client.calls import Call, Progress
 from habitus.client.client import Habitus
+from habitus.client.errors import Unanswered
+from habitus.client.execution import Execution
+from habitus.client.nesting import Attempt
 from habitus.client.pacing import AWAITING
+from habitus.client.questions import Answer, Question
 from habitus.client.steps import Step
+from habitus.client.temporal import errors
+from habitus.client.temporal.handovers import Handover, Prompt
+from habitus.client.temporal.holding import Hold, Parked
+from habitus.client.temporal.running import Runner
+from habitus.client.temporal.schedule import Schedule
 from habitus.schemas.envelope import Json
+from habitus.schemas.steps import Error
+
+Phase = Callable[[], Awaitable[Progress]]
+_SHARE_TO_WAIT = 0.9  # of the time left, so that there is some to report in
 
 
 class ActivityCall(Call):
-    passes = (CancelledError,)
+    passes = (CancelledError, Parked)
 
     def __init__(
         self,
@@ -25,55 +38,136 @@ class ActivityCall(Call):
         step: Step,
         envelope: Json,
         info: activity.Info,
-        attempt: Callable[[], Awaitable[Any]],
+        *,
+        schedule: Schedule,
+        hold: Hold,
+        runner: Runner,
+        handover: Handover,
+        prompt: Prompt | None,
     ) -> None:
         super().__init__(habitus, AWAITING, step, envelope, info.activity_id)
-        self.first_attempt, self._info, self._attempt = info.attempt, info, attempt
-        self._until = time.monotonic() + _seconds_allowed(info)
+        self._info, self._schedule, self._hold, self._runner = info, schedule, hold, runner
+        self.first_attempt = handover.number
+        self.repeated = handover.number > 1 or schedule.is_tight()
+        if handover.waiting_since and not handover.progress and "role_id" in envelope:
+            self.first_attempt = max(handover.number, 2)  # or the role's path would get it again
+        self.may_have_written, self.prompt = handover.may_have_written, prompt
+        self.wanted_delay: float | None = None  # a rule's, before an attempt of Temporal's
+        self._resumed = handover.progress
+        self._now: Progress | None = None
+        self._is_cleared = self._has_begun = self._has_an_answer = False
+        self._pause = 0.0
 
     async def run(self) -> Any:
-        return await self._attempt()
+        return await self._runner.run()
 
     def seconds_left(self) -> float:
-        return max(self._until - time.monotonic(), 0)
+        if self._hold.is_brief:
+            return self._hold.seconds_to_wait
+        # The news of a timeout still has to be sent, and a request with no time trips the breaker.
+        return math.inf if self._runner.is_dead else self._schedule.left
 
     def code_of(self, error: Exception) -> str | None:
-        """An ApplicationError's type is its code, unless its cause has one to give."""
-        is_bare = isinstance(error, ApplicationError) and error.__cause__ is None
-        return super().code_of(error) or (_type_of(error) if is_bare else None)
+        return super().code_of(error) or errors.code_of(error)
+
+    def fallback(self, name: str) -> Callable[[], Awaitable[Any]] | None:
+        return None if self._runner.is_dead else super().fallback(name)
 
     def may_retry(self, error: Exception, seconds: float) -> bool:
-        """Temporal's timers outlive this worker, so it retries while its policy lets it."""
-        policy = self._info.retry_policy
-        known = error if isinstance(error, ApplicationError) else None
-        barred = (policy and policy.non_retryable_error_types) or ()
-        if policy is None or (known and known.non_retryable) or _type_of(error) in barred:
+        """Here, only once Temporal's policy is spent: its own attempts keep their times."""
+        schedule, cost = self._schedule, seconds + self._pause
+        if self._runner.is_dead or self._info.retry_policy is None:
             return False
-        if self._info.attempt >= policy.maximum_attempts > 0:
-            return super().may_retry(error, seconds)
-        if known and known.next_retry_delay:
+        if schedule.goes_on(errors.own_delay(error)):
+            self.wanted_delay = seconds
             return False
-        # The same failure as the SDK would make of the exception, but for its delay.
-        handed_over = ApplicationError(
-            known.message if known else str(error),
-            *(known.details if known else ()),
-            type=known.type if known else _type_of(error),
-            next_retry_delay=timedelta(seconds=seconds),
-            **({"category": known.category} if known else {}),  # type: ignore[arg-type]
-        )
-        raise handed_over.with_traceback(error.__traceback__) from error.__cause__
+        if cost <= schedule.allowance:
+            return True
+        if seconds < schedule.left and schedule.attempts_left <= 0 and self._hold.is_free(seconds):
+            self.wanted_delay = seconds
+            return False
+        # A write that a timeout cuts short is worse than one that was turned away.
+        is_write = self.step.approval or self.step.effect == "write"
+        return not is_write and schedule.left - cost >= schedule.allowed / 2
+
+    async def once(self, phase: Phase) -> Progress:
+        """The first phase is the start, and the one that follows its clearance is the run."""
+        if self._is_cleared and not self._has_begun:
+            self._has_begun = True
+            return await phase()
+        if self._has_begun:
+            return await self._wait_after_a_run(phase)
+        if self._now is None:
+            now = self._resumed or await phase()
+        elif self._has_an_answer:
+            now = await phase()
+        else:
+            # A place in a limit's queue is not kept: its slot would idle between two attempts.
+            now = await self._hold.wait(phase, None if self._now.verdict == "wait" else self._now)
+        self._now, self._has_an_answer = now, False
+        if now.verdict == "approve" if self.step.approval else now.verdict not in ("ask", "wait"):
+            return await self._clear(now)
+        return now
+
+    async def ask(self, question: Question) -> Answer | None:
+        if self.habitus.ask is None:
+            return None
+        if self._has_begun:
+            return await self._prompt(question)
+        if self._schedule.attempts_left > 0:
+            answer = await self._hold.wait(partial(self._prompt, question), self._now)
+        else:
+            answer = await self._hold.wait(partial(super().ask, question), self._now, briefly=False)
+        self._has_an_answer = answer is not None
+        return answer
+
+    async def _prompt(self, question: Question) -> Answer | None:
+        if self.prompt is None or self.prompt.request_id != question.request_id:
+            self.drop_prompt()
+            self.prompt = Prompt(question.request_id, asyncio.create_task(super().ask(question)))
+        seconds = self.seconds_left() if self._hold.is_brief else self._schedule.left
+        await asyncio.wait([self.prompt.answer], timeout=seconds * _SHARE_TO_WAIT)
+        if not self.prompt.answer.done():
+            raise Unanswered(f"{self.step.name} ran out of time while waiting for an answer.")
+        return self.prompt.answer.result()
+
+    def drop_prompt(self) -> None:
+        if self.prompt is not None:
+            self.prompt.answer.cancel()
+            self.prompt = None
+
+    async def _clear(self, now: Progress) -> Progress:
+        self._is_cleared = True
+        if self._runner.is_dead:
+            raise Unanswered(f"{self.step.name} was let through after its time had run out.")
+        if now.verdict not in (None, "proceed", "approve"):
+            return now
+        self._pause = now.delay_ms / 1000
+        pause = await self._hold.let_through(now, self.habitus.connection.clock.delay)
+        return now._replace(delay_ms=round(pause * 1000))
+
+    async def _wait_after_a_run(self, phase: Phase) -> Progress:
+        """For a slot to retry in, or for an answer about the result."""
+        task = self._runner.latest
+        if task is None or task.cancelled() or task.exception() is None:
+            return await phase()
+        return await self._hold.wait(phase, None)
+
+    def amend(self, failure: Json, error: Exception, is_write: bool) -> None:
+        if not errors.is_retryable(error, self._info):
+            failure["permanent"] = True
+        if (delay := errors.own_delay(error)) is not None:
+            asked = delay.total_seconds() * 1000
+            failure["retry_after_ms"] = max(failure.get("retry_after_ms", 0), asked)
+        if is_write and self.may_have_written:  # in an earlier attempt of Temporal's
+            failure["not_started"] = False
+        self.may_have_written |= not Error.model_construct(**failure).turned_away
 
 
-def _type_of(error: Exception) -> str | None:
-    return error.type if isinstance(error, ApplicationError) else type(error).__name__
+class ActivityExecution(Execution):
+    _call: ActivityCall
 
-
-def _seconds_allowed(info: activity.Info) -> float:
-    """Only the server's times are compared, so this worker's clock may be wrong."""
-    allowed = [math.inf]
-    if info.start_to_close_timeout:
-        allowed.append(info.start_to_close_timeout.total_seconds())
-    if info.schedule_to_close_timeout:
-        spent = info.started_time - info.scheduled_time
-        allowed.append((info.schedule_to_close_timeout - spent).total_seconds())
-    return min(allowed)
+    def _describe(self, error: Exception, attempt: Attempt) -> Json:
+        failure = super()._describe(error, attempt)
+        self._call.amend(failure, error, attempt.is_write or self._nest.holds_a_write)
+        return failure

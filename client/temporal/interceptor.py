@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from temporalio import activity
 from temporalio.client import Client
-from temporalio.exceptions import ApplicationError
 from temporalio.worker import (
     ActivityInboundInterceptor,
     ActivityOutboundInterceptor,
@@ -14,16 +13,17 @@ from temporalio.worker import (
 )
 
 from habitus.client.client import Habitus
-from habitus.client.errors import Halted, Unanswered
 from habitus.client.runs import Run
 from habitus.client.steps import Scope, Step
-from habitus.client.temporal.activities import ActivityCall
+from habitus.client.temporal.attempts import ActivityAttempt, Shared
 from habitus.client.temporal.endings import Endings
+from habitus.client.temporal.handovers import Handovers
 from habitus.client.temporal.heartbeats import Heartbeats
+from habitus.client.temporal.server import Server
 
 
 class HabitusInterceptor(Interceptor):
-    """`client` is asked how workflows ended. `steps` describes activities, by their type."""
+    """`client` reaches Temporal's server. `steps` describes activities, by their type."""
 
     def __init__(
         self,
@@ -34,7 +34,8 @@ class HabitusInterceptor(Interceptor):
         scope: Callable[[activity.Info], Scope] | None = None,
     ) -> None:
         self.habitus, self._steps, self._scope = habitus, dict(steps or {}), scope
-        self._endings = Endings(client)
+        self._endings, server = Endings(client), Server(client)
+        self.shared = Shared(habitus, server, Handovers(server), self._endings)
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _Inbound(next, self)
@@ -56,7 +57,7 @@ class HabitusInterceptor(Interceptor):
             scope |= self._scope(info)
         run = self.habitus.run(info.workflow_run_id or info.activity_run_id, **scope)
         if info.workflow_id and info.workflow_run_id:
-            self._endings.watch(info.workflow_id, run)
+            self._endings.watch(info.workflow_id, run, info.activity_id)
         return run
 
 
@@ -72,8 +73,8 @@ class _Inbound(ActivityInboundInterceptor):
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         owner, info = self._owner, activity.info()
 
-        async def attempt() -> Any:
-            with self._heartbeats.left_to_the_activity():
+        async def function(handed_back: int) -> Any:
+            with self._heartbeats.left_to_the_activity(handed_back):
                 try:
                     return await self.next.execute_activity(input)
                 finally:
@@ -81,12 +82,9 @@ class _Inbound(ActivityInboundInterceptor):
                     if input.executor is not None:
                         self.next.init(self._heartbeats)
 
-        run = owner.run_of(info)
-        call = ActivityCall(owner.habitus, owner.step_of(info), run.envelope, info, attempt)
-        try:
-            async with self._heartbeats.kept_up():
-                return await owner.habitus.execute(call.of(input.fn, input.args, {}))
-        except Halted as halted:
-            final = not isinstance(halted, Unanswered)
-            kind = type(halted).__name__
-            raise ApplicationError(str(halted), type=kind, non_retryable=final) from None
+        attempt, run = ActivityAttempt(owner.shared, info, function), owner.run_of(info)
+        # Decorated steps join the run. It is never left: the workflow's ending is the run's, and
+        # the context goes with this attempt's task.
+        run.__enter__()
+        async with self._heartbeats.kept_up(is_sync=input.executor is not None):
+            return await attempt.execute(owner.step_of(info), run, input)

@@ -18,7 +18,7 @@ from temporalio.worker import Worker
 with workflow.unsafe.imports_passed_through():
     import warehouse
 
-    from habitus.client import Habitus
+    from habitus.client import Habitus, Step
     from habitus.client.temporal import HabitusInterceptor
 
 
@@ -42,8 +42,10 @@ class Fulfil:
 async def main() -> None:
     client = await Client.connect(os.environ.get("TEMPORAL_ADDRESS", "127.0.0.1:7233"))
     queue = f"orders-{uuid.uuid4()}"
+    # Reserving an order twice reserves it once, so a rule may repeat the step.
+    steps = {"warehouse_reserve": Step("warehouse", "reserve", effect="idempotent")}
     async with (
-        HabitusInterceptor(Habitus("temporal-example"), client) as interceptor,
+        HabitusInterceptor(Habitus("temporal-example"), client, steps=steps) as interceptor,
         Worker(
             client,
             task_queue=queue,

@@ -118,12 +118,13 @@ async def test_with_habitus_away_temporals_own_policy_applies(habitus, mailing, 
         assert await outcome(adapted=True) == await outcome(adapted=False)
 
 
-async def test_temporal_retries_with_the_rules_delay_until_its_policy_is_spent(habitus, mailing):
+async def test_temporal_retries_until_its_policy_is_spent_and_then_the_worker_does(
+    habitus, mailing
+):
     habitus.save_rule(retry(backoff_ms=10))
     flaky, attempts = Flaky(Busy(), Busy()), []
     body = lambda: attempts.append(activity.info().attempt) or flaky()  # noqa: E731
-    # With the policy's own interval this would take an hour.
-    assert await mailing(body, attempts=2, interval=3600) == "done"
+    assert await mailing(body, attempts=2) == "done"
     assert attempts == [1, 2, 2] and habitus.delays == [0.02]
     assert [e["status"] for e in habitus.events("uow-completed")] == ["COMPLETED"]
 
@@ -150,7 +151,8 @@ async def test_a_sync_activity_is_retried_from_its_last_heartbeat(habitus, maili
 async def test_what_is_marked_as_not_retryable_is_not_retried(habitus, mailing, error, failure):
     habitus.save_rule(retry())
     assert await mailing(Flaky(error), attempts=3) == failure
-    assert habitus.verdicts() == ["proceed", "retry"]
+    assert habitus.verdicts() == ["proceed", "fail"]
+    assert habitus.events("step-failed")[0]["error"]["permanent"] is True
 
 
 async def test_a_retry_that_would_outlast_the_activity_is_not_made(habitus, mailing):

@@ -18,7 +18,10 @@ def temporal_server(folder):
     (program,) = on_path("temporal") or [
         Tools(TOOLS, Processes(folder)).conda("temporalio-cli", "1.7") / "bin" / "temporal"
     ]
-    with _serving([program, "server", "start-dev", "--headless", "--ip"], folder) as address:
+    # By default, a timer of less than a second takes a second.
+    prompt_timers = ["--dynamic-config-value", 'history.timerProcessorMaxTimeShift="10ms"']
+    command = [program, "server", "start-dev", "--headless", *prompt_timers, "--ip"]
+    with _serving(command, folder) as address:
         yield address
 
 
