@@ -128,6 +128,16 @@ def test_the_form_gives_back_every_type_of_rule_as_it_found_it(live, visitor):
         assert yaml.safe_load(page.locator("#review button").get_attribute("data-body")) == rule
 
 
+def test_a_guard_is_still_one_after_an_edit_in_the_form(live, visitor):
+    retry_rule(live, auto_disable=False)
+    page = visitor.open("/console/rule-form", user="ada", id="retry")
+    visitor.field("priority").fill("7")
+    visitor.field("priority").press("Enter")
+    page.locator("#review button").click()
+    visitor.sees("It stays on")
+    assert [(rule["priority"], rule["auto_disable"]) for rule in rules_of(live)] == [(7, False)]
+
+
 def test_a_rule_is_toggled_edited_deleted_and_restored_by_keyboard(live, visitor):
     retry_rule(live, "crm/retry")
     page = visitor.open("/console/rules")
