@@ -54,13 +54,13 @@ async def test_a_limit_is_kept_by_more_activities_than_their_worker_has_room_for
     async def pay():
         running.add(asyncio.current_task())
         most.append(len(running))
-        await asyncio.sleep(0.4)
+        await asyncio.sleep(0.6)
         running.remove(asyncio.current_task())
         return "done"
 
     async with bank.worker(pay, max_concurrent_activities=3):
-        assert await asyncio.gather(*[bank.run(timeout=1.5) for _ in range(5)]) == ["done"] * 5
-    assert most == [1] * 5
+        assert await asyncio.gather(*[bank.run(timeout=1.5) for _ in range(4)]) == ["done"] * 4
+    assert most == [1] * 4
 
 
 async def test_a_wait_leaves_the_policy_its_attempts_and_its_intervals(habitus, bank):

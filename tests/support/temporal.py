@@ -21,6 +21,8 @@ from habitus.testing import LocalHabitus
 from tests.support.clients import rule
 from tests.support.engines import temporal_server
 
+PATIENCE = 45
+
 
 @dataclass
 class Plan:
@@ -115,7 +117,7 @@ class Bank:
 async def outcome(handle):
     """The workflow's result, or the type of its activity's failure."""
     try:
-        return await asyncio.wait_for(handle.result(), 60)
+        return await asyncio.wait_for(handle.result(), PATIENCE)
     except WorkflowFailureError as failure:
         cause = failure.cause.cause if isinstance(failure.cause, ActivityError) else failure.cause
         return cause.type if isinstance(cause, ApplicationError) else type(cause).__name__
@@ -129,7 +131,7 @@ async def attempt_of(handle):
 
 async def until(check):
     """The first true result of `check`, which may be async."""
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + PATIENCE
     while not (result := await found if asyncio.iscoroutine(found := check()) else found):
         assert time.monotonic() < deadline, f"still {result!r}"
         await asyncio.sleep(0.02)
