@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar, Unpack, cast
 
+from habitus.client import graphs, nodes
 from habitus.client.calls import Call
 from habitus.client.connection import Clock, Connection
 from habitus.client.declared import Catalog, Declared, Siblings
@@ -121,6 +122,8 @@ class Habitus:
 
     async def execute(self, call: Call) -> Any:
         """For adapters: a call in a run of their own."""
+        if type(call) is Call and (node := graphs.current_node()) is not None:
+            return await nodes.NodeCall(call, node).execute()
         return await Execution(call).run()
 
     async def call(self, step: Step, function: Function, pace: Pace, *given: Any) -> Any:
@@ -130,6 +133,7 @@ class Habitus:
     async def _call_declared(
         self, declared: Declared, siblings: Siblings | None, pace: Pace, *given: Any
     ) -> Any:
+        nodes.Halts(graphs.current_node(), self).check()  # before it has a run to end
         around = current_run(self.connection)
         run = around or self.run()
         error: BaseException | None = None

@@ -35,7 +35,7 @@ class Arguments:
     """`given` is what the tool is invoked with. `inputs` is what rules and people are shown."""
 
     def __init__(self, tool: BaseTool | None, given: Json, call_id: str | None) -> None:
-        self.tool, self.given = tool, given
+        self.tool, self.given, self._call_id = tool, given, call_id
         visible = tool._filter_injected_args(given) if tool else given
         self.chosen = {k: v for k, v in visible.items() if not isinstance(v, ToolRuntime)}
         self._injected = {k: v for k, v in given.items() if k not in self.chosen}
@@ -59,6 +59,9 @@ class Arguments:
             and self.chosen.keys().isdisjoint((name, field.alias))
             and isinstance(self._settled.get(name), _STORABLE)
         }
+
+    def with_values(self, values: Json) -> "Arguments":
+        return Arguments(self.tool, self.given | values, self._call_id) if values else self
 
     @property
     def digest(self) -> str:

@@ -1,8 +1,9 @@
-"""One passage of a tool call through the middleware. The step is where the tool is invoked."""
+"""One passage of a tool call through the middleware, judged wherever it may run."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
@@ -12,20 +13,22 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 
+from habitus.client import graphs
 from habitus.client.client import Habitus
 from habitus.client.errors import Rejected, SkipRemaining, Stopped, steers
-from habitus.client.failures import describe_failure
 from habitus.client.langgraph.arguments import Arguments
-from habitus.client.langgraph.intercept import InterceptedRequest
+from habitus.client.langgraph.chain import Chain, Handler
+from habitus.client.langgraph.intercept import InterceptedRequest, real
+from habitus.client.langgraph.internals import Loop
 from habitus.client.langgraph.journal import Journal, Spent
-from habitus.client.langgraph.tools import ToolCall, ToolFailed, Work
+from habitus.client.langgraph.relay import Leg
+from habitus.client.langgraph.tools import Place, ToolCall, ToolFailed
 from habitus.client.langgraph.turns import Invocation, Tried
-from habitus.client.pacing import BLOCKING, Pace
+from habitus.client.nodes import Halts, was_turned_away
+from habitus.client.pacing import BLOCKING, Pace, finish
 from habitus.client.steps import Step
 from habitus.schemas.envelope import Json
-from habitus.schemas.steps import Error
 
-Handler = Callable[[ToolCallRequest], Any]
 NOTHING_LEFT = "habitus_skip_remaining"
 
 
@@ -45,34 +48,42 @@ class Gate:
         self.task_id = info.task_id if info else None
         self._call_id = request.tool_call["id"]
         self._running: Arguments | None = None
-        self._onward: tuple[Pace, Handler] | None = None
+        self._halts = Halts(graphs.current_node(), habitus)
+        self._onward: tuple[Pace, Chain]
+        self._fallbacks: set[str] = set()  # that are on their way through the later middleware
 
     async def enter(self, pace: Pace, handler: Handler) -> Any:
         """Hand the request to the later middleware."""
-        self._onward, request = (pace, handler), self.request
+        chain, request = Chain.behind(handler), self.request
+        self._onward = pace, chain
         try:
             self.check_not_halted()
-            if request.tool is not None:
-                return await self._hand_on(pace, handler, request)
-            # A later middleware may run a tool of its own, where nothing can be intercepted.
-            arguments = Arguments(None, request.tool_call["args"], self._call_id)
-            return await self._step(
-                pace, arguments, lambda *_: self._hand_on(pace, handler, request)
-            )
+            # Version 0.1 ran all of it inside the step, and its interrupts are to be found there.
+            if chain.wrappers and Loop(request.runtime.config).has_old_journal(self.task_id):
+                return await self._judge(pace, chain, None, request)
+            return await self._reach(pace, chain, None, request)
         except SkipRemaining as skipped:
             self._invocation.halt = self._invocation.halt or skipped
             return self.reply(str(skipped), response_metadata={NOTHING_LEFT: True})
 
-    async def fall_back(self, pace: Pace, tool: BaseTool, chosen: Json) -> Any:
-        call = self.request.tool_call.copy()
-        call["name"] = tool.name
-        onward, self._onward = self._onward, None  # a middleware may send it back to this tool
-        if onward is not None and chosen == call["args"]:
-            return await self._hand_on(*onward, self.request.override(tool_call=call, tool=tool))
-        # The later middleware has had its say on the arguments, and must not rewrite them twice.
-        call["args"], runtime = chosen, self.request.runtime
+    async def fall_back(self, tool: BaseTool, failed: Place) -> Any:
+        call, (chain_pace, chain) = self.request.tool_call.copy(), self._onward
+        is_rewritten = failed.arguments.chosen != call["args"]
+        call["name"], call["args"] = tool.name, failed.arguments.chosen
+        if is_rewritten:  # no middleware is to rewrite them twice
+            chain = chain.last(failed.links_left or 0)
+        if chain.wrappers and tool.name not in self._fallbacks:
+            self._fallbacks.add(tool.name)  # a middleware may send it back to the tool that failed
+            try:
+                request = self.request.override(tool_call=call, tool=tool)
+                return await self._reach(chain_pace, chain, None, request)
+            finally:
+                self._fallbacks.discard(tool.name)
+        pace, runtime = failed.pace, self.request.runtime
         injected = ToolNode([tool])._inject_tool_args(call, runtime, tool)
-        return await self._invoke(pace, tool, injected | {"type": "tool_call"}, runtime.config)
+        return await self._invoke(
+            None, pace, tool, injected | {"type": "tool_call"}, runtime.config
+        )
 
     def step_of(self, name: str) -> Step:
         return self._steps.get(name) or Step.named(name)
@@ -80,27 +91,55 @@ class Gate:
     def check_not_halted(self) -> None:
         if self._invocation.halt is not None:
             raise self._invocation.halt
-
-    @contextmanager
-    def running(self, arguments: Arguments) -> Iterator[None]:
-        around, self._running = self._running, arguments
-        try:
-            yield
-        finally:
-            self._running = around
+        self._halts.check()
 
     def reply(self, text: str, tool: BaseTool | None = None, **fields: Any) -> ToolMessage:
         name = tool.name if tool else self.request.tool_call["name"]
         return ToolMessage(text, name=name, tool_call_id=self._call_id, **fields)
 
-    async def _hand_on(self, pace: Pace, handler: Handler, request: ToolCallRequest) -> Any:
+    async def _reach(
+        self, pace: Pace, chain: Chain, around: ToolCall | None, request: ToolCallRequest
+    ) -> Any:
+        onward = self._judge if chain.may_answer(request) else self._hand_on
+        return await onward(pace, chain, around, request)
+
+    async def _judge(
+        self, pace: Pace, chain: Chain, around: ToolCall | None, request: ToolCallRequest
+    ) -> Any:
+        """A leg on the arguments as they stand, whose work is all the rest of the chain."""
+        tool, call = request.tool and real(request.tool), request.tool_call
+        if tool is not None:
+            with suppress(Exception):  # the tool node will say what it cannot inject
+                call = ToolNode([tool])._inject_tool_args(call, request.runtime, tool)
+        step = self._step_for(call["name"], tool.name if tool else None)
+        arguments = Arguments(tool, call["args"], self._call_id)
+
+        async def work(leg: ToolCall) -> Any:
+            return await self._hand_on(pace, chain, leg, request)
+
+        return await self._step(Place(pace, step, arguments, work, around, len(chain.wrappers)))
+
+    async def _hand_on(
+        self, pace: Pace, chain: Chain, around: ToolCall | None, request: ToolCallRequest
+    ) -> Any:
+        interceptor = partial(self._invoke, around)
         handed = InterceptedRequest(
-            request.tool_call, request.tool, request.state, request.runtime, self._invoke
+            request.tool_call, request.tool, request.state, request.runtime, interceptor
         )
-        return await (pace.call(handler, handed) if pace is BLOCKING else handler(handed))
+        link = chain.execute
+        if chain.wrappers:
+            reach = partial(self._reach, pace, chain.last(len(chain.wrappers) - 1), around)
+            handler: Handler = (lambda later: finish(reach(later))) if pace is BLOCKING else reach
+            link = lambda request: chain.wrappers[0](request, handler)  # noqa: E731
+        return await (pace.call(link, handed) if pace is BLOCKING else link(handed))
 
     async def _invoke(
-        self, pace: Pace, tool: BaseTool, given: Any, config: RunnableConfig | None
+        self,
+        around: ToolCall | None,
+        pace: Pace,
+        tool: BaseTool,
+        given: Any,
+        config: RunnableConfig | None,
     ) -> Any:
         """`given` is a tool call, unless a middleware invokes the tool by itself."""
         is_call = isinstance(given, dict) and given.get("type") == "tool_call"
@@ -108,25 +147,37 @@ class Gate:
         if not isinstance(args, dict):
             args = {next(iter(tool.args), "input"): args}
 
-        async def work(chosen: BaseTool | None, args: Json) -> Any:
-            assert chosen is not None
-            invoke = chosen.invoke if pace is BLOCKING else chosen.ainvoke
-            return await pace.call(invoke, given | {"args": args} if is_call else args, config)
+        async def invoke(chosen: BaseTool, args: Json) -> Any:
+            method = chosen.invoke if pace is BLOCKING else chosen.ainvoke
+            return await pace.call(method, given | {"args": args} if is_call else args, config)
+
+        async def work(leg: ToolCall) -> Any:
+            with self._running_on(leg.arguments):
+                return await invoke(leg.watched(tool), leg.arguments.given)
 
         arguments = Arguments(tool, args, self._call_id)
         if self._running is not None and self._running.inputs == arguments.inputs:
-            return await work(tool, args)  # the step around it has been judged on these
-        return await self._step(pace, arguments, work)
+            return await invoke(tool, args)  # a tool that wraps it has been judged on these
+        return await self._step(Place(pace, self._step_for(tool.name), arguments, work, around))
 
-    async def _step(self, pace: Pace, arguments: Arguments, work: Work) -> Any:
+    @contextmanager
+    def _running_on(self, arguments: Arguments) -> Iterator[None]:
+        around, self._running = self._running, arguments
         try:
-            return await self._unless_final(pace, arguments, work)
+            yield
+        finally:
+            self._running = around
+
+    async def _step(self, place: Place) -> Any:
+        try:
+            return await self._unless_final(place)
         except Rejected as rejected:
             text = f"The call was not approved. {rejected}"
-            return self.reply(text, arguments.tool, status="error")
+            return self.reply(text, place.arguments.tool, status="error")
         except (Stopped, SkipRemaining) as halt:
             if not isinstance(self._invocation.halt, Stopped):
                 self._invocation.halt = halt
+            self._halts.note(halt, everywhere=False)  # the turn is a unit of work of its own
             raise
         except ToolFailed as failed:
             outcome = failed.outcome
@@ -134,67 +185,64 @@ class Gate:
             raise outcome
         return outcome
 
-    async def _unless_final(self, pace: Pace, arguments: Arguments, work: Work) -> Any:
+    async def _unless_final(self, place: Place) -> Any:
         """The engine's own retries ask nobody again, and get no second effect from one approval."""
+        step, digest, around = place.step, place.arguments.digest, place.around
+        if around is not None:
+            around.is_handed_over = True
         self.check_not_halted()
-        step, digest = self._step_for(arguments.tool), arguments.digest
-        key = step.name, str(self.task_id), str(self._call_id)
+        key = step.name, str(self.task_id), str(self._call_id), str(place.links_left)
         before = self._invocation.tried.get(key)
         tried = self._invocation.tried[key] = Tried(digest)
         if before is not None and before.digest == digest:
             tried.final, tried.is_approved = before.final, before.is_approved
         if tried.final is not None:
             raise tried.final
+        started = around if around is not None and around.passes_start_to(place) else None
+        if started is not None:
+            tried.is_approved = step.approval and not started.step.approval
         if tried.is_approved:
             step = replace(step, approval=False, bound_by=None, effect="write")
         asks = step.approval or step.expects_input or step.expects_output
         config = var_child_runnable_config.get() or self.request.runtime.config
-        journal = Journal(pace, config) if asks else None
+        journal = Journal(place.pace, config) if asks else None
         while True:
-            call = await self._prepare(pace, step, arguments, work, journal)
-            call.repeated = before is not None
+            call = await self._prepare(place._replace(step=step), journal, started)
+            call.repeated, started = before is not None, None
+            if around is not None:
+                around.successors.add(call.step_id)
             with suppress(Spent):
                 return await self._execute(call, tried)
 
     async def _prepare(
-        self, pace: Pace, step: Step, arguments: Arguments, work: Work, journal: Journal | None
+        self, place: Place, journal: Journal | None, started: ToolCall | None
     ) -> ToolCall:
-        generated, is_stale = arguments.generated, False
+        arguments, is_stale = place.arguments, False
+        generated = arguments.generated | (started.generated if started else {})
         if journal is not None:
             asked = await journal.begin({"digest": arguments.digest, "generated": generated})
             if asked is None:  # it was asked about the model's own arguments
                 is_stale = arguments.chosen != self.request.tool_call["args"]
             elif not (is_stale := asked["digest"] != arguments.digest):
                 generated = asked["generated"]
-        if generated:
-            arguments = Arguments(arguments.tool, arguments.given | generated, self._call_id)
-        call = ToolCall(self, pace, step, arguments, work)
+        call = ToolCall(self, place, generated, started)
         call.journal, call.is_stale = journal, is_stale
         return call
 
     async def _execute(self, call: ToolCall, tried: Tried) -> Any:
         was_approved, tried.is_approved = tried.is_approved, False
         try:
-            return await self.habitus.execute(call)
+            return await Leg(call).run()
         except Exception as error:
             if isinstance(error, Rejected):
                 tried.final = error
             elif (was_approved or call.step.approval) and call.has_run and not steers(error):
-                tried.is_approved = _was_turned_away(call, error)
+                tried.is_approved = was_turned_away(call, error)
                 tried.final = None if tried.is_approved else error
             raise
 
-    def _step_for(self, tool: BaseTool | None) -> Step:
+    def _step_for(self, *names: str | None) -> Step:
         """A middleware may put a tool of another name in the place of one that is described."""
         called = self.request.tool_call["name"]
-        is_known = tool is not None and (
-            tool.name in self._steps or any(t.name == tool.name for t in self.request.runtime.tools)
-        )
-        return self.step_of(tool.name if tool is not None and is_known else called)
-
-
-def _was_turned_away(call: ToolCall, error: Exception) -> bool:
-    code = None
-    with suppress(Exception):  # of the step's own `code` function, which has been logged
-        code = call.code_of(error)
-    return Error.model_construct(**describe_failure(error, code, is_write=True)).turned_away
+        known = {*self._steps, *(tool.name for tool in self.request.runtime.tools)} - {called}
+        return self.step_of(next((name for name in names if name in known), called))

@@ -31,7 +31,7 @@ class InterceptedRequest(ToolCallRequest):
         super().__setattr__(name, self._intercept(value) if is_reassigned else value)
 
     def _intercept(self, tool: BaseTool | None) -> BaseTool | None:
-        return None if tool is None else _intercepted(_real(tool), self.interceptor)
+        return None if tool is None else _intercepted(real(tool), self.interceptor)
 
 
 def _intercepted(tool: BaseTool, interceptor: Interceptor) -> BaseTool:
@@ -46,7 +46,7 @@ def _intercepted(tool: BaseTool, interceptor: Interceptor) -> BaseTool:
     return copy
 
 
-def _real(tool: BaseTool) -> BaseTool:
+def real(tool: BaseTool) -> BaseTool:
     """The program's own object, which may keep state, unless a middleware has made another."""
     if _ORIGIN not in vars(tool):
         return tool
@@ -55,5 +55,5 @@ def _real(tool: BaseTool) -> BaseTool:
         original = tool.model_copy()
         for name in ("invoke", "ainvoke", _ORIGIN):
             del vars(original)[name]
-    real: BaseTool = original
-    return real
+    found: BaseTool = original
+    return found

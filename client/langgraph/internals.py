@@ -15,18 +15,18 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.func import task
 from langgraph.types import interrupt
 
-from habitus.client.graphs import RUNNER
+from habitus.client.graphs import RUNNER, SCRATCHPAD, Node
 from habitus.client.pacing import BLOCKING, Pace
 
 T = TypeVar("T")
-_SCRATCHPAD = "__pregel_scratchpad"
+_PHASE = {"event", "verdict", "params", "reason", "delay_ms", "number", "result"}
 
 
 class Loop:
     """One `invoke` or `stream` of the graph to which a task's config belongs."""
 
     def __init__(self, config: RunnableConfig) -> None:
-        self._loop = config["configurable"][RUNNER].keywords["schedule_task"].__self__
+        self._loop = Node(config).loop
 
     @property
     def can_resume(self) -> bool:
@@ -41,6 +41,12 @@ class Loop:
         """To how the graph's own run ends, which no hook of a middleware is told."""
         manager = self._loop.manager
         manager.handlers = [*manager.handlers, handler]
+
+    def has_old_journal(self, task_id: str | None) -> bool:
+        """Whether version 0.1, which saved each phase bare, began this task's step."""
+        saved = (value for _, _, value in self._loop.checkpoint_pending_writes)
+        events = (one["event"] for one in saved if isinstance(one, dict) and one.keys() == _PHASE)
+        return any(event and event["step"]["id"].endswith(f":{task_id}") for event in events)
 
     async def earlier_errors(self, pace: Pace) -> list[str]:
         """Those of the tasks at which the thread stood before this invocation."""
@@ -85,7 +91,7 @@ async def run_as_task(pace: Pace, config: RunnableConfig, function: Callable[[],
 
 def count_answers(config: RunnableConfig) -> int:
     """How many of this task's interrupts have been answered."""
-    return len(config["configurable"][_SCRATCHPAD].resume)
+    return len(config["configurable"][SCRATCHPAD].resume)
 
 
 def ask(config: RunnableConfig, shown: Any, *, skip: int, is_new: bool, is_repeat: bool) -> Any:
@@ -95,14 +101,16 @@ def ask(config: RunnableConfig, shown: Any, *, skip: int, is_new: bool, is_repea
     has not been seen, so an answer that names no interrupt is not for it. If it also `is_repeat`,
     nor is the earlier question's answer that is sent once more.
     """
-    pad = config["configurable"][_SCRATCHPAD]
+    pad = config["configurable"][SCRATCHPAD]
+    if not Node(config).is_answered:
+        pad = replace(pad, get_null_resume=lambda consume: None)
     while True:
         index = pad.interrupt_counter()
         own = replace(pad, interrupt_counter=partial(int, index))
         if is_new and index >= skip:
             resume = pad.resume[:index] if is_repeat else pad.resume
             own = replace(own, resume=resume, get_null_resume=lambda consume: None)
-        answer = _within(config, {_SCRATCHPAD: own}, partial(interrupt, shown))
+        answer = _within(config, {SCRATCHPAD: own}, partial(interrupt, shown))
         if index >= skip:
             return answer
 

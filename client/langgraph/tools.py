@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
@@ -18,13 +18,23 @@ from habitus.client.langgraph.journal import Journal, Spent
 from habitus.client.pacing import Pace
 from habitus.client.questions import Answer, Question
 from habitus.client.steps import Step
+from habitus.schemas.envelope import Json
 
 if TYPE_CHECKING:
     from habitus.client.langgraph.gate import Gate
 
 DEFER = "defer"  # resumes with whatever is answered in habitus's own inbox
-# Runs a tool, or something in its place, with these arguments.
-Work = Callable[[BaseTool | None, dict[str, Any]], Awaitable[Any]]
+
+
+class Place(NamedTuple):
+    """Where a call stands on its way through the middleware, and what it has become there."""
+
+    pace: Pace
+    step: Step
+    arguments: Arguments
+    work: Callable[["ToolCall"], Awaitable[Any]]
+    around: "ToolCall | None"  # the leg that has led here
+    links_left: int | None = None  # None where the tool is invoked
 
 
 class ToolFailed(Exception):
@@ -36,21 +46,44 @@ class ToolFailed(Exception):
 
 
 class ToolCall(Call):
+    """One leg of it. `started` is the leg whose start it keeps."""
+
     first_attempt = None
     passes = (GraphBubbleUp,)
 
     def __init__(
-        self, gate: "Gate", pace: Pace, step: Step, arguments: Arguments, work: Work
+        self, gate: "Gate", place: Place, generated: Json, started: "ToolCall | None"
     ) -> None:
-        super().__init__(gate.habitus, pace, step, gate.envelope, gate.task_id)
-        self._gate, self._arguments, self._work = gate, arguments, work
-        self.variant = arguments.variant(gate.request.runtime)
+        super().__init__(gate.habitus, place.pace, place.step, gate.envelope, gate.task_id)
+        self._gate, self._place, self.generated = gate, place, generated
+        self.arguments = place.arguments.with_values(generated)
+        own = self.arguments.variant(gate.request.runtime)
+        self.variant = started.variant if started else own
+        # Only the tool's own result is cached, and the middleware gets to see it each time.
+        self.is_cacheable = place.links_left is None and self.variant == own
         self.journal: Journal | None = None
         self.is_stale = False  # its questions were about other arguments
         self.has_run = False
+        self.is_handed_over = False  # to a leg inside it
+        self.successors: set[str] = set()  # the ids of those that began
+        self._kept: Progress | None = started._start if started else None
+        self._start: Progress | None = None
+        self._handled: list[ToolException] = []
 
     def inputs(self) -> Any:
-        return self._arguments.inputs
+        return self.arguments.inputs
+
+    def note_start(self, now: Progress) -> None:
+        self._start = now._replace(delay_ms=0)  # it is waited for once
+
+    def passes_start_to(self, place: Place) -> bool:
+        """Only to the first leg inside it, and only if that is the call which was judged."""
+        if self.successors or place.step.name != self.step.name:
+            return False
+        return (
+            place.arguments.digest == self._place.arguments.digest
+            or place.arguments.inputs == self.arguments.inputs
+        )
 
     async def run(self) -> Any:
         self._gate.check_not_halted()  # it may have waited for a slot meanwhile
@@ -59,27 +92,27 @@ class ToolCall(Call):
         if self.is_stale:
             raise Spent
         self.has_run = True
-        handled: list[ToolException] = []
-        tool = self._arguments.tool
+        self._handled.clear()
         try:
-            with self._gate.running(self._arguments):
-                result = await self._work(tool and _watched(tool, handled), self._arguments.given)
+            result = await self._place.work(self)
         except ValidationError as error:
-            if is_invalid_resume(error):
+            if is_invalid_resume(error) or self.is_handed_over:
                 raise
             result = error
+        if self.is_handed_over:
+            return result
         if isinstance(result, ValidationError):  # its own text shows the injected arguments
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in result.errors())
             raise ToolFailed(f"Error invoking tool: {'; '.join(faults)}", result)
         if isinstance(result, ToolMessage) and result.status == "error":
-            raise ToolFailed(result.text, result) from next(iter(handled), None)
+            raise ToolFailed(result.text, result) from next(iter(self._handled), None)
         return result
 
     def fallback(self, name: str) -> Callable[[], Awaitable[Any]] | None:
         """Another of the agent's tools, which answers this call of the model's."""
         for tool in self._gate.request.runtime.tools:
             if self._gate.step_of(tool.name).name == name:
-                return partial(self._gate.fall_back, self.pace, tool, self._arguments.chosen)
+                return partial(self._gate.fall_back, tool, self._place)
         return None
 
     async def ask(self, question: Question) -> Answer | None:
@@ -112,20 +145,25 @@ class ToolCall(Call):
         text = (
             value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
         )
-        return self._gate.reply(text, self._arguments.tool)
+        return self._gate.reply(text, self.arguments.tool)
 
     async def once(self, phase: Callable[[], Awaitable[Progress]]) -> Progress:
+        if (kept := self._kept) is not None:  # the first phase is the start
+            self._kept, phase = None, partial(_as_it_was, kept)
         return await (phase() if self.journal is None else self.journal.once(phase))
 
+    def watched(self, tool: BaseTool) -> BaseTool:
+        """A tool that makes a message of its own exception would hide that exception's code."""
+        handler = tool.handle_tool_error
+        if not handler or type(tool) not in (StructuredTool, Tool):  # others may keep state
+            return tool
 
-def _watched(tool: BaseTool, handled: list[ToolException]) -> BaseTool:
-    """A tool that makes a message of its own exception would hide that exception's code."""
-    handler = tool.handle_tool_error
-    if not handler or type(tool) not in (StructuredTool, Tool):  # others may keep state
-        return tool
+        def handle(error: ToolException) -> Any:
+            self._handled.append(error)
+            return _handle_tool_error(error, flag=handler)
 
-    def handle(error: ToolException) -> Any:
-        handled.append(error)
-        return _handle_tool_error(error, flag=handler)
+        return tool.model_copy(update={"handle_tool_error": handle})
 
-    return tool.model_copy(update={"handle_tool_error": handle})
+
+async def _as_it_was(progress: Progress) -> Progress:
+    return progress

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from habitus.client import Step
 from habitus.client.langgraph import HabitusMiddleware
 from habitus.testing import LocalHabitus
-from tests.frozen.freeze_langgraph import FROZEN, STEPS
+from tests.frozen.freeze_langgraph import FROZEN, STEPS, reviewer
 from tests.support.clients import Busy, Limited, retry, rule
 from tests.support.graphs import (
     KINDS,
@@ -28,6 +28,8 @@ from tests.support.graphs import (
 )
 
 TWENTY = [("bank_refund", {"amount": 20})]
+REVIEWED = {"type": "approve"}
+EDITED = {"type": "edit", "edited_action": {"name": "bank_refund", "args": {"amount": 5000}}}
 ANY_FAILURE = rule("use_fallback_plugin", "*", "fallback", {"plugin": "spare"})
 either_order = pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
 
@@ -102,6 +104,30 @@ def test_a_thread_that_the_first_version_interrupted_resumes(
     done, (saver, pause) = [], left_by_the_release(name, habitus)
     agent = Agent(kind, [refund_tool(done), listing(done)], [ours], checkpointer=saver)
     assert said(agent.resume({pause: answer} if by_id else answer))[-1] == "bye"
+    assert done == effects and endings(habitus) == ["COMPLETED"] and not habitus.questions()
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize(
+    "name, answers, effects",
+    [
+        ("approval before review", ["approve", REVIEWED], [20]),
+        ("review after approval", [REVIEWED], [20]),
+        ("review after approval", [{"type": "reject"}], []),
+        ("review after approval", [EDITED, "approve"], [5000]),
+        ("review", [REVIEWED, "continue"], [1]),
+        ("result after review", ["continue"], []),
+    ],
+)
+def test_a_thread_that_the_first_version_left_with_a_later_reviewer_resumes(
+    kind, habitus, ours, by_id, name, answers, effects
+):
+    done, (saver, pause) = [], left_by_the_release(name, habitus)
+    agent = Agent(kind, [refund_tool(done), listing(done)], [ours, reviewer()], checkpointer=saver)
+    for answer in answers:
+        state = agent.resume({pause: answer} if by_id else answer)
+        pause = "__interrupt__" in state and state["__interrupt__"][0].id
+    assert not pause and said(state)[-1] == "bye"
     assert done == effects and endings(habitus) == ["COMPLETED"] and not habitus.questions()
 
 
