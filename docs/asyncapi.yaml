@@ -1,6 +1,6 @@
 asyncapi: 3.0.0
-info: {title: habitus, version: 0.1.0, description: 'Engines publish events, and habitus answers on the output topics. Every input topic takes every type of event.
-    An output may be delivered again, with the same `id`.'}
+info: {title: habitus, version: 0.2.0.dev0, description: 'Engines publish events, and habitus answers on the output topics. Every input topic takes every type of
+    event. An output may be delivered again, with the same `id`.'}
 defaultContentType: application/json
 channels:
   step-started:

@@ -29,7 +29,7 @@ spec:
             seccompProfile: { type: RuntimeDefault }
           containers:
             - name: habitus
-              image: habitus:0.1.0
+              image: habitus:0.2.0.dev0
               # Old backups, and what killed runs left, go only once a new one is whole.
               command: [sh, -ec]
               args:

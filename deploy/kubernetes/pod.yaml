@@ -16,7 +16,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: habitus
-          image: habitus:0.1.0
+          image: habitus:0.2.0.dev0
           envFrom:
             - configMapRef: { name: habitus }
             - secretRef: { name: habitus }
