@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from habitus.client.declared import Siblings
 from habitus.client.pacing import Deferring, Pace, awaited
 from habitus.client.questions import Answer, Question
 from habitus.client.results import Function
@@ -40,8 +39,6 @@ class Call:
     repeated = False
     # Keeps a cache from serving another function of the same name.
     variant: str | None = None
-    # The steps that were declared together with it.
-    siblings: Siblings | None = None
 
     def __init__(
         self, habitus: "Habitus", pace: Pace, step: Step, envelope: Json, key: str | None = None
@@ -67,12 +64,12 @@ class Call:
 
     def fallback(self, name: str) -> Callable[[], Awaitable[Any]] | None:
         """The step of that name, with this call's arguments."""
-        declared = self.habitus.catalog.find(name, self.siblings)
+        declared = self.habitus.catalog.find(name, self.function)
         if declared is None or not _takes(declared.function, self.args, self.kwargs):
             return None
         pace = self.pace.plain if isinstance(self.pace, Deferring) else self.pace
         other = Call(self.habitus, pace, declared.step, self.envelope)
-        other.variant, other.siblings = declared.variant, self.siblings
+        other.variant, other.repeated = declared.variant, self.repeated
         other.of(declared.function, self.args, self.kwargs)
         return lambda: self.habitus.execute(other)
 
@@ -93,7 +90,11 @@ class Call:
 
     def may_retry(self, error: Exception, seconds: float) -> bool:
         """Whether to try again here after that delay. It may raise, to have the engine do so."""
-        return seconds < self.seconds_left()
+        # A decorated step has a new id in each of its engine's attempts, so nothing counts them.
+        return seconds < self.seconds_left() and not (self.repeated and self.first_attempt == 1)
+
+    def amend(self, failure: Json, error: Exception, is_write: bool) -> None:
+        """Add to a failure's `error` what only the engine knows."""
 
     def to_value(self, result: Any) -> Any:
         """What rules are to see of what `run` returned."""

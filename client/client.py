@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar, Unpack, cast
 
-from habitus.client import graphs, nodes
+from habitus.client import graphs, hosts, nodes
 from habitus.client.calls import Call
 from habitus.client.connection import Clock, Connection
-from habitus.client.declared import Catalog, Declared, Siblings
+from habitus.client.declared import Catalog, Declared
 from habitus.client.execution import Execution
 from habitus.client.pacing import AWAITING, BLOCKING, Pace, finish
 from habitus.client.questions import Answer, Ask
@@ -55,7 +55,7 @@ class Habitus:
 
         def govern(function: Function) -> Function:
             declared = Declared(Step(plugin, action or name_of(function), **options), function)
-            call = partial(self._call_declared, declared, self.catalog.add(declared))
+            call = partial(self._call_declared, self.catalog.add(declared))
             # Another of its methods, such as `submit`, would be a way round the approval.
             return governed(function, call, with_methods=not declared.step.approval)
 
@@ -116,7 +116,7 @@ class Habitus:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def declare(self, step: Step, function: Function) -> Siblings:
+    def declare(self, step: Step, function: Function) -> Declared:
         """For adapters: a step that a rule may fall back to."""
         return self.catalog.add(Declared(step, function))
 
@@ -128,18 +128,16 @@ class Habitus:
 
     async def call(self, step: Step, function: Function, pace: Pace, *given: Any) -> Any:
         """For adapters: a call in the current run, or else in a run of its own."""
-        return await self._call_declared(Declared(step, function), None, pace, *given)
+        return await self._call_declared(Declared(step, function), pace, *given)
 
-    async def _call_declared(
-        self, declared: Declared, siblings: Siblings | None, pace: Pace, *given: Any
-    ) -> Any:
+    async def _call_declared(self, declared: Declared, pace: Pace, *given: Any) -> Any:
         nodes.Halts(graphs.current_node(), self).check()  # before it has a run to end
         around = current_run(self.connection)
         run = around or self.run()
         error: BaseException | None = None
         try:
             call = Call(self, pace, declared.step, run.envelope).of(declared.function, *given)
-            call.variant, call.siblings = declared.variant, siblings
+            call.variant, call.repeated = declared.variant, hosts.is_being_retried()
             return await self.execute(call)
         except BaseException as raised:
             error = raised

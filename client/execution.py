@@ -193,7 +193,7 @@ class Execution:
             log.exception("the code function of %s raised", self._step.name)
             code = None
         failure = describe_failure(error, code, is_write=nest.is_write)
-        is_inner = bool(attempt.failed) and _came_out_of_a_step(error)
+        is_inner = bool(attempt.failed) and came_out_of_a_step(error)
         if is_inner or nest.holds_a_write:
             failure["not_started"] = False
         if not is_inner:  # an inner step has counted its own
@@ -201,6 +201,7 @@ class Execution:
         if (why := self._why_final(error, attempt)) is not None:
             log.info("%s is not retried: %s", self._step.name, why)
             failure["permanent"] = True
+        call.amend(failure, error, nest.is_write or nest.holds_a_write)
         return failure
 
     def _why_final(self, error: Exception, attempt: Attempt) -> str | None:
@@ -234,6 +235,7 @@ class Execution:
 
     async def _wait_to_retry(self, now: Progress, error: Exception) -> bool:
         seconds, longest = now.delay_ms / 1000, self._connection.settings.longest_retry_seconds
+        longest = min(longest, self._nest.callers_seconds_left)
         if now.verdict != "retry" or seconds > longest or not self._call.may_retry(error, seconds):
             return False
         await self._sleep(seconds)
@@ -272,7 +274,7 @@ class Execution:
         return await replacement(now, self._call, self._nest, self._arguments)
 
 
-def _came_out_of_a_step(error: BaseException) -> bool:
+def came_out_of_a_step(error: BaseException) -> bool:
     frames = (frame for one in behind(error) for frame, _ in walk_tb(one.__traceback__))
     return any(frame.f_code is Execution.run.__code__ for frame in frames)
 

@@ -5,8 +5,10 @@ rises to the highest that an inner step reached, so their retries add up to what
 A write anywhere inside a step makes that step a write.
 """
 
+import math
 import threading
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
@@ -30,6 +32,7 @@ class _Ledger:
 
     step: Json  # as a `Caller`
     number: int
+    seconds_left: Callable[[], float]  # dropped at the end, since it holds the call's arguments
     # By step name: the one attempt that may make such writes, and how many it has made.
     writes: dict[str, tuple["Attempt", int]] = field(default_factory=dict)
     is_over: bool = False
@@ -69,11 +72,8 @@ class Nest:
         around, step = _around.get(), call.step
         # A task may outlive the step that began it, and begin another, and so on for ever.
         live = (one for one in around if not one.ledger.is_over or one.ledger.was_retried)
-        self._above, self._name, self._repeated = (
-            tuple(islice(live, MOST_CALLERS)),
-            step.name,
-            call.repeated,
-        )
+        self._above = tuple(islice(live, MOST_CALLERS))
+        self._name, self._repeated = step.name, call.repeated
         # An unmarked step inside a write may be the very thing that it writes with.
         caller = around[0] if around and not around[0].ledger.is_over else None
         inherits = step.effect is None and caller is not None and caller.is_write
@@ -85,7 +85,7 @@ class Nest:
             again = step.name in caller.failed and caller.failed[step.name] == inputs
             number = caller.ledger.number + 1 if again else caller.number
         reference = {"id": call.step_id, "uow_id": call.envelope["uow_id"]}
-        self._ledger = _Ledger(reference, max(number, call.first_attempt or 1))
+        self._ledger = _Ledger(reference, max(number, call.first_attempt or 1), call.seconds_left)
         self._claimed = False
         self._neighbours = _thread.open
         self._neighbours[self] = None
@@ -103,6 +103,11 @@ class Nest:
     @property
     def callers_allow_retries(self) -> bool:
         return all(attempt.allows_retries for attempt in self._above)
+
+    @property
+    def callers_seconds_left(self) -> float:
+        running = (one for one in self._above if one.is_running)
+        return min((one.ledger.seconds_left() for one in running), default=math.inf)
 
     @property
     def may_borrow(self) -> bool:
@@ -169,7 +174,7 @@ class Nest:
     def close(self, *, failed: bool, is_spent: bool, took_effect: bool) -> None:
         self._neighbours.pop(self, None)
         with _lock:
-            self._ledger.is_over = True
+            self._ledger.is_over, self._ledger.seconds_left = True, lambda: math.inf
             for one in self._above:
                 if failed and one.is_running:
                     one.failed[self._name] = self._inputs

@@ -52,7 +52,7 @@ class Halts:
 class NodeCall(Call):
     def __init__(self, call: Call, node: graphs.Node) -> None:
         vars(self).update(vars(call))
-        self.repeated = node.is_retried
+        self.repeated |= node.is_retried
         self._node, self._halts = node, Halts(node, call.habitus)
         self._approval: SavedApproval | None = None
 
@@ -63,10 +63,6 @@ class NodeCall(Call):
             # An agent that has nothing left to do hands back to the graph around it.
             self._halts.note(halt, everywhere=isinstance(halt, Stopped))
             raise
-
-    def may_retry(self, error: Exception, seconds: float) -> bool:
-        """A rule has had its turn by the time that the node's policy comes back to the call."""
-        return not self.repeated
 
     async def ask(self, question: Question) -> Answer | None:
         if question.kind != "approval":

@@ -36,10 +36,12 @@ def governed(function: F, call: Callable[[Pace, Any, Any], Any], with_methods: b
         return finish(call(Deferring(function, seen), args, kwargs))
 
     wrapper: Any = awaiting if is_async(function) else blocking
+    # Prefect makes cache keys of a function's code, and all these wrappers have the same.
+    wrapper.__prefect_task_source__ = function
     if not (hasattr(type(function), "__get__") or inspect.isroutine(function)):
         unbound = (_Proxy if with_methods else _Unbound)(wrapper)
         update_wrapper(unbound, wrapper, updated=() if with_methods else ("__dict__",))
-        vars(unbound)["__wrapped__"] = function
+        vars(unbound).update(__wrapped__=function, __prefect_task_source__=function)
         return cast(F, unbound)
     if with_methods:
         for name, _ in inspect.getmembers(type(function), inspect.isroutine):

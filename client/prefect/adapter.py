@@ -10,14 +10,13 @@ from prefect.client.schemas.objects import FlowRun, State, TaskRun
 from prefect.context import TaskRunContext
 
 from habitus.client.client import Habitus
-from habitus.client.declared import Siblings
+from habitus.client.declared import Declared
 from habitus.client.pacing import Pace
 from habitus.client.prefect.flows import run_flow, status_of
 from habitus.client.prefect.functions import TaskFunction, flow_function, task_function
 from habitus.client.prefect.hooks import Ending, guard_task, with_ending
 from habitus.client.prefect.lineage import Lineage, uow_id_of
 from habitus.client.prefect.tasks import Attempt, TaskCall
-from habitus.client.results import Function
 from habitus.client.runs import Run
 from habitus.client.steps import Scope, Step
 
@@ -43,7 +42,7 @@ class HabitusAdapter:
             raise TypeError("put this decorator above Prefect's @task")
         step, own = self._steps.get(task.name) or Step.named(task.name), copy(task)
         if not (isinstance(task.fn, TaskFunction) and task.fn.adapted_as == (self, step.name)):
-            run = partial(self._run_task, step, task.fn, self._habitus.declare(step, task.fn))
+            run = partial(self._run_task, self._habitus.declare(step, task.fn))
             own.fn = task_function(task.fn, run, adapted_as=(self, step.name))
         return own
 
@@ -56,12 +55,11 @@ class HabitusAdapter:
         own.fn = flow_function(flow.fn, partial(run_flow, flow.fn, ending))
         return own
 
-    async def _run_task(
-        self, step: Step, function: Function, siblings: Siblings, pace: Pace, *given: Any
-    ) -> Any:
+    async def _run_task(self, declared: Declared, pace: Pace, *given: Any) -> Any:
+        step, function = declared.step, declared.function
         if (context := TaskRunContext.get()) is None:  # called through `.fn`, as in a unit test
             return await self._habitus.call(step, function, pace, *given)
-        declared, lineage = siblings[step.name], Lineage()
+        lineage = Lineage()
         attempt = Attempt(context, lineage, function)
         if lineage.flows:
             run = self._run_of(*lineage.flows[0][:2])
@@ -75,7 +73,7 @@ class HabitusAdapter:
             if not step.approval:  # no new name is a way round that
                 step = self._steps.get(context.task.name) or step
         call = TaskCall(self._habitus, pace, step, run.envelope, attempt, key)
-        call.variant, call.siblings = declared.variant, siblings
+        call.variant = declared.variant
         call.of(function, *given)
         return await attempt.run(call)
 

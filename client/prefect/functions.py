@@ -36,9 +36,7 @@ def task_function(function: Function, run: Runner, adapted_as: tuple[object, str
 
 def flow_function(function: Function, run: Runner) -> Function:
     refuse_generator(function)
-    wrapper = governed(function, run)
-    vars(wrapper)["__prefect_task_source__"] = function  # a subflow's run is tracked by a task
-    return wrapper
+    return governed(function, run)
 
 
 def is_wrapper_of(wrapper: Function, function: Function) -> bool:

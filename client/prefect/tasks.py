@@ -6,7 +6,6 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import partial
-from traceback import walk_tb
 from typing import Any
 
 from prefect.client.schemas.objects import State
@@ -18,7 +17,8 @@ from prefect.utilities.hashing import hash_objects
 
 from habitus.client.calls import Call, Progress
 from habitus.client.client import Habitus
-from habitus.client.errors import Rejected, Unanswered, behind, is_only
+from habitus.client.errors import Rejected, Unanswered, is_only
+from habitus.client.execution import came_out_of_a_step
 from habitus.client.pacing import Deferring, Pace
 from habitus.client.prefect import transactions
 from habitus.client.prefect.functions import call_as_prefect_would, is_wrapper_of
@@ -134,12 +134,12 @@ class Attempt:
             self._timeout, seconds = cancelled, self._context.task.timeout_seconds
             raise TaskRunTimeoutError(f"The task timed out after {seconds} s.") from None
         except Exception as error:
-            self._inner_step_failed |= _came_out_of_a_step(error)
+            self._inner_step_failed |= came_out_of_a_step(error)
             raise
         finally:
             _running.reset(token)
         if self.is_own and (errors := errors_in(result)):
-            self._inner_step_failed |= any(map(_came_out_of_a_step, errors))
+            self._inner_step_failed |= any(map(came_out_of_a_step, errors))
             self._returned.append((raised := _to_raise(result, errors), result))
             raise raised
         self._has_failed, self._has_worked = False, True
@@ -192,13 +192,12 @@ class TaskCall(Call):
         return await self._attempt.invoke(self, work if self._is_the_task else super().run)
 
     def fallback(self, name: str) -> Callable[[], Awaitable[Any]] | None:
-        declared = self.habitus.catalog.find(name, self.siblings)
+        declared = self.habitus.catalog.find(name, self.function)
         if declared is None or super().fallback(name) is None or not self._attempt.may_repeat():
             return None
         pace = self.pace.plain if isinstance(self.pace, Deferring) else self.pace
         other = TaskCall(self.habitus, pace, declared.step, self.envelope, self._attempt)
-        other.variant, other.siblings = declared.variant, self.siblings
-        other.repeated = self.repeated
+        other.variant, other.repeated = declared.variant, self.repeated
         other.of(declared.function, self.args, self.kwargs)
         return partial(self._stand_in, other)
 
@@ -248,11 +247,6 @@ def _to_raise(result: object, errors: list[Exception]) -> BaseException:
     if isinstance(result, State) and not result.is_final():
         return _Unfinished()
     return next((error for error in errors if not isinstance(error, UnfinishedRun)), errors[0])
-
-
-def _came_out_of_a_step(error: Exception) -> bool:
-    frames = (frame for one in behind(error) for frame, _ in walk_tb(one.__traceback__))
-    return any(frame.f_code is Habitus.execute.__code__ for frame in frames)
 
 
 def _writes(step: Step) -> bool:

@@ -12,8 +12,6 @@ from temporalio.exceptions import CancelledError
 from habitus.client.calls import Call, Progress
 from habitus.client.client import Habitus
 from habitus.client.errors import Unanswered
-from habitus.client.execution import Execution
-from habitus.client.nesting import Attempt
 from habitus.client.pacing import AWAITING
 from habitus.client.questions import Answer, Question
 from habitus.client.steps import Step
@@ -162,12 +160,3 @@ class ActivityCall(Call):
         if is_write and self.may_have_written:  # in an earlier attempt of Temporal's
             failure["not_started"] = False
         self.may_have_written |= not Error.model_construct(**failure).turned_away
-
-
-class ActivityExecution(Execution):
-    _call: ActivityCall
-
-    def _describe(self, error: Exception, attempt: Attempt) -> Json:
-        failure = super()._describe(error, attempt)
-        self._call.amend(failure, error, attempt.is_write or self._nest.holds_a_write)
-        return failure

@@ -14,7 +14,7 @@ from habitus.client.errors import Unanswered
 from habitus.client.runs import Run
 from habitus.client.steps import Step
 from habitus.client.temporal import errors
-from habitus.client.temporal.activities import ActivityCall, ActivityExecution
+from habitus.client.temporal.activities import ActivityCall
 from habitus.client.temporal.endings import Endings
 from habitus.client.temporal.handovers import Handover, Handovers
 from habitus.client.temporal.holding import HandedBack, Hold
@@ -96,7 +96,7 @@ class ActivityAttempt:
         """Once the function has run, no wait for habitus loses what it returned or raised."""
         runner = self._runner
         try:
-            result = await ActivityExecution(self._call).run()
+            result = await self._call.habitus.execute(self._call)
             if not runner.timed_out:
                 return result
         except HandedBack:

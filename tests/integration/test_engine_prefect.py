@@ -42,6 +42,10 @@ def test_the_retries_of_the_two_add_up_and_do_not_multiply(scenes):
     assert scenes["both retry"]["endings"] == ["FAILED"]
 
 
+def test_decorated_tasks_keep_their_own_results_and_their_retries_add_up_too(scenes):
+    assert scenes["no adapter"] == [6, 9, "Failed", 1 + 2 + 2]
+
+
 def test_prefect_does_not_retry_a_rejected_task(scenes):
     state, _, calls = scenes["rejected"]["outcome"]
     assert (state, calls, scenes["rejected"]["verdicts"]) == ("Failed", 0, ["ask", "reject"])

@@ -9,6 +9,7 @@ import traceback
 import cloudpickle
 from prefect import flow, task
 from prefect.context import SyncClientContext
+from prefect.tasks import task_input_hash
 
 from habitus.client import Habitus, Step
 from habitus.client.prefect import HabitusAdapter
@@ -67,7 +68,19 @@ def pickled():
         return pickle.loads(cloudpickle.dumps(double))(21)
 
 
+def with_no_adapter():
+    with LocalHabitus() as habitus:
+        habitus.save_rule(retry(max_attempts=2))
+        flaky, keyed = Flaky(*[Busy()] * 99), task(cache_key_fn=task_input_hash)
+        busy = task(retries=2)(habitus.step("mail", "send")(lambda: flaky()))
+        step = habitus.step("sums", "of")
+        double, square = keyed(step(lambda n: n + n)), keyed(step(lambda n: n * n))
+        results = flow(name="plain")(lambda: [double(3), square(3), busy(return_state=True).name])()
+        return [*results, flaky.calls]
+
+
 SCENES = {
+    "no adapter": with_no_adapter,
     "own retries": lambda: compared(Busy(), retries=1),
     "own condition": lambda: compared(Busy(), retries=1, retry_condition_fn=lambda *_: False),
     "both retry": lambda: play(Flaky(*[Busy()] * 9), retry(max_attempts=2), retries=1),

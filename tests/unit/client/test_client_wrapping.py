@@ -1,6 +1,7 @@
 """The decorator changes nothing about a function's meaning."""
 
 import asyncio
+import gc
 import inspect
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from functools import (
     wraps,
 )
 from types import MethodType
+from weakref import WeakSet
 
 import pytest
 
@@ -265,6 +267,44 @@ def test_a_step_falls_back_to_the_function_that_was_made_with_it(habitus):
     assert [a(), b()] == ["a", "b"]
     with pytest.raises(KeyError):  # this one belongs with neither
         habitus.step("shop", "orders")(Flaky(KeyError()))()
+
+
+def test_the_order_in_which_they_were_made_does_not_matter(habitus):
+    habitus.save_rule(rule("use_fallback_plugin", "shop_*", "fallback", {"plugin": "spare"}))
+
+    def main(name):
+        return habitus.step("shop", "orders")(lambda: {}[name])
+
+    def spare(name):
+        return habitus.step("spare", "orders")(lambda: name)
+
+    a, b, c = map(main, "abc")
+    spare_b, spare_a = map(spare, "ba")
+    assert [a(), b()] == [spare_a(), spare_b()] == ["a", "b"]
+    with pytest.raises(KeyError):
+        c()
+
+
+def test_a_customer_with_no_fallback_does_not_get_the_next_ones(habitus):
+    habitus.save_rule(rule("use_fallback_plugin", "shop_*", "fallback", {"plugin": "spare"}))
+
+    def for_customer(name):
+        if name != "a":
+            habitus.step("spare", "orders")(lambda: name)
+        return habitus.step("shop", "orders")(lambda: {}["key"])
+
+    a, *_ = map(for_customer, "abc")
+    with pytest.raises(KeyError):
+        a()
+
+
+def test_steps_that_are_made_for_each_request_are_not_kept(habitus):
+    accounts = WeakSet()
+    for name in "abcdef":
+        accounts.add(account := Account(name))
+        habitus.step("shop")(account.orders)()
+    gc.collect()
+    assert [account.name for account in accounts] == ["f"]
 
 
 def test_a_fallback_that_takes_other_arguments_does_not_hide_the_failure(habitus):
