@@ -1,6 +1,7 @@
 import pytest
 
 from habitus.cli import main
+from habitus.testing import LocalHabitus
 
 
 @pytest.fixture
@@ -15,3 +16,15 @@ def command(monkeypatch, capfd):
         return capfd.readouterr()
 
     return run_on
+
+
+@pytest.fixture
+def habitus():
+    with LocalHabitus() as local:
+        yield local
+
+
+@pytest.fixture(params=["sync", "async"])
+def kind(request):
+    """How an engine is called."""
+    return request.param

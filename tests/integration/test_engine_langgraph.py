@@ -4,7 +4,6 @@ from langgraph.types import interrupt
 
 from habitus.client import Step, Stopped
 from habitus.client.langgraph import HabitusMiddleware
-from habitus.testing import LocalHabitus
 from tests.support.clients import (
     Busy,
     Flaky,
@@ -14,12 +13,6 @@ from tests.support.clients import (
     rule,
 )
 from tests.support.graphs import APPROVAL, Agent, question, said
-
-
-@pytest.fixture
-def habitus():
-    with LocalHabitus() as local:
-        yield local
 
 
 @pytest.fixture(params=["sync", "async"])

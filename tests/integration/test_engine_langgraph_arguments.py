@@ -20,11 +20,9 @@ from pydantic import BaseModel, Field, HttpUrl, SecretStr
 
 from habitus.client import Stopped
 from habitus.client.langgraph import HabitusMiddleware
-from habitus.testing import LocalHabitus
 from tests.support.clients import Busy, Flaky, rule
 from tests.support.graphs import (
     APPROVAL,
-    KINDS,
     Agent,
     Around,
     as_tool,
@@ -38,17 +36,6 @@ LARGE = {"field": "amount", "operator": ">", "value": 1000}
 STOP_LARGE = rule("conditional_skip", "bank_refund", "stop", data_pattern=LARGE)
 TWENTY = [("bank_refund", {"amount": 20})]
 either_order = pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
-
-
-@pytest.fixture(params=KINDS)
-def kind(request):
-    return request.param
-
-
-@pytest.fixture
-def habitus():
-    with LocalHabitus() as local:
-        yield local
 
 
 def approving(habitus):

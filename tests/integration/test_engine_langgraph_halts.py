@@ -18,11 +18,9 @@ from langgraph.types import Command, RetryPolicy
 
 from habitus.client import Rejected, SkipRemaining, Stopped
 from habitus.client.langgraph import HabitusMiddleware
-from habitus.testing import LocalHabitus
 from tests.support.clients import Busy, Flaky, retry, rule
 from tests.support.graphs import (
     APPROVAL,
-    KINDS,
     Agent,
     Around,
     Scripted,
@@ -47,17 +45,6 @@ CATCHERS = {
     ),
 }
 either_order = pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
-
-
-@pytest.fixture(params=KINDS)
-def kind(request):
-    return request.param
-
-
-@pytest.fixture
-def habitus():
-    with LocalHabitus() as local:
-        yield local
 
 
 @pytest.fixture

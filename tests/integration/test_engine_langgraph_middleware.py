@@ -15,11 +15,9 @@ from pydantic import BaseModel, Field
 
 from habitus.client import Step, Stopped
 from habitus.client.langgraph import HabitusMiddleware
-from habitus.testing import LocalHabitus
 from tests.support.clients import Busy, Limited, retry, rule
 from tests.support.graphs import (
     APPROVAL,
-    KINDS,
     Agent,
     Around,
     as_tool,
@@ -33,17 +31,6 @@ from tests.support.graphs import (
 TWENTY = [("bank_refund", {"amount": 20})]
 LARGE = {"field": "amount", "operator": ">", "value": 1000}
 STOP_LARGE = rule("conditional_skip", "bank_refund", "stop", data_pattern=LARGE)
-
-
-@pytest.fixture(params=KINDS)
-def kind(request):
-    return request.param
-
-
-@pytest.fixture
-def habitus():
-    with LocalHabitus() as local:
-        yield local
 
 
 @pytest.fixture

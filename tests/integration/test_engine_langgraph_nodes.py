@@ -13,17 +13,12 @@ from habitus.client import Answer, SkipRemaining, Stopped
 from habitus.client.langgraph import HabitusMiddleware
 from habitus.testing import LocalHabitus
 from tests.support.clients import Busy, Flaky, Limited, retry, rule
-from tests.support.graphs import KINDS, Agent, as_tool, invoke, question, said
+from tests.support.graphs import Agent, as_tool, invoke, question, said
 
 THRICE = RetryPolicy(max_attempts=3, initial_interval=0, jitter=False, retry_on=Exception)
 THREAD = {"configurable": {"thread_id": "t"}}
 HELLO = {"messages": ["hello"]}
 ANY_AMOUNT = {"field": "amount", "operator": ">", "value": 0}
-
-
-@pytest.fixture(params=KINDS)
-def kind(request):
-    return request.param
 
 
 @pytest.fixture

@@ -11,11 +11,9 @@ from pydantic import BaseModel, ValidationError
 
 from habitus.client import Step
 from habitus.client.langgraph import HabitusMiddleware
-from habitus.testing import LocalHabitus
 from tests.frozen.freeze_langgraph import FROZEN, STEPS, reviewer
 from tests.support.clients import Busy, Limited, retry, rule
 from tests.support.graphs import (
-    KINDS,
     Agent,
     as_tool,
     dump_thread,
@@ -32,17 +30,6 @@ REVIEWED = {"type": "approve"}
 EDITED = {"type": "edit", "edited_action": {"name": "bank_refund", "args": {"amount": 5000}}}
 ANY_FAILURE = rule("use_fallback_plugin", "*", "fallback", {"plugin": "spare"})
 either_order = pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
-
-
-@pytest.fixture(params=KINDS)
-def kind(request):
-    return request.param
-
-
-@pytest.fixture
-def habitus():
-    with LocalHabitus() as local:
-        yield local
 
 
 @pytest.fixture
