@@ -50,9 +50,11 @@ def start_bare(deployment: Deployment) -> Server:
 
 
 def is_quick(event: Json) -> bool:
-    """Not an approval, nor a failure that the escalation rule counts: those take the stream."""
+    """The stream takes approvals, and failures that are counted or may have had their effect."""
     action = event["step"]["action"]
-    return action != "approve" and (action != "write" or event["type"] != "step-failed")
+    if event["type"] == "step-failed":
+        return action != "write" and event["error"]["code"] in ("400", "429")
+    return action != "approve"
 
 
 def call_latency(
