@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from habitus.client.pacing import Deferring, Pace, awaited
+from habitus.client.pacing import Pace, awaited, plain
 from habitus.client.questions import Answer, Question
 from habitus.client.results import Function
 from habitus.client.steps import Step, arguments_of
@@ -67,8 +67,7 @@ class Call:
         declared = self.habitus.catalog.find(name, self.function)
         if declared is None or not _takes(declared.function, self.args, self.kwargs):
             return None
-        pace = self.pace.plain if isinstance(self.pace, Deferring) else self.pace
-        other = Call(self.habitus, pace, declared.step, self.envelope)
+        other = Call(self.habitus, plain(self.pace), declared.step, self.envelope)
         other.variant, other.repeated = declared.variant, self.repeated
         other.of(declared.function, self.args, self.kwargs)
         return lambda: self.habitus.execute(other)

@@ -54,8 +54,8 @@ class Habitus:
             raise TypeError('a step names its plugin, as in @habitus.step("gmail")')
 
         def govern(function: Function) -> Function:
-            declared = Declared(Step(plugin, action or name_of(function), **options), function)
-            call = partial(self._call_declared, self.catalog.add(declared))
+            declared = self.declare(Step(plugin, action or name_of(function), **options), function)
+            call = partial(self._call_declared, declared)
             # Another of its methods, such as `submit`, would be a way round the approval.
             return governed(function, call, with_methods=not declared.step.approval)
 

@@ -23,7 +23,7 @@ from habitus.client.errors import (
 )
 from habitus.client.failures import describe_failure
 from habitus.client.nesting import Attempt, Duplicate, Nest
-from habitus.client.pacing import AWAITING, Deferring, awaited, is_async
+from habitus.client.pacing import AWAITING, Deferring, awaited, is_async, plain
 from habitus.client.replacing import HALTS, replacement
 from habitus.client.results import pack, was_awaited
 from habitus.client.snapshots import Snapshot
@@ -107,7 +107,7 @@ class Execution:
         if isinstance(pace, Deferring) and pace.expects_a_coroutine and not pace.deferred:
             callers = self._nest.callers()
         else:
-            awaits = (pace.plain if isinstance(pace, Deferring) else pace) is AWAITING
+            awaits = plain(pace) is AWAITING
             callers = self._nest.callers(and_held_up="unawaited" if awaits else "all")
         about = {"variant": self._call.variant, "callers": callers}
         self._is_open = True

@@ -100,6 +100,11 @@ class Deferring(Blocking):
         return AWAITING if self.deferred else BLOCKING
 
 
+def plain(pace: Pace) -> Pace:
+    """How it waits at the moment, for work that may not defer its caller."""
+    return pace.plain if isinstance(pace, Deferring) else pace
+
+
 def is_async(function: object) -> bool:
     """Also for an object with an async `__call__`."""
     while isinstance(function, partial):

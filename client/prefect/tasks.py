@@ -19,7 +19,7 @@ from habitus.client.calls import Call, Progress
 from habitus.client.client import Habitus
 from habitus.client.errors import Rejected, Unanswered, is_only
 from habitus.client.execution import came_out_of_a_step
-from habitus.client.pacing import Deferring, Pace
+from habitus.client.pacing import Pace, plain
 from habitus.client.prefect import transactions
 from habitus.client.prefect.functions import call_as_prefect_would, is_wrapper_of
 from habitus.client.prefect.hooks import forbid_retries
@@ -195,8 +195,9 @@ class TaskCall(Call):
         declared = self.habitus.catalog.find(name, self.function)
         if declared is None or super().fallback(name) is None or not self._attempt.may_repeat():
             return None
-        pace = self.pace.plain if isinstance(self.pace, Deferring) else self.pace
-        other = TaskCall(self.habitus, pace, declared.step, self.envelope, self._attempt)
+        other = TaskCall(
+            self.habitus, plain(self.pace), declared.step, self.envelope, self._attempt
+        )
         other.variant, other.repeated = declared.variant, self.repeated
         other.of(declared.function, self.args, self.kwargs)
         return partial(self._stand_in, other)
