@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import asynccontextmanager, suppress
+from itertools import count
 
 import asyncpg
 import orjson
@@ -12,22 +13,23 @@ from habitus.schemas.errors import Unavailable
 from habitus.storage.database import Database
 from habitus.streams.clients import kafka_errors, new_consumer, running
 from habitus.streams.topics import Topics
+from tests.faults.mutants import edit_commit_batch
 
 _PATIENCE = 180  # seconds
 
-# A commit waits here, before it has locked a row, while the test holds its worker's number. To
-# Postgres and to the other workers that is the same as a commit delayed on the network.
-_TURNSTILE = """
-CREATE FUNCTION turnstile() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    IF current_query() LIKE '%commit_batch%' THEN
-        PERFORM pg_advisory_xact_lock_shared(current_setting('faults.worker', true)::int);
+# A commit waits here, before it has locked a row, while the test has closed one of its worker's two
+# gates. To Postgres and to the other workers that is the same as a commit delayed on the network.
+_FULL_COMMITS, _ALL_COMMITS = 1, 2
+_RUNS_IN_A_FULL_COMMIT = 4
+_WORKER = "current_setting('faults.worker', true)::int"
+_GATES = f"""BEGIN
+    IF cardinality(array_positions(row_kind, 'uow')) >= {_RUNS_IN_A_FULL_COMMIT} THEN
+        PERFORM pg_advisory_xact_lock_shared({_WORKER}, {_FULL_COMMITS});
     END IF;
-    RETURN NULL;
-END $$;
-CREATE TRIGGER turnstile BEFORE UPDATE ON lanes EXECUTE FUNCTION turnstile()"""
-_WAITING = """SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = $1 AND NOT granted
-AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+    PERFORM pg_advisory_xact_lock_shared({_WORKER}, {_ALL_COMMITS});"""
+_CLOSE, _OPEN = "SELECT pg_advisory_lock($1, $2)", "SELECT pg_advisory_unlock($1, $2)"
+_WAITING = """SELECT FROM pg_locks WHERE locktype = 'advisory' AND (classid, objid) = ($1, $2)
+AND NOT granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 _POSITIONS = "SELECT lane, offsets::text, (SELECT count(*) FROM outbox) FROM lanes"
 
 
@@ -44,7 +46,7 @@ class Cluster:
         self.database = Database(self.settings.postgres_url)
 
     async def __aenter__(self):
-        await self.database.execute(_TURNSTILE)
+        await edit_commit_batch(self.database, "BEGIN", _GATES)
         return self
 
     async def __aexit__(self, *error):
@@ -76,15 +78,24 @@ class Cluster:
 
     @asynccontextmanager
     async def holding_a_commit(self, worker):
-        """Two are let through slowly first, so that the one held has a backlog's worth in it."""
+        """The one held carries several runs, so that it matters whether and when it lands.
+
+        Smaller commits are let through ever more slowly, until such a backlog has gathered.
+        """
         lock = await asyncpg.connect(self.settings.postgres_url)
+        delays = (0.3 * 2**n for n in count())
+
+        async def is_held():
+            if await lock.fetch(_WAITING, worker.number, _FULL_COMMITS):
+                return True
+            await lock.execute(_CLOSE, worker.number, _ALL_COMMITS)
+            await asyncio.sleep(next(delays))
+            await lock.execute(_OPEN, worker.number, _ALL_COMMITS)
+            return False
+
         try:
-            for passing in (True, True, False):
-                await lock.execute("SELECT pg_advisory_lock($1)", worker.number)
-                await self.until(lambda: lock.fetch(_WAITING, worker.number), "a commit to hold")
-                if passing:
-                    await asyncio.sleep(0.3)
-                    await lock.execute("SELECT pg_advisory_unlock($1)", worker.number)
+            await lock.execute(_CLOSE, worker.number, _FULL_COMMITS)
+            await self.until(is_held, "a commit to hold")
             yield
         finally:
             await lock.close()

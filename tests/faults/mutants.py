@@ -6,11 +6,15 @@ CREATE FUNCTION drop_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NUL
 CREATE TRIGGER drop_row BEFORE INSERT ON seen FOR EACH ROW EXECUTE FUNCTION drop_row()"""
 
 
+async def edit_commit_batch(database, old, new):
+    ((function,),) = await database.fetch("SELECT pg_get_functiondef('commit_batch'::regproc)")
+    assert function.count(old) == 1, f"commit_batch has changed: find {old!r} anew"
+    await database.execute(function.replace(old, new))
+
+
 async def without_fencing(database):
     """The keys on a batch's number go too, since they would also stop a late commit."""
-    ((function,),) = await database.fetch("SELECT pg_get_functiondef('commit_batch'::regproc)")
-    assert _FENCE in function, "commit_batch has changed: find its fence anew"
-    await database.execute(function.replace(_FENCE, ""))
+    await edit_commit_batch(database, _FENCE, "")
     for table in ("merges", "outbox"):
         await database.execute(f"ALTER TABLE {table} DROP CONSTRAINT {table}_pkey")
 
