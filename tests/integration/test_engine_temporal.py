@@ -14,7 +14,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from habitus.client import Step
 from habitus.client.temporal import HabitusInterceptor
-from habitus.testing import LocalHabitus
+from tests.support import temporal
 from tests.support.clients import (
     Busy,
     Flaky,
@@ -23,7 +23,8 @@ from tests.support.clients import (
     retry,
     rule,
 )
-from tests.support.engines import temporal_server
+
+address, habitus = temporal.address, temporal.habitus
 
 
 @dataclass
@@ -52,18 +53,6 @@ class Mailing:
 
 class Fatal(Busy):
     pass
-
-
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    with temporal_server(tmp_path_factory.mktemp("temporal")) as running:
-        yield running
-
-
-@pytest.fixture
-def habitus():
-    with LocalHabitus(patience_seconds=60) as local:
-        yield local
 
 
 @pytest.fixture
