@@ -24,8 +24,8 @@ install: .venv/.dev
 
 # mypy and editors cannot follow the folder-to-package mapping, so they get it as links.
 build/view: pyproject.toml
-	mkdir -p $@/habitus
-	for folder in $(FOLDERS); do ln -sfn ../../../$$folder $@/habitus/$$folder; done
+	rm -rf $@/habitus && mkdir -p $@/habitus
+	for folder in $(FOLDERS); do ln -sfn ../../../$$folder $@/habitus/$${folder##*/}; done
 	touch $@
 
 demo: .venv/.base

@@ -9,26 +9,26 @@ from typing import Any
 
 import structlog
 
-from habitus.agents import beside, chores, metrics, reporting
-from habitus.agents.deciding import Decider
-from habitus.agents.faust_agents import add_agents
-from habitus.agents.health import Health
-from habitus.agents.monitor import monitor
-from habitus.agents.outbox import Outbox
-from habitus.agents.replay.recorded import recorded_settings
-from habitus.agents.runner import Runner
+from habitus.agents.app import add_agents
+from habitus.drivers.stack import monitoring, periodic
+from habitus.drivers.stack.monitoring import Health, monitor
+from habitus.drivers.stack.outbox_relay import Outbox
+from habitus.engine import metrics
+from habitus.engine.processor import Decider
+from habitus.engine.recorded import recorded_settings
+from habitus.engine.runner import Runner
+from habitus.engine.topics import Topics
 from habitus.schemas.errors import Misconfigured, Unavailable
 from habitus.schemas.settings import Settings, ports_in
-from habitus.storage.journal import Journal
-from habitus.storage.mirror import Mirror
-from habitus.storage.source import PostgresSource
-from habitus.storage.store import Store
+from habitus.service import background
+from habitus.storage.postgres.journal import Journal
+from habitus.storage.postgres.state import PostgresSource, Store
+from habitus.storage.redis.rule_cache import RuleCache
 from habitus.streams.admin import Layout, check_layout, check_topics
 from habitus.streams.clients import kafka_errors, new_consumer, running
-from habitus.streams.faust_driver import App
-from habitus.streams.feed import Feed
-from habitus.streams.records import partitions_of
-from habitus.streams.topics import Topics
+from habitus.streams.consumer import Feed
+from habitus.streams.faust_app import App
+from habitus.streams.reader import partitions_of
 
 log = structlog.get_logger()
 _HAND_OVER_SECONDS = 10
@@ -74,14 +74,14 @@ class Worker:
     async def _start(self, stack: AsyncExitStack) -> None:
         settings, store = self._settings, Store(self._settings)
         stack.push_async_callback(store.close)
-        mirror = Mirror(settings.address("redis_url"), store)
+        mirror = RuleCache(settings.address("redis_url"), store)
         stack.push_async_callback(mirror.close)
         if settings.worker_port is not None:
             ports = ports_in(settings.worker_port)
             stack.enter_context(monitor(settings.worker_host, ports, self._health))
-            self._spawn(stack, reporting.watch_services(settings, store, mirror, self._health))
+            self._spawn(stack, monitoring.watch_services(settings, store, mirror, self._health))
         layout = await self._wait_for_services(store)
-        self._spawn(stack, reporting.share_counts(settings, store))
+        self._spawn(stack, monitoring.share_counts(settings, store))
 
         journal = Journal(store.database, recorded_settings(settings, await store.policy()))
         outbox = Outbox(settings, journal, mirror)
@@ -105,15 +105,15 @@ class Worker:
         stack.push_async_callback(self._hand_over, app, runner)
         await app.start()
 
-        self._spawn(stack, chores.every(2, outbox.catch_up_redis))
+        self._spawn(stack, periodic.every(2, outbox.catch_up_redis))
         if settings.clock_enabled:
-            tick = partial(chores.tick, runner, outbox, self._topics)
-            self._spawn(stack, chores.every(settings.tick_seconds, tick))
+            tick = partial(periodic.tick, runner, outbox, self._topics)
+            self._spawn(stack, periodic.every(settings.tick_seconds, tick))
         if layout.retention_ms is not None:
-            forget = partial(chores.forget_old_records, runner, journal, layout.retention_ms)
-            self._spawn(stack, chores.every(60, forget))
-        for task in beside.TASKS:
-            self._spawn(stack, beside.keep_running(task, settings))
+            forget = partial(periodic.forget_old_records, runner, journal, layout.retention_ms)
+            self._spawn(stack, periodic.every(60, forget))
+        for task in background.TASKS:
+            self._spawn(stack, background.keep_running(task, settings))
         await app.feed.ready.wait()
         self._health.phase, self._health.lanes = "reading", lambda: len(runner.progress)
         self._on_ready()

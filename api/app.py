@@ -14,13 +14,13 @@ from habitus.api.access.gate import Gate
 from habitus.api.access.keyring import CONNECTIONS, Keyring
 from habitus.api.access.rates import Rates
 from habitus.api.access.upkeep import upkeep
-from habitus.api.gateway import Gateway
 from habitus.api.mcp import http as mcp
 from habitus.api.metrics import Measure
 from habitus.schemas.access import AccessSettings
 from habitus.schemas.envelope import Json
 from habitus.schemas.settings import Settings, from_environment
-from habitus.storage.database import Database
+from habitus.service.session import Gateway
+from habitus.storage.postgres.connection import Database
 
 _BUSIEST = "events"  # routes are tried in order
 

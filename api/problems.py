@@ -14,7 +14,7 @@ from habitus.api.access.rates import Throttled
 from habitus.schemas.access import Forbidden, Unauthenticated
 from habitus.schemas.errors import HabitusError, Reason, Refusal, Unavailable
 from habitus.schemas.parsing import clean_text
-from habitus.storage.database import Unstorable
+from habitus.storage.postgres.connection import Unstorable
 
 log = structlog.get_logger()
 MEDIA_TYPE = "application/problem+json"

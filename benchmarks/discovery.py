@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count, groupby, pairwise
 
-from habitus.cli.logs.model import Options
-from habitus.cli.logs.reading import read_log
+from habitus.engine.simulator import Simulator
 from habitus.memory.procedures.discovery import proposals
-from habitus.memory.simulator import Simulator
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.logs.model import Options
+from habitus.service.importers.logs.reading import read_log
 
 
 @dataclass

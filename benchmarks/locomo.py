@@ -17,17 +17,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from habitus.jobs.access import User
-from habitus.jobs.compress import compress
-from habitus.jobs.evolve import evolve
-from habitus.jobs.offline import Offline
-from habitus.jobs.recall import Recaller
-from habitus.memory.playbooks.queries import profile_of
-from habitus.memory.simulator import Simulator
+from habitus.engine.simulator import Simulator
+from habitus.memory.recall.queries import profile_of
 from habitus.schemas.nightly import EvolveRequest, Recalled, RecallReply, RecallRequest
 from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.settings import Settings, from_environment
 from habitus.schemas.times import parse_time
+from habitus.service.nightly.jobs import compress, evolve
+from habitus.service.nightly.recall import Recaller
+from habitus.service.nightly.users import Offline, User
 
 NOW = parse_time("2026-01-01T12:00:00Z")
 COLUMNS = ("before", "evolved", "compressed", "half kept", "shuffled")

@@ -6,7 +6,7 @@ python benchmarks/rule_scaling.py
 import gc
 import time
 
-from habitus.memory.simulator import Simulator
+from habitus.engine.simulator import Simulator
 
 TRIGGERS = {
     "exact names": lambda n: {"step_pattern": f"step{n}"},

@@ -11,7 +11,7 @@ from habitus.schemas.parsing import clean_text
 from habitus.schemas.settings import Settings, load_settings
 
 if TYPE_CHECKING:
-    from habitus.api.gateway import Session
+    from habitus.service.session import Session
 
 T = TypeVar("T")
 TenantOption = Annotated[str, typer.Option("--tenant", envvar="HABITUS_TENANT", help="The tenant.")]
@@ -22,8 +22,8 @@ def connected(
     tenant: str, work: "Callable[[Session], Awaitable[T]]", settings: Settings | None = None
 ) -> T:
     """Run `work` against the services that the settings, or else `habitus up`, name."""
-    from habitus.api.gateway import Gateway, Session
     from habitus.cli.diagnostics import silence_libraries
+    from habitus.service.session import Gateway, Session
 
     if not 1 <= len(tenant) <= 100 or clean_text(tenant) != tenant:
         raise HabitusError("--tenant: must have 1 to 100 characters of UTF-8")

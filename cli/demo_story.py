@@ -7,8 +7,8 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from habitus.api.gateway import Session
 from habitus.schemas.envelope import Json
+from habitus.service.session import Session
 
 _ROLE = "buyer"
 _TEAM = ("Ines", "Kofi", "Mei", "Omar", "Tess")

@@ -57,7 +57,7 @@ def log_to_stderr(level: str) -> None:
     sys.unraisablehook = lambda caught: _uncaught(caught.exc_value)
     # Libraries stay at warnings: below that, they print the records that they carry.
     logging.getLogger("habitus").setLevel(level.upper())
-    logging.getLogger("habitus.streams.faust_driver").setLevel(logging.WARNING)  # Faust's own
+    logging.getLogger("habitus.streams.faust_app").setLevel(logging.WARNING)  # Faust's own
 
 
 def silence_libraries() -> None:

@@ -9,13 +9,13 @@ from habitus.cli.printing import print_json
 from habitus.schemas.parsing import clean_text
 
 if TYPE_CHECKING:
-    from habitus.memory.hierarchy.explain import Preview, Taught
+    from habitus.memory.roles.queries import Preview, Taught
 
 
 def explain_entry(
     tenant: str, role_id: str, key: str, as_json: bool, digest: str | None = None
 ) -> None:
-    from habitus.memory.hierarchy.explain import explain
+    from habitus.memory.roles.queries import explain
 
     role_id, key = clean_text(role_id), clean_text(key)
     found = connected(tenant, lambda s: s.read(lambda r: explain(r, role_id, key, digest)))

@@ -10,7 +10,7 @@ from pkgutil import iter_modules
 import typer
 
 from habitus.cli import commands
-from habitus.cli.garbage import collect_seldom
+from habitus.cli.collector import tune_gc
 from habitus.schemas.errors import HabitusError, Misconfigured, Unavailable
 
 # A command lives in the module of its name, unless it is listed here.
@@ -65,7 +65,7 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> None:
-    collect_seldom()  # it also takes a fifth off the imports
+    tune_gc()  # it also takes a fifth off the imports
     status = run(sys.argv[1:])
     if status and any(thread.daemon for thread in threading.enumerate()):
         # Python aborts if it shuts down while such a thread still waits for standard input.

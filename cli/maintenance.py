@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from habitus.cli.printing import say
 
 if TYPE_CHECKING:
-    from habitus.agents.replay.site import Report
+    from habitus.drivers.replay.context import Report
 
 _SECONDS_BETWEEN_LINES = 5
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 if TYPE_CHECKING:
-    from habitus.memory.hierarchy.shown import RoleKey
+    from habitus.memory.roles.shown import RoleKey
 
 _LONGEST_VALUE = 60
 # Keys and ids are whatever an engine sent, and a terminal would obey their control characters.

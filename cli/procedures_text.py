@@ -5,11 +5,11 @@ from typing import Any
 
 import yaml
 
-from habitus.cli.files.documents import read_document
 from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json, say
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.files.documents import read_document
 
 Columns = Mapping[str, Callable[[Json], object]]
 

@@ -7,16 +7,16 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from queue import Empty, Queue
 
-from habitus.api.gateway import Session
 from habitus.cli.printing import say
+from habitus.engine.topics import DEFAULT_TIME
 from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Tick
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.times import parse_time
-from habitus.storage import audit
+from habitus.service.access import audit
+from habitus.service.session import Session
 from habitus.streams.publisher import Outgoing, Publisher
 from habitus.streams.receipts import Chain, Outcome
-from habitus.streams.topics import DEFAULT_TIME
 
 _WINDOW, _WINDOW_BYTES = 2000, 8 * 1024 * 1024
 _QUIET_SECONDS, _AUDIT_SECONDS = 10, 2

@@ -4,20 +4,20 @@ from contextlib import AbstractAsyncContextManager
 
 import orjson
 
-from habitus.agents.replay import copies
-from habitus.agents.replay.history import Inexact
-from habitus.agents.replay.site import open_site
-from habitus.agents.replay.starting import Start
-from habitus.agents.replay.switching import Switched, switch
-from habitus.agents.replay.verifying import Difference, verify
-from habitus.api.gateway import Session
 from habitus.cli.maintenance import counted, print_reasons, progress
 from habitus.cli.printing import print_json, say
+from habitus.drivers.replay import copies
+from habitus.drivers.replay.context import open_context
+from habitus.drivers.replay.history import Inexact
+from habitus.drivers.replay.starting import Start
+from habitus.drivers.replay.switching import Switched, switch
+from habitus.drivers.replay.verifying import Difference, verify
 from habitus.schemas.access import local_principal
 from habitus.schemas.errors import HabitusError
-from habitus.storage.audit import Entry, audited
-from habitus.storage.backup.file import Backup
-from habitus.storage.pinned import pinned
+from habitus.service.access.audit import Entry, audited
+from habitus.service.session import Session
+from habitus.storage.postgres.backup.file import Backup
+from habitus.storage.postgres.connection import pinned
 
 
 async def check(session: Session, snapshot: Backup | None, as_json: bool) -> int:
@@ -34,8 +34,8 @@ async def check(session: Session, snapshot: Backup | None, as_json: bool) -> int
 
     try:
         with progress() as report:
-            async with open_site(session.settings, session.gateway.store, report) as site:
-                verdict = await verify(site, snapshot, found)
+            async with open_context(session.settings, session.gateway.store, report) as context:
+                verdict = await verify(context, snapshot, found)
     except Inexact as error:
         if as_json:
             print_json({"checked": False, "exact": False, "reasons": [str(error)]})
@@ -64,9 +64,9 @@ async def check(session: Session, snapshot: Backup | None, as_json: bool) -> int
 async def build(session: Session, name: str, start: Start, as_json: bool) -> None:
     try:
         with progress() as report:
-            async with open_site(session.settings, session.gateway.store, report) as site:
-                await site.database.exclude_other_maintenance()
-                copy, records = await copies.build_copy(site, name, start)
+            async with open_context(session.settings, session.gateway.store, report) as context:
+                await context.database.exclude_other_maintenance()
+                copy, records = await copies.build_copy(context, name, start)
     except Inexact as error:
         raise HabitusError(
             f"an exact copy cannot be built: {error}; start from a backup taken since, with "
@@ -83,11 +83,13 @@ async def build(session: Session, name: str, start: Start, as_json: bool) -> Non
 async def switch_to(session: Session, name: str, accept_loss: bool, as_json: bool) -> None:
     try:
         with progress() as report:
-            async with open_site(session.settings, session.gateway.store, report) as site:
-                await site.database.exclude_other_maintenance()
-                copy = await copies.find_copy(site.database, name)
+            async with open_context(session.settings, session.gateway.store, report) as context:
+                await context.database.exclude_other_maintenance()
+                copy = await copies.find_copy(context.database, name)
                 async with audit(session, "replay-switched", name):
-                    done = await switch(site, session.gateway.mirror, copy, allow_gaps=accept_loss)
+                    done = await switch(
+                        context, session.gateway.mirror, copy, allow_gaps=accept_loss
+                    )
     except Inexact as error:
         raise HabitusError(f"{name} is not exact: {error}; --accept-loss switches anyway") from None
     if as_json:

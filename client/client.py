@@ -12,12 +12,12 @@ from habitus.client.calls import Call
 from habitus.client.connection import Clock, Connection
 from habitus.client.declared import Catalog, Declared
 from habitus.client.execution import Execution
-from habitus.client.pacing import AWAITING, BLOCKING, Pace, finish
 from habitus.client.questions import Answer, Ask
 from habitus.client.results import Function
 from habitus.client.runs import Run, current_run, status_after
 from habitus.client.settings import ClientSettings, Options, read_settings
 from habitus.client.steps import Scope, Step, StepOptions
+from habitus.client.sync_async import AWAITING, BLOCKING, Pace, finish
 from habitus.client.transport import HttpTransport, encode
 from habitus.client.wrapping import governed as governed
 from habitus.client.wrapping import name_of, needs_staticmethod, refuse_generator, within_descriptor

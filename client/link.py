@@ -7,8 +7,8 @@ from enum import Enum, auto
 from weakref import WeakSet
 
 from habitus.client.breaker import Breaker
-from habitus.client.needs import Needs
 from habitus.client.outbox import Outbox
+from habitus.client.projection import FieldProjection
 from habitus.client.questions import CHOICES
 from habitus.client.settings import ClientSettings
 from habitus.client.transport import Transport, encode
@@ -35,7 +35,7 @@ class Link:
         self._settings, self._transport = settings, transport
         self.outbox = Outbox(transport, settings.buffer_events, settings.buffer_bytes)
         self.breaker = Breaker(settings.breaker_failures, settings.breaker_seconds)
-        self._needs: dict[tuple[str, str], tuple[float, Needs]] = {}
+        self._needs: dict[tuple[str, str], tuple[float, FieldProjection]] = {}
         self._deciding: WeakSet[asyncio.Task[RuleCommand | Silence]] = WeakSet()
 
     async def decide(self, event: Json, seconds: float) -> RuleCommand | Silence:
@@ -96,13 +96,13 @@ class Link:
         """Where the rules are not known, as little as possible is sent."""
         if (subject := self._subject(event)) is None:
             return event
-        return self._needs.get(subject, (0, Needs()))[1].cut(event)
+        return self._needs.get(subject, (0, FieldProjection()))[1].cut(event)
 
     async def _refresh_needs(self, event: Json) -> None:
         subject, now = self._subject(event), time.monotonic()
         if subject is None or now < self._needs.get(subject, (0, None))[0]:
             return
-        needs = Needs.of(await self._transport.rules(*subject))
+        needs = FieldProjection.of(await self._transport.rules(*subject))
         self._needs.pop(subject, None)
         self._needs[subject] = now + _NEEDS_SECONDS, needs
         if len(self._needs) > _MOST_NEEDS:

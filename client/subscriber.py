@@ -9,8 +9,7 @@ from aiokafka.errors import KafkaError
 from pydantic import ValidationError
 
 from habitus.schemas.errors import Unavailable
-from habitus.schemas.kafka import connection_options
-from habitus.schemas.kafka_faults import raise_if_misconfigured
+from habitus.schemas.kafka import connection_options, raise_if_misconfigured
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.settings import Settings, load_settings
 

@@ -13,8 +13,8 @@ from functools import (
 from types import FrameType
 from typing import Any, Self, TypeVar, cast
 
-from habitus.client.pacing import AWAITING, Deferring, Pace, finish, is_async
 from habitus.client.results import Function
+from habitus.client.sync_async import AWAITING, Deferring, Pace, finish, is_async
 from habitus.client.variants import find_by_name
 
 F = TypeVar("F", bound=Function)

@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from signal import SIGKILL
 
-from habitus.cli.stack.ports import LOOPBACK, Ports
-from habitus.cli.stack.processes import Command, Processes
-from habitus.cli.stack.tools import Tools
+from habitus.local.ports import LOOPBACK, Ports
+from habitus.local.processes import Command, Processes
+from habitus.local.tools import Tools
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings
 

@@ -7,10 +7,18 @@ import msgspec
 
 from habitus.memory import prefetching
 from habitus.memory.features import WIRING
-from habitus.memory.kernel.letters import CLOCK, EVERY_TENANT, Clock, Letter, Mail, Suspect, Sweep
+from habitus.memory.kernel.context import Cause, Effects, Handler, HandlerContext
+from habitus.memory.kernel.messages import (
+    CLOCK,
+    EVERY_TENANT,
+    Clock,
+    Envelope,
+    Message,
+    Suspect,
+    Sweep,
+)
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import TABLES, Address, Lane, SourceError, encode
-from habitus.memory.kernel.turn import Cause, Effects, Handler, Turn
 from habitus.schemas.dead_letters import dead_letter, with_original
 from habitus.schemas.envelope import Event, Tick
 from habitus.schemas.errors import Refusal, blame
@@ -18,13 +26,13 @@ from habitus.schemas.ids import derive
 from habitus.schemas.policy import Policy
 from habitus.schemas.times import HOUR, format_time
 
-_HANDLERS: dict[object, list[Handler]] = {Tick: [lambda turn, _: turn.tell_every_lane(Sweep())]}
+_HANDLERS: dict[object, list[Handler]] = {Tick: [lambda ctx, _: ctx.tell_every_lane(Sweep())]}
 for _subject, _handler in WIRING:
     _HANDLERS.setdefault(_subject, []).append(_handler)
 _LETTERS = {
     kind.__name__: msgspec.json.Decoder(kind).decode
     for kind in _HANDLERS
-    if isinstance(kind, type) and issubclass(kind, Letter)
+    if isinstance(kind, type) and issubclass(kind, Message)
 }
 
 
@@ -44,7 +52,7 @@ class Core:
         with _leaving_faults_to_the_turn():
             prefetching.for_events(self.state, self.policy, events)
 
-    def prefetch_mail(self, mail: Sequence[Mail]) -> None:
+    def prefetch_messages(self, mail: Sequence[Envelope]) -> None:
         """As `prefetch`, for the letters that are about to be delivered."""
         letters = []
         for one in mail:
@@ -64,78 +72,80 @@ class Core:
         stamp = _stamp(clock, time if arrived is None else arrived)
         cause = Cause(event_id, event_id, time, stamp, served)
         scope = f"event\x00{tenant}\x00{event.user_id}\x00{event_id}"
-        turn = self._turn(lane, tenant, event.home[1], cause, scope)
+        ctx = self._turn(lane, tenant, event.home[1], cause, scope)
         if clock is not None and clock.wary_until is not None and time < clock.wary_until:
-            self._attempt(turn, Suspect, Suspect(event))
-        self._attempt(turn, type(event), event)
-        return turn.effects
+            self._attempt(ctx, Suspect, Suspect(event))
+        self._attempt(ctx, type(event), event)
+        return ctx.effects
 
-    def deliver(self, lane: Lane, mail: Mail, *, arrived: int | None = None) -> Effects:
+    def deliver(self, lane: Lane, mail: Envelope, *, arrived: int | None = None) -> Effects:
         stamp = _stamp(self._clock(lane, mail.tenant), mail.stamp if arrived is None else arrived)
         cause = Cause(mail.id, mail.root, mail.time, stamp)
-        turn = self._turn(lane, mail.tenant, mail.owner, cause, mail.scope)
+        ctx = self._turn(lane, mail.tenant, mail.owner, cause, mail.scope)
         if mail.kind == Sweep.__name__:
-            self._sweep(turn)
-            return turn.effects
+            self._sweep(ctx)
+            return ctx.effects
         try:
             letter = _LETTERS[mail.kind](mail.body)
         except (KeyError, msgspec.DecodeError):
             raise Refusal("internal_error", f"this version cannot read a {mail.kind}") from None
-        self._attempt(turn, type(letter), letter)
-        return turn.effects
+        self._attempt(ctx, type(letter), letter)
+        return ctx.effects
 
     def _clock(self, lane: Lane, tenant: str) -> Clock | None:
         clock: Clock | None = self.state.get((CLOCK.kind, tenant, lane.name, "", ""))
         return clock
 
-    def _turn(self, lane: Lane, tenant: str, owner: str, cause: Cause, scope: str) -> Turn:
-        return Turn(
+    def _turn(
+        self, lane: Lane, tenant: str, owner: str, cause: Cause, scope: str
+    ) -> HandlerContext:
+        return HandlerContext(
             self.state, self.policy, lane, tenant, owner, cause, scope, Effects(), _HANDLERS
         )
 
-    def _attempt(self, turn: Turn, subject: object, value: object) -> None:
-        outputs, mail = len(turn.effects.outputs), len(turn.effects.mail)
+    def _attempt(self, ctx: HandlerContext, subject: object, value: object) -> None:
+        outputs, mail = len(ctx.effects.outputs), len(ctx.effects.mail)
         try:
             for handler in _HANDLERS[subject]:
-                handler(turn, value)
+                handler(ctx, value)
         except SourceError:
             raise
         except Exception as error:
             self.state.undo()
-            del turn.effects.outputs[outputs:], turn.effects.mail[mail:]
+            del ctx.effects.outputs[outputs:], ctx.effects.mail[mail:]
             raise (error if isinstance(error, Refusal) else blame(error)) from None
         self.state.keep()
 
-    def _sweep(self, turn: Turn) -> None:
+    def _sweep(self, ctx: HandlerContext) -> None:
         """One page of what is due. Users go first, since what they do may touch a role's entry."""
-        tenant = None if turn.tenant == EVERY_TENANT else turn.tenant
+        tenant = None if ctx.tenant == EVERY_TENANT else ctx.tenant
         if tenant is not None:
-            clock = turn.edit(CLOCK) or turn.put(CLOCK, Clock(latest_tick=turn.time))
-            clock.latest_tick = max(turn.time, clock.latest_tick)
+            clock = ctx.edit(CLOCK) or ctx.put(CLOCK, Clock(latest_tick=ctx.time))
+            clock.latest_tick = max(ctx.time, clock.latest_tick)
             self.state.keep()
-        page = self.state.due(turn.lane, tenant, turn.time, self.policy.page_size)
+        page = self.state.due(ctx.lane, tenant, ctx.time, self.policy.page_size)
         self.state.prefetch(page)
         for address in page:
             self._handle_due(
-                turn.about(derive(*address), tenant=address[1], owner=address[2]), address
+                ctx.about(derive(*address), tenant=address[1], owner=address[2]), address
             )
         if len(page) == self.policy.page_size:
-            turn.resume(Sweep())
-        elif turn.lane.side == "user":
-            turn.resume(Sweep(), to="role_lane")
+            ctx.resume(Sweep())
+        elif ctx.lane.side == "user":
+            ctx.resume(Sweep(), to="role_lane")
 
-    def _handle_due(self, turn: Turn, address: Address) -> None:
-        if not self._is_due(address, turn.time):
+    def _handle_due(self, ctx: HandlerContext, address: Address) -> None:
+        if not self._is_due(address, ctx.time):
             return
         try:
-            self._attempt(turn, TABLES[address[0]], self.state.get(address))
+            self._attempt(ctx, TABLES[address[0]], self.state.get(address))
         except Refusal as refusal:
-            tick = {"id": turn.cause.root, "tenant": turn.tenant, "time": format_time(turn.time)}
-            letter = dead_letter(refusal, encode(tick), {"row": list(address)}, turn.time)
-            turn.emit_whole(with_original(letter, encode(tick)))
-        if self._is_due(address, turn.time):
+            tick = {"id": ctx.cause.root, "tenant": ctx.tenant, "time": format_time(ctx.time)}
+            letter = dead_letter(refusal, encode(tick), {"row": list(address)}, ctx.time)
+            ctx.emit_whole(with_original(letter, encode(tick)))
+        if self._is_due(address, ctx.time):
             # One row that cannot be handled must not hold up those behind it.
-            self.state.edit(address, turn.lane).due = turn.time + HOUR
+            self.state.edit(address, ctx.lane).due = ctx.time + HOUR
             self.state.keep()
 
     def _is_due(self, address: Address, now: int) -> bool:

@@ -2,9 +2,9 @@
 
 from habitus.memory import uows
 from habitus.memory.erasure import wiring as erasure
-from habitus.memory.hierarchy import wiring as hierarchy
-from habitus.memory.playbooks import wiring as playbooks
 from habitus.memory.procedures import wiring as procedures
+from habitus.memory.recall import wiring as playbooks
+from habitus.memory.roles import wiring as hierarchy
 from habitus.memory.rules import wiring as rules
 
 WIRING = [

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from habitus.memory.kernel.tables import Part, Record, Table
-from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.tables import Record, StoredStruct, Table
 from habitus.memory.kernel.wiring import on, when_due
 from habitus.schemas.steps import Status, StepEvent, UowCompleted
 from habitus.schemas.times import DAY
@@ -14,13 +14,13 @@ from habitus.schemas.times import DAY
 _STEPS_A_PIECE = 128
 
 
-class PathStep(Part, array_like=True):
+class PathStep(StoredStruct, array_like=True):
     role_id: str
     actor_id: str
     name: str
 
 
-class Application(Part, array_like=True):
+class Application(StoredStruct, array_like=True):
     """A rule that acted on a step. It is `open` until it counts as a success or a failure."""
 
     rule_id: str
@@ -46,7 +46,7 @@ class Trace(msgspec.Struct, array_like=True, frozen=True):
     action: str | None = None  # of a `rule:` key
 
 
-class Start(Part):
+class Start(StoredStruct):
     """An attempt that runs or waits. Its `key` is that of its waiter, if it has one."""
 
     key: str
@@ -58,7 +58,7 @@ class Start(Part):
     blocked_by: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-class Starts(Part):
+class Starts(StoredStruct):
     """The attempts under one step id, oldest first."""
 
     open: list[Start] = msgspec.field(default_factory=list)
@@ -139,18 +139,18 @@ class UowForgotten:
     uow: Uow
 
 
-def touch(turn: Turn, uow_id: str) -> Uow:
+def touch(ctx: HandlerContext, uow_id: str) -> Uow:
     """The UOW, ready to be changed. One that has ended stays ended."""
-    uow = turn.edit(UOWS, uow_id)
+    uow = ctx.edit(UOWS, uow_id)
     if uow is None:
-        due = turn.after_days(turn.policy.uow_silence_days)
-        return turn.put(UOWS, Uow(id=uow_id, active_at=turn.stamp, due=due), uow_id)
-    if uow.status is None and turn.stamp > uow.active_at:
-        uow.active_at = turn.stamp
+        due = ctx.after_days(ctx.policy.uow_silence_days)
+        return ctx.put(UOWS, Uow(id=uow_id, active_at=ctx.stamp, due=due), uow_id)
+    if uow.status is None and ctx.stamp > uow.active_at:
+        uow.active_at = ctx.stamp
     return uow
 
 
-def add_to_path(turn: Turn, uow: Uow, event: StepEvent) -> int | None:
+def add_to_path(ctx: HandlerContext, uow: Uow, event: StepEvent) -> int | None:
     """Returns the step's place in the path, or None if it teaches nothing."""
     if event.role_id is None or uow.status is not None:
         return None
@@ -158,14 +158,14 @@ def add_to_path(turn: Turn, uow: Uow, event: StepEvent) -> int | None:
     uow.latest_steps.append(step)
     uow.path_length += 1
     if len(uow.latest_steps) == _STEPS_A_PIECE:
-        turn.put(PATH_PIECES, PathPiece(steps=uow.latest_steps), f"{uow.path_length:012}", uow.id)
+        ctx.put(PATH_PIECES, PathPiece(steps=uow.latest_steps), f"{uow.path_length:012}", uow.id)
         uow.latest_steps = []
     return uow.path_length - 1
 
 
-def paths(turn: Turn, uow: Uow) -> dict[tuple[str, str], list[str]]:
+def paths(ctx: HandlerContext, uow: Uow) -> dict[tuple[str, str], list[str]]:
     """The step names of each (role, actor), with how each approval was answered."""
-    pieces = turn.scan(PATH_PIECES, uow.id) if uow.path_length > len(uow.latest_steps) else []
+    pieces = ctx.scan(PATH_PIECES, uow.id) if uow.path_length > len(uow.latest_steps) else []
     found: dict[tuple[str, str], list[str]] = {}
     steps = [step for piece in pieces for step in piece.steps] + uow.latest_steps
     for place, step in enumerate(steps):
@@ -176,37 +176,37 @@ def paths(turn: Turn, uow: Uow) -> dict[tuple[str, str], list[str]]:
     return found
 
 
-def _complete(turn: Turn, event: UowCompleted) -> None:
-    known = turn.get(UOWS, event.uow_id)
+def _complete(ctx: HandlerContext, event: UowCompleted) -> None:
+    known = ctx.get(UOWS, event.uow_id)
     if known is None or known.status is None:
-        _end(turn, touch(turn, event.uow_id), event.status, event)
+        _end(ctx, touch(ctx, event.uow_id), event.status, event)
 
 
-def _end(turn: Turn, uow: Uow, status: Status, event: UowCompleted | None) -> None:
+def _end(ctx: HandlerContext, uow: Uow, status: Status, event: UowCompleted | None) -> None:
     uow.status = status
-    turn.announce(UowEnded(uow, status, event))
+    ctx.announce(UowEnded(uow, status, event))
     if uow.path_length > len(uow.latest_steps):
-        turn.delete_group(PATH_PIECES, uow.id)
-    due = turn.after_days(turn.policy.uow_retention_days) + 1
-    ended = Uow(id=uow.id, active_at=turn.stamp, status=status, due=due)
+        ctx.delete_group(PATH_PIECES, uow.id)
+    due = ctx.after_days(ctx.policy.uow_retention_days) + 1
+    ended = Uow(id=uow.id, active_at=ctx.stamp, status=status, due=due)
     ended.traces, ended.blamed, ended.toxic = uow.traces, uow.blamed, uow.toxic
     # A payment may fail after its run was given up.
     ended.approval_steps = {step: count for step, count in uow.approval_steps.items() if count}
     ended.write_steps = uow.write_steps
-    turn.put(UOWS, ended, uow.id)
+    ctx.put(UOWS, ended, uow.id)
 
 
-def _review(turn: Turn, stored: Uow) -> None:
-    uow = turn.edit(UOWS, stored.id) or stored
-    silent_at = uow.active_at + round(turn.policy.uow_silence_days * DAY)
+def _review(ctx: HandlerContext, stored: Uow) -> None:
+    uow = ctx.edit(UOWS, stored.id) or stored
+    silent_at = uow.active_at + round(ctx.policy.uow_silence_days * DAY)
     if uow.status is not None:
-        turn.announce(UowForgotten(uow))
-        turn.delete(UOWS, uow.id)
-    elif silent_at > turn.time:
+        ctx.announce(UowForgotten(uow))
+        ctx.delete(UOWS, uow.id)
+    elif silent_at > ctx.time:
         # `due` is not moved by each event, so that the row's index entry stays put.
         uow.due = silent_at
     else:
-        _end(turn, uow, "CANCELLED", None)
+        _end(ctx, uow, "CANCELLED", None)
 
 
 WIRING = [on(UowCompleted, _complete), when_due(UOWS, _review)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from habitus.memory.kernel.view import View
+from habitus.memory.kernel.context import View
 from habitus.schemas.ids import derive
 
 _LONGEST_KEY = 255

@@ -3,20 +3,11 @@
 import re
 from typing import TypeVar
 
-from habitus.schemas import (
-    conversations,
-    envelope,
-    erasure,
-    hierarchy,
-    outputs,
-    procedures,
-    rules,
-    steps,
-)
+from habitus.schemas import envelope, erasure, outputs, procedures, recall, roles, rules, steps
 from habitus.schemas.envelope import Event
 from habitus.schemas.outputs import Output
 
-_MODULES = (envelope, steps, rules, hierarchy, procedures, conversations, erasure, outputs)
+_MODULES = (envelope, steps, rules, roles, procedures, recall, erasure, outputs)
 _T = TypeVar("_T", Event, Output)
 
 

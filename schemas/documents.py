@@ -15,8 +15,7 @@ from habitus.schemas.envelope import Event, Json, Model
 from habitus.schemas.errors import Refusal
 from habitus.schemas.json_schema import Plain
 from habitus.schemas.outputs import Output, RuleChanged
-from habitus.schemas.procedure_definition import Procedure
-from habitus.schemas.procedures import ProcedurePublished, ProcedureSaved
+from habitus.schemas.procedures import Procedure, ProcedurePublished, ProcedureSaved
 from habitus.schemas.rules import KEPT_FIELDS, BehaviorRule, DataPattern, RuleSaved
 from habitus.schemas.steps import RESERVED_KEY_PREFIXES, DecisionMade, Error, Insight, Step
 

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from habitus.schemas.conversations import Highlight, Query
 from habitus.schemas.envelope import Label, Model, Name
 from habitus.schemas.nightly_settings import Zone
+from habitus.schemas.recall import Highlight, Query
 
 
 def _day(value: object) -> date:

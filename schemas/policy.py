@@ -2,15 +2,43 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, SecretStr
 
 from habitus.schemas.envelope import Lower
-from habitus.schemas.playbook_policy import PlaybookPolicy
-from habitus.schemas.procedure_policy import ProcedurePolicy
 from habitus.schemas.steps import StepEffect
 
+_Days = Annotated[float, Field(gt=0, le=100_000)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 Span = Annotated[float, Field(gt=0, le=100_000)]
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class PlaybookPolicy(BaseModel):
+    playbook_tokens: Annotated[int, Field(ge=50, le=20_000)] = 1000
+    playbook_versions_kept: PositiveInt = 100
+    evolve_rest_hours: Annotated[float, Field(ge=0, le=100_000)] = 20
+    compress_passage_characters: Annotated[int, Field(ge=0, le=100_000)] = 400
+    recall_log_days: Annotated[float, Field(gt=0, le=100_000)] = 90
+    recall_log_size: Annotated[int, Field(ge=10, le=50_000)] = 5000
+    conversation_pause_minutes: Annotated[float, Field(gt=0, le=100_000)] = 30
+
+
+class ProcedurePolicy(BaseModel):
+    max_procedures_per_user: PositiveInt = 1000
+    max_procedure_depth: Annotated[int, Field(ge=1, le=50)] = 8
+    max_loop_items: PositiveInt = 1000
+    max_run_steps: PositiveInt = 10_000
+    max_run_bytes: PositiveInt = 1024 * 1024
+    run_expiry_days: _Days = 7
+
+    discovery_window: PositiveInt = 512
+    discovery_min_support: PositiveInt = 3
+    discovery_min_share: _Share = 0.1
+
+    advice_min_runs: PositiveInt = 10
+    advice_improve_below: _Share = 0.7
+    advice_feature_from: _Share = 0.9
+    advice_idle_days: _Days = 30
 
 
 class Policy(ProcedurePolicy, PlaybookPolicy):

@@ -8,12 +8,12 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import GroupIdNotFound, TopicAlreadyExistsError, for_code
 
+from habitus.engine.topics import MAX_RECORD_BYTES, Topics
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.kafka import connection_options
 from habitus.schemas.settings import Settings
 from habitus.schemas.times import DAY, HOUR
 from habitus.streams.clients import kafka_errors, running
-from habitus.streams.topics import MAX_RECORD_BYTES, Topics
 
 _TIMESTAMPS = "message.timestamp.type"
 

@@ -2,11 +2,11 @@
 
 from importlib.metadata import version
 
+from habitus.engine.topics import TYPES_WITH_A_TOPIC, Topics
 from habitus.schemas.catalog import EVENT_TYPES
 from habitus.schemas.documents import TYPES, definitions
 from habitus.schemas.envelope import Event, Json, Tick
 from habitus.schemas.rules import CacheInvalidated
-from habitus.streams.topics import TYPES_WITH_A_TOPIC, Topics
 
 _SCHEMAS = "#/components/schemas/"
 _ABOUT = (

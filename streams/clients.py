@@ -8,11 +8,10 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
+from habitus.engine.topics import MAX_RECORD_BYTES
 from habitus.schemas.errors import Unavailable
-from habitus.schemas.kafka import connection_options
-from habitus.schemas.kafka_faults import raise_if_misconfigured
+from habitus.schemas.kafka import connection_options, raise_if_misconfigured
 from habitus.schemas.settings import Settings
-from habitus.streams.topics import MAX_RECORD_BYTES
 
 # A connection serves one request at a time, so this is also the longest that a seek can wait.
 _FETCH_WAIT_MS = 100

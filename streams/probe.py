@@ -6,13 +6,13 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import GroupIdNotFound, for_code
 
+from habitus.engine.topics import Topics
 from habitus.schemas.errors import Misconfigured, Unavailable
 from habitus.schemas.kafka import connection_options
-from habitus.schemas.lanes import Lane
+from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors, new_consumer, running, start, stop
-from habitus.streams.records import partitions_of
-from habitus.streams.topics import Topics
+from habitus.streams.reader import partitions_of
 
 
 class Pinger:

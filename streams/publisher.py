@@ -11,16 +11,16 @@ import orjson
 from aiokafka import AIOKafkaProducer
 from aiokafka.structs import RecordMetadata
 
+from habitus.engine.topics import MAX_RECORD_BYTES, SEQUENCE, WAIT, Topics
 from habitus.schemas.catalog import find_type
 from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError, Refusal, Unavailable
 from habitus.schemas.outputs import DeadLetter
-from habitus.schemas.placement import partition_of
+from habitus.schemas.partitions import partition_of
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors, new_producer, start, stop
 from habitus.streams.receipts import Chain, Listener, Outcome
-from habitus.streams.topics import MAX_RECORD_BYTES, SEQUENCE, WAIT, Topics
 
 _RECOUNT_SECONDS = 5
 

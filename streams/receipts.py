@@ -18,7 +18,7 @@ from aiokafka.errors import KafkaError
 
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import derive
-from habitus.schemas.placement import partition_of
+from habitus.schemas.partitions import partition_of
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors, new_consumer, start, stop
 

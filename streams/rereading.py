@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
+from habitus.engine.topics import Topics
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors, new_consumer, running
-from habitus.streams.merge import Cut, Merge
-from habitus.streams.records import partitions_of
-from habitus.streams.topics import Topics
+from habitus.streams.reader import partitions_of
+from habitus.streams.watermark import LaneBatch, WatermarkMerge
 
 _SECONDS = 30
 _RECORDS_A_CUT = 2000
@@ -68,11 +68,13 @@ class Rereader:
                 return taken
             fetched.extend(records)
 
-    async def cuts(self, partition: int, spans: Mapping[str, Span]) -> AsyncGenerator[Cut, None]:
+    async def cuts(
+        self, partition: int, spans: Mapping[str, Span]
+    ) -> AsyncGenerator[LaneBatch, None]:
         """The records of these spans, merged as a worker would merge them."""
         positions = {topic: span.first for topic, span in spans.items()}
         ends = {topic: span.end for topic, span in spans.items()}
-        merge = Merge(positions, _RECORDS_A_CUT)
+        merge = WatermarkMerge(positions, _RECORDS_A_CUT)
         if unread := {topic: at for topic, at in positions.items() if at < ends[topic]}:
             self.start(partition, unread)
         while unread or merge:

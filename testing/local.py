@@ -10,7 +10,7 @@ from habitus.client.connection import Clock, Connection
 from habitus.client.questions import Ask
 from habitus.client.settings import ClientSettings, Options
 from habitus.client.transport import encode
-from habitus.memory.kernel.view import Reader
+from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.queries import list_questions, list_rules
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import RuleCommand

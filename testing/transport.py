@@ -5,8 +5,8 @@ import json
 import threading
 import time
 
+from habitus.engine.simulator import Simulator
 from habitus.memory.rules.queries import RuleFilter, list_rules
-from habitus.memory.simulator import Simulator
 from habitus.memory.uows import UOWS
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal, Unavailable

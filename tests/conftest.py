@@ -5,7 +5,7 @@ import logging
 import pytest
 from hypothesis import HealthCheck, settings
 
-from habitus.cli.garbage import collect_seldom
+from habitus.cli.collector import tune_gc
 from tests.support.deployment import Deployment
 from tests.support.services import running_services
 
@@ -17,7 +17,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-collect_seldom()
+tune_gc()
 
 
 @pytest.fixture(autouse=True)

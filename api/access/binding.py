@@ -6,8 +6,8 @@ from ipaddress import ip_address
 from habitus.schemas.access import AccessSettings
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings, from_environment
-from habitus.storage.database import Database
-from habitus.storage.keys import standing
+from habitus.service.access.keys import standing
+from habitus.storage.postgres.connection import Database
 
 
 def is_loopback(host: str) -> bool:

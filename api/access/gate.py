@@ -8,18 +8,18 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from habitus.api.access import cookies, grants
+from habitus.api.access.grants import Found, Routes
 from habitus.api.access.keyring import Keyring
 from habitus.api.access.rates import Rates
-from habitus.api.access.routes import Found, Routes
 from habitus.api.console import refusals
-from habitus.api.gateway import Session
 from habitus.api.guard import Guard, limited
 from habitus.api.problems import Turned, problem_for
 from habitus.schemas.access import Principal, Unauthenticated, Via
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings
-from habitus.storage import audit
-from habitus.storage.keys import KEY_PREFIX
+from habitus.service.access import audit
+from habitus.service.access.keys import KEY_PREFIX
+from habitus.service.session import Session
 
 _READS = ("GET", "HEAD")
 _ANONYMOUS = {via: Principal("anonymous", via=via) for via in ("http", "console", "mcp")}

@@ -14,10 +14,10 @@ import structlog
 
 from habitus.schemas.access import AccessSettings, Unauthenticated
 from habitus.schemas.errors import HabitusError, Unavailable
-from habitus.storage import keys
-from habitus.storage.database import Database
-from habitus.storage.keys import Key
-from habitus.storage.limits import Limits, Override, read_overrides
+from habitus.service.access import keys
+from habitus.service.access.keys import Key
+from habitus.service.access.limits import Limits, Override, read_overrides
+from habitus.storage.postgres.connection import Database
 
 log = structlog.get_logger()
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from habitus.schemas.errors import HabitusError, Refusal
-from habitus.storage.limits import Limits
+from habitus.service.access.limits import Limits
 
 _IDLE_SECONDS = 60
 

@@ -10,10 +10,10 @@ from redis.exceptions import RedisError
 
 from habitus.api.access.keyring import Keyring
 from habitus.api.access.rates import Rates
-from habitus.api.gateway import Gateway
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.ids import derive
-from habitus.storage import audit
+from habitus.service.access import audit
+from habitus.service.session import Gateway
 
 log = structlog.get_logger()
 _SHARE_SECONDS, _COUNT_SECONDS = 0.25, 300

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Response
 
-from habitus.api import hindsight, operations
-from habitus.api.console.visit import PAGE_SIZE, Text, Visiting, page_router
+from habitus.api.console.page import PAGE_SIZE, Text, Visiting, page_router
 from habitus.schemas.envelope import Json
+from habitus.service import explain, operations
 
 router = page_router()
 parts = APIRouter(prefix="/console/decisions")
@@ -34,7 +34,7 @@ async def latest_decisions(visit: Visiting, commands: Commands) -> Response:
 
 @parts.get("/explanation")
 async def explain_decision(visit: Visiting, event: Text) -> Response:
-    told = await hindsight.explain_event(visit.session, event, visit.user)
+    told = await explain.explain_event(visit.session, event, visit.user)
     return visit.render("explanation.html", told=told)
 
 

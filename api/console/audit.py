@@ -2,8 +2,8 @@
 
 from fastapi import Response
 
-from habitus.api.console.visit import Text, Visiting, page_router
-from habitus.storage import audit, keys
+from habitus.api.console.page import Text, Visiting, page_router
+from habitus.service.access import audit, keys
 
 router = page_router()
 

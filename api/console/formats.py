@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
-from habitus.api.ruling import now
 from habitus.schemas.times import DAY, HOUR, SECOND, parse_time
+from habitus.service.rules import now
 
 UNKNOWN = "\N{EM DASH}"
 _UNITS = ((DAY, "d"), (HOUR, "h"), (60 * SECOND, "min"), (SECOND, "s"))

@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from habitus.api.console.visit import Visiting, page_router
+from habitus.api.console.page import Visiting, page_router
 from habitus.memory.rules import queries
 
 router = page_router()

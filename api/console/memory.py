@@ -4,18 +4,18 @@ from typing import Any, Literal
 
 from fastapi import Response
 
-from habitus.api.console.visit import Text, Visiting, page_router
-from habitus.memory.hierarchy import listings
-from habitus.memory.hierarchy.explain import explain
-from habitus.memory.hierarchy.shown import PatternStatus
-from habitus.memory.kernel.view import Reader
+from habitus.api.console.page import Text, Visiting, page_router
+from habitus.memory.kernel.context import Reader
+from habitus.memory.roles import queries
+from habitus.memory.roles.queries import explain
+from habitus.memory.roles.shown import PatternStatus
 
 router = page_router()
 
 
 @router.get("/console/memory")
 async def list_roles(visit: Visiting) -> Response:
-    roles = await visit.session.read(lambda reader: listings.roles(reader, **visit.window))
+    roles = await visit.session.read(lambda reader: queries.roles(reader, **visit.window))
     return await visit.show("roles.html", roles=roles)
 
 
@@ -26,8 +26,8 @@ async def show_role(
     def read(reader: Reader) -> list[Any]:
         limit, offset = visit.window["limit"], visit.window["offset"]
         if show == "archived":
-            return listings.archive(reader, role, limit=limit, offset=offset)
-        return listings.patterns(reader, role, status=show, limit=limit, offset=offset)
+            return queries.archive(reader, role, limit=limit, offset=offset)
+        return queries.patterns(reader, role, status=show, limit=limit, offset=offset)
 
     return await visit.show("role.html", role=role, show=show, rows=await visit.session.read(read))
 

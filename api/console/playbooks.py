@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from habitus.api.console.visit import Visiting, page_router
-from habitus.memory.kernel.view import Reader
-from habitus.memory.playbooks import queries
-from habitus.memory.playbooks.records import PROFILES
-from habitus.memory.playbooks.versions import bullets_at
+from habitus.api.console.page import Visiting, page_router
+from habitus.memory.kernel.context import Reader
+from habitus.memory.recall import queries
+from habitus.memory.recall.records import PROFILES
+from habitus.memory.recall.versions import bullets_at
 from habitus.schemas.envelope import Json
 
 router = page_router()

@@ -2,10 +2,10 @@
 
 from fastapi import Response
 
-from habitus.api.console.visit import Text, Visiting, page_router
-from habitus.api.ruling import now
+from habitus.api.console.page import Text, Visiting, page_router
 from habitus.memory.procedures import advice, catalogue, discovery, queries, templates
 from habitus.memory.procedures.records import PROCEDURES
+from habitus.service.rules import now
 
 router = page_router()
 

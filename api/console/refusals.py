@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from habitus.api.console.visit import PageRoute, problem_page
+from habitus.api.console.page import PageRoute, problem_page
 from habitus.api.problems import problem_for
 from habitus.schemas.access import Unauthenticated
 from habitus.schemas.errors import HabitusError

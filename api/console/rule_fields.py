@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from habitus.api.console.formats import as_json, words
-from habitus.memory.rules.types.base import RuleType
-from habitus.memory.rules.types.table import RULE_TYPES
+from habitus.memory.rules.types import RULE_TYPES, RuleType
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.parsing import parse_json

@@ -6,12 +6,10 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, Depends, Request, Response
 from msgspec.structs import replace
 
-from habitus.api import hindsight
 from habitus.api.console import rule_fields
+from habitus.api.console.page import PageContext, Text, Visiting, page_router
 from habitus.api.console.rules import with_names
-from habitus.api.console.visit import Text, Visit, Visiting, page_router
-from habitus.api.ruling import now
-from habitus.memory.kernel.view import Reader
+from habitus.memory.kernel.context import Reader
 from habitus.memory.rules import transfer
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.editing import existing
@@ -19,6 +17,8 @@ from habitus.memory.rules.records import definition
 from habitus.memory.rules.validate import build_rule
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
+from habitus.service import explain
+from habitus.service.rules import now
 
 router = page_router()
 parts = APIRouter(prefix="/console/rule-form")
@@ -35,7 +35,7 @@ async def rule_form(visit: Visiting, id: Text = "") -> Response:
     return await visit.show("rule_form.html", rule=rule, fields=rule_fields)
 
 
-async def _standing(visit: Visit, user: str, rule_id: str) -> Json:
+async def _standing(visit: PageContext, user: str, rule_id: str) -> Json:
     if not rule_id:
         return {}
     return await visit.session.read(lambda r: definition(existing(r.view(user), rule_id)))
@@ -76,7 +76,7 @@ async def review(visit: Visiting, draft: Draft) -> Response:
 @parts.post("/backtest")
 async def backtest(visit: Visiting, draft: Draft, since: Text = "7d") -> Response:
     user, rule = draft
-    report = await hindsight.backtest(
+    report = await explain.backtest(
         visit.session, [rule], since, user, listed=_DIFFERENCES_LISTED, most_bytes=_BACKTEST_BYTES
     )
     return visit.render("backtest.html", report=report)

@@ -6,14 +6,14 @@ from fastapi import Depends, Response
 
 from habitus.api.console import charts
 from habitus.api.console.export import rules_as_csv
-from habitus.api.console.visit import Text, Visiting, page_router
-from habitus.api.ruling import now
-from habitus.memory.kernel.view import Reader, View
+from habitus.api.console.page import Text, Visiting, page_router
+from habitus.memory.kernel.context import Reader, View
 from habitus.memory.rules import queries, reports
 from habitus.memory.rules.records import RULES
-from habitus.memory.rules.types.table import RULE_TYPES
+from habitus.memory.rules.types import RULE_TYPES
 from habitus.schemas.envelope import Json
 from habitus.schemas.rules import Origin, RuleStatus
+from habitus.service.rules import now
 
 router = page_router()
 

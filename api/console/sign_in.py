@@ -8,11 +8,11 @@ from fastapi.responses import RedirectResponse
 
 from habitus.api.access import cookies
 from habitus.api.access.keyring import Keyring
+from habitus.api.console.page import Text, nobody, page_router
 from habitus.api.console.refusals import SIGN_IN
-from habitus.api.console.visit import Text, nobody, page_router
 from habitus.schemas.access import Unauthenticated
-from habitus.storage import audit, keys
-from habitus.storage.database import Database
+from habitus.service.access import audit, keys
+from habitus.storage.postgres.connection import Database
 
 router = page_router()
 

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Request, Response
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from habitus.api.caller import Caller
-from habitus.api.mcp.seat import Identity, Seat
+from habitus.api.http import Caller
+from habitus.api.mcp.identity import Identity, ToolContext
 from habitus.api.mcp.server import Context, create_server
 from habitus.schemas.envelope import Name
 from habitus.schemas.errors import HabitusError
@@ -47,12 +47,12 @@ async def model_context_protocol(
     request.state.seat = None
     if user_id is not None:
         who = Identity(user_id=user_id, actor_id=actor_id, role_id=role_id, agent_id=agent_id)
-        request.state.seat = Seat(caller, who, request.app.state.recaller)
+        request.state.seat = ToolContext(caller, who, request.app.state.recaller)
     return _HandedOver(request.app.state.mcp.handle_request)
 
 
-def _seat(context: Context) -> Seat:
-    seat: Seat | None = None if context.request is None else context.request.state.seat
+def _seat(context: Context) -> ToolContext:
+    seat: ToolContext | None = None if context.request is None else context.request.state.seat
     if seat is None:
         raise HabitusError(
             "this connection names no user: whoever set it up must add ?user_id=NAME to its URL"

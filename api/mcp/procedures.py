@@ -9,7 +9,7 @@ import orjson
 from mcp.types import ElicitResult
 from pydantic import Field
 
-from habitus.api.mcp.seat import Seat
+from habitus.api.mcp.identity import ToolContext
 from habitus.api.mcp.tasks import new_task_id
 from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, first_of
 from habitus.memory.procedures import language, queries
@@ -120,16 +120,16 @@ async def continue_procedure(call: Call, given: OfRun) -> Progress:
     return _standing(seat, task_id, run)
 
 
-def progress_in(outputs: list[Json], seat: Seat, task_id: str) -> Progress | None:
+def progress_in(outputs: list[Json], seat: ToolContext, task_id: str) -> Progress | None:
     step = first_of(outputs, RunStep.TYPE, uow_id=seat.uow_id(task_id))
     return None if step is None else Progress(task_id=task_id, **step)
 
 
-async def _run(seat: Seat, task_id: str) -> Run | None:
+async def _run(seat: ToolContext, task_id: str) -> Run | None:
     return await seat.session.read(lambda r: r.view(seat.user_id).get(RUNS, seat.uow_id(task_id)))
 
 
-def _standing(seat: Seat, task_id: str, run: Run | None) -> Progress:
+def _standing(seat: ToolContext, task_id: str, run: Run | None) -> Progress:
     fields: Json = {"status": "ended", "message": "No procedure is running in this task."}
     if run is not None and run.pause is not None:
         fields = {"status": run.pause.status, **run.pause.fields}

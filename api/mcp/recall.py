@@ -5,9 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from habitus.api.mcp.tool import Arguments, Call, Tool
-from habitus.schemas.conversations import MemoryIds, Outcome, Query, RecallFeedback
 from habitus.schemas.envelope import Id, Label, Lower, Model
 from habitus.schemas.nightly import RecallReply, RecallRequest
+from habitus.schemas.recall import MemoryIds, Outcome, Query, RecallFeedback
 
 
 class Search(Arguments):

@@ -12,8 +12,8 @@ from mcp.server.context import ServerRequestContext
 from pydantic import ValidationError
 
 from habitus.api.mcp import procedures, recall, steps, tasks
+from habitus.api.mcp.identity import ToolContext
 from habitus.api.mcp.person import InputRequired, Person
-from habitus.api.mcp.seat import Seat
 from habitus.api.mcp.tool import Arguments, Call, Tool
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError, Refusal, describe
@@ -31,7 +31,7 @@ said in earlier conversations. Approvals, confirmations and rules are for people
 or changes them, so tell the user when something waits for them."""
 
 
-def create_server(seat_of: Callable[[Context], Seat]) -> Server[Any]:
+def create_server(seat_of: Callable[[Context], ToolContext]) -> Server[Any]:
     async def list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[tool.listing for tool in TOOLS.values()])
 
@@ -64,14 +64,14 @@ def create_server(seat_of: Callable[[Context], Seat]) -> Server[Any]:
     )
 
 
-async def serve_stdio(seat_of: Callable[[], Seat]) -> None:
+async def serve_stdio(seat_of: Callable[[], ToolContext]) -> None:
     """Returns when the client closes standard input."""
     server = create_server(lambda context: seat_of())
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def _checked(tool: Tool, seat: Seat, arguments: Json) -> Arguments:
+def _checked(tool: Tool, seat: ToolContext, arguments: Json) -> Arguments:
     """Read as a worker would read them, so that a tool's checks see the text that it will see."""
     try:
         plain = parse_json(json.dumps(arguments).encode(), seat.session.settings.max_event_depth)

@@ -6,11 +6,10 @@ from typing import Annotated, Any
 import orjson
 from pydantic import AfterValidator, Field
 
-from habitus.api.commands import next_command
+from habitus.api.mcp.identity import ToolContext
 from habitus.api.mcp.procedures import Progress, progress_in
-from habitus.api.mcp.seat import Seat
 from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, first_of
-from habitus.memory.kernel.view import Reader
+from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.waiters import WAITERS
 from habitus.schemas.envelope import Id, Json, Lower, Model
 from habitus.schemas.errors import HabitusError
@@ -24,6 +23,7 @@ from habitus.schemas.steps import (
     StepStarted,
     Text,
 )
+from habitus.service.decide import next_command
 
 
 def _plain_name(name: str) -> str:
@@ -135,7 +135,7 @@ async def await_verdict(call: Call, given: Waiting) -> Answer:
 
 
 async def _send(
-    seat: Seat, event: type[StepEvent], given: OfStep, more: Json, **fields: Any
+    seat: ToolContext, event: type[StepEvent], given: OfStep, more: Json, **fields: Any
 ) -> Answer:
     await seat.session.read(lambda reader: _check_free(reader, seat, given, event))
     event_id, uow_id = uuid.uuid4().hex, seat.uow_id(given.task_id)
@@ -151,7 +151,7 @@ async def _send(
     return answer
 
 
-def _check_free(reader: Reader, seat: Seat, given: OfStep, event: type[StepEvent]) -> None:
+def _check_free(reader: Reader, seat: ToolContext, given: OfStep, event: type[StepEvent]) -> None:
     """A second event of a waiting step would get a verdict that no person gave."""
     uow = seat.open_task(reader, given.task_id)
     starts = uow.starts.get(given.step_id) if uow else None

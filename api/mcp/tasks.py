@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from habitus.api import governing
 from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool
 from habitus.schemas.envelope import Label, Model, Upper
 from habitus.schemas.outputs import MemoryChanged, Remembered
 from habitus.schemas.steps import Status, UowCompleted
+from habitus.service import roles
 
 
 class Checkout(Arguments):
@@ -67,7 +67,7 @@ async def check_out_memory(call: Call, given: Checkout) -> CheckedOut:
     who = seat.identity
     if who.role_id is None:
         return CheckedOut(task_id=task_id, memory={})
-    view = await governing.check_out(
+    view = await roles.check_out(
         seat.session, seat.uow_id(task_id), who.user_id, who.role_id, who.actor_id, given.limit
     )
     return CheckedOut(task_id=task_id, memory=view["memory"])

@@ -9,8 +9,8 @@ from typing import Annotated, Any, get_type_hints
 import mcp.types
 from pydantic import ConfigDict, Field
 
+from habitus.api.mcp.identity import ToolContext
 from habitus.api.mcp.person import Person
-from habitus.api.mcp.seat import Seat
 from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.json_schema import Plain
 
@@ -24,7 +24,7 @@ class Arguments(Model):
 
 @dataclass(frozen=True)
 class Call:
-    seat: Seat
+    seat: ToolContext
     person: Person
 
 

@@ -4,12 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from habitus.api.caller import Caller
-from habitus.api.hindsight import parse_since
-from habitus.api.paging import Limit, Offset, Page
-from habitus.api.ruling import now
+from habitus.api.http import Caller, Limit, Offset, Page
 from habitus.schemas.envelope import Name
-from habitus.storage.audit import Change, trail
+from habitus.service.access.audit import Change, trail
+from habitus.service.explain import parse_since
+from habitus.service.rules import now
 
 router = APIRouter(tags=["operations"])
 

@@ -4,13 +4,11 @@ from typing import Annotated
 
 from fastapi import Path, Query
 
-from habitus.api import procedures
-from habitus.api.caller import Caller
-from habitus.api.paging import Limit, Offset, Page, page_of
-from habitus.api.routing import id_router
+from habitus.api.http import Caller, Limit, Offset, Page, id_router, page_of
 from habitus.memory.procedures import catalogue
 from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.procedures import Saved, Vote
+from habitus.service import procedures
 
 router = id_router("catalogue")
 

@@ -4,11 +4,10 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from habitus.api.caller import Caller
-from habitus.api.commands import next_command
-from habitus.api.routing import USER, UserId, id_router
+from habitus.api.http import USER, Caller, UserId, id_router
 from habitus.schemas.envelope import Id
 from habitus.schemas.outputs import RuleCommand
+from habitus.service.decide import next_command
 
 router = id_router("events")
 

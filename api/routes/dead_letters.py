@@ -6,12 +6,11 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Path, Query
 from pydantic import ConfigDict, Field, model_validator
 
-from habitus.api import dead_letters
-from habitus.api.caller import Caller
-from habitus.api.dead_letters import Filter
-from habitus.api.paging import Limit
-from habitus.api.resending import Resent, resend
+from habitus.api.http import Caller, Limit
 from habitus.schemas.envelope import Json, Model, Name
+from habitus.service import dead_letters
+from habitus.service.dead_letters import Filter
+from habitus.service.resending import Resent, resend
 
 router = APIRouter(tags=["operations"])
 LetterId = Annotated[Name, Path()]

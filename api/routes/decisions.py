@@ -4,14 +4,11 @@ from typing import Annotated
 
 from fastapi import Path
 
-from habitus.api import ruling
-from habitus.api.bodies import JsonObject, takes
-from habitus.api.caller import Caller
-from habitus.api.paging import Page, Paging
-from habitus.api.routing import USER, UserId, id_router
+from habitus.api.http import USER, Caller, JsonObject, Page, Paging, UserId, id_router, takes
 from habitus.memory.rules.queries import list_questions
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
+from habitus.service import rules
 
 router = id_router("decisions")
 
@@ -34,4 +31,4 @@ async def answer_decision(
     """Answer with `choice`, and maybe `remember`, `when` or `step_pattern`."""
     if unknown := sorted(answer.keys() - _ANSWER):
         raise Refusal("invalid_event", f"{unknown[0][:80]}: not one of {', '.join(_ANSWER)}")
-    return {"outputs": await ruling.answer(caller, user_id, request_id, **answer)}
+    return {"outputs": await rules.answer(caller, user_id, request_id, **answer)}

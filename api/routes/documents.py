@@ -4,7 +4,7 @@ from functools import cache
 
 from fastapi import APIRouter
 
-from habitus.api.caller import Caller
+from habitus.api.http import Caller
 from habitus.schemas.documents import json_schema
 from habitus.schemas.envelope import Json
 from habitus.streams.asyncapi import asyncapi

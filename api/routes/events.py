@@ -7,9 +7,7 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
-from habitus.api import deciding
-from habitus.api.caller import Caller
-from habitus.api.gateway import Session
+from habitus.api.http import Caller
 from habitus.schemas.decode import decode_event, read_fields
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
@@ -17,6 +15,8 @@ from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.parsing import parse_json
 from habitus.schemas.steps import StepEvent
 from habitus.schemas.times import format_time
+from habitus.service import decide as deciding
+from habitus.service.session import Session
 from habitus.streams.publisher import Outgoing
 
 router = APIRouter(tags=["events"])

@@ -4,9 +4,9 @@ import time
 
 from fastapi import APIRouter, Request
 
-from habitus.api.vitals import service_states
-from habitus.schemas.readiness import readiness
+from habitus.drivers.stack.vitals import service_states
 from habitus.schemas.times import format_time
+from habitus.service.readiness import readiness
 
 router = APIRouter(tags=["health"])
 

@@ -1,10 +1,9 @@
 """What rules have done and saved. A saving that was never measured is null."""
 
-from habitus.api.caller import Caller
-from habitus.api.routing import USER, RuleId, UserId, id_router
-from habitus.api.ruling import now
+from habitus.api.http import USER, Caller, RuleId, UserId, id_router
 from habitus.memory.rules import reports
 from habitus.schemas.envelope import Json
+from habitus.service.rules import now
 
 router = id_router("rules")
 

@@ -4,14 +4,12 @@ from typing import Annotated
 
 from fastapi import Path
 
-from habitus.api import ruling
-from habitus.api.caller import Caller
-from habitus.api.paging import Page, Paging
-from habitus.api.routing import USER, UserId, id_router
+from habitus.api.http import USER, Caller, Page, Paging, UserId, id_router
 from habitus.memory.rules import queries
 from habitus.memory.rules.insights.offers import InsightStatus
 from habitus.schemas.envelope import Json
 from habitus.schemas.rules import InsightId
+from habitus.service import rules
 
 router = id_router("insights")
 
@@ -30,10 +28,10 @@ async def list_insights(
 @router.post(f"{_INSIGHT}/apply")
 async def apply_insight(caller: Caller, user_id: UserId, insight_id: _Id) -> Json:
     """Create the rule that it proposes. The answer is that rule."""
-    return await ruling.apply_insight(caller, user_id, insight_id)
+    return await rules.apply_insight(caller, user_id, insight_id)
 
 
 @router.post(f"{_INSIGHT}/dismiss", status_code=204)
 async def dismiss_insight(caller: Caller, user_id: UserId, insight_id: _Id) -> None:
     """Take it off the open list. It can still be applied."""
-    await ruling.dismiss_insight(caller, user_id, insight_id)
+    await rules.dismiss_insight(caller, user_id, insight_id)

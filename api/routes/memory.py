@@ -5,17 +5,15 @@ from typing import Annotated
 
 from fastapi import Path, Query
 
-from habitus.api import governing
-from habitus.api.caller import Caller
-from habitus.api.paging import Limit, Page, Paging
-from habitus.api.routing import id_router
-from habitus.memory.hierarchy import listings
-from habitus.memory.hierarchy.explain import Explanation, explain
-from habitus.memory.hierarchy.shown import PatternStatus, ShownEntry, ShownPattern
-from habitus.schemas import hierarchy as events
+from habitus.api.http import Caller, Limit, Page, Paging, id_router
+from habitus.memory.roles import queries
+from habitus.memory.roles.queries import Explanation, explain
+from habitus.memory.roles.shown import PatternStatus, ShownEntry, ShownPattern
+from habitus.schemas import roles as events
 from habitus.schemas.envelope import Id, Json, Model, Name
-from habitus.schemas.hierarchy import Key
 from habitus.schemas.outputs import MemoryView, Remembered
+from habitus.schemas.roles import Key
+from habitus.service import roles
 
 router = id_router("memory")
 
@@ -50,14 +48,14 @@ class Checkout(Model):
 
 
 @dataclass(frozen=True, slots=True)
-class Caused:
+class BatchOutput:
     outputs: list[Json]
 
 
 @router.get("/v1/roles")
-async def list_roles(caller: Caller, paging: Paging) -> Page[listings.Role]:
+async def list_roles(caller: Caller, paging: Paging) -> Page[queries.Role]:
     """The roles that remember anything."""
-    return await paging.read(caller, listings.roles)
+    return await paging.read(caller, queries.roles)
 
 
 @router.get(_MEMORY)
@@ -68,7 +66,7 @@ async def effective_memory(
     limit: Annotated[int | None, Query(ge=1, le=1000)] = None,
 ) -> EffectiveMemory:
     """What a checkout would show the actor or, with none, a newcomer. It is not an access."""
-    memory = await caller.read(lambda reader: listings.memory(reader, role_id, actor_id, limit))
+    memory = await caller.read(lambda reader: queries.memory(reader, role_id, actor_id, limit))
     return EffectiveMemory(role_id=role_id, actor_id=actor_id, memory=memory)
 
 
@@ -82,7 +80,7 @@ async def list_entries(
 ) -> Page[ShownEntry]:
     """Every entry, toxic ones too, or only one actor's, or only the blueprint's."""
     return await paging.read(
-        caller, listings.entries, role_id, actor_id=actor_id, blueprint=blueprint
+        caller, queries.entries, role_id, actor_id=actor_id, blueprint=blueprint
     )
 
 
@@ -94,7 +92,7 @@ async def list_patterns(
     status: PatternStatus | None = None,
 ) -> Page[ShownPattern]:
     """Patterns with their progress toward promotion, their lineage and any quarantine."""
-    return await paging.read(caller, listings.patterns, role_id, status=status)
+    return await paging.read(caller, queries.patterns, role_id, status=status)
 
 
 @router.get(f"{_MEMORY}/archive")
@@ -105,7 +103,7 @@ async def list_archive(
     actor_id: Name | None = None,
 ) -> Page[ShownEntry]:
     """The entries that have decayed."""
-    return await paging.read(caller, listings.archive, role_id, actor_id=actor_id)
+    return await paging.read(caller, queries.archive, role_id, actor_id=actor_id)
 
 
 @router.get(f"{_MEMORY}/explanation")
@@ -117,42 +115,42 @@ async def explain_key(
 
 
 @router.post(f"{_MEMORY}/quarantine")
-async def quarantine(caller: Caller, role_id: RoleId, body: OfValue) -> Caused:
+async def quarantine(caller: Caller, role_id: RoleId, body: OfValue) -> BatchOutput:
     """Quarantine one value of a key or, with no `digest`, all of them."""
-    return Caused(await governing.govern(caller, events.MemoryQuarantined, role_id, **dict(body)))
+    return BatchOutput(await roles.govern(caller, events.MemoryQuarantined, role_id, **dict(body)))
 
 
 @router.post(f"{_MEMORY}/release")
-async def release(caller: Caller, role_id: RoleId, body: OfValue) -> Caused:
+async def release(caller: Caller, role_id: RoleId, body: OfValue) -> BatchOutput:
     """Release one value of a key or, with no `digest`, all, and what only they held back."""
-    return Caused(await governing.govern(caller, events.MemoryReleased, role_id, **dict(body)))
+    return BatchOutput(await roles.govern(caller, events.MemoryReleased, role_id, **dict(body)))
 
 
 @router.post(f"{_MEMORY}/restore")
-async def restore(caller: Caller, role_id: RoleId, body: OfEntry) -> Caused:
+async def restore(caller: Caller, role_id: RoleId, body: OfEntry) -> BatchOutput:
     """Bring back an archived entry: the actor's or, with none, the blueprint's."""
-    return Caused(await governing.govern(caller, events.MemoryRestored, role_id, **dict(body)))
+    return BatchOutput(await roles.govern(caller, events.MemoryRestored, role_id, **dict(body)))
 
 
 @router.post(f"{_MEMORY}/approve")
-async def approve(caller: Caller, role_id: RoleId, body: OfValue) -> Caused:
+async def approve(caller: Caller, role_id: RoleId, body: OfValue) -> BatchOutput:
     """Let a held pattern into the blueprint."""
-    return Caused(await governing.govern(caller, events.PromotionApproved, role_id, **dict(body)))
+    return BatchOutput(await roles.govern(caller, events.PromotionApproved, role_id, **dict(body)))
 
 
 @router.post(f"{_MEMORY}/reject")
-async def reject(caller: Caller, role_id: RoleId, body: OfValue) -> Caused:
+async def reject(caller: Caller, role_id: RoleId, body: OfValue) -> BatchOutput:
     """Keep a held pattern out of the blueprint."""
-    return Caused(await governing.govern(caller, events.PromotionRejected, role_id, **dict(body)))
+    return BatchOutput(await roles.govern(caller, events.PromotionRejected, role_id, **dict(body)))
 
 
 @router.post("/v1/uows/{uow_id}/checkout", response_model=MemoryView)
 async def check_out(caller: Caller, uow_id: UowId, body: Checkout) -> Json:
     """Take up a UOW: be shown the role's memory, and be given the UOW's scratch notes."""
-    return await governing.check_out(caller, uow_id, **dict(body))
+    return await roles.check_out(caller, uow_id, **dict(body))
 
 
 @router.post("/v1/uows/{uow_id}/flag")
-async def flag(caller: Caller, uow_id: UowId, user_id: Name | None = None) -> Caused:
+async def flag(caller: Caller, uow_id: UowId, user_id: Name | None = None) -> BatchOutput:
     """Say that an ended UOW was wrong. What it used and what it taught are quarantined."""
-    return Caused(await governing.flag(caller, uow_id, user_id))
+    return BatchOutput(await roles.flag(caller, uow_id, user_id))

@@ -5,8 +5,8 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from habitus.api.metrics import REGISTRY
-from habitus.api.vitals import read_vitals
-from habitus.schemas.tally import Snapshot
+from habitus.drivers.stack.vitals import read_vitals
+from habitus.engine.metrics import Snapshot
 
 router = APIRouter(tags=["health"])
 

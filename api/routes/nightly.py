@@ -5,12 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends
 
-from habitus.api.caller import Caller
-from habitus.api.routing import UserId, id_router
-from habitus.jobs.access import User, wall_clock
-from habitus.jobs.compress import compress
-from habitus.jobs.digest import digest
-from habitus.jobs.evolve import evolve
+from habitus.api.http import Caller, UserId, id_router
 from habitus.schemas.nightly import (
     CompressReply,
     CompressRequest,
@@ -21,6 +16,8 @@ from habitus.schemas.nightly import (
 )
 from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.settings import from_environment
+from habitus.service.nightly.jobs import compress, digest, evolve
+from habitus.service.nightly.users import User, wall_clock
 
 router = id_router("nightly")
 

@@ -2,10 +2,9 @@
 
 from fastapi import APIRouter
 
-from habitus.api import operations
-from habitus.api.caller import Caller
-from habitus.api.paging import Limit
+from habitus.api.http import Caller, Limit
 from habitus.schemas.envelope import Json, Model, Name
+from habitus.service import operations
 
 router = APIRouter(tags=["operations"])
 

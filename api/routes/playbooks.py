@@ -6,16 +6,14 @@ from typing import Annotated
 from fastapi import Path, Query
 from pydantic import Field
 
-from habitus.api.paging import Paging
+from habitus.api.http import USER, Paging, id_router
 from habitus.api.routes.nightly import NamedUser, nightly_settings
-from habitus.api.routing import USER, id_router
-from habitus.jobs.access import wall_clock
-from habitus.jobs.evolve import evolve
-from habitus.memory.playbooks import queries
-from habitus.schemas.conversations import BulletDeleted, PlaybookRolledBack
+from habitus.memory.recall import queries
 from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.nightly import EvolveReply, EvolveRequest
-from habitus.schemas.playbook_bullets import Count, Proposal
+from habitus.schemas.recall import BulletDeleted, Count, PlaybookRolledBack, Proposal
+from habitus.service.nightly.jobs import evolve
+from habitus.service.nightly.users import wall_clock
 
 router = id_router("playbooks")
 

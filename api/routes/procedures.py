@@ -4,15 +4,12 @@ from typing import Annotated, Literal
 
 from fastapi import Body, Path
 
-from habitus.api import procedures
-from habitus.api.caller import Caller
-from habitus.api.paging import Limit, Offset, Page, page_of
-from habitus.api.routing import USER, id_router
+from habitus.api.http import USER, Caller, Limit, Offset, Page, id_router, page_of
 from habitus.memory.procedures import discovery, queries, templates
 from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.errors import Refusal
-from habitus.schemas.procedure_definition import Prose
-from habitus.schemas.procedures import Saved
+from habitus.schemas.procedures import Prose, Saved
+from habitus.service import procedures
 
 router = id_router("procedures")
 

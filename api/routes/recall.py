@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 from fastapi import APIRouter, FastAPI, Request
 
-from habitus.api.caller import Caller
+from habitus.api.http import Caller
 from habitus.api.routes.nightly import nightly_settings
-from habitus.jobs.recall import Recaller
 from habitus.schemas.nightly import RecallReply, RecallRequest
+from habitus.service.nightly.recall import Recaller
 
 
 @asynccontextmanager

@@ -5,15 +5,23 @@ from typing import Annotated
 from fastapi import Query, Response
 from pydantic import BaseModel, Field
 
-from habitus.api import ruling
-from habitus.api.bodies import Document, JsonObject, takes
-from habitus.api.caller import Caller
-from habitus.api.paging import Page, Paging
-from habitus.api.routing import USER, RuleId, UserId, id_router
+from habitus.api.http import (
+    USER,
+    Caller,
+    Document,
+    JsonObject,
+    Page,
+    Paging,
+    RuleId,
+    UserId,
+    id_router,
+    takes,
+)
 from habitus.memory.rules import queries, transfer
 from habitus.schemas.envelope import Json, Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.rules import EXAMPLE_RULE, Origin, Pattern, RuleStatus
+from habitus.service import rules
 
 router = id_router("rules")
 
@@ -56,7 +64,7 @@ async def create_rule(
     caller: Caller, user_id: UserId, rule: JsonObject, response: Response
 ) -> Json:
     """Save a rule. The answer is the whole rule, with its `conflicts`."""
-    saved = await ruling.save_rule(caller, user_id, rule)
+    saved = await rules.save_rule(caller, user_id, rule)
     response.status_code = 201 if saved["change"] == "created" else 200
     return saved
 
@@ -64,7 +72,7 @@ async def create_rule(
 @router.get(_RULE)
 async def get_rule(caller: Caller, user_id: UserId, rule_id: RuleId) -> Json:
     """The rule, its counts and the conflicts that it has now."""
-    return await caller.read(lambda r: queries.get_rule(r, user_id, rule_id, ruling.now()))
+    return await caller.read(lambda r: queries.get_rule(r, user_id, rule_id, rules.now()))
 
 
 @router.put(
@@ -82,13 +90,13 @@ async def replace_rule(
 @router.patch(_RULE, openapi_extra=takes({"status": "inactive"}))
 async def edit_rule(caller: Caller, user_id: UserId, rule_id: RuleId, changes: JsonObject) -> Json:
     """Apply a JSON merge patch. `status` enables a rule, disables it or puts it in shadow."""
-    return await ruling.edit_rule(caller, user_id, rule_id, changes)
+    return await rules.edit_rule(caller, user_id, rule_id, changes)
 
 
 @router.delete(_RULE, status_code=204)
 async def delete_rule(caller: Caller, user_id: UserId, rule_id: RuleId) -> None:
     """For 30 days a rollback can bring it back, without its counts."""
-    await ruling.delete_rule(caller, user_id, rule_id)
+    await rules.delete_rule(caller, user_id, rule_id)
 
 
 @router.get(f"{_RULE}/versions")
@@ -101,7 +109,7 @@ async def rule_versions(caller: Caller, user_id: UserId, rule_id: RuleId) -> Pag
 @router.post(f"{_RULE}/rollback")
 async def roll_back_rule(caller: Caller, user_id: UserId, rule_id: RuleId, to: Rollback) -> Json:
     """Save an earlier version again, as the newest."""
-    return await ruling.restore_rule(caller, user_id, rule_id, to.version)
+    return await rules.restore_rule(caller, user_id, rule_id, to.version)
 
 
 @router.get(f"{USER}/rulebook")
@@ -113,7 +121,7 @@ async def export_rules(caller: Caller, user_id: UserId) -> Json:
 @router.post(f"{USER}/rulebook", openapi_extra=takes({"rules": [EXAMPLE_RULE]}))
 async def import_rules(caller: Caller, user_id: UserId, document: Document) -> Json:
     """Check every rule, and then save them all. The user's other rules stay."""
-    return await ruling.import_rules(caller, user_id, document)
+    return await rules.import_rules(caller, user_id, document)
 
 
 @router.get("/v1/shadow-mode")
@@ -124,5 +132,5 @@ async def get_shadow_mode(caller: Caller) -> ShadowMode:
 @router.put("/v1/shadow-mode")
 async def set_shadow_mode(caller: Caller, mode: ShadowMode) -> ShadowMode:
     """While enabled, none of the tenant's rules changes an answer: they only report."""
-    await ruling.set_shadow_mode(caller, mode.enabled)
+    await rules.set_shadow_mode(caller, mode.enabled)
     return mode

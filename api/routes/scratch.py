@@ -4,15 +4,14 @@ from collections.abc import Awaitable
 
 from fastapi import HTTPException, Request
 
-from habitus.api import governing
-from habitus.api.caller import Caller
-from habitus.api.governing import Notes
+from habitus.api.http import Caller, id_router
 from habitus.api.routes.memory import UowId
-from habitus.api.routing import id_router
-from habitus.memory.hierarchy.scratch import NotYours
+from habitus.memory.roles.scratch import NotYours
 from habitus.schemas.envelope import Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.parsing import parse_json
+from habitus.service import roles
+from habitus.service.roles import Notes
 
 router = id_router("memory")
 
@@ -25,7 +24,7 @@ async def read_notes(
     caller: Caller, uow_id: UowId, actor_id: Name, user_id: Name | None = None
 ) -> Notes:
     """403 unless the actor has the UOW checked out, and 404 once it has ended."""
-    return await _if_allowed(governing.read_notes(caller, uow_id, user_id, actor_id))
+    return await _if_allowed(roles.read_notes(caller, uow_id, user_id, actor_id))
 
 
 @router.patch(_SCRATCH, openapi_extra={"requestBody": _BODY})
@@ -36,13 +35,13 @@ async def write_notes(
     notes = parse_json(await request.body(), caller.settings.max_event_depth - 1)
     if not isinstance(notes, dict):
         raise Refusal("malformed", "the body is an object of notes by name")
-    return await _if_allowed(governing.write_notes(caller, uow_id, user_id, actor_id, notes))
+    return await _if_allowed(roles.write_notes(caller, uow_id, user_id, actor_id, notes))
 
 
 @router.get(f"{_SCRATCH}/archive")
 async def archived_notes(caller: Caller, uow_id: UowId, user_id: Name | None = None) -> Notes:
     """For an admin: the notes as they stood when the UOW ended."""
-    return await governing.archived_notes(caller, uow_id, user_id)
+    return await roles.archived_notes(caller, uow_id, user_id)
 
 
 async def _if_allowed(notes: Awaitable[Notes]) -> Notes:

@@ -2,9 +2,8 @@
 
 from fastapi import Request
 
-from habitus.api.caller import Caller
-from habitus.api.erasure import Erased, erase
-from habitus.api.routing import USER, UserId, id_router
+from habitus.api.http import USER, Caller, UserId, id_router
+from habitus.service.erasure import Erased, erase
 
 router = id_router("users")
 

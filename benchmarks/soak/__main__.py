@@ -19,7 +19,7 @@ from benchmarks.soak import chart, gauges
 from benchmarks.soak.growth import MB, judge
 from benchmarks.soak.load import DAY, START, Load
 from habitus.schemas.errors import HabitusError
-from habitus.storage.database import Database
+from habitus.storage.postgres.connection import Database
 from habitus.streams.publisher import Outgoing, Publisher
 from tests.support.deployment import Deployment
 from tests.support.services import running_services

@@ -2,7 +2,7 @@
 
 import random
 
-from habitus.memory.rules.history import VERSIONS_KEPT
+from habitus.memory.rules.lifecycle import VERSIONS_KEPT
 from tests.support.scenes import EDITED, Cast, abandoned, routine, scandal
 
 START, DAY = 1_772_445_600_000, 86_400_000

@@ -8,8 +8,8 @@ import orjson
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from benchmarks.speed.check import BenchmarkError
+from habitus.engine.topics import Topics
 from habitus.schemas.envelope import Json
-from habitus.streams.topics import Topics
 from tests.support.deployment import eventually
 
 PARTITIONS = 4  # habitus's default

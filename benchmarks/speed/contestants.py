@@ -15,12 +15,12 @@ from aiokafka.admin import AIOKafkaAdminClient
 from benchmarks.speed.broker import Reader
 from benchmarks.speed.check import BenchmarkError, check_commands, check_echoes
 from benchmarks.speed.load import Traffic
+from habitus.engine.topics import Topics
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.settings import Settings
 from habitus.streams.admin import create_topics
 from habitus.streams.clients import running
-from habitus.streams.topics import Topics
 from tests.support.deployment import Deployment, run
 
 PEERS = Path(__file__).parent / "peers"

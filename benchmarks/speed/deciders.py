@@ -9,10 +9,10 @@ import orjson
 from benchmarks.speed import rulebook
 from benchmarks.speed.check import BenchmarkError
 from benchmarks.speed.load import Answer, Load, Traffic
+from habitus.engine.simulator import Simulator
 from habitus.memory.rules.case import Case, Decision
 from habitus.memory.rules.commands import outright
-from habitus.memory.rules.decide import decide, matching
-from habitus.memory.simulator import Simulator
+from habitus.memory.rules.match import decide, matching
 from habitus.schemas.decode import decode_event
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import StepEvent

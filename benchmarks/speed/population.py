@@ -12,8 +12,8 @@ from benchmarks.speed import rulebook
 from benchmarks.speed.broker import PARTITIONS
 from benchmarks.speed.check import BenchmarkError
 from benchmarks.speed.load import Load
-from habitus.memory.simulator import Simulator
-from habitus.schemas.placement import partition_of
+from habitus.engine.simulator import Simulator
+from habitus.schemas.partitions import partition_of
 
 # A row that names a user is copied under nine more names. A role's totals are left as they are.
 _COPY_USERS = r"""

@@ -6,8 +6,8 @@ from itertools import count
 from typing import Any
 
 from habitus.cli.chat.tasks import TaskList, ToolError
+from habitus.engine.simulator import Simulator
 from habitus.memory.procedures.templates import templates
-from habitus.memory.simulator import Simulator
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import DeadLetter

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from habitus.api.gateway import Session
-from habitus.api.hindsight import parse_since
-from habitus.api.ruling import now
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json, say
 from habitus.cli.rules.options import Limit, Offset, checked_id
-from habitus.storage.audit import Change, trail
+from habitus.service.access.audit import Change, trail
+from habitus.service.explain import parse_since
+from habitus.service.rules import now
+from habitus.service.session import Session
 
 app = typer.Typer()
 

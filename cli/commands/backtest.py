@@ -5,16 +5,16 @@ from typing import Annotated
 import typer
 
 from habitus.cli.connection import JsonOption, connected
-from habitus.cli.files.text import label
 from habitus.cli.memory_text import show
 from habitus.cli.printing import print_json
 from habitus.cli.rules import text as rule_text
 from habitus.cli.rules.files import good_events, read_rules
 from habitus.cli.rules.options import AnyUser
-from habitus.memory.rules.backtest import Backtest
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings, from_environment
 from habitus.schemas.steps import StepEvent
+from habitus.service.backtest import Backtest
+from habitus.service.importers.files.text import label
 
 app = typer.Typer()
 
@@ -53,11 +53,11 @@ def backtest(
             raise HabitusError(f"{label(events)} holds no step events{_whose(tenant, user)}")
         report = trial.report()
     else:
-        from habitus.api import hindsight
+        from habitus.service import explain
 
         report = connected(
             "default" if tenant is None else tenant,
-            lambda session: hindsight.backtest(
+            lambda session: explain.backtest(
                 session, change, since or "", user, listed=limit, most_bytes=_MOST_BYTES
             ),
         )

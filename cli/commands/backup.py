@@ -12,7 +12,7 @@ from habitus.cli.maintenance import counted, progress
 from habitus.cli.printing import print_json
 
 if TYPE_CHECKING:
-    from habitus.api.gateway import Session
+    from habitus.service.session import Session
 
 app = typer.Typer()
 
@@ -23,9 +23,9 @@ def backup(
     as_json: JsonOption = False,
 ) -> None:
     """Write a backup, while the workers run. It also serves as a snapshot for `replay`."""
-    from habitus.agents.replay.recorded import RELEASE
-    from habitus.storage.backup.taking import take_backup
-    from habitus.storage.pinned import pinned
+    from habitus.engine.recorded import RELEASE
+    from habitus.storage.postgres.backup.taking import take_backup
+    from habitus.storage.postgres.connection import pinned
 
     if file.is_dir():
         file /= f"habitus-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.backup"

@@ -11,7 +11,7 @@ def chat() -> None:
     from habitus.cli.chat.host import Host
     from habitus.cli.chat.tasks import TaskList
     from habitus.cli.chat.terminal import converse
-    from habitus.memory.simulator import Simulator
+    from habitus.engine.simulator import Simulator
     from habitus.schemas.settings import Settings, from_environment
 
     converse(Host(Simulator(from_environment(Settings)), TaskList()))

@@ -7,17 +7,17 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
-from habitus.api import dead_letters, resending
-from habitus.api.dead_letters import Filter
-from habitus.api.gateway import Session
 from habitus.cli.connection import JsonOption, TenantOption, connected
-from habitus.cli.files.text import open_utf8
 from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json, say
 from habitus.cli.rules.options import AnyUser, Limit, checked_id, list_by_default
+from habitus.engine.topics import MAX_RECORD_BYTES
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError, describe
-from habitus.streams.topics import MAX_RECORD_BYTES
+from habitus.service import dead_letters, resending
+from habitus.service.dead_letters import Filter
+from habitus.service.importers.files.text import open_utf8
+from habitus.service.session import Session
 
 app = typer.Typer(name="dead-letters", help="List refused events, and send them again.")
 

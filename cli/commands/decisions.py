@@ -6,8 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from habitus.api import ruling
-from habitus.api.gateway import Session
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json
@@ -26,6 +24,8 @@ from habitus.memory.rules.queries import list_questions
 from habitus.memory.rules.questions import QUESTIONS
 from habitus.schemas.envelope import Json, label_text
 from habitus.schemas.errors import HabitusError
+from habitus.service import rules
+from habitus.service.session import Session
 
 app = typer.Typer(name="decisions", help="List and answer open questions.")
 
@@ -74,7 +74,7 @@ def answer(
 
     async def work(session: Session) -> list[Json]:
         owner = await owner_of(session, user, QUESTIONS, "open question", key=request_id)
-        return await ruling.answer(session, owner, request_id, **fields)
+        return await rules.answer(session, owner, request_id, **fields)
 
     caused = connected(tenant, work)
     if as_json:

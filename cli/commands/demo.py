@@ -10,7 +10,7 @@ import typer
 from habitus.cli.connection import connected
 from habitus.cli.demo_story import tell
 from habitus.cli.printing import say
-from habitus.cli.stack import Stack
+from habitus.local import Stack
 from habitus.schemas.settings import Settings, from_environment
 
 app = typer.Typer()

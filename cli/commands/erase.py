@@ -22,7 +22,7 @@ def erase(
     tenant: TenantOption = "default",
 ) -> None:
     """Forget a user for good: rules, conversations, procedures and their part in roles' memory."""
-    from habitus.api import erasure
+    from habitus.service import erasure
 
     if not yes:
         if not sys.stdin.isatty():

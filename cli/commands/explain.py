@@ -13,9 +13,9 @@ from habitus.cli.printing import print_json
 from habitus.cli.rules import text as rule_text
 from habitus.cli.rules.files import good_events
 from habitus.cli.rules.options import Owner, checked_id
+from habitus.engine.simulator import Simulator
 from habitus.memory.rules.commands import first_among
 from habitus.memory.rules.explain import explain_step
-from habitus.memory.simulator import Simulator
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.settings import Settings, from_environment
@@ -47,7 +47,7 @@ def explain(
     if events is not None:
         told = _from_file(events, name, user)
     else:
-        from habitus.api import hindsight
+        from habitus.service import explain as hindsight
 
         told = connected(tenant, lambda session: hindsight.explain_event(session, name, user))
     if as_json:

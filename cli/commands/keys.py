@@ -6,9 +6,6 @@ from typing import Annotated
 
 import typer
 
-from habitus.api.gateway import Session
-from habitus.api.hindsight import parse_since
-from habitus.api.ruling import now
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json, say
@@ -17,8 +14,11 @@ from habitus.schemas.access import REVOCATION_SECONDS, KeyScope
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.times import parse_time, to_datetime
-from habitus.storage import audit, keys
-from habitus.storage.keys import Key
+from habitus.service.access import audit, keys
+from habitus.service.access.keys import Key
+from habitus.service.explain import parse_since
+from habitus.service.rules import now
+from habitus.service.session import Session
 
 app = typer.Typer(name="keys", help="Create, list and revoke API keys.")
 

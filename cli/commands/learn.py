@@ -77,8 +77,9 @@ def learn(
     tenant: TenantOption = "default",
 ) -> None:
     """Find the paths that each role shares in a process log. Needs no services."""
-    from habitus.cli.learning import lesson, page, terminal
-    from habitus.cli.logs.model import Options
+    from habitus.cli.learning import terminal
+    from habitus.service.importers.learning import lesson, page
+    from habitus.service.importers.logs.model import Options
 
     if emit and (publish or html):
         raise HabitusError("--emit only prints the events: it cannot go with --publish or --html")

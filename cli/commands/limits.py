@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from habitus.api.gateway import Session
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json, say
@@ -16,7 +15,8 @@ from habitus.schemas.access import (
     checked_rate,
 )
 from habitus.schemas.errors import HabitusError
-from habitus.storage.limits import Override, read_overrides, reset_override, set_override
+from habitus.service.access.limits import Override, read_overrides, reset_override, set_override
+from habitus.service.session import Session
 
 app = typer.Typer(name="limits", help="Set a tenant's own rate and size limits.")
 

@@ -27,11 +27,11 @@ def mcp(
     tenant: TenantOption = "default",
 ) -> None:
     """Serve habitus as tools to an MCP client that starts this command."""
-    from habitus.api.gateway import Gateway, Session
-    from habitus.api.mcp.seat import Identity, Seat
+    from habitus.api.mcp.identity import Identity, ToolContext
     from habitus.api.mcp.server import serve_stdio
-    from habitus.jobs.recall import Recaller
     from habitus.schemas.nightly_settings import NightlySettings
+    from habitus.service.nightly.recall import Recaller
+    from habitus.service.session import Gateway, Session
 
     names = {"user": user, "actor": actor, "role": role, "agent": agent, "tenant": tenant}
     for flag, name in names.items():
@@ -45,11 +45,11 @@ def mcp(
         say(f"habitus: {_NO_USER}")
 
     # Few clients show why a server exited, and all show why a tool failed.
-    def seat() -> Seat:
+    def seat() -> ToolContext:
         if user is None:
             raise HabitusError(_NO_USER)
         who = Identity(user_id=user, actor_id=actor, role_id=role, agent_id=agent)
-        return Seat(Session(gateway, tenant, local_principal("mcp")), who, recaller)
+        return ToolContext(Session(gateway, tenant, local_principal("mcp")), who, recaller)
 
     async def run() -> None:
         async with gateway:

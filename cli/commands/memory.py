@@ -11,9 +11,9 @@ from habitus.cli.explain_entry import explain_entry
 from habitus.cli.memory_text import fact, show, table
 from habitus.cli.printing import print_json, say
 from habitus.cli.rules.options import Limit, Offset, checked_id, listed
-from habitus.memory.hierarchy import listings
-from habitus.memory.hierarchy.shown import PatternStatus, ShownEntry, ShownPattern
-from habitus.schemas import hierarchy as events
+from habitus.memory.roles import queries
+from habitus.memory.roles.shown import PatternStatus, ShownEntry, ShownPattern
+from habitus.schemas import roles as events
 from habitus.schemas.envelope import Json, RoleEvent
 
 app = typer.Typer(name="memory", help="See and govern what roles remember.", no_args_is_help=False)
@@ -37,7 +37,7 @@ def roles(
     tenant: TenantOption = "default",
 ) -> None:
     """List the roles that remember anything."""
-    if found := listed(tenant, listings.roles, limit, offset, as_json):
+    if found := listed(tenant, queries.roles, limit, offset, as_json):
         rows = [
             (r.role_id, r.blueprint_entries, r.personal_entries, r.patterns, r.archived_entries)
             for r in found
@@ -54,7 +54,7 @@ def show_memory(
     tenant: TenantOption = "default",
 ) -> None:
     """Show what a checkout would show an actor or, with no --actor, a newcomer."""
-    found = connected(tenant, lambda s: s.read(lambda r: listings.memory(r, role, actor, limit)))
+    found = connected(tenant, lambda s: s.read(lambda r: queries.memory(r, role, actor, limit)))
     rows = [
         (shown["context_type"], f"{shown['confidence_score']:.2f}", fact(key, shown["value"]))
         for key, shown in found.items()
@@ -78,7 +78,7 @@ def list_entries(
     tenant: TenantOption = "default",
 ) -> None:
     """List a role's entries, toxic ones too."""
-    query = partial(listings.entries, role_id=role, actor_id=actor, blueprint=blueprint)
+    query = partial(queries.entries, role_id=role, actor_id=actor, blueprint=blueprint)
     if found := listed(tenant, query, limit, offset, as_json):
         show(table(_ENTRY_COLUMNS, map(_entry, found)))
 
@@ -93,7 +93,7 @@ def patterns(
     tenant: TenantOption = "default",
 ) -> None:
     """List a role's patterns, the furthest toward promotion first."""
-    query = partial(listings.patterns, role_id=role, status=status)
+    query = partial(queries.patterns, role_id=role, status=status)
     if found := listed(tenant, query, limit, offset, as_json):
         show(table(("STATUS", "PROGRESS", "ACTORS", "EXECUTIONS", "PATTERN"), map(_pattern, found)))
 
@@ -108,7 +108,7 @@ def archive(
     tenant: TenantOption = "default",
 ) -> None:
     """List the entries that have decayed."""
-    query = partial(listings.archive, role_id=role, actor_id=actor)
+    query = partial(queries.archive, role_id=role, actor_id=actor)
     if found := listed(tenant, query, limit, offset, as_json):
         show(table(_ENTRY_COLUMNS, map(_entry, found)))
 
@@ -166,7 +166,7 @@ def flag(
     uow: Uow, user: User = None, as_json: JsonOption = False, tenant: TenantOption = "default"
 ) -> None:
     """Say that an ended UOW was wrong: quarantine what it used and what it taught."""
-    from habitus.api import governing
+    from habitus.service import roles as governing
 
     _report(connected(tenant, lambda session: governing.flag(session, uow, user)), as_json)
 
@@ -174,7 +174,7 @@ def flag(
 @app.command()
 def notes(uow: Uow, user: User = None, tenant: TenantOption = "default") -> None:
     """Print, as JSON, the scratch notes that were archived with an ended UOW."""
-    from habitus.api import governing
+    from habitus.service import roles as governing
 
     print_json(connected(tenant, lambda session: governing.archived_notes(session, uow, user)))
 
@@ -193,7 +193,7 @@ def _pattern(pattern: ShownPattern) -> Sequence[Any]:
 def _govern(
     tenant: str, event: type[RoleEvent], role: str, as_json: bool, **fields: str | None
 ) -> None:
-    from habitus.api import governing
+    from habitus.service import roles as governing
 
     _report(connected(tenant, lambda s: governing.govern(s, event, role, **fields)), as_json)
 

@@ -10,14 +10,14 @@ from pydantic import BaseModel, ValidationError
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json, say
-from habitus.jobs.access import User, wall_clock
-from habitus.memory.playbooks import queries
+from habitus.memory.recall import queries
 from habitus.schemas import nightly
-from habitus.schemas.conversations import BulletDeleted, PlaybookRolledBack
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError, Unavailable, describe
 from habitus.schemas.nightly_settings import NightlySettings
+from habitus.schemas.recall import BulletDeleted, PlaybookRolledBack
 from habitus.schemas.settings import from_environment
+from habitus.service.nightly.users import User, wall_clock
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -108,7 +108,7 @@ def evolve(
     tenant: TenantOption = "default",
 ) -> None:
     """Learn from the recall log now."""
-    from habitus.jobs.evolve import evolve
+    from habitus.service.nightly.jobs import evolve
 
     request = _checked(nightly.EvolveRequest, dateRange={"start": start, "end": end}, force=force)
     settings = from_environment(NightlySettings)
@@ -126,7 +126,7 @@ def compress(
     tenant: TenantOption = "default",
 ) -> None:
     """Merge and condense old memories. What is cut cannot be brought back."""
-    from habitus.jobs.compress import compress
+    from habitus.service.nightly.jobs import compress
 
     days = _checked(nightly.CompressRequest, olderThanDays=older_than_days).olderThanDays
     age = from_environment(NightlySettings).compress_after_days if days is None else days
@@ -142,7 +142,7 @@ def digest(
     tenant: TenantOption = "default",
 ) -> None:
     """Show the most telling turns of a day."""
-    from habitus.jobs.digest import digest
+    from habitus.service.nightly.jobs import digest
 
     request = _checked(nightly.DigestRequest, date=date, timezone=timezone)
     print_json(_as(tenant, user, lambda u: digest(u, request, wall_clock())).model_dump())

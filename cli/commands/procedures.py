@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
-from habitus.api import procedures
 from habitus.cli import procedures_text as text
 from habitus.cli.connection import JsonOption, TenantOption, connected
-from habitus.cli.files.text import label
 from habitus.cli.printing import say
 from habitus.cli.rules.options import checked_id
-from habitus.memory.kernel.view import Reader
+from habitus.memory.kernel.context import Reader
 from habitus.memory.procedures import catalogue, discovery, queries, templates
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.parsing import clean_text
+from habitus.service import procedures
+from habitus.service.importers.files.text import label
 
 app = typer.Typer(name="procedures", help="List, change, discover and share procedures.")
 

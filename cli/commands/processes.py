@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import structlog
 import typer
 
+from habitus.cli.collector import tune_gc
 from habitus.cli.connection import connected
 from habitus.cli.diagnostics import log_to_stderr
-from habitus.cli.garbage import collect_seldom
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings, load_settings
 
 if TYPE_CHECKING:
-    from habitus.api.gateway import Session
+    from habitus.service.session import Session
 
 app = typer.Typer()
 log = structlog.get_logger()
@@ -29,7 +29,7 @@ def migrate() -> None:
 
 
 async def set_up(session: "Session") -> list[str]:
-    from habitus.storage.migrate import migrate
+    from habitus.storage.postgres.migrate import migrate
     from habitus.streams.admin import check_topics, create_topics
 
     store = session.gateway.store
@@ -87,5 +87,5 @@ def _settings() -> Settings:
     for service in ("kafka", "postgres_url", "redis_url"):
         settings.address(service)
     log_to_stderr(settings.log_level)
-    collect_seldom()
+    tune_gc()
     return settings

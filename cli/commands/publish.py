@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from habitus.api.gateway import Session
 from habitus.cli.connection import connected
-from habitus.cli.files.events import read_events
 from habitus.cli.printing import print_json_lines, say
 from habitus.cli.publishing import note_publishing, publish_all, publish_and_wait
+from habitus.service.importers.files.events import read_events
+from habitus.service.session import Session
 from habitus.streams.receipts import Outcome
 
 app = typer.Typer()

@@ -9,8 +9,8 @@ from habitus.cli.maintenance import counted, progress
 from habitus.cli.printing import print_json
 
 if TYPE_CHECKING:
-    from habitus.agents.replay.repartitioning import Repartitioned
-    from habitus.api.gateway import Session
+    from habitus.drivers.replay.repartitioning import Repartitioned
+    from habitus.service.session import Session
 
 app = typer.Typer()
 
@@ -21,18 +21,18 @@ def repartition(
     as_json: JsonOption = False,
 ) -> None:
     """Grow the topics and lay the state out for them. Stop the workers first."""
-    from habitus.agents.replay import repartitioning
-    from habitus.agents.replay.site import open_site
     from habitus.cli.replaying import audit
+    from habitus.drivers.replay import repartitioning
+    from habitus.drivers.replay.context import open_context
 
     async def work(session: "Session") -> "Repartitioned":
         store, mirror = session.gateway.store, session.gateway.mirror
         with progress() as report:
-            async with open_site(session.settings, store, report) as site:
-                await site.database.exclude_other_maintenance()
+            async with open_context(session.settings, store, report) as context:
+                await context.database.exclude_other_maintenance()
                 async with audit(session, "repartitioned", str(partitions)):
                     return await repartitioning.repartition(
-                        site, store.database, mirror, partitions
+                        context, store.database, mirror, partitions
                     )
 
     done = connected("default", work)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from habitus.cli.collector import tune_gc
 from habitus.cli.connection import JsonOption, connected
-from habitus.cli.garbage import collect_seldom
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.times import parse_time
 
@@ -36,9 +36,9 @@ def replay(
     as_json: JsonOption = False,
 ) -> int:
     """Read the topics again. It sends nothing, and the workers may go on running."""
-    from habitus.agents.replay.starting import Start
     from habitus.cli import replaying
-    from habitus.storage.backup.file import Backup
+    from habitus.drivers.replay.starting import Start
+    from habitus.storage.postgres.backup.file import Backup
 
     others = [listing, *(name is not None for name in (into, switch, drop))]
     if verify + sum(others) > 1:
@@ -55,7 +55,7 @@ def replay(
         raise HabitusError(f"--since: {error}") from None
     start = Start(Backup(snapshot) if snapshot else None, time, accept_loss)
 
-    collect_seldom()
+    tune_gc()
     if into is not None:
         connected("default", lambda s: replaying.build(s, into, start, as_json))
     elif switch is not None:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from habitus.cli.collector import tune_gc
 from habitus.cli.connection import JsonOption, connected
-from habitus.cli.garbage import collect_seldom
 from habitus.cli.maintenance import counted, print_reasons, progress
 from habitus.cli.printing import print_json
 from habitus.schemas.errors import HabitusError
 
 if TYPE_CHECKING:
-    from habitus.agents.replay.restoring import Restored
-    from habitus.api.gateway import Session
+    from habitus.drivers.replay.restoring import Restored
+    from habitus.service.session import Session
 
 app = typer.Typer()
 
@@ -37,9 +37,9 @@ def restore(
     as_json: JsonOption = False,
 ) -> None:
     """Restore a backup, whole or not at all. It sends nothing."""
-    from habitus.agents.replay import restoring
-    from habitus.agents.replay.history import Inexact
-    from habitus.storage.backup.file import Backup
+    from habitus.drivers.replay import restoring
+    from habitus.drivers.replay.history import Inexact
+    from habitus.storage.postgres.backup.file import Backup
 
     backup, later = Backup(file), Backup(erasures_from) if erasures_from else None
     choices = restoring.Choices(
@@ -51,7 +51,7 @@ def restore(
             mirror = session.gateway.mirror
             return await restoring.restore(session.settings, mirror, backup, choices, report)
 
-    collect_seldom()
+    tune_gc()
     try:
         done = connected("default", work)
     except Inexact as error:

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from habitus.cli.files.events import read_events
 from habitus.cli.printing import print_json_lines
-from habitus.memory.simulator import Simulator
+from habitus.engine.simulator import Simulator
 from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.settings import Settings, from_environment
+from habitus.service.importers.files.events import read_events
 
 app = typer.Typer()
 

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from habitus.cli.stack import Stack
-from habitus.cli.stack.progress import say
+from habitus.local import Stack
+from habitus.local.progress import say
 from habitus.schemas.settings import Settings, from_environment
 
 app = typer.Typer()

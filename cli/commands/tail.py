@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from habitus.api.gateway import Session
 from habitus.cli.connection import connected
 from habitus.cli.printing import say
+from habitus.engine.topics import Topics
 from habitus.schemas.decode import peek
 from habitus.schemas.errors import HabitusError
-from habitus.streams.records import read_since
-from habitus.streams.topics import Topics
+from habitus.service.session import Session
+from habitus.streams.reader import read_since
 
 app = typer.Typer()
 

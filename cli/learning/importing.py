@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import orjson
 
-from habitus.api.gateway import Session
 from habitus.cli.connection import connected
-from habitus.cli.learning.lesson import Lesson, counts, rehearse
 from habitus.cli.learning.progress import counting
-from habitus.cli.learning.report import Report, counted
 from habitus.cli.printing import say
 from habitus.cli.publishing import note_publishing, publish_and_wait
-from habitus.memory.hierarchy.queries import Census, census
+from habitus.memory.roles.queries import Census, census
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.settings import load_settings
+from habitus.service.importers.learning.lesson import Lesson, counts, rehearse
+from habitus.service.importers.learning.report import Report, counted
+from habitus.service.session import Session
 from habitus.streams.receipts import Outcome
 
 

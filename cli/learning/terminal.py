@@ -5,7 +5,14 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-from habitus.cli.learning.report import COVERAGE_METHOD, Report, Role, counted, runs, share
+from habitus.service.importers.learning.report import (
+    COVERAGE_METHOD,
+    Report,
+    Role,
+    counted,
+    runs,
+    share,
+)
 
 _ROLES, _PATTERNS = 10, 5
 _GLUE = "\0"

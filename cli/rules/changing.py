@@ -6,8 +6,6 @@ from typing import Annotated, Literal
 
 import typer
 
-from habitus.api import ruling
-from habitus.api.gateway import Session
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import show
 from habitus.cli.printing import print_json
@@ -21,6 +19,8 @@ from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.parsing import clean_text
 from habitus.schemas.settings import Settings, from_environment
+from habitus.service import rules as ruling
+from habitus.service.session import Session
 
 app = typer.Typer()
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from habitus.cli.files.documents import read_document
-from habitus.cli.files.events import read_events
-from habitus.cli.files.text import label
 from habitus.cli.printing import say
 from habitus.memory.rules.transfer import checked_rules
 from habitus.schemas.decode import decode_event
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.policy import Policy
+from habitus.service.importers.files.documents import read_document
+from habitus.service.importers.files.events import read_events
+from habitus.service.importers.files.text import label
 
 
 def read_rules(path: str, policy: Policy) -> list[Json]:

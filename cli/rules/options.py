@@ -11,8 +11,8 @@ from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.parsing import clean_text, parse_json
 
 if TYPE_CHECKING:
-    from habitus.api.gateway import Session
     from habitus.memory.kernel.tables import Table
+    from habitus.service.session import Session
 
 T = TypeVar("T")
 _DEEPEST = 60

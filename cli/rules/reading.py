@@ -6,8 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from habitus.api.gateway import Session
-from habitus.api.ruling import now
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json
@@ -25,9 +23,11 @@ from habitus.cli.rules.options import (
 from habitus.memory.rules import queries, reports
 from habitus.memory.rules.insights.offers import InsightStatus
 from habitus.memory.rules.records import VERSIONS
-from habitus.memory.rules.types.table import RULE_TYPES
+from habitus.memory.rules.types import RULE_TYPES
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.rules import Origin, RuleStatus
+from habitus.service.rules import now
+from habitus.service.session import Session
 
 app = typer.Typer()
 

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 import typer
 
-from habitus.api import ruling
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import counted, show
 from habitus.cli.printing import print_json
@@ -14,6 +13,7 @@ from habitus.cli.rules.files import read_rules
 from habitus.cli.rules.options import User
 from habitus.memory.rules.transfer import export_rules
 from habitus.schemas.settings import Settings, from_environment
+from habitus.service import rules as ruling
 
 app = typer.Typer()
 

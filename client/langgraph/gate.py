@@ -25,8 +25,8 @@ from habitus.client.langgraph.relay import Leg
 from habitus.client.langgraph.tools import Place, ToolCall, ToolFailed
 from habitus.client.langgraph.turns import Invocation, Tried
 from habitus.client.nodes import Halts, was_turned_away
-from habitus.client.pacing import BLOCKING, Pace, finish
 from habitus.client.steps import Step
+from habitus.client.sync_async import BLOCKING, Pace, finish
 from habitus.schemas.envelope import Json
 
 NOTHING_LEFT = "habitus_skip_remaining"

@@ -11,7 +11,7 @@ from langchain.agents.middleware import ToolCallRequest
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 
-from habitus.client.pacing import AWAITING, BLOCKING, Pace, finish
+from habitus.client.sync_async import AWAITING, BLOCKING, Pace, finish
 
 Interceptor = Callable[[Pace, BaseTool, Any, RunnableConfig | None], Coroutine[Any, Any, Any]]
 _ORIGIN = "_habitus_origin"

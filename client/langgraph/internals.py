@@ -16,7 +16,7 @@ from langgraph.func import task
 from langgraph.types import interrupt
 
 from habitus.client.graphs import RUNNER, SCRATCHPAD, Node
-from habitus.client.pacing import BLOCKING, Pace
+from habitus.client.sync_async import BLOCKING, Pace
 
 T = TypeVar("T")
 _PHASE = {"event", "verdict", "params", "reason", "delay_ms", "number", "result"}

@@ -13,7 +13,7 @@ from langgraph.errors import GraphBubbleUp
 from habitus.client.calls import Progress
 from habitus.client.errors import suspends
 from habitus.client.langgraph import internals
-from habitus.client.pacing import BLOCKING, Pace, finish
+from habitus.client.sync_async import BLOCKING, Pace, finish
 from habitus.schemas.envelope import Json
 
 

@@ -24,9 +24,9 @@ from habitus.client.langgraph.chain import Handler
 from habitus.client.langgraph.gate import NOTHING_LEFT, Gate
 from habitus.client.langgraph.internals import Loop
 from habitus.client.langgraph.turns import TURN, Invocation, TurnState, since_the_human
-from habitus.client.pacing import AWAITING, BLOCKING, Pace, finish
 from habitus.client.runs import Run, Status, current_run
 from habitus.client.steps import Scope, Step
+from habitus.client.sync_async import AWAITING, BLOCKING, Pace, finish
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import derive
 

@@ -15,9 +15,9 @@ from pydantic import ValidationError
 from habitus.client.calls import Call, Progress
 from habitus.client.langgraph.arguments import Arguments
 from habitus.client.langgraph.journal import Journal, Spent
-from habitus.client.pacing import Pace
 from habitus.client.questions import Answer, Question
 from habitus.client.steps import Step
+from habitus.client.sync_async import Pace
 from habitus.schemas.envelope import Json
 
 if TYPE_CHECKING:

@@ -11,7 +11,6 @@ from prefect.context import TaskRunContext
 
 from habitus.client.client import Habitus
 from habitus.client.declared import Declared
-from habitus.client.pacing import Pace
 from habitus.client.prefect.flows import run_flow, status_of
 from habitus.client.prefect.functions import TaskFunction, flow_function, task_function
 from habitus.client.prefect.hooks import Ending, guard_task, with_ending
@@ -19,6 +18,7 @@ from habitus.client.prefect.lineage import Lineage, uow_id_of
 from habitus.client.prefect.tasks import Attempt, TaskCall
 from habitus.client.runs import Run
 from habitus.client.steps import Scope, Step
+from habitus.client.sync_async import Pace
 
 AnyTask = TypeVar("AnyTask", bound=Task[..., Any])
 AnyFlow = TypeVar("AnyFlow", bound=Flow[..., Any])

@@ -13,7 +13,6 @@ from prefect.results import get_result_store
 from prefect.states import Cancelled, Completed
 
 from habitus.client.errors import Halted, Rejected, SkipRemaining, Stopped, is_only, leaves
-from habitus.client.pacing import Pace
 from habitus.client.prefect.functions import call_as_prefect_would, is_wrapper_of
 from habitus.client.prefect.hooks import Ending, guard_flow
 from habitus.client.prefect.lineage import Lineage
@@ -21,6 +20,7 @@ from habitus.client.prefect.notes import REJECTED, SKIP, STOP, Notes, halts_in, 
 from habitus.client.prefect.states import NOT_READY, errors_in
 from habitus.client.results import Function
 from habitus.client.runs import Status
+from habitus.client.sync_async import Pace
 
 log = logging.getLogger("habitus.client")
 

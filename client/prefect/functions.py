@@ -7,8 +7,8 @@ from typing import Any
 
 from prefect.utilities.callables import parameters_to_args_kwargs
 
-from habitus.client.pacing import Pace
 from habitus.client.results import Function
+from habitus.client.sync_async import Pace
 from habitus.client.wrapping import governed, refuse_generator
 
 Runner = Callable[[Pace, Any, Any], Any]

@@ -14,10 +14,10 @@ from weakref import WeakValueDictionary
 from prefect import Flow, Task
 from prefect.client.schemas.objects import State, TaskRun
 
-from habitus.client.pacing import Pace
 from habitus.client.prefect.notes import cleaning_up
 from habitus.client.prefect.transactions import IDLE
 from habitus.client.results import Function
+from habitus.client.sync_async import Pace
 from habitus.client.wrapping import governed
 
 AnyFlow = TypeVar("AnyFlow", bound=Flow[..., Any])

@@ -18,8 +18,8 @@ from prefect.exceptions import PrefectHTTPStatusError
 
 from habitus.client.errors import Halted, Rejected, SkipRemaining, Stopped, behind, is_only, leaves
 from habitus.client.nesting import Duplicate
-from habitus.client.pacing import Pace
 from habitus.client.prefect.lineage import Lineage, uow_id_of
+from habitus.client.sync_async import Pace
 from habitus.schemas.ids import derive
 
 log = logging.getLogger("habitus.client")

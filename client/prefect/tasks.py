@@ -19,7 +19,6 @@ from habitus.client.calls import Call, Progress
 from habitus.client.client import Habitus
 from habitus.client.errors import Rejected, Unanswered, is_only
 from habitus.client.execution import came_out_of_a_step
-from habitus.client.pacing import Pace, plain
 from habitus.client.prefect import transactions
 from habitus.client.prefect.functions import call_as_prefect_would, is_wrapper_of
 from habitus.client.prefect.hooks import forbid_retries
@@ -29,6 +28,7 @@ from habitus.client.prefect.states import data_of, errors_in, name_behind
 from habitus.client.questions import Answer, Question
 from habitus.client.results import Function
 from habitus.client.steps import Step
+from habitus.client.sync_async import Pace, plain
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import derive
 

@@ -8,8 +8,8 @@ from prefect.client.schemas.objects import State
 from prefect.results import get_result_store
 from prefect.transactions import BaseTransaction, TransactionState
 
-from habitus.client.pacing import Pace
 from habitus.client.prefect.states import data_of
+from habitus.client.sync_async import Pace
 
 IDLE = "habitus_idle"  # a value of the transaction: a rule gave the result, and no work was done
 

@@ -12,9 +12,9 @@ from temporalio.exceptions import CancelledError
 from habitus.client.calls import Call, Progress
 from habitus.client.client import Habitus
 from habitus.client.errors import Unanswered
-from habitus.client.pacing import AWAITING
 from habitus.client.questions import Answer, Question
 from habitus.client.steps import Step
+from habitus.client.sync_async import AWAITING
 from habitus.client.temporal import errors
 from habitus.client.temporal.handovers import Handover, Prompt
 from habitus.client.temporal.holding import Hold, Parked

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from habitus.memory.erasure.letters import EraseRows, EraseTraces, PlantTombstone
+from habitus.memory.erasure.messages import EraseRows, EraseTraces, PlantTombstone
 from habitus.memory.erasure.tombstones import (
     TOMBSTONES,
     Tombstone,
@@ -10,8 +10,8 @@ from habitus.memory.erasure.tombstones import (
     pseudonym,
     set_under_way,
 )
+from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import TABLES, Address, Record
-from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.records import StoredRule
 from habitus.memory.rules.teaching import TEACHERS, use_key
@@ -22,37 +22,37 @@ from habitus.schemas.ids import command_id
 from habitus.schemas.outputs import RuleCommand
 
 
-def _begin(turn: Turn, event: UserErased) -> None:
-    request = pseudonym(turn.policy, turn.tenant, event.id)
-    before = turn.get(TOMBSTONES, pseudonym(turn.policy, turn.tenant, turn.owner))
+def _begin(ctx: HandlerContext, event: UserErased) -> None:
+    request = pseudonym(ctx.policy, ctx.tenant, event.id)
+    before = ctx.get(TOMBSTONES, pseudonym(ctx.policy, ctx.tenant, ctx.owner))
     # However late it comes again, it must not take what the user has done since.
     if before is None or request not in before.requests:
-        _erase_page(turn, EraseRows(stone=Tombstone(at=turn.stamp, requests=[request])))
+        _erase_page(ctx, EraseRows(stone=Tombstone(at=ctx.stamp, requests=[request])))
 
 
-def _erase_page(turn: Turn, letter: EraseRows) -> None:
-    digest, page = pseudonym(turn.policy, turn.tenant, turn.owner), turn.about(str(letter.page))
+def _erase_page(ctx: HandlerContext, letter: EraseRows) -> None:
+    digest, page = pseudonym(ctx.policy, ctx.tenant, ctx.owner), ctx.about(str(letter.page))
     if letter.page == 0:
-        plant(turn, digest, letter.stone)
-    addresses = _next_rows(turn)
-    turn.state.prefetch(addresses)
+        plant(ctx, digest, letter.stone)
+    addresses = _next_rows(ctx)
+    ctx.state.prefetch(addresses)
     for address in addresses:
-        _let_go(page, turn.state.get(address), letter.roles)
-        turn.state.put(address, turn.lane, None)
-    more = len(addresses) == turn.policy.page_size
-    set_under_way(turn, digest, more)
+        _let_go(page, ctx.state.get(address), letter.roles)
+        ctx.state.put(address, ctx.lane, None)
+    more = len(addresses) == ctx.policy.page_size
+    set_under_way(ctx, digest, more)
     if more:
-        turn.resume(replace(letter, page=letter.page + 1))
+        ctx.resume(replace(letter, page=letter.page + 1))
         return
     page.notify("user_erased", "This user has been erased.")
     page.tell_every_lane(PlantTombstone(digest=digest, stone=letter.stone))
-    page.tell_every_lane(EraseTraces(person=turn.owner))
+    page.tell_every_lane(EraseTraces(person=ctx.owner))
     # Only a letter from this lane is sure to arrive after the lessons that it has sent.
     for role_id, toxic in letter.roles.items():
-        page.tell_role(role_id, EraseTraces(person=turn.owner, one_role=True, toxic_uows=toxic))
+        page.tell_role(role_id, EraseTraces(person=ctx.owner, one_role=True, toxic_uows=toxic))
 
 
-def _next_rows(turn: Turn) -> list[Address]:
+def _next_rows(ctx: HandlerContext) -> list[Address]:
     """Every page starts at the top, so it also finds what a tick wrote since the last.
 
     Waiters go first and UOWs last, since a tick that meets a waiter needs its UOW.
@@ -60,25 +60,25 @@ def _next_rows(turn: Turn) -> list[Address]:
     kinds = sorted(kind for kind, table in TABLES.items() if not table.per_lane)
     found: list[Address] = []
     for kind in sorted(kinds, key=lambda kind: (kind != WAITERS.kind, kind == UOWS.kind)):
-        if room := turn.policy.page_size - len(found):
-            start = (kind, turn.tenant, turn.owner, "", "")
-            found += [address for address, _ in turn.state.walk(turn.lane, start, True, "", room)]
+        if room := ctx.policy.page_size - len(found):
+            start = (kind, ctx.tenant, ctx.owner, "", "")
+            found += [address for address, _ in ctx.state.walk(ctx.lane, start, True, "", room)]
     return found
 
 
-def _let_go(turn: Turn, record: Record, roles: dict[str, list[str]]) -> None:
+def _let_go(ctx: HandlerContext, record: Record, roles: dict[str, list[str]]) -> None:
     if isinstance(record, Uow):
         for role_id in record.traces:
             roles.setdefault(role_id, []).extend([record.id] if record.toxic else [])
     elif isinstance(record, StoredRule) and record.teaches is not None:
-        turn.delete(TEACHERS, turn.owner, use_key(record.teaches))
+        ctx.delete(TEACHERS, ctx.owner, use_key(record.teaches))
         roles.setdefault(record.teaches.role_id, [])
     elif isinstance(record, Waiter):
-        turn.emit(
+        ctx.emit(
             RuleCommand,
-            id=command_id(turn.tenant, turn.owner, record.event_id, record.commands + 1),
+            id=command_id(ctx.tenant, ctx.owner, record.event_id, record.commands + 1),
             event_id=record.event_id,
-            user_id=turn.owner,
+            user_id=ctx.owner,
             uow_id=record.uow_id,
             step_id=record.step_id,
             verdict="stop",

@@ -6,9 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from habitus.memory.erasure.letters import EraseTraces
-from habitus.memory.hierarchy import entries, harvest
-from habitus.memory.hierarchy.records import (
+from habitus.memory.erasure.messages import EraseTraces
+from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.tables import Address, Record, Table, compound
+from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS, Listing
+from habitus.memory.roles import entries, harvest
+from habitus.memory.roles.records import (
     ARCHIVE,
     CHECKOUTS,
     ENTRIES,
@@ -21,10 +24,7 @@ from habitus.memory.hierarchy.records import (
     Reliance,
     blueprint_copy,
 )
-from habitus.memory.hierarchy.scratch import SCRATCH, Scratch
-from habitus.memory.kernel.tables import Address, Record, Table, compound
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS, Listing
+from habitus.memory.roles.scratch import SCRATCH, Scratch
 from habitus.memory.uows import PATH_PIECES, UOWS, PathPiece, Uow
 from habitus.schemas.envelope import Side
 from habitus.schemas.ids import derive
@@ -35,7 +35,7 @@ class Search:
     """`scrub` is shown at least the rows that hold `text`, and says if it changed anything."""
 
     table: Table[Any]
-    scrub: Callable[[Turn, EraseTraces, Address, Any], bool]
+    scrub: Callable[[HandlerContext, EraseTraces, Address, Any], bool]
     text: str | None = None  # by default the person's name
     applies: Callable[[EraseTraces], bool] = lambda _: True
 
@@ -45,15 +45,15 @@ def _unnamed(parts: list[Any], person: str) -> list[Any]:
     return [replace(part, actor_id="") if part.actor_id == person else part for part in parts]
 
 
-def _store(turn: Turn, address: Address, before: Record, after: Record | None) -> bool:
+def _store(ctx: HandlerContext, address: Address, before: Record, after: Record | None) -> bool:
     if changed := after != before:
-        turn.state.put(address, turn.lane, after)
+        ctx.state.put(address, ctx.lane, after)
     return changed
 
 
-def _uow(turn: Turn, letter: EraseTraces, address: Address, uow: Uow) -> bool:
+def _uow(ctx: HandlerContext, letter: EraseTraces, address: Address, uow: Uow) -> bool:
     person = letter.person
-    if turn.owner == person:  # begun since their own rows went
+    if ctx.owner == person:  # begun since their own rows went
         return False
     traces = {role: _unnamed(found, person) for role, found in uow.traces.items()}
     taught = [role for role in traces if traces[role] != uow.traces[role]]
@@ -66,61 +66,67 @@ def _uow(turn: Turn, letter: EraseTraces, address: Address, uow: Uow) -> bool:
         checked_out_as={actor: r for actor, r in uow.checked_out_as.items() if actor != person},
         traces=traces,
     )
-    return _store(turn, address, uow, scrubbed)
+    return _store(ctx, address, uow, scrubbed)
 
 
-def _piece(turn: Turn, letter: EraseTraces, address: Address, piece: PathPiece) -> bool:
+def _piece(ctx: HandlerContext, letter: EraseTraces, address: Address, piece: PathPiece) -> bool:
     scrubbed = replace(piece, steps=_unnamed(piece.steps, letter.person))
-    return turn.owner != letter.person and _store(turn, address, piece, scrubbed)
+    return ctx.owner != letter.person and _store(ctx, address, piece, scrubbed)
 
 
-def _scratch(turn: Turn, letter: EraseTraces, address: Address, scratch: Scratch) -> bool:
-    return scratch.actor_id == letter.person != turn.owner and _store(turn, address, scratch, None)
+def _scratch(ctx: HandlerContext, letter: EraseTraces, address: Address, scratch: Scratch) -> bool:
+    return scratch.actor_id == letter.person != ctx.owner and _store(ctx, address, scratch, None)
 
 
-def _entry(turn: Turn, letter: EraseTraces, _: Address, entry: Entry) -> bool:
+def _entry(ctx: HandlerContext, letter: EraseTraces, _: Address, entry: Entry) -> bool:
     """No `memory-changed` tells of it: that would be a new copy of what is being erased."""
     if entry.group != letter.person:
         return False
-    pattern = entries.remove(turn, entry)
-    if not (pattern.holders or blueprint_copy(turn, pattern) or pattern.key.startswith("rule:")):
+    pattern = entries.remove(ctx, entry)
+    if not (pattern.holders or blueprint_copy(ctx, pattern) or pattern.key.startswith("rule:")):
         pattern.value = None  # a quarantine outlives its entries, and needs only the digest
-    harvest.after_losing_a_teacher(turn, pattern)
+    harvest.after_losing_a_teacher(ctx, pattern)
     return True
 
 
-def _archived(turn: Turn, letter: EraseTraces, address: Address, old: ArchivedEntry) -> bool:
-    return old.entry.group == letter.person and _store(turn, address, old, None)
+def _archived(
+    ctx: HandlerContext, letter: EraseTraces, address: Address, old: ArchivedEntry
+) -> bool:
+    return old.entry.group == letter.person and _store(ctx, address, old, None)
 
 
-def _reliance(turn: Turn, letter: EraseTraces, address: Address, reliance: Reliance) -> bool:
+def _reliance(
+    ctx: HandlerContext, letter: EraseTraces, address: Address, reliance: Reliance
+) -> bool:
     if reliance.key.startswith(compound(letter.person, "")):
-        return _store(turn, address, reliance, None)
+        return _store(ctx, address, reliance, None)
     scrubbed = replace(reliance, traces=_unnamed(reliance.traces, letter.person))
-    return _store(turn, address, reliance, scrubbed)
+    return _store(ctx, address, reliance, scrubbed)
 
 
-def _checkout(turn: Turn, letter: EraseTraces, address: Address, record: CheckedOut) -> bool:
+def _checkout(
+    ctx: HandlerContext, letter: EraseTraces, address: Address, record: CheckedOut
+) -> bool:
     if record.key.startswith(compound(letter.person, "")):
-        return _store(turn, address, record, None)
+        return _store(ctx, address, record, None)
     sights = {actor: sight for actor, sight in record.sights.items() if actor != letter.person}
-    return _store(turn, address, record, replace(record, sights=sights))
+    return _store(ctx, address, record, replace(record, sights=sights))
 
 
-def _pattern(turn: Turn, letter: EraseTraces, address: Address, pattern: Pattern) -> bool:
+def _pattern(ctx: HandlerContext, letter: EraseTraces, address: Address, pattern: Pattern) -> bool:
     theirs = pattern.toxic_uow in letter.toxic_uows
-    return theirs and _store(turn, address, pattern, replace(pattern, toxic_uow=None))
+    return theirs and _store(ctx, address, pattern, replace(pattern, toxic_uow=None))
 
 
-def _listing(turn: Turn, letter: EraseTraces, address: Address, listing: Listing) -> bool:
+def _listing(ctx: HandlerContext, letter: EraseTraces, address: Address, listing: Listing) -> bool:
     if listing.author == letter.person:
-        turn.delete_group(BALLOTS, listing.name)
-        return _store(turn, address, listing, None)
-    voter = derive(turn.tenant, listing.name, letter.person)
-    if (ballot := turn.get(BALLOTS, voter, listing.name)) is None:
+        ctx.delete_group(BALLOTS, listing.name)
+        return _store(ctx, address, listing, None)
+    voter = derive(ctx.tenant, listing.name, letter.person)
+    if (ballot := ctx.get(BALLOTS, voter, listing.name)) is None:
         return False
-    turn.delete(BALLOTS, voter, listing.name)
-    return _store(turn, address, listing, replace(listing, votes=listing.votes - ballot.vote))
+    ctx.delete(BALLOTS, voter, listing.name)
+    return _store(ctx, address, listing, replace(listing, votes=listing.votes - ballot.vote))
 
 
 # A letter names its search by place, so a new one goes at the end.

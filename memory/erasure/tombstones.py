@@ -6,10 +6,9 @@ from collections.abc import Collection
 import msgspec
 import orjson
 
-from habitus.memory.kernel.letters import CLOCK, Clock, Suspect
+from habitus.memory.kernel.context import HandlerContext, Reader
+from habitus.memory.kernel.messages import CLOCK, Clock, Suspect
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.view import Reader
 from habitus.memory.kernel.wiring import on
 from habitus.schemas.envelope import Event
 from habitus.schemas.erasure import UserErased
@@ -68,37 +67,37 @@ def erased_at(reader: Reader, people: Collection[str]) -> dict[str, int]:
     return {name: stone.at for name, place in places.items() if (stone := state.get(place))}
 
 
-def plant(turn: Turn, digest: str, stone: Tombstone) -> None:
-    before = turn.get(TOMBSTONES, digest) or stone
+def plant(ctx: HandlerContext, digest: str, stone: Tombstone) -> None:
+    before = ctx.get(TOMBSTONES, digest) or stone
     requests = sorted({*before.requests, *stone.requests})
-    turn.put(TOMBSTONES, Tombstone(at=max(before.at, stone.at), requests=requests), digest)
-    horizon = turn.edit(HORIZON) or turn.put(HORIZON, Horizon(latest=stone.at))
+    ctx.put(TOMBSTONES, Tombstone(at=max(before.at, stone.at), requests=requests), digest)
+    horizon = ctx.edit(HORIZON) or ctx.put(HORIZON, Horizon(latest=stone.at))
     horizon.latest, horizon.count = max(horizon.latest, stone.at), horizon.count + 1
-    _warn_clock(turn, horizon)
+    _warn_clock(ctx, horizon)
 
 
-def set_under_way(turn: Turn, digest: str, under_way: bool) -> None:
-    horizon = turn.edit(HORIZON) or turn.put(HORIZON, Horizon(latest=turn.stamp))
+def set_under_way(ctx: HandlerContext, digest: str, under_way: bool) -> None:
+    horizon = ctx.edit(HORIZON) or ctx.put(HORIZON, Horizon(latest=ctx.stamp))
     others = [other for other in horizon.under_way if other != digest]
     horizon.under_way = [*others, digest] if under_way else others
-    _warn_clock(turn, horizon)
+    _warn_clock(ctx, horizon)
 
 
-def _warn_clock(turn: Turn, horizon: Horizon) -> None:
+def _warn_clock(ctx: HandlerContext, horizon: Horizon) -> None:
     """Every event reads the clock anyway, so one dated after all erasures reads nothing more."""
-    clock = turn.get(CLOCK) or Clock(latest_tick=-_EVER)
-    turn.put(CLOCK, msgspec.structs.replace(clock, wary_until=horizon.wary_until))
+    clock = ctx.get(CLOCK) or Clock(latest_tick=-_EVER)
+    ctx.put(CLOCK, msgspec.structs.replace(clock, wary_until=horizon.wary_until))
 
 
-def _keep_out(turn: Turn, suspect: Suspect) -> None:
-    event, horizon = suspect.event, turn.get(HORIZON)
+def _keep_out(ctx: HandlerContext, suspect: Suspect) -> None:
+    event, horizon = suspect.event, ctx.get(HORIZON)
     for name in () if isinstance(event, UserErased) else people_in(event):
-        digest, who = pseudonym(turn.policy, turn.tenant, name), "an actor"
+        digest, who = pseudonym(ctx.policy, ctx.tenant, name), "an actor"
         if name == event.user_id:
             who = "its user"
             if horizon is not None and digest in horizon.under_way:
                 raise Refusal("invalid_event", "user_id: is being erased; send the event again")
-        if (stone := turn.get(TOMBSTONES, digest)) is not None and event.time < stone.at:
+        if (stone := ctx.get(TOMBSTONES, digest)) is not None and event.time < stone.at:
             when = format_time(stone.at)
             raise Refusal("invalid_event", f"time: is before {when}, when {who} was erased")
 

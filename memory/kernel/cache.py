@@ -1,16 +1,111 @@
-"""Committed rows, as the bytes that the `Source` holds, within a bound on memory."""
+"""Committed rows as the bytes that the `Source` holds, and their indexes, in bounded memory."""
 
+import zlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from operator import attrgetter
+from typing import Any, Protocol, TypeVar
 
-from habitus.memory.kernel.groups import Group, Scales
+import msgspec
+
 from habitus.memory.kernel.tables import Address, Bucket, Source
 
+# What Python spends beside the bodies themselves, in bytes.
+_A_GROUP, _A_ROW = 380, 130
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(dict[str, bytes]).decode
 # The bytes allowed for each unit of capacity.
 _FOR_SINGLE_ROWS, _FOR_GROUPS = 200, 2200
 _A_SINGLE_ROW = 300  # what Python spends on its address and its place in a dict
 _WORTH_PACKING = 4096
 _UNKNOWN = b""  # no body is empty
+
+
+class Index(Protocol):
+    """Something computed from a whole group, and kept up to date by `put`."""
+
+    def update(self, key: str, record: Any) -> None:
+        """`record` is None if it was deleted."""
+
+
+class LazyIndex:
+    """An index that decodes only the rows that it comes to need, and `charge`s for them."""
+
+    __slots__ = ()
+
+    def start_from(self, group: "Group") -> None:
+        """A row's body in `group` holds until `update` is first called with its key."""
+        raise NotImplementedError
+
+
+X = TypeVar("X", bound=Index)
+
+
+@dataclass(slots=True)
+class MemoryBudget:
+    """About how many bytes all of a cache's groups take."""
+
+    total: int = 0
+
+
+class Group:
+    """`bodies` are as committed. `keys` and `indexes` also follow the uncommitted changes."""
+
+    __slots__ = ("_bodies", "_budget", "_packed", "indexes", "keys", "unpacked", "used", "weight")
+
+    def __init__(self, bodies: dict[str, bytes], budget: MemoryBudget) -> None:
+        self.keys: list[str] | None = None
+        self.indexes: dict[object, Any] = {}
+        self.used = 0  # the last batch that used it
+        self.weight = self.unpacked = 0  # in bytes: all of it, and the part that packing frees
+        self._budget, self._packed = budget, b""
+        self._bodies: dict[str, bytes] | None = None
+        self._hold(bodies)
+        self.add_size(_A_GROUP)
+
+    def bodies(self) -> dict[str, bytes]:
+        bodies = self._bodies
+        return self._hold(_unpack(zlib.decompress(self._packed))) if bodies is None else bodies
+
+    def store(self, key: str, body: bytes | None) -> bool:
+        """False if that changes nothing."""
+        bodies = self.bodies()
+        before = bodies.get(key)
+        if before == body:
+            return False
+        growth = 0 if before is None else -_A_ROW - len(before)
+        if body is None:
+            del bodies[key]
+        else:
+            bodies[key] = body
+            growth += _A_ROW + len(body)
+        self.unpacked += growth
+        self.add_size(growth - len(self._packed))
+        self._packed = b""
+        return True
+
+    def pack(self) -> None:
+        """Compress the bodies until they are next read. The indexes stay as they are."""
+        if not self._packed:
+            self._packed = zlib.compress(_pack(self._bodies), 1)
+            self.add_size(len(self._packed))
+        self.add_size(-self.unpacked)
+        self._bodies, self.unpacked = None, 0
+
+    def add_size(self, size: int) -> None:
+        self.weight += size
+        self._budget.total += size
+
+    def release(self) -> None:
+        self.add_size(-self.weight)
+        self.indexes.clear()  # a lazy index points back here
+
+    def _hold(self, bodies: dict[str, bytes]) -> dict[str, bytes]:
+        self._bodies = dict(bodies)
+        self.unpacked = _A_ROW * len(bodies) + sum(map(len, bodies.values()))
+        self.add_size(self.unpacked)
+        return self._bodies
 
 
 class Cache:
@@ -28,7 +123,7 @@ class Cache:
         self._old: dict[Address, bytes | None] = {}
         self._young_weight = 0
         self.groups: dict[Bucket, Group] = {}
-        self._scales = Scales()
+        self._budget = MemoryBudget()
         self._loaded: list[Group] = []  # in this batch
         self.batch = 0
 
@@ -81,7 +176,7 @@ class Cache:
             for bucket in missing:
                 if bucket in self.groups:  # another lane loaded it while this one waited
                     continue
-                group = self.groups[bucket] = Group(found.get(bucket, {}), self._scales)
+                group = self.groups[bucket] = Group(found.get(bucket, {}), self._budget)
                 group.used = self.batch
                 self._loaded.append(group)
 
@@ -106,7 +201,7 @@ class Cache:
         self._loaded.clear()
         if self._young_weight > self._capacity * _FOR_SINGLE_ROWS // 2:
             self._old, self._young, self._young_weight = self._young, {}, 0
-        if self._scales.total > self._capacity * _FOR_GROUPS:
+        if self._budget.total > self._capacity * _FOR_GROUPS:
             self._shrink_groups(self._capacity * _FOR_GROUPS)
         self.batch += 1
 
@@ -119,10 +214,10 @@ class Cache:
         large = (group for group in self.groups.values() if group.unpacked > _WORTH_PACKING)
         for group in sorted(large, key=attrgetter("unpacked"), reverse=True):
             group.pack()
-            if self._scales.total <= limit * 0.85:
+            if self._budget.total <= limit * 0.85:
                 break
-        if self._scales.total > limit * 0.97:
+        if self._budget.total > limit * 0.97:
             for bucket in sorted(self.groups, key=lambda bucket: self.groups[bucket].used):
                 self.groups.pop(bucket).release()
-                if self._scales.total <= limit * 0.92:
+                if self._budget.total <= limit * 0.92:
                     break

@@ -1,13 +1,23 @@
-"""The records of one batch over a `Cache`, with uncommitted changes and undo."""
+"""The records of one batch over a `Cache`: reading ahead, uncommitted changes and undo."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from habitus.memory.kernel.cache import Cache
-from habitus.memory.kernel.groups import Group, LazyIndex
-from habitus.memory.kernel.groups import X as X
-from habitus.memory.kernel.tables import TABLES, Address, Bucket, Lane, Record, Row, Source, encode
+from habitus.memory.kernel.cache import Cache, Group, LazyIndex
+from habitus.memory.kernel.cache import X as X
+from habitus.memory.kernel.tables import (
+    TABLES,
+    Address,
+    Bucket,
+    Lane,
+    Record,
+    Row,
+    Source,
+    Table,
+    encode,
+    short,
+)
 
 _AN_INDEXED_ROW = 600  # about what an index spends on it, in bytes
 _UNREAD: Any = object()
@@ -63,7 +73,7 @@ class State:
                 rows = self._changes(bucket)
             else:
                 rows = ((key, self.get((*bucket, key))) for key in self.keys(bucket))
-                group.charge(_AN_INDEXED_ROW * len(self.keys(bucket)))
+                group.add_size(_AN_INDEXED_ROW * len(self.keys(bucket)))
             for key, record in rows:
                 found.update(key, record)
             group.indexes[build] = found
@@ -156,7 +166,7 @@ class State:
 
 def _follow(group: Group, key: str, record: Record | None) -> None:
     if group.keys is not None and _list(group.keys, key, record is not None):
-        group.charge(_AN_INDEXED_ROW * len(group.indexes) * (-1 if record is None else 1))
+        group.add_size(_AN_INDEXED_ROW * len(group.indexes) * (-1 if record is None else 1))
     for index in group.indexes.values():
         index.update(key, record)
 
@@ -168,3 +178,25 @@ def _list(keys: list[str], key: str, exists: bool) -> bool:
         return False
     keys[place : place + (not exists)] = [key] * exists
     return True
+
+
+class ReadSet:
+    """Only speed depends on it: a row that is left out is loaded when it is read."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.rows: set[Address] = set()
+        self.groups: set[Bucket] = set()
+
+    def row(
+        self, table: Table[Any], tenant: str, owner: str, key: str = "", group: str = ""
+    ) -> None:
+        self.rows.add((table.kind, tenant, owner, group and short(group), short(key)))
+
+    def group(self, table: Table[Any], tenant: str, owner: str, group: str = "") -> None:
+        self.groups.add((table.kind, tenant, owner, group and short(group)))
+
+    def load(self) -> None:
+        self.state.prefetch_groups(self.groups)
+        self.state.prefetch(self.rows)
+        self.rows, self.groups = set(), set()

@@ -7,7 +7,7 @@ import msgspec
 
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.ids import derive
-from habitus.schemas.lanes import Lane as Lane
+from habitus.schemas.partitions import Lane as Lane
 
 Bucket = tuple[str, str, str, str]  # kind, tenant, owner, group
 Address = tuple[str, str, str, str, str]  # a bucket, and a key within it
@@ -15,7 +15,7 @@ Address = tuple[str, str, str, str, str]  # a bucket, and a key within it
 LONGEST_KEY = 128  # keeps a whole address within a Postgres index entry
 
 
-class Part(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+class StoredStruct(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """Stored as JSON. A new field needs a default, and a default must never change.
 
     Those written most often are `array_like`: a new field goes last, and none may move or go.
@@ -23,7 +23,7 @@ class Part(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """
 
 
-class Record(Part, kw_only=True):
+class Record(StoredStruct, kw_only=True):
     """One stored row. The first tick at or after `due` hands it to its `when_due` handler."""
 
     due: int | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from habitus.memory.kernel.view import Reader
+from habitus.memory.kernel.context import Reader
 from habitus.memory.procedures.queries import with_usage
 from habitus.memory.procedures.records import StoredProcedure, Usage
 from habitus.schemas.envelope import Json

@@ -1,8 +1,7 @@
 """The procedures that a tenant's users share with one another, and their votes."""
 
+from habitus.memory.kernel.context import HandlerContext, Reader
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.view import Reader
 from habitus.memory.kernel.wiring import on
 from habitus.memory.procedures.saving import check_composition
 from habitus.memory.procedures.validate import parse_procedure
@@ -78,37 +77,37 @@ def _check_author(listing: Listing, user_id: str) -> None:
         raise Refusal("invalid_procedure", f"name: {listing.name!r} belongs to {listing.author}")
 
 
-def _publish(turn: Turn, event: ProcedurePublished) -> None:
-    procedure, _ = parse_procedure(event.procedure, turn.time)
-    check_composition(procedure.plan, {}, turn.policy)
+def _publish(ctx: HandlerContext, event: ProcedurePublished) -> None:
+    procedure, _ = parse_procedure(event.procedure, ctx.time)
+    check_composition(procedure.plan, {}, ctx.policy)
     listing = Listing(
         name=procedure.name,
         author=event.user_id,
         definition=procedure.definition,
         actions=[action for step in procedure.plan.steps for action in step.actions()],
-        published_at=turn.time,
+        published_at=ctx.time,
     )
-    if before := turn.get(LISTINGS, procedure.name):
+    if before := ctx.get(LISTINGS, procedure.name):
         _check_author(before, event.user_id)
         listing.version, listing.votes = before.version + 1, before.votes
-    turn.put(LISTINGS, listing, listing.name)
+    ctx.put(LISTINGS, listing, listing.name)
 
 
-def _withdraw(turn: Turn, event: ProcedureWithdrawn) -> None:
-    _check_author(_existing(turn.get(LISTINGS, event.name), event.name), event.user_id)
-    turn.delete(LISTINGS, event.name)
-    turn.delete_group(BALLOTS, event.name)
+def _withdraw(ctx: HandlerContext, event: ProcedureWithdrawn) -> None:
+    _check_author(_existing(ctx.get(LISTINGS, event.name), event.name), event.user_id)
+    ctx.delete(LISTINGS, event.name)
+    ctx.delete_group(BALLOTS, event.name)
 
 
-def _vote(turn: Turn, event: ProcedureVoted) -> None:
-    listing = _existing(turn.edit(LISTINGS, event.name), event.name)
-    voter = derive(turn.tenant, event.name, event.user_id)
-    before = turn.get(BALLOTS, voter, event.name)
+def _vote(ctx: HandlerContext, event: ProcedureVoted) -> None:
+    listing = _existing(ctx.edit(LISTINGS, event.name), event.name)
+    voter = derive(ctx.tenant, event.name, event.user_id)
+    before = ctx.get(BALLOTS, voter, event.name)
     listing.votes += event.vote - (before.vote if before else 0)
     if event.vote:
-        turn.put(BALLOTS, Ballot(vote=event.vote), voter, event.name)
+        ctx.put(BALLOTS, Ballot(vote=event.vote), voter, event.name)
     else:
-        turn.delete(BALLOTS, voter, event.name)
+        ctx.delete(BALLOTS, voter, event.name)
 
 
 WIRING = [

@@ -8,10 +8,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 
-from habitus.memory.kernel.view import Reader
+from habitus.memory.kernel.context import Reader
 from habitus.memory.procedures import trails
-from habitus.memory.procedures.plans import BUILT_IN_ACTIONS
-from habitus.memory.procedures.records import PROCEDURES
+from habitus.memory.procedures.records import BUILT_IN_ACTIONS, PROCEDURES
 from habitus.memory.procedures.trails import Trail
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal

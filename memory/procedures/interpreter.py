@@ -1,4 +1,4 @@
-"""Takes a run forward to the next thing that it must wait for.
+"""Takes a run forward to the next thing that it must wait for: a call, or the user's consent.
 
 A step that pauses is performed again once the answer is in, so it changes nothing before it
 pauses. A call is the exception: its result finishes it, and so it is issued only once.
@@ -7,13 +7,10 @@ pauses. A call is the exception: its result finishes it, and so it is issued onl
 from collections.abc import Callable
 from typing import Any
 
+from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import compound
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.procedures import consent, usage, wording
-from habitus.memory.procedures.language import listed
-from habitus.memory.procedures.plans import SAID, Kind, Step
-from habitus.memory.procedures.records import PROCEDURES, Frame, Loop, Pause, Run, Value
-from habitus.memory.procedures.variables import (
+from habitus.memory.procedures import usage, wording
+from habitus.memory.procedures.expressions import (
     Arguments,
     arguments_of,
     capture,
@@ -21,32 +18,99 @@ from habitus.memory.procedures.variables import (
     holds,
     resolve,
 )
+from habitus.memory.procedures.language import listed, words_of
+from habitus.memory.procedures.records import (
+    PROCEDURES,
+    SAID,
+    Frame,
+    Kind,
+    Loop,
+    Pause,
+    Run,
+    Step,
+    Value,
+)
+
+_DELETES = frozenset({"delete", "remove"})
+_DESTROYS = _DELETES | {"complete", "archive"}
+
+
+def before_call(run: Run, step: Step, arguments: Arguments) -> bool:
+    if not _gated(step):
+        return False
+    loops = run.frame.loops
+    if run.agreed or (loops and loops[-1].agreed) or _skipped(run, step):
+        return False
+    targets = [arguments.values.get(name) for name in arguments.targets]
+    return not (targets and all(value is not None and _covered(run, value) for value in targets))
+
+
+def before_loop(run: Run, step: Step, items: Value) -> bool:
+    gated = len(items.content) > 1 or step.waits or step.destructive
+    if gated and before_batch(run, step, items):
+        return True
+    # Its calls would each ask about the same further item, so the loop asks once for them all.
+    calls = (inner for inner in step.walk() if inner.kind == "call")
+    return len(items.content) > 1 and any(_reaches_further(run, inner) for inner in calls)
+
+
+def before_batch(run: Run, step: Step, items: Value) -> bool:
+    return bool(items.content) and not (run.agreed or _skipped(run, step) or _covered(run, items))
+
+
+def _gated(step: Step) -> bool:
+    return step.waits or step.destructive or _named(step, _DESTROYS)
+
+
+def _reaches_further(run: Run, step: Step) -> bool:
+    if run.agreed or not _gated(step) or _skipped(run, step):
+        return False
+    arguments = arguments_of(run.frame, step)
+    known = (arguments.values[name] for name in arguments.targets if name in arguments.values)
+    return not all(_covered(run, value) for value in known)
+
+
+def _skipped(run: Run, step: Step) -> bool:
+    """Nothing is shown for a skipped question, so it covers nothing."""
+    return run.auto and not _named(step, _DELETES)
+
+
+def _named(step: Step, words: frozenset[str]) -> bool:
+    return any(not words.isdisjoint(words_of(action)) for action in step.actions())
+
+
+def _covered(run: Run, value: Value) -> bool:
+    consented = set(run.consented)
+    if not consented.isdisjoint(value.origins):
+        return True
+    size = len(value.content) if isinstance(value.content, list) else 0
+    return size > 0 and all(element(value, i).origins[-1] in consented for i in range(size))
 
 
 class RunFailed(Exception):
     """The run cannot go on. The message is for the user, and quotes no variable."""
 
 
-def advance(turn: Turn, run: Run) -> Pause | None:
+def advance(ctx: HandlerContext, run: Run) -> Pause | None:
     """None if the run is done. Raises `RunFailed`."""
     while True:
         frame = run.frame
-        frame.current = frame.current or _next_step(turn, run)
+        frame.current = frame.current or _next_step(ctx, run)
         if frame.current is not None:
-            if pause := _PERFORM[frame.current.kind](turn, run, frame.current):
+            if pause := _PERFORM[frame.current.kind](ctx, run, frame.current):
                 return pause
             continue
         if frame.plan.checked and not holds(frame, frame.plan.criteria):
             raise RunFailed(f"{frame.plan.name} did not meet its criteria: {frame.plan.criteria}")
         if len(run.frames) == 1:
             return None
-        _leave(turn, run)
+        _leave(ctx, run)
 
 
-def enter(turn: Turn, run: Run, frame: Frame) -> None:
+def enter(ctx: HandlerContext, run: Run, frame: Frame) -> None:
     run.frames.append(frame)
     run.agreed = False
-    usage.count_start(turn, frame)
+    usage.count_start(ctx, frame)
 
 
 def finish_step(run: Run, result: Value | None = None) -> None:
@@ -54,7 +118,7 @@ def finish_step(run: Run, result: Value | None = None) -> None:
     run.frame.current, run.agreed = None, False
 
 
-def _next_step(turn: Turn, run: Run) -> Step | None:
+def _next_step(ctx: HandlerContext, run: Run) -> Step | None:
     frame, step = run.frame, None
     while frame.loops and frame.loops[-1].place == len(frame.loops[-1].items.content):
         loop = frame.loops.pop()
@@ -73,19 +137,19 @@ def _next_step(turn: Turn, run: Run) -> Step | None:
         frame.place += 1
         step = frame.plan.steps[frame.place - 1]
     run.steps_taken += step is not None
-    if run.steps_taken > turn.policy.max_run_steps:
-        raise RunFailed(f"The run has reached the limit of {turn.policy.max_run_steps} steps.")
+    if run.steps_taken > ctx.policy.max_run_steps:
+        raise RunFailed(f"The run has reached the limit of {ctx.policy.max_run_steps} steps.")
     return step
 
 
-def _leave(turn: Turn, run: Run) -> None:
+def _leave(ctx: HandlerContext, run: Run) -> None:
     called = run.frames.pop()
-    usage.count_end(turn, called, "done")
+    usage.count_end(ctx, called, "done")
     wanted = run.frame.step.capture
     finish_step(run, next((c.value for c in reversed(called.captures) if c.field == wanted), None))
 
 
-def _call(turn: Turn, run: Run, step: Step) -> Pause | None:
+def _call(ctx: HandlerContext, run: Run, step: Step) -> Pause | None:
     arguments = arguments_of(run.frame, step)
     if question := _question_before(run, step, arguments):
         return question
@@ -95,40 +159,40 @@ def _call(turn: Turn, run: Run, step: Step) -> Pause | None:
     return Pause(status="call", fields=fields | given)
 
 
-def _execute(turn: Turn, run: Run, step: Step) -> Pause | None:
-    caller, callee = run.frame, turn.get(PROCEDURES, step.action)
+def _execute(ctx: HandlerContext, run: Run, step: Step) -> Pause | None:
+    caller, callee = run.frame, ctx.get(PROCEDURES, step.action)
     if callee is None:
         raise RunFailed(f"{caller.step_id} calls {step.action!r}, and there is no such procedure.")
     # Saving checks the depth too, but procedures may be edited while a run waits.
-    if len(run.frames) >= turn.policy.max_procedure_depth:
+    if len(run.frames) >= ctx.policy.max_procedure_depth:
         raise RunFailed(f"Calls nest deeper than the limit of {len(run.frames)} procedures.")
     arguments = arguments_of(caller, step)
     if question := _question_before(run, step, arguments):
         return question
-    frame = Frame(plan=callee.plan, started_at=turn.time, usage=(callee.name, ""))
+    frame = Frame(plan=callee.plan, started_at=ctx.time, usage=(callee.name, ""))
     frame.prefix, frame.said = f"{caller.step_id}/", caller.said | arguments.values
-    enter(turn, run, frame)
+    enter(ctx, run, frame)
     return None
 
 
-def _branch(turn: Turn, run: Run, step: Step) -> Pause | None:
+def _branch(ctx: HandlerContext, run: Run, step: Step) -> Pause | None:
     run.frame.current = step.then if holds(run.frame, step.condition) else step.otherwise
     return None
 
 
-def _loop(turn: Turn, run: Run, step: Step) -> Pause | None:
-    items = _items(turn, run, step)
+def _loop(ctx: HandlerContext, run: Run, step: Step) -> Pause | None:
+    items = _items(ctx, run, step)
     if isinstance(items, Pause):
         return items
-    if consent.before_loop(run, step, items):
+    if before_loop(run, step, items):
         return _confirm(wording.about_loop(run.frame, step, items.content), items)
     run.frame.loops.append(Loop(step=step, items=items, agreed=run.agreed))
     run.frame.current, run.agreed = None, False
     return None
 
 
-def _select(turn: Turn, run: Run, step: Step) -> Pause | None:
-    items = _items(turn, run, step)
+def _select(ctx: HandlerContext, run: Run, step: Step) -> Pause | None:
+    items = _items(ctx, run, step)
     if isinstance(items, Pause):
         return items
     if not items.content:
@@ -139,11 +203,11 @@ def _select(turn: Turn, run: Run, step: Step) -> Pause | None:
     return None
 
 
-def _batch(turn: Turn, run: Run, step: Step) -> Pause | None:
-    items = _items(turn, run, step)
+def _batch(ctx: HandlerContext, run: Run, step: Step) -> Pause | None:
+    items = _items(ctx, run, step)
     if isinstance(items, Pause):
         return items
-    if consent.before_batch(run, step, items):
+    if before_batch(run, step, items):
         return _confirm(wording.about_batch(run.frame, items.content), items)
     finish_step(run, items)
     return None
@@ -153,7 +217,7 @@ def _question_before(run: Run, step: Step, arguments: Arguments) -> Pause | None
     """Values are asked for first, so that the user confirms the call as it will be made."""
     if arguments.missing:
         return _ask(step, *next(iter(arguments.missing.items())))
-    if not consent.before_call(run, step, arguments):
+    if not before_call(run, step, arguments):
         return None
     shown = [arguments.values[name] for name in arguments.targets if name in arguments.values]
     fields = {"message": wording.about_call(step, arguments), "expects": "yes_no"}
@@ -170,7 +234,7 @@ def _confirm(message: str, items: Value, expects: str = "yes_no") -> Pause:
     return Pause(status="confirm", fields=fields, origins=items.origins[-1:], nouns=items.nouns)
 
 
-def _items(turn: Turn, run: Run, step: Step) -> Value | Pause:
+def _items(ctx: HandlerContext, run: Run, step: Step) -> Value | Pause:
     frame, source = run.frame, step.collection
     spoken = isinstance(source, str) and source.startswith(f"{SAID}.")
     if isinstance(source, list):
@@ -184,7 +248,7 @@ def _items(turn: Turn, run: Run, step: Step) -> Value | Pause:
         content = listed(content)
     if found is None or not isinstance(content, list):
         raise RunFailed(f"{frame.step_id} needs a list, and {source or 'the last result'} is none.")
-    if len(content) > (limit := turn.policy.max_loop_items):
+    if len(content) > (limit := ctx.policy.max_loop_items):
         raise RunFailed(f"{frame.step_id} has {len(content)} items; the limit is {limit}.")
     return Value(content=content, origins=found.origins, nouns=found.nouns)
 
@@ -198,7 +262,7 @@ def _latest_list(run: Run) -> Value | None:
     return None
 
 
-_PERFORM: dict[Kind, Callable[[Turn, Run, Step], Pause | None]] = {
+_PERFORM: dict[Kind, Callable[[HandlerContext, Run, Step], Pause | None]] = {
     "call": _call,
     "branch": _branch,
     "for_each": _loop,

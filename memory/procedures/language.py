@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from habitus.memory.rules.triggers.errors import compile_regex
+from habitus.memory.rules.triggers import compile_regex
 
 _YES = frozenset(
     {"yes", "y", "yeah", "yep", "yes please", "ok", "okay", "sure", "confirm", "go ahead"}

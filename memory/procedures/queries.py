@@ -1,6 +1,6 @@
 """Reading a user's procedures, shortcuts and runs."""
 
-from habitus.memory.kernel.view import Reader, View
+from habitus.memory.kernel.context import Reader, View
 from habitus.memory.procedures.records import (
     OF_SHORTCUTS,
     PROCEDURES,

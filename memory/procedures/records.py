@@ -1,12 +1,72 @@
 """What is stored of a user's procedures, shortcuts and runs."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
 
-from habitus.memory.kernel.tables import Part, Record, Table
-from habitus.memory.procedures.plans import Plan, Step
+from habitus.memory.kernel.tables import Record, StoredStruct, Table
 from habitus.schemas.envelope import Json
+
+Kind = Literal[
+    "call", "branch", "for_each", "execute_workflow", "confirm_selection", "confirm_batch"
+]
+BUILT_IN_ACTIONS = frozenset({"for_each", "execute_workflow", "confirm_selection", "confirm_batch"})
+SAID = "said"  # the root of references to what the user said
+
+
+class Step(StoredStruct):
+    """A step within a branch or a loop has the `label` of the one around it."""
+
+    label: str
+    kind: Kind = "call"
+    action: str = ""  # the tool, or the procedure that is called
+    description: str = ""
+
+    parameters: Json = msgspec.field(default_factory=dict)
+    extract: list[str] = msgspec.field(default_factory=list)
+    required: list[str] = msgspec.field(default_factory=list)
+    uses: dict[str, str] = msgspec.field(default_factory=dict)
+    capture: str | None = None
+
+    waits: bool = False
+    destructive: bool = False
+
+    condition: str = ""
+    then: "Step | None" = None
+    otherwise: "Step | None" = None
+
+    collection: str | list[Any] | None = None
+    element: str = "item"
+    body: "Step | None" = None
+
+    def walk(self) -> Iterator["Step"]:
+        yield self
+        for inner in (self.then, self.otherwise, self.body):
+            if inner is not None:
+                yield from inner.walk()
+
+    def actions(self, kind: Kind = "call") -> list[str]:
+        return [step.action for step in self.walk() if step.kind == kind]
+
+
+class Plan(StoredStruct):
+    """`criteria` is prose, unless it is `checked`."""
+
+    name: str
+    steps: list[Step]
+    description: str = ""
+    criteria: str = ""
+    checked: bool = False
+
+    def walk(self) -> Iterator[Step]:
+        for step in self.steps:
+            yield from step.walk()
+
+    @property
+    def callees(self) -> list[str]:
+        names = (step.action for step in self.walk() if step.kind == "execute_workflow")
+        return list(dict.fromkeys(names))
 
 
 class StoredProcedure(Record):
@@ -38,7 +98,7 @@ class Usage(Record):
     last_used: int | None = None
 
 
-class Value(Part):
+class Value(StoredStruct):
     """A run's variable. `origins` says where it came from: the lists that held it, then itself.
 
     Consent is given to origins, so that task 7 never stands in for project 7.
@@ -49,7 +109,7 @@ class Value(Part):
     nouns: list[str] = msgspec.field(default_factory=list)  # "tasks" if `search_tasks` found it
 
 
-class Capture(Part):
+class Capture(StoredStruct):
     """`value` is None if the step's result lacked the field."""
 
     label: str
@@ -57,7 +117,7 @@ class Capture(Part):
     value: Value | None = None
 
 
-class Loop(Part):
+class Loop(StoredStruct):
     step: Step
     items: Value
     agreed: bool = False
@@ -65,7 +125,7 @@ class Loop(Part):
     results: list[Any] = msgspec.field(default_factory=list)
 
 
-class Frame(Part):
+class Frame(StoredStruct):
     """One procedure under way. It holds its own copy of the plan, which no edit can reach."""
 
     plan: Plan
@@ -89,7 +149,7 @@ class Frame(Part):
         return self.prefix + self.step.label + "".join(f".{loop.place}" for loop in self.loops)
 
 
-class Pause(Part):
+class Pause(StoredStruct):
     """What a run waits for. `fields` are those of the `procedure-step` that said so."""
 
     status: Literal["call", "confirm", "ask"]

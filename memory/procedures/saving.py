@@ -4,46 +4,44 @@ from collections import defaultdict
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.wiring import on
-from habitus.memory.procedures.lint import review
-from habitus.memory.procedures.plans import Plan
-from habitus.memory.procedures.records import PROCEDURES, USAGE, Usage
-from habitus.memory.procedures.validate import parse_procedure
+from habitus.memory.procedures.records import PROCEDURES, USAGE, Plan, Usage
+from habitus.memory.procedures.validate import parse_procedure, review
 from habitus.schemas.errors import Refusal
 from habitus.schemas.policy import Policy
 from habitus.schemas.procedures import ProcedureChanged, ProcedureDeleted, ProcedureSaved
 
 
-def save(turn: Turn, event: ProcedureSaved) -> None:
-    procedure, warnings = parse_procedure(event.procedure, turn.time)
-    name, before = procedure.name, turn.get(PROCEDURES, procedure.name)
-    others = [other for other in turn.scan(PROCEDURES) if other.name != name]
+def save(ctx: HandlerContext, event: ProcedureSaved) -> None:
+    procedure, warnings = parse_procedure(event.procedure, ctx.time)
+    name, before = procedure.name, ctx.get(PROCEDURES, procedure.name)
+    others = [other for other in ctx.scan(PROCEDURES) if other.name != name]
     if before is not None and not event.replace:
         raise Refusal("invalid_procedure", f"procedure.name: {name!r} is in use")
-    if before is None and len(others) >= turn.policy.max_procedures_per_user:
+    if before is None and len(others) >= ctx.policy.max_procedures_per_user:
         raise Refusal("too_large", f"a user has at most {len(others)} procedures")
-    check_composition(procedure.plan, {o.name: o.plan.callees for o in others}, turn.policy)
+    check_composition(procedure.plan, {o.name: o.plan.callees for o in others}, ctx.policy)
     if before is None:
-        turn.put(USAGE, Usage(), name)
+        ctx.put(USAGE, Usage(), name)
     else:
         procedure.created_at = before.created_at
-    turn.put(PROCEDURES, procedure, name)
-    turn.emit(
+    ctx.put(PROCEDURES, procedure, name)
+    ctx.emit(
         ProcedureChanged,
-        user_id=turn.owner,
+        user_id=ctx.owner,
         change="created" if before is None else "updated",
         name=name,
         warnings=warnings + review(procedure, others),
     )
 
 
-def delete(turn: Turn, event: ProcedureDeleted) -> None:
-    if turn.get(PROCEDURES, event.name) is None:
+def delete(ctx: HandlerContext, event: ProcedureDeleted) -> None:
+    if ctx.get(PROCEDURES, event.name) is None:
         raise Refusal("not_found", f"name: this user has no procedure {event.name!r}")
-    turn.delete(PROCEDURES, event.name)
-    turn.delete(USAGE, event.name)
-    turn.emit(ProcedureChanged, user_id=turn.owner, change="deleted", name=event.name, warnings=[])
+    ctx.delete(PROCEDURES, event.name)
+    ctx.delete(USAGE, event.name)
+    ctx.emit(ProcedureChanged, user_id=ctx.owner, change="deleted", name=event.name, warnings=[])
 
 
 def check_composition(plan: Plan, others: Mapping[str, list[str]], policy: Policy) -> None:

@@ -6,9 +6,8 @@ or two when it fills the page, and a user's rows never outgrow `discovery_window
 
 import msgspec
 
-from habitus.memory.kernel.tables import Part, Record, Table
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.view import View
+from habitus.memory.kernel.context import HandlerContext, View
+from habitus.memory.kernel.tables import Record, StoredStruct, Table
 from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules.case import STARTED
 from habitus.memory.rules.signals import StepAnswered
@@ -19,7 +18,7 @@ _LONGEST_NAME = 255  # of a procedure's action
 _A_PAGE = 16
 
 
-class Trail(Part, array_like=True):
+class Trail(StoredStruct, array_like=True):
     completed: bool
     steps: list[str]
 
@@ -38,7 +37,7 @@ def latest(view: View) -> list[Trail]:
     return [trail for page in pages for trail in page.trails][-view.policy.discovery_window :]
 
 
-def _note_step(turn: Turn, answered: StepAnswered) -> None:
+def _note_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     """Starts make the trail, or results if the engine reports no starts.
 
     A step that comes several times in a row is noted twice, which marks it as a loop.
@@ -55,20 +54,20 @@ def _note_step(turn: Turn, answered: StepAnswered) -> None:
         trail.append(name)
 
 
-def _keep(turn: Turn, ended: UowEnded) -> None:
+def _keep(ctx: HandlerContext, ended: UowEnded) -> None:
     if ended.status == "CANCELLED" or not ended.uow.trail:
         return
-    page = turn.edit(PAGES) or turn.put(PAGES, Page())
+    page = ctx.edit(PAGES) or ctx.put(PAGES, Page())
     page.trails.append(Trail(completed=ended.status == "COMPLETED", steps=list(ended.uow.trail)))
-    page.due = turn.after_days(turn.policy.uow_retention_days)
+    page.due = ctx.after_days(ctx.policy.uow_retention_days)
     if len(page.trails) == _A_PAGE:
-        key = str(page.number % -(-turn.policy.discovery_window // _A_PAGE))
-        turn.put(PAGES, msgspec.structs.replace(page, key=key), key)
+        key = str(page.number % -(-ctx.policy.discovery_window // _A_PAGE))
+        ctx.put(PAGES, msgspec.structs.replace(page, key=key), key)
         page.number, page.trails = page.number + 1, []
 
 
 WIRING = [
     on(StepAnswered, _note_step),
     on(UowEnded, _keep),
-    when_due(PAGES, lambda turn, page: turn.delete(PAGES, page.key)),
+    when_due(PAGES, lambda ctx, page: ctx.delete(PAGES, page.key)),
 ]

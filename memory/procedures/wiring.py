@@ -1,22 +1,14 @@
 """The handlers of procedures."""
 
-from habitus.memory.procedures import (
-    catalogue,
-    results,
-    runs,
-    saving,
-    shortcuts,
-    trails,
-    utterances,
-)
+from habitus.memory.procedures import catalogue, dialogue, runs, saving, shortcuts, trails
 
 WIRING = [
     *saving.WIRING,
     *shortcuts.WIRING,
-    *utterances.WIRING,
+    *dialogue.WIRING,
     # Trails leave out a run's own calls, so they must look before its last result ends it.
     *trails.WIRING,
-    *results.WIRING,
-    *runs.WIRING,
+    *runs.RESULTS_WIRING,
+    *runs.RUNS_WIRING,
     *catalogue.WIRING,
 ]

@@ -4,10 +4,9 @@ from typing import Any
 
 import orjson
 
+from habitus.memory.procedures.expressions import Arguments, arguments_of
 from habitus.memory.procedures.language import label
-from habitus.memory.procedures.plans import Plan, Step
-from habitus.memory.procedures.records import Frame
-from habitus.memory.procedures.variables import Arguments, arguments_of
+from habitus.memory.procedures.records import Frame, Plan, Step
 
 
 def about_call(step: Step, arguments: Arguments) -> str:

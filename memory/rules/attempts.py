@@ -3,11 +3,11 @@
 Only those that hold something are followed: a place in a queue, a slot, or a cache's key.
 """
 
-from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.wiring import on
 from habitus.memory.rules import limits, questions, slots
-from habitus.memory.rules.book import own_book
 from habitus.memory.rules.case import COMPLETED, STARTED, Case, Decision
+from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.waiters import StepReleased, Waiter, uow_of
 from habitus.memory.uows import UOWS, Start, Starts, Uow, UowEnded, UowForgotten
 from habitus.schemas.steps import Step, StepAbandoned, StepEvent
@@ -16,7 +16,7 @@ from habitus.schemas.steps import Step, StepAbandoned, StepEvent
 _MOST_FOLLOWED = 64
 
 
-def follow(turn: Turn, uow: Uow, event: StepEvent, case: Case) -> bool:
+def follow(ctx: HandlerContext, uow: Uow, event: StepEvent, case: Case) -> bool:
     """Close the attempt that the event ends or replaces, and recall if its step is a write.
 
     False if another step, or another attempt, may be mistaken for this one.
@@ -34,18 +34,20 @@ def follow(turn: Turn, uow: Uow, event: StepEvent, case: Case) -> bool:
     if (starts := _starts(uow, step.id)) is None:
         return True
     if case.kind == STARTED:
-        return _replace(turn, uow, event, starts, case.attempt)
-    return _end(turn, uow, event, starts)
+        return _replace(ctx, uow, event, starts, case.attempt)
+    return _end(ctx, uow, event, starts)
 
 
-def begin(turn: Turn, uow: Uow, case: Case, decision: Decision, waiter: Waiter | None) -> None:
+def begin(
+    ctx: HandlerContext, uow: Uow, case: Case, decision: Decision, waiter: Waiter | None
+) -> None:
     """No rule gave a verdict, so the step is going to run, or to wait."""
-    guarded = bool(decision.limits) or _is_under_a_cache(turn, case)
+    guarded = bool(decision.limits) or _is_under_a_cache(ctx, case)
     if waiter is None and not guarded and case.step_id not in uow.starts:
         return
     starts = uow.starts.setdefault(case.step_id, Starts())
     if starts.open and (guarded or any(start.guarded for start in starts.open)):
-        _tell_of_ambiguity(turn, uow, case)
+        _tell_of_ambiguity(ctx, uow, case)
     if waiter is not None or len(starts.open) < _MOST_FOLLOWED:
         key = waiter.key if waiter else ""
         starts.open.append(Start(key=key, name=case.name, attempt=case.attempt, guarded=guarded))
@@ -59,23 +61,23 @@ def _unfinished(before: int, step: Step, case: Case) -> int:
     return max(before + (is_another and not step.names_one_call), 1)
 
 
-def _is_under_a_cache(turn: Turn, case: Case) -> bool:
+def _is_under_a_cache(ctx: HandlerContext, case: Case) -> bool:
     """Even if the rule's trigger does not hold, since it may hold for this step's twin."""
-    book = own_book(turn)
+    book = own_rules(ctx)
     return "cache" in book.actions and any(
         rule.stored.action == "cache" and rule.in_force(case.agent_id, case.time)
         for rule in book.for_step(case.name, case.step_id, STARTED)
     )
 
 
-def _tell_of_ambiguity(turn: Turn, uow: Uow, case: Case) -> None:
+def _tell_of_ambiguity(ctx: HandlerContext, uow: Uow, case: Case) -> None:
     if case.step_id not in uow.ambiguous_steps:
         uow.ambiguous_steps.append(case.step_id)
         message = (
             f"Two steps with the id {case.step_id} ran at once in {uow.id}, so their endings "
             "cannot be told apart, and neither is cached. Give each an id of its own."
         )
-        turn.notify("ambiguous_step", message, uow_id=uow.id, step_id=case.step_id)
+        ctx.notify("ambiguous_step", message, uow_id=uow.id, step_id=case.step_id)
 
 
 def _starts(uow: Uow, step_id: str) -> Starts | None:
@@ -84,7 +86,7 @@ def _starts(uow: Uow, step_id: str) -> Starts | None:
     return uow.starts.get(step_id)
 
 
-def _replace(turn: Turn, uow: Uow, event: StepEvent, starts: Starts, attempt: int) -> bool:
+def _replace(ctx: HandlerContext, uow: Uow, event: StepEvent, starts: Starts, attempt: int) -> bool:
     # A counted attempt is higher just because some step of this id has failed.
     stated, is_the_same = event.attempt or 1, event.step.names_one_call
     earlier = next((s for s in starts.open if s.attempt < stated or is_the_same), None)
@@ -92,12 +94,12 @@ def _replace(turn: Turn, uow: Uow, event: StepEvent, starts: Starts, attempt: in
         starts.failed -= 1  # it is the one that failed, and its twin still runs
     elif earlier is not None:
         starts.replaced = max(starts.replaced, earlier.attempt)
-        _close(turn, uow, starts, earlier)
+        _close(ctx, uow, starts, earlier)
     starts.shared = bool(starts.open)
     return not starts.shared
 
 
-def _end(turn: Turn, uow: Uow, event: StepEvent | StepAbandoned, starts: Starts) -> bool:
+def _end(ctx: HandlerContext, uow: Uow, event: StepEvent | StepAbandoned, starts: Starts) -> bool:
     step, attempt = event.step, event.attempt
     if attempt and attempt <= starts.replaced and all(s.attempt > attempt for s in starts.open):
         return False  # a dead attempt's late word
@@ -114,48 +116,48 @@ def _end(turn: Turn, uow: Uow, event: StepEvent | StepAbandoned, starts: Starts)
     if ended:
         is_alone &= step.name in (ended[0].name, step.id) or not ended[0].name
         starts.failed += starts.shared and event.TYPE != COMPLETED
-        _close(turn, uow, starts, ended[0])
+        _close(ctx, uow, starts, ended[0])
     if not starts.open:
         uow.starts.pop(step.id, None)
     return is_alone
 
 
-def _close(turn: Turn, uow: Uow, starts: Starts, start: Start) -> None:
+def _close(ctx: HandlerContext, uow: Uow, starts: Starts, start: Start) -> None:
     starts.open.remove(start)
     if start.key in uow.waiting:
-        questions.withdraw(turn, uow, start.key)
-    limits.free(turn, start)
+        questions.withdraw(ctx, uow, start.key)
+    limits.free(ctx, start)
 
 
-def _abandon(turn: Turn, event: StepAbandoned) -> None:
-    uow = turn.edit(UOWS, event.uow_id)
+def _abandon(ctx: HandlerContext, event: StepAbandoned) -> None:
+    uow = ctx.edit(UOWS, event.uow_id)
     if uow is None:
         return
     starts = _starts(uow, event.step.id)
-    if starts is not None and _end(turn, uow, event, starts):
+    if starts is not None and _end(ctx, uow, event, starts):
         uow.cache_keys.pop(event.step.id, None)
 
 
-def _follow_release(turn: Turn, released: StepReleased) -> None:
+def _follow_release(ctx: HandlerContext, released: StepReleased) -> None:
     """A step that has stopped waiting is followed further only if it runs under a guard."""
     waiter, verdict = released.waiter, released.command["verdict"]
-    uow = uow_of(turn, waiter)
+    uow = uow_of(ctx, waiter)
     start = uow.start(waiter.step_id, waiter.key)
     if start and verdict not in ("ask", "wait") and not (verdict == "proceed" and start.guarded):
         uow.forget(waiter.step_id, start)
 
 
-def _close_all(turn: Turn, uow: Uow) -> None:
+def _close_all(ctx: HandlerContext, uow: Uow) -> None:
     for step_id in list(uow.slots):
         slots.adopt(uow, step_id)
     while uow.starts:
         for start in uow.starts.pop(next(iter(uow.starts))).open:
-            limits.free(turn, start)
+            limits.free(ctx, start)
 
 
 WIRING = [
     on(StepAbandoned, _abandon),
     on(StepReleased, _follow_release),
-    on(UowEnded, lambda turn, ended: _close_all(turn, ended.uow)),
-    on(UowForgotten, lambda turn, forgotten: _close_all(turn, forgotten.uow)),
+    on(UowEnded, lambda ctx, ended: _close_all(ctx, ended.uow)),
+    on(UowForgotten, lambda ctx, forgotten: _close_all(ctx, forgotten.uow)),
 ]

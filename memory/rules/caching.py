@@ -1,74 +1,68 @@
 """Storing and dropping the outputs that `cache_result` rules answer with."""
 
-from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.wiring import on, when_due
-from habitus.memory.rules.book import own_book
 from habitus.memory.rules.case import COMPLETED, STARTED, Case
+from habitus.memory.rules.index import Rule, own_rules
 from habitus.memory.rules.lifecycle import RuleChanged
-from habitus.memory.rules.rule import Rule
 from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.rules.types.cache_result import (
-    CACHED_OUTPUTS,
-    REHEARSED,
-    CachedOutput,
-    CacheResult,
-)
+from habitus.memory.rules.types import CACHED_OUTPUTS, REHEARSED, CachedOutput, CacheResult
 from habitus.schemas.rules import CacheInvalidated
 from habitus.schemas.times import SECOND
 
 
-def _follow_step(turn: Turn, answered: StepAnswered) -> None:
+def _follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     case, pending = answered.case, answered.uow.cache_keys
     if case.kind == STARTED:
         pending.pop(case.step_id, None)
         will_run = answered.decision.verdict is None
         if will_run and answered.is_alone and case.step_id not in answered.uow.approval_steps:
             for rule, _, shadow in answered.matches:
-                if key := _key_to_fill(turn, rule, case, shadow):
+                if key := _key_to_fill(ctx, rule, case, shadow):
                     pending.setdefault(case.step_id, {})[rule.id] = key
     elif pending and case.kind == COMPLETED and answered.is_alone:
         for rule_id, key in pending.pop(case.step_id, {}).items():
-            _store(turn, rule_id, key, case.data)
+            _store(ctx, rule_id, key, case.data)
 
 
-def _key_to_fill(turn: Turn, rule: Rule, case: Case, shadow: bool) -> str | None:
+def _key_to_fill(ctx: HandlerContext, rule: Rule, case: Case, shadow: bool) -> str | None:
     cache = rule.type
-    if type(cache) is not CacheResult or (key := cache.key(turn, case)) is None:
+    if type(cache) is not CacheResult or (key := cache.key(ctx, case)) is None:
         return None
     if not shadow:
         return key
     return None if cache.rehearse(rule.stored, case).verdict else REHEARSED + key
 
 
-def _store(turn: Turn, rule_id: str, key: str, output: object) -> None:
-    rule = own_book(turn).live(rule_id)
+def _store(ctx: HandlerContext, rule_id: str, key: str, output: object) -> None:
+    rule = own_rules(ctx).live(rule_id)
     if rule and isinstance(rule.type, CacheResult):
         if key.startswith(REHEARSED):
             output = None
         elif rule.stored.status != "active":
             return
-        due = turn.stamp + round(rule.type.ttl_seconds * SECOND)
-        cached = CachedOutput(rule_id=rule_id, key=key, output=output, stored_at=turn.time, due=due)
-        turn.put(CACHED_OUTPUTS, cached, key, rule_id)
+        due = ctx.stamp + round(rule.type.ttl_seconds * SECOND)
+        cached = CachedOutput(rule_id=rule_id, key=key, output=output, stored_at=ctx.time, due=due)
+        ctx.put(CACHED_OUTPUTS, cached, key, rule_id)
 
 
-def _invalidate(turn: Turn, event: CacheInvalidated) -> None:
-    for rule in own_book(turn).all_live():
+def _invalidate(ctx: HandlerContext, event: CacheInvalidated) -> None:
+    for rule in own_rules(ctx).all_live():
         if isinstance(rule.type, CacheResult) and event.name in (rule.type.invalidate_on or ()):
-            turn.delete_group(CACHED_OUTPUTS, rule.id)
+            ctx.delete_group(CACHED_OUTPUTS, rule.id)
 
 
-def _follow_rule(turn: Turn, changed: RuleChanged) -> None:
+def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
     before, after = changed.before, changed.after
     if before is None or before.rule_type != CacheResult.NAME:
         return
     if after is None or after.status != "active" or after.params != before.params:
-        turn.delete_group(CACHED_OUTPUTS, before.id)
+        ctx.delete_group(CACHED_OUTPUTS, before.id)
 
 
 WIRING = [
     on(StepAnswered, _follow_step),
     on(CacheInvalidated, _invalidate),
     on(RuleChanged, _follow_rule),
-    when_due(CACHED_OUTPUTS, lambda turn, old: turn.delete(CACHED_OUTPUTS, old.key, old.rule_id)),
+    when_due(CACHED_OUTPUTS, lambda ctx, old: ctx.delete(CACHED_OUTPUTS, old.key, old.rule_id)),
 ]

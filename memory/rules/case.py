@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from habitus.memory.kernel.tables import Part
-from habitus.memory.kernel.view import View
+from habitus.memory.kernel.context import View
+from habitus.memory.kernel.tables import StoredStruct
 from habitus.memory.uows import RuleUse
 from habitus.schemas.envelope import Json, Label
 from habitus.schemas.outputs import Verdict
@@ -74,14 +74,14 @@ class Case(msgspec.Struct, gc=False):
         return self.is_write and self.error is not None and not self.error.turned_away
 
 
-class Notice(Part):
+class Notice(StoredStruct):
     kind: str
     message: str
     severity: str | None = None
     rule_id: str | None = None
 
 
-class Effect(Part):
+class Effect(StoredStruct):
     """What one rule does to one case. `why` completes the sentence "Rule X ..."."""
 
     why: str = ""
@@ -99,7 +99,7 @@ class Effect(Part):
         return bool(self.verdict or self.waives or self.delay_ms or self.notice)
 
 
-class Decision(Part):
+class Decision(StoredStruct):
     """What all the rules together do to one case. `verdict` is None if none gave one."""
 
     verdict: Verdict | None = None

@@ -1,17 +1,33 @@
 """The active rules that could answer the same event as a rule being saved."""
 
+import re
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from functools import lru_cache
 from itertools import islice
 from operator import attrgetter
+from typing import Any
 
-from habitus.memory.kernel.view import View
-from habitus.memory.rules.book import own_book
+from habitus.memory.kernel.context import View
+from habitus.memory.rules.index import Rule, own_rules
 from habitus.memory.rules.records import RULES, StoredRule
-from habitus.memory.rules.rivals import Rivals
-from habitus.memory.rules.rule import Rule
-from habitus.memory.rules.triggers.overlap import could_both_hold, data_overlaps
-from habitus.memory.rules.types.base import title
-from habitus.schemas.envelope import Json
+from habitus.memory.rules.triggers import (
+    ORDERS,
+    as_number,
+    error_pattern,
+    glob,
+    minutes,
+    value_test,
+)
+from habitus.memory.rules.types import title
+from habitus.memory.values import digest
+from habitus.schemas.envelope import Json, label_text
+from habitus.schemas.rules import DAYS
 
+_PLAIN_CODES = re.compile(r"[\w -]+(\|[\w -]+)*")
+_STATUS_CODES = [str(code) for code in range(100, 1000)]
+_NONE: frozenset[str] = frozenset()
 MOST_LISTED = 100  # keeps a `rule-changed` within what Kafka will carry
 
 # The actions that answer a step. The others notify, delay or queue it, beside any answer.
@@ -28,11 +44,157 @@ _ANSWERS = {
 _NEVER_AT_APPROVALS = {"skip", "fallback", "cache"}
 
 
+def could_both_hold(ours: Json, theirs: Json) -> bool:
+    """For every part but the step pattern."""
+    tests = {
+        "data_pattern": data_overlaps,
+        "error_pattern": _errors_overlap,
+        "time_condition": _times_overlap,
+        "context_condition": _contexts_overlap,
+    }
+    return all(
+        overlaps(ours[part], theirs[part])
+        for part, overlaps in tests.items()
+        if part in ours and part in theirs
+    )
+
+
+def data_overlaps(ours: Any, theirs: Any) -> bool:
+    """Tries the values at and around the edges of both patterns."""
+    if ours["field"] != theirs["field"]:
+        return True
+    tests = [value_test(p["operator"], p.get("value")) for p in (ours, theirs)]
+    values: list[Any] = [None, "", [], "any text", [ours.get("value"), theirs.get("value")]]
+    bounds = []
+    for pattern in (ours, theirs):
+        value = pattern.get("value")
+        values += value if pattern["operator"] == "in" else [value, f"{value}0"]
+        if pattern["operator"] in ORDERS:
+            bounds.append(Decimal(as_number(value) or 0))
+    values += [f"{bound + step:f}" for bound in bounds for step in (-1, 1)]
+    if len(bounds) == 2:
+        values.append(f"{(bounds[0] + bounds[1]) / 2:f}")
+    return any(all(test(value) for test in tests) for value in values)
+
+
+def _errors_overlap(ours: Any, theirs: Any) -> bool:
+    for plain, other in ((ours, theirs), (theirs, ours)):
+        if _PLAIN_CODES.fullmatch(plain):
+            return any(error_pattern(other).matches(code, code) for code in plain.split("|"))
+    our_codes, their_codes = _status_codes(ours), _status_codes(theirs)
+    return bool(our_codes & their_codes) or not (our_codes and their_codes)
+
+
+@lru_cache(maxsize=500)
+def _status_codes(pattern: str) -> frozenset[str]:
+    return frozenset(code for code in _STATUS_CODES if error_pattern(pattern).matches(code, None))
+
+
+def _times_overlap(ours: Any, theirs: Any) -> bool:
+    if ours.get("timezone", "UTC") != theirs.get("timezone", "UTC"):
+        return True
+    days = set(ours.get("days") or DAYS) & set(theirs.get("days") or DAYS)
+    spans = ((a, b) for a in minutes(ours) for b in minutes(theirs))
+    return bool(days) and any(max(a.start, b.start) < min(a.stop, b.stop) for a, b in spans)
+
+
+def _contexts_overlap(ours: Any, theirs: Any) -> bool:
+    return all(label_text(ours[name]) == label_text(theirs[name]) for name in ours.keys() & theirs)
+
+
+class _Sets:
+    """Rule ids, filed under texts."""
+
+    def __init__(self) -> None:
+        self._ids: dict[str, set[str]] = {}
+        self._texts: list[str] = []
+
+    def __getitem__(self, text: str) -> set[str] | frozenset[str]:
+        return self._ids.get(text, _NONE)
+
+    def toggle(self, text: str, rule_id: str) -> None:
+        if text not in self._ids:
+            self._ids[text] = set()
+            insort(self._texts, text)
+        self._ids[text] ^= {rule_id}
+        if not self._ids[text]:
+            del self._ids[text], self._texts[bisect_left(self._texts, text)]
+
+    def agreeing_with(self, text: str) -> set[str]:
+        """Those under a text that begins with this one, or that this one begins with."""
+        found = set[str]().union(*(self[text[:length]] for length in range(len(text))))
+        place = bisect_left(self._texts, text)
+        while place < len(self._texts) and self._texts[place].startswith(text):
+            found |= self._ids[self._texts[place]]
+            place += 1
+        return found
+
+
+class Rivals:
+    """An index of the active rules. What `of` leaves out cannot conflict; the rest may."""
+
+    def __init__(self) -> None:
+        self._rules: dict[str, StoredRule] = {}
+        self._twins, self._actions, self._pins = _Sets(), _Sets(), _Sets()
+        self._starts, self._ends = _Sets(), _Sets()
+
+    def update(self, key: str, record: StoredRule | None) -> None:
+        if before := self._rules.pop(key, None):
+            self._toggle(before)
+        if record is not None and record.status == "active":
+            self._rules[key] = record
+            self._toggle(record)
+
+    def of(self, rule: StoredRule, actions: Iterable[str]) -> set[str]:
+        """Rules with the same trigger and action, and those with one of these other actions."""
+        start, end = _literal_ends(rule)
+        opposed = [ids for action in actions if (ids := self._actions[action])]
+        found: set[str] = set()
+        if opposed:
+            shelf, text = (self._ends, end) if len(end) > len(start) else (self._starts, start)
+            near = shelf.agreeing_with(text)
+            found.update(*(near & ids for ids in opposed))
+        for name, value in _pins(rule):
+            found = (found - self._pins[name]) | (found & self._pins[value])
+        return (found | self._twins[_twin(rule)]) - {rule.id}
+
+    def _toggle(self, rule: StoredRule) -> None:
+        start, end = _literal_ends(rule)
+        self._starts.toggle(start, rule.id)
+        self._ends.toggle(end, rule.id)
+        self._twins.toggle(_twin(rule), rule.id)
+        self._actions.toggle(rule.action, rule.id)
+        for pin in _pins(rule):
+            for text in pin:
+                self._pins.toggle(text, rule.id)
+
+
+def _twin(rule: StoredRule) -> str:
+    return digest([rule.trigger, rule.action])
+
+
+def _literal_ends(rule: StoredRule) -> tuple[str, str]:
+    """The text that a matching step's name starts with and, backwards, that it ends with."""
+    step = glob(rule.trigger.get("step_pattern", "*"))
+    return step.prefix, step.suffix[::-1]
+
+
+def _pins(rule: StoredRule) -> Iterator[tuple[str, str]]:
+    """(a thing, that thing with its value), for each that the rule holds to a single value."""
+    pinned = [("agent", "", rule.agent_id)] if rule.agent_id else []
+    labels = rule.trigger.get("context_condition", {})
+    pinned += [("label", name, label_text(value)) for name, value in labels.items()]
+    if (data := rule.trigger.get("data_pattern")) and data["operator"] == "==":
+        pinned.append(("data", data["field"], digest(data["value"])))
+    for kind, name, value in pinned:
+        yield f"{kind}\x00{name}", f"{kind}\x00{name}\x00{value}"
+
+
 def find_conflicts(view: View, saved: StoredRule, time: int) -> list[Json]:
     """The first `MOST_LISTED`, in the order in which they are tried."""
     if saved.status not in ("active", "shadow"):
         return []
-    rule, book = Rule(saved), own_book(view)
+    rule, book = Rule(saved), own_rules(view)
     opposed = _ANSWERS - {saved.action} if saved.action in _ANSWERS else set()
     near = filter(None, map(book.live, view.index(RULES, Rivals).of(saved, opposed)))
     rivals = (o for o in sorted(near, key=attrgetter("order")) if _could_meet(rule, o, time))

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.view import View
+from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.lifecycle import delete, save
 from habitus.memory.rules.records import RULES, VERSIONS, StoredRule, definition
@@ -19,12 +18,12 @@ def existing(view: View, rule_id: str) -> StoredRule:
     return rule
 
 
-def _save(turn: Turn, event: RuleSaved) -> None:
-    save(turn, parse_rule(event.rule, default_id=turn.new_id()), "person")
+def _save(ctx: HandlerContext, event: RuleSaved) -> None:
+    save(ctx, parse_rule(event.rule, default_id=ctx.new_id()), "person")
 
 
-def _edit(turn: Turn, event: RuleEdited) -> None:
-    before = existing(turn, event.rule_id)
+def _edit(ctx: HandlerContext, event: RuleEdited) -> None:
+    before = existing(ctx, event.rule_id)
     written = _patched(definition(before), event.changes)
     # A learned rule holds step names that nobody checked, and it must be possible to turn it off.
     check_privacy({key: written.get(key) for key in event.changes})
@@ -32,12 +31,12 @@ def _edit(turn: Turn, event: RuleEdited) -> None:
     if rule.id != before.id:
         raise Refusal("invalid_rule", "rule.id: cannot be changed")
     if event.changes.get("status") and rule.status in ("active", "shadow"):
-        _refuse_if_lapsed(turn, rule)
-    save(turn, rule, "person")
+        _refuse_if_lapsed(ctx, rule)
+    save(ctx, rule, "person")
 
 
-def _refuse_if_lapsed(turn: Turn, rule: StoredRule) -> None:
-    if rule.expires_at is not None and rule.expires_at <= turn.time:
+def _refuse_if_lapsed(ctx: HandlerContext, rule: StoredRule) -> None:
+    if rule.expires_at is not None and rule.expires_at <= ctx.time:
         raise Refusal("invalid_rule", "rule.expires_at: has passed; move or remove it as well")
 
 
@@ -54,10 +53,10 @@ def _patched(target: Any, patch: Any) -> Any:
     return merged
 
 
-def _restore(turn: Turn, event: RuleRestored) -> None:
-    for version in turn.scan(VERSIONS, event.rule_id):
+def _restore(ctx: HandlerContext, event: RuleRestored) -> None:
+    for version in ctx.scan(VERSIONS, event.rule_id):
         if version.rule.version == event.version:
-            save(turn, build_rule(definition(version.rule), event.rule_id), "person")
+            save(ctx, build_rule(definition(version.rule), event.rule_id), "person")
             return
     raise Refusal("not_found", f"version: no version {event.version} of {event.rule_id!r} is kept")
 
@@ -66,5 +65,5 @@ WIRING = [
     on(RuleSaved, _save),
     on(RuleEdited, _edit),
     on(RuleRestored, _restore),
-    on(RuleDeleted, lambda turn, event: delete(turn, existing(turn, event.rule_id), "person")),
+    on(RuleDeleted, lambda ctx, event: delete(ctx, existing(ctx, event.rule_id), "person")),
 ]

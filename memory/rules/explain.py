@@ -7,14 +7,14 @@ queue, the count of attempts) is read off the command that the event really got.
 
 import orjson
 
-from habitus.memory.kernel.view import Reader, View
+from habitus.memory.kernel.context import Reader, View
 from habitus.memory.rules import safety
 from habitus.memory.rules.case import Case
-from habitus.memory.rules.decide import effect_of, is_waived
-from habitus.memory.rules.history import rules_as_of
+from habitus.memory.rules.index import Rule, precedence
+from habitus.memory.rules.lifecycle import rules_as_of
+from habitus.memory.rules.match import effect_of, is_waived
 from habitus.memory.rules.records import VERSIONS, StoredRule, definition, show_time
-from habitus.memory.rules.rule import Rule, precedence
-from habitus.memory.rules.triggers.data import ABSENT, look_up
+from habitus.memory.rules.triggers import ABSENT, look_up
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import StepEvent
 

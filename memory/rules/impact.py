@@ -1,36 +1,42 @@
-"""Counting what rules save. `reports.py` shows it."""
+"""Counting what each rule did, how that turned out, and what it saved."""
 
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.rules.book import own_book
+from msgspec.structs import replace
+
+from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision
+from habitus.memory.rules.index import Rule, own_rules
+from habitus.memory.rules.lifecycle import amend, disable
 from habitus.memory.rules.profiles import METRICS, profile_of
 from habitus.memory.rules.records import Day, RuleCounts, edit_counts
-from habitus.memory.rules.triggers.data import empty_fields
+from habitus.memory.rules.triggers import empty_fields
+from habitus.memory.rules.types import title
+from habitus.memory.uows import Application, Uow, UowEnded
 from habitus.schemas.times import DAY
 
 DAYS_KEPT = 30
 
 
-def note_application(turn: Turn, counts: RuleCounts) -> None:
+def note_application(ctx: HandlerContext, counts: RuleCounts) -> None:
     if counts.first_applied_at is None:
-        counts.first_applied_at = turn.time
-    _today(turn, counts).applications += 1
+        counts.first_applied_at = ctx.time
+    _today(ctx, counts).applications += 1
 
 
-def note_decision(turn: Turn, case: Case, decision: Decision) -> None:
+def note_decision(ctx: HandlerContext, case: Case, decision: Decision) -> None:
     """Credit the user's own rules with the questions and the run that they made needless."""
     if case.kind == FAILED or (decision.verdict is None and not decision.waived):
         return
     empty = empty_fields(case)
-    for rule in filter(None, map(own_book(turn).live, decision.acted)):
+    for rule in filter(None, map(own_rules(ctx).live, decision.acted)):
         if rule.stored.action == "continue":
-            edit_counts(turn, rule.id).questions_spared += rule.trigger.field in empty
+            edit_counts(ctx, rule.id).questions_spared += rule.trigger.field in empty
         elif decision.verdict is not None and rule.id == decision.rule_id:
-            counts = edit_counts(turn, rule.id)
+            counts = edit_counts(ctx, rule.id)
             unwaived = any(field not in decision.waived for field in empty)
             counts.questions_spared += unwaived or case.needs_approval
             if case.kind == STARTED and _avoids_the_run(decision):
-                _credit_run(turn, counts, case.name)
+                _credit_run(ctx, counts, case.name)
 
 
 def _avoids_the_run(decision: Decision) -> bool:
@@ -39,19 +45,98 @@ def _avoids_the_run(decision: Decision) -> bool:
     return decision.verdict in ("use_cached", "skip", "skip_remaining")
 
 
-def _credit_run(turn: Turn, counts: RuleCounts, step_name: str) -> None:
+def _credit_run(ctx: HandlerContext, counts: RuleCounts, step_name: str) -> None:
     counts.runs_avoided += 1
-    profile = profile_of(turn, step_name)
+    profile = profile_of(ctx, step_name)
     for metric in METRICS:
         if profile is not None and (mean := profile.mean(metric)) is not None:
             counts.saved[metric] = counts.saved.get(metric, 0) + mean
             if metric == "cost_usd":
-                today = _today(turn, counts)
+                today = _today(ctx, counts)
                 today.cost_usd = (today.cost_usd or 0) + mean
 
 
-def _today(turn: Turn, counts: RuleCounts) -> Day:
-    today = counts.days.setdefault(turn.stamp // DAY, Day())
+def _today(ctx: HandlerContext, counts: RuleCounts) -> Day:
+    today = counts.days.setdefault(ctx.stamp // DAY, Day())
     if len(counts.days) > DAYS_KEPT:
         del counts.days[min(counts.days)]
     return today
+
+
+def count(ctx: HandlerContext, uow: Uow, step_id: str, rule_id: str) -> None:
+    rule = own_rules(ctx).live(rule_id)
+    if rule is None:  # a served decision may name a rule that has gone since
+        return
+    stored = rule.stored
+    applications = uow.applications.setdefault(step_id, [])
+    if applications and any(a.rule_id == rule_id and a.era == stored.era for a in applications):
+        return
+    application = Application(
+        rule_id=rule_id, era=stored.era, open=rule.type.SETTLES, retry=stored.action == "retry"
+    )
+    applications.append(application)
+    counts = edit_counts(ctx, rule_id)
+    counts.applied += 1
+    counts.last_applied_at, counts.last_applied_uow = ctx.time, uow.id
+    note_application(ctx, counts)
+    if stored.action == "stop":
+        _settle(ctx, application, success=True)
+
+
+def settle_retries(
+    ctx: HandlerContext, uow: Uow, step_id: str, exhausted: list[str] | None = None
+) -> None:
+    """The step completed, or else the rules in `exhausted` ran out of attempts."""
+    for application in uow.applications.get(step_id, ()):
+        if application.retry and (exhausted is None or application.rule_id in exhausted):
+            _settle(ctx, application, success=exhausted is None)
+
+
+def _settle_with_uow(ctx: HandlerContext, ended: UowEnded) -> None:
+    if ended.status != "CANCELLED":
+        for applications in ended.uow.applications.values():
+            for application in applications:
+                _settle(ctx, application, success=ended.status == "COMPLETED")
+
+
+def _settle(ctx: HandlerContext, application: Application, *, success: bool) -> None:
+    was_open, application.open = application.open, False
+    rule = own_rules(ctx).get(application.rule_id) if was_open else None
+    if rule is None or rule.stored.era != application.era:
+        return
+    counts = edit_counts(ctx, rule.id)
+    counts.successes += success
+    counts.failures += not success
+    counts.errors_prevented += success and FAILED in rule.type.READS
+    if rule.stored.status == "active":
+        _review(ctx, rule, counts)
+
+
+def _review(ctx: HandlerContext, rule: Rule, counts: RuleCounts) -> None:
+    stored, policy, adaptive = rule.stored, ctx.policy, rule.type.adaptive_threshold
+    if counts.settled >= policy.auto_disable_settled and counts.score < policy.auto_disable_score:
+        _act_on_low_score(ctx, rule, counts)
+    elif (
+        adaptive is not None
+        and not stored.adapted
+        and counts.settled >= adaptive.applications
+        and counts.successes / counts.settled > adaptive.success_rate
+    ):
+        adapted = replace(stored, params=stored.params | adaptive.adjust, adapted=True)
+        amend(ctx, adapted, "adapted", "learning")
+
+
+def _act_on_low_score(ctx: HandlerContext, rule: Rule, counts: RuleCounts) -> None:
+    stored = rule.stored
+    score = f"{counts.failures} of {counts.settled} applications ended in failure."
+    if stored.auto_disable and rule.type.TURNS_OFF:
+        disable(ctx, stored, "low_score")
+        message = f"Rule {title(stored)} turned itself off: {score}"
+        ctx.notify("rule_auto_disabled", message, rule_id=rule.id)
+    elif not counts.review_asked:
+        counts.review_asked = True
+        message = f"Rule {title(stored)} stays on, but needs a look: {score}"
+        ctx.notify("rule_needs_review", message, rule_id=rule.id)
+
+
+WIRING = [on(UowEnded, _settle_with_uow)]

@@ -1,17 +1,19 @@
-"""Creating, replacing, disabling and deleting a user's rules."""
+"""Creating, replacing, disabling and deleting a user's rules, and keeping their versions."""
 
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.context import HandlerContext, Reader, View
 from habitus.memory.kernel.wiring import when_due
-from habitus.memory.rules import history
 from habitus.memory.rules.conflicts import find_conflicts
+from habitus.memory.rules.index import Fingerprint
 from habitus.memory.rules.records import (
     RULE_COUNTS,
     RULES,
+    VERSIONS,
     Agency,
+    RuleVersion,
     StoredRule,
     next_number,
     show_rule,
@@ -19,6 +21,70 @@ from habitus.memory.rules.records import (
 from habitus.schemas import outputs
 from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import RuleChange
+
+VERSIONS_KEPT = 20
+DAYS_AFTER_DELETION = 30
+
+
+def note(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: Agency) -> None:
+    version = RuleVersion(
+        rule=rule,
+        number=next_number(ctx),
+        change=change,
+        by=by,
+        time=ctx.time,
+        event_id=ctx.cause.root,
+    )
+    ctx.put(VERSIONS, version, version.key, rule.id)
+    keys = ctx.keys(VERSIONS, rule.id)
+    for key in keys[:-VERSIONS_KEPT]:
+        ctx.delete(VERSIONS, key, rule.id)
+    if change in ("created", "deleted"):
+        due = ctx.after_days(DAYS_AFTER_DELETION) if change == "deleted" else None
+        for key in keys:
+            if kept := ctx.edit(VERSIONS, key, rule.id):
+                kept.due = due
+
+
+def last_version(view: View, rule_id: str) -> int:
+    """A rule that is made again goes on counting, so that a number names one version."""
+    return max((version.rule.version for version in view.scan(VERSIONS, rule_id)), default=0)
+
+
+def rules_as_of(reader: Reader, user_id: str, rules_version: str) -> list[StoredRule] | None:
+    """The rules that a command's `rules_version` names. None if history no longer reaches them.
+
+    Changes are taken back, newest first, until what is left has that fingerprint.
+    """
+    if not rules_version:
+        return []
+    rules = {rule.id: rule for rule in reader.view(user_id).scan(RULES)}
+    fingerprint = Fingerprint()
+    for rule in rules.values():
+        fingerprint.toggle(rule)
+    steps_back = [] if fingerprint.text == rules_version else _steps_back(reader, user_id)
+    for rule_id, earlier in steps_back:
+        if later := rules.pop(rule_id, None):
+            fingerprint.toggle(later)
+        if earlier is not None:
+            fingerprint.toggle(rules.setdefault(rule_id, earlier))
+        if fingerprint.text == rules_version:
+            break
+    return list(rules.values()) if fingerprint.text == rules_version else None
+
+
+def _steps_back(reader: Reader, user_id: str) -> list[tuple[str, StoredRule | None]]:
+    """For each change, newest first: the rule's id, and what it was before."""
+    versions = [version for _, version in reader.rows(VERSIONS, owner=user_id)]
+    standing: dict[str, StoredRule | None] = {}
+    steps = []
+    for version in sorted(versions, key=lambda version: version.number):
+        steps.append((version.rule.id, standing.get(version.rule.id)))
+        standing[version.rule.id] = None if version.change == "deleted" else version.rule
+    return steps[::-1]
+
+
+HISTORY_WIRING = [when_due(VERSIONS, lambda ctx, old: ctx.delete(VERSIONS, old.key, old.rule.id))]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,60 +103,60 @@ class RuleChanged:
         return rule
 
 
-def has_room(turn: Turn) -> bool:
-    return turn.count(RULES) < turn.policy.max_rules_per_user
+def has_room(ctx: HandlerContext) -> bool:
+    return ctx.count(RULES) < ctx.policy.max_rules_per_user
 
 
-def save(turn: Turn, rule: StoredRule, by: Agency) -> StoredRule:
+def save(ctx: HandlerContext, rule: StoredRule, by: Agency) -> StoredRule:
     """Create the rule, or replace the one with its id and keep that one's counts."""
-    before = turn.get(RULES, rule.id)
-    if before is None and not has_room(turn):
-        raise Refusal("too_large", f"rule: a user may have {turn.policy.max_rules_per_user} rules")
-    number = next_number(turn)
-    rule = replace(rule, saved=number, era=number, created_at=turn.time)
+    before = ctx.get(RULES, rule.id)
+    if before is None and not has_room(ctx):
+        raise Refusal("too_large", f"rule: a user may have {ctx.policy.max_rules_per_user} rules")
+    number = next_number(ctx)
+    rule = replace(rule, saved=number, era=number, created_at=ctx.time)
     change: RuleChange = "created"
     if before is not None:
-        rule = _inherit(turn, rule, before)
+        rule = _inherit(ctx, rule, before)
         if by == "person":
             change = "disabled" if before.status != rule.status == "inactive" else "updated"
     if rule.status == "inactive" and rule.deactivated_by is None:
-        rule = replace(rule, deactivated_by=by, deactivated_at=turn.time)
-    return amend(turn, rule, change, by)
+        rule = replace(rule, deactivated_by=by, deactivated_at=ctx.time)
+    return amend(ctx, rule, change, by)
 
 
-def amend(turn: Turn, rule: StoredRule, change: RuleChange, by: Agency) -> StoredRule:
+def amend(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: Agency) -> StoredRule:
     """Store a new version of the rule, and tell everyone."""
-    before = turn.get(RULES, rule.id)
+    before = ctx.get(RULES, rule.id)
     live = rule.status in ("active", "shadow")
     rule = replace(
         rule,
-        version=(before.version if before else history.last_version(turn, rule.id)) + 1,
-        updated_at=turn.time,
+        version=(before.version if before else last_version(ctx, rule.id)) + 1,
+        updated_at=ctx.time,
         due=rule.expires_at if live else None,
     )
-    turn.put(RULES, rule, rule.id)
-    _publish(turn, RuleChanged(before, rule, change, by))
+    ctx.put(RULES, rule, rule.id)
+    _publish(ctx, RuleChanged(before, rule, change, by))
     return rule
 
 
-def disable(turn: Turn, rule: StoredRule, by: Agency) -> None:
-    off = replace(rule, status="inactive", deactivated_by=by, deactivated_at=turn.time)
-    amend(turn, off, "disabled", by)
+def disable(ctx: HandlerContext, rule: StoredRule, by: Agency) -> None:
+    off = replace(rule, status="inactive", deactivated_by=by, deactivated_at=ctx.time)
+    amend(ctx, off, "disabled", by)
 
 
-def enable(turn: Turn, rule: StoredRule, by: Agency) -> None:
+def enable(ctx: HandlerContext, rule: StoredRule, by: Agency) -> None:
     """It keeps its place among the rules, and its score starts afresh."""
     on = replace(rule, status="active", deactivated_by=None, deactivated_at=None)
-    amend(turn, _inherit(turn, replace(on, era=next_number(turn)), rule), "updated", by)
+    amend(ctx, _inherit(ctx, replace(on, era=next_number(ctx)), rule), "updated", by)
 
 
-def delete(turn: Turn, rule: StoredRule, by: Agency) -> None:
-    turn.delete(RULES, rule.id)
-    _publish(turn, RuleChanged(rule, None, "deleted", by))
-    turn.delete(RULE_COUNTS, rule.id)
+def delete(ctx: HandlerContext, rule: StoredRule, by: Agency) -> None:
+    ctx.delete(RULES, rule.id)
+    _publish(ctx, RuleChanged(rule, None, "deleted", by))
+    ctx.delete(RULE_COUNTS, rule.id)
 
 
-def _inherit(turn: Turn, rule: StoredRule, before: StoredRule) -> StoredRule:
+def _inherit(ctx: HandlerContext, rule: StoredRule, before: StoredRule) -> StoredRule:
     same_answer = (rule.trigger, rule.action) == (before.trigger, before.action)
     same_threshold = rule.params.get("adaptive_threshold") == before.params.get(
         "adaptive_threshold"
@@ -107,30 +173,30 @@ def _inherit(turn: Turn, rule: StoredRule, before: StoredRule) -> StoredRule:
             rule, deactivated_by=before.deactivated_by, deactivated_at=before.deactivated_at
         )
     elif before.deactivated_by == "low_score":
-        if counts := turn.edit(RULE_COUNTS, rule.id):
+        if counts := ctx.edit(RULE_COUNTS, rule.id):
             counts.successes = counts.failures = 0
             counts.review_asked = False
         return rule
     return replace(rule, era=before.era)
 
 
-def _publish(turn: Turn, changed: RuleChanged) -> None:
+def _publish(ctx: HandlerContext, changed: RuleChanged) -> None:
     rule = changed.rule
     saved = changed.change in ("created", "updated")
-    turn.emit(
+    ctx.emit(
         outputs.RuleChanged,
-        user_id=turn.owner,
+        user_id=ctx.owner,
         change=changed.change,
-        rule=show_rule(turn, rule),
-        conflicts=find_conflicts(turn, rule, turn.time) if saved else [],
+        rule=show_rule(ctx, rule),
+        conflicts=find_conflicts(ctx, rule, ctx.time) if saved else [],
     )
-    history.note(turn, rule, changed.change, changed.by)
-    turn.announce(changed)
+    note(ctx, rule, changed.change, changed.by)
+    ctx.announce(changed)
 
 
-def _expire(turn: Turn, rule: StoredRule) -> None:
-    expired = replace(rule, status="expired", deactivated_by="expiry", deactivated_at=turn.time)
-    amend(turn, expired, "expired", "expiry")
+def _expire(ctx: HandlerContext, rule: StoredRule) -> None:
+    expired = replace(rule, status="expired", deactivated_by="expiry", deactivated_at=ctx.time)
+    amend(ctx, expired, "expired", "expiry")
 
 
-WIRING = [when_due(RULES, _expire)]
+LIFECYCLE_WIRING = [when_due(RULES, _expire)]

@@ -2,11 +2,10 @@
 
 import msgspec
 
+from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.view import View
 from habitus.memory.kernel.wiring import on, when_due
-from habitus.memory.rules.book import own_book
+from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.signals import StepAnswered
 from habitus.schemas.steps import StepCompleted
 
@@ -38,42 +37,42 @@ def profile_of(view: View, name: str) -> Profile | None:
     return view.get(PROFILES, name)
 
 
-def _measure(turn: Turn, answered: StepAnswered) -> None:
+def _measure(ctx: HandlerContext, answered: StepAnswered) -> None:
     event, name = answered.event, answered.case.name
-    if type(event) is not StepCompleted or event.metrics is None or _stood_in(turn, answered):
+    if type(event) is not StepCompleted or event.metrics is None or _stood_in(ctx, answered):
         return
-    profile = turn.edit(PROFILES, name)
+    profile = ctx.edit(PROFILES, name)
     if profile is None:
-        if turn.count(PROFILES) >= MOST_STEPS:
+        if ctx.count(PROFILES) >= MOST_STEPS:
             return
-        profile = turn.put(PROFILES, Profile(name=name), name)
+        profile = ctx.put(PROFILES, Profile(name=name), name)
     for metric in METRICS:
         if (amount := getattr(event.metrics, metric)) is not None:
             profile.totals[metric] = profile.totals.get(metric, 0) + amount
             profile.runs[metric] = profile.runs.get(metric, 0) + 1
-    keep_while_used(turn, profile)
-    turn.announce(RunMeasured(answered, profile))
+    keep_while_used(ctx, profile)
+    ctx.announce(RunMeasured(answered, profile))
 
 
-def keep_while_used(turn: Turn, record: Record) -> None:
+def keep_while_used(ctx: HandlerContext, record: Record) -> None:
     """Evidence about a step goes when the step has long been out of use."""
-    if record.due is None or record.due < turn.after_days(turn.policy.uow_retention_days):
+    if record.due is None or record.due < ctx.after_days(ctx.policy.uow_retention_days):
         # A day to spare, so that `due` and its index entry move once a day and not each run.
-        record.due = turn.after_days(turn.policy.uow_retention_days + 1)
+        record.due = ctx.after_days(ctx.policy.uow_retention_days + 1)
 
 
-def _stood_in(turn: Turn, answered: StepAnswered) -> bool:
+def _stood_in(ctx: HandlerContext, answered: StepAnswered) -> bool:
     """An engine may report a cached or skipped step as completed, at next to no cost."""
     for application in answered.uow.applications.get(answered.case.step_id, ()):
         if application.rule_id not in answered.decision.acted:
-            rule = own_book(turn).live(application.rule_id)
+            rule = own_rules(ctx).live(application.rule_id)
             if rule and rule.stored.action in _NOT_RUN:
                 return True
     return False
 
 
-def _forget(turn: Turn, profile: Profile) -> None:
-    turn.delete(PROFILES, profile.name)
+def _forget(ctx: HandlerContext, profile: Profile) -> None:
+    ctx.delete(PROFILES, profile.name)
 
 
 WIRING = [on(StepAnswered, _measure), when_due(PROFILES, _forget)]

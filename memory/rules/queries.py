@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from habitus.memory.kernel.view import Reader
+from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.editing import existing
+from habitus.memory.rules.index import precedence
 from habitus.memory.rules.insights.offers import INSIGHTS, InsightStatus, show_insight
 from habitus.memory.rules.questions import QUESTIONS, Question, show_question
 from habitus.memory.rules.records import (
@@ -17,8 +18,7 @@ from habitus.memory.rules.records import (
     show_rule,
     show_time,
 )
-from habitus.memory.rules.rule import precedence
-from habitus.memory.rules.triggers.globs import glob
+from habitus.memory.rules.triggers import glob
 from habitus.memory.rules.waiters import WAITERS
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal

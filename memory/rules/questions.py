@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.view import View
 from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules.waiters import WAITERS, Waiter, command, park, unpark
 from habitus.memory.uows import Uow, UowEnded, UowForgotten
@@ -85,47 +84,47 @@ def open_about(view: View, agent_id: str | None, step_name: str, field: str) -> 
     return view.get(QUESTIONS, pool.request_id) if pool else None
 
 
-def ask(turn: Turn, waiter: Waiter) -> Json:
+def ask(ctx: HandlerContext, waiter: Waiter) -> Json:
     """Ask about the step's first empty field, or else for its approval."""
     field = waiter.empty[0] if waiter.empty else None
     waiter.questions += 1
-    pooled = open_about(turn, waiter.agent_id, waiter.name, field) if field else None
-    question = pooled or _raise(turn, waiter, field)
+    pooled = open_about(ctx, waiter.agent_id, waiter.name, field) if field else None
+    question = pooled or _raise(ctx, waiter, field)
     reason = f"{field} is empty" if field else "This step needs approval"
     params = {"request_id": question.request_id, "kind": question.kind, "field": field}
     output = command(
-        turn,
+        ctx,
         waiter,
         "ask",
         f"{reason}, so a person is asked.",
         rule_id=waiter.rule_id,
         params=params,
     )
-    park(turn, waiter, question.queue)
+    park(ctx, waiter, question.queue)
     if pooled is None:
-        turn.emit(DecisionRequest, user_id=turn.owner, **show_question(question))
+        ctx.emit(DecisionRequest, user_id=ctx.owner, **show_question(question))
     return output
 
 
-def close(turn: Turn, question: Question) -> Iterator[Waiter]:
+def close(ctx: HandlerContext, question: Question) -> Iterator[Waiter]:
     """Closes it at once, and then hands over the steps that wait behind it, oldest first."""
-    turn.delete(QUESTIONS, question.request_id)
+    ctx.delete(QUESTIONS, question.request_id)
     if question.field is not None:
-        turn.delete(POOLS, compound(question.agent_id or "", question.step_name, question.field))
-    return _drain(turn, question.queue)
+        ctx.delete(POOLS, compound(question.agent_id or "", question.step_name, question.field))
+    return _drain(ctx, question.queue)
 
 
-def _drain(turn: Turn, queue: str) -> Iterator[Waiter]:
-    while waiter := turn.first(WAITERS, queue):
-        unpark(turn, waiter, queue)
+def _drain(ctx: HandlerContext, queue: str) -> Iterator[Waiter]:
+    while waiter := ctx.first(WAITERS, queue):
+        unpark(ctx, waiter, queue)
         yield waiter
 
 
-def _raise(turn: Turn, waiter: Waiter, field: str | None) -> Question:
+def _raise(ctx: HandlerContext, waiter: Waiter, field: str | None) -> Question:
     request_id = (
         waiter.event_id if waiter.questions == 1 else f"{waiter.event_id}:{waiter.questions}"
     )
-    while turn.get(QUESTIONS, request_id):  # an event's own id may end in ":2"
+    while ctx.get(QUESTIONS, request_id):  # an event's own id may end in ":2"
         waiter.questions += 1
         request_id = f"{waiter.event_id}:{waiter.questions}"
     question = Question(
@@ -134,45 +133,45 @@ def _raise(turn: Turn, waiter: Waiter, field: str | None) -> Question:
         uow_id=waiter.uow_id,
         step_id=waiter.step_id,
         step_name=waiter.name,
-        asked_at=turn.time,
+        asked_at=ctx.time,
         field=field,
         agent_id=waiter.agent_id,
         role_id=waiter.role_id,
         bound_by=waiter.bound_by,
         bound_value=waiter.bound_value,
-        due=turn.after_days(turn.policy.question_days),
+        due=ctx.after_days(ctx.policy.question_days),
     )
     if field is not None:
         pool_key = compound(waiter.agent_id or "", waiter.name, field)
-        turn.put(POOLS, Pool(request_id=request_id), pool_key)
-    return turn.put(QUESTIONS, question, request_id)
+        ctx.put(POOLS, Pool(request_id=request_id), pool_key)
+    return ctx.put(QUESTIONS, question, request_id)
 
 
-def _time_out(turn: Turn, question: Question) -> None:
-    for waiter in close(turn, question):
-        command(turn, waiter, "stop", f"Nobody answered in {turn.policy.question_days:g} days.")
+def _time_out(ctx: HandlerContext, question: Question) -> None:
+    for waiter in close(ctx, question):
+        command(ctx, waiter, "stop", f"Nobody answered in {ctx.policy.question_days:g} days.")
 
 
-def withdraw(turn: Turn, uow: Uow, key: str) -> None:
+def withdraw(ctx: HandlerContext, uow: Uow, key: str) -> None:
     """The waiter gets no further command, and its approval is closed.
 
     A question about an empty field stays open, since its answer still makes a rule.
     """
     queue = uow.waiting.pop(key)
-    turn.delete(WAITERS, key, queue)
+    ctx.delete(WAITERS, key, queue)
     if is_question(queue):
-        question = turn.get(QUESTIONS, queue.removeprefix(_QUEUE))
+        question = ctx.get(QUESTIONS, queue.removeprefix(_QUEUE))
         if question is not None and question.kind == "approval":
-            turn.delete(QUESTIONS, question.request_id)
+            ctx.delete(QUESTIONS, question.request_id)
 
 
-def _drop_waiters(turn: Turn, uow: Uow) -> None:
+def _drop_waiters(ctx: HandlerContext, uow: Uow) -> None:
     for key in list(uow.waiting):
-        withdraw(turn, uow, key)
+        withdraw(ctx, uow, key)
 
 
 WIRING = [
     when_due(QUESTIONS, _time_out),
-    on(UowEnded, lambda turn, ended: _drop_waiters(turn, ended.uow)),
-    on(UowForgotten, lambda turn, forgotten: _drop_waiters(turn, forgotten.uow)),
+    on(UowEnded, lambda ctx, ended: _drop_waiters(ctx, ended.uow)),
+    on(UowForgotten, lambda ctx, forgotten: _drop_waiters(ctx, forgotten.uow)),
 ]

@@ -4,9 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from habitus.memory.kernel.tables import Part, Record, Table
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.view import View
+from habitus.memory.kernel.context import HandlerContext, View
+from habitus.memory.kernel.tables import Record, StoredStruct, Table
 from habitus.memory.uows import RuleUse
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import RuleChange
@@ -63,7 +62,7 @@ class RuleVersion(Record):
         return f"{self.number:016}"
 
 
-class Day(Part, array_like=True):
+class Day(StoredStruct, array_like=True):
     applications: int = 0
     cost_usd: float | None = None
 
@@ -128,15 +127,15 @@ _DEACTIVATED = {
 }
 
 
-def next_number(turn: Turn) -> int:
+def next_number(ctx: HandlerContext) -> int:
     """Rises with each call for a user. Event times cannot order things: they may tie."""
-    sequence = turn.edit(SEQUENCE) or turn.put(SEQUENCE, Sequence())
+    sequence = ctx.edit(SEQUENCE) or ctx.put(SEQUENCE, Sequence())
     sequence.last += 1
     return sequence.last
 
 
-def edit_counts(turn: Turn, rule_id: str) -> RuleCounts:
-    return turn.edit(RULE_COUNTS, rule_id) or turn.put(RULE_COUNTS, RuleCounts(), rule_id)
+def edit_counts(ctx: HandlerContext, rule_id: str) -> RuleCounts:
+    return ctx.edit(RULE_COUNTS, rule_id) or ctx.put(RULE_COUNTS, RuleCounts(), rule_id)
 
 
 def definition(rule: StoredRule) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from habitus.memory.kernel.view import Reader, View
+from habitus.memory.kernel.context import Reader, View
 from habitus.memory.rules.editing import existing
 from habitus.memory.rules.impact import DAYS_KEPT
 from habitus.memory.rules.records import RULE_COUNTS, RULES, RuleCounts, StoredRule, show_time

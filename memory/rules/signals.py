@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from habitus.memory.rules.case import Case, Decision
-from habitus.memory.rules.decide import Match
+from habitus.memory.rules.match import Match
 from habitus.memory.rules.waiters import Waiter
 from habitus.memory.uows import Uow
 from habitus.schemas.envelope import Json

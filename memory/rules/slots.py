@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import msgspec
 
-from habitus.memory.kernel.tables import Part, Record, Table, compound
-from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.tables import Record, StoredStruct, Table, compound
 from habitus.memory.rules.waiters import Waiter, uow_of
 from habitus.memory.uows import UOWS, Start, Starts, Uow
 
 
-class Holder(Part):
+class Holder(StoredStruct):
     """Where to find a `Start`."""
 
     uow_id: str
@@ -41,13 +41,13 @@ def adopt(uow: Uow, step_id: str) -> None:
     uow.starts.setdefault(step_id, Starts()).open.append(start)
 
 
-def take(turn: Turn, waiter: Waiter, rule_id: str, due: int) -> Start:
-    uow = uow_of(turn, waiter)
+def take(ctx: HandlerContext, waiter: Waiter, rule_id: str, due: int) -> Start:
+    uow = uow_of(ctx, waiter)
     if (start := uow.start(waiter.step_id, waiter.key)) is None:  # it began to wait under 0.1
         start = Start(key=waiter.key, name=waiter.name, attempt=0)
         uow.starts.setdefault(waiter.step_id, Starts()).open.append(start)
-    key = on_loan(turn, waiter, rule_id) or waiter.key
-    slot = turn.edit(SLOTS, key, rule_id) or turn.put(
+    key = on_loan(ctx, waiter, rule_id) or waiter.key
+    slot = ctx.edit(SLOTS, key, rule_id) or ctx.put(
         SLOTS, Slot(rule_id=rule_id, uow_id=uow.id, step_id=waiter.step_id, key=key), key, rule_id
     )
     slot.holders.append(Holder(uow_id=uow.id, step_id=waiter.step_id, key=waiter.key))
@@ -55,53 +55,53 @@ def take(turn: Turn, waiter: Waiter, rule_id: str, due: int) -> Start:
     return start
 
 
-def on_loan(turn: Turn, waiter: Waiter, rule_id: str) -> str | None:
+def on_loan(ctx: HandlerContext, waiter: Waiter, rule_id: str) -> str | None:
     """The key of a slot that one of the step's callers can lend it."""
-    for caller in callers_of(turn, waiter):
+    for caller in callers_of(ctx, waiter):
         key = caller.slots.get(rule_id)
-        if key is not None and holder_of(turn, rule_id, key) is caller:
+        if key is not None and holder_of(ctx, rule_id, key) is caller:
             return key
     return None
 
 
-def give_back(turn: Turn, start: Start) -> list[Start]:
+def give_back(ctx: HandlerContext, start: Start) -> list[Start]:
     """Returns the steps that now hold what was its slots."""
     lenders = []
     for rule_id, key in start.slots.items():
-        if (slot := turn.edit(SLOTS, key, rule_id)) is None:
+        if (slot := ctx.edit(SLOTS, key, rule_id)) is None:
             continue
         slot.holders = [holder for holder in slot.holders if holder.key != start.key]
         if not slot.holders:
-            turn.delete(SLOTS, key, rule_id)
-        elif lender := holder_of(turn, rule_id, key):
+            ctx.delete(SLOTS, key, rule_id)
+        elif lender := holder_of(ctx, rule_id, key):
             lenders.append(lender)
     return lenders
 
 
-def expire(turn: Turn, slot: Slot) -> None:
+def expire(ctx: HandlerContext, slot: Slot) -> None:
     """Its holders are taken for dead, so that no later step is taken for their twin."""
-    turn.delete(SLOTS, slot.key or compound(slot.uow_id, slot.step_id), slot.rule_id)
+    ctx.delete(SLOTS, slot.key or compound(slot.uow_id, slot.step_id), slot.rule_id)
     for holder in slot.holders:
-        uow = turn.edit(UOWS, holder.uow_id)
+        uow = ctx.edit(UOWS, holder.uow_id)
         if uow and (start := uow.start(holder.step_id, holder.key)):
             del start.slots[slot.rule_id]
             if not start.slots:
                 uow.forget(holder.step_id, start)
 
 
-def callers_of(turn: Turn, waiter: Waiter) -> Iterator[Start]:
+def callers_of(ctx: HandlerContext, waiter: Waiter) -> Iterator[Start]:
     """Those that are followed. They may be changed."""
     for uow_id, step_id in waiter.callers:
-        uow = turn.edit(UOWS, uow_id)
+        uow = ctx.edit(UOWS, uow_id)
         if uow and step_id in uow.starts:
             yield from (start for start in uow.starts[step_id].open if start.key != waiter.key)
 
 
-def holder_of(turn: Turn, rule_id: str, key: str) -> Start | None:
+def holder_of(ctx: HandlerContext, rule_id: str, key: str) -> Start | None:
     """The step that has the slot at the moment."""
-    slot = turn.get(SLOTS, key, rule_id)
+    slot = ctx.get(SLOTS, key, rule_id)
     if slot is None or not slot.holders:
         return None
     last = slot.holders[-1]
-    uow = turn.get(UOWS, last.uow_id)
+    uow = ctx.get(UOWS, last.uow_id)
     return uow.start(last.step_id, last.key) if uow else None

@@ -1,32 +1,32 @@
 """Counting the failures in a row that `escalate_on_failure` rules wait for."""
 
-from habitus.memory.kernel.turn import Turn
+from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.wiring import on
-from habitus.memory.rules.book import own_book
 from habitus.memory.rules.case import COMPLETED, FAILED
+from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.lifecycle import RuleChanged
 from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.rules.types.escalate_on_failure import STREAKS, EscalateOnFailure, Streak
+from habitus.memory.rules.types import STREAKS, EscalateOnFailure, Streak
 
 
-def _follow_step(turn: Turn, answered: StepAnswered) -> None:
+def _follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     case = answered.case
     for rule_id in answered.decision.counted:
-        streak = turn.edit(STREAKS, rule_id) or turn.put(STREAKS, Streak(failures=0), rule_id)
+        streak = ctx.edit(STREAKS, rule_id) or ctx.put(STREAKS, Streak(failures=0), rule_id)
         streak.failures += 1
-    if case.kind == COMPLETED and turn.count(STREAKS):
-        for rule in own_book(turn).for_step(case.name, case.step_id, FAILED):
+    if case.kind == COMPLETED and ctx.count(STREAKS):
+        for rule in own_rules(ctx).for_step(case.name, case.step_id, FAILED):
             escalates = rule.stored.rule_type == EscalateOnFailure.NAME
             if escalates and rule.in_force(case.agent_id, case.time):
-                turn.delete(STREAKS, rule.id)
+                ctx.delete(STREAKS, rule.id)
 
 
-def _follow_rule(turn: Turn, changed: RuleChanged) -> None:
+def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
     before, after = changed.before, changed.after
     if before is None or before.rule_type != EscalateOnFailure.NAME:
         return
     if after is None or (after.trigger, after.params) != (before.trigger, before.params):
-        turn.delete(STREAKS, before.id)
+        ctx.delete(STREAKS, before.id)
 
 
 WIRING = [on(StepAnswered, _follow_step), on(RuleChanged, _follow_rule)]

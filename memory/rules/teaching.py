@@ -1,11 +1,10 @@
 """What a user's learned rules tell their role."""
 
-from habitus.memory.hierarchy.letters import RuleDropped, RuleHeld, RuleUsed
+from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.view import View
 from habitus.memory.kernel.wiring import on
-from habitus.memory.rules.book import key_of, own_book
+from habitus.memory.roles.messages import RuleDropped, RuleHeld, RuleUsed
+from habitus.memory.rules.index import key_of, own_rules
 from habitus.memory.rules.lifecycle import RuleChanged
 from habitus.memory.rules.records import SPARED, Spared, StoredRule
 from habitus.memory.uows import RuleUse, Uow
@@ -34,14 +33,14 @@ def is_quarantined(view: View, use: RuleUse) -> bool:
     return view.get(QUARANTINED_RULES, use_key(use)) is not None
 
 
-def spare(turn: Turn, key: str) -> None:
-    turn.put(SPARED, Spared(key=key), key)
+def spare(ctx: HandlerContext, key: str) -> None:
+    ctx.put(SPARED, Spared(key=key), key)
 
 
-def note_use(turn: Turn, uow: Uow, use: RuleUse) -> None:
+def note_use(ctx: HandlerContext, uow: Uow, use: RuleUse) -> None:
     if use not in uow.rules_used:
         uow.rules_used.append(use)
-        turn.tell_role(use.role_id, RuleUsed(actor_id=turn.owner, key=use.key, action=use.action))
+        ctx.tell_role(use.role_id, RuleUsed(actor_id=ctx.owner, key=use.key, action=use.action))
 
 
 def held_use(rule: StoredRule | None) -> RuleUse | None:
@@ -51,53 +50,53 @@ def held_use(rule: StoredRule | None) -> RuleUse | None:
     return None
 
 
-def _follow_rule(turn: Turn, changed: RuleChanged) -> None:
+def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
     was, now = held_use(changed.before), held_use(changed.after)
-    if now is not None and changed.rule.status == "active" and is_quarantined(turn, now):
+    if now is not None and changed.rule.status == "active" and is_quarantined(ctx, now):
         raise Refusal("invalid_rule", f"rule.status: {now.key} is in quarantine; release it first")
     if was is not None and was != now:
-        _withdraw(turn, was, tell=changed.by != "quarantine")
+        _withdraw(ctx, was, tell=changed.by != "quarantine")
     if now is not None and was != now:
-        turn.put(TEACHERS, Teacher(user_id=turn.owner), turn.owner, use_key(now))
-        _teach(turn, changed.rule, now)
-    _follow_opt_out(turn, changed)
+        ctx.put(TEACHERS, Teacher(user_id=ctx.owner), ctx.owner, use_key(now))
+        _teach(ctx, changed.rule, now)
+    _follow_opt_out(ctx, changed)
 
 
-def _teach(turn: Turn, rule: StoredRule, use: RuleUse) -> None:
+def _teach(ctx: HandlerContext, rule: StoredRule, use: RuleUse) -> None:
     letter = RuleHeld(
-        actor_id=turn.owner,
+        actor_id=ctx.owner,
         key=use.key,
         action=use.action,
         step_pattern=rule.trigger["step_pattern"],
         field=rule.trigger["data_pattern"]["field"],
     )
-    turn.tell_role(use.role_id, letter)
+    ctx.tell_role(use.role_id, letter)
 
 
-def _withdraw(turn: Turn, use: RuleUse, *, tell: bool) -> None:
+def _withdraw(ctx: HandlerContext, use: RuleUse, *, tell: bool) -> None:
     """The user may have given the same answer, or another, for another agent."""
     left = [
         (rule, held)
-        for rule in own_book(turn).about(use.key)
+        for rule in own_rules(ctx).about(use.key)
         if (held := held_use(rule)) and held.role_id == use.role_id
     ]
     if all(held != use for _, held in left):
-        turn.delete(TEACHERS, turn.owner, use_key(use))
+        ctx.delete(TEACHERS, ctx.owner, use_key(use))
         if tell:
-            dropped = RuleDropped(actor_id=turn.owner, key=use.key, action=use.action)
-            turn.tell_role(use.role_id, dropped)
+            dropped = RuleDropped(actor_id=ctx.owner, key=use.key, action=use.action)
+            ctx.tell_role(use.role_id, dropped)
     if left and tell:
-        _teach(turn, *left[-1])
+        _teach(ctx, *left[-1])
 
 
-def _follow_opt_out(turn: Turn, changed: RuleChanged) -> None:
+def _follow_opt_out(ctx: HandlerContext, changed: RuleChanged) -> None:
     key = key_of(changed.rule)
     if key is None:
         return
     if changed.after is not None and changed.after.status == "active":
-        turn.delete(SPARED, key)
+        ctx.delete(SPARED, key)
     elif changed.change in ("disabled", "deleted") and changed.by in ("person", "low_score"):
-        spare(turn, key)
+        spare(ctx, key)
 
 
 WIRING = [on(RuleChanged, _follow_rule)]

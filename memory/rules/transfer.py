@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from habitus.memory.kernel.view import Reader
+from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.records import RULES, definition
 from habitus.memory.rules.validate import parse_rule
 from habitus.memory.values import digest

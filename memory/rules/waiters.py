@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import when_due
 from habitus.memory.uows import UOWS, Uow
 from habitus.schemas.envelope import Json
@@ -55,33 +55,33 @@ class StepReleased:
     command: Json
 
 
-def next_key(turn: Turn) -> str:
+def next_key(ctx: HandlerContext) -> str:
     """Rises with each call for a user. It keeps up with the stamps, so once a tick has passed it
     the row can go, and a user who once waited leaves nothing behind."""
-    ticket = turn.edit(TICKETS) or turn.put(TICKETS, Ticket())
-    ticket.last = max(ticket.last + 1, turn.stamp)
+    ticket = ctx.edit(TICKETS) or ctx.put(TICKETS, Ticket())
+    ticket.last = max(ticket.last + 1, ctx.stamp)
     ticket.due = (ticket.last // DAY + 2) * DAY
     return f"{ticket.last:016}"
 
 
-def uow_of(turn: Turn, waiter: Waiter) -> Uow:
-    uow = turn.edit(UOWS, waiter.uow_id)
+def uow_of(ctx: HandlerContext, waiter: Waiter) -> Uow:
+    uow = ctx.edit(UOWS, waiter.uow_id)
     assert uow is not None, "a UOW's waiters are dropped before it is forgotten"
     return uow
 
 
-def park(turn: Turn, waiter: Waiter, queue: str) -> None:
-    turn.put(WAITERS, waiter, waiter.key, queue)
-    uow_of(turn, waiter).waiting[waiter.key] = queue
+def park(ctx: HandlerContext, waiter: Waiter, queue: str) -> None:
+    ctx.put(WAITERS, waiter, waiter.key, queue)
+    uow_of(ctx, waiter).waiting[waiter.key] = queue
 
 
-def unpark(turn: Turn, waiter: Waiter, queue: str) -> None:
-    turn.drop(WAITERS, waiter.key, queue)
-    del uow_of(turn, waiter).waiting[waiter.key]
+def unpark(ctx: HandlerContext, waiter: Waiter, queue: str) -> None:
+    ctx.drop(WAITERS, waiter.key, queue)
+    del uow_of(ctx, waiter).waiting[waiter.key]
 
 
 def command(
-    turn: Turn,
+    ctx: HandlerContext,
     waiter: Waiter,
     verdict: Verdict,
     reason: str,
@@ -90,11 +90,11 @@ def command(
     params: Json | None = None,
 ) -> Json:
     waiter.commands += 1
-    output = turn.emit(
+    output = ctx.emit(
         RuleCommand,
-        id=command_id(turn.tenant, turn.owner, waiter.event_id, waiter.commands),
+        id=command_id(ctx.tenant, ctx.owner, waiter.event_id, waiter.commands),
         event_id=waiter.event_id,
-        user_id=turn.owner,
+        user_id=ctx.owner,
         uow_id=waiter.uow_id,
         step_id=waiter.step_id,
         verdict=verdict,
@@ -104,8 +104,8 @@ def command(
         reason=reason,
     )
     if waiter.commands > 1:
-        turn.announce(StepReleased(waiter, output))
+        ctx.announce(StepReleased(waiter, output))
     return output
 
 
-WIRING = [when_due(TICKETS, lambda turn, _: turn.delete(TICKETS))]
+WIRING = [when_due(TICKETS, lambda ctx, _: ctx.delete(TICKETS))]

@@ -9,10 +9,10 @@ import asyncpg
 import orjson
 from aiokafka import TopicPartition
 
+from habitus.engine.topics import Topics
 from habitus.schemas.errors import Unavailable
-from habitus.storage.database import Database
+from habitus.storage.postgres.connection import Database
 from habitus.streams.clients import kafka_errors, new_consumer, running
-from habitus.streams.topics import Topics
 from tests.faults.mutants import edit_commit_batch
 
 _PATIENCE = 180  # seconds

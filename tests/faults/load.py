@@ -5,7 +5,7 @@ from itertools import count
 
 import orjson
 
-from habitus.schemas.placement import partition_of
+from habitus.schemas.partitions import partition_of
 from habitus.streams.publisher import Outgoing
 from tests.support.scenes import USUAL, Cast, abandoned, scandal
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import orjson
 
 from habitus.streams.publisher import Publisher
-from habitus.streams.records import read_since
+from habitus.streams.reader import read_since
 from tests.faults.aftermath import compare_redis
 from tests.faults.census import Census
 from tests.faults.cluster import Cluster

@@ -4,16 +4,14 @@ Only version 0.1.0 can write it again, with `python -m tests.frozen.freeze_linea
 """
 
 from collections import deque
-from datetime import datetime
 from pathlib import Path
 
 import msgspec
 import orjson
 
 from habitus.memory.core import Core
-from habitus.memory.kernel.letters import Mail
 from habitus.memory.kernel.state import State
-from habitus.memory.kernel.tables import TABLES, Lane, Row
+from habitus.memory.kernel.tables import Lane
 from habitus.memory.simulator import Simulator
 from habitus.schemas.decode import decode_event
 from habitus.schemas.errors import Refusal
@@ -62,17 +60,6 @@ class Stored(MemoryEvents, Events):
         rows = [(a, row.lane.side, row.body.decode()) for a, row in self.rows.items() if row.body]
         kept = [row for row in rows if row[0][0] != "uow"]
         return {"now": self.now.isoformat(), "rows": kept, "post": self.post}
-
-    @classmethod
-    def opened(cls):
-        story, saved = cls(), orjson.loads(FILE.read_bytes())
-        story.now, story.events = datetime.fromisoformat(saved["now"]), [{}] * 1000  # fresh ids
-        story.post = msgspec.json.decode(orjson.dumps(saved["post"]), type=list[Mail])
-        story.store.source.store(
-            Row(tuple(a), Lane(side, 0), body.encode(), TABLES[a[0]].decode(body).due)
-            for a, side, body in saved["rows"]
-        )
-        return story
 
     def hand_over(self, actor, used, key):
         insight = {"key": key, "value": 1, "role_id": "auditor"}

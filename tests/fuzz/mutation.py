@@ -4,7 +4,7 @@ import json
 import re
 
 from habitus.schemas.catalog import EVENT_TYPES
-from habitus.schemas.procedure_definition import ProcedureStep
+from habitus.schemas.procedures import ProcedureStep
 from habitus.schemas.rules import BehaviorRule
 from tests.support.fuzzing import AWKWARD, KNOWN
 

@@ -10,26 +10,25 @@ from pathlib import Path
 import orjson
 from aiokafka import ConsumerRecord
 
-from habitus.api.hindsight import parse_since
-from habitus.cli.files.documents import read_document
-from habitus.cli.files.events import read_events
-from habitus.cli.learning.timeline import Timeline
-from habitus.cli.logs.model import Options
-from habitus.cli.logs.reading import read_log
-from habitus.cli.logs.times import read_times
+from habitus.engine.ordering import read_record
+from habitus.engine.simulator import Simulator
+from habitus.engine.topics import Topics
 from habitus.memory.kernel.tables import TABLES, Lane, Row
-from habitus.memory.procedures.conditions import parse_condition
+from habitus.memory.procedures.expressions import parse_condition
 from habitus.memory.rules.transfer import checked_rules
-from habitus.memory.rules.triggers.data import ABSENT
-from habitus.memory.rules.triggers.globs import Glob, escape
-from habitus.memory.simulator import Simulator
+from habitus.memory.rules.triggers import ABSENT, Glob, escape
 from habitus.schemas.catalog import OUTPUT_TYPES
 from habitus.schemas.dead_letters import dead_letter, with_original
 from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.policy import Policy
 from habitus.schemas.times import format_time, parse_time
-from habitus.streams.arrivals import read_record
-from habitus.streams.topics import Topics
+from habitus.service.explain import parse_since
+from habitus.service.importers.files.documents import read_document
+from habitus.service.importers.files.events import read_events
+from habitus.service.importers.learning.timeline import Timeline
+from habitus.service.importers.logs.model import Options
+from habitus.service.importers.logs.reading import read_log
+from habitus.service.importers.logs.times import read_times
 from tests.fuzz import naive
 from tests.support.fuzzing import furnishing
 

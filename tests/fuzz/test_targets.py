@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from habitus.memory.rules.triggers.globs import Glob
+from habitus.memory.rules.triggers import Glob
 from habitus.schemas.catalog import EVENT_TYPES
 from tests.fuzz.mutation import mutate
 from tests.fuzz.seeds import seeds

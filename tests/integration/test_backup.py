@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from habitus.storage import migrate
+from habitus.storage.postgres import migrate
 from habitus.streams.admin import reported_offsets
 from tests.support.deployment import Deployment, run
 from tests.support.maintenance import (

@@ -1,8 +1,8 @@
 import orjson
 import pytest
 
-from habitus.agents.items import Send, pack
-from habitus.api import dead_letters, resending
+from habitus.engine.outbox import Send, pack
+from habitus.service import dead_letters, resending
 from habitus.streams.publisher import Outgoing
 
 LETTERS = "/v1/dead-letters"

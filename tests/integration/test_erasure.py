@@ -6,10 +6,10 @@ import orjson
 import pytest
 import redis
 
-from habitus.agents.items import Send, pack
-from habitus.jobs.erasures import tidy
+from habitus.engine.outbox import Send, pack
 from habitus.memory.erasure.tombstones import pseudonym
-from habitus.storage.erasures import Tombstone, honour, tombstones
+from habitus.service.erasure import tidy
+from habitus.storage.postgres.erasures import Tombstone, honour, tombstones
 from habitus.streams.publisher import Outgoing
 from tests.support.deployment import Deployment, Live, eventually
 from tests.support.marked import MARK, PERSON, POLICY, live_a_life, work_with_colleagues

@@ -5,8 +5,8 @@ from dataclasses import replace
 import orjson
 import pytest
 
-from habitus.cli.stack.ports import Ports
 from habitus.client.subscriber import Subscriber
+from habitus.local.ports import Ports
 from habitus.schemas.errors import Misconfigured, Unavailable
 from habitus.schemas.settings import Settings
 from habitus.streams.admin import check_topics

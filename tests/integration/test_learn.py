@@ -2,7 +2,7 @@ import json
 import time
 from pathlib import Path
 
-from habitus.memory.hierarchy.queries import census
+from habitus.memory.roles.queries import census
 from habitus.schemas.times import parse_time
 from tests.support.deployment import eventually
 

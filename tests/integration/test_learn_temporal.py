@@ -12,8 +12,8 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from habitus.cli.logs.model import Options
-from habitus.cli.logs.reading import read_log
+from habitus.service.importers.logs.model import Options
+from habitus.service.importers.logs.reading import read_log
 from tests.support.engines import temporal_server
 
 

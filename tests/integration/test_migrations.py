@@ -1,7 +1,7 @@
 """Setting up a database, and refusing one that does not fit."""
 
-from habitus.storage.journal import Journal
-from habitus.storage.migrate import known_migrations
+from habitus.storage.postgres.journal import Journal
+from habitus.storage.postgres.migrate import known_migrations
 
 
 def test_migrating_again_does_nothing_and_a_worker_refuses_what_does_not_fit(deployment):

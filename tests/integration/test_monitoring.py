@@ -11,7 +11,7 @@ import orjson
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from habitus.cli.stack.ports import Ports
+from habitus.local.ports import Ports
 from habitus.streams.publisher import Outgoing
 from tests.support.deployment import Deployment, eventually
 from tests.support.relay import Relay

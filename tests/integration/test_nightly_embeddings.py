@@ -2,8 +2,8 @@
 
 import pytest
 
-from habitus.jobs import embeddings
 from habitus.schemas.errors import HabitusError
+from habitus.service.nightly import embeddings
 from tests.support.recall_story import RecallStory
 
 

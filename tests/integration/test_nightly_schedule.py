@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from habitus.jobs.schedule import Schedule
 from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.times import HOUR, format_time, parse_time
-from habitus.storage.database import Database
+from habitus.service.nightly.scheduler import Schedule
+from habitus.storage.postgres.connection import Database
 from tests.support.deployment import eventually
 
 USERS = ["ada", "bob", "cy"]

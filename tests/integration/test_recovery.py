@@ -8,11 +8,10 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.structs import TopicPartition
 
-from habitus.agents.items import Refuse, Send, pack
+from habitus.engine.outbox import Refuse, Send, pack
 from habitus.schemas.errors import Unavailable
-from habitus.schemas.lanes import Lane, Position
-from habitus.schemas.placement import partition_of
-from habitus.storage.journal import Journal, OutboxRow
+from habitus.schemas.partitions import Lane, Position, partition_of
+from habitus.storage.postgres.journal import Journal, OutboxRow
 from habitus.streams.clients import running
 from tests.support.deployment import eventually, run
 from tests.support.story import Events

@@ -4,7 +4,7 @@ from collections import Counter
 
 from aiokafka.admin import NewPartitions
 
-from habitus.schemas.placement import partition_of, role_key
+from habitus.schemas.partitions import partition_of, role_key
 from tests.support.deployment import eventually
 from tests.support.maintenance import (
     administer,

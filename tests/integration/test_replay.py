@@ -8,7 +8,7 @@ import orjson
 import pytest
 from confluent_kafka import Producer
 
-from habitus.schemas.placement import partition_of
+from habitus.schemas.partitions import partition_of
 from tests.support.deployment import Deployment, eventually
 from tests.support.maintenance import (
     decide,

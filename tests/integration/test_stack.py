@@ -13,8 +13,8 @@ import httpx
 import psutil
 import pytest
 
-from habitus.cli.stack.identity import birth
-from habitus.cli.stack.processes import wait_until
+from habitus.local.identity import birth
+from habitus.local.processes import wait_until
 from tests.support.services import scratch_home
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import orjson
 from confluent_kafka import Producer
 
-from habitus.schemas.placement import partition_of
+from habitus.schemas.partitions import partition_of
 from tests.support.deployment import eventually
 from tests.support.story import Events, Story
 from tests.support.workload import parse_lines

@@ -8,9 +8,9 @@ import orjson
 import pytest
 
 from habitus.memory.kernel.tables import TABLES, encode
-from habitus.storage import migrate
-from habitus.storage.backup.file import Backup
-from habitus.storage.database import Database
+from habitus.storage.postgres import migrate
+from habitus.storage.postgres.backup.file import Backup
+from habitus.storage.postgres.connection import Database
 from tests.support.maintenance import administer, habitus, lose_the_database, publish
 from tests.support.story import Events
 

@@ -74,10 +74,10 @@ def environment(**variables):
     return others | NO_TELEMETRY | variables
 
 
-def run_python(*arguments, **variables):
+def run_python(*arguments, cwd=ROOT, **variables):
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(
-        command, env=environment(**variables), cwd=ROOT, capture_output=True, text=True, timeout=200
+        command, env=environment(**variables), cwd=cwd, capture_output=True, text=True, timeout=200
     )
     assert done.returncode == 0, done.stderr
     return done

@@ -15,11 +15,11 @@ import httpx
 import orjson
 from aiokafka.admin import AIOKafkaAdminClient
 
-from habitus.api.gateway import Gateway, Session
 from habitus.cli.commands.processes import set_up
 from habitus.schemas.settings import Settings
+from habitus.service.session import Gateway, Session
 from habitus.streams.clients import running
-from habitus.streams.records import read_since
+from habitus.streams.reader import read_since
 from tests.support.story import Caused, Events
 
 HABITUS = [sys.executable, "-P", "-m", "habitus.cli"]

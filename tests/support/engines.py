@@ -5,8 +5,8 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 
-from habitus.cli.stack.processes import Processes
-from habitus.cli.stack.tools import Tools, on_path
+from habitus.local.processes import Processes
+from habitus.local.tools import Tools, on_path
 from tests.support.clients import environment, free_port
 from tests.support.deployment import eventually
 from tests.support.services import TOOLS

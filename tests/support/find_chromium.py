@@ -5,8 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from habitus.cli.stack.processes import Command, Processes
-from habitus.cli.stack.tools import Tools
+from habitus.local.processes import Command, Processes
+from habitus.local.tools import Tools
 from tests.support.services import TOOLS
 
 

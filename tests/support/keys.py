@@ -4,7 +4,7 @@ import re
 
 import httpx
 
-from habitus.storage import keys
+from habitus.service.access import keys
 
 
 def make_key(deployment, tenant, scope, user_id=None, **more):

@@ -5,10 +5,10 @@ from zlib import crc32
 
 import orjson
 
-from habitus.memory.core import Core
+from habitus.agents.topology import new_core
+from habitus.engine.simulator import Simulator
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane
-from habitus.memory.simulator import Simulator
 from habitus.schemas.decode import decode_event
 from habitus.schemas.errors import Refusal
 
@@ -27,7 +27,7 @@ class Lanes:
 
     def __init__(self, policy, chance, watch):
         self._store = Simulator(policy)
-        self._core = Core(State(self._store.source), policy)
+        self._core = new_core(State(self._store.source), policy)
         self._chance, self._watch = chance, watch
         self._post = defaultdict(deque)
 

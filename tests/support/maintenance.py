@@ -11,10 +11,10 @@ import orjson
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from habitus.cli.main import run as run_command
+from habitus.engine.topics import Topics
 from habitus.streams.admin import reported_offsets
 from habitus.streams.clients import running
 from habitus.streams.rereading import rereading
-from habitus.streams.topics import Topics
 from tests.support.deployment import as_lines, eventually, run
 from tests.support.workload import parse_lines
 
@@ -24,7 +24,7 @@ STATE = "SELECT tenant, kind, owner, grp, key, lane, due, body::text FROM state"
 def habitus(deployment, *arguments, status=0, **variables):
     out, err = io.TextIOWrapper(io.BytesIO(), write_through=True), io.StringIO()
     environment = patch.dict(os.environ, deployment.environment(**variables), clear=True)
-    with environment, patch("habitus.cli.garbage.gc"), redirect_stdout(out), redirect_stderr(err):
+    with environment, patch("habitus.cli.collector.gc"), redirect_stdout(out), redirect_stderr(err):
         found = run_command([str(argument) for argument in arguments])
     done = SimpleNamespace(stdout=out.buffer.getvalue().decode(), stderr=err.getvalue())
     assert status in (None, found), done

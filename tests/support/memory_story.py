@@ -1,6 +1,6 @@
 """A story with the words for what roles remember."""
 
-from habitus.memory.hierarchy import listings
+from habitus.memory.roles import queries
 from tests.support.story import Story
 
 TEAM = ["ada", "ben", "cleo", "dev", "eve"]
@@ -63,7 +63,7 @@ class MemoryStory(MemoryEvents, Story):
         return self.empty(user_id=user, role_id=role_id, **fields).verdict
 
     def listed(self, listing, role_id="buyer", **options):
-        query = getattr(listings, listing)
+        query = getattr(queries, listing)
         return self.read(lambda reader: query(reader, role_id, **{"limit": 100} | options))
 
     def tables(self):

@@ -2,16 +2,14 @@
 
 import random
 
-from habitus.jobs.access import User
-from habitus.jobs.compress import compress
-from habitus.jobs.evolve import evolve
-from habitus.jobs.offline import Offline
-from habitus.jobs.recall import Recaller
-from habitus.memory.playbooks import queries
+from habitus.memory.recall import queries
 from habitus.schemas.nightly import EvolveRequest, RecallRequest
 from habitus.schemas.nightly_settings import NightlySettings
-from habitus.schemas.playbook_bullets import Proposal
+from habitus.schemas.recall import Proposal
 from habitus.schemas.times import parse_time
+from habitus.service.nightly.jobs import compress, evolve
+from habitus.service.nightly.recall import Recaller
+from habitus.service.nightly.users import Offline, User
 from tests.support.story import Story
 
 

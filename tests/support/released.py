@@ -7,7 +7,7 @@ import tarfile
 from tests.support.clients import ROOT, run_python
 
 VERSION_1 = "e9a5f365112b0e89a9e5f9569330abbdae39a412"
-_FOLDERS = ("client", "memory", "schemas", "testing")
+_FOLDERS = ("client", "memory", "schemas", "testing", "tests/support")
 
 
 def run_released(folder, *arguments, **variables):

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from signal import SIGKILL
 
-from habitus.cli.stack.kafka import Kafka
-from habitus.cli.stack.ports import LOOPBACK, Ports
-from habitus.cli.stack.processes import Processes
-from habitus.cli.stack.tools import Tools
+from habitus.local.kafka import Kafka
+from habitus.local.ports import LOOPBACK, Ports
+from habitus.local.processes import Processes
+from habitus.local.tools import Tools
 from tests.support.services import TOOLS
 
 USER, PASSWORD, KEY_PASSWORD = "habitus", "kafka-secret", "key-secret"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import docker
 
-from habitus.cli.stack import Stack
+from habitus.local import Stack
 from habitus.schemas.settings import Settings
 
 VARIABLES = ("HABITUS_TEST_KAFKA", "HABITUS_TEST_POSTGRES_URL", "HABITUS_TEST_REDIS_URL")

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from habitus.memory.simulator import Simulator
+from habitus.engine.simulator import Simulator
 from habitus.schemas.catalog import OUTPUT_TYPES
 from habitus.schemas.policy import Policy
 

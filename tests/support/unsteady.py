@@ -4,12 +4,12 @@ import asyncio
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from habitus.agents.items import pack, unpack_items
+from habitus.engine.greenlets import wait_for
+from habitus.engine.outbox import pack, unpack_items
+from habitus.engine.simulator import MemorySource
 from habitus.memory.kernel.tables import SourceError
-from habitus.memory.simulator import MemorySource
-from habitus.storage.bridge import wait_for
-from habitus.storage.database import Unstorable
-from habitus.storage.journal import Progress
+from habitus.storage.postgres.connection import Unstorable
+from habitus.storage.postgres.journal import Progress
 
 POISON = "no-row-may-hold-this"
 

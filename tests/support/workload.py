@@ -5,8 +5,8 @@ from collections import Counter
 
 import orjson
 
-from habitus.memory.hierarchy.records import ENTRIES as TABLE
-from habitus.memory.simulator import Simulator
+from habitus.engine.simulator import Simulator
+from habitus.memory.roles.records import ENTRIES as TABLE
 from tests.support.story import Events
 
 PATHS = [("read", "pay"), ("read", "check", "pay"), ("read", "reject"), ("check", "read", "pay")]

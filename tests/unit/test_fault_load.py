@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 
 import orjson
 
-from habitus.memory.simulator import Simulator
+from habitus.engine.simulator import Simulator
 from tests.faults.census import Census
 from tests.faults.load import Load
 

@@ -1,6 +1,6 @@
 """A server's copies of mirrored groups follow their rows, and stay within their room."""
 
-from habitus.storage.copies import CopyCache
+from habitus.storage.redis.rule_cache import CopyCache
 
 ADA, BOB, CY = (("rule", "default", user, "") for user in ("ada", "bob", "cy"))
 
@@ -34,7 +34,7 @@ def test_the_copy_unused_for_longest_makes_room():
 def test_what_is_compiled_later_takes_room_too():
     cache = CopyCache(25_000)
     cache.keep(BOB, 1, rows(b"b"))
-    cache.keep(ADA, 1, rows(b"a")).group.charge(10_000)
+    cache.keep(ADA, 1, rows(b"a")).group.add_size(10_000)
     assert kept(cache) == [ADA]
 
 

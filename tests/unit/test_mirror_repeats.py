@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from habitus.memory.kernel.tables import SourceError
-from habitus.storage.repeats import Repeats
+from habitus.storage.postgres.duplicates import DuplicateCheck
 
 
 class Scripted:
@@ -36,7 +36,7 @@ def database():
 
 @pytest.fixture
 async def repeats(database):
-    made = Repeats(database, patience=60)
+    made = DuplicateCheck(database, patience=60)
     yield made
     await made.close()
 
@@ -71,7 +71,7 @@ async def test_without_postgres_nothing_is_a_repeat_until_it_is_back(database, r
 
 
 async def test_only_the_first_callers_wait_for_a_frozen_postgres(database):
-    repeats = Repeats(database, patience=0.01)
+    repeats = DuplicateCheck(database, patience=0.01)
     assert not await repeats.ask(b"a")
     await asyncio.sleep(0.01)
     assert repeats.ask(b"b").result() is False

@@ -14,15 +14,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from habitus.agents import metrics
-from habitus.agents.health import Health
-from habitus.agents.monitor import monitor
-from habitus.cli.stack.ports import Ports, is_free
+from habitus.drivers.stack.monitoring import Health, monitor
+from habitus.engine import metrics
+from habitus.engine.metrics import BOUNDS, as_metrics
+from habitus.local.ports import Ports, is_free
 from habitus.schemas.access import AccessSettings
 from habitus.schemas.errors import HabitusError, Unavailable
-from habitus.schemas.readiness import within
 from habitus.schemas.settings import Settings, from_environment
-from habitus.schemas.tally import BOUNDS, as_metrics
+from habitus.service.readiness import within
 
 ROOT = Path(__file__).parents[2]
 WELL = {"kafka": "ok", "postgres": "ok", "redis": "ok"}

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from habitus.api import deciding
 from habitus.schemas.decode import decode_event
 from habitus.schemas.errors import Refusal
 from habitus.schemas.ids import fingerprint
-from habitus.schemas.lanes import Position
+from habitus.schemas.partitions import Position
 from habitus.schemas.settings import Settings
-from habitus.storage.mirror import Mirror
-from habitus.storage.store import Installation, Sighting
+from habitus.service import decide
+from habitus.storage.postgres.state import Installation, Location
+from habitus.storage.redis.rule_cache import RuleCache
 from habitus.streams.publisher import Outgoing, Publisher
 from habitus.streams.receipts import Outcome
 from tests.support.story import Events, Story
@@ -28,13 +28,13 @@ class Stack:
         self.partitions = self.known_partitions = 1
         self.records, self.seen, self.redis, self.outputs = [], {}, {}, []
         self.store = self.database = self.client = self
-        self.publisher, self.mirror = Publisher(self.settings), Mirror("redis://unused", self)
+        self.publisher, self.mirror = Publisher(self.settings), RuleCache("redis://unused", self)
         self.publisher._producer = self.mirror._redis = self.mirror.repeats = self
         self.publisher.follow = self.follow
 
     async def decide(self, event):
         raw = orjson.dumps(event)
-        return await deciding.decide(self, decode_event(raw, self.settings, time=0), raw)
+        return await decide.decide(self, decode_event(raw, self.settings, time=0), raw)
 
     def force_metadata_update(self):
         self.known_partitions = self.partitions
@@ -63,7 +63,7 @@ class Stack:
         return request in self.seen
 
     async def locate(self, tenant, event_id, user_id):
-        return [Sighting(self.seen[fingerprint(tenant, user_id, event_id)], 0)]
+        return [Location(self.seen[fingerprint(tenant, user_id, event_id)], 0)]
 
     async def fetch(self, query, *columns):
         stored = self.story.simulator.rows()
@@ -90,7 +90,7 @@ def earlier(monkeypatch):
     async def read_back(*_):
         return {"verdict": "as before"}
 
-    monkeypatch.setattr(deciding, "earlier_command", read_back)
+    monkeypatch.setattr(decide, "earlier_command", read_back)
 
 
 def step(event_id, **fields):

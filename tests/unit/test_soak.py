@@ -8,15 +8,14 @@ from aiokafka import ConsumerRecord
 
 from benchmarks.soak.growth import judge
 from benchmarks.soak.load import Load
-from habitus.agents.applying import Applier
-from habitus.agents.deciding import Decider
-from habitus.memory.core import Core
+from habitus.agents.topology import new_core
+from habitus.engine.processor import Applier, Decider
+from habitus.engine.simulator import MemorySource, Simulator
+from habitus.engine.topics import Topics
 from habitus.memory.kernel.state import State
-from habitus.memory.simulator import MemorySource, Simulator
-from habitus.schemas.lanes import Lane
+from habitus.schemas.partitions import Lane
 from habitus.schemas.policy import Policy
-from habitus.streams.merge import Cut
-from habitus.streams.topics import Topics
+from habitus.streams.watermark import LaneBatch
 
 
 def growing(events, years, **policy):
@@ -52,12 +51,12 @@ async def test_a_batch_is_freed_without_the_cycle_collector():
         ConsumerRecord(topics.events, 0, offset, 0, 1, None, value, None, 0, 0, [])
         for offset, value in enumerate(values)
     ]
-    core, decider = Core(State(MemorySource()), Policy()), Decider(topics, 1, clock=False)
+    core, decider = new_core(State(MemorySource()), Policy()), Decider(topics, 1, clock=False)
     applier = Applier(core, decider, topics, nothing_seen)
     gc.collect()
     gc.disable()
     try:
-        await applier.redo(Lane("user", 0), [Cut({topics.events: records}, {})])
+        await applier.redo(Lane("user", 0), [LaneBatch({topics.events: records}, {})])
         assert gc.collect() == 0
     finally:
         gc.enable()

@@ -12,8 +12,8 @@ from benchmarks.speed.calls import is_quick
 from benchmarks.speed.check import BenchmarkError, check_commands, check_echoes
 from benchmarks.speed.load import Answer, Load
 from benchmarks.speed.rows import Run
-from habitus.memory.rules.quick import decide_quickly
-from habitus.memory.simulator import Simulator
+from habitus.engine.simulator import Simulator
+from habitus.memory.rules.stateless import decide_stateless
 from habitus.schemas.decode import decode_event
 
 SMALL = Load(users=12, roles=2, open_uows=30)
@@ -97,7 +97,7 @@ def test_the_quick_calls_are_those_that_the_mirror_can_answer(played):
     for event in (event for event in played.traffic.events[::5] if "step" in event):
         view = played.simulator.read("default", lambda reader, e=event: reader.view(e["user_id"]))
         decoded = decode_event(orjson.dumps(event), played.simulator.policy, time=0)
-        assert (decide_quickly(view, decoded) is not None) == is_quick(event)
+        assert (decide_stateless(view, decoded) is not None) == is_quick(event)
 
 
 def test_a_decision_in_process_is_checked_before_it_is_timed():

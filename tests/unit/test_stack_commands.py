@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from habitus.cli.main import run
-from habitus.cli.stack.ports import LOOPBACK, Ports
+from habitus.local.ports import LOOPBACK, Ports
 
 
 @pytest.fixture

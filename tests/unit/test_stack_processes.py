@@ -6,9 +6,9 @@ import sys
 import psutil
 import pytest
 
-from habitus.cli.stack import processes as module
-from habitus.cli.stack.identity import birth
-from habitus.cli.stack.processes import Command, Failed, Processes, wait_until
+from habitus.local import processes as module
+from habitus.local.identity import birth
+from habitus.local.processes import Command, Failed, Processes, wait_until
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_a_program_does_not_run_if_its_starter_dies_before_recording_it(tmp_path
     script = """if True:
         import os, sys
         from pathlib import Path
-        from habitus.cli.stack import processes
+        from habitus.local import processes
         home = Path(sys.argv[1])
         processes.birth = lambda pid: (print(pid, flush=True), os._exit(0))
         processes.Processes(home).run("job", processes.Command(["touch", home / "ran"]), "touch")

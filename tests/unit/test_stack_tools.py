@@ -1,8 +1,8 @@
 import pytest
 
-from habitus.cli.stack.logs import Log
-from habitus.cli.stack.processes import Command, Failed, Processes
-from habitus.cli.stack.tools import Tools, first_suitable, version_of
+from habitus.local.logs import Log
+from habitus.local.processes import Command, Failed, Processes
+from habitus.local.tools import Tools, first_suitable, version_of
 from habitus.schemas.errors import HabitusError
 
 

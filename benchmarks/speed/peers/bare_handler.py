@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaProducer
 from fastapi import FastAPI, Request, Response
 from redis.asyncio import Redis
 
-from habitus.cli.garbage import collect_seldom
+from habitus.cli.collector import tune_gc
 
 port, kafka, redis_url, prefix = sys.argv[1:]
 redis = Redis.from_url(redis_url)
@@ -35,5 +35,5 @@ async def decide(request: Request):
     return Response(orjson.dumps(reply), media_type="application/json")
 
 
-collect_seldom()
+tune_gc()
 uvicorn.run(app, port=int(port), access_log=False, log_level="warning")

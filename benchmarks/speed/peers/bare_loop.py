@@ -6,7 +6,7 @@ import sys
 import orjson
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
-from habitus.cli.garbage import collect_seldom
+from habitus.cli.collector import tune_gc
 
 
 async def main(kafka, group, replies_topic, *inputs):
@@ -26,5 +26,5 @@ async def main(kafka, group, replies_topic, *inputs):
                     )
 
 
-collect_seldom()
+tune_gc()
 asyncio.run(main(*sys.argv[1:]))

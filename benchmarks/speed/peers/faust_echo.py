@@ -4,7 +4,7 @@ import sys
 
 import faust
 
-from habitus.cli.garbage import collect_seldom
+from habitus.cli.collector import tune_gc
 
 kafka, group, replies_topic, *inputs = sys.argv[1:]
 app = faust.App(group, broker=f"kafka://{kafka}", web_enabled=False, topic_disable_leader=True)
@@ -17,5 +17,5 @@ async def echo(stream):
         await replies.send(key=key, value={"event_id": event["id"], "verdict": "proceed"})
 
 
-collect_seldom()
+tune_gc()
 faust.Worker(app, loglevel="warning").execute_from_commandline()

@@ -2,14 +2,14 @@
 
 import msgspec
 
+from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules.insights.offers import INSIGHTS, Insight, offer
 from habitus.memory.rules.profiles import keep_while_used
 from habitus.memory.rules.signals import ApprovalAnswered
-from habitus.memory.rules.triggers.globs import escape
-from habitus.memory.rules.types.auto_approval import AutoApproval
+from habitus.memory.rules.triggers import escape
+from habitus.memory.rules.types import AutoApproval
 
 _CONFIDENCE = 0.95
 
@@ -26,24 +26,24 @@ class Approvals(Record):
 APPROVALS = Table("approvals", Approvals)  # by insight id
 
 
-def _follow_answer(turn: Turn, answer: ApprovalAnswered) -> None:
+def _follow_answer(ctx: HandlerContext, answer: ApprovalAnswered) -> None:
     waiter, amount = answer.waiter, answer.waiter.bound_value
     if waiter.bound_by is None or amount is None or amount < 0:
         return
     key = f"approve:{waiter.name}:{waiter.bound_by}"
-    if (offered := turn.get(INSIGHTS, key)) is not None:
+    if (offered := ctx.get(INSIGHTS, key)) is not None:
         if not answer.approved and amount <= offered.metrics["bound"]:
-            _withdraw(turn, key)
+            _withdraw(ctx, key)
         return
     fresh = Approvals(insight_id=key, agent_id=waiter.agent_id)
-    seen = turn.edit(APPROVALS, key) or turn.put(APPROVALS, fresh, key)
-    keep_while_used(turn, seen)
+    seen = ctx.edit(APPROVALS, key) or ctx.put(APPROVALS, fresh, key)
+    keep_while_used(ctx, seen)
     if seen.agent_id != waiter.agent_id:
         seen.agent_id = None
     _add(seen, amount, answer.approved)
-    if len(seen.approved) >= turn.policy.insight_approvals:
-        offer(turn, _insight(seen, waiter.name, waiter.bound_by))
-        turn.delete(APPROVALS, key)
+    if len(seen.approved) >= ctx.policy.insight_approvals:
+        offer(ctx, _insight(seen, waiter.name, waiter.bound_by))
+        ctx.delete(APPROVALS, key)
 
 
 def _add(seen: Approvals, amount: float, approved: bool) -> None:
@@ -56,8 +56,8 @@ def _add(seen: Approvals, amount: float, approved: bool) -> None:
         seen.approved = [other for other in seen.approved if other < amount]
 
 
-def _withdraw(turn: Turn, insight_id: str) -> None:
-    insight = turn.edit(INSIGHTS, insight_id)
+def _withdraw(ctx: HandlerContext, insight_id: str) -> None:
+    insight = ctx.edit(INSIGHTS, insight_id)
     if insight is not None and insight.status != "applied":
         insight.status = "withdrawn"
 
@@ -94,5 +94,5 @@ def _insight(seen: Approvals, name: str, field: str) -> Insight:
 
 WIRING = [
     on(ApprovalAnswered, _follow_answer),
-    when_due(APPROVALS, lambda turn, seen: turn.delete(APPROVALS, seen.insight_id)),
+    when_due(APPROVALS, lambda ctx, seen: ctx.delete(APPROVALS, seen.insight_id)),
 ]

@@ -2,9 +2,8 @@
 
 from typing import Literal
 
+from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.turn import Turn
-from habitus.memory.kernel.view import View
 from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.lifecycle import save
 from habitus.memory.rules.records import RULES
@@ -53,23 +52,23 @@ def was_offered(view: View, insight_id: str) -> bool:
     return view.get(INSIGHTS, insight_id) is not None
 
 
-def offer(turn: Turn, insight: Insight) -> None:
+def offer(ctx: HandlerContext, insight: Insight) -> None:
     """Offers are remembered for good, so a user gets no more of them than they may have rules."""
-    if was_offered(turn, insight.id) or turn.count(INSIGHTS) >= turn.policy.max_rules_per_user:
+    if was_offered(ctx, insight.id) or ctx.count(INSIGHTS) >= ctx.policy.max_rules_per_user:
         return
-    insight.offered_at = turn.time
+    insight.offered_at = ctx.time
     insight.rule |= {
         "id": rule_id_of(insight.id),
         "name": insight.title[:LONGEST_NAME],
         "created_from": "insight",
         "created_from_insight_id": insight.id,
     }
-    turn.put(INSIGHTS, insight, insight.id)
-    turn.notify("insight", f"{insight.title}. {insight.description}", insight=show_insight(insight))
+    ctx.put(INSIGHTS, insight, insight.id)
+    ctx.notify("insight", f"{insight.title}. {insight.description}", insight=show_insight(insight))
 
 
-def _standing(turn: Turn, insight_id: str) -> Insight:
-    insight = turn.edit(INSIGHTS, insight_id)
+def _standing(ctx: HandlerContext, insight_id: str) -> Insight:
+    insight = ctx.edit(INSIGHTS, insight_id)
     if insight is None:
         raise Refusal("not_found", "insight_id: this user was offered no such insight")
     if insight.status == "withdrawn":
@@ -77,16 +76,16 @@ def _standing(turn: Turn, insight_id: str) -> Insight:
     return insight
 
 
-def _apply(turn: Turn, event: InsightApplied) -> None:
+def _apply(ctx: HandlerContext, event: InsightApplied) -> None:
     """Applying it again must not undo what a person has since made of its rule."""
-    insight = _standing(turn, event.insight_id)
+    insight = _standing(ctx, event.insight_id)
     insight.status = "applied"
-    if turn.get(RULES, insight.rule["id"]) is None:
-        save(turn, build_rule(insight.rule, insight.rule["id"]), "person")
+    if ctx.get(RULES, insight.rule["id"]) is None:
+        save(ctx, build_rule(insight.rule, insight.rule["id"]), "person")
 
 
-def _dismiss(turn: Turn, event: InsightDismissed) -> None:
-    insight = _standing(turn, event.insight_id)
+def _dismiss(ctx: HandlerContext, event: InsightDismissed) -> None:
+    insight = _standing(ctx, event.insight_id)
     if insight.status == "open":
         insight.status = "dismissed"
 

@@ -3,17 +3,17 @@
 import msgspec
 import re2
 
+from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules import safety
 from habitus.memory.rules.case import COMPLETED, FAILED
 from habitus.memory.rules.insights.offers import Insight, offer, was_offered
+from habitus.memory.rules.learn import BUSY_CODES
 from habitus.memory.rules.profiles import keep_while_used
-from habitus.memory.rules.retries import BUSY_CODES
 from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.rules.triggers.globs import escape
-from habitus.memory.rules.types.auto_retry import LEARNED_JITTER, AutoRetry
+from habitus.memory.rules.triggers import escape
+from habitus.memory.rules.types import LEARNED_JITTER, AutoRetry
 from habitus.memory.uows import UowEnded
 
 _LONGEST_CODE = 100  # a longer one is a message in the wrong field
@@ -34,20 +34,20 @@ FAILED_STEPS = Table("failed_step", FailedStep)  # by UOW and step id
 RECOVERIES = Table("recoveries", Recoveries)  # by insight id
 
 
-def _follow_step(turn: Turn, answered: StepAnswered) -> None:
+def _follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     case = answered.case
     if case.kind == FAILED and (code := _unhandled_code(answered)):
         key = compound(answered.uow.id, case.step_id)
-        step = turn.edit(FAILED_STEPS, key) or turn.put(FAILED_STEPS, FailedStep(key=key), key)
+        step = ctx.edit(FAILED_STEPS, key) or ctx.put(FAILED_STEPS, FailedStep(key=key), key)
         if code in step.codes or len(step.codes) < _MOST_CODES:
             step.codes[code] = step.codes.get(code, 0) + 1
-        keep_while_used(turn, step)
+        keep_while_used(ctx, step)
     elif case.kind == COMPLETED and answered.failures:
         key = compound(answered.uow.id, case.step_id)
-        if failed := turn.get(FAILED_STEPS, key):
-            turn.delete(FAILED_STEPS, key)
+        if failed := ctx.get(FAILED_STEPS, key):
+            ctx.delete(FAILED_STEPS, key)
             for code, failures in failed.codes.items():
-                _count(turn, case.name, code, failures)
+                _count(ctx, case.name, code, failures)
 
 
 def _unhandled_code(answered: StepAnswered) -> str | None:
@@ -60,16 +60,16 @@ def _unhandled_code(answered: StepAnswered) -> str | None:
     return None if retried else code
 
 
-def _count(turn: Turn, name: str, code: str, failures: int) -> None:
+def _count(ctx: HandlerContext, name: str, code: str, failures: int) -> None:
     key = f"retry:{name}:{code}"
-    if was_offered(turn, key):
+    if was_offered(ctx, key):
         return
-    seen = turn.edit(RECOVERIES, key) or turn.put(RECOVERIES, Recoveries(insight_id=key), key)
+    seen = ctx.edit(RECOVERIES, key) or ctx.put(RECOVERIES, Recoveries(insight_id=key), key)
     seen.count += failures
-    keep_while_used(turn, seen)
-    if seen.count >= turn.policy.insight_retry_recoveries:
-        offer(turn, _insight(seen, name, code))
-        turn.delete(RECOVERIES, key)
+    keep_while_used(ctx, seen)
+    if seen.count >= ctx.policy.insight_retry_recoveries:
+        offer(ctx, _insight(seen, name, code))
+        ctx.delete(RECOVERIES, key)
 
 
 def _insight(seen: Recoveries, name: str, code: str) -> Insight:
@@ -94,14 +94,14 @@ def _insight(seen: Recoveries, name: str, code: str) -> Insight:
     )
 
 
-def _drop_failures(turn: Turn, ended: UowEnded) -> None:
+def _drop_failures(ctx: HandlerContext, ended: UowEnded) -> None:
     for step_id in ended.uow.failures:
-        turn.delete(FAILED_STEPS, compound(ended.uow.id, step_id))
+        ctx.delete(FAILED_STEPS, compound(ended.uow.id, step_id))
 
 
 WIRING = [
     on(StepAnswered, _follow_step),
     on(UowEnded, _drop_failures),
-    when_due(FAILED_STEPS, lambda turn, step: turn.delete(FAILED_STEPS, step.key)),
-    when_due(RECOVERIES, lambda turn, seen: turn.delete(RECOVERIES, seen.insight_id)),
+    when_due(FAILED_STEPS, lambda ctx, step: ctx.delete(FAILED_STEPS, step.key)),
+    when_due(RECOVERIES, lambda ctx, seen: ctx.delete(RECOVERIES, seen.insight_id)),
 ]

@@ -5,16 +5,16 @@ from typing import Any
 
 import msgspec
 
+from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.turn import Turn
 from habitus.memory.kernel.wiring import on, when_due
-from habitus.memory.rules.book import own_book
 from habitus.memory.rules.case import COMPLETED, STARTED, Case
+from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.insights.offers import Insight, offer
 from habitus.memory.rules.profiles import Profile, RunMeasured, keep_while_used, profile_of
 from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.rules.triggers.globs import escape
-from habitus.memory.rules.types.cache_result import CacheResult
+from habitus.memory.rules.triggers import escape
+from habitus.memory.rules.types import CacheResult
 from habitus.memory.values import keyed_hash
 
 INPUTS_KEPT = 128
@@ -36,54 +36,52 @@ class Repeats(Record):
 REPEATS = Table("repeats", Repeats)  # by step name
 
 
-def _follow_step(turn: Turn, answered: StepAnswered) -> None:
+def _follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     case, running = answered.case, answered.uow.inputs
     if case.kind in (STARTED, COMPLETED):
         running.pop(case.step_id, None)
     will_run = answered.decision.verdict is None and not case.is_write  # no cache is for those
     if case.kind == STARTED and will_run and case.data is not None:
-        running[case.step_id] = _hash(
-            turn, [case.data, case.variant] if case.variant else case.data
-        )
+        running[case.step_id] = _hash(ctx, [case.data, case.variant] if case.variant else case.data)
         if len(running) > _RUNNING_STEPS:
             del running[next(iter(running))]
-        if turn.count(REPEATS) and _is_costly(turn, profile_of(turn, case.name)):
-            _note_fields(turn, case)
+        if ctx.count(REPEATS) and _is_costly(ctx, profile_of(ctx, case.name)):
+            _note_fields(ctx, case)
 
 
-def _hash(turn: Turn, value: Any) -> str:
-    return keyed_hash(turn, value)[:16]
+def _hash(ctx: HandlerContext, value: Any) -> str:
+    return keyed_hash(ctx, value)[:16]
 
 
-def _is_costly(turn: Turn, profile: Profile | None) -> bool:
-    return profile is not None and (profile.mean("tokens") or 0) >= turn.policy.insight_cache_tokens
+def _is_costly(ctx: HandlerContext, profile: Profile | None) -> bool:
+    return profile is not None and (profile.mean("tokens") or 0) >= ctx.policy.insight_cache_tokens
 
 
-def _note_fields(turn: Turn, case: Case) -> None:
-    known = turn.get(REPEATS, case.name)
+def _note_fields(ctx: HandlerContext, case: Case) -> None:
+    known = ctx.get(REPEATS, case.name)
     if known is None or known.done or known.irregular:
         return
     fields = sorted(case.data) if isinstance(case.data, dict) else []
-    if (fields and fields == known.fields) or (seen := turn.edit(REPEATS, case.name)) is None:
+    if (fields and fields == known.fields) or (seen := ctx.edit(REPEATS, case.name)) is None:
         return
     plain = 0 < len(fields) <= _MOST_FIELDS and all(map(_FIELD_NAME.fullmatch, fields))
     seen.irregular = bool(seen.fields) or not plain
     seen.fields = [] if seen.irregular else fields
 
 
-def _count_run(turn: Turn, run: RunMeasured) -> None:
+def _count_run(ctx: HandlerContext, run: RunMeasured) -> None:
     case, profile = run.answered.case, run.profile
     given = run.answered.uow.inputs.get(case.step_id)
-    if "tokens" not in profile.runs or (given is None and not turn.get(REPEATS, case.name)):
+    if "tokens" not in profile.runs or (given is None and not ctx.get(REPEATS, case.name)):
         return
-    seen = turn.edit(REPEATS, case.name) or turn.put(REPEATS, Repeats(name=case.name), case.name)
-    keep_while_used(turn, seen)
+    seen = ctx.edit(REPEATS, case.name) or ctx.put(REPEATS, Repeats(name=case.name), case.name)
+    keep_while_used(ctx, seen)
     if seen.done:
         return
     if given is not None:
-        _compare(seen, given, _hash(turn, case.data))
-    if _has_earned_it(turn, profile, seen) and not _is_cached(turn, case):
-        offer(turn, _insight(profile, seen))
+        _compare(seen, given, _hash(ctx, case.data))
+    if _has_earned_it(ctx, profile, seen) and not _is_cached(ctx, case):
+        offer(ctx, _insight(profile, seen))
         seen.done, seen.outputs = True, {}
 
 
@@ -94,18 +92,18 @@ def _compare(seen: Repeats, given: str, returned: str) -> None:
         del seen.outputs[next(iter(seen.outputs))]
 
 
-def _has_earned_it(turn: Turn, profile: Profile, seen: Repeats) -> bool:
+def _has_earned_it(ctx: HandlerContext, profile: Profile, seen: Repeats) -> bool:
     return (
-        profile.runs["tokens"] >= turn.policy.insight_cache_runs
-        and seen.repeats >= turn.policy.insight_cache_repeats
-        and _is_costly(turn, profile)
+        profile.runs["tokens"] >= ctx.policy.insight_cache_runs
+        and seen.repeats >= ctx.policy.insight_cache_repeats
+        and _is_costly(ctx, profile)
     )
 
 
-def _is_cached(turn: Turn, case: Case) -> bool:
+def _is_cached(ctx: HandlerContext, case: Case) -> bool:
     return any(
         isinstance(rule.type, CacheResult) and rule.in_force(case.agent_id, case.time)
-        for rule in own_book(turn).for_step(case.name, case.step_id)
+        for rule in own_rules(ctx).for_step(case.name, case.step_id)
     )
 
 
@@ -133,5 +131,5 @@ def _insight(profile: Profile, seen: Repeats) -> Insight:
 WIRING = [
     on(RunMeasured, _count_run),
     on(StepAnswered, _follow_step),
-    when_due(REPEATS, lambda turn, seen: turn.delete(REPEATS, seen.name)),
+    when_due(REPEATS, lambda ctx, seen: ctx.delete(REPEATS, seen.name)),
 ]

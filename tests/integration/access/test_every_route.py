@@ -9,7 +9,7 @@ from fastapi.routing import iter_route_contexts
 from habitus.api.access.grants import GRANTS
 from habitus.api.app import create_app
 from habitus.api.mcp.server import TOOLS
-from habitus.streams.topics import Topics
+from habitus.engine.topics import Topics
 from tests.support.fuzzing import KNOWN, PROCEDURE, RULE, furnishing
 from tests.support.keys import caller, signed_in
 from tests.support.story import Events

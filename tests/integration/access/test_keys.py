@@ -13,8 +13,8 @@ from habitus.api.access.keyring import Keyring
 from habitus.client import Habitus
 from habitus.schemas.access import AccessSettings, Unauthenticated
 from habitus.schemas.errors import HabitusError
-from habitus.storage import keys
-from habitus.storage.database import Database
+from habitus.service.access import keys
+from habitus.storage.postgres.connection import Database
 from tests.support.deployment import _execute, eventually, run
 from tests.support.keys import caller, make_key
 

@@ -1,8 +1,8 @@
 import json
 import time
 
-from habitus.storage import audit, keys
-from habitus.storage.erasures import named_beside
+from habitus.service.access import audit, keys
+from habitus.storage.postgres.erasures import named_beside
 from tests.support.deployment import eventually
 from tests.support.fuzzing import RULE
 from tests.support.keys import caller, signed_in

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from habitus.storage import keys
+from habitus.service.access import keys
 from tests.support.browser import Visitor, chromium
 from tests.support.fuzzing import RULE
 from tests.support.keys import caller, signed_in

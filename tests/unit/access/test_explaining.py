@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from habitus.api import hindsight
-from habitus.api.gateway import Session
 from habitus.schemas.errors import Refusal
-from habitus.schemas.lanes import Position
+from habitus.schemas.partitions import Position
 from habitus.schemas.settings import Settings
-from habitus.storage.store import Sighting
+from habitus.service import explain as hindsight
+from habitus.service.session import Session
+from habitus.storage.postgres.state import Location
 from tests.support.story import Story
 
 
@@ -36,7 +36,7 @@ def explain(monkeypatch):
 
         monkeypatch.setattr(hindsight, "read_positions", giving({place: record}))
         monkeypatch.setattr(hindsight, "earlier_command", giving(started.command))
-        store = SimpleNamespace(locate=giving([Sighting(place, 1)]), read=read)
+        store = SimpleNamespace(locate=giving([Location(place, 1)]), read=read)
         session = Session(SimpleNamespace(settings=settings, store=store), "default")
         return await hindsight.explain_event(session, "mine", "ada")
 

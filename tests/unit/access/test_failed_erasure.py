@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from habitus.api.erasure import erase
-from habitus.api.gateway import Session
 from habitus.schemas.access import Principal
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.settings import Settings
-from habitus.storage.keys import ACCESS_SQL
+from habitus.service.access.keys import ACCESS_SQL
+from habitus.service.erasure import erase
+from habitus.service.session import Session
 
 NAMES = {query: name for name, query in ACCESS_SQL.items()}
 

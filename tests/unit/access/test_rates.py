@@ -3,7 +3,7 @@ import pytest
 from habitus.api.access.rates import Rates, Throttled
 from habitus.schemas.access import AccessSettings
 from habitus.schemas.errors import Refusal
-from habitus.storage.limits import Limits, Override
+from habitus.service.access.limits import Limits, Override
 
 TEN = Limits(rate=10, burst=20, request_bytes=1024)
 

@@ -5,13 +5,12 @@ import base64
 import orjson
 import pytest
 
-from habitus.api.access.changes import entry_for
-from habitus.api.access.events import check_event
-from habitus.api.gateway import Gateway, Session
 from habitus.schemas.access import Forbidden, Principal
 from habitus.schemas.catalog import EVENT_TYPES
 from habitus.schemas.errors import Refusal
 from habitus.schemas.settings import Settings
+from habitus.service.access.events import check_event, entry_for
+from habitus.service.session import Gateway, Session
 
 ENGINE = Principal("key:e", "engine", tenant="acme")
 ADA = Principal("key:a", "user", tenant="acme", user_id="ada", actors=("bot",))

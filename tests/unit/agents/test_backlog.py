@@ -7,12 +7,12 @@ from contextlib import suppress
 import pytest
 from aiokafka import ConsumerRecord
 
-from habitus.agents.applying import Commit
-from habitus.agents.pipeline import Pipeline
+from habitus.engine.ordering import position_of
+from habitus.engine.pipeline import Pipeline
+from habitus.engine.processor import Commit
 from habitus.memory.kernel.tables import Row
-from habitus.schemas.lanes import Lane
-from habitus.storage.journal import OutboxRow
-from habitus.streams.arrivals import position_of
+from habitus.schemas.partitions import Lane
+from habitus.storage.postgres.journal import OutboxRow
 
 LARGE = 500_000
 

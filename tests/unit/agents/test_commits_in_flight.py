@@ -6,12 +6,12 @@ from functools import partial
 
 import pytest
 
-from habitus.agents import pipeline as pipelines
-from habitus.agents.applying import Commit
-from habitus.agents.pipeline import Pipeline
+from habitus.engine import pipeline as pipelines
+from habitus.engine.greenlets import run_suspendable
+from habitus.engine.pipeline import Pipeline
+from habitus.engine.processor import Commit
 from habitus.memory.kernel.tables import Row, SourceError
-from habitus.schemas.lanes import Lane
-from habitus.storage.bridge import run_suspendable
+from habitus.schemas.partitions import Lane
 from tests.support.unsteady import Services
 
 LANE = Lane("user", 0)

@@ -11,23 +11,21 @@ import orjson
 import pytest
 from aiokafka import ConsumerRecord
 
-from habitus.agents import applying, pipeline
-from habitus.agents.applying import Applier
-from habitus.agents.deciding import Decider
-from habitus.agents.runner import Runner
-from habitus.memory.core import Core
-from habitus.memory.kernel.letters import EVERY_TENANT, Mail, Sweep
+from habitus.agents.topology import new_core
+from habitus.engine import pipeline, processor
+from habitus.engine.processor import Applier, Decider
+from habitus.engine.runner import Runner
+from habitus.engine.topics import Topics
+from habitus.memory.kernel.messages import EVERY_TENANT, Envelope, Sweep
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import encode
 from habitus.schemas.errors import Unavailable, blame
-from habitus.schemas.lanes import Lane
-from habitus.schemas.placement import partition_of
+from habitus.schemas.partitions import Lane, partition_of
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import Settings
 from habitus.schemas.times import DAY, parse_time
-from habitus.storage.database import Unstorable
-from habitus.streams.merge import Cut, Merge
-from habitus.streams.topics import Topics
+from habitus.storage.postgres.connection import Unstorable
+from habitus.streams.watermark import LaneBatch, WatermarkMerge
 from tests.support.unsteady import POISON, Services
 from tests.support.workload import workload
 
@@ -41,7 +39,7 @@ def sweep(time):
     body = msgspec.Raw(encode(Sweep()))
     names = dict.fromkeys(("id", "scope", "root"), f"tick-{time}")
     place = {"to": "every_lane", "tenant": EVERY_TENANT, "owner": ""}
-    return encode(Mail(**names, **place, time=time, stamp=time, kind="Sweep", body=body))
+    return encode(Envelope(**names, **place, time=time, stamp=time, kind="Sweep", body=body))
 
 
 def write_logs(poisoned):
@@ -75,7 +73,7 @@ def cuts_from(logs, offsets, limit):
     merges, ends = {}, {}
     for lane, log in logs.items():
         starts = {topic: offsets[lane].get(topic, 0) for topic in log}
-        merges[lane], ends[lane] = Merge(starts, limit), {t: len(log[t]) for t in log}
+        merges[lane], ends[lane] = WatermarkMerge(starts, limit), {t: len(log[t]) for t in log}
         for topic, records in log.items():
             merges[lane].add(topic, records[starts[topic] :], len(records))
     while cuts := {lane: cut for lane in logs if (cut := merges[lane].cut(ends[lane]))}:
@@ -87,13 +85,13 @@ async def one_at_a_time(logs):
     progress = services.take(LANES)
 
     def applier():
-        return Applier(Core(State(services), POLICY), DECIDER, TOPICS, services.already_seen)
+        return Applier(new_core(State(services), POLICY), DECIDER, TOPICS, services.already_seen)
 
     for lane, log in logs.items():
         offsets = dict.fromkeys(log, 0)
         for record in sorted(chain(*log.values()), key=lambda record: record.timestamp):
             offsets = offsets | {record.topic: record.offset + 1}
-            cuts = {lane: Cut({record.topic: [record]}, offsets)}
+            cuts = {lane: LaneBatch({record.topic: [record]}, offsets)}
             try:
                 await pipeline.store(services, [commit := await applier().apply(cuts, progress)])
             except Unstorable as error:
@@ -146,8 +144,8 @@ def outcome(services):
 @pytest.fixture(autouse=True)
 def small_batches_are_treated_as_large_ones(monkeypatch):
     monkeypatch.setattr(pipeline, "_MARK_SECONDS", 0)
-    monkeypatch.setattr(applying, "_WORTH_A_LOOK_UP", 3)
-    monkeypatch.setattr(applying, "_AT_A_STRETCH", 2)
+    monkeypatch.setattr(processor, "_WORTH_A_LOOK_UP", 3)
+    monkeypatch.setattr(processor, "_AT_A_STRETCH", 2)
 
 
 @pytest.mark.parametrize("poisoned", [False, True])

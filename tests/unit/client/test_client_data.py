@@ -16,11 +16,11 @@ from pydantic import BaseModel, SecretStr
 
 from habitus.client import Step
 from habitus.client.failures import describe_failure
-from habitus.client.needs import Needs
+from habitus.client.projection import FieldProjection
 from habitus.client.results import pack, unpack
 from habitus.client.snapshots import Snapshot
 from habitus.client.transport import encode
-from habitus.memory.rules.triggers.data import ABSENT, is_blank, look_up
+from habitus.memory.rules.triggers import ABSENT, is_blank, look_up
 from habitus.schemas.parsing import parse_json
 from habitus.testing import LocalHabitus
 from tests.support.clients import Busy, rule
@@ -141,7 +141,7 @@ KEYS = st.sampled_from(["a", "b", "a.b"])
 )
 def test_cut_data_reads_the_same_to_the_rules(data, values, presence):
     event = {"type": "step-started", "step": {"id": "a"}, "data": data}
-    cut = Needs(values, presence).cut(event)["data"]
+    cut = FieldProjection(values, presence).cut(event)["data"]
     for path in values | presence:
         before, after = look_up(data, path), look_up(cut, path)
         assert (before is ABSENT, is_blank(before)) == (after is ABSENT, is_blank(after))

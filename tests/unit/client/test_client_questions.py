@@ -29,7 +29,7 @@ def person(habitus, *answers):
 
 
 @pytest.fixture
-def aside():
+def run_in_subprocess():
     with ThreadPoolExecutor() as pool:
         yield pool.submit
 
@@ -41,9 +41,9 @@ def test_an_answer_about_an_empty_result_is_asked_for_once(habitus):
     assert [(q.step_name, q.field) for q in asked] == [("mail_list", "mails")]
 
 
-def test_a_step_waits_for_an_answer_that_is_given_elsewhere(habitus, aside):
+def test_a_step_waits_for_an_answer_that_is_given_elsewhere(habitus, run_in_subprocess):
     refund, paid = refunds(habitus)
-    waiting = aside(refund, 20)
+    waiting = run_in_subprocess(refund, 20)
     (question,) = eventually(habitus.questions)
     assert question["bound_value"] == 20 and paid == []
     habitus.answer(question["request_id"], "approve")
@@ -100,9 +100,9 @@ def test_patience_that_runs_out_approves_nothing():
 
 
 @pytest.mark.parametrize("cause", ["a week passes", "the run is ended"])
-def test_a_question_that_closes_stops_its_step(habitus, aside, cause):
+def test_a_question_that_closes_stops_its_step(habitus, run_in_subprocess, cause):
     refund, paid = refunds(habitus)
-    waiting = aside(refund, 20)
+    waiting = run_in_subprocess(refund, 20)
     (question,) = eventually(habitus.questions)
     if cause == "a week passes":
         habitus.advance(timedelta(days=8))
@@ -123,11 +123,11 @@ def test_in_an_outage_an_approval_goes_to_the_programs_own_person(habitus):
 
 
 @pytest.mark.parametrize("buffer_events", [100, 1])
-def test_with_nobody_at_hand_an_approval_sits_the_outage_out(aside, buffer_events):
+def test_with_nobody_at_hand_an_approval_sits_the_outage_out(run_in_subprocess, buffer_events):
     with LocalHabitus(buffer_events=buffer_events, patience_seconds=30) as habitus:
         refund, paid = refunds(habitus)
         with habitus.away():
-            waiting = aside(refund, 20)
+            waiting = run_in_subprocess(refund, 20)
             eventually(lambda: habitus.health().buffered)
             habitus.publish({"type": "cache-invalidated", "name": "may crowd it out"})
         (question,) = eventually(habitus.questions, 10)
@@ -154,8 +154,10 @@ def test_an_approval_whose_event_is_refused_is_not_granted(habitus):
     assert paid == []
 
 
-def test_a_step_that_waits_about_an_empty_field_goes_on_when_habitus_leaves(habitus, aside):
-    waiting = aside(habitus.step("mail", "list", expects_output=["result"])(list))
+def test_a_step_that_waits_about_an_empty_field_goes_on_when_habitus_leaves(
+    habitus, run_in_subprocess
+):
+    waiting = run_in_subprocess(habitus.step("mail", "list", expects_output=["result"])(list))
     eventually(habitus.questions)
     with habitus.away():
         assert waiting.result() == []

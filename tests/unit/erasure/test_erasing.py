@@ -3,12 +3,12 @@ from functools import cache
 
 import pytest
 
+from habitus.engine.simulator import Simulator
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES, erased_at
-from habitus.memory.hierarchy.records import ENTRIES, PATTERNS
-from habitus.memory.kernel.letters import CLOCK
+from habitus.memory.kernel.messages import CLOCK
 from habitus.memory.kernel.tables import TABLES
 from habitus.memory.procedures import catalogue
-from habitus.memory.simulator import Simulator
+from habitus.memory.roles.records import ENTRIES, PATTERNS
 from habitus.schemas.policy import Policy
 from tests.support.lanes import Lanes
 from tests.support.marked import COLLEAGUES, MARK, PERSON, POLICY, live_a_life, work_with_colleagues

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from habitus.cli.files.documents import read_document
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.files.documents import read_document
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import tracemalloc
 
 import pytest
 
-from habitus.cli.files.text import open_utf8
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.files.text import open_utf8
 
 TEXT = "name;note\nZoë;café “crème” €5\n"
 

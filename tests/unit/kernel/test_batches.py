@@ -6,12 +6,12 @@ import orjson
 import pytest
 
 from benchmarks.speed.load import Load
-from habitus.memory.core import Core
+from habitus.agents.topology import new_core
+from habitus.engine.simulator import MemorySource, Simulator
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane
-from habitus.memory.rules import book
+from habitus.memory.rules import index
 from habitus.memory.rules.records import RULES
-from habitus.memory.simulator import MemorySource, Simulator
 from habitus.schemas.decode import decode_event
 from habitus.schemas.errors import Refusal
 from habitus.schemas.policy import Policy
@@ -37,13 +37,13 @@ def play(events, stored, *, batch, capacity=100_000):
     """The outputs by id, and the source."""
     source, policy, outputs = Counting(), Policy(), {}
     source.buckets = {bucket: dict(rows) for bucket, rows in stored.items()}
-    core = Core(State(source, capacity), policy)
+    core = new_core(State(source, capacity), policy)
     for start in range(0, len(events), batch):
         some = [decode_event(orjson.dumps(e), policy, time=0) for e in events[start:][:batch]]
         core.prefetch(some)
         caused = [core.apply(USERS, event) for event in some]
         mail = [letter for effects in caused for letter in effects.mail]
-        core.prefetch_mail(mail)
+        core.prefetch_messages(mail)
         caused += [core.deliver(ROLES, letter) for letter in mail]
         outputs |= {o["id"]: orjson.dumps(o) for effects in caused for o in effects.outputs}
         source.store(core.state.take_changes())
@@ -98,8 +98,8 @@ def test_neither_the_batch_nor_the_cache_changes_anything(rules, traffic, batch,
 
 
 def test_only_the_rules_that_fit_a_step_are_compiled(rules, traffic, monkeypatch):
-    compiled, compile_rule = [], book.Rule
-    monkeypatch.setattr(book, "Rule", lambda rule: compiled.append(rule.id) or compile_rule(rule))
+    compiled, compile_rule = [], index.Rule
+    monkeypatch.setattr(index, "Rule", lambda rule: compiled.append(rule.id) or compile_rule(rule))
     play(traffic, rules, batch=50)
     assert compiled.count("retry") == LOAD.users
     assert not [rule_id for rule_id in compiled if rule_id.startswith("other")]
@@ -110,7 +110,7 @@ def test_a_rule_that_cannot_be_read_costs_only_its_users_events(rules, traffic):
     events = [decode_event(orjson.dumps(event), policy, time=0) for event in traffic[:30]]
     unlucky = events[0]
     source.buckets = rules | {(RULES.kind, "default", unlucky.user_id, ""): {"r": b"{}"}}
-    core = Core(State(source), policy)
+    core = new_core(State(source), policy)
     core.prefetch(events)
     with pytest.raises(Refusal, match="ValidationError"):
         core.apply(USERS, unlucky)
@@ -130,4 +130,4 @@ def test_a_dropped_cache_is_freed_at_once(rules, traffic):
 
 
 def books_alive():
-    return sum(type(thing) is book.RuleBook for thing in gc.get_objects())
+    return sum(type(thing) is index.RuleIndex for thing in gc.get_objects())

@@ -6,12 +6,12 @@ import tracemalloc
 import msgspec
 import pytest
 
+from habitus.engine.greenlets import run_suspendable, wait_for
+from habitus.engine.simulator import MemorySource
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane, encode
-from habitus.memory.rules.book import RuleBook
+from habitus.memory.rules.index import RuleIndex
 from habitus.memory.rules.records import RULES, StoredRule
-from habitus.memory.simulator import MemorySource
-from habitus.storage.bridge import run_suspendable, wait_for
 
 LANE = Lane("user", 0)
 RETRY = StoredRule(id="r", rule_type="auto_retry", trigger={}, action="retry", saved=1)
@@ -29,25 +29,25 @@ def source_of(*rules, users=("ada",), kind=MemorySource):
 
 
 def fitting(state):
-    return [rule.id for rule in state.index(bucket(), RuleBook).for_step("a", "a")]
+    return [rule.id for rule in state.index(bucket(), RuleIndex).for_step("a", "a")]
 
 
 @pytest.mark.parametrize("indexed", [False, True])
 def test_a_rule_that_cannot_be_compiled_can_be_deleted_and_that_undone(indexed):
     state = State(source_of(RETRY, STRANGE))
-    before = State(source_of(RETRY, STRANGE)).index(bucket(), RuleBook).version.text
+    before = State(source_of(RETRY, STRANGE)).index(bucket(), RuleIndex).version.text
     if indexed:
-        state.index(bucket(), RuleBook)
+        state.index(bucket(), RuleIndex)
     state.put((*bucket(), "s"), LANE, None)
     assert fitting(state) == ["r"]
     state.undo()
-    assert state.index(bucket(), RuleBook).version.text == before
+    assert state.index(bucket(), RuleIndex).version.text == before
     assert state.take_changes() == []
 
 
 def test_a_rule_that_is_off_is_never_compiled():
     off = msgspec.structs.replace(STRANGE, status="inactive")
-    book = State(source_of(RETRY, off)).index(bucket(), RuleBook)
+    book = State(source_of(RETRY, off)).index(bucket(), RuleIndex)
     assert [rule.id for rule in book.all_live()] == ["r"]
     assert book.live("s") is None
     assert book.about("rule:a:b") == []
@@ -60,7 +60,7 @@ def test_steps_that_never_repeat_their_ids_stay_within_the_bound():
     for user in users:
         for number in range(400):
             step = f"{user}/{number:0300}"
-            state.index(bucket(user), RuleBook).for_step(step, step)
+            state.index(bucket(user), RuleIndex).for_step(step, step)
         state.take_changes()
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
@@ -74,6 +74,6 @@ async def test_two_lanes_that_load_a_group_at_once_get_the_same_one():
             return super().scan(buckets)
 
     state = State(source_of(RETRY, kind=Slow))
-    loads = (run_suspendable(lambda: state.index(bucket(), RuleBook)) for _ in range(2))
+    loads = (run_suspendable(lambda: state.index(bucket(), RuleIndex)) for _ in range(2))
     first, second = await asyncio.gather(*loads)
     assert first is second

@@ -1,12 +1,12 @@
 import orjson
 import pytest
 
+from habitus.engine.simulator import MemorySource, Simulator
 from habitus.memory import core
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane, SourceError
 from habitus.memory.rules.questions import QUESTIONS
 from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.simulator import MemorySource, Simulator
 from habitus.memory.uows import UOWS
 from habitus.schemas.decode import decode_event
 from habitus.schemas.errors import Refusal

@@ -5,10 +5,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
+from habitus.engine.simulator import MemorySource
 from habitus.memory.kernel import cache
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import TABLES, Lane, Record, Table
-from habitus.memory.simulator import MemorySource
 
 LANE = Lane("user", 0)
 GROUP, KEY, NUMBER = st.sampled_from("gh"), st.sampled_from("abc"), st.integers(0, 9)

@@ -1,7 +1,7 @@
 import pytest
 
-from habitus.cli.logs.model import Options
-from habitus.cli.logs.reading import read_log
+from habitus.service.importers.logs.model import Options
+from habitus.service.importers.logs.reading import read_log
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import unicodedata
 
 import pytest
 
-from habitus.cli.logs.model import Step
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.logs.model import Step
 
 HEADER = "case:concept:name,concept:name,time:timestamp,org:resource,org:group\n"
 ROWS = "NA,Open file,1970-01-01T00:00:01Z,Zoë,desk\n007,Close,1970-01-01T00:00:02Z,Al,desk\n"

@@ -3,8 +3,8 @@ from itertools import permutations
 
 import pytest
 
-from habitus.cli.learning.timeline import Timeline
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.learning.timeline import Timeline
 
 START = {
     "workflowType": {"name": "Refund"},

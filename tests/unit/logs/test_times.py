@@ -2,9 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from habitus.cli.logs.model import Options
-from habitus.cli.logs.times import read_times
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.logs.model import Options
+from habitus.service.importers.logs.times import read_times
 
 
 def times(*texts, **options):

@@ -8,8 +8,8 @@ from anthropic.types.beta import BetaContentBlock, BetaToolResultBlockParam
 from openai.types.responses import ResponseInputItem
 from pydantic import TypeAdapter
 
-from habitus.cli.logs.model import Options
-from habitus.cli.logs.reading import read_log
+from habitus.service.importers.logs.model import Options
+from habitus.service.importers.logs.reading import read_log
 
 ASK = {"role": "user", "content": "Where is my parcel?"}
 DONE, OPEN = "done", "open"

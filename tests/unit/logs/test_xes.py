@@ -2,9 +2,9 @@ import io
 
 import pytest
 
-from habitus.cli.logs.model import Options, Step
-from habitus.cli.logs.xes import read_xes
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.logs.model import Options, Step
+from habitus.service.importers.logs.xes import read_xes
 
 
 def attributes(values):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from habitus.memory.procedures.conditions import parse_condition
-from habitus.memory.rules.triggers.data import look_up
+from habitus.memory.procedures.expressions import parse_condition
+from habitus.memory.rules.triggers import look_up
 
 CAPTURED = {"step_1": {"n": 10, "text": "10.5", "state": "done", "tags": ["a"], "none": []}}
 

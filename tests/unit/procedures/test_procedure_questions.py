@@ -6,8 +6,8 @@ from mcp.types import ElicitResult
 from habitus.api.mcp.procedures import _as_reply
 from habitus.cli.chat.host import Host
 from habitus.cli.chat.tasks import TaskList
+from habitus.engine.simulator import Simulator
 from habitus.memory.procedures.records import Pause
-from habitus.memory.simulator import Simulator
 from tests.support.talk import call
 
 # Full-width, Arabic, Greek, Ethiopic, small, doubled, mixed, an interrobang and an emoji.

@@ -8,8 +8,8 @@ import pytest
 from habitus.cli.chat.host import Host
 from habitus.cli.chat.tasks import TaskList
 from habitus.cli.main import run
+from habitus.engine.simulator import Simulator
 from habitus.memory.procedures.templates import instantiate, templates
-from habitus.memory.simulator import Simulator
 from habitus.schemas.errors import Refusal
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from habitus.cli.main import run
 from habitus.schemas.errors import HabitusError
-from habitus.storage.backup.file import Backup, Stamp, writing
-from habitus.storage.database import postgres_errors
+from habitus.storage.postgres.backup.file import Backup, Stamp, writing
+from habitus.storage.postgres.connection import postgres_errors
 
 ROWS = {"one": b"a\t\\\\.\n\\\\.\n", "empty": b"", "long": b"some row\n" * 300_000}
 

@@ -4,12 +4,12 @@ import re
 
 from pydantic import SecretStr
 
-from habitus.agents.replay.recorded import policy_of, recorded_settings
-from habitus.agents.replay.repartitioning import SAME_ON_EVERY_LANE, WITH_THEIR_USER
+from habitus.drivers.replay.repartitioning import SAME_ON_EVERY_LANE, WITH_THEIR_USER
+from habitus.engine.recorded import policy_of, recorded_settings
 from habitus.memory.kernel.tables import TABLES
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import Settings
-from habitus.storage.migrate import known_migrations, known_tables
+from habitus.storage.postgres.migrate import known_migrations, known_tables
 
 
 def test_repartition_knows_what_to_do_with_every_table_of_a_lane():

@@ -8,12 +8,12 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from habitus.agents.replay import copies, restoring, switching, verifying
-from habitus.agents.replay.history import Inexact
-from habitus.agents.replay.starting import Start
+from habitus.drivers.replay import copies, restoring, switching, verifying
+from habitus.drivers.replay.history import Inexact
+from habitus.drivers.replay.starting import Start
 from habitus.schemas.errors import HabitusError, Unavailable
-from habitus.storage.backup.taking import take_backup
-from habitus.storage.pinned import Pinned
+from habitus.storage.postgres.backup.taking import take_backup
+from habitus.storage.postgres.connection import Pinned
 
 
 class Catalogue:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from habitus.agents.replay.verifying import differing_fields
+from habitus.drivers.replay.verifying import differing_fields
 from habitus.memory.kernel.tables import encode
 from habitus.memory.rules.records import RULE_COUNTS, RuleCounts
 

@@ -1,11 +1,11 @@
 import orjson
 import pytest
 
-from habitus.api.hindsight import parse_since
-from habitus.memory.rules.backtest import Backtest
 from habitus.schemas.decode import decode_event
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.policy import Policy
+from habitus.service.backtest import Backtest
+from habitus.service.explain import parse_since
 from tests.support.rules import NO_MAILS, on_step, skip, where, written
 from tests.support.story import Events
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from habitus.cli.commands.decisions import condition
-from habitus.cli.files.documents import read_document
 from habitus.cli.main import run
 from habitus.cli.rules.changing import patch
 from habitus.cli.rules.text import as_yaml
 from habitus.memory.rules.transfer import check_room, checked_rules, export_rules
-from habitus.memory.rules.types.table import RULE_TYPES
+from habitus.memory.rules.types import RULE_TYPES
 from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.policy import Policy
+from habitus.service.importers.files.documents import read_document
 from tests.support.rules import on_step, skip, where, written
 from tests.support.story import Story
 

@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 from habitus.memory.rules.queries import shadow_mode
-from habitus.memory.rules.triggers.globs import glob
+from habitus.memory.rules.triggers import glob
 from tests.support.rules import on_step, rule_of, skip, when_no_mails, where
 
 

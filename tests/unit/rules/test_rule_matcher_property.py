@@ -3,8 +3,8 @@
 import orjson
 from hypothesis import given, settings
 
-from habitus.memory.rules.quick import decide_quickly
-from habitus.memory.simulator import Simulator
+from habitus.engine.simulator import Simulator
+from habitus.memory.rules.stateless import decide_stateless
 from habitus.schemas.decode import decode_event
 from habitus.schemas.policy import Policy
 from tests.support.naive_rules import answer_of, naive_answer, scenes
@@ -21,7 +21,7 @@ def test_three_ways_of_deciding_agree(scene):
             rules[event["rule"]["id"]] = event["rule"]
             continue
         decoded = decode_event(orjson.dumps(event), simulator.policy, time=0)
-        quick = simulator.read("default", lambda r, e=decoded: decide_quickly(r.view("ada"), e))
+        quick = simulator.read("default", lambda r, e=decoded: decide_stateless(r.view("ada"), e))
         command = simulator.send(event)[0]
         assert answer_of(command) == naive_answer(list(rules.values()), event)
         assert quick is None or quick[0] == command

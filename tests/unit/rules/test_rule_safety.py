@@ -4,7 +4,7 @@ import orjson
 import pytest
 
 from habitus.memory.rules.explain import explain_step
-from habitus.memory.rules.quick import decide_quickly
+from habitus.memory.rules.stateless import decide_stateless
 from habitus.schemas.decode import decode_event
 from tests.support.rules import on_step, saved
 from tests.support.story import Story
@@ -169,7 +169,7 @@ def test_outside_the_stream_only_a_failure_that_was_turned_away_is_repeated(stor
 
     def quick(code):
         event = decoded(story, story.failed(PAY, code, attempt=1))
-        return story.read(lambda reader: decide_quickly(reader.view("ada"), event))
+        return story.read(lambda reader: decide_stateless(reader.view("ada"), event))
 
     assert quick("500") is None
     story.rule("busy", "auto_retry", {"error_pattern": "429"}, "retry", priority=500)

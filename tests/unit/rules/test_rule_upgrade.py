@@ -30,7 +30,9 @@ print(json.dumps({"waits": waits.id, "events": story.events, "rows": stored}))
 
 @pytest.fixture(scope="module")
 def earlier(tmp_path_factory):
-    return json.loads(run_released(tmp_path_factory.mktemp("released"), "-c", EARLIER).stdout)
+    folder = tmp_path_factory.mktemp("released")
+    with_its_own_stories = folder / "habitus"
+    return json.loads(run_released(folder, "-c", EARLIER, cwd=with_its_own_stories).stdout)
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 
-from habitus.agents.webhook import WebhookSettings
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import from_environment
+from habitus.service.webhook import WebhookSettings
 
 
 @pytest.mark.parametrize(

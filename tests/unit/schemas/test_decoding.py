@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from habitus.memory.simulator import Simulator
+from habitus.engine.simulator import Simulator
 from habitus.schemas.catalog import EVENT_TYPES
 from habitus.schemas.decode import decode_event
 from habitus.schemas.errors import Refusal

@@ -6,11 +6,11 @@ import yaml
 from jsonschema import Draft7Validator, Draft202012Validator
 
 from habitus.cli.main import run
-from habitus.memory.simulator import Simulator
+from habitus.engine.simulator import Simulator
+from habitus.engine.topics import Topics
 from habitus.schemas.catalog import EVENT_TYPES, OUTPUT_TYPES
 from habitus.schemas.documents import TYPES, json_schema
 from habitus.streams.asyncapi import asyncapi
-from habitus.streams.topics import Topics
 from tests.support.fuzzing import PROCEDURE, RULE, furnishing
 
 KEPT = Path(__file__).parents[3] / "docs" / "asyncapi.yaml"

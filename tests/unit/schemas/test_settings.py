@@ -7,7 +7,7 @@ import pytest
 from habitus.cli.main import run
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.ids import command_id, fingerprint
-from habitus.schemas.placement import partition_of
+from habitus.schemas.partitions import partition_of
 from habitus.schemas.settings import ADDRESS_FILE, load_settings
 
 

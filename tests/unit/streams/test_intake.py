@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 from aiokafka import ConsumerRecord, TopicPartition
 
-from habitus.schemas.lanes import Lane
+from habitus.engine.topics import Topics
+from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
-from habitus.streams import feed
-from habitus.streams.intake import Intake
-from habitus.streams.topics import Topics
+from habitus.streams import consumer
+from habitus.streams.consumer import Intake
 
 TOPICS = Topics("habitus.")
 USERS, ROLES = Lane("user", 0), Lane("role", 0)
@@ -80,7 +80,7 @@ async def test_an_open_transaction_holds_its_lane_back_without_spinning_and_no_o
 
 
 async def test_offsets_that_kafka_did_not_take_are_reported_again(monkeypatch):
-    monkeypatch.setattr(feed, "_REPORT_SECONDS", 0.01)
+    monkeypatch.setattr(consumer, "_REPORT_SECONDS", 0.01)
     reports, kafka = [], Kafka(ends={LETTERS: 7})
 
     async def report(offsets):
@@ -93,7 +93,7 @@ async def test_offsets_that_kafka_did_not_take_are_reported_again(monkeypatch):
     owner = SimpleNamespace(sent={}, claim=claim, check=lambda: None)
     watcher = SimpleNamespace(record_poll=lambda: None)
     group = SimpleNamespace(stay=lambda: asyncio.sleep(0), report=report)
-    reading = feed.Feed(Settings(), kafka, kafka, owner, watcher)
+    reading = consumer.Feed(Settings(), kafka, kafka, owner, watcher)
     reading.assign([LETTERS])
     for _ in range(8):
         for _ in range(3):

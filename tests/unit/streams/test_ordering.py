@@ -3,12 +3,11 @@ from aiokafka import ConsumerRecord
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from habitus.schemas.lanes import Lane
+from habitus.engine.ordering import bisect_batch, count_records, in_order
+from habitus.engine.topics import Topics
+from habitus.schemas.partitions import Lane
 from habitus.schemas.policy import Policy
-from habitus.streams.arrivals import in_order
-from habitus.streams.halving import count_records, halves
-from habitus.streams.merge import Cut, Merge
-from habitus.streams.topics import Topics
+from habitus.streams.watermark import LaneBatch, WatermarkMerge
 
 TOPICS, POLICY = Topics("h."), Policy()
 STARTED, FAILED, ENDED = "h.step-started", "h.step-failed", "h.uow-completed"
@@ -33,7 +32,7 @@ class Log(dict):
         return {topic: len(records) for topic, records in self.items()}
 
     def order(self):
-        return ids(Cut({topic: records for topic, records in self.items() if records}, {}))
+        return ids(LaneBatch({topic: records for topic, records in self.items() if records}, {}))
 
 
 def ids(cut):
@@ -72,7 +71,7 @@ def test_an_unfetched_topic_holds_the_others_back_and_an_idle_one_does_not():
     log = Log()
     log.append(STARTED, 1, "start")
     log.append(ENDED, 2, "end")
-    merge = Merge(dict.fromkeys(log, 0), limit=10)
+    merge = WatermarkMerge(dict.fromkeys(log, 0), limit=10)
     merge.add(ENDED, log[ENDED], 1)
     assert merge.cut(log.ends()) is None
     merge.add(STARTED, log[STARTED], 1)
@@ -83,7 +82,7 @@ def test_topics_that_take_turns_at_being_behind_hold_nothing_back_for_long():
     log = Log()
     log.append(STARTED, 1, "first")
     log.append(STARTED, 2, "second")
-    merge = Merge(dict.fromkeys(log, 0), limit=10)
+    merge = WatermarkMerge(dict.fromkeys(log, 0), limit=10)
     merge.add(STARTED, log[STARTED], 2)
     log.append(FAILED, 3, "third")
     assert merge.cut(log.ends()) is None
@@ -105,7 +104,7 @@ PROVE = st.tuples(st.just("prove"), TOPIC, st.none(), st.just(0))
 def test_however_fetches_fall_each_user_is_read_in_the_order_acknowledged(moves, limit):
     log, now, sent, read = Log(), 0, [], []
     positions = dict.fromkeys(log, 0)
-    merge, proof, ends = Merge(positions, limit), None, {}
+    merge, proof, ends = WatermarkMerge(positions, limit), None, {}
 
     def prove(topic):
         """The topics' ends are read one at a time, with other moves in between."""
@@ -157,9 +156,11 @@ def test_halving_down_to_single_records_keeps_the_order_and_leaves_no_gap(append
     def singly(cuts):
         if count_records(cuts) == 1:
             return [cuts[lane]]
-        return [cut for half in halves(cuts, TOPICS, POLICY) for cut in singly(half)]
+        return [cut for half in bisect_batch(cuts, TOPICS, POLICY) for cut in singly(half)]
 
-    cuts = singly({lane: Cut({topic: some for topic, some in log.items() if some}, log.ends())})
+    cuts = singly(
+        {lane: LaneBatch({topic: some for topic, some in log.items() if some}, log.ends())}
+    )
     assert [sum(cut.offsets.values()) for cut in cuts] == list(range(1, len(appends) + 1))
     read = [event_id for cut in cuts for event_id in ids(cut)]
     assert sorted(read) == sorted(log.order())
@@ -174,6 +175,6 @@ def test_a_topic_that_is_held_back_is_paused_by_its_bytes_too():
     for timestamp in range(10):
         log.append(ENDED, timestamp, "large")
         log[ENDED][-1].serialized_value_size = 1_000_000
-    merge = Merge(dict.fromkeys(log, 0), limit=2000)
+    merge = WatermarkMerge(dict.fromkeys(log, 0), limit=2000)
     merge.add(ENDED, log[ENDED], 10)
     assert merge.full_topics() == [ENDED]

@@ -3,10 +3,9 @@ from itertools import permutations
 import msgspec
 import orjson
 
-from habitus.agents.items import Acknowledge, Send
-from habitus.agents.rendering import render
+from habitus.engine.outbox import Acknowledge, Send, render
+from habitus.engine.topics import MAX_RECORD_BYTES, Topics
 from habitus.streams.receipts import Chain, Receipt
-from habitus.streams.topics import MAX_RECORD_BYTES, Topics
 
 
 async def test_a_chain_ends_with_its_last_receipt_whatever_their_order():

@@ -1,0 +1,9 @@
+"""Every agent, and the core that runs them."""
+
+from habitus.memory.core import Core
+from habitus.memory.kernel.state import State
+from habitus.schemas.policy import Policy
+
+
+def new_core(state: State, policy: Policy) -> Core:
+    return Core(state, policy)

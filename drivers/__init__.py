@@ -1,0 +1,1 @@
+"""The engine joined to real logs and stores."""

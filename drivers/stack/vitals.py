@@ -1,0 +1,104 @@
+"""The whole installation's metrics, read from its services: they hold with every worker dead."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Iterable, Mapping
+from contextlib import aclosing
+
+import structlog
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from habitus.engine.metrics import SIDES, as_metrics
+from habitus.schemas.errors import HabitusError
+from habitus.schemas.partitions import Lane
+from habitus.schemas.times import parse_time
+from habitus.service import operations
+from habitus.service.readiness import ANSWER_SECONDS, States, ask_services, within
+from habitus.service.session import Gateway
+from habitus.storage.redis.counters import Counters
+from habitus.storage.sql import read_queries
+from habitus.streams.probe import count_workers, first_after
+
+log = structlog.get_logger()
+_SQL = read_queries("habitus.storage", "backlog.sql")
+
+
+async def service_states(gateway: Gateway) -> States:
+    return await ask_services(
+        kafka=gateway.publisher.ping(), postgres=gateway.store.ping(), redis=gateway.mirror.ping()
+    )
+
+
+async def read_vitals(gateway: Gateway) -> list[Metric]:
+    """What cannot be read is left out, since a zero would say that all is well."""
+    parts = (_services, _lag, _workers, _tables, _counts)
+    read = await asyncio.gather(*(_in_time(part(gateway)) for part in parts))
+    return [metric for metrics in read for metric in metrics]
+
+
+async def _in_time(part: Awaitable[Iterable[Metric]]) -> Iterable[Metric]:
+    try:
+        return await within(ANSWER_SECONDS + 2, part)
+    except HabitusError as error:
+        log.warning("left metrics out", cause=str(error))
+    except Exception:
+        log.exception("left metrics out")
+    return []
+
+
+async def _services(gateway: Gateway) -> list[Metric]:
+    up = {name: state == "ok" for name, state in (await service_states(gateway)).items()}
+    return [_gauge("service_up", "Whether the service answers this server.", "service", up)]
+
+
+async def _lag(gateway: Gateway) -> list[Metric]:
+    lanes = (await operations.lag(gateway)).lanes
+    named = {Lane(side, n).name: Lane(side, n) for side in SIDES for n in range(len(lanes))}
+    behind = {
+        named[one.lane]: parse_time(one.read_through) if one.read_through else 0
+        for one in lanes
+        if one.lag
+    }
+    oldest = await first_after(gateway.settings, behind) if behind else {}
+    records = {one.lane: one.lag for one in lanes}
+    ages = dict.fromkeys(records, 0.0) | {
+        lane.name: max(time.time() - at / 1000, 0) for lane, at in oldest.items() if at
+    }
+    return [
+        _gauge(
+            "lag_records", "Records that Kafka holds and no worker has applied.", "lane", records
+        ),
+        _gauge("lag_seconds", "How long the oldest of those records has waited.", "lane", ages),
+    ]
+
+
+async def _workers(gateway: Gateway) -> list[Metric]:
+    count = await count_workers(gateway.settings)
+    return [GaugeMetricFamily("habitus_workers", "Members of the consumer group.", count)]
+
+
+async def _tables(gateway: Gateway) -> list[Metric]:
+    async with gateway.store.database.connection() as connection:
+        outbox = await connection.fetch(_SQL["outbox"])
+        parked = await connection.fetchval(_SQL["parked"])
+        sizes = dict(await connection.fetch(_SQL["table_bytes"]))
+    rows = {sink: count for sink, count, _ in outbox}
+    ages = {sink: age for sink, _, age in outbox}
+    return [
+        _gauge("outbox_batches", "Batches committed and not yet sent.", "sink", rows),
+        _gauge("outbox_age_seconds", "Since the oldest of them was committed.", "sink", ages),
+        GaugeMetricFamily("habitus_parked_outputs", "Outputs that Kafka will never take.", parked),
+        _gauge("table_bytes", "A table's size in Postgres, with its indexes.", "table", sizes),
+    ]
+
+
+async def _counts(gateway: Gateway) -> Iterable[Metric]:
+    async with aclosing(Counters(gateway.settings.address("redis_url"), gateway.store)) as tallies:
+        return as_metrics(await tallies.total(), "habitus_")
+
+
+def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    gauge = GaugeMetricFamily(f"habitus_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        gauge.add_metric([key], value)
+    return gauge

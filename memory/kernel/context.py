@@ -1,0 +1,243 @@
+"""What a handler may read, change, publish and send, as one user or one role."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from habitus.memory.kernel.messages import Destination, Envelope, Message
+from habitus.memory.kernel.state import State, X
+from habitus.memory.kernel.tables import LONGEST_KEY, Address, Bucket, Lane, R, Table, encode, short
+from habitus.schemas.envelope import Json
+from habitus.schemas.ids import derive
+from habitus.schemas.outputs import Notification, Output
+from habitus.schemas.policy import Policy
+from habitus.schemas.times import DAY, format_time
+
+Handler = Callable[["HandlerContext", Any], None]
+
+
+class View:
+    """The rows of one owner in one tenant, and those of the lane that the owner lives on."""
+
+    __slots__ = ("lane", "owner", "policy", "state", "tenant")
+
+    def __init__(self, state: State, policy: Policy, lane: Lane, tenant: str, owner: str) -> None:
+        self.state, self.policy, self.lane = state, policy, lane
+        self.tenant, self.owner = tenant, owner
+
+    def bucket(self, table: Table[Any], group: str = "") -> Bucket:
+        owner = self.lane.name if table.per_lane else self.owner
+        return table.kind, self.tenant, owner, group and short(group)
+
+    def address(self, table: Table[Any], key: str = "", group: str = "") -> Address:
+        owner = self.lane.name if table.per_lane else self.owner
+        if len(key) + len(group) > LONGEST_KEY:
+            key, group = short(key), short(group)
+        return table.kind, self.tenant, owner, group, key
+
+    def get(self, table: Table[R], key: str = "", group: str = "") -> R | None:
+        record: R | None = self.state.get(self.address(table, key, group))
+        return record
+
+    def keys(self, table: Table[Any], group: str = "") -> list[str]:
+        """A group's stored keys, in order. Long keys are shortened, but `get` accepts them."""
+        return list(self.state.keys(self.bucket(table, group)))
+
+    def count(self, table: Table[Any], group: str = "") -> int:
+        return len(self.state.keys(self.bucket(table, group)))
+
+    def first(self, table: Table[R], group: str = "") -> R | None:
+        keys = self.state.keys(self.bucket(table, group))
+        return self.get(table, keys[0], group) if keys else None
+
+    def scan(self, table: Table[R], group: str = "") -> list[R]:
+        """A whole group, in the order of its keys."""
+        return self.get_many(table, ((key, group) for key in self.keys(table, group)))
+
+    def get_many(self, table: Table[R], places: Iterable[tuple[str, str]]) -> list[R]:
+        """The records that exist at these (key, group) places, loaded together."""
+        addresses = [self.address(table, key, group) for key, group in places]
+        self.state.prefetch(addresses)
+        return [record for record in map(self.state.get, addresses) if record is not None]
+
+    def index(self, table: Table[Any], build: Callable[[], X], group: str = "") -> X:
+        """A cached index of a group. Change an indexed table with `put`, never with `edit`."""
+        owner = self.lane.name if table.per_lane else self.owner
+        return self.state.index((table.kind, self.tenant, owner, group and short(group)), build)
+
+
+class Reader(Protocol):
+    """One tenant's committed state, for queries. Postgres and the simulator both offer it."""
+
+    def view(self, owner: str) -> View:
+        """A user's or a role's rows. The tenant's own are those of the owner ""."""
+
+    def rows(
+        self,
+        table: Table[R],
+        *,
+        owner: str | None = None,
+        group: str | None = None,
+        key: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[tuple[str, R]]:
+        """(owner, record) across owners and groups, ordered by owner, group and key."""
+
+    def counts(self, table: Table[Any]) -> dict[str, int]:
+        """How many rows each owner has."""
+
+
+class Effects(msgspec.Struct, gc=False):
+    outputs: list[Json] = msgspec.field(default_factory=list)
+    mail: list[Envelope] = msgspec.field(default_factory=list)
+
+
+class Cause(msgspec.Struct, gc=False):
+    """The input being handled.
+
+    `time` is the root event's own, and decides. `stamp` is never earlier than the latest tick,
+    and is the only time that a `due` may be counted from. `served` is a decision that the HTTP
+    server has already given for this event.
+    """
+
+    id: str
+    root: str
+    time: int
+    stamp: int
+    served: bytes | None = None
+
+
+class HandlerContext(View):
+    """All that a turn does happens together or, if a handler raises, not at all.
+
+    Ids of outputs and letters come from `scope` and their order, so they are the same on every
+    run, whatever the batch sizes or the number of partitions.
+    """
+
+    __slots__ = ("_handlers", "_issued", "cause", "effects", "scope", "stamp", "time")
+
+    def __init__(
+        self,
+        state: State,
+        policy: Policy,
+        lane: Lane,
+        tenant: str,
+        owner: str,
+        cause: Cause,
+        scope: str,
+        effects: Effects,
+        handlers: Mapping[object, Sequence[Handler]],
+    ) -> None:
+        self.state, self.policy, self.lane = state, policy, lane
+        self.tenant, self.owner = tenant, owner
+        self.cause, self.scope, self.effects = cause, scope, effects
+        self.time, self.stamp = cause.time, cause.stamp
+        self._handlers, self._issued = handlers, 0
+
+    def about(
+        self, subject: str, *, owner: str | None = None, tenant: str | None = None
+    ) -> "HandlerContext":
+        """A turn for one of the many things that a paged job visits, with ids of its own."""
+        return HandlerContext(
+            self.state,
+            self.policy,
+            self.lane,
+            self.tenant if tenant is None else tenant,
+            self.owner if owner is None else owner,
+            cause=self.cause,
+            scope=derive(self.scope, subject),
+            effects=self.effects,
+            handlers=self._handlers,
+        )
+
+    def edit(self, table: Table[R], key: str = "", group: str = "") -> R | None:
+        """A record that may be mutated until this turn ends."""
+        record: R | None = self.state.edit(self.address(table, key, group), self.lane)
+        return record
+
+    def put(self, table: Table[R], record: R, key: str = "", group: str = "") -> R:
+        self.state.put(self.address(table, key, group), self.lane, record)
+        return record
+
+    def delete(self, table: Table[Any], key: str = "", group: str = "") -> None:
+        if self.state.get(address := self.address(table, key, group)) is not None:
+            self.state.put(address, self.lane, None)
+
+    def drop(self, table: Table[Any], key: str = "", group: str = "") -> None:
+        """`delete` a row that is known to exist, without loading it."""
+        self.state.put(self.address(table, key, group), self.lane, None)
+
+    def delete_group(self, table: Table[Any], group: str = "") -> None:
+        for key in self.keys(table, group):
+            self.drop(table, key, group)
+
+    def after_days(self, days: float) -> int:
+        return self.stamp + round(days * DAY)
+
+    def new_id(self) -> str:
+        self._issued += 1
+        return derive(self.scope, str(self._issued))
+
+    def emit(self, output: type[Output], /, **fields: Any) -> Json:
+        return self.emit_whole(
+            {
+                "id": self.new_id(),
+                "type": output.TYPE,
+                "time": format_time(self.time),
+                "tenant": self.tenant,
+                "caused_by": self.cause.root,
+                **fields,
+            }
+        )
+
+    def emit_whole(self, output: Json) -> Json:
+        self.effects.outputs.append(output)
+        return output
+
+    def notify(self, kind: str, message: str, /, **fields: Any) -> None:
+        self.emit(
+            Notification, **{"kind": kind, "user_id": self.owner, "message": message} | fields
+        )
+
+    def announce(self, signal: object) -> None:
+        """Run, at once and within this turn, the handlers wired to the signal's class."""
+        for handler in self._handlers.get(type(signal), ()):
+            handler(self, signal)
+
+    def tell_role(self, role_id: str, letter: Message) -> None:
+        """The role "" is the tenant."""
+        self._post("role", role_id, letter, self.new_id())
+
+    def tell_user(self, user_id: str, letter: Message) -> None:
+        self._post("user", user_id, letter, self.new_id())
+
+    def tell_every_lane(self, letter: Message) -> None:
+        """Reaches every user lane, for `per_lane` tables."""
+        self._post("every_lane", "", letter, self.new_id())
+
+    def resume(self, letter: Message, to: Destination = "this_lane") -> None:
+        """Go on with the next page of a job, after the events that are waiting meanwhile.
+
+        At most once a turn. The pages share a scope, so they must emit through `about`.
+        """
+        self._post(to, self.owner, letter, derive(self.cause.id, "next"), self.scope)
+
+    def _post(
+        self, to: Destination, owner: str, letter: Message, mail_id: str, scope: str | None = None
+    ) -> None:
+        self.effects.mail.append(
+            Envelope(
+                id=mail_id,
+                scope=scope or mail_id,
+                to=to,
+                tenant=self.tenant,
+                owner=owner,
+                root=self.cause.root,
+                time=self.time,
+                stamp=self.stamp,
+                kind=type(letter).__name__,
+                body=msgspec.Raw(encode(letter)),
+            )
+        )

@@ -1,0 +1,69 @@
+"""Messages between lanes. A user never reads a role's state, nor a role a user's: they write."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from habitus.memory.kernel.tables import Lane, Record, StoredStruct, Table
+from habitus.schemas.envelope import Event
+from habitus.schemas.partitions import partition_of, role_key
+
+# One user, one role, every user lane, the sender's own lane, or the role lane of its number.
+Destination = Literal["user", "role", "every_lane", "this_lane", "role_lane"]
+
+
+class Message(StoredStruct):
+    """Travels through Kafka under its class name, which therefore must never change."""
+
+
+class Envelope(msgspec.Struct, kw_only=True):
+    """A letter in transit, with what it inherits from the event at the root of its chain."""
+
+    id: str
+    scope: str
+    to: Destination
+    tenant: str
+    owner: str
+    root: str
+    time: int
+    stamp: int
+    kind: str
+    body: msgspec.Raw
+
+
+decode_envelope = msgspec.json.Decoder(Envelope).decode
+
+
+def destinations(sender: Lane, mail: Envelope, partitions: int) -> list[Lane]:
+    match mail.to:
+        case "user":
+            return [Lane("user", partition_of(mail.owner, partitions))]
+        case "role":
+            return [Lane("role", partition_of(role_key(mail.tenant, mail.owner), partitions))]
+        case "every_lane":
+            return [Lane("user", partition) for partition in range(partitions)]
+        case "this_lane":
+            return [sender]
+        case "role_lane":
+            return [Lane("role", sender.partition)]
+
+
+EVERY_TENANT = ""
+
+
+class Sweep(Message):
+    """A tick, as it reaches each lane."""
+
+
+class Clock(Record):
+    latest_tick: int
+    wary_until: int | None = None  # an event dated earlier may be an erased user's
+
+
+class Suspect(NamedTuple):
+    """Signal: an event dated before `Clock.wary_until`. A handler may refuse it."""
+
+    event: Event
+
+
+CLOCK = Table("clock", Clock, per_lane=True)

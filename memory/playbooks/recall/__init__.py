@@ -1,1 +1,0 @@
-"""Searching a user's memories, and what a playbook does to the result."""

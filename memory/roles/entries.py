@@ -1,0 +1,125 @@
+"""Adding, counting and removing entries, with their pattern's sums kept true."""
+
+from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.roles import lineage
+from habitus.memory.roles.messages import RulePromoted, RuleWithdrawn
+from habitus.memory.roles.records import (
+    BLUEPRINT,
+    ENTRIES,
+    GLOBAL,
+    HOLDERS,
+    PATTERNS,
+    Entry,
+    Holder,
+    Pattern,
+    blueprint_copy,
+    show_entry,
+)
+from habitus.memory.uows import RuleUse
+from habitus.schemas.outputs import MemoryChange, MemoryChanged
+
+
+def publish(ctx: HandlerContext, change: MemoryChange, entry: Entry) -> None:
+    ctx.emit(MemoryChanged, change=change, **show_entry(ctx.owner, entry))
+
+
+def editable(ctx: HandlerContext, key: str, digest: str) -> Pattern:
+    """The pattern, made if need be. One that ends up unused is for `tidy` to remove."""
+    found = ctx.edit(PATTERNS, digest, key)
+    return found or ctx.put(PATTERNS, Pattern(key=key, digest=digest), digest, key)
+
+
+def add(ctx: HandlerContext, pattern: Pattern, actor_id: str | None) -> Entry:
+    """A new entry: an actor's, with no counts yet, or else the blueprint's, with the sums."""
+    entry = Entry(
+        context_type="GLOBAL" if actor_id is None else "ACTOR",
+        context_id=GLOBAL if actor_id is None else actor_id,
+        key=pattern.key,
+        value=pattern.value,
+        digest=pattern.digest,
+        created_at=ctx.time,
+        last_accessed_at=ctx.stamp,
+        due=decay_due(ctx),
+    )
+    if actor_id is None:
+        entry.successes, entry.failures = pattern.successes, pattern.failures
+    else:
+        pattern.holders += 1
+        ctx.put(HOLDERS, Holder(actor_id=actor_id), actor_id, pattern.id)
+    return ctx.put(ENTRIES, entry, entry.key, entry.group)
+
+
+def remove(ctx: HandlerContext, entry: Entry) -> Pattern:
+    pattern = editable(ctx, entry.key, entry.digest)
+    ctx.delete(ENTRIES, entry.key, entry.group)
+    if entry.context_type == "GLOBAL":
+        share_rule(ctx, pattern)
+    else:
+        ctx.drop(HOLDERS, entry.context_id, pattern.id)
+        pattern.holders -= 1
+        pattern.voters -= entry.votes > 0
+        pattern.votes -= entry.votes
+        count(ctx, pattern, None, successes=-entry.successes, failures=-entry.failures)
+        if pattern.review == "pending" and not pattern.has_reached_threshold(ctx.policy):
+            pattern.review = None
+    return pattern
+
+
+def count(
+    ctx: HandlerContext,
+    pattern: Pattern,
+    entry: Entry | None,
+    *,
+    successes: int = 0,
+    failures: int = 0,
+) -> None:
+    """Both records must be editable. `entry` is None if the actor does not hold the pattern."""
+    pattern.successes += successes
+    pattern.failures += failures
+    if entry is not None:
+        _score(ctx, entry, entry.successes + successes, entry.failures + failures)
+    if blueprint_copy(ctx, pattern) and (shared := ctx.edit(ENTRIES, pattern.key, BLUEPRINT)):
+        _score(ctx, shared, pattern.successes, pattern.failures)
+
+
+def _score(ctx: HandlerContext, entry: Entry, successes: int, failures: int) -> None:
+    entry.successes, entry.failures = successes, failures
+    ctx.put(ENTRIES, entry, entry.key, entry.group)  # so that checkout's ranking follows
+
+
+def vote(pattern: Pattern, entry: Entry, votes: int = 1) -> None:
+    pattern.voters += entry.votes == 0 and votes > 0
+    pattern.votes += votes
+    entry.votes += votes
+
+
+def access(ctx: HandlerContext, entry: Entry | None) -> None:
+    if entry is not None and entry.last_accessed_at < ctx.stamp:
+        (ctx.edit(ENTRIES, entry.key, entry.group) or entry).last_accessed_at = ctx.stamp
+
+
+def decay_due(ctx: HandlerContext) -> int:
+    return ctx.after_days(ctx.policy.decay_days) + 1
+
+
+def tidy(ctx: HandlerContext, pattern: Pattern) -> None:
+    """Forget a pattern that nobody holds, unless it is promoted or in quarantine."""
+    if not (pattern.holders or pattern.is_toxic or blueprint_copy(ctx, pattern)):
+        lineage.set_parents(ctx, pattern, [])
+        ctx.delete(PATTERNS, pattern.digest, pattern.key)
+
+
+def rule_use(ctx: HandlerContext, pattern: Pattern) -> RuleUse:
+    return RuleUse(role_id=ctx.owner, key=pattern.key, action=pattern.value["action"])
+
+
+def share_rule(ctx: HandlerContext, pattern: Pattern) -> None:
+    """Tell the user lanes whether this pattern, which is or was promoted, answers for the role."""
+    if pattern.question is None:
+        return
+    if blueprint_copy(ctx, pattern) and not pattern.is_toxic:
+        step_pattern, field = pattern.question
+        use = rule_use(ctx, pattern)
+        ctx.tell_every_lane(RulePromoted(use=use, step_pattern=step_pattern, field=field))
+    else:
+        ctx.tell_every_lane(RuleWithdrawn(role_id=ctx.owner, key=pattern.key))

@@ -1,0 +1,118 @@
+"""What users and roles write to each other."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from habitus.memory.kernel.messages import Message
+from habitus.memory.kernel.tables import StoredStruct
+from habitus.memory.uows import RuleUse, Trace
+from habitus.schemas.steps import Status
+
+Standing = Literal["quarantined", "released", "purged"]
+
+
+class Lesson(StoredStruct):
+    actor_id: str
+    key: str
+    value: Any
+
+
+class Outcome(Message):
+    """How a UOW ended, for one role that took part. `used` are keys of the role `used_in`."""
+
+    user_id: str
+    uow_id: str
+    actor_id: str
+    status: Status
+    used_in: str
+    toxic: bool = False
+    lessons: list[Lesson] = msgspec.field(default_factory=list)
+    relied_on: list[Trace] = msgspec.field(default_factory=list)
+    used: list[str] = msgspec.field(default_factory=list)
+
+
+class Flag(Message):
+    """A finished UOW was wrong. It counts once as a failure, and once as a toxic one."""
+
+    user_id: str
+    uow_id: str
+    traces: list[Trace]
+    counted: bool
+    was_toxic: bool = False
+
+
+class Checkout(Message):
+    user_id: str
+    uow_id: str
+    actor_id: str
+    limit: int
+    is_open: bool = False  # so an `Outcome` will follow
+
+
+class Inherited(Message):
+    """To the role whose `keys` the sender's pattern was learned from.
+
+    The values are those shown to the UOW whose `ending` (its user and its id) taught it or, for
+    an entry out of the archive, `digests`. With neither they are unknown.
+    """
+
+    role_id: str
+    actor_id: str | None
+    keys: list[str]
+    child: tuple[str, str]  # the pattern's key and digest
+    ending: tuple[str, str] | None = None
+    digests: dict[str, list[str]] = msgspec.field(default_factory=dict)  # by key
+
+
+class ParentQuarantined(Message):
+    """From a role whose key the receiver has learned from. No `digest` means any value.
+
+    With `shown` it answers `Inherited` instead, by `parent_id`, and a key that showed nothing has
+    no values. A worker of version 0.1.0 could read no new kind of letter, and acts on `parent`
+    alone, so that is then a toxic one among them or else "".
+    """
+
+    parent: str
+    child: tuple[str, str] | None = None  # the only pattern concerned, as in `Inherited`
+    digest: str | None = None
+    shown: dict[str, dict[str, bool]] = msgspec.field(default_factory=dict)
+
+
+class Disinherited(Message):
+    """The sender no longer has a pattern that was learned from this key."""
+
+    role_id: str
+    key: str
+
+
+class RuleUsed(Message):
+    actor_id: str
+    key: str
+    action: str
+
+
+class RuleHeld(RuleUsed):
+    step_pattern: str
+    field: str
+
+
+class RuleDropped(RuleUsed):
+    pass
+
+
+class RulePromoted(Message):
+    use: RuleUse
+    step_pattern: str
+    field: str
+
+
+class RuleWithdrawn(Message):
+    role_id: str
+    key: str
+
+
+class RuleStanding(Message):
+    use: RuleUse
+    standing: Standing
+    after: str | None = None  # the last teacher of the page before

@@ -1,0 +1,93 @@
+"""Promotion: a pattern that enough actors hold is copied to the role's blueprint.
+
+Where the policy asks for it, an admin approves or rejects it first.
+"""
+
+from habitus.memory.kernel.context import HandlerContext, View
+from habitus.memory.kernel.wiring import on
+from habitus.memory.roles import entries
+from habitus.memory.roles.records import (
+    BLUEPRINT,
+    ENTRIES,
+    PATTERNS,
+    Pattern,
+    pattern_of,
+    patterns_named,
+)
+from habitus.schemas.errors import Refusal
+from habitus.schemas.roles import PatternEvent, PromotionApproved, PromotionRejected
+
+ADMIN = "admin"  # the `user_id` of notifications that are for whoever governs the role
+
+
+def deserves_promotion(view: View, pattern: Pattern) -> bool:
+    if pattern.is_toxic or pattern.review == "rejected":
+        return False
+    if not pattern.has_reached_threshold(view.policy):
+        return False
+    present = view.get(ENTRIES, pattern.key, BLUEPRINT)
+    return present is None or pattern.holders > pattern_of(view, present).holders
+
+
+def consider(ctx: HandlerContext, pattern: Pattern) -> None:
+    if not deserves_promotion(ctx, pattern):
+        return
+    if not ctx.policy.promotion_needs_approval:
+        promote(ctx, pattern)
+    elif pattern.review is None:
+        entries.editable(ctx, pattern.key, pattern.digest).review = "pending"
+        ctx.notify(
+            "promotion_pending",
+            f'"{pattern.key}" waits for approval to enter the blueprint of {ctx.owner}.',
+            user_id=ADMIN,
+            role_id=ctx.owner,
+            key=pattern.key,
+            digest=pattern.digest,
+        )
+
+
+def consider_rivals(ctx: HandlerContext, key: str) -> None:
+    """The blueprint's value has lost ground or gone, so another may now deserve its place."""
+    rivals = [rival for rival in ctx.scan(PATTERNS, key) if deserves_promotion(ctx, rival)]
+    if rivals:
+        consider(ctx, max(rivals, key=lambda rival: rival.holders))
+
+
+def promote(ctx: HandlerContext, pattern: Pattern) -> None:
+    present = ctx.get(ENTRIES, pattern.key, BLUEPRINT)
+    entries.editable(ctx, pattern.key, pattern.digest).review = None
+    entry = entries.add(ctx, pattern, None)
+    if present is not None:
+        entries.tidy(ctx, entries.editable(ctx, present.key, present.digest))
+    entries.publish(ctx, "promoted", entry)
+    entries.share_rule(ctx, pattern)
+
+
+def _approve(ctx: HandlerContext, event: PromotionApproved) -> None:
+    pattern = _held(ctx, event)
+    if pattern.is_toxic:
+        raise Refusal("invalid_event", "key: this pattern is in quarantine; release it first")
+    if not pattern.has_reached_threshold(ctx.policy):
+        raise Refusal("invalid_event", "key: too few actors hold this pattern now")
+    promote(ctx, pattern)
+
+
+def _reject(ctx: HandlerContext, event: PromotionRejected) -> None:
+    pattern = _held(ctx, event)
+    entries.editable(ctx, pattern.key, pattern.digest).review = "rejected"
+    consider_rivals(ctx, pattern.key)
+
+
+def _held(ctx: HandlerContext, event: PatternEvent) -> Pattern:
+    """A pending value goes before a rejected one, about which an admin may think again."""
+    reviewed = [p for p in patterns_named(ctx, event.key, event.digest) if p.review is not None]
+    held = [pattern for pattern in reviewed if pattern.review == "pending"] or reviewed
+    if not held:
+        raise Refusal("not_found", "key: no promotion of this key waits for approval")
+    if len(held) > 1:
+        digests = ", ".join(pattern.digest for pattern in held[:5])
+        raise Refusal("invalid_event", f"digest: required, as several values wait: {digests}")
+    return held[0]
+
+
+WIRING = [on(PromotionApproved, _approve), on(PromotionRejected, _reject)]

@@ -1,0 +1,159 @@
+"""Applying rules: every step event gets one command at once."""
+
+import msgspec
+
+from habitus.memory import uows
+from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.wiring import on
+from habitus.memory.rules import attempts, impact, learn, limits, questions, teaching
+from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
+from habitus.memory.rules.commands import annotate, first_command, outright
+from habitus.memory.rules.match import decide, decide_step, matching
+from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.triggers import as_number, empty_fields, look_up
+from habitus.memory.rules.waiters import Waiter, next_key
+from habitus.memory.uows import Uow, UowEnded
+from habitus.schemas.envelope import Json
+from habitus.schemas.steps import (
+    Step,
+    StepCompleted,
+    StepEvent,
+    StepFailed,
+    StepStarted,
+    UowCompleted,
+)
+
+_decode_decision = msgspec.json.Decoder(Decision).decode
+_SERVED_VERDICTS = (None, "retry", "skip", "skip_remaining", "stop", "fallback")
+
+
+def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
+    uow, step_id = uows.touch(ctx, event.uow_id), event.step.id
+    failures = uow.failures.get(step_id, 0)
+    case = Case.of(event, event.attempt or failures + 1, ctx, ctx.policy.unknown_effect)
+    kind, uow.agent_id = case.kind, case.agent_id or uow.agent_id
+    place = uows.add_to_path(ctx, uow, event) if kind == STARTED and case.attempt == 1 else None
+    is_alone = attempts.follow(ctx, uow, event, case)
+
+    matches = matching(ctx, case)
+    served = None if ctx.cause.served is None else _served(ctx.cause.served, case)
+    if kind == FAILED and served is None and learn.learn(ctx, event.step, case, matches):
+        matches = matching(ctx, case)
+    decision = served or decide_step(ctx, matches, case, event.step)
+
+    verdict, reason = outright(decision, case)
+    may_wait = not served and (case.expects or case.needs_approval or decision.limits)
+    waiter = _waiter(ctx, event, case, decision, place) if may_wait else None
+    if kind == STARTED and verdict == "proceed":
+        attempts.begin(ctx, uow, case, decision, waiter)
+    if waiter is None:
+        command = ctx.emit_whole(first_command(event, decision, verdict, reason))
+    else:
+        command = go_on(ctx, waiter, reason)
+        command["params"] = decision.params | command["params"]
+        annotate(command, decision)
+
+    if verdict == "approve" and place is not None:
+        uow.approvals[place] = "approve"
+    if matches or served:
+        record(ctx, uow, case, decision)
+    if kind != STARTED:
+        _count_attempt(ctx, uow, event.step, case, decision)
+    ctx.announce(StepAnswered(event, case, matches, decision, command, uow, failures, is_alone))
+
+
+def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
+    """With no verdict from a rule: empty fields first, then approval, then the limits."""
+    if waiter.empty or waiter.needs_approval:
+        return questions.ask(ctx, waiter)
+    return limits.admit(ctx, waiter, reason)
+
+
+def record(ctx: HandlerContext, uow: Uow, case: Case, decision: Decision) -> None:
+    """Send the decision's notifications, and count the rules that acted."""
+    for notice in decision.notices:
+        ctx.notify(
+            notice.kind,
+            notice.message,
+            rule_id=notice.rule_id,
+            severity=notice.severity,
+            uow_id=uow.id,
+        )
+    for use in decision.uses:
+        teaching.note_use(ctx, uow, use)
+    for rule_id in decision.acted:
+        impact.count(ctx, uow, case.step_id, rule_id)
+    if decision.acted:
+        impact.note_decision(ctx, case, decision)
+
+
+def _served(served: bytes, case: Case) -> Decision | None:
+    """The engine already has this answer, so it stands even if a rule has changed meanwhile."""
+    if case.needs_approval:
+        return None
+    try:
+        decision = _decode_decision(served)
+    except msgspec.DecodeError:
+        return None
+    return decision if decision.verdict in _SERVED_VERDICTS else None
+
+
+def _waiter(
+    ctx: HandlerContext, event: StepEvent, case: Case, decision: Decision, place: int | None
+) -> Waiter | None:
+    """None if the step has nothing to get past."""
+    if decision.verdict is not None or case.kind == FAILED:
+        return None
+    empty = [field for field in empty_fields(case) if field not in decision.waived]
+    if not (empty or case.needs_approval or decision.limits):
+        return None
+    bound_by = event.step.bound_by if case.needs_approval else None
+    bound = as_number(look_up(case.data, bound_by)) if bound_by else None
+    return Waiter(
+        key=next_key(ctx),
+        event_id=event.id,
+        uow_id=event.uow_id,
+        step_id=case.step_id,
+        name=case.name,
+        kind=case.kind,
+        agent_id=case.agent_id,
+        role_id=case.role_id,
+        place_in_path=place,
+        empty=empty,
+        needs_approval=case.needs_approval,
+        limits=decision.limits,
+        bound_by=bound_by,
+        bound_value=float(bound) if bound is not None and -1e300 < bound < 1e300 else None,
+        rule_id=decision.rule_id,
+        delay_ms=decision.delay_ms,
+        callers=[(one.uow_id or event.uow_id, one.id) for one in event.step.callers or ()],
+    )
+
+
+def _count_attempt(
+    ctx: HandlerContext, uow: Uow, step: Step, case: Case, decision: Decision
+) -> None:
+    if case.kind == FAILED:
+        uow.failures[case.step_id] = uow.failures.get(case.step_id, 0) + 1
+        impact.settle_retries(ctx, uow, case.step_id, decision.exhausted)
+    elif case.kind == COMPLETED:
+        uow.failures.pop(case.step_id, None)
+        impact.settle_retries(ctx, uow, case.step_id)
+        learn.revive(ctx, step)
+
+
+def _notify_of_completion(ctx: HandlerContext, ended: UowEnded) -> None:
+    if ended.event is not None and ended.status == "COMPLETED":
+        case = Case(UowCompleted.TYPE, "", "", ctx.time, context=ended.event.context)
+        case.agent_id = ended.event.agent_id or ended.uow.agent_id
+        if matches := matching(ctx, case):
+            case.name = f"Run {ended.uow.id}"  # only now: the book caches its lookups by name
+            record(ctx, ended.uow, case, decide(matches, case))
+
+
+WIRING = [
+    on(StepStarted, answer_step),
+    on(StepCompleted, answer_step),
+    on(StepFailed, answer_step),
+    on(UowEnded, _notify_of_completion),
+]

@@ -1,1 +1,0 @@
-"""When a rule applies: one module for each part of a trigger."""

@@ -1,0 +1,359 @@
+"""The rule types. Each is a class, and a line in the table at the end."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from habitus.memory.kernel.context import View
+from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Effect, Notice
+from habitus.memory.rules.records import StoredRule
+from habitus.memory.rules.triggers import ABSENT, as_number, data_test, look_up
+from habitus.memory.values import keyed_hash
+from habitus.schemas.envelope import Id, Json
+from habitus.schemas.ids import derive
+from habitus.schemas.outputs import Verdict
+from habitus.schemas.rules import DataPattern, Strict
+from habitus.schemas.steps import UowCompleted
+from habitus.schemas.times import SECOND
+
+Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+Message = Annotated[str, Field(max_length=2000)]
+
+ENDINGS: dict[str, tuple[Verdict, str]] = {
+    "skip": ("skip", "skips this step"),
+    "skip_remaining": ("skip_remaining", "skips the remaining steps"),
+    "stop": ("stop", "stops the run"),
+}
+LEARNED_JITTER = 0.5
+_MOST_JITTER_MS = 15_000
+
+
+class AdaptiveThreshold(Strict):
+    applications: PositiveInt
+    success_rate: Annotated[float, Field(ge=0, le=1)]
+    adjust: Json
+
+
+class RuleType(Strict):
+    NAME: ClassVar[str]
+    READS: ClassVar[tuple[str, ...]]
+    ACTIONS: ClassVar[tuple[str, ...]]
+    NEEDS: ClassVar[str | None] = None  # a part of the trigger that must be there
+    SETTLES: ClassVar[bool] = True  # false for a type that only notifies
+    TURNS_OFF: ClassVar[bool] = True  # false for one that cannot be why a run failed
+    KEEPS_STATE: ClassVar[bool] = False  # true if only the stream can answer for it
+
+    adaptive_threshold: AdaptiveThreshold | None = None
+
+    @abstractmethod
+    def effect(self, rule: StoredRule, case: Case) -> Effect | None:
+        """Called once the trigger holds. It changes nothing; None passes the rule over."""
+
+    def rehearse(self, rule: StoredRule, case: Case) -> Effect | None:
+        """What it would do, for a rule in shadow."""
+        return self.effect(rule, case)
+
+
+def title(rule: StoredRule) -> str:
+    return f'"{rule.name or rule.id}"'
+
+
+class SkipOnEmpty(RuleType):
+    NAME = "skip_on_empty"
+    READS = (STARTED, COMPLETED)
+    ACTIONS = ("continue", *ENDINGS)
+    NEEDS = "data_pattern"
+
+    alert: bool = False
+    log_warning: bool = False
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect:
+        field = rule.trigger["data_pattern"]["field"]
+        if rule.action == "continue":
+            effect = Effect(waives=field, why=f"continues without {field}")
+        else:
+            verdict, does = ENDINGS[rule.action]
+            effect = Effect(verdict=verdict, why=f"{does}, because of {field}")
+        if self.log_warning:
+            effect.params = {"log_warning": True}
+        if self.alert or rule.action == "stop":
+            message = f"At {case.name}, rule {title(rule)} {effect.why}."
+            effect.notice = Notice(kind="alert", message=message, severity="medium")
+        return effect
+
+
+class AutoApproval(RuleType):
+    NAME = "auto_approval"
+    READS = (STARTED,)
+    ACTIONS = ("auto_approve",)
+    NEEDS = "step_pattern"
+
+    conditions: list[DataPattern] | None = None
+    reason: Message | None = None
+    notify: bool = False
+
+    @field_validator("conditions")
+    @classmethod
+    def _compile(cls, conditions: list[DataPattern] | None) -> list[DataPattern] | None:
+        for condition in conditions or ():
+            data_test(condition.model_dump())
+        return conditions
+
+    @cached_property
+    def _tests(self) -> list[Callable[[Case], bool]]:
+        return [data_test(condition.model_dump()) for condition in self.conditions or ()]
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect | None:
+        if not (case.needs_approval and all(holds(case) for holds in self._tests)):
+            return None
+        if _is_below_what_was_meant(rule, case):
+            return None
+        effect = Effect(verdict="approve", why="approves")
+        if self.reason:
+            effect.why, effect.params = f"approves: {self.reason}", {"reason": self.reason}
+        if self.notify:
+            message = f"Rule {title(rule)} approved {case.name}."
+            effect.notice = Notice(kind="auto_approved", message=message)
+        return effect
+
+
+def _is_below_what_was_meant(rule: StoredRule, case: Case) -> bool:
+    """Whoever answered "up to 50" did not mean a refund of minus 99,999."""
+    bound = rule.trigger.get("data_pattern")
+    if rule.created_from != "user_decision" or not bound or bound["operator"] not in ("<", "<="):
+        return False
+    amount = as_number(look_up(case.data, bound["field"]))
+    return amount is not None and amount < 0
+
+
+class AutoRetry(RuleType):
+    NAME = "auto_retry"
+    READS = (FAILED,)
+    ACTIONS = ("retry",)
+
+    max_attempts: PositiveInt = 3
+    backoff_ms: Milliseconds = 1000
+    backoff_multiplier: Annotated[float, Field(gt=0, le=1e6)] = 2
+    max_backoff_ms: Milliseconds = 60_000
+    jitter: Annotated[float, Field(ge=0, le=1)] = 0
+    repeat_writes: bool = False
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect:
+        # A library that retries by itself may make as many requests again in the next attempt.
+        tries = (case.error and case.error.tries) or 1
+        if case.attempt + tries - 1 > self.max_attempts:
+            return Effect(exhausted=True, why=f"has used its {self.max_attempts} attempts")
+        try:
+            backoff = self.backoff_ms * math.pow(self.backoff_multiplier, case.attempt - 1)
+        except OverflowError:
+            backoff = math.inf if self.backoff_ms else 0
+        asked_for = (case.error and case.error.retry_after_ms) or 0
+        delay = max(round(min(backoff, self.max_backoff_ms)), math.ceil(asked_for))
+        if self.jitter:
+            share = int(derive("jitter", case.event_id)[:8], 16) / 2**32
+            delay += math.floor(share * min(self.jitter * delay, _MOST_JITTER_MS))
+        params = {"repeat_writes": True} if self.repeat_writes else None
+        why = f"retries in {delay} ms ({case.attempt} of {self.max_attempts})"
+        return Effect(verdict="retry", params=params, delay_ms=delay, why=why)
+
+
+class ConditionalSkip(RuleType):
+    NAME = "conditional_skip"
+    READS = (STARTED,)
+    ACTIONS = tuple(ENDINGS)
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect:
+        verdict, does = ENDINGS[rule.action]
+        return Effect(verdict=verdict, why=does)
+
+
+class DataFallback(RuleType):
+    NAME = "data_fallback"
+    READS = (STARTED, COMPLETED)
+    ACTIONS = ("fallback",)
+
+    default: Any = None
+    fallback_steps: Annotated[list[Json], Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_fallback(self) -> Self:
+        if "default" not in self.model_fields_set and self.fallback_steps is None:
+            raise ValueError("needs default or fallback_steps")
+        return self
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect:
+        params = self.model_dump(include={"default", "fallback_steps"}, exclude_unset=True)
+        to = "other steps" if self.fallback_steps else "a default"
+        return Effect(verdict="fallback", params=params, why=f"falls back to {to}")
+
+
+class UseFallbackPlugin(RuleType):
+    NAME = "use_fallback_plugin"
+    READS = (FAILED,)
+    ACTIONS = ("fallback",)
+
+    plugin: Id
+    action: Id | None = None
+    repeat_writes: bool = False
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect:
+        params = self.model_dump(
+            include={"plugin", "action", "repeat_writes"}, exclude_defaults=True
+        )
+        return Effect(verdict="fallback", params=params, why=f"falls back to {self.plugin}")
+
+
+class RateLimitPause(RuleType):
+    NAME = "rate_limit_pause"
+    READS = (STARTED,)
+    ACTIONS = ("delay",)
+    TURNS_OFF = False
+
+    delay_ms: Milliseconds
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect:
+        delay = round(self.delay_ms)
+        return Effect(delay_ms=delay, why=f"pauses for {delay} ms")
+
+
+class ParallelLimit(RuleType):
+    NAME = "parallel_limit"
+    READS = (STARTED,)
+    ACTIONS = ("limit",)
+    TURNS_OFF = False
+    KEEPS_STATE = True
+
+    max_parallel: PositiveInt
+    lease_seconds: Seconds = 3600
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect:
+        return Effect(limits=True)
+
+
+class CachedOutput(Record):
+    rule_id: str
+    key: str
+    output: Any
+    stored_at: int
+
+
+CACHED_OUTPUTS = Table("cached_output", CachedOutput)  # grouped by rule id
+REHEARSED = "shadow:"  # starts the keys of a rule in shadow, which stores no output
+
+
+class CacheResult(RuleType):
+    NAME = "cache_result"
+    READS = (STARTED,)
+    ACTIONS = ("cache",)
+    KEEPS_STATE = True
+
+    ttl_seconds: Seconds = 300
+    cache_key_fields: list[Id] | None = None
+    invalidate_on: list[Id] | None = None
+
+    def key(self, view: View, case: Case) -> str | None:
+        """None if a key field is missing."""
+        inputs = {} if case.data is None else case.data
+        if self.cache_key_fields is not None:
+            inputs = {field: look_up(case.data, field) for field in self.cache_key_fields}
+            if any(value is ABSENT for value in inputs.values()):
+                return None
+        return keyed_hash(view, [case.name, inputs, *([case.variant] if case.variant else ())])
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect | None:
+        cached = self._fresh(rule, case, "")
+        if cached is None:
+            return None
+        why = f"has this step's output from {(case.time - cached.stored_at) // SECOND} s ago"
+        return Effect(verdict="use_cached", params={"output": cached.output}, why=why)
+
+    def rehearse(self, rule: StoredRule, case: Case) -> Effect:
+        return Effect(verdict="use_cached" if self._fresh(rule, case, REHEARSED) else None)
+
+    def _fresh(self, rule: StoredRule, case: Case, prefix: str) -> CachedOutput | None:
+        if case.view is None or (key := self.key(case.view, case)) is None:
+            return None
+        cached = case.view.get(CACHED_OUTPUTS, prefix + key, rule.id)
+        if cached and 0 <= case.time - cached.stored_at < self.ttl_seconds * SECOND:
+            return cached
+        return None
+
+
+class AlertOnCondition(RuleType):
+    NAME = "alert_on_condition"
+    READS = (STARTED, COMPLETED)
+    ACTIONS = ("alert",)
+    SETTLES = False
+
+    message: Message | None = None
+    severity: Message = "medium"
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect:
+        message = self.message or f"Rule {title(rule)} matched at {case.name}."
+        return Effect(notice=Notice(kind="alert", message=message, severity=self.severity))
+
+
+class Streak(Record):
+    failures: int
+
+
+STREAKS = Table("streak", Streak)  # by rule id
+
+
+class EscalateOnFailure(RuleType):
+    NAME = "escalate_on_failure"
+    READS = (FAILED,)
+    ACTIONS = ("escalate",)
+    SETTLES = False
+    KEEPS_STATE = True
+
+    after: PositiveInt = 3
+    message: Message | None = None
+    severity: Message = "high"
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect:
+        streak = case.view.get(STREAKS, rule.id) if case.view else None
+        if (streak.failures if streak else 0) + 1 != self.after:
+            return Effect(counts=True)
+        message = self.message or f"{case.name} failed, which makes {self.after} in a row."
+        notice = Notice(kind="escalation", message=message, severity=self.severity)
+        return Effect(counts=True, notice=notice)
+
+
+class NotifyOnCompletion(RuleType):
+    NAME = "notify_on_completion"
+    READS = (COMPLETED, UowCompleted.TYPE)
+    ACTIONS = ("notify",)
+    SETTLES = False
+
+    message: Message | None = None
+    severity: Message | None = None
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect | None:
+        if ("step_pattern" in rule.trigger) != (case.kind == COMPLETED):
+            return None
+        message = self.message or f"{case.name} completed."
+        return Effect(notice=Notice(kind="completion", message=message, severity=self.severity))
+
+
+_ALL: tuple[type[RuleType], ...] = (
+    SkipOnEmpty,
+    ConditionalSkip,
+    DataFallback,
+    AlertOnCondition,
+    AutoRetry,
+    UseFallbackPlugin,
+    EscalateOnFailure,
+    CacheResult,
+    RateLimitPause,
+    ParallelLimit,
+    AutoApproval,
+    NotifyOnCompletion,
+)
+RULE_TYPES = {kind.NAME: kind for kind in _ALL}

@@ -1,1 +1,0 @@
-"""One module for each rule type, and a line for each in `table.py`."""

@@ -1,0 +1,1 @@
+"""The use cases that HTTP, MCP, the console and the commands share."""

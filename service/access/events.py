@@ -1,0 +1,115 @@
+"""Which events a key may send, and what the audit trail says of each."""
+
+from habitus.schemas.access import Forbidden, Principal
+from habitus.schemas.catalog import EVENT_TYPES, find_type
+from habitus.schemas.envelope import Event, Json, RoleEvent
+from habitus.schemas.erasure import UserErased
+from habitus.schemas.outputs import RuleChanged
+from habitus.service.access.audit import Entry
+
+STEPS = frozenset({"step-started", "step-completed", "step-failed"})
+# Reports of work. They are too many to audit, and Kafka has them.
+TRAFFIC = STEPS | {
+    "step-abandoned",
+    "uow-checked-out",
+    "scratch-written",
+    "uow-completed",
+    "utterance",
+    "conversation-turn",
+    "recall-feedback",
+}
+# An engine passes on what a person answered in the engine's own interface.
+_OF_ENGINES = TRAFFIC | {"decision-made", "cache-invalidated"}
+_OF_USERS = _OF_ENGINES | {
+    *("rule-saved", "rule-edited", "rule-deleted", "rule-restored"),
+    *("insight-applied", "insight-dismissed"),
+    *("procedure-saved", "procedure-deleted", "shortcut-deleted"),
+    *("procedure-published", "procedure-withdrawn", "procedure-voted"),
+    *("playbook-rolled-back", "bullet-deleted"),
+}
+_SENDS = {"engine": _OF_ENGINES, "user": _OF_USERS}
+_UNAUDITED = TRAFFIC | {"recall-served"}
+_UNAUDITED_OF_MODELS = STEPS | {"uow-checked-out", "recall-served"}
+_NAMING = (
+    *("role_id", "key", "digest", "rule_id", "insight_id", "request_id", "bullet_id", "name"),
+    *("recall_id", "uow_id", "version", "choice", "enabled"),
+)
+
+
+def type_of(fields: Json) -> str | None:
+    """The type's own spelling. None if there is no such type."""
+    name = fields.get("type")
+    model = find_type(name) if isinstance(name, str) else None
+    return model.TYPE if model else None
+
+
+def id_text(value: object) -> str | None:
+    """As a worker reads an id. What it might read otherwise becomes "", which is nobody's."""
+    if value is None:
+        return None
+    return str(value) if type(value) in (str, int) else ""
+
+
+def check_event(who: Principal, fields: Json) -> None:
+    """For an event that the caller wrote. `fields` are those that a worker will read."""
+    who.check_tenant(id_text(fields.get("tenant")), "tenant")
+    # With no type it can only become a dead letter, which says so.
+    if (
+        who.scope != "admin"
+        and "type" in fields
+        and type_of(fields) not in _SENDS.get(who.scope, ())
+    ):
+        name = str(fields["type"])[:80]
+        raise Forbidden(f"type: a key of the scope {who.scope} may not send {name!r}")
+    check_identity(who, fields)
+
+
+def check_identity(who: Principal, fields: Json) -> None:
+    """For any event, also one that a route made."""
+    if who.scope != "user":
+        return
+    who.check_user(id_text(fields.get("user_id")))
+    insights = fields.get("insights")
+    parts = [fields, *(insights if isinstance(insights, list) else ())]
+    who.check_actors(id_text(part.get("actor_id")) for part in parts if isinstance(part, dict))
+    if fields.get("remediation"):
+        raise Forbidden("remediation: it quarantines a role's memory, which a user's key may not")
+
+
+def entry_for(who: Principal, fields: Json) -> Entry | None:
+    """None for an event that is not audited."""
+    action = type_of(fields)
+    unaudited = _UNAUDITED_OF_MODELS if who.via == "mcp" else _UNAUDITED
+    quarantines = action == "uow-completed" and fields.get("remediation")
+    if action is None or (action in unaudited and not quarantines):
+        return None
+    tenant = id_text(fields.get("tenant")) or "default"
+    if action == UserErased.TYPE:  # its row can be newer than the erasure, and would keep the name
+        return Entry(tenant, action, "(erased)")
+    # The sender of these is a placeholder, and erasing a user of that name must not touch them.
+    nobodys = issubclass(EVENT_TYPES[action], RoleEvent) or action == "shadow-mode-set"
+    return Entry(
+        tenant=tenant,
+        action=action,
+        target=_target(fields, EVENT_TYPES[action]),
+        user_id=None if nobodys else id_text(fields.get("user_id")),
+        event_id=id_text(fields.get("id")),
+    )
+
+
+def target_in(outputs: list[Json]) -> str | None:
+    """A rule that is saved without an id is given one."""
+    changed = (output for output in outputs if output["type"] == RuleChanged.TYPE)
+    return next((f"rule_id={output['rule']['id']}" for output in changed), None)
+
+
+def _target(fields: Json, model: type[Event]) -> str:
+    named = {name: fields.get(name) for name in _NAMING if name in model.model_fields}
+    for part, label, field in (("rule", "rule_id", "id"), ("procedure", "name", "name")):
+        if part in model.model_fields and isinstance(whole := fields.get(part), dict):
+            named[label] = whole.get(field)
+    return " ".join(
+        f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+        for name, value in named.items()
+        if isinstance(value, str | int)
+    )

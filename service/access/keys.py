@@ -1,0 +1,130 @@
+"""API keys and console sessions. Only their digests are kept.
+
+Each holds 256 random bits, so a slow password hash would add nothing but latency.
+"""
+
+import re
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from hashlib import sha256
+from typing import Any, Literal
+
+from habitus.schemas.access import KeyScope, Principal, Via
+from habitus.schemas.errors import HabitusError
+from habitus.storage.postgres.connection import Database
+from habitus.storage.sql import read_queries
+
+ACCESS_SQL = read_queries("habitus.storage", "access.sql")
+KEY_PREFIX = "hab_"
+_SECRET = re.compile(KEY_PREFIX + r"([0-9a-f]{12})_[0-9a-f]{64}")
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    id: str
+    digest: bytes = field(repr=False)
+    tenant: str
+    scope: KeyScope
+    user_id: str | None
+    actors: list[str]
+    name: str
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+
+    @property
+    def status(self) -> Literal["active", "expired", "revoked"]:
+        if self.revoked_at is not None:
+            return "revoked"
+        expired = self.expires_at is not None and self.expires_at.timestamp() <= time.time()
+        return "expired" if expired else "active"
+
+    def principal(self, via: Via) -> Principal:
+        actors = tuple(self.actors)
+        return Principal(f"key:{self.id}", self.scope, via, self.tenant, self.user_id, actors)
+
+
+def digest(secret: str) -> bytes:
+    return sha256(secret.encode(errors="replace")).digest()
+
+
+def id_in(secret: str) -> str | None:
+    """None if this is not the shape of a key."""
+    found = _SECRET.fullmatch(secret)
+    return found[1] if found else None
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+async def create_key(
+    database: Database,
+    key_id: str,
+    tenant: str,
+    scope: KeyScope,
+    *,
+    user_id: str | None = None,
+    actors: Sequence[str] = (),
+    name: str = "",
+    expires_at: datetime | None = None,
+) -> tuple[Key, str]:
+    """The key, and its secret, which cannot be had again."""
+    secret = f"{KEY_PREFIX}{key_id}_{secrets.token_hex(32)}"
+    values = key_id, digest(secret), tenant, scope, user_id, list(actors), name, expires_at
+    (key,) = await _keys(database, "add_key", *values)
+    return key, secret
+
+
+async def find_key(database: Database, key_id: str) -> Key | None:
+    return next(iter(await _keys(database, "key", key_id)), None)
+
+
+async def list_keys(database: Database, tenant: str | None) -> list[Key]:
+    return await _keys(database, "keys", tenant)
+
+
+async def names_of(database: Database, actors: Iterable[str]) -> dict[str, str]:
+    """The names of the keys among these actors of the audit trail."""
+    key_ids = [actor.removeprefix("key:") for actor in actors]
+    return dict(map(tuple, await database.fetch(ACCESS_SQL["key_names"], key_ids)))
+
+
+async def revoke_key(database: Database, key_id: str) -> None:
+    await database.execute(ACCESS_SQL["revoke_key"], key_id)
+
+
+async def purge_keys(database: Database) -> None:
+    await database.execute(ACCESS_SQL["purge_keys"])
+    if (await standing(database))[0]:
+        raise HabitusError("a key is still active: revoke every tenant's keys first")
+
+
+async def standing(database: Database, held: Sequence[Key] = ()) -> tuple[bool, list[str]]:
+    """Whether any key has been made, and the ids of those `held` that have changed or gone."""
+    ids, actors = [key.id for key in held], [len(key.actors) for key in held]
+    ((any_key, withdrawn),) = await database.fetch(ACCESS_SQL["standing"], ids, actors)
+    return any_key, withdrawn
+
+
+async def open_session(database: Database, key_id: str, seconds: float) -> str:
+    token = secrets.token_hex(32)
+    await database.execute(ACCESS_SQL["open_session"], digest(token), key_id, seconds)
+    return token
+
+
+async def key_of_session(database: Database, token: str) -> Key | None:
+    return next(iter(await _keys(database, "key_of_session", digest(token))), None)
+
+
+async def close_session(database: Database, token: str) -> None:
+    await database.execute(ACCESS_SQL["close_session"], digest(token))
+
+
+async def _keys(database: Database, query: str, *args: Any) -> list[Key]:
+    rows = await database.fetch(ACCESS_SQL[query], *args)
+    # By name, so that a later release may add a column.
+    return [Key(*(row[name] for name in Key.__match_args__)) for row in rows]

@@ -1,0 +1,128 @@
+"""Explaining and backtesting. `data` is stored nowhere, so both read their events from Kafka."""
+
+import asyncio
+import re
+from contextlib import aclosing
+from operator import attrgetter
+from typing import Any
+
+from aiokafka import ConsumerRecord
+
+from habitus.engine.ordering import DecodedRecord, in_order, read_record
+from habitus.engine.topics import Topics
+from habitus.memory.erasure.tombstones import people_in
+from habitus.memory.rules import transfer
+from habitus.memory.rules.explain import explain_step
+from habitus.schemas.decode import peek
+from habitus.schemas.envelope import Event, Json
+from habitus.schemas.errors import HabitusError, Refusal
+from habitus.schemas.ids import command_id
+from habitus.schemas.steps import StepEvent
+from habitus.schemas.times import DAY, HOUR, SECOND, parse_time
+from habitus.service.backtest import Backtest
+from habitus.service.decide import earlier_command
+from habitus.service.erasure import Erasures
+from habitus.service.rules import now
+from habitus.service.session import Session
+from habitus.streams.reader import read_positions, read_since
+from habitus.streams.watermark import LaneBatch
+
+_SPAN = re.compile(r"(\d{1,6}) ?([smhdw])", re.ASCII)
+_UNITS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY, "w": 7 * DAY}
+
+
+async def explain_event(session: Session, event_id: str, user_id: str | None) -> Json:
+    event = await _fetch(session, event_id, user_id)
+    if not isinstance(event, StepEvent):
+        raise HabitusError(f"{event_id} is a {event.TYPE}: rules are tried on step events only")
+    wanted = command_id(event.tenant, event.user_id, event.id)
+    try:
+        command = await earlier_command(session.gateway, event, wanted)
+    except Refusal:
+        raise Refusal("not_found", f"Kafka holds no command for {event_id}") from None
+    return await session.read(lambda reader: explain_step(reader, event, command))
+
+
+async def backtest(
+    session: Session,
+    document: Any,
+    since: str,
+    user_id: str | None,
+    *,
+    listed: int,
+    most_bytes: int,
+) -> Json:
+    """The events that arrived `since`, against today's rules with and without the document's."""
+    change = transfer.checked_rules(document, session.settings)
+    records = await _records(session, parse_since(since, now()), user_id, most_bytes)
+    standing = await session.read(lambda reader: transfer.standing_rules(reader, user_id))
+    trial = Backtest(change, session.settings, user_id=user_id, standing=standing, listed=listed)
+
+    topics = Topics(session.settings.topic_prefix)
+    arrivals = await asyncio.to_thread(in_order, LaneBatch(records, {}), topics, session.settings)
+    events = await _not_erased(session, arrivals)
+
+    def play() -> Json:
+        for event in events:
+            trial.play(event)
+        return trial.report()
+
+    return await asyncio.to_thread(play)
+
+
+def parse_since(text: str, present: int) -> int:
+    if span := _SPAN.fullmatch(text.strip().lower()):
+        return present - int(span[1]) * _UNITS[span[2]]
+    try:
+        # A small bare number is a span that lacks its unit, far more often than a time in 1970.
+        if not re.fullmatch(r"0*[1-9]\d{0,7}", text.strip()):
+            return parse_time(text)
+    except ValueError:
+        pass
+    raise HabitusError("since: give a time, such as 2026-03-02T10:00:00Z, or a span: 90m, 24h, 7d")
+
+
+async def _fetch(session: Session, event_id: str, user_id: str | None) -> Event:
+    sightings = await session.gateway.store.locate(session.tenant, event_id, user_id)
+    if not sightings:
+        raise Refusal("not_found", f"no event {event_id} was applied within the topics' retention")
+    topics, arrivals = Topics(session.settings.topic_prefix), list[DecodedRecord]()
+    for sighting in sightings:  # one by one, since they may lie days apart
+        for record in (await read_positions(session.settings, [sighting.position])).values():
+            arrivals += filter(None, [read_record(record, topics, session.settings)])
+        # A topic that was made anew has other records at the same offsets.
+        events = [
+            event
+            for event in await _not_erased(session, arrivals)
+            if (event.tenant, event.id) == (session.tenant, event_id)
+            and user_id in (None, event.user_id)
+        ]
+        if len(events) > 1:
+            raise HabitusError(f"several users have an event {event_id}: name the user")
+    if not events:
+        detail = f"Kafka no longer holds the event {event_id}, or it is from before an erasure"
+        raise Refusal("not_found", detail)
+    return events[0]
+
+
+async def _not_erased(session: Session, arrivals: list[DecodedRecord]) -> list[Event]:
+    timed = [(a.event, a.origin.timestamp) for a in arrivals if a.event is not None]
+    erasures = await Erasures.among(session, {p for event, _ in timed for p in people_in(event)})
+    return [event for event, at in timed if not erasures.hide(people_in(event), at, event.time)]
+
+
+async def _records(
+    session: Session, since: int, user_id: str | None, most_bytes: int
+) -> dict[str, list[ConsumerRecord]]:
+    """By topic, in the broker's order. Any partition may hold a user's, so all are read."""
+    found: dict[str, list[ConsumerRecord]] = {}
+    inputs = Topics(session.settings.topic_prefix).inputs
+    async with aclosing(read_since(session.settings, inputs, since)) as records:
+        async for record in records:
+            known = peek(record.value or b"", {k: v for k, v in record.headers if v is not None})
+            ours = known.get("tenant", "default") == session.tenant and "id" in known
+            if ours and (user_id is None or known.get("user_id", user_id) == user_id):
+                found.setdefault(record.topic, []).append(record)
+                if (most_bytes := most_bytes - len(record.value)) < 0:
+                    raise Refusal("too_large", "since: too many events; choose a later time")
+    return {topic: sorted(run, key=attrgetter("timestamp")) for topic, run in found.items()}

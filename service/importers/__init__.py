@@ -1,0 +1,1 @@
+"""Reading people's files: events, documents and process logs."""

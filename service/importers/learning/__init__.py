@@ -1,0 +1,1 @@
+"""What `habitus learn` makes of a log."""

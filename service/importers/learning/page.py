@@ -1,0 +1,30 @@
+"""The report as one HTML file that needs no network and runs no script."""
+
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from habitus.cli.printing import say
+from habitus.service.importers.files.text import label
+from habitus.service.importers.learning import picture
+from habitus.service.importers.learning.report import COVERAGE_METHOD, Report, counted, runs, share
+
+
+def write(report: Report, logs: list[str], destination: Path) -> None:
+    title = Path(label(logs[0])).name if len(logs) == 1 else f"a log of {len(logs):,} files"
+    destination.write_text(_render(report, title), encoding="utf-8", errors="replace")
+    say(f"Wrote {destination}")
+
+
+def _render(report: Report, title: str) -> str:
+    environment = Environment(
+        loader=PackageLoader("habitus.service.importers.learning", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"counted": counted, "runs": runs, "share": share, "n": "{:,}".format}
+    return environment.get_template("page.html").render(
+        report=report, roles=report.roles(), title=title, method=COVERAGE_METHOD, picture=picture
+    )

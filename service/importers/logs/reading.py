@@ -1,0 +1,152 @@
+"""Tells a log's format by its content and hands it to that format's reader."""
+
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from typing import Any
+
+from habitus.schemas.errors import HabitusError
+from habitus.schemas.recall import ConversationTurn
+from habitus.service.importers.files.text import label, open_utf8
+from habitus.service.importers.logs.calls import is_message
+from habitus.service.importers.logs.chat import Transcript, add_run, messages_in, read_transcript
+from habitus.service.importers.logs.formats import (
+    SQLITE,
+    is_ocel_json,
+    not_understood,
+    ocel_error,
+    refuse_sqlite,
+)
+from habitus.service.importers.logs.model import Log, Options
+from habitus.service.importers.logs.records import dig, json_values
+from habitus.service.importers.logs.responses import is_response, runs_of
+from habitus.service.importers.logs.rows import Row, add_rows
+from habitus.service.importers.logs.table import read_table
+from habitus.service.importers.logs.temporal import Run, add_histories, history_in, read_history
+from habitus.service.importers.logs.xes import read_xes
+
+_XML = re.compile(rb"\s*<")
+_JSON = re.compile(rb"\s*(\{|\[\s*([\[\]{]|$))")
+
+Watch = Callable[[Iterator[Row]], Iterable[Row]]
+
+
+def read_log(paths: list[str], options: Options, watch: Watch = iter) -> Log:
+    """The files as one log. `watch` wraps the rows of CSV and XES, to show progress."""
+    log = Log()
+    records, fruitless = _Records(log, options), []
+    for path in paths:
+        name, before = label(path), len(log.steps)
+        with open_utf8(path) as stream:
+            head, has_steps = stream.peek(), False
+            if head.startswith(SQLITE):
+                refuse_sqlite(stream, name)
+            elif _XML.match(head):
+                add_rows(log, watch(read_xes(stream, options, name)), options, name)
+            elif _JSON.match(head):
+                has_steps = records.read(stream, name)
+            else:
+                add_rows(log, watch(read_table(stream, log, options, name)), options, name)
+        if not has_steps and len(log.steps) == before:
+            fruitless.append(name)
+    records.finish()
+    if not log.events and not log.cases:
+        raise not_understood(f"{_named(paths)}: there are no events to learn from")
+    if fruitless:
+        log.notes[f"files that gave no step, such as {fruitless[0]}"] = len(fruitless)
+    _note_near_twins(log)
+    return log
+
+
+def require_steps(log: Log, paths: list[str]) -> None:
+    """Refuse a log that gave no step, with what became of its events."""
+    if log.steps:
+        return
+    skipped = ", ".join(f"{number:,} {reason}" for reason, number in log.skipped.most_common(3))
+    cause = f"all events were skipped: {skipped}" if skipped else "no run has a tool call"
+    raise not_understood(f"{_named(paths)}: found no step to learn from ({cause})")
+
+
+def _named(paths: list[str]) -> str:
+    more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
+    return ", ".join(map(label, paths[:3])) + more
+
+
+def _note_near_twins(log: Log) -> None:
+    for kind, field in (("step", "name"), ("actor", "actor"), ("role", "role")):
+        spellings: dict[str, str] = {}
+        twins = [
+            (first, name)
+            for name in sorted(set(map(attrgetter(field), log.steps)))
+            if (first := spellings.setdefault(name.casefold(), name)) != name
+        ]
+        if twins:
+            example = " and ".join(map(repr, twins[0]))
+            log.notes[f"{kind}s kept apart by capitals alone, such as {example}"] = len(twins)
+
+
+class _Records:
+    """Reads JSON files. Histories and responses wait for the last, which may hold more of them."""
+
+    def __init__(self, log: Log, options: Options) -> None:
+        self._log, self._options = log, options
+        self._histories: list[Run] = []
+        self._responses: list[Transcript] = []
+
+    def read(self, stream: io.BufferedReader, name: str) -> bool:
+        """Whether the file has a step."""
+        has_steps = False
+        for number, record in enumerate(self._records(stream, name), 1):
+            if is_ocel_json(record) and not history_in(record) and messages_in(record) is None:
+                raise ocel_error(name, "JSON")
+            if self._options.step or self._options.lifecycle:
+                raise HabitusError(
+                    f"{name} is JSON, and --step and --lifecycle are for CSV and XES"
+                )
+            has_steps |= self._add(record, name, f"{name}, record {number}")
+        return has_steps
+
+    def finish(self) -> None:
+        add_histories(self._log, self._histories)
+        for run in runs_of(self._responses):
+            add_run(self._log, run, self._options)
+
+    def _add(self, record: Any, name: str, place: str) -> bool:
+        if events := history_in(record):
+            self._histories.append(read_history(events, self._options, place))
+            return bool(self._histories[-1].steps)
+        if (messages := messages_in(record)) is not None:
+            transcript = read_transcript(self._log, record, messages, place)
+            if is_response(transcript):
+                self._responses.append(transcript)
+            else:
+                add_run(self._log, [transcript], self._options)
+            return transcript.has_calls()
+        if dig(record, "type") and dig(record, "user_id"):
+            raise HabitusError(f"{name} holds events, not a log: play it with `habitus simulate`")
+        raise not_understood(f"{place}: neither a Temporal history nor a run of chat messages")
+
+    def _records(self, stream: io.BufferedReader, name: str) -> Iterator[Any]:
+        values = json_values(stream.read().decode(), name)
+        for value in values:
+            if _is_bare_message(value):
+                messages = [value, *values]
+                if not _is_bare_run(messages):
+                    raise not_understood(f"{name} mixes single messages with whole runs")
+                self._log.notes["files of single messages, each of which is read as one run"] += 1
+                yield messages
+            elif isinstance(value, list) and not history_in(value) and not _is_bare_run(value):
+                yield from value
+            else:
+                yield value
+
+
+def _is_bare_message(value: Any) -> bool:
+    """Our own `conversation-turn` has a role too."""
+    is_ours = dig(value, "type") == ConversationTurn.TYPE
+    return is_message(value) and not is_ours and messages_in(value) is None
+
+
+def _is_bare_run(values: list[Any]) -> bool:
+    return any(map(_is_bare_message, values)) and all(messages_in(v) is None for v in values)

@@ -1,0 +1,120 @@
+"""Reads CSV: finds the separator and the header, then yields the rows."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import NamedTuple
+
+from habitus.schemas.errors import HabitusError
+from habitus.service.importers.logs.columns import REQUIRED, find_columns, is_from_bupar, require
+from habitus.service.importers.logs.formats import is_ocel_header, not_understood, ocel_error
+from habitus.service.importers.logs.model import Log, Options
+from habitus.service.importers.logs.rows import Row
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 50
+_LONGEST_LINE = 1 << 20
+_CLOCK_ALONE = re.compile(r"\s*\d\d?:\d\d[\d:.,]*\s*([AaPp][Mm])?\s*")
+
+
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    cells: list[str]
+    places: dict[str, int]
+
+
+def read_table(stream: io.BufferedReader, log: Log, options: Options, name: str) -> Iterator[Row]:
+    csv.field_size_limit(_LONGEST_LINE)
+    lines = _lines(stream, name)
+    top = list(islice(lines, _HEADER_WITHIN))
+    header = _find_header(top, options, name)
+    places = [header.places.get(need) for need in Row._fields[1:]]
+    from_bupar = is_from_bupar(header.cells)
+    by_object = is_ocel_header([header.cells[header.places["case"]]])
+    for line, cells in _records(chain(top[header.line :], lines), header, name):
+        row = Row(line, *["" if place is None else cells[place] for place in places])
+        if from_bupar:
+            row = _without_na(row)
+        if by_object:
+            row = _of_one_object(row, name)
+        if not (row.step.strip() or row.actor.strip()):
+            log.notes["rows with neither a step nor an actor, which are not events"] += 1
+        elif "date" in header.places and _CLOCK_ALONE.fullmatch(row.time):
+            yield row._replace(time=f"{cells[header.places['date']]} {row.time.strip()}")
+        else:
+            yield row
+
+
+def _without_na(row: Row) -> Row:
+    """R writes NA for a missing value. A case or a step of that name keeps it."""
+    optional = row.actor, row.role, row.group, row.lifecycle
+    actor, role, group, lifecycle = ("" if cell.strip() == "NA" else cell for cell in optional)
+    return row._replace(actor=actor, role=role, group=group, lifecycle=lifecycle)
+
+
+def _of_one_object(row: Row, name: str) -> Row:
+    """OCEL writes an event's objects as a list, which is a case only if it has one member."""
+    if row.case.startswith("[") and "," in row.case:
+        raise ocel_error(name, f"CSV, with several objects on line {row.line}")
+    return row._replace(case="") if row.case.strip() == "[]" else row
+
+
+def _lines(stream: io.BufferedReader, name: str) -> Iterator[str]:
+    text = io.TextIOWrapper(stream, encoding="utf-8")
+    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+        if len(line) == _LONGEST_LINE:
+            raise HabitusError(
+                f"{name}, line {number}: over the limit of {_LONGEST_LINE:,} characters a line"
+            )
+        yield line
+
+
+def _find_header(top: list[str], options: Options, name: str) -> _Header:
+    """The line and separator that give the most known columns, so titles above it do no harm."""
+    candidates = []
+    for number, line in enumerate(top, 1):
+        for separator in _SEPARATORS if line.strip() else "":
+            with suppress(csv.Error):
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+                candidates.append(_Header(number, separator, cells, find_columns(cells, options)))
+    if not candidates:
+        raise not_understood(f"{name} is empty: its first {_HEADER_WITHIN} lines hold no header")
+    header = max(candidates, key=_likeness)
+    binary = not header.places and any("\0" in line for line in top)
+    if binary or len(header.cells) < 2:
+        raise not_understood(f"{name} is not a process log")
+    if "case" not in header.places and not options.case and is_ocel_header(header.cells):
+        raise ocel_error(name, "CSV")
+    require(header.places, REQUIRED, options, header.cells, name)
+    return header
+
+
+def _likeness(header: _Header) -> tuple[int, int]:
+    known = sum(need in header.places for need in REQUIRED)
+    # pandas and R leave the first column, their row numbers, without a name.
+    filled = sum(bool(cell.strip()) for cell in header.cells[1:])
+    # One familiar word proves little: it may be a title, or a value.
+    return known if known > 1 else 0, filled
+
+
+def _records(lines: Iterable[str], header: _Header, name: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that hold something, each with its first line and as wide as the header."""
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    width, line = len(header.cells), header.line + 1
+    try:
+        for cells in reader:
+            if "".join(cells[width:]).strip():
+                raise HabitusError(
+                    f"{name}, line {line}: {len(cells)} fields, but the header has {width}: "
+                    f"put quotes around a value that holds {header.separator!r}"
+                )
+            # The header comes again, perhaps after a BOM, where exports were joined.
+            if "".join(cells).strip() and cells[1:] != header.cells[1:]:
+                yield line, cells + [""] * (width - len(cells))
+            line = header.line + reader.line_num + 1
+    except csv.Error as error:
+        raise HabitusError(f"{name}, line {line}: check the quotes in this row: {error}") from None

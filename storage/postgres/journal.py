@@ -1,0 +1,99 @@
+"""A worker's writes: taking lanes, committing batches, and emptying the outbox."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from habitus.memory.kernel.tables import Row
+from habitus.schemas.envelope import Json
+from habitus.schemas.ids import derive
+from habitus.schemas.partitions import Lane
+from habitus.storage.postgres.connection import Database
+from habitus.storage.sql import SQL
+
+Sink = Literal["kafka", "redis"]
+_FORGET_AT_ONCE = 10_000
+
+
+@dataclass(slots=True)
+class Progress:
+    """How far a lane has come, and the epoch under which this worker may take it further."""
+
+    lane: str
+    epoch: int
+    batch: int
+    offsets: dict[str, int]
+    through: int
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+
+# An input's fingerprint, the broker's time for it, and its offset, lane and topic.
+Seen = tuple[bytes, int, int, str, str]
+
+
+class OutboxRow(NamedTuple):
+    lane: str
+    sink: Sink
+    batch: int
+    payload: bytes
+
+
+class Journal:
+    def __init__(self, database: Database, policy: Json) -> None:
+        self._database = database
+        self._policy = orjson.dumps(policy, option=orjson.OPT_SORT_KEYS).decode()
+        self._policy_digest = derive(self._policy)
+
+    async def claim(self, lanes: Collection[Lane]) -> dict[Lane, Progress]:
+        await self._database.execute(SQL["record_policy"], self._policy_digest, self._policy)
+        by_name = {lane.name: lane for lane in lanes}
+        rows = await self._database.fetch(SQL["claim_lanes"], list(by_name))
+        return {
+            by_name[name]: Progress(name, epoch, batch, orjson.loads(offsets), through)
+            for name, epoch, batch, offsets, through in rows
+        }
+
+    async def already_seen(self, fingerprints: list[bytes]) -> set[bytes]:
+        return {row[0] for row in await self._database.fetch(SQL["already_seen"], fingerprints)}
+
+    async def commit(
+        self, steps: list[Progress], rows: list[Row], seen: list[Seen], outbox: list[OutboxRow]
+    ) -> None:
+        """All or nothing. It fails if another worker has taken one of the lanes since."""
+        flat = [
+            (tenant, kind, owner, group, key, lane.name, due, body and body.decode())
+            for (kind, tenant, owner, group, key), lane, body, due in rows
+        ]
+        await self._database.execute(
+            SQL["commit_batch"],
+            orjson.dumps(steps).decode(),
+            self._policy_digest,
+            *_columns(flat, 8),
+            *_columns(seen, 5),
+            *_columns(outbox, 4),
+        )
+
+    async def unsent(self, lanes: Collection[Lane]) -> list[OutboxRow]:
+        rows = await self._database.fetch(SQL["unsent"], [lane.name for lane in lanes])
+        return [OutboxRow(*row) for row in rows]
+
+    async def mark_sent(self, rows: list[OutboxRow]) -> None:
+        if rows:
+            await self._database.execute(SQL["mark_sent"], *_columns(rows, 4)[:3])
+
+    async def park(self, topic: str, error: str, item: bytes) -> None:
+        await self._database.execute(SQL["park"], topic, error, item)
+
+    async def forget(self, lane: str, before: int) -> None:
+        """Drop what is known of the records that Kafka itself no longer has."""
+        await self._database.execute(SQL["forget_parked"], before)
+        for query in (SQL["forget_seen"], SQL["forget_merges"]):
+            full_page = f"DELETE {_FORGET_AT_ONCE}"
+            while await self._database.execute(query, lane, before, _FORGET_AT_ONCE) == full_page:
+                pass
+
+
+def _columns(rows: Sequence[tuple[Any, ...]], width: int) -> list[tuple[Any, ...]]:
+    return list(zip(*rows, strict=True)) or [()] * width

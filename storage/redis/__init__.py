@@ -1,0 +1,1 @@
+"""Caches and counters, which may be lost at any time."""

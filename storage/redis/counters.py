@@ -1,0 +1,51 @@
+"""The sum of all workers' counts, in Redis. If it is lost, Prometheus sees a counter's reset."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
+
+from habitus.engine.metrics import Tally
+from habitus.schemas.errors import Unavailable
+from habitus.storage.postgres.state import Store
+
+_KEPT_SECONDS = 30 * 24 * 3600  # after the last count
+
+
+class Counters:
+    def __init__(self, url: str, store: Store) -> None:
+        self._redis = Redis.from_url(
+            url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 0)
+        )
+        self._store = store
+        self._added: Tally = {}
+
+    async def add(self, own: Tally) -> None:
+        """Add what this process has counted since the last call that succeeded."""
+        if more := {name: n for name in own if (n := own[name] - self._added.get(name, 0))}:
+            async with self._key() as key, self._redis.pipeline() as calls:
+                for name, amount in more.items():
+                    calls.hincrbyfloat(key, name, amount)
+                calls.expire(key, _KEPT_SECONDS)
+                await calls.execute()
+                self._added = dict(own)
+
+    async def total(self) -> Tally:
+        async with self._key() as key:
+            stored: dict[Any, Any] = await self._redis.hgetall(key)
+        return {name.decode(): float(value) for name, value in stored.items()}
+
+    async def aclose(self) -> None:
+        await self._redis.aclose()
+
+    @asynccontextmanager
+    async def _key(self) -> AsyncIterator[str]:
+        key = f"habitus:{(await self._store.installation()).id[:8]}:tally"
+        try:
+            yield key
+        except (RedisError, OSError) as error:
+            raise Unavailable(f"Redis: {error}") from None

@@ -1,0 +1,111 @@
+"""Reading topics outside the workers' group: by position, by time, or as they grow."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Collection, Mapping
+from contextlib import aclosing
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+
+from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.schemas.partitions import Position, partition_of
+from habitus.schemas.settings import Settings
+from habitus.streams.clients import kafka_errors, new_consumer, running
+
+_SECONDS = 30
+
+
+async def read_positions(
+    settings: Settings, positions: Collection[Position]
+) -> dict[Position, ConsumerRecord]:
+    """Those of the records that Kafka still has."""
+    spans: dict[TopicPartition, tuple[int, int]] = {}
+    for topic, partition, offset in positions:
+        first, end = spans.get(tp := TopicPartition(topic, partition), (offset, offset))
+        spans[tp] = min(first, offset), max(end, offset + 1)
+    wanted = set(positions)
+    return {
+        position: record
+        async for record in read_spans(settings, spans)
+        if (position := Position(record.topic, record.partition, record.offset)) in wanted
+    }
+
+
+async def read_spans(
+    settings: Settings, spans: Mapping[TopicPartition, tuple[int, int]]
+) -> AsyncGenerator[ConsumerRecord, None]:
+    """The records from each first offset up to each end, in order within a partition."""
+    if spans:
+        async with running(_reader(settings)) as consumer:
+            async for record in _read(consumer, spans):
+                yield record
+
+
+async def read_since(
+    settings: Settings,
+    topics: Collection[str],
+    since: int | None,
+    *,
+    key: str | None = None,
+    follow: bool = False,
+) -> AsyncGenerator[ConsumerRecord, None]:
+    """From a broker's time (None: from now) to the present end, or with `follow` for ever.
+
+    With a `key`, only the partition that it is placed on is read.
+    """
+    async with running(_reader(settings)) as consumer:
+        async with kafka_errors(_SECONDS):
+            partitions = await partitions_of(consumer, topics, key)
+            ends = await consumer.end_offsets(partitions)
+            starts = dict(ends)
+            if since is not None:
+                found = await consumer.offsets_for_times(dict.fromkeys(partitions, max(since, 0)))
+                starts |= {tp: at.offset for tp, at in found.items() if at is not None}
+        spans = {tp: (starts[tp], 2**63 if follow else ends[tp]) for tp in partitions}
+        async with aclosing(_read(consumer, spans, patient=follow)) as records:
+            async for record in records:
+                yield record
+
+
+async def partitions_of(
+    consumer: AIOKafkaConsumer, topics: Collection[str], key: str | None = None
+) -> list[TopicPartition]:
+    cluster = await consumer._client.fetch_all_metadata()
+    if missing := set(topics) - cluster.topics():
+        raise HabitusError(f"Kafka has no topic {min(missing)}: run `habitus migrate`")
+    # Or else offsets are asked for a topic at a time, with a pause after each.
+    await asyncio.gather(*map(consumer._client.add_topic, topics))
+    counts = {topic: len(cluster.partitions_for_topic(topic)) for topic in topics}
+    if key is not None:
+        return [TopicPartition(topic, partition_of(key, count)) for topic, count in counts.items()]
+    return [TopicPartition(topic, n) for topic, count in counts.items() for n in range(count)]
+
+
+def _reader(settings: Settings) -> AIOKafkaConsumer:
+    return new_consumer(settings, auto_offset_reset="earliest")
+
+
+async def _read(
+    consumer: AIOKafkaConsumer,
+    spans: Mapping[TopicPartition, tuple[int, int]],
+    patient: bool = False,
+) -> AsyncGenerator[ConsumerRecord, None]:
+    ends = {tp: end for tp, (first, end) in spans.items() if first < end}
+    consumer.assign(list(ends))
+    for tp in ends:
+        consumer.seek(tp, spans[tp][0])
+    quiet = 0
+    while ends:
+        async with kafka_errors():
+            fetched = await consumer.getmany(timeout_ms=1000)
+        quiet = 0 if fetched or patient else quiet + 1
+        if quiet > _SECONDS:
+            raise Unavailable("Kafka did not answer in time")
+        for tp, records in fetched.items():
+            for record in records:
+                if record.offset < ends.get(tp, 0):
+                    yield record
+        async with kafka_errors(None if patient else _SECONDS):
+            for tp, end in list(ends.items()):
+                if await consumer.position(tp) >= end:
+                    consumer.pause(tp)
+                    del ends[tp]
