@@ -1,38 +1,33 @@
-"""The two Faust agents. What they do with each event is in `habitus.memory`."""
+"""The agents, bound to Faust.
+
+Those of one side share each lane's state and its one commit, so Faust runs them together: one
+Faust agent for the lanes of users, and one for the lanes of roles.
+"""
 
 from collections.abc import Callable
 
 from faust.types import StreamT
 
-from habitus.engine.runner import Runner
+from habitus.agents.topology import AGENTS
+from habitus.drivers.stack.runner import Runner
+from habitus.schemas.envelope import Side
 from habitus.streams.consumer import Fetched
 from habitus.streams.faust_app import App
 
+_SIDES: tuple[Side, ...] = ("user", "role")
+
 
 def add_agents(app: App, runner: Runner, halt: Callable[[BaseException], None]) -> None:
-    async def handle(batch: Fetched) -> None:
-        try:
-            async with runner.busy:
-                if batch.generation == app.feed.generation:
-                    await runner.run(batch.cuts)
-                batch.done.set_result(None)
-        except Exception as error:
-            halt(error)  # Faust would restart the agent, and go on past the batch
-
-    @app.agent(app.batches("user"), name="user_agent")
-    async def user_agent(batches: StreamT[Fetched]) -> None:
-        """Partitioned by user: applies rules, asks, remembers answers, and learns retries.
-
-        See `memory/rules/`: `steps.py`, `questions.py`, `remembering.py` and `retries.py`.
-        """
+    async def run(batches: StreamT[Fetched]) -> None:
         async for batch in batches:
-            await handle(batch)
+            try:
+                async with runner.busy:
+                    if batch.generation == app.feed.generation:
+                        await runner.run(batch.lanes)
+                    batch.done.set_result(None)
+            except Exception as error:
+                halt(error)  # Faust would restart the agent, and go on past the batch
 
-    @app.agent(app.batches("role"), name="role_agent")
-    async def role_agent(batches: StreamT[Fetched]) -> None:
-        """Partitioned by role: harvests, promotes, quarantines and decays.
-
-        See `memory/roles/`: `harvest.py`, `promotion.py`, `quarantine.py` and `decay.py`.
-        """
-        async for batch in batches:
-            await handle(batch)
+    for side in _SIDES:
+        names = ", ".join(agent.name for agent in AGENTS if side in agent.sides)
+        app.agent(app.batches(side), name=f"{side}_agent", help=names)(run)

@@ -11,19 +11,19 @@ import structlog
 
 from habitus.agents.app import add_agents
 from habitus.drivers.stack import monitoring, periodic
+from habitus.drivers.stack.backend import StackBackend
 from habitus.drivers.stack.monitoring import Health, monitor
 from habitus.drivers.stack.outbox_relay import Outbox
+from habitus.drivers.stack.runner import Runner
 from habitus.engine import metrics
-from habitus.engine.processor import Decider
+from habitus.engine.dispatch import EngineConfig
 from habitus.engine.recorded import recorded_settings
-from habitus.engine.runner import Runner
 from habitus.engine.topics import Topics
 from habitus.schemas.errors import Misconfigured, Unavailable
 from habitus.schemas.settings import Settings, ports_in
 from habitus.service import background
 from habitus.storage.postgres.journal import Journal
 from habitus.storage.postgres.state import PostgresSource, Store
-from habitus.storage.redis.rule_cache import RuleCache
 from habitus.streams.admin import Layout, check_layout, check_topics
 from habitus.streams.clients import kafka_errors, new_consumer, running
 from habitus.streams.consumer import Feed
@@ -72,23 +72,27 @@ class Worker:
         stack.push_async_callback(cancel)
 
     async def _start(self, stack: AsyncExitStack) -> None:
-        settings, store = self._settings, Store(self._settings)
-        stack.push_async_callback(store.close)
-        mirror = RuleCache(settings.address("redis_url"), store)
-        stack.push_async_callback(mirror.close)
+        settings, backend = self._settings, StackBackend(self._settings)
+        await stack.enter_async_context(backend)
+        store, rule_cache = backend.store, backend.rule_cache
         if settings.worker_port is not None:
             ports = ports_in(settings.worker_port)
             stack.enter_context(monitor(settings.worker_host, ports, self._health))
-            self._spawn(stack, monitoring.watch_services(settings, store, mirror, self._health))
+            self._spawn(stack, monitoring.watch_services(settings, store, rule_cache, self._health))
         layout = await self._wait_for_services(store)
-        self._spawn(stack, monitoring.share_counts(settings, store))
+        self._spawn(stack, monitoring.share_counts(backend.counters))
 
         journal = Journal(store.database, recorded_settings(settings, await store.policy()))
-        outbox = Outbox(settings, journal, mirror)
+        outbox = Outbox(settings, journal, rule_cache)
         stack.push_async_callback(outbox.close)
-        decider = Decider(self._topics, layout.partitions, clock=settings.clock_enabled)
-        source = PostgresSource(store.database)
-        runner = Runner(settings, await store.policy(), decider, source, journal, outbox)
+        config = EngineConfig(
+            await store.policy(),
+            self._topics,
+            layout.partitions,
+            settings.clock_enabled,
+            settings.cache_rows,
+        )
+        runner = Runner(config, PostgresSource(store.database), journal, outbox)
 
         # End offsets are asked on a connection of their own, where no fetch is waiting. They must
         # count what lies behind an open transaction, or that topic would look idle.
@@ -112,8 +116,9 @@ class Worker:
         if layout.retention_ms is not None:
             forget = partial(periodic.forget_old_records, runner, journal, layout.retention_ms)
             self._spawn(stack, periodic.every(60, forget))
+        beside = await stack.enter_async_context(StackBackend(settings))  # connections of its own
         for task in background.TASKS:
-            self._spawn(stack, background.keep_running(task, settings))
+            self._spawn(stack, background.keep_running(task, beside))
         await app.feed.ready.wait()
         self._health.phase, self._health.lanes = "reading", lambda: len(runner.progress)
         self._on_ready()

@@ -16,11 +16,11 @@ from habitus.api.access.rates import Rates
 from habitus.api.access.upkeep import upkeep
 from habitus.api.mcp import http as mcp
 from habitus.api.metrics import Measure
+from habitus.drivers.connect import backend_for
 from habitus.schemas.access import AccessSettings
 from habitus.schemas.envelope import Json
 from habitus.schemas.settings import Settings, from_environment
-from habitus.service.session import Gateway
-from habitus.storage.postgres.connection import Database
+from habitus.service import background
 
 _BUSIEST = "events"  # routes are tried in order
 
@@ -36,16 +36,18 @@ class _Described(FastAPI):
 
 def create_app(settings: Settings) -> FastAPI:
     access, rates = from_environment(AccessSettings), Rates()
+    backend = backend_for(settings)
     # A pool of its own, so that slow queries cannot hold up a revocation.
-    database = Database(settings.address("postgres_url"), CONNECTIONS)
+    database = backend.open_database(CONNECTIONS)
     keyring = Keyring(database, access, may_open=may_open(settings, access))
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with (
-            Gateway(settings) as app.state.gateway,
-            upkeep(app.state.gateway, keyring, rates),
+            backend as app.state.backend,
+            upkeep(app.state.backend, keyring, rates),
             app.state.mcp.run(),
+            background.without_workers(backend),
         ):
             yield
 

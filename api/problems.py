@@ -11,10 +11,10 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from habitus.api.access.rates import Throttled
+from habitus.engine.interfaces import Unstorable
 from habitus.schemas.access import Forbidden, Unauthenticated
 from habitus.schemas.errors import HabitusError, Reason, Refusal, Unavailable
 from habitus.schemas.parsing import clean_text
-from habitus.storage.postgres.connection import Unstorable
 
 log = structlog.get_logger()
 MEDIA_TYPE = "application/problem+json"

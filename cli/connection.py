@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from habitus.cli.printing import say
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.parsing import clean_text
 from habitus.schemas.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from habitus.drivers.stack.backend import StackBackend
     from habitus.service.session import Session
 
 T = TypeVar("T")
@@ -21,16 +23,31 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def connected(
     tenant: str, work: "Callable[[Session], Awaitable[T]]", settings: Settings | None = None
 ) -> T:
-    """Run `work` against the services that the settings, or else `habitus up`, name."""
+    """Run `work` against the file or the services that the settings, or else `habitus up`, name."""
     from habitus.cli.diagnostics import silence_libraries
-    from habitus.service.session import Gateway, Session
+    from habitus.drivers.connect import backend_for
+    from habitus.service.session import Session
 
     if not 1 <= len(tenant) <= 100 or clean_text(tenant) != tenant:
         raise HabitusError("--tenant: must have 1 to 100 characters of UTF-8")
 
-    async def run() -> T:
-        async with Gateway(settings or load_settings()) as gateway:
-            return await work(Session(gateway, tenant))
+    chosen = settings or load_settings()
 
+    async def run() -> T:
+        async with backend_for(chosen) as backend:
+            if is_new:  # or a misspelt name would pass for an empty memory
+                say(f"Created {chosen.database}.")
+            return await work(Session(backend, tenant))
+
+    is_new = chosen.database is not None and not chosen.database.expanduser().exists()
     silence_libraries()
     return asyncio.run(run())
+
+
+def full_stack(session: "Session") -> "StackBackend":
+    """For work that only Kafka and Postgres have."""
+    from habitus.drivers.stack.backend import StackBackend
+
+    if not isinstance(session.backend, StackBackend):
+        raise HabitusError("this command works on the full stack: unset HABITUS_DATABASE")
+    return session.backend

@@ -11,6 +11,7 @@ import typer
 
 from habitus.cli import commands
 from habitus.cli.collector import tune_gc
+from habitus.cli.database import offer_database
 from habitus.schemas.errors import HabitusError, Misconfigured, Unavailable
 
 # A command lives in the module of its name, unless it is listed here.
@@ -22,6 +23,7 @@ _SHARED_MODULES = {
     "worker": "processes",
     "serve": "processes",
 }
+_WITHOUT_A_FILE = ("demo", "move", "repartition", "schemas", "simulate", "stack")
 
 
 def build(wanted: str = "") -> typer.Typer:
@@ -32,6 +34,8 @@ def build(wanted: str = "") -> typer.Typer:
     home = _SHARED_MODULES.get(wanted, wanted.replace("-", "_"))
     for module in [home] if home in modules else modules:
         own = import_module(f"{commands.__name__}.{module}").app
+        if module not in _WITHOUT_A_FILE:
+            offer_database(own)
         # An app that has a name is a group of subcommands.
         app.add_typer(own, name=own.info.name if isinstance(own.info.name, str) else None)
     return app

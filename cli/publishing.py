@@ -8,6 +8,8 @@ from contextlib import AsyncExitStack, suppress
 from queue import Empty, Queue
 
 from habitus.cli.printing import say
+from habitus.engine.publishing import Outgoing, Publisher
+from habitus.engine.receipts import Chain, Outcome
 from habitus.engine.topics import DEFAULT_TIME
 from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Tick
@@ -15,8 +17,6 @@ from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.times import parse_time
 from habitus.service.access import audit
 from habitus.service.session import Session
-from habitus.streams.publisher import Outgoing, Publisher
-from habitus.streams.receipts import Chain, Outcome
 
 _WINDOW, _WINDOW_BYTES = 2000, 8 * 1024 * 1024
 _QUIET_SECONDS, _AUDIT_SECONDS = 10, 2
@@ -24,18 +24,18 @@ _QUIET_SECONDS, _AUDIT_SECONDS = 10, 2
 
 async def note_publishing(session: Session, tenant: str, action: str, source: str) -> None:
     """Publishing needs Kafka alone, so it goes ahead even if the audit trail cannot be reached."""
-    if session.settings.postgres_url is None:
+    if session.settings.postgres_url is None and session.settings.database is None:
         return
     try:
         async with asyncio.timeout(_AUDIT_SECONDS):
             entries = [audit.Entry(tenant, action, source)]
-            await audit.record(session.gateway.store.database, session.who, entries, "started")
+            await audit.record(session.backend.store.database, session.who, entries, "started")
     except (HabitusError, TimeoutError) as error:
         say(f"This is not in the audit trail: {str(error) or 'Postgres: no answer'}")
 
 
 async def publish_all(publisher: Publisher, raws: Iterable[bytes]) -> int:
-    """Returns how many Kafka has."""
+    """Returns how many the log has."""
     count = 0
     async for window in _windows(raws):
         await publisher.send(window)

@@ -4,6 +4,7 @@ from contextlib import AbstractAsyncContextManager
 
 import orjson
 
+from habitus.cli.connection import full_stack
 from habitus.cli.maintenance import counted, print_reasons, progress
 from habitus.cli.printing import print_json, say
 from habitus.drivers.replay import copies
@@ -34,7 +35,7 @@ async def check(session: Session, snapshot: Backup | None, as_json: bool) -> int
 
     try:
         with progress() as report:
-            async with open_context(session.settings, session.gateway.store, report) as context:
+            async with open_context(session.settings, full_stack(session).store, report) as context:
                 verdict = await verify(context, snapshot, found)
     except Inexact as error:
         if as_json:
@@ -64,7 +65,7 @@ async def check(session: Session, snapshot: Backup | None, as_json: bool) -> int
 async def build(session: Session, name: str, start: Start, as_json: bool) -> None:
     try:
         with progress() as report:
-            async with open_context(session.settings, session.gateway.store, report) as context:
+            async with open_context(session.settings, full_stack(session).store, report) as context:
                 await context.database.exclude_other_maintenance()
                 copy, records = await copies.build_copy(context, name, start)
     except Inexact as error:
@@ -83,12 +84,12 @@ async def build(session: Session, name: str, start: Start, as_json: bool) -> Non
 async def switch_to(session: Session, name: str, accept_loss: bool, as_json: bool) -> None:
     try:
         with progress() as report:
-            async with open_context(session.settings, session.gateway.store, report) as context:
+            async with open_context(session.settings, full_stack(session).store, report) as context:
                 await context.database.exclude_other_maintenance()
                 copy = await copies.find_copy(context.database, name)
                 async with audit(session, "replay-switched", name):
                     done = await switch(
-                        context, session.gateway.mirror, copy, allow_gaps=accept_loss
+                        context, full_stack(session).rule_cache, copy, allow_gaps=accept_loss
                     )
     except Inexact as error:
         raise HabitusError(f"{name} is not exact: {error}; --accept-loss switches anyway") from None
@@ -135,7 +136,7 @@ async def show_copies(session: Session, as_json: bool) -> None:
 
 
 def audit(session: Session, action: str, target: str) -> AbstractAsyncContextManager[object]:
-    return audited(session.gateway.store.database, local_principal(), [Entry("", action, target)])
+    return audited(session.backend.store.database, local_principal(), [Entry("", action, target)])
 
 
 def _shown(copy: copies.Copy) -> dict[str, object]:

@@ -35,7 +35,10 @@ class Health(NamedTuple):
 
 
 class Habitus:
-    """`user_id` owns the rules, unless a run names another. `ask` puts a question to a person."""
+    """`user_id` owns the rules, unless a run names another. `ask` puts a question to a person.
+
+    With a `database`, habitus runs in this process, on that SQLite file.
+    """
 
     def __init__(self, user_id: str, *, ask: Ask | None = None, **options: Unpack[Options]) -> None:
         if not 0 < len(str(user_id or "")) <= 255:
@@ -147,7 +150,12 @@ class Habitus:
                 run.end(status_after(error))
 
     def _connect(self, settings: ClientSettings) -> Connection:
-        return Connection(settings, partial(HttpTransport, settings), Clock())
+        if settings.database is None:
+            return Connection(settings, partial(HttpTransport, settings), Clock())
+        from habitus.client import embedded  # it loads the whole engine
+
+        embedded.check_database(settings)
+        return Connection(settings, partial(embedded.EmbeddedTransport, settings), Clock())
 
     async def _decide(self, pace: Pace, event: Mapping[str, Any]) -> RuleCommand | None:
         seconds = self.connection.settings.deadline_seconds

@@ -1,6 +1,7 @@
 """The client's settings: arguments, then `HABITUS_` variables, then defaults."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated, Literal, TypedDict
 
@@ -20,6 +21,7 @@ from habitus.schemas.settings import ADDRESS_FILE, FromEnvironment, Settings
 
 
 class Options(TypedDict, total=False):
+    database: str | os.PathLike[str]
     api_url: str
     api_key: str
     tenant: str
@@ -37,6 +39,7 @@ class ClientSettings(FromEnvironment):
     """Apart from the server's, because a variable such as PORT means something else here."""
 
     home: Path = Field(default_factory=lambda: Settings.model_construct().home)
+    database: Path | None = None
     api_url: AnyHttpUrl | None = None
     api_key: SecretStr | None = None
     tenant: Tenant | None = None
@@ -62,7 +65,18 @@ class ClientSettings(FromEnvironment):
 
 
 def read_settings(options: Options) -> ClientSettings:
+    """An argument that says where habitus is overrules both variables that do."""
+    database, api_url = options.get("database"), options.get("api_url")
+    if database is not None and api_url is not None:
+        raise HabitusError("database: give a file or an api_url, not both")
+    if database is not None and str(database) in ("", ":memory:"):
+        raise HabitusError("database: name a file; habitus.testing.LocalHabitus stores nothing")
     try:
-        return ClientSettings(**options)
+        settings = ClientSettings(**options)
     except ValidationError as error:
         raise HabitusError(describe(error)) from None
+    if api_url is not None:
+        settings.database = None
+    elif settings.database is not None:  # the program may change its folder
+        settings.database = settings.database.expanduser().absolute()
+    return settings

@@ -23,7 +23,7 @@ class Transport(Protocol):
 
     async def decide(self, event: bytes) -> Json: ...
 
-    async def publish(self, events: list[bytes]) -> list[str]:
+    async def publish(self, events: list[bytes], /) -> list[str]:
         """What was wrong with those that were refused."""
 
     async def command(self, event: Json, number: int, wait: float) -> Json | None:

@@ -1,9 +1,13 @@
-"""Lets the synchronous core wait for an asynchronous read, by suspending it in a greenlet."""
+"""Lets the synchronous engine wait for an asynchronous read, by suspending it in a greenlet."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar, cast
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from greenlet import getcurrent, greenlet
+
+from habitus.engine.interfaces import Scheduler
 
 T = TypeVar("T")
 
@@ -31,3 +35,28 @@ def wait_for(awaitable: Awaitable[T]) -> T:
     if not isinstance(current, _Suspendable) or current.parent is None:
         raise RuntimeError("state was read outside run_suspendable, or from another thread")
     return cast(T, current.parent.switch(awaitable))
+
+
+class AsyncScheduler(Scheduler):
+    """For an engine that is run by `run_suspendable`: what it starts is a task of the loop."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Callable[[], T]) -> Callable[[], T]:
+        task = asyncio.create_task(run_suspendable(work))
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return partial(wait_for, task)
+
+    def pause(self) -> None:
+        wait_for(asyncio.sleep(0))
+
+    def settle(self) -> None:
+        while self._tasks:
+            wait_for(asyncio.wait(self._tasks))
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # asyncio logs one that nobody has asked for

@@ -12,6 +12,7 @@ from typing import NamedTuple, get_args
 
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
+from habitus.engine.interfaces import Commit
 from habitus.schemas.envelope import Side
 from habitus.schemas.errors import Reason
 from habitus.schemas.outputs import Verdict
@@ -75,6 +76,12 @@ class Snapshot(NamedTuple):
         return self.metrics
 
 
+def record_commit(commit: Commit) -> None:
+    """It is stored and sent."""
+    side, seconds = next(iter(commit.steps)).side, time.monotonic() - commit.began
+    record_batch(side, commit.times, commit.verdicts, commit.dead_letters, seconds)
+
+
 def record_batch(
     side: Side,
     times: Iterable[int],
@@ -82,7 +89,7 @@ def record_batch(
     dead_letters: Mapping[str, int],
     seconds: float,
 ) -> None:
-    """A batch is committed and sent. `times` holds the broker's time for each of its records."""
+    """`times` holds the log's time for each of its records."""
     now, ordered = time.time_ns() // 1_000_000, sorted(times)
     tally[f"records {side}"] += len(ordered)
     tally[f"batch_seconds {side} {bucket_of(seconds)}"] += 1

@@ -1,20 +1,20 @@
 """What a commit has still to send, and its records. An event's own bytes never enter the outbox."""
 
 from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
 
 import msgspec
 import orjson
-from aiokafka import ConsumerRecord
 
-from habitus.engine.ordering import Origin
+from habitus.engine.receipts import Receipt, listener_of, next_ticket
+from habitus.engine.records import LogRecord, Origin
 from habitus.engine.topics import MAX_RECORD_BYTES, ORIGIN, WAIT, Topics
 from habitus.schemas.dead_letters import with_original
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.partitions import Position
-from habitus.streams.receipts import Receipt, listener_of, next_ticket
 
-Originals = Mapping[Position, ConsumerRecord]
+Originals = Mapping[Position, LogRecord]
 
 
 class _Item(msgspec.Struct, array_like=True, tag=True):
@@ -62,6 +62,15 @@ pack = msgspec.msgpack.Encoder().encode
 unpack_items = msgspec.msgpack.Decoder(list[Item]).decode
 
 
+class OutboxRow(NamedTuple):
+    """One lane's packed items of one batch, or the groups that it changed for the rule cache."""
+
+    lane: str
+    sink: Literal["kafka", "redis"]
+    batch: int
+    payload: bytes
+
+
 class Rendered(msgspec.Struct):
     topic: str
     partition: int | None
@@ -93,13 +102,13 @@ def render(
     return records, receipts
 
 
-def _dead_letter(item: Refuse, original: ConsumerRecord | None, topics: Topics) -> Rendered:
+def _dead_letter(item: Refuse, original: LogRecord | None, topics: Topics) -> Rendered:
     value = orjson.dumps(with_original(item.letter, original.value if original else None))
     key = item.letter["user_id"] or ""
     return Rendered(topics.output_of[DeadLetter.TYPE], None, key, value, [], item)
 
 
-def _forwarded(item: Forward, original: ConsumerRecord | None) -> Rendered:
+def _forwarded(item: Forward, original: LogRecord | None) -> Rendered:
     """If Kafka has dropped the event meanwhile, its lane makes a dead letter that says where."""
     value = original.value if original else b'"the event has passed the retention of its topic"'
     kept = [

@@ -3,6 +3,8 @@
 import hmac
 from importlib.metadata import version
 
+from pydantic import SecretStr
+
 from habitus.schemas.envelope import Json
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import Settings
@@ -26,3 +28,10 @@ def policy_of(recorded: Json, current: Policy) -> Policy:
     """A threshold that an earlier release did not have takes its default."""
     known = {name: recorded[name] for name in Policy.model_fields if name in recorded}
     return Policy.model_validate(known | {"hash_key": current.hash_key})
+
+
+def policy_with(settings: Settings, stored_key: str) -> Policy:
+    """The settings' thresholds. With no hash key among them, the store's own is used."""
+    if settings.hash_key.get_secret_value():
+        return settings
+    return settings.model_copy(update={"hash_key": SecretStr(stored_key)})

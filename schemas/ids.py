@@ -24,3 +24,10 @@ def fingerprint_prefix(tenant: str, event_id: str) -> bytes:
 def fingerprint(tenant: str, user_id: str, event_id: str) -> bytes:
     """What is kept to recognise a repeat. Its prefix finds an event whose user is unknown."""
     return fingerprint_prefix(tenant, event_id) + blake2b(user_id.encode(), digest_size=8).digest()
+
+
+def fingerprint_range(tenant: str, event_id: str, user_id: str | None) -> tuple[bytes, bytes]:
+    """The lowest and the highest that an event of this id can have."""
+    if user_id is not None:
+        return (exact := fingerprint(tenant, user_id, event_id)), exact
+    return (prefix := fingerprint_prefix(tenant, event_id)), prefix + b"\xff" * 8

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -49,6 +49,7 @@ class FromEnvironment(BaseSettings):
 
 class Settings(FromEnvironment, Policy):
     home: Path = Field(default_factory=_default_home)
+    database: Path | None = None  # an SQLite file, in the place of all the services
     kafka: str | None = None
     postgres_url: Annotated[str, Field(pattern=r"^postgres(ql)?://")] | None = None
     redis_url: Annotated[str, Field(pattern=r"^(rediss?|unix)://")] | None = None
@@ -101,10 +102,10 @@ class Settings(FromEnvironment, Policy):
 S = TypeVar("S", bound=BaseSettings)
 
 
-def from_environment(kind: type[S]) -> S:
+def from_environment(kind: type[S], **given: Any) -> S:
     """Read and check one group of settings. The error names the variable, never its value."""
     try:
-        return kind()
+        return kind(**given)
     except ValidationError as error:
         fault = error.errors()[0]
         name = str(fault["loc"][0]) if fault["loc"] else ""
@@ -117,7 +118,7 @@ def load_settings() -> Settings:
     """The environment's settings. The local stack is used only if no service is named there."""
     settings = from_environment(Settings)
     settings.home = settings.home.expanduser().absolute()
-    if any(getattr(settings, service) for service in _SERVICES):
+    if settings.database or any(getattr(settings, service) for service in _SERVICES):
         return settings
     path = settings.home / ADDRESS_FILE
     try:

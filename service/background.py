@@ -1,30 +1,33 @@
-"""Tasks that run in every worker beside the stream. They must never hold up its event loop.
+"""Tasks that run beside the engine, in a worker or in an embedded server.
 
-Each is given the settings, opens its own connections, and runs until it is cancelled. It may
+Each is given a backend, runs until it is cancelled, and must never hold up the event loop. It may
 return at once if it is switched off. If it raises a `HabitusError` other than `Unavailable`, as
-for a bad setting, the worker stops; after any other failure it is started again.
+for a bad setting, the process stops; after any other failure it is started again.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 import structlog
 
 from habitus.schemas.errors import HabitusError, Unavailable
-from habitus.schemas.settings import Settings
+from habitus.schemas.nightly_settings import NightlySettings
+from habitus.schemas.settings import from_environment
 from habitus.service import erasure, webhook
+from habitus.service.backend import Backend
 from habitus.service.nightly import scheduler
 
 log = structlog.get_logger()
-Task = Callable[[Settings], Awaitable[None]]
+Task = Callable[[Backend], Awaitable[None]]
 
 TASKS: list[Task] = [webhook.run, scheduler.run, erasure.run]
 
 
-async def keep_running(task: Task, settings: Settings) -> None:
+async def keep_running(task: Task, backend: Backend) -> None:
     while True:
         try:
-            return await task(settings)
+            return await task(backend)
         except Unavailable as error:
             log.warning("waiting", task=task.__module__, cause=str(error))
         except HabitusError:
@@ -32,3 +35,23 @@ async def keep_running(task: Task, settings: Settings) -> None:
         except Exception:
             log.exception("a task failed", task=task.__module__)
         await asyncio.sleep(5)
+
+
+def check_settings() -> None:
+    from_environment(webhook.WebhookSettings)
+    from_environment(NightlySettings)
+
+
+@asynccontextmanager
+async def without_workers(backend: Backend) -> AsyncIterator[None]:
+    """A file has no workers, so whoever serves it runs their tasks."""
+    tasks = []
+    if backend.settings.database is not None:
+        check_settings()
+        tasks = [asyncio.create_task(keep_running(task, backend)) for task in TASKS]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -4,9 +4,9 @@ import base64
 from collections.abc import Collection, Sequence
 from typing import Annotated
 
-from aiokafka import ConsumerRecord
 from pydantic import ConfigDict, Field
 
+from habitus.engine.records import LogRecord
 from habitus.engine.topics import Topics
 from habitus.schemas.catalog import find_type
 from habitus.schemas.decode import peek
@@ -15,13 +15,12 @@ from habitus.schemas.errors import HabitusError, Reason, Refusal
 from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.partitions import Position
 from habitus.schemas.times import format_time
-from habitus.service.erasure import Erasures
+from habitus.service.erasure import Erasures, people_named
 from habitus.service.explain import parse_since
 from habitus.service.outputs import latest
 from habitus.service.parked import parked
 from habitus.service.rules import now
 from habitus.service.session import Session
-from habitus.streams.reader import read_positions
 
 _SHOWN_CHARACTERS = 4000
 _NEAR = 2000  # records: it is cheaper to read through so many than to start another reader
@@ -82,7 +81,7 @@ async def marked(session: Session, letters: list[Json]) -> list[Json]:
         known = (
             event_id
             and user_id
-            and await session.gateway.store.locate(session.tenant, event_id, user_id)
+            and await session.backend.store.locate(session.tenant, event_id, user_id)
         )
         letter["applied"] = bool(known)
     return letters
@@ -113,16 +112,16 @@ def source_of(letter: Json, topics: Topics) -> Position | None:
     return Position(source["topic"], source["partition"], source["offset"])
 
 
-async def originals(session: Session, letters: Sequence[Json]) -> dict[str, ConsumerRecord]:
+async def originals(session: Session, letters: Sequence[Json]) -> dict[str, LogRecord]:
     """By the letter's id, those of the refused records that Kafka still has."""
     topics = Topics(session.settings.topic_prefix)
     places = {letter["id"]: place for letter in letters if (place := source_of(letter, topics))}
-    records: dict[Position, ConsumerRecord] = {}
+    records: dict[Position, LogRecord] = {}
     waiting = sorted(places.values())
     while waiting:
         firsts: dict[tuple[str, int], int] = {}
         near = {p for p in waiting if p.offset < firsts.setdefault(p[:2], p.offset) + _NEAR}
-        records |= await read_positions(session.settings, near)
+        records |= await session.backend.log.read_positions(near)
         waiting = [place for place in waiting if place not in near]
     found = {letter_id: records[place] for letter_id, place in places.items() if place in records}
     # A topic that was made anew has other records at the same offsets.
@@ -132,8 +131,8 @@ async def originals(session: Session, letters: Sequence[Json]) -> dict[str, Cons
 async def parked_outputs(session: Session, limit: int) -> list[Json]:
     """Newest first, without their content, which is over Kafka's limit."""
     found: list[Json] = []
-    async for output in parked(session.gateway.store.database, session.tenant):
-        people, content = output.people(), output.content
+    async for output in parked(session.backend.store.database, session.tenant):
+        people, content = people_named(output.content), output.content
         if not (await Erasures.among(session, people)).hide(people, output.time):
             found.append(
                 {
@@ -152,11 +151,11 @@ async def parked_outputs(session: Session, limit: int) -> list[Json]:
     return found
 
 
-def headers_of(record: ConsumerRecord) -> dict[str, bytes]:
+def headers_of(record: LogRecord) -> dict[str, bytes]:
     return {name: value for name, value in record.headers if value is not None}
 
 
-def _tenant_of(record: ConsumerRecord) -> str:
+def _tenant_of(record: LogRecord) -> str:
     return peek(record.value or b"", headers_of(record)).get("tenant", "default")[:100]
 
 

@@ -5,10 +5,11 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from enum import Enum, auto
+from typing import Literal, NamedTuple
 
 import orjson
 
-from habitus.api.metrics import decided_from
+from habitus.engine.publishing import Outgoing
 from habitus.engine.signing import sign_decision
 from habitus.engine.topics import SERVED, Topics
 from habitus.memory.erasure.tombstones import HORIZON
@@ -22,83 +23,82 @@ from habitus.schemas.errors import Refusal, Unavailable
 from habitus.schemas.ids import command_id, fingerprint
 from habitus.schemas.outputs import DeadLetter, RuleCommand
 from habitus.schemas.steps import StepEvent
+from habitus.service.backend import Backend, CachedGroups
 from habitus.service.erasure import is_erased
-from habitus.service.session import Gateway, Session
-from habitus.storage.redis.rule_cache import Copies
-from habitus.streams.publisher import Outgoing
-from habitus.streams.reader import read_since
+from habitus.service.session import Session
 
 _CLOCK_SKEW_MS = 60_000
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1
 _LATELY_MS = 60_000  # also covers the skew between our clock and the brokers'
-_LOOKS_AFTER_THE_END = 5  # a command that is committed reaches Kafka a moment later
+_LOOKS_AFTER_THE_END = 5  # a command that is committed reaches the log a moment later
 
 
-async def decide(gateway: Gateway, event: StepEvent, raw: bytes) -> Json:
+class Decided(NamedTuple):
+    command: Json
+    path: Literal["mirror", "stream", "repeat"]  # a label of the server's metrics
+
+
+async def decide(backend: Backend, event: StepEvent, raw: bytes) -> Decided:
     """`raw` must hold the event's time, so that the stream decides by the same one."""
-    if command := await _serve(gateway, event, raw):
-        decided_from["mirror"].inc()
-        return command
-    (chain,) = await gateway.publisher.follow([Outgoing(raw, event.user_id, event.TYPE)])
-    outcome = await gateway.publisher.in_time(chain.begun)
+    if command := await _serve(backend, event, raw):
+        return Decided(command, "mirror")
+    (chain,) = await backend.publisher.follow([Outgoing(raw, event.user_id, event.TYPE)])
+    outcome = await backend.publisher.in_time(chain.begun)
     wanted = command_id(event.tenant, event.user_id, event.id)
     for output in outcome.outputs:
         if output["id"] == wanted:
-            decided_from["stream"].inc()
-            return output
+            return Decided(output, "stream")
         if output["type"] == DeadLetter.TYPE:
             raise Refusal(output["reason"], output["detail"])
-    command = await earlier_command(gateway, event, wanted)
-    decided_from["repeat"].inc()
-    return command
+    return Decided(await earlier_command(backend, event, wanted), "repeat")
 
 
-async def _serve(gateway: Gateway, event: StepEvent, raw: bytes) -> Json | None:
-    """The command from the mirror, once Kafka has its event. None if the stream must answer."""
+async def _serve(backend: Backend, event: StepEvent, raw: bytes) -> Json | None:
+    """The command from the rule cache, once its event is sent. None if the engine must answer."""
+    if (cache := backend.rule_cache) is None:
+        return None
     request = fingerprint(event.tenant, event.user_id, event.id)
     try:
         groups = [*groups_read(event.role_id), (HORIZON, "")]
-        copies = await gateway.mirror.read_once(event.tenant, event.user_id, groups, request)
+        copies = await cache.read_once(event.tenant, event.user_id, groups, request)
     except Unavailable:
         return None
     if copies is None or _may_be_erased(copies, event):
         return None
-    if (quick := decide_stateless(copies, event, gateway.settings.unknown_effect)) is None:
+    if (quick := decide_stateless(copies, event, backend.settings.unknown_effect)) is None:
         return None
     command, decision = quick
-    headers = {SERVED: sign_decision(await gateway.store.policy(), event, decision)}
+    headers = {SERVED: sign_decision(await backend.store.policy(), event, decision)}
     # Both at once: if the event proves to be a repeat, the worker drops it with its decision.
-    is_repeat = gateway.mirror.repeats.ask(request)
-    (sent,) = await gateway.publisher.send([Outgoing(raw, event.user_id, event.TYPE, headers)])
+    is_repeat = cache.is_repeat(request)
+    (sent,) = await backend.publisher.send([Outgoing(raw, event.user_id, event.TYPE, headers)])
     if await is_repeat:  # or a worker was faster than the probe, and applied this very record
-        applied = await gateway.store.locate(event.tenant, event.id, event.user_id)
-        if [one.position for one in applied] != [(sent.topic, sent.partition, sent.offset)]:
+        applied = await backend.store.locate(event.tenant, event.id, event.user_id)
+        if [one.position for one in applied] != [sent]:
             return None
     return command
 
 
-def _may_be_erased(copies: Copies, event: StepEvent) -> bool:
+def _may_be_erased(copies: CachedGroups, event: StepEvent) -> bool:
     """Only the stream has the tombstones, and it would refuse what had been answered here."""
     horizon = copies.index(HORIZON, Rows).by_key.get("")
     return horizon is not None and event.time < horizon.wary_until
 
 
-async def earlier_command(gateway: Gateway, event: StepEvent, wanted: str) -> Json:
+async def earlier_command(backend: Backend, event: StepEvent, wanted: str) -> Json:
     """A repeat causes no output, so its command is read back from where it was published."""
-    topic = Topics(gateway.settings.topic_prefix).output_of[RuleCommand.TYPE]
-    for sighting in await gateway.store.locate(event.tenant, event.id, event.user_id):
-        since = sighting.at - _CLOCK_SKEW_MS
-        async with aclosing(
-            read_since(gateway.settings, [topic], since, key=event.user_id)
-        ) as records:
+    topic = Topics(backend.settings.topic_prefix).output_of[RuleCommand.TYPE]
+    for location in await backend.store.locate(event.tenant, event.id, event.user_id):
+        since = location.at - _CLOCK_SKEW_MS
+        async with aclosing(backend.log.read_since([topic], since, key=event.user_id)) as records:
             async for record in records:
                 if wanted.encode() in record.value:
                     command: Json = orjson.loads(record.value)
                     if command["id"] == wanted and not await is_erased(
-                        gateway.store, command, record.timestamp
+                        backend.store, command, record.timestamp
                     ):
                         return command
-    raise Refusal("invalid_event", "id: was used before, and no command for it is left in Kafka")
+    raise Refusal("invalid_event", "id: was used before, and no command for it is left in the log")
 
 
 class _Standing(Enum):
@@ -146,15 +146,15 @@ async def _published(caller: Session, user_id: str, event_id: str, number: int) 
     """A step may have waited for days, so the last minute is searched before all of them."""
     wanted = command_id(caller.tenant, user_id, event_id, number)
     topic = Topics(caller.settings.topic_prefix).output_of[RuleCommand.TYPE]
-    sightings = await caller.gateway.store.locate(caller.tenant, event_id, user_id)
+    locations = await caller.backend.store.locate(caller.tenant, event_id, user_id)
     now = time.time_ns() // 1_000_000
-    for sighting in sightings:
-        for since in (now, sighting.at) if now - sighting.at > _LATELY_MS else (sighting.at,):
-            reading = read_since(caller.settings, [topic], since - _LATELY_MS, key=user_id)
+    for location in locations:
+        for since in (now, location.at) if now - location.at > _LATELY_MS else (location.at,):
+            reading = caller.backend.log.read_since([topic], since - _LATELY_MS, key=user_id)
             async with aclosing(reading) as records:
                 async for record in records:
                     raw: bytes = record.value or b""
                     if wanted.encode() in raw and (command := orjson.loads(raw))["id"] == wanted:
-                        erased = await is_erased(caller.gateway.store, command, record.timestamp)
+                        erased = await is_erased(caller.backend.store, command, record.timestamp)
                         return None if erased else raw
     return None

@@ -7,23 +7,21 @@ from habitus.memory.rules.questions import QUESTIONS
 from habitus.memory.rules.records import RULES
 from habitus.memory.uows import UOWS
 from habitus.service.session import Session
-from habitus.storage.sql import read_queries
 
 MOST_LISTED = 500
-_SQL = read_queries("habitus.api.console", "queries.sql")
 _OF_USERS = [t.kind for t in (RULES, QUESTIONS, INSIGHTS, UOWS, PROCEDURES, SHORTCUTS, PROFILES)]
 
 
 async def tenants(session: Session) -> list[str]:
     if session.who.tenant is not None:
         return []
-    rows = await session.gateway.store.database.fetch(_SQL["tenants"], MOST_LISTED)
+    rows = await session.backend.store.database.query("tenants", MOST_LISTED)
     return [tenant for (tenant,) in rows]
 
 
 async def users(session: Session) -> list[str]:
     if session.who.user_id is not None:
         return [session.who.user_id]
-    database = session.gateway.store.database
-    rows = await database.fetch(_SQL["owners"], session.tenant, _OF_USERS, MOST_LISTED)
+    database = session.backend.store.database
+    rows = await database.query("owners", session.tenant, _OF_USERS, MOST_LISTED)
     return [owner for (owner,) in rows]

@@ -9,19 +9,20 @@ from functools import partial
 
 import orjson
 
-from habitus.memory.erasure.tombstones import erased_at
+from habitus.memory.erasure.tombstones import HORIZON, erased_at
 from habitus.schemas.envelope import Json, Model
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.parsing import clean_text
-from habitus.schemas.settings import Settings
 from habitus.schemas.times import parse_time
+from habitus.service.access import audit
+from habitus.service.backend import Backend, Database, Store
+from habitus.service.parked import parked
 from habitus.service.session import Session
-from habitus.storage.postgres.erasures import erasure_counts, forget_beside, named_beside
-from habitus.storage.postgres.state import Store
 
 # A refused event need not be JSON, so its names are picked out of its text.
 _NAMED = re.compile(r'"(?:user_id|actor_id|owner|person)"\s*:\s*("(?>(?:[^"\\]|\\.)*)"|\d+)', re.I)
+_NAMING = ("user_id", "actor_id", "context_id", "owner", "person")
 _PAUSE_SECONDS = 30
 _NAMES_AT_ONCE = 500
 
@@ -37,7 +38,7 @@ async def erase(session: Session, user_id: str) -> Erased:
     """Returns once every lane has forgotten the user. For an unknown user it is just the same."""
     user_id = clean_text(user_id)
     outputs = await session.write({"type": UserErased.TYPE, "user_id": user_id})
-    await forget_beside(session.gateway.store.database, session.tenant, user_id)
+    await forget_beside(session.backend.store.database, session.tenant, user_id)
     stopped = sum(output["type"] == RuleCommand.TYPE for output in outputs)
     return Erased(erased_at=outputs[0]["time"], stopped_steps=stopped)
 
@@ -64,6 +65,19 @@ async def is_erased(store: Store, command: Json, published_at: int) -> bool:
     return erasures.hide([user_id], min(published_at, parse_time(command["time"])) + 1)
 
 
+def people_named(content: object) -> set[str]:
+    """Whom an output or a message names, at any depth."""
+    found: set[str] = set()
+    waiting = [content]
+    while waiting:
+        if isinstance(value := waiting.pop(), dict):
+            found.update(n for field in _NAMING if isinstance(n := value.get(field), str))
+            waiting += value.values()
+        elif isinstance(value, list):
+            waiting += value
+    return found
+
+
 def people_in_output(output: Json) -> set[str]:
     """Whom a command or a dead letter is about."""
     row = output.get("source", {}).get("row") or ()
@@ -72,6 +86,32 @@ def people_in_output(output: Json) -> set[str]:
         with suppress(orjson.JSONDecodeError):
             found.add(clean_text(orjson.loads(written)) if written[0] == '"' else written)
     return {name for name in found if name}
+
+
+async def erasure_counts(database: Database) -> dict[str, int]:
+    """For each tenant that has erased anyone, a number that changes whenever it does again."""
+    counts: dict[str, int] = {}
+    for tenant, _, _, body in await database.query("of_every_tenant", HORIZON.kind):
+        counts[tenant] = counts.get(tenant, 0) + HORIZON.decode(body).count
+    return counts
+
+
+async def named_beside(database: Database, tenant: str) -> dict[str, int]:
+    """Whom the tables beside `state` name, each with the time of the oldest such row."""
+    since: dict[str, int] = dict(await database.query("named_beside", tenant))
+    async for output in parked(database, tenant):
+        for name in people_named(output.content):
+            since[name] = min(output.time, since.get(name, output.time))
+    return since
+
+
+async def forget_beside(database: Database, tenant: str, user_id: str) -> None:
+    await database.query("leave_queue", tenant, user_id)
+    theirs = [
+        one.id async for one in parked(database, tenant) if user_id in people_named(one.content)
+    ]
+    await database.query("unpark", theirs)
+    await audit.forget_user(database, tenant, user_id)
 
 
 async def tidy(store: Store, tenant: str) -> None:
@@ -85,15 +125,12 @@ async def tidy(store: Store, tenant: str) -> None:
                 await forget_beside(store.database, tenant, name)
 
 
-async def run(settings: Settings) -> None:
+async def run(backend: Backend) -> None:
     """The task beside the stream."""
-    store, done = Store(settings), dict[str, int]()
-    try:
-        while True:
-            for tenant, count in (await erasure_counts(store.database)).items():
-                if done.get(tenant) != count:
-                    await tidy(store, tenant)
-                    done[tenant] = count
-            await asyncio.sleep(_PAUSE_SECONDS)
-    finally:
-        await store.close()
+    store, done = backend.store, dict[str, int]()
+    while True:
+        for tenant, count in (await erasure_counts(store.database)).items():
+            if done.get(tenant) != count:
+                await tidy(store, tenant)
+                done[tenant] = count
+        await asyncio.sleep(_PAUSE_SECONDS)

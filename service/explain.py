@@ -6,9 +6,8 @@ from contextlib import aclosing
 from operator import attrgetter
 from typing import Any
 
-from aiokafka import ConsumerRecord
-
-from habitus.engine.ordering import DecodedRecord, in_order, read_record
+from habitus.engine.ordering import in_order, read_record
+from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord
 from habitus.engine.topics import Topics
 from habitus.memory.erasure.tombstones import people_in
 from habitus.memory.rules import transfer
@@ -24,8 +23,6 @@ from habitus.service.decide import earlier_command
 from habitus.service.erasure import Erasures
 from habitus.service.rules import now
 from habitus.service.session import Session
-from habitus.streams.reader import read_positions, read_since
-from habitus.streams.watermark import LaneBatch
 
 _SPAN = re.compile(r"(\d{1,6}) ?([smhdw])", re.ASCII)
 _UNITS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY, "w": 7 * DAY}
@@ -37,7 +34,7 @@ async def explain_event(session: Session, event_id: str, user_id: str | None) ->
         raise HabitusError(f"{event_id} is a {event.TYPE}: rules are tried on step events only")
     wanted = command_id(event.tenant, event.user_id, event.id)
     try:
-        command = await earlier_command(session.gateway, event, wanted)
+        command = await earlier_command(session.backend, event, wanted)
     except Refusal:
         raise Refusal("not_found", f"Kafka holds no command for {event_id}") from None
     return await session.read(lambda reader: explain_step(reader, event, command))
@@ -59,8 +56,8 @@ async def backtest(
     trial = Backtest(change, session.settings, user_id=user_id, standing=standing, listed=listed)
 
     topics = Topics(session.settings.topic_prefix)
-    arrivals = await asyncio.to_thread(in_order, LaneBatch(records, {}), topics, session.settings)
-    events = await _not_erased(session, arrivals)
+    decoded = await asyncio.to_thread(in_order, LaneBatch(records, {}), topics, session.settings)
+    events = await _not_erased(session, decoded)
 
     def play() -> Json:
         for event in events:
@@ -83,17 +80,17 @@ def parse_since(text: str, present: int) -> int:
 
 
 async def _fetch(session: Session, event_id: str, user_id: str | None) -> Event:
-    sightings = await session.gateway.store.locate(session.tenant, event_id, user_id)
-    if not sightings:
+    locations = await session.backend.store.locate(session.tenant, event_id, user_id)
+    if not locations:
         raise Refusal("not_found", f"no event {event_id} was applied within the topics' retention")
-    topics, arrivals = Topics(session.settings.topic_prefix), list[DecodedRecord]()
-    for sighting in sightings:  # one by one, since they may lie days apart
-        for record in (await read_positions(session.settings, [sighting.position])).values():
-            arrivals += filter(None, [read_record(record, topics, session.settings)])
+    topics, decoded = Topics(session.settings.topic_prefix), list[DecodedRecord]()
+    for location in locations:  # one by one, since they may lie days apart
+        for record in (await session.backend.log.read_positions([location.position])).values():
+            decoded += filter(None, [read_record(record, topics, session.settings)])
         # A topic that was made anew has other records at the same offsets.
         events = [
             event
-            for event in await _not_erased(session, arrivals)
+            for event in await _not_erased(session, decoded)
             if (event.tenant, event.id) == (session.tenant, event_id)
             and user_id in (None, event.user_id)
         ]
@@ -105,19 +102,19 @@ async def _fetch(session: Session, event_id: str, user_id: str | None) -> Event:
     return events[0]
 
 
-async def _not_erased(session: Session, arrivals: list[DecodedRecord]) -> list[Event]:
-    timed = [(a.event, a.origin.timestamp) for a in arrivals if a.event is not None]
+async def _not_erased(session: Session, decoded: list[DecodedRecord]) -> list[Event]:
+    timed = [(a.event, a.origin.timestamp) for a in decoded if a.event is not None]
     erasures = await Erasures.among(session, {p for event, _ in timed for p in people_in(event)})
     return [event for event, at in timed if not erasures.hide(people_in(event), at, event.time)]
 
 
 async def _records(
     session: Session, since: int, user_id: str | None, most_bytes: int
-) -> dict[str, list[ConsumerRecord]]:
+) -> dict[str, list[LogRecord]]:
     """By topic, in the broker's order. Any partition may hold a user's, so all are read."""
-    found: dict[str, list[ConsumerRecord]] = {}
+    found: dict[str, list[LogRecord]] = {}
     inputs = Topics(session.settings.topic_prefix).inputs
-    async with aclosing(read_since(session.settings, inputs, since)) as records:
+    async with aclosing(session.backend.log.read_since(inputs, since)) as records:
         async for record in records:
             known = peek(record.value or b"", {k: v for k, v in record.headers if v is not None})
             ours = known.get("tenant", "default") == session.tenant and "id" in known

@@ -10,8 +10,9 @@ from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.partitions import Lane
 from habitus.schemas.times import format_time
 from habitus.service import dead_letters
-from habitus.service.outputs import held, latest
-from habitus.service.session import Gateway, Session
+from habitus.service.backend import Backend
+from habitus.service.outputs import latest
+from habitus.service.session import Session
 
 # How many of a topic's latest records are looked through, over all partitions and tenants.
 _COMMANDS_READ, _DEAD_LETTERS_READ = 6000, 600
@@ -26,17 +27,17 @@ class LaneLag:
 
 @dataclass(frozen=True, slots=True)
 class Lag:
-    """Records that Kafka holds and no worker has applied yet. Tenants share the lanes."""
+    """Records that the log holds and no worker has applied yet. Tenants share the lanes."""
 
     total: int
     lanes: list[LaneLag]
 
 
-async def lag(gateway: Gateway) -> Lag:
-    topics = Topics(gateway.settings.topic_prefix)
-    spans = await held(gateway.settings, topics.consumed)
+async def lag(backend: Backend) -> Lag:
+    topics = Topics(backend.settings.topic_prefix)
+    spans = await backend.log.held(topics.consumed)
     # Read second, so that what was applied in between does not count as waiting.
-    rows = await gateway.store.database.fetch("SELECT lane, offsets::text, through FROM lanes")
+    rows = await backend.store.database.query("lanes")
     applied = {lane: orjson.loads(offsets) for lane, offsets, _ in rows}
     times = {lane: format_time(through) for lane, _, through in rows if through}
     waiting: dict[Lane, int] = {}

@@ -1,24 +1,19 @@
 """A tenant's outputs, read from the end of their topic backward."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import NamedTuple
 
-from aiokafka import ConsumerRecord, TopicPartition
-
+from habitus.engine.records import LogRecord
 from habitus.engine.topics import Topics
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import Output
-from habitus.schemas.settings import Settings
 from habitus.schemas.times import parse_time
 from habitus.service.erasure import Erasures, people_in_output
 from habitus.service.session import Session
-from habitus.streams.clients import kafka_errors, new_consumer, running
-from habitus.streams.reader import partitions_of, read_spans
 
 _FIRST_STRIDE, _LONGEST_STRIDE = 600, 40_000  # records, over all partitions and tenants
-_SECONDS = 10
 
 
 class _Found(NamedTuple):
@@ -45,7 +40,7 @@ async def latest(
     outputs can be selected, so the reading ends when they are found.
     """
     topic = Topics(session.settings.topic_prefix).output_of[kind.TYPE]
-    unread = await held(session.settings, [topic], user_id)
+    unread = dict(await session.backend.log.held([topic], user_id))
     found: dict[str, _Found] = {}  # by id: a worker may send an output again after a crash
     stride = depth or _FIRST_STRIDE
     while unread := {tp: span for tp, span in unread.items() if span[0] < span[1]}:
@@ -53,10 +48,10 @@ async def latest(
         spans = {tp: (max(first, end - each), end) for tp, (first, end) in unread.items()}
         unread = {tp: (unread[tp][0], first) for tp, (first, _) in spans.items()}
         new: dict[str, _Found] = {}
-        async with aclosing(read_spans(session.settings, spans)) as records:
+        async with aclosing(session.backend.log.read_spans(spans)) as records:
             async for record in records:
                 if record.timestamp < since:
-                    unread.pop(TopicPartition(topic, record.partition), None)
+                    unread.pop((topic, record.partition), None)
                 elif (output := _read(record, kind, session.tenant, user_id)) is not None:
                     place = record.timestamp, record.partition, record.offset
                     if (shown := select(output)) is not None:
@@ -67,14 +62,12 @@ async def latest(
         if depth or (unique and len(found) >= limit):
             break
         counts = Counter(one.place[1] for one in found.values())
-        unread = {tp: span for tp, span in unread.items() if counts[tp.partition] < limit}
+        unread = {tp: span for tp, span in unread.items() if counts[tp[1]] < limit}
         stride = min(stride * 8, _LONGEST_STRIDE)
     return [one.shown for one in sorted(found.values(), reverse=True)[:limit]]
 
 
-def _read(
-    record: ConsumerRecord, kind: type[Output], tenant: str, user_id: str | None
-) -> Json | None:
+def _read(record: LogRecord, kind: type[Output], tenant: str, user_id: str | None) -> Json | None:
     """None also for a record that habitus did not write."""
     try:
         output = kind.model_validate_json(record.value or b"")
@@ -84,14 +77,3 @@ def _read(
     except ValueError:
         return None
     return output.model_dump(exclude_unset=True)
-
-
-async def held(
-    settings: Settings, topics: Collection[str], key: str | None = None
-) -> dict[TopicPartition, tuple[int, int]]:
-    """Each partition's first offset, and the one after its last."""
-    async with running(new_consumer(settings)) as consumer, kafka_errors(_SECONDS):
-        partitions = await partitions_of(consumer, topics, key)
-        firsts = await consumer.beginning_offsets(partitions)
-        ends = await consumer.end_offsets(partitions)
-    return {tp: (firsts[tp], ends[tp]) for tp in partitions}

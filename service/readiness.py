@@ -37,10 +37,12 @@ async def ask_services(**pings: Awaitable[object]) -> States:
 
 def faults(states: States) -> list[str]:
     """Those that stop the work. Without Redis it is only slower."""
-    return [f"{name}: {states[name]}" for name in ("kafka", "postgres") if states[name] != "ok"]
+    return [
+        f"{name}: {states[name]}" for name in states if name != "redis" and states[name] != "ok"
+    ]
 
 
 def readiness(states: States) -> dict[str, str]:
     if away := faults(states):
         raise Unavailable("; ".join(away))
-    return {"status": "ok" if states["redis"] == "ok" else "degraded", **states}
+    return {"status": "ok" if states.get("redis", "ok") == "ok" else "degraded", **states}

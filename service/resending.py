@@ -3,9 +3,11 @@
 from typing import Literal
 
 import orjson
-from aiokafka import ConsumerRecord
 from pydantic import Field
 
+from habitus.engine.publishing import Outgoing
+from habitus.engine.receipts import Outcome
+from habitus.engine.records import LogRecord
 from habitus.engine.topics import DEFAULT_TIME, Topics
 from habitus.schemas.decode import decode_event, read_fields
 from habitus.schemas.envelope import Event, Json, Model
@@ -15,8 +17,6 @@ from habitus.schemas.times import parse_time
 from habitus.service.access import audit
 from habitus.service.dead_letters import headers_of, original_bytes, originals, source_of, with_ids
 from habitus.service.session import Session
-from habitus.streams.publisher import Outgoing
-from habitus.streams.receipts import Outcome
 
 _AT_ONCE = 200
 
@@ -76,7 +76,7 @@ def _for_letter(result: Resent, letter_id: str) -> Resent:
 
 
 def _prepare(
-    session: Session, letter: Json, record: ConsumerRecord | None, body: bytes | None
+    session: Session, letter: Json, record: LogRecord | None, body: bytes | None
 ) -> tuple[Event, Outgoing] | Resent:
     """What cannot even be decoded is not sent, since that would only make another letter."""
     topics, letter_id = Topics(session.settings.topic_prefix), letter["id"]
@@ -112,13 +112,13 @@ def _corrected(body: bytes, headers: dict[str, bytes], tenant: str) -> bytes:
 async def _send(session: Session, ready: dict[str, tuple[Event, Outgoing]]) -> list[Resent]:
     if not ready:
         return []
-    database = session.gateway.store.database
+    database = session.backend.store.database
     entries = [
         audit.Entry(e.tenant, "dead-letter-resent", f"letter_id={i} type={e.TYPE}", e.user_id, e.id)
         for i, (e, _) in ready.items()
     ]
     rows = await audit.record(database, session.who, entries)
-    outcomes = await session.gateway.publisher.apply([sent for _, sent in ready.values()])
+    outcomes = await session.backend.publisher.apply([sent for _, sent in ready.values()])
     results = [_judge(*pair) for pair in zip(ready, outcomes, strict=True)]
     settled: dict[int, audit.Outcome] = {
         row: "refused" if result.outcome == "refused" else "applied"

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from habitus.engine.publishing import Outgoing
 from habitus.memory.rules import queries, transfer
 from habitus.memory.rules.insights.offers import rule_id_of
 from habitus.schemas import outputs
@@ -24,7 +25,6 @@ from habitus.schemas.steps import DecisionMade
 from habitus.service.access import audit
 from habitus.service.access.audit import Entry
 from habitus.service.session import Session
-from habitus.streams.publisher import Outgoing
 
 _OPERATOR = "operator"  # the sender of a tenant's own events
 _RULES_A_BATCH = 500
@@ -58,7 +58,7 @@ async def import_rules(session: Session, user_id: str, document: Any) -> Json:
     """
     rules = transfer.checked_rules(document, session.settings)
     await session.read(lambda reader: transfer.check_room(reader, user_id, rules))
-    database = session.gateway.store.database
+    database = session.backend.store.database
     report: Json = {"created": 0, "updated": 0, "conflicts": [], "refused": []}
     for start in range(0, len(rules), _RULES_A_BATCH):
         batch = rules[start : start + _RULES_A_BATCH]
@@ -67,7 +67,7 @@ async def import_rules(session: Session, user_id: str, document: Any) -> Json:
             Entry(session.tenant, RuleSaved.TYPE, f"rule_id={r['id']}", user_id) for r in batch
         ]
         rows = await audit.record(database, session.who, entries)
-        outcomes = await session.gateway.publisher.apply(events)
+        outcomes = await session.backend.publisher.apply(events)
         settled = {
             row: _tally(report, rule["id"], outcome.outputs)
             for row, rule, outcome in zip(rows, batch, outcomes, strict=True)

@@ -1,8 +1,8 @@
 """Sends notifications and decision requests to the operator's webhook, signed.
 
-It reads the output topics in a consumer group of its own and commits an offset only once the
-receiver has answered. So it holds up no rule command, and a receiver that is down loses nothing
-within the topics' retention. Delivery is at least once, and in order for each user.
+It reads the outputs from the log, and moves on only once the receiver has answered. So it holds
+up no rule command, and a receiver that is down loses nothing within the log's retention.
+Delivery is at least once, and in order for each user.
 """
 
 import asyncio
@@ -15,21 +15,17 @@ from urllib.parse import quote
 
 import httpx
 import structlog
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.errors import CommitFailedError, IllegalStateError
 from pydantic import Field, HttpUrl, SecretStr, field_validator, model_validator
 
 from habitus.engine.topics import Topics
 from habitus.schemas.decode import peek
 from habitus.schemas.outputs import DecisionRequest, Notification
-from habitus.schemas.settings import FromEnvironment, Settings, from_environment
-from habitus.streams.clients import kafka_errors, new_consumer, running
+from habitus.schemas.settings import FromEnvironment, from_environment
+from habitus.service.backend import Backend
 
 log = structlog.get_logger()
 # These find fault with one message, which no retry would mend and which must not block the rest.
 _REFUSALS = (400, 413, 422)
-_RECORDS_A_POLL = 20
-_POLL_INTERVAL_MS = 30 * 60_000  # longer than a poll's records can take
 _SECRET_PREFIX = "whsec_"
 _SHORTEST_KEY = 16
 
@@ -80,63 +76,21 @@ def signed_headers(key: bytes, message_id: str, seconds: int, body: bytes) -> di
     }
 
 
-async def run(settings: Settings) -> None:
-    webhook = from_environment(WebhookSettings)
-    if webhook.webhook_url is None:
-        return
-    topics = Topics(settings.topic_prefix)
-    consumer = new_consumer(
-        settings,
-        group_id=f"{topics.prefix}webhook",
-        auto_offset_reset="earliest",
-        max_poll_interval_ms=_POLL_INTERVAL_MS,
-    )
-    consumer.subscribe([topics.output_of[kind.TYPE] for kind in (Notification, DecisionRequest)])
-    async with running(consumer), httpx.AsyncClient(timeout=None) as client:
-        courier = _Courier(consumer, client, webhook, webhook.webhook_url.get_secret_value())
-        while True:
-            await courier.poll()
+class Webhook:
+    def __init__(self, client: httpx.AsyncClient, settings: WebhookSettings, url: str) -> None:
+        self._client, self._webhook, self._url = client, settings, url
 
+    @staticmethod
+    def topics(topics: Topics) -> list[str]:
+        return [topics.output_of[kind.TYPE] for kind in (Notification, DecisionRequest)]
 
-class _Courier:
-    def __init__(
-        self,
-        consumer: AIOKafkaConsumer,
-        client: httpx.AsyncClient,
-        webhook: WebhookSettings,
-        url: str,
-    ) -> None:
-        self._consumer, self._client, self._webhook, self._url = consumer, client, webhook, url
-        self._backoff: dict[TopicPartition, float] = {}
-        self._resume_at: dict[TopicPartition, float] = {}
-
-    async def poll(self) -> None:
-        """A partition that must wait is paused, so that this worker stays in the group."""
-        paused = self._consumer.paused()
-        self._consumer.resume(*(p for p in paused if self._resume_at.get(p, 0) <= time.monotonic()))
-        async with kafka_errors():
-            fetched = await self._consumer.getmany(timeout_ms=500, max_records=_RECORDS_A_POLL)
-            await asyncio.gather(*(self._work_off(*batch) for batch in fetched.items()))
-
-    async def _work_off(self, partition: TopicPartition, records: list[ConsumerRecord]) -> None:
-        # After a rebalance the partition is another worker's, who goes on from the last commit.
-        with suppress(CommitFailedError, IllegalStateError):
-            for record in records:
-                if record.value and (cause := await self._deliver(record.value)):
-                    self._hold(partition, record.offset, cause)
-                    return
-                self._backoff.pop(partition, None)
-                await self._consumer.commit({partition: record.offset + 1})
-
-    def _hold(self, partition: TopicPartition, offset: int, cause: str) -> None:
-        longest = self._webhook.webhook_max_backoff_seconds
-        wait = self._backoff[partition] = min(2 * self._backoff.get(partition, 0.5), longest)
-        self._resume_at[partition] = time.monotonic() + wait
+    def back_off(self, cause: str, last_wait: float | None) -> float:
+        """How many seconds to wait after this failure."""
+        wait = min(2 * (last_wait or 0.5), self._webhook.webhook_max_backoff_seconds)
         log.warning("the webhook failed", cause=cause, retry_in_seconds=wait)
-        self._consumer.seek(partition, offset)
-        self._consumer.pause(partition)
+        return wait
 
-    async def _deliver(self, body: bytes) -> str | None:
+    async def deliver(self, body: bytes) -> str | None:
         """Why it must be sent again, if it must. The cause never quotes the address."""
         message_id = quote(peek(body).get("id", ""))
         headers = signed_headers(self._webhook.key, message_id, int(time.time()), body)
@@ -153,3 +107,11 @@ class _Courier:
         elif not response.is_success:
             return f"status {status}"
         return None
+
+
+async def run(backend: Backend) -> None:
+    settings = from_environment(WebhookSettings)
+    if settings.webhook_url is not None:
+        async with httpx.AsyncClient(timeout=None) as client:
+            url = settings.webhook_url.get_secret_value()
+            await backend.feed_webhook(Webhook(client, settings, url))

@@ -10,13 +10,14 @@ import structlog
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
+from habitus.engine.records import LaneBatch
 from habitus.engine.topics import Topics
 from habitus.schemas.envelope import Side
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors
-from habitus.streams.watermark import LaneBatch, WatermarkMerge
+from habitus.streams.watermark import WatermarkMerge
 
 Offsets = Mapping[TopicPartition, int]
 
@@ -146,7 +147,7 @@ class Fetched:
     """Whoever handles it sets `done` when it is ready for the next."""
 
     side: Side
-    cuts: dict[Lane, LaneBatch]
+    lanes: dict[Lane, LaneBatch]
     generation: int
     done: asyncio.Future[None] = field(default_factory=asyncio.Future)
 

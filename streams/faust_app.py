@@ -74,7 +74,7 @@ class _Consumer(driver.Consumer):
                 return
 
     def _as_message(self, batch: Fetched) -> tuple[TP, Message]:
-        lane = next(iter(batch.cuts))
+        lane = next(iter(batch.lanes))
         tp = TP(Topics(cast(App, self.app).settings.topic_prefix).inbox[lane.side], lane.partition)
         generation = self.app.consumer_generation_id
         value = cast(bytes, batch)

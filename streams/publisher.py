@@ -1,58 +1,36 @@
-"""Sending events to their topics, in order, and waiting for what they cause."""
+"""Sending events to their Kafka topics, in order."""
 
 import asyncio
-import json
 import time
-import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-import orjson
 from aiokafka import AIOKafkaProducer
 from aiokafka.structs import RecordMetadata
 
+from habitus.engine.publishing import Outgoing, Publisher
+from habitus.engine.receipts import Chain
 from habitus.engine.topics import MAX_RECORD_BYTES, SEQUENCE, WAIT, Topics
-from habitus.schemas.catalog import find_type
-from habitus.schemas.decode import peek
-from habitus.schemas.envelope import Json
-from habitus.schemas.errors import HabitusError, Refusal, Unavailable
-from habitus.schemas.outputs import DeadLetter
-from habitus.schemas.partitions import partition_of
+from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.schemas.partitions import Position, partition_of
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors, new_producer, start, stop
-from habitus.streams.receipts import Chain, Listener, Outcome
+from habitus.streams.receipts import Listener
 
 _RECOUNT_SECONDS = 5
 
 
-@dataclass(slots=True)
-class Outgoing:
-    """An event as JSON text. A bad one is sent all the same, to become a dead letter."""
-
-    raw: bytes
-    user_id: str | None
-    type: str | None
-    headers: dict[str, bytes] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, raw: bytes, known: dict[str, str] | None = None) -> "Outgoing":
-        known = peek(raw) if known is None else known
-        model = find_type(known.get("type", ""))
-        return cls(raw, known.get("user_id"), model.TYPE if model else None)
-
-
-class Publisher:
-    """It connects on first use. Once `send` has returned, Kafka has the events."""
+class KafkaPublisher(Publisher):
+    """It connects on first use."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._topics = settings, Topics(settings.topic_prefix)
+        super().__init__(settings)
+        self._topics = Topics(settings.topic_prefix)
         self._producer: AIOKafkaProducer | None = None
         self._listener: Listener | None = None
         self._opening = asyncio.Lock()
         self._sequence, self._recount_at = 0, 0.0
 
-    async def send(self, events: Sequence[Outgoing]) -> list[RecordMetadata]:
-        """Says where Kafka has put the events, in no particular order."""
+    async def send(self, events: Sequence[Outgoing]) -> list[Position]:
         producer, places = await self.connect(), []
         if time.monotonic() > self._recount_at:  # topics may have grown; nothing waits for this
             self._recount_at = time.monotonic() + _RECOUNT_SECONDS
@@ -68,42 +46,15 @@ class Publisher:
                 self._producer = None
                 await stop(producer)
             raise
-        return places
+        return [Position(place.topic, place.partition, place.offset) for place in places]
 
     async def follow(self, events: Sequence[Outgoing]) -> list[Chain]:
-        """Send the events. Each one's chain gathers its receipts for as long as it is kept."""
         listener = await self._listen()
         chains = [listener.follow() for _ in events]
         for event, chain in zip(events, chains, strict=True):
             event.headers[WAIT] = chain.ticket.encode()
         await self.send(events)
         return chains
-
-    async def apply(self, events: Sequence[Outgoing]) -> list[Outcome]:
-        """Returns once the events, and all that they caused, are processed."""
-        chains = await self.follow(events)
-        return [await self.in_time(chain.ended) for chain in chains]
-
-    async def write(self, event: Json) -> list[Json]:
-        """Apply one event, giving it an id if it has none. Raises `Refusal` for a dead letter."""
-        raw = _as_json({"id": uuid.uuid4().hex, **event})
-        if len(raw) > self._settings.max_event_bytes:
-            raise Refusal("too_large", f"an event may have {self._settings.max_event_bytes} bytes")
-        (outcome,) = await self.apply([Outgoing.of(raw)])
-        for output in outcome.outputs:
-            if output["type"] == DeadLetter.TYPE:
-                raise Refusal(output["reason"], output["detail"])
-        return outcome.outputs
-
-    async def in_time(self, outcome: asyncio.Future[Outcome]) -> Outcome:
-        try:
-            async with asyncio.timeout(self._settings.wait_seconds):
-                return await outcome
-        except TimeoutError:
-            raise Unavailable(
-                f"no worker answered in {self._settings.wait_seconds:g} s; "
-                "Kafka has the event, and it will be applied when one does"
-            ) from None
 
     async def connect(self) -> AIOKafkaProducer:
         if self._producer is None:
@@ -171,17 +122,3 @@ class Publisher:
             headers=[(SEQUENCE, b"%d" % self._sequence), *event.headers.items()],
         )
         return acknowledged
-
-
-def _as_json(event: Json) -> bytes:
-    """What a caller parsed may hold NaN, lone surrogates or long integers: the worker judges it."""
-    try:
-        return json.dumps(event, separators=(",", ":"), ensure_ascii=False, default=_plain).encode(
-            "utf-8", "surrogatepass"
-        )
-    except RecursionError:
-        raise Refusal("too_large", "nested too deeply") from None
-
-
-def _plain(value: object) -> object:
-    return orjson.loads(orjson.dumps(value))  # times and dataclasses

@@ -11,59 +11,65 @@ from habitus.schemas.partitions import Position, partition_of
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors, new_consumer, running
 
-_SECONDS = 30
+_SECONDS, _HELD_SECONDS = 30, 10
 
 
-async def read_positions(
-    settings: Settings, positions: Collection[Position]
-) -> dict[Position, ConsumerRecord]:
-    """Those of the records that Kafka still has."""
-    spans: dict[TopicPartition, tuple[int, int]] = {}
-    for topic, partition, offset in positions:
-        first, end = spans.get(tp := TopicPartition(topic, partition), (offset, offset))
-        spans[tp] = min(first, offset), max(end, offset + 1)
-    wanted = set(positions)
-    return {
-        position: record
-        async for record in read_spans(settings, spans)
-        if (position := Position(record.topic, record.partition, record.offset)) in wanted
-    }
+class KafkaReader:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
 
-
-async def read_spans(
-    settings: Settings, spans: Mapping[TopicPartition, tuple[int, int]]
-) -> AsyncGenerator[ConsumerRecord, None]:
-    """The records from each first offset up to each end, in order within a partition."""
-    if spans:
-        async with running(_reader(settings)) as consumer:
-            async for record in _read(consumer, spans):
-                yield record
-
-
-async def read_since(
-    settings: Settings,
-    topics: Collection[str],
-    since: int | None,
-    *,
-    key: str | None = None,
-    follow: bool = False,
-) -> AsyncGenerator[ConsumerRecord, None]:
-    """From a broker's time (None: from now) to the present end, or with `follow` for ever.
-
-    With a `key`, only the partition that it is placed on is read.
-    """
-    async with running(_reader(settings)) as consumer:
-        async with kafka_errors(_SECONDS):
+    async def held(
+        self, topics: Collection[str], key: str | None = None
+    ) -> dict[TopicPartition, tuple[int, int]]:
+        async with running(new_consumer(self._settings)) as consumer, kafka_errors(_HELD_SECONDS):
             partitions = await partitions_of(consumer, topics, key)
+            firsts = await consumer.beginning_offsets(partitions)
             ends = await consumer.end_offsets(partitions)
-            starts = dict(ends)
-            if since is not None:
+        return {tp: (firsts[tp], ends[tp]) for tp in partitions}
+
+    async def read_positions(
+        self, positions: Collection[Position]
+    ) -> dict[Position, ConsumerRecord]:
+        spans: dict[TopicPartition, tuple[int, int]] = {}
+        for topic, partition, offset in positions:
+            first, end = spans.get(tp := TopicPartition(topic, partition), (offset, offset))
+            spans[tp] = min(first, offset), max(end, offset + 1)
+        wanted = set(positions)
+        return {
+            position: record
+            async for record in self.read_spans(spans)
+            if (position := Position(record.topic, record.partition, record.offset)) in wanted
+        }
+
+    async def read_spans(
+        self, spans: Mapping[tuple[str, int], tuple[int, int]]
+    ) -> AsyncGenerator[ConsumerRecord, None]:
+        if spans:
+            async with running(_reader(self._settings)) as consumer:
+                async for record in _read(
+                    consumer, {TopicPartition(*tp): span for tp, span in spans.items()}
+                ):
+                    yield record
+
+    async def read_since(
+        self,
+        topics: Collection[str],
+        since: int,
+        *,
+        key: str | None = None,
+        follow: bool = False,
+    ) -> AsyncGenerator[ConsumerRecord, None]:
+        async with running(_reader(self._settings)) as consumer:
+            async with kafka_errors(_SECONDS):
+                partitions = await partitions_of(consumer, topics, key)
+                ends = await consumer.end_offsets(partitions)
+                starts = dict(ends)
                 found = await consumer.offsets_for_times(dict.fromkeys(partitions, max(since, 0)))
                 starts |= {tp: at.offset for tp, at in found.items() if at is not None}
-        spans = {tp: (starts[tp], 2**63 if follow else ends[tp]) for tp in partitions}
-        async with aclosing(_read(consumer, spans, patient=follow)) as records:
-            async for record in records:
-                yield record
+            spans = {tp: (starts[tp], 2**63 if follow else ends[tp]) for tp in partitions}
+            async with aclosing(_read(consumer, spans, patient=follow)) as records:
+                async for record in records:
+                    yield record
 
 
 async def partitions_of(

@@ -1,14 +1,7 @@
-"""How a publisher learns that an event, and all that it caused, has been processed.
-
-A record with the wait header is one hop of a chain. Its receipt carries its outputs and names
-the hops that it started. The chain has ended when every hop named has a receipt.
-"""
+"""Listening on Kafka for the receipts of what this process has sent."""
 
 import asyncio
 import uuid
-from collections import deque
-from dataclasses import dataclass
-from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -16,67 +9,13 @@ import structlog
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
-from habitus.schemas.envelope import Json
-from habitus.schemas.ids import derive
+from habitus.engine.receipts import Chain, Receipt
 from habitus.schemas.partitions import partition_of
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors, new_consumer, start, stop
 
 log = structlog.get_logger()
-FIRST_HOP = "0"
-
-
-class Receipt(msgspec.Struct, array_like=True):
-    ticket: str  # "<listener>:<chain>:<hop>", as in the wait header
-    next_tickets: list[str]
-    repeat: bool
-    outputs: list[Any]
-
-
 _decode_receipt = msgspec.json.Decoder(Receipt).decode
-
-
-def listener_of(ticket: str) -> str:
-    return ticket.partition(":")[0]
-
-
-def next_ticket(ticket: str, branch: str) -> str:
-    return f"{ticket.rpartition(':')[0]}:{derive(ticket, branch)[:16]}"
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """`outputs` come in the order in which the simulator gives them."""
-
-    outputs: list[Json]
-    repeat: bool
-
-
-class Chain:
-    def __init__(self, name: str) -> None:
-        self.name, self.ticket = name, f"{name}:{FIRST_HOP}"
-        self.begun: asyncio.Future[Outcome] = asyncio.Future()  # the event's own outputs
-        self.ended: asyncio.Future[Outcome] = asyncio.Future()
-        self._receipts: dict[str, Receipt] = {}
-        self._awaited = {self.ticket}
-
-    def take(self, receipt: Receipt) -> None:
-        if self._receipts.setdefault(receipt.ticket, receipt) is not receipt:
-            return  # a hop that was sent again after a crash
-        self._awaited.discard(receipt.ticket)
-        self._awaited.update(t for t in receipt.next_tickets if t not in self._receipts)
-        if receipt.ticket == self.ticket and not self.begun.done():
-            self.begun.set_result(Outcome(receipt.outputs, receipt.repeat))
-        if not self._awaited and not self.ended.done():
-            self.ended.set_result(self._outcome())
-
-    def _outcome(self) -> Outcome:
-        outputs, tickets = [], deque([self.ticket])
-        while tickets:
-            receipt = self._receipts[tickets.popleft()]
-            outputs += receipt.outputs
-            tickets += receipt.next_tickets
-        return Outcome(outputs, self._receipts[self.ticket].repeat)
 
 
 class Listener:

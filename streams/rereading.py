@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
+from habitus.engine.records import LaneBatch
 from habitus.engine.topics import Topics
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors, new_consumer, running
 from habitus.streams.reader import partitions_of
-from habitus.streams.watermark import LaneBatch, WatermarkMerge
+from habitus.streams.watermark import WatermarkMerge
 
 _SECONDS = 30
 _RECORDS_A_CUT = 2000

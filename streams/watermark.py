@@ -7,16 +7,10 @@ from dataclasses import dataclass
 
 from aiokafka import ConsumerRecord
 
+from habitus.engine.records import LaneBatch
+
 _BUFFER_BYTES = 8 * 1024 * 1024
 _PROOFS_KEPT = 4
-
-
-@dataclass(slots=True)
-class LaneBatch:
-    """A run of records from each topic. No record outside it should have come before one in it."""
-
-    records: dict[str, list[ConsumerRecord]]
-    offsets: dict[str, int]  # where each topic goes on
 
 
 @dataclass(slots=True)

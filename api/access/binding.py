@@ -3,11 +3,11 @@
 import asyncio
 from ipaddress import ip_address
 
+from habitus.drivers.connect import backend_for
 from habitus.schemas.access import AccessSettings
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings, from_environment
 from habitus.service.access.keys import standing
-from habitus.storage.postgres.connection import Database
 
 
 def is_loopback(host: str) -> bool:
@@ -39,8 +39,5 @@ def check_bind(settings: Settings) -> None:
 
 
 async def _has_keys(settings: Settings) -> bool:
-    database = Database(settings.address("postgres_url"), 1)
-    try:
-        return (await standing(database))[0]
-    finally:
-        await database.close()
+    async with backend_for(settings) as backend:
+        return (await standing(backend.store.database))[0]

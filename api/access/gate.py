@@ -94,7 +94,7 @@ class Gate:
 
     def _session(self, request: Request, tenant: str, who: Principal) -> Session:
         count = partial(self._rates.spend, tenant, self._keyring.limits(tenant), paid=1)
-        return Session(request.app.state.gateway, tenant, who, count)
+        return Session(request.app.state.backend, tenant, who, count)
 
     def _authorise(self, caller: Session, scope: Scope, found: Found) -> int:
         """Returns the size that the request may have."""
@@ -121,7 +121,7 @@ async def _send_audited(caller: Session, action: str, send: Send, message: Messa
         if status == 403 and caller.who.tenant is not None and action != _STEPS:
             with suppress(HabitusError):
                 entries = [audit.Entry(caller.tenant, action)]
-                await audit.record(caller.gateway.store.database, caller.who, entries, "denied")
+                await audit.record(caller.backend.store.database, caller.who, entries, "denied")
         elif status < 500:
             await caller.settle_admitted(published=status < 300)
     await send(message)

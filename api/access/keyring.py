@@ -17,7 +17,7 @@ from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.service.access import keys
 from habitus.service.access.keys import Key
 from habitus.service.access.limits import Limits, Override, read_overrides
-from habitus.storage.postgres.connection import Database
+from habitus.service.backend import Database
 
 log = structlog.get_logger()
 T = TypeVar("T")

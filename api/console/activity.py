@@ -41,7 +41,7 @@ async def explain_decision(visit: Visiting, event: Text) -> Response:
 @router.get("/console/operations")
 async def show_operations(visit: Visiting) -> Response:
     lag, letters = await asyncio.gather(
-        operations.lag(visit.session.gateway),
+        operations.lag(visit.session.backend),
         operations.recent_dead_letters(visit.session, visit.user, PAGE_SIZE),
     )
     return await visit.show("operations.html", lag=lag, letters=letters)

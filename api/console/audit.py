@@ -10,7 +10,7 @@ router = page_router()
 
 @router.get("/console/audit")
 async def show_audit(visit: Visiting, actor: Text = "", action: Text = "") -> Response:
-    database, tenant = visit.session.gateway.store.database, visit.session.tenant
+    database, tenant = visit.session.backend.store.database, visit.session.tenant
     changes = await audit.trail(
         database,
         [tenant],

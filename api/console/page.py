@@ -50,7 +50,7 @@ _TEMPLATES.globals.update(
 def choose_tenant(caller: Caller, tenant: Annotated[str, Query(max_length=100)] = "") -> Session:
     """With no keys it is kept in the address, so each tab has its own. A key has only one."""
     caller.who.check_tenant(tenant or caller.tenant, "tenant")
-    return Session(caller.gateway, tenant or caller.tenant, caller.who)
+    return Session(caller.backend, tenant or caller.tenant, caller.who)
 
 
 @dataclass
@@ -132,7 +132,7 @@ Visiting = Annotated[PageContext, Depends(_visit)]
 
 def nobody(request: Request) -> PageContext:
     """For a page that is shown before it is known whose it is."""
-    stranger = Session(request.app.state.gateway, "", Principal("anonymous"))
+    stranger = Session(request.app.state.backend, "", Principal("anonymous"))
     return PageContext(request, getattr(request.state, "caller", stranger), None, 1)
 
 

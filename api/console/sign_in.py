@@ -12,7 +12,7 @@ from habitus.api.console.page import Text, nobody, page_router
 from habitus.api.console.refusals import SIGN_IN
 from habitus.schemas.access import Unauthenticated
 from habitus.service.access import audit, keys
-from habitus.storage.postgres.connection import Database
+from habitus.service.backend import Database
 
 router = page_router()
 
@@ -64,7 +64,7 @@ async def sign_out(request: Request) -> Response:
 
 
 def _database(request: Request) -> Database:
-    database: Database = request.app.state.gateway.store.database
+    database: Database = request.app.state.backend.store.database
     return database
 
 

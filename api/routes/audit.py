@@ -25,7 +25,7 @@ async def list_changes(
 ) -> Page[Change]:
     """Who changed what in this tenant, newest first."""
     found = await trail(
-        caller.gateway.store.database,
+        caller.backend.store.database,
         [caller.tenant],
         user_id=user_id,
         actor=actor,

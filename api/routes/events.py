@@ -1,23 +1,18 @@
 """Events over HTTP, for engines with no Kafka client."""
 
-import time
-from contextlib import suppress
 from typing import Annotated, Any
 
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
 from habitus.api.http import Caller
-from habitus.schemas.decode import decode_event, read_fields
+from habitus.api.metrics import decided_from
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.parsing import parse_json
-from habitus.schemas.steps import StepEvent
-from habitus.schemas.times import format_time
-from habitus.service import decide as deciding
+from habitus.service import events
 from habitus.service.session import Session
-from habitus.streams.publisher import Outgoing
 
 router = APIRouter(tags=["events"])
 
@@ -52,15 +47,9 @@ async def publish_events(
     if not isinstance(body, dict | list):
         raise Refusal("malformed", "the body is an event, or a list of them")
     raws = [_prepared(request, caller, one) for one in (body if isinstance(body, list) else [body])]
-    await caller.admit(raws)
-    events = [Outgoing.of(raw) for raw in raws]
     if wait:
-        outcomes = await caller.gateway.publisher.apply(events)
-        return _json(200, {"outputs": [output for one in outcomes for output in one.outputs]})
-    faults = {n: fault for n, raw in enumerate(raws) if (fault := _fault(caller, raw))}
-    if faults and len(faults) == len(raws):
-        raise faults[0]
-    await caller.gateway.publisher.send(events)
+        return _json(200, {"outputs": await events.apply(caller, raws)})
+    faults = await events.publish(caller, raws)
     refused = [{"index": n, "reason": f.reason, "detail": f.detail} for n, f in faults.items()]
     return _json(202, {"accepted": len(raws) - len(faults), "refused": refused})
 
@@ -69,36 +58,14 @@ async def publish_events(
 async def decide(request: Request, caller: Caller) -> Response:
     """Answer a step event with its command. The same id always gets the same command."""
     body = parse_json(await request.body(), caller.settings.max_event_depth)
-    raw = _prepared(request, caller, body)
-    await caller.admit([raw])
-    event = decode_event(raw, caller.settings, time=0)
-    if not isinstance(event, StepEvent):
-        raise Refusal("invalid_event", "type: only step events get a command")
-    return _json(200, await deciding.decide(caller.gateway, event, raw))
+    command, path = await events.answer_step(caller, _prepared(request, caller, body))
+    decided_from[path].inc()
+    return _json(200, command)
 
 
 def _prepared(request: Request, caller: Session, event: Any) -> bytes:
-    """The event out of any CloudEvent, with the caller's tenant and the time filled in."""
-    if not isinstance(event, dict):
-        return orjson.dumps(event)
     headers = {f"ce_{n[3:].decode()}": v for n, v in request.headers.raw if n.startswith(b"ce-")}
-    with suppress(Refusal):  # it is refused again where any other bad event is
-        event = read_fields(orjson.dumps(event), headers)
-    if event.get("tenant") in (None, ""):
-        event["tenant"] = caller.tenant
-    elif "x-tenant" in request.headers and str(event["tenant"]) != caller.tenant:
-        raise Refusal("invalid_event", "tenant: differs from the X-Tenant header")
-    if event.get("time") in (None, ""):
-        event["time"] = format_time(time.time_ns() // 1_000_000)
-    return orjson.dumps(event)
-
-
-def _fault(caller: Session, raw: bytes) -> Refusal | None:
-    try:
-        decode_event(raw, caller.settings, time=0)
-    except Refusal as refusal:
-        return refusal
-    return None
+    return events.completed(caller, event, headers, tenant_named="x-tenant" in request.headers)
 
 
 def _json(status: int, body: Json) -> Response:

@@ -4,7 +4,6 @@ import time
 
 from fastapi import APIRouter, Request
 
-from habitus.drivers.stack.vitals import service_states
 from habitus.schemas.times import format_time
 from habitus.service.readiness import readiness
 
@@ -21,4 +20,4 @@ async def liveness() -> dict[str, str]:
 @router.get("/readyz")
 async def ready(request: Request) -> dict[str, str]:
     """503 while Kafka or Postgres is away. Without Redis it is slower, and says `degraded`."""
-    return readiness(await service_states(request.app.state.gateway))
+    return readiness(await request.app.state.backend.states())

@@ -5,7 +5,6 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from habitus.api.metrics import REGISTRY
-from habitus.drivers.stack.vitals import read_vitals
 from habitus.engine.metrics import Snapshot
 
 router = APIRouter(tags=["health"])
@@ -14,7 +13,7 @@ router = APIRouter(tags=["health"])
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> Response:
     """The installation's and this server's metrics. None names a tenant or a user."""
-    found = [*await read_vitals(request.app.state.gateway), *REGISTRY.collect()]
+    found = [*await request.app.state.backend.metrics(), *REGISTRY.collect()]
     # Each series would be doubled by the time of its creation.
     for metric in found:
         metric.samples = [one for one in metric.samples if not one.name.endswith("_created")]

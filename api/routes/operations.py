@@ -18,7 +18,7 @@ class Latest(Model):
 @router.get("/v1/lag")
 async def lag(caller: Caller) -> operations.Lag:
     """The records that wait for a worker, by lane, for all tenants together."""
-    return await operations.lag(caller.gateway)
+    return await operations.lag(caller.backend)
 
 
 @router.get("/v1/commands")

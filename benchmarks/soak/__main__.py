@@ -18,9 +18,10 @@ from redis.asyncio import Redis
 from benchmarks.soak import chart, gauges
 from benchmarks.soak.growth import MB, judge
 from benchmarks.soak.load import DAY, START, Load
+from habitus.engine.publishing import Outgoing
 from habitus.schemas.errors import HabitusError
 from habitus.storage.postgres.connection import Database
-from habitus.streams.publisher import Outgoing, Publisher
+from habitus.streams.publisher import KafkaPublisher
 from tests.support.deployment import Deployment
 from tests.support.services import running_services
 
@@ -45,7 +46,7 @@ class Soak:
 
     async def run(self, deployment, processes):
         self._began, settings = time.monotonic(), deployment.settings
-        publisher, database = Publisher(settings), Database(settings.postgres_url)
+        publisher, database = KafkaPublisher(settings), Database(settings.postgres_url)
         try:
             async with (
                 httpx.AsyncClient(base_url=deployment.api_url, timeout=60) as http,

@@ -40,7 +40,7 @@ def audit(
 
     async def read(session: Session) -> list[Change]:
         return await trail(
-            session.gateway.store.database,
+            session.backend.store.database,
             [session.tenant, ""],
             user_id=user,
             actor=actor,

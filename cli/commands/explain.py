@@ -47,9 +47,9 @@ def explain(
     if events is not None:
         told = _from_file(events, name, user)
     else:
-        from habitus.service import explain as hindsight
+        from habitus.service import explain as explaining
 
-        told = connected(tenant, lambda session: hindsight.explain_event(session, name, user))
+        told = connected(tenant, lambda session: explaining.explain_event(session, name, user))
     if as_json:
         print_json(told)
     else:

@@ -51,7 +51,7 @@ def create(
     actors, expires_at = [_actor(one) for one in actor or ()], _expiry(expires)
 
     async def work(session: Session) -> tuple[bool, Key, str]:
-        database, key_id = session.gateway.store.database, keys.new_id()
+        database, key_id = session.backend.store.database, keys.new_id()
         had_keys, _ = await keys.standing(database)
         async with session.audited("key-created", f"key:{key_id} scope={scope}", user):
             key, secret = await keys.create_key(
@@ -82,7 +82,7 @@ def list_keys(
     as_json: JsonOption = False,
 ) -> None:
     """List the keys, revoked and expired ones too."""
-    found = connected("default", lambda s: keys.list_keys(s.gateway.store.database, tenant))
+    found = connected("default", lambda s: keys.list_keys(s.backend.store.database, tenant))
     if as_json:
         print_json([_shown(key) for key in found])
     elif found:
@@ -102,7 +102,7 @@ def revoke(
         raise HabitusError("ID: give the 12 characters that `habitus keys list` shows")
 
     async def work(session: Session) -> Key:
-        database = session.gateway.store.database
+        database = session.backend.store.database
         if (key := await keys.find_key(database, wanted)) is None:
             raise HabitusError(f"there is no key {wanted}")
         if key.revoked_at is None:
@@ -122,7 +122,7 @@ def purge() -> None:
     """Forget all keys, once none is active. A server on loopback then restarts with no keys."""
 
     async def work(session: Session) -> None:
-        database = session.gateway.store.database
+        database = session.backend.store.database
         async with audit.audited(database, session.who, [audit.Entry("", "keys-purged")]):
             await keys.purge_keys(database)
 

@@ -75,6 +75,7 @@ def learn(
         typer.Option("--publish", help="Teach the running stack, with times moved to end now."),
     ] = False,
     tenant: TenantOption = "default",
+    database: Path | None = None,
 ) -> None:
     """Find the paths that each role shares in a process log. Needs no services."""
     from habitus.cli.learning import terminal
@@ -83,6 +84,8 @@ def learn(
 
     if emit and (publish or html):
         raise HabitusError("--emit only prints the events: it cannot go with --publish or --html")
+    if emit and database:
+        raise HabitusError("--emit only prints the events: it cannot go with --database")
     if not 0 < len(tenant) <= 100:
         raise HabitusError("--tenant must have 1 to 100 characters")
     if html:
@@ -93,7 +96,7 @@ def learn(
         for event in prepared.timeline.events(tenant):
             print_json_lines([event])
         return
-    if publish:
+    if publish or database:
         from habitus.cli.learning import importing
 
         report = importing.publish(prepared)

@@ -26,7 +26,7 @@ _DONE = f"Servers follow within {REVOCATION_SECONDS} seconds."
 @app.command("list")
 def list_limits(as_json: JsonOption = False) -> None:
     """List the tenants that have limits of their own."""
-    found = connected("default", lambda s: read_overrides(s.gateway.store.database))
+    found = connected("default", lambda s: read_overrides(s.backend.store.database))
     if as_json:
         print_json([{"tenant": tenant, **own._asdict()} for tenant, own in found.items()])
     elif found:
@@ -61,7 +61,7 @@ def set_limits(
 
     async def work(session: Session) -> None:
         async with session.audited("limits-set", " ".join(given)):
-            await set_override(session.gateway.store.database, session.tenant, own)
+            await set_override(session.backend.store.database, session.tenant, own)
 
     connected(tenant, work)
     print(_DONE)
@@ -73,7 +73,7 @@ def reset(tenant: TenantOption = "default") -> None:
 
     async def work(session: Session) -> None:
         async with session.audited("limits-reset"):
-            await reset_override(session.gateway.store.database, session.tenant)
+            await reset_override(session.backend.store.database, session.tenant)
 
     connected(tenant, work)
     print(_DONE)

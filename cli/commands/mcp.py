@@ -29,9 +29,11 @@ def mcp(
     """Serve habitus as tools to an MCP client that starts this command."""
     from habitus.api.mcp.identity import Identity, ToolContext
     from habitus.api.mcp.server import serve_stdio
+    from habitus.drivers.connect import backend_for
     from habitus.schemas.nightly_settings import NightlySettings
+    from habitus.service import background
     from habitus.service.nightly.recall import Recaller
-    from habitus.service.session import Gateway, Session
+    from habitus.service.session import Session
 
     names = {"user": user, "actor": actor, "role": role, "agent": agent, "tenant": tenant}
     for flag, name in names.items():
@@ -40,19 +42,19 @@ def mcp(
             raise HabitusError(f"--{flag}: must be text of 1 to {longest} characters")
     settings, recaller = load_settings(), Recaller(from_environment(NightlySettings))
     log_to_stderr(settings.log_level)
-    gateway = Gateway(settings)
+    backend = backend_for(settings)
     if user is None:
         say(f"habitus: {_NO_USER}")
 
     # Few clients show why a server exited, and all show why a tool failed.
-    def seat() -> ToolContext:
+    def context() -> ToolContext:
         if user is None:
             raise HabitusError(_NO_USER)
         who = Identity(user_id=user, actor_id=actor, role_id=role, agent_id=agent)
-        return ToolContext(Session(gateway, tenant, local_principal("mcp")), who, recaller)
+        return ToolContext(Session(backend, tenant, local_principal("mcp")), who, recaller)
 
     async def run() -> None:
-        async with gateway:
-            await serve_stdio(seat)
+        async with backend, background.without_workers(backend):
+            await serve_stdio(context)
 
     asyncio.run(run())

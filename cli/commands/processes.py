@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import structlog
 import typer
@@ -14,9 +14,6 @@ from habitus.cli.diagnostics import log_to_stderr
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings, load_settings
 
-if TYPE_CHECKING:
-    from habitus.service.session import Session
-
 app = typer.Typer()
 log = structlog.get_logger()
 
@@ -24,20 +21,9 @@ log = structlog.get_logger()
 @app.command()
 def migrate() -> None:
     """Create or update the tables and topics. It is safe to run again."""
-    for line in connected("default", set_up) or ["Nothing to do."]:
+    done = connected("default", lambda session: session.backend.set_up())
+    for line in done or ["Nothing to do."]:
         print(line)
-
-
-async def set_up(session: "Session") -> list[str]:
-    from habitus.storage.postgres.migrate import migrate
-    from habitus.streams.admin import check_topics, create_topics
-
-    store = session.gateway.store
-    done = [f"Applied {name}." for name in await migrate(store.database)]
-    done += [f"Created the topic {name}." for name in await create_topics(session.settings)]
-    await store.install((await check_topics(session.settings)).partitions)
-    await store.installation()
-    return done
 
 
 @app.command()
@@ -47,12 +33,17 @@ def worker(
     ] = None,
 ) -> None:
     """Run the agents. Start as many workers as you like, up to one a partition."""
-    from habitus.agents.worker import Worker
-
-    settings = _settings()
+    settings, on_ready = _settings(), ready_file.touch if ready_file else lambda: None
 
     async def run() -> None:
-        await Worker(settings, ready_file.touch if ready_file else lambda: None).run()
+        if settings.database is not None:
+            from habitus.drivers.embedded.worker import run_worker
+
+            await run_worker(settings, on_ready)
+        else:
+            from habitus.agents.worker import Worker
+
+            await Worker(settings, on_ready).run()
 
     asyncio.run(run())
 
@@ -64,11 +55,10 @@ def serve() -> None:
 
     from habitus.api.access.binding import check_bind
     from habitus.api.app import create_app
-    from habitus.streams.probe import check_admitted
 
     settings = _settings()
     check_bind(settings)
-    asyncio.run(check_admitted(settings))
+    asyncio.run(_check_start(settings))
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
@@ -84,8 +74,23 @@ def serve() -> None:
 
 def _settings() -> Settings:
     settings = load_settings()
-    for service in ("kafka", "postgres_url", "redis_url"):
-        settings.address(service)
+    if settings.database is None:
+        for service in ("kafka", "postgres_url", "redis_url"):
+            settings.address(service)
     log_to_stderr(settings.log_level)
     tune_gc()
     return settings
+
+
+async def _check_start(settings: Settings) -> None:
+    """What is wrong, and not just away, ends the command with its own message."""
+    if settings.database is None:
+        from habitus.streams.probe import check_admitted
+
+        await check_admitted(settings)
+        return
+    from habitus.drivers.connect import backend_for
+    from habitus.service import background
+
+    async with backend_for(settings):
+        background.check_settings()

@@ -7,9 +7,9 @@ import typer
 from habitus.cli.connection import connected
 from habitus.cli.printing import print_json_lines, say
 from habitus.cli.publishing import note_publishing, publish_all, publish_and_wait
+from habitus.engine.receipts import Outcome
 from habitus.service.importers.files.events import read_events
 from habitus.service.session import Session
-from habitus.streams.receipts import Outcome
 
 app = typer.Typer()
 
@@ -30,7 +30,7 @@ def publish(
         print_json_lines(outcome.outputs if wait else ())
 
     async def run(session: Session) -> None:
-        publisher = session.gateway.publisher
+        publisher = session.backend.publisher
         await note_publishing(session, "", "events-published", file)
         if wait or lockstep:
             await publish_and_wait(publisher, raws, show, lockstep=lockstep, timeout=timeout)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from habitus.cli.connection import JsonOption, connected
+from habitus.cli.connection import JsonOption, connected, full_stack
 from habitus.cli.maintenance import counted, progress
 from habitus.cli.printing import print_json
 
@@ -26,13 +26,13 @@ def repartition(
     from habitus.drivers.replay.context import open_context
 
     async def work(session: "Session") -> "Repartitioned":
-        store, mirror = session.gateway.store, session.gateway.mirror
+        store, rule_cache = full_stack(session).store, full_stack(session).rule_cache
         with progress() as report:
             async with open_context(session.settings, store, report) as context:
                 await context.database.exclude_other_maintenance()
                 async with audit(session, "repartitioned", str(partitions)):
                     return await repartitioning.repartition(
-                        context, store.database, mirror, partitions
+                        context, store.database, rule_cache, partitions
                     )
 
     done = connected("default", work)

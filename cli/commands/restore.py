@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from habitus.cli.collector import tune_gc
-from habitus.cli.connection import JsonOption, connected
+from habitus.cli.connection import JsonOption, connected, full_stack
 from habitus.cli.maintenance import counted, print_reasons, progress
 from habitus.cli.printing import print_json
 from habitus.schemas.errors import HabitusError
@@ -48,8 +48,8 @@ def restore(
 
     async def work(session: "Session") -> "Restored":
         with progress() as report:
-            mirror = session.gateway.mirror
-            return await restoring.restore(session.settings, mirror, backup, choices, report)
+            rule_cache = full_stack(session).rule_cache
+            return await restoring.restore(session.settings, rule_cache, backup, choices, report)
 
     tune_gc()
     try:

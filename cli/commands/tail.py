@@ -13,7 +13,6 @@ from habitus.engine.topics import Topics
 from habitus.schemas.decode import peek
 from habitus.schemas.errors import HabitusError
 from habitus.service.session import Session
-from habitus.streams.reader import read_since
 
 app = typer.Typer()
 
@@ -36,7 +35,7 @@ def tail(
         since = 0 if from_beginning else time.time_ns() // 1_000_000
         if follow:
             say(f"Following {', '.join(names)}. Ctrl-C stops.")
-        async with aclosing(read_since(session.settings, names, since, follow=follow)) as records:
+        async with aclosing(session.backend.log.read_since(names, since, follow=follow)) as records:
             async for record in records:
                 if record.value and tenant in (None, tenant and peek(record.value).get("tenant")):
                     sys.stdout.buffer.write(record.value + b"\n")

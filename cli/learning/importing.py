@@ -1,4 +1,4 @@
-"""Sends a log through the running stack, and reports what Postgres then holds."""
+"""Sends a log through the running system, and reports what its store then holds."""
 
 import time
 from collections import Counter
@@ -10,6 +10,7 @@ from habitus.cli.connection import connected
 from habitus.cli.learning.progress import counting
 from habitus.cli.printing import say
 from habitus.cli.publishing import note_publishing, publish_and_wait
+from habitus.engine.receipts import Outcome
 from habitus.memory.roles.queries import Census, census
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import DeadLetter
@@ -17,13 +18,13 @@ from habitus.schemas.settings import load_settings
 from habitus.service.importers.learning.lesson import Lesson, counts, rehearse
 from habitus.service.importers.learning.report import Report, counted
 from habitus.service.session import Session
-from habitus.streams.receipts import Outcome
 
 
 def publish(lesson: Lesson) -> Report:
     settings = load_settings()
-    settings.address("kafka")
-    settings.address("postgres_url")
+    if settings.database is None:
+        settings.address("kafka")
+        settings.address("postgres_url")
     # The rehearsal gives the coverage, and refuses a faulty log before any of it is sent.
     report = rehearse(lesson)
     found = connected(lesson.tenant, lambda session: _send(session, lesson), settings)
@@ -45,7 +46,7 @@ async def _send(session: Session, lesson: Lesson) -> Census:
             advance()
 
         events = lesson.timeline.events(lesson.tenant, ending_at=time.time_ns() // 1_000_000)
-        await publish_and_wait(session.gateway.publisher, map(orjson.dumps, events), take)
+        await publish_and_wait(session.backend.publisher, map(orjson.dumps, events), take)
     if repeats:
         say(f"{counted(repeats, 'event')} had been imported before, and changed nothing.")
     if refusals:

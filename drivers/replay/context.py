@@ -4,8 +4,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from habitus.engine.recorded import key_id
+from habitus.engine.dispatch import EngineConfig
+from habitus.engine.recorded import key_id, policy_of
 from habitus.engine.topics import Topics
+from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import Settings
@@ -29,6 +31,16 @@ class ReplayContext:
     @property
     def topics(self) -> Topics:
         return Topics(self.settings.topic_prefix)
+
+    def engine_config(self, recorded: Json) -> EngineConfig:
+        """That of a worker which recorded these settings."""
+        return EngineConfig(
+            policy_of(recorded, self.policy),
+            self.topics,
+            self.installation.partitions,
+            recorded["clock_enabled"],
+            self.settings.cache_rows,
+        )
 
     async def check_hash_key(self) -> None:
         """Under another, a state would be of no use to the workers, and no erasure would match."""

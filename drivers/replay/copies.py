@@ -11,13 +11,13 @@ import msgspec
 import orjson
 
 from habitus.drivers.replay.context import ReplayContext
+from habitus.drivers.replay.erasures import honour, tombstones
 from habitus.drivers.replay.history import query, read_lanes
 from habitus.drivers.replay.rebuilding import rebuild
 from habitus.drivers.replay.starting import Start, prepare
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.times import format_time
 from habitus.storage.postgres.connection import Pinned, quoted
-from habitus.storage.postgres.erasures import honour, tombstones
 
 _PREFIX = "habitus_copy_"
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")

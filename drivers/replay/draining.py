@@ -5,16 +5,15 @@ from contextlib import aclosing
 
 from habitus.drivers.replay.context import ReplayContext
 from habitus.drivers.stack.outbox_relay import Outbox
-from habitus.engine.outbox import Item, Originals
-from habitus.engine.processor import Decider
-from habitus.engine.recorded import RELEASE, policy_of, recorded_settings
-from habitus.engine.runner import Runner
+from habitus.drivers.stack.runner import Runner
+from habitus.engine.outbox import Item, Originals, OutboxRow
+from habitus.engine.recorded import RELEASE, recorded_settings
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.partitions import Lane
 from habitus.storage.postgres.backup.taking import last_settings
 from habitus.storage.postgres.connection import Database
-from habitus.storage.postgres.journal import Journal, OutboxRow
+from habitus.storage.postgres.journal import Journal
 from habitus.storage.postgres.state import PostgresSource
 from habitus.storage.redis.rule_cache import RuleCache
 from habitus.streams.rereading import Span
@@ -36,17 +35,15 @@ class OfflineWorker:
         self,
         context: ReplayContext,
         database: Database,
-        mirror: RuleCache,
+        rule_cache: RuleCache,
         recorded: Json,
         *,
         silent: bool,
     ) -> None:
         self.records, self._context = 0, context
         journal, source = Journal(database, recorded), PostgresSource(database)
-        self._outbox = (_Silent if silent else Outbox)(context.settings, journal, mirror)
-        partitions, policy = context.installation.partitions, policy_of(recorded, context.policy)
-        decider = Decider(context.topics, partitions, clock=recorded["clock_enabled"])
-        self._runner = Runner(context.settings, policy, decider, source, journal, self._outbox)
+        self._outbox = (_Silent if silent else Outbox)(context.settings, journal, rule_cache)
+        self._runner = Runner(context.engine_config(recorded), source, journal, self._outbox)
 
     async def drain(self, lane: Lane, spans: Mapping[str, Span]) -> None:
         """`spans` has what is to be read of each of the lane's topics."""

@@ -6,8 +6,7 @@ import orjson
 
 from habitus.drivers.replay.history import query
 from habitus.schemas.ids import derive
-from habitus.storage.postgres.connection import Pinned
-from habitus.storage.sql import SQL
+from habitus.storage.postgres.connection import SQL, Pinned
 
 
 async def hold_workers(database: Pinned) -> None:

@@ -7,13 +7,13 @@ from typing import NamedTuple, cast
 import orjson
 from aiokafka import TopicPartition
 
+from habitus.engine.interfaces import Progress
 from habitus.engine.recorded import RELEASE, key_id
 from habitus.schemas.envelope import Json, Side
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.partitions import Lane
 from habitus.schemas.policy import Policy
 from habitus.storage.postgres.connection import Pinned
-from habitus.storage.postgres.journal import Progress
 from habitus.storage.sql import read_queries
 from habitus.streams.rereading import Span
 

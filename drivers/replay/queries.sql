@@ -162,3 +162,14 @@ UPDATE installation SET partitions = $1, id = gen_random_uuid();
 -- Whoever held a lane of the database that was here is fenced, and Redis starts afresh.
 WITH fenced AS (UPDATE lanes SET epoch = epoch + $1::bigint + 1)
 UPDATE installation SET id = gen_random_uuid();
+
+-- name: people
+-- Whatever may be a person's name: the users, and any text in the kinds of row that name others.
+SELECT owner FROM state WHERE tenant = $1 AND lane LIKE 'user/%'
+UNION
+SELECT name
+FROM state,
+     unnest(ARRAY['strict $.** ? (@.type() == "string")',
+                  'strict $.** ? (@.type() == "object").keyvalue().key']::jsonpath[]) AS path,
+     LATERAL (SELECT found #>> '{}' AS name FROM jsonb_path_query(body::jsonb, path) AS found) AS names
+WHERE tenant = $1 AND kind = ANY ($2) AND length(name) <= 255 AND (kind, key) <> ('uow', name);

@@ -1,12 +1,14 @@
 """Applying the recorded batches again, to the tables that stand in for the live ones.
 
-Letters between lanes are read from their topics as they were recorded, so each lane is replayed on
+Messages between lanes are read from their topics as they were recorded, so each lane is replayed on
 its own, and all that a replay would send is dropped.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
-from habitus.agents.topology import new_core
 from habitus.drivers.replay.context import ReplayContext
 from habitus.drivers.replay.history import (
     Doubts,
@@ -22,12 +24,14 @@ from habitus.drivers.replay.history import (
     skip_ahead,
     survey,
 )
-from habitus.engine.processor import Applier, Decider
-from habitus.engine.recorded import policy_of
-from habitus.memory.kernel.state import State
-from habitus.storage.postgres.journal import Journal, Progress
-from habitus.storage.postgres.state import PostgresSource
-from habitus.streams.watermark import LaneBatch
+from habitus.drivers.replay.offline import OfflineStore
+from habitus.engine.engine import Engine
+from habitus.engine.greenlets import AsyncScheduler, run_suspendable, wait_for
+from habitus.engine.interfaces import Progress, Unheard
+from habitus.engine.ordering import in_order
+from habitus.engine.records import LaneBatch
+from habitus.schemas.partitions import Lane
+from habitus.storage.postgres.connection import Pinned
 
 _RUN_RECORDS, _RUN_BYTES = 4000, 8 * 1024 * 1024
 
@@ -69,9 +73,9 @@ class _LaneReplay:
         self._context, self._stretch, self._lane = context, stretch, stretch.lane
         self._doubts, self._since, self._advance = doubts, since, advance
         self._at, self._read_to = stretch.start, dict[str, int]()
-        self._journal = Journal(context.database, {})
-        self._applier: tuple[str, Applier] | None = None  # with the digest of its settings
-        self._spans: dict[str, range] = {}  # of the run in hand
+        self._store = _ReplayStore(context.database, stretch.lane)
+        self._engine: Engine | None = None
+        self._digest = ""  # of the settings that the engine was made with
 
     async def run(self) -> None:
         if self._stretch.firsts:
@@ -79,17 +83,17 @@ class _LaneReplay:
         run: list[tuple[RecordedBatch, LaneBatch]] = []
         records = size = 0
         async for batch in batches_of(self._context.database, self._stretch, self._doubts):
-            if not (cut := await self._read(batch)).records:
+            if not (found := await self._read(batch)).records:
                 continue
             if run and (
                 batch.digest != run[0][0].digest or records >= _RUN_RECORDS or size >= _RUN_BYTES
             ):
                 await self._apply(run)
                 run, records, size = [], 0, 0
-            run.append((batch, cut))
-            for some in cut.records.values():
+            run.append((batch, found))
+            for some in found.records.values():
                 records += len(some)
-                size += sum(record.serialized_value_size for record in some)
+                size += sum(len(record.value or b"") for record in some)
         if run:
             await self._apply(run)
         await move_lane(self._context.database, self._stretch.end)
@@ -120,41 +124,44 @@ class _LaneReplay:
 
     async def _apply(self, run: list[tuple[RecordedBatch, LaneBatch]]) -> None:
         """Many batches cost one round of reads and one write. A batch may be a single record."""
-        last, cuts, offsets = run[-1][0], [cut for _, cut in run], dict(self._at.offsets)
-        self._spans = {}
-        for cut in cuts:
-            offsets |= cut.offsets
-            for topic, some in cut.records.items():
-                first = self._spans[topic].start if topic in self._spans else some[0].offset
-                self._spans[topic] = range(first, some[-1].offset + 1)
-        rows, seen = await self._applier_for(last.digest).redo(self._lane, cuts)
+        last, batches, offsets = run[-1][0], [batch for _, batch in run], dict(self._at.offsets)
+        spans = self._store.spans = {}
+        for batch in batches:
+            offsets |= batch.offsets
+            for topic, some in batch.records.items():
+                first = spans[topic].start if topic in spans else some[0].offset
+                spans[topic] = range(first, some[-1].offset + 1)
+        if self._engine is None or self._digest != last.digest:
+            config = self._context.engine_config(self._stretch.settings[last.digest])
+            self._config, self._digest = replace(config, most_output=math.inf), last.digest
+            self._engine = Engine(self._store, Unheard(), self._config, AsyncScheduler())
+        topics, policy = self._config.topics, self._config.policy
+        decoded = [one for batch in batches for one in in_order(batch, topics, policy)]
         self._at = Progress(self._lane.name, 1, last.number, offsets, last.through)
         async with self._context.database.transaction():
-            await self._journal.commit([], rows, seen, [])
+            if decoded:
+                together = {self._lane: LaneBatch.of(decoded, offsets)}
+                await run_suspendable(partial(self._engine.run, together))
             await move_lane(self._context.database, self._at)
-        self._advance(sum(len(some) for cut in cuts for some in cut.records.values()))
+        self._advance(sum(len(some) for batch in batches for some in batch.records.values()))
 
-    def _applier_for(self, digest: str) -> Applier:
-        if self._applier is None or self._applier[0] != digest:
-            context, recorded = self._context, self._stretch.settings[digest]
-            state = State(PostgresSource(context.database), context.settings.cache_rows)
-            core = new_core(state, policy_of(recorded, context.policy))
-            partitions = context.installation.partitions
-            decider = Decider(context.topics, partitions, clock=recorded["clock_enabled"])
-            self._applier = digest, Applier(core, decider, context.topics, self._repeats)
-        return self._applier[1]
 
-    async def _repeats(self, fingerprints: list[bytes]) -> set[bytes]:
+class _ReplayStore(OfflineStore):
+    def __init__(self, database: Pinned, lane: Lane) -> None:
+        super().__init__(database)
+        self.spans: dict[str, range] = {}  # of the run in hand
+        self._database, self._lane = database, lane
+
+    def already_seen(self, fingerprints: list[bytes]) -> set[bytes]:
         """An input counts where the workers applied it, as long as they remember where.
 
         Its own history cannot tell a replay when an id was forgotten, which the wall clock
         decides, nor which of two lanes met an id first.
         """
-        database, name = self._context.database, self._lane.name
+        database, name = self._database, self._lane.name
+        found = wait_for(database.fetch(query(database, "sightings"), fingerprints))
         return {
             fingerprint
-            for fingerprint, lane, topic, offset in await database.fetch(
-                query(database, "sightings"), fingerprints
-            )
-            if lane != name or offset not in self._spans.get(topic, ())
+            for fingerprint, lane, topic, offset in found
+            if lane != name or offset not in self.spans.get(topic, ())
         }

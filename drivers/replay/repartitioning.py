@@ -40,7 +40,7 @@ class Repartitioned(NamedTuple):
 
 
 async def repartition(
-    context: ReplayContext, pool: Database, mirror: RuleCache, partitions: int
+    context: ReplayContext, pool: Database, rule_cache: RuleCache, partitions: int
 ) -> Repartitioned:
     """If it is cut short it can be run again. The caller excludes other maintenance."""
     before, recorded = context.installation.partitions, await workers_settings(context)
@@ -53,7 +53,7 @@ async def repartition(
     if partitions == before:
         return Repartitioned(before, partitions, grown, 0)
 
-    worker = OfflineWorker(context, pool, mirror, recorded, silent=False)
+    worker = OfflineWorker(context, pool, rule_cache, recorded, silent=False)
     try:
         await _drain(context, worker, context.topics.consumed)
         # Publishers may go on. What they send from here on waits for the workers.

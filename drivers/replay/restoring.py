@@ -12,12 +12,13 @@ from aiokafka import TopicPartition
 from habitus.drivers.replay import copies
 from habitus.drivers.replay.context import ReplayContext, Report
 from habitus.drivers.replay.draining import OfflineWorker, workers_settings
+from habitus.drivers.replay.erasures import Tombstone, honour, tombstones
 from habitus.drivers.replay.fencing import leave_mark
 from habitus.drivers.replay.history import Doubts, at_the_beginning, move_lane, query, read_lanes
 from habitus.drivers.replay.repartitioning import lay_out
 from habitus.drivers.replay.starting import Start, misfit
 from habitus.drivers.replay.switching import switch
-from habitus.engine.recorded import key_id
+from habitus.engine.recorded import key_id, policy_with
 from habitus.schemas.access import local_principal
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.partitions import Lane
@@ -26,12 +27,10 @@ from habitus.service.access import audit
 from habitus.storage.postgres.backup.file import Backup
 from habitus.storage.postgres.backup.loading import load, replace_tables
 from habitus.storage.postgres.backup.taking import BACKUP_SQL, lineage_of
-from habitus.storage.postgres.connection import Forgiving, Pinned, pinned, quoted
-from habitus.storage.postgres.erasures import Tombstone, honour, tombstones
+from habitus.storage.postgres.connection import SQL, Forgiving, Pinned, pinned, quoted
 from habitus.storage.postgres.migrate import known_tables, migrate
-from habitus.storage.postgres.state import Installation, policy_with
+from habitus.storage.postgres.state import Installation
 from habitus.storage.redis.rule_cache import RuleCache
-from habitus.storage.sql import SQL
 from habitus.streams.admin import check_no_workers, check_topics, create_topics, reported_offsets
 from habitus.streams.rereading import Rereader, Span, rereading
 
@@ -41,7 +40,7 @@ _STREAM_TABLES = ("installation", "lanes", "state", "seen", "policies", "merges"
 
 
 async def resume(
-    context: ReplayContext, mirror: RuleCache, partitions: int, doubts: Doubts, *, resend: bool
+    context: ReplayContext, rule_cache: RuleCache, partitions: int, doubts: Doubts, *, resend: bool
 ) -> int:
     """Within the restore's transaction. Returns how many records it applied, sending nothing."""
     answered = await reported_offsets(context.settings)
@@ -53,7 +52,7 @@ async def resume(
     if resend:
         return 0
     recorded = await workers_settings(context)
-    worker = OfflineWorker(context, Forgiving(context.database), mirror, recorded, silent=True)
+    worker = OfflineWorker(context, Forgiving(context.database), rule_cache, recorded, silent=True)
     for lane, spans in _by_lane(context, left).items():
         if any(first < end for first, end in spans.values()):
             await worker.drain(lane, spans)
@@ -136,7 +135,7 @@ class Restored:
 
 
 async def restore(
-    settings: Settings, mirror: RuleCache, backup: Backup, choices: Choices, progress: Report
+    settings: Settings, rule_cache: RuleCache, backup: Backup, choices: Choices, progress: Report
 ) -> Restored:
     """All or nothing. Raises `Inexact` for a loss that was not accepted."""
     if backup.stamp.topic_prefix != settings.topic_prefix:
@@ -145,14 +144,14 @@ async def restore(
         )
     async with pinned(settings.address("postgres_url")) as database, rereading(settings) as reader:
         await database.exclude_other_maintenance()
-        restorer = _Restorer(settings, mirror, backup, choices, progress, database, reader)
+        restorer = _Restorer(settings, rule_cache, backup, choices, progress, database, reader)
         return await restorer.run()
 
 
 @dataclass(slots=True)
 class _Restorer:
     settings: Settings
-    mirror: RuleCache
+    rule_cache: RuleCache
     backup: Backup
     choices: Choices
     progress: Report
@@ -197,7 +196,7 @@ class _Restorer:
             copies.dropped_on_failure(self.database, copy),
             audit.audited(self.database, local_principal(), [self._entry()]),
         ):
-            done = await switch(context, self.mirror, copy, allow_gaps=start.allow_gaps)
+            done = await switch(context, self.rule_cache, copy, allow_gaps=start.allow_gaps)
         return Restored(order="recorded", records=records, reasons=done.reasons, former=done.former)
 
     async def _whole(self, old: ReplayContext | None) -> Restored:
@@ -221,7 +220,9 @@ class _Restorer:
             stones = []  # hashed under another key, they name nobody here
         stones += await self._later_erasures()
         partitions = (await check_topics(self.settings)).partitions
-        records = await resume(context, self.mirror, partitions, doubts, resend=self.choices.resend)
+        records = await resume(
+            context, self.rule_cache, partitions, doubts, resend=self.choices.resend
+        )
         if await honour(database, context.policy, partitions, stones):
             doubts.gaps.append(
                 "erasures since the backup were carried out apart from their records"
@@ -250,7 +251,7 @@ class _Restorer:
         if not (rows := await self.database.fetch(SQL["installation"])):
             return None
         found = Installation(*rows[0])
-        policy = policy_with(self.settings, found)
+        policy = policy_with(self.settings, found.hash_key)
         return ReplayContext(
             self.settings, found, policy, self.database, self.reader, self.progress
         )

@@ -30,7 +30,7 @@ class Switched(NamedTuple):
 
 
 async def switch(
-    context: ReplayContext, mirror: RuleCache, copy: Copy, *, allow_gaps: bool
+    context: ReplayContext, rule_cache: RuleCache, copy: Copy, *, allow_gaps: bool
 ) -> Switched:
     """The caller excludes other maintenance."""
     database, doubts = context.database, Doubts(allow_gaps, caveats=[*copy.caveats])
@@ -69,7 +69,7 @@ async def switch(
             f"ALTER SCHEMA {quoted(copy.schema)} RENAME TO {quoted(former.schema)}"
         )
         await describe(database, former._replace(ready=True))
-    return Switched(former.name, changed, doubts.reasons, await _refresh(database, mirror))
+    return Switched(former.name, changed, doubts.reasons, await _refresh(database, rule_cache))
 
 
 async def _catch_up(context: ReplayContext, doubts: Doubts) -> int:
@@ -85,12 +85,12 @@ async def _owe_to_redis(database: Pinned) -> None:
         await database.execute(query(database, "owe_to_redis"), lane, pack(list(map(tuple, rows))))
 
 
-async def _refresh(database: Pinned, mirror: RuleCache) -> str | None:
+async def _refresh(database: Pinned, rule_cache: RuleCache) -> str | None:
     """An idle worker would not notice the switch until its next record."""
     try:
         for (lane,) in await database.fetch("SELECT DISTINCT lane FROM stale"):
             rows = await database.fetch(query(database, "stale_buckets"), lane)
-            await mirror.refresh_many({tuple(row): lane for row in rows})
+            await rule_cache.refresh_many({tuple(row): lane for row in rows})
     except Unavailable as error:
         return str(error)
     return None

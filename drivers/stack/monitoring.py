@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -154,25 +154,24 @@ def _listen(host: str, ports: range) -> _Server:
     )
 
 
-async def share_counts(settings: Settings, store: Store) -> None:
+async def share_counts(counters: Counters) -> None:
     """Until it is cancelled, and then once more. What Redis misses, it gets later."""
-    async with aclosing(Counters(settings.address("redis_url"), store)) as tallies:
-        while True:
-            try:
-                await asyncio.sleep(_SHARE_SECONDS)
-            finally:
-                with suppress(HabitusError):  # counting is no reason to stop a worker
-                    await tallies.add({key: n for key, n in tally.items() if key != "polls"})
+    while True:
+        try:
+            await asyncio.sleep(_SHARE_SECONDS)
+        finally:
+            with suppress(HabitusError):  # counting is no reason to stop a worker
+                await counters.add({key: n for key, n in tally.items() if key != "polls"})
 
 
 async def watch_services(
-    settings: Settings, store: Store, mirror: RuleCache, health: Health
+    settings: Settings, store: Store, rule_cache: RuleCache, health: Health
 ) -> None:
     kafka = Pinger(settings)
     try:
         while True:
             states = await ask_services(
-                kafka=kafka.ping(), postgres=store.ping(), redis=mirror.ping()
+                kafka=kafka.ping(), postgres=store.ping(), redis=rule_cache.ping()
             )
             restarts = sum(n for key, n in tally.items() if key.startswith("restarts "))
             health.note(states, tally["polls"], restarts)

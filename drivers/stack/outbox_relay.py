@@ -12,6 +12,7 @@ from habitus.engine.outbox import (
     Forward,
     Item,
     Originals,
+    OutboxRow,
     Refuse,
     Rendered,
     pack,
@@ -23,10 +24,10 @@ from habitus.memory.kernel.tables import Bucket
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.partitions import partition_of
 from habitus.schemas.settings import Settings
-from habitus.storage.postgres.journal import Journal, OutboxRow
+from habitus.storage.postgres.journal import Journal
 from habitus.storage.redis.rule_cache import RuleCache
 from habitus.streams.clients import kafka_errors, new_producer, start, stop
-from habitus.streams.reader import read_positions
+from habitus.streams.reader import KafkaReader
 
 log = structlog.get_logger()
 _unpack_buckets = msgspec.msgpack.Decoder(list[Bucket]).decode
@@ -37,9 +38,9 @@ _SEND_SECONDS = 60
 class Outbox:
     """At least once, in order, and always with the same ids. Redis may lag; it holds nothing up."""
 
-    def __init__(self, settings: Settings, journal: Journal, mirror: RuleCache) -> None:
+    def __init__(self, settings: Settings, journal: Journal, rule_cache: RuleCache) -> None:
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
-        self._journal, self._mirror = journal, mirror
+        self._journal, self._mirror = journal, rule_cache
         self._producer: AIOKafkaProducer | None = None
         self._producing = asyncio.Lock()
         self._owed_to_redis: list[OutboxRow] = []
@@ -58,7 +59,7 @@ class Outbox:
         self._owed_to_redis = []
         items = [item for row in rows if row.sink == "kafka" for item in unpack_items(row.payload)]
         wanted = [item.position for item in items if isinstance(item, Forward | Refuse)]
-        originals = await read_positions(self._settings, wanted)
+        originals = await KafkaReader(self._settings).read_positions(wanted)
         await self._journal.mark_sent(await self.send(rows, items, originals))
 
     async def catch_up_redis(self) -> None:

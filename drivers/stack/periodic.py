@@ -4,49 +4,34 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
-import msgspec
 import structlog
 
 from habitus.drivers.stack.outbox_relay import Outbox
+from habitus.drivers.stack.runner import Runner
 from habitus.engine.outbox import Send, render
-from habitus.engine.runner import Runner
+from habitus.engine.ticks import tick_message
 from habitus.engine.topics import Topics
-from habitus.memory.kernel.messages import EVERY_TENANT, Envelope, Sweep
-from habitus.memory.kernel.tables import encode
 from habitus.schemas.errors import Unavailable
-from habitus.schemas.times import HOUR, format_time
+from habitus.schemas.times import HOUR
 from habitus.storage.postgres.journal import Journal
 
 log = structlog.get_logger()
 
 
-async def every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+async def every(seconds: float, task: Callable[[], Awaitable[None]]) -> None:
     while True:
         await asyncio.sleep(seconds)
         try:
-            await chore()
+            await task()
         except Unavailable as error:
-            log.warning("put off a chore", cause=str(error))
+            log.warning("put off a task", cause=str(error))
 
 
 async def tick(runner: Runner, outbox: Outbox, topics: Topics) -> None:
-    """One tick serves all of a lane's tenants. It goes through Kafka, so a replay meets it too."""
-    now = time.time_ns() // 1_000_000
-    name = f"tick-{format_time(now)}"
-    mail = Envelope(
-        id=name,
-        scope=name,
-        to="every_lane",
-        tenant=EVERY_TENANT,
-        owner="",
-        root=name,
-        time=now,
-        stamp=now,
-        kind=Sweep.__name__,
-        body=msgspec.Raw(encode(Sweep())),
-    )
+    """It goes through Kafka, so a replay meets it too."""
+    message = tick_message(time.time_ns() // 1_000_000)
     lanes = [lane for lane in runner.progress if lane.side == "user"]
-    ticks = [Send(topics.inbox["user"], "", encode(mail), lane.partition) for lane in lanes]
+    ticks = [Send(topics.inbox["user"], "", message, lane.partition) for lane in lanes]
     await outbox.produce(render([*ticks], {}, topics)[0])
 
 

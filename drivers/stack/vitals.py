@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Iterable, Mapping
-from contextlib import aclosing
 
 import structlog
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -13,26 +12,25 @@ from habitus.schemas.errors import HabitusError
 from habitus.schemas.partitions import Lane
 from habitus.schemas.times import parse_time
 from habitus.service import operations
-from habitus.service.readiness import ANSWER_SECONDS, States, ask_services, within
-from habitus.service.session import Gateway
+from habitus.service.backend import Backend
+from habitus.service.readiness import ANSWER_SECONDS, within
+from habitus.storage.postgres.connection import SQL, Database
 from habitus.storage.redis.counters import Counters
-from habitus.storage.sql import read_queries
 from habitus.streams.probe import count_workers, first_after
 
 log = structlog.get_logger()
-_SQL = read_queries("habitus.storage", "backlog.sql")
 
 
-async def service_states(gateway: Gateway) -> States:
-    return await ask_services(
-        kafka=gateway.publisher.ping(), postgres=gateway.store.ping(), redis=gateway.mirror.ping()
-    )
-
-
-async def read_vitals(gateway: Gateway) -> list[Metric]:
+async def read_vitals(backend: Backend, database: Database, counters: Counters) -> list[Metric]:
     """What cannot be read is left out, since a zero would say that all is well."""
-    parts = (_services, _lag, _workers, _tables, _counts)
-    read = await asyncio.gather(*(_in_time(part(gateway)) for part in parts))
+    parts = (
+        _services(backend),
+        _lag(backend),
+        _workers(backend),
+        _tables(database),
+        _counts(counters),
+    )
+    read = await asyncio.gather(*map(_in_time, parts))
     return [metric for metrics in read for metric in metrics]
 
 
@@ -46,20 +44,20 @@ async def _in_time(part: Awaitable[Iterable[Metric]]) -> Iterable[Metric]:
     return []
 
 
-async def _services(gateway: Gateway) -> list[Metric]:
-    up = {name: state == "ok" for name, state in (await service_states(gateway)).items()}
+async def _services(backend: Backend) -> list[Metric]:
+    up = {name: state == "ok" for name, state in (await backend.states()).items()}
     return [_gauge("service_up", "Whether the service answers this server.", "service", up)]
 
 
-async def _lag(gateway: Gateway) -> list[Metric]:
-    lanes = (await operations.lag(gateway)).lanes
+async def _lag(backend: Backend) -> list[Metric]:
+    lanes = (await operations.lag(backend)).lanes
     named = {Lane(side, n).name: Lane(side, n) for side in SIDES for n in range(len(lanes))}
     behind = {
         named[one.lane]: parse_time(one.read_through) if one.read_through else 0
         for one in lanes
         if one.lag
     }
-    oldest = await first_after(gateway.settings, behind) if behind else {}
+    oldest = await first_after(backend.settings, behind) if behind else {}
     records = {one.lane: one.lag for one in lanes}
     ages = dict.fromkeys(records, 0.0) | {
         lane.name: max(time.time() - at / 1000, 0) for lane, at in oldest.items() if at
@@ -72,16 +70,16 @@ async def _lag(gateway: Gateway) -> list[Metric]:
     ]
 
 
-async def _workers(gateway: Gateway) -> list[Metric]:
-    count = await count_workers(gateway.settings)
+async def _workers(backend: Backend) -> list[Metric]:
+    count = await count_workers(backend.settings)
     return [GaugeMetricFamily("habitus_workers", "Members of the consumer group.", count)]
 
 
-async def _tables(gateway: Gateway) -> list[Metric]:
-    async with gateway.store.database.connection() as connection:
-        outbox = await connection.fetch(_SQL["outbox"])
-        parked = await connection.fetchval(_SQL["parked"])
-        sizes = dict(await connection.fetch(_SQL["table_bytes"]))
+async def _tables(database: Database) -> list[Metric]:
+    async with database.connection() as connection:
+        outbox = await connection.fetch(SQL["outbox"])
+        parked = await connection.fetchval(SQL["parked"])
+        sizes = dict(await connection.fetch(SQL["table_bytes"]))
     rows = {sink: count for sink, count, _ in outbox}
     ages = {sink: age for sink, _, age in outbox}
     return [
@@ -92,9 +90,8 @@ async def _tables(gateway: Gateway) -> list[Metric]:
     ]
 
 
-async def _counts(gateway: Gateway) -> Iterable[Metric]:
-    async with aclosing(Counters(gateway.settings.address("redis_url"), gateway.store)) as tallies:
-        return as_metrics(await tallies.total(), "habitus_")
+async def _counts(counters: Counters) -> Iterable[Metric]:
+    return as_metrics(await counters.total(), "habitus_")
 
 
 def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:

@@ -10,8 +10,7 @@ from habitus.schemas.envelope import Model
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.parsing import clean_text
 from habitus.schemas.times import format_time
-from habitus.service.access.keys import ACCESS_SQL
-from habitus.storage.postgres.connection import Connection, Database
+from habitus.service.backend import Database
 
 Outcome = Literal["applied", "accepted", "refused", "denied", "started", "unknown"]
 _LONGEST = 255
@@ -43,7 +42,7 @@ class Change(Model):
 
 
 async def record(
-    database: Connection, who: Principal, entries: Sequence[Entry], outcome: Outcome = "unknown"
+    database: Database, who: Principal, entries: Sequence[Entry], outcome: Outcome = "unknown"
 ) -> list[int]:
     """Returns the rows' ids, in the order of `entries`."""
     if not entries:
@@ -52,9 +51,7 @@ async def record(
         [text and clean_text(text[:_LONGEST]) for text in column]
         for column in zip(*entries, strict=True)
     ]
-    rows = await database.fetch(
-        ACCESS_SQL["record"], who.name, who.scope, who.via, outcome, *columns
-    )
+    rows = await database.query("record", who.name, who.scope, who.via, outcome, *columns)
     return sorted(row_id for (row_id,) in rows)
 
 
@@ -62,13 +59,13 @@ async def settle(database: Database, outcomes: dict[int, Outcome]) -> None:
     """The change stands whether or not this works. If it does not, the rows stay `unknown`."""
     if outcomes:
         with suppress(Unavailable):
-            await database.execute(ACCESS_SQL["settle"], list(outcomes), list(outcomes.values()))
+            await database.query("settle", list(outcomes), list(outcomes.values()))
 
 
 async def name_target(database: Database, rows: list[int], target: str) -> None:
     """For a thing that got its id by being made."""
     with suppress(Unavailable):
-        await database.execute(ACCESS_SQL["name_target"], rows, target[:_LONGEST])
+        await database.query("name_target", rows, target[:_LONGEST])
 
 
 @asynccontextmanager
@@ -99,10 +96,11 @@ async def trail(
 ) -> list[Change]:
     """Newest first."""
     start = None if since is None else datetime.fromtimestamp(max(0, since) / 1000, UTC)
-    rows = await database.fetch(
-        ACCESS_SQL["trail"], list(tenants), user_id, actor, action, start, limit, offset
+    rows = await database.query(
+        "trail", list(tenants), user_id, actor, action, start, limit, offset
     )
-    return [Change(**dict(row) | {"time": show_moment(row["time"])}) for row in rows]
+    found = [dict(zip(Change.model_fields, row, strict=True)) for row in rows]
+    return [Change(**row | {"time": show_moment(row["time"])}) for row in found]
 
 
 def show_moment(moment: datetime) -> str:
@@ -110,11 +108,10 @@ def show_moment(moment: datetime) -> str:
 
 
 async def prune(database: Database, days: float) -> None:
-    full = f"DELETE {_PRUNED_AT_ONCE}"
-    while await database.execute(ACCESS_SQL["prune"], days * 86_400, _PRUNED_AT_ONCE) == full:
+    while len(await database.query("prune", days * 86_400, _PRUNED_AT_ONCE)) == _PRUNED_AT_ONCE:
         pass
 
 
 async def forget_user(database: Database, tenant: str, user_id: str) -> None:
     """Revokes the user's keys, and takes the user's name and targets out of keys and trail."""
-    await database.execute(ACCESS_SQL["forget_user"], tenant, user_id)
+    await database.query("forget_user", tenant, user_id)

@@ -14,10 +14,8 @@ from typing import Any, Literal
 
 from habitus.schemas.access import KeyScope, Principal, Via
 from habitus.schemas.errors import HabitusError
-from habitus.storage.postgres.connection import Database
-from habitus.storage.sql import read_queries
+from habitus.service.backend import Database
 
-ACCESS_SQL = read_queries("habitus.storage", "access.sql")
 KEY_PREFIX = "hab_"
 _SECRET = re.compile(KEY_PREFIX + r"([0-9a-f]{12})_[0-9a-f]{64}")
 
@@ -90,15 +88,15 @@ async def list_keys(database: Database, tenant: str | None) -> list[Key]:
 async def names_of(database: Database, actors: Iterable[str]) -> dict[str, str]:
     """The names of the keys among these actors of the audit trail."""
     key_ids = [actor.removeprefix("key:") for actor in actors]
-    return dict(map(tuple, await database.fetch(ACCESS_SQL["key_names"], key_ids)))
+    return dict(map(tuple, await database.query("key_names", key_ids)))
 
 
 async def revoke_key(database: Database, key_id: str) -> None:
-    await database.execute(ACCESS_SQL["revoke_key"], key_id)
+    await database.query("revoke_key", key_id)
 
 
 async def purge_keys(database: Database) -> None:
-    await database.execute(ACCESS_SQL["purge_keys"])
+    await database.query("purge_keys")
     if (await standing(database))[0]:
         raise HabitusError("a key is still active: revoke every tenant's keys first")
 
@@ -106,13 +104,13 @@ async def purge_keys(database: Database) -> None:
 async def standing(database: Database, held: Sequence[Key] = ()) -> tuple[bool, list[str]]:
     """Whether any key has been made, and the ids of those `held` that have changed or gone."""
     ids, actors = [key.id for key in held], [len(key.actors) for key in held]
-    ((any_key, withdrawn),) = await database.fetch(ACCESS_SQL["standing"], ids, actors)
-    return any_key, withdrawn
+    ((any_key, withdrawn),) = await database.query("standing", ids, actors)
+    return bool(any_key), withdrawn
 
 
 async def open_session(database: Database, key_id: str, seconds: float) -> str:
     token = secrets.token_hex(32)
-    await database.execute(ACCESS_SQL["open_session"], digest(token), key_id, seconds)
+    await database.query("open_session", digest(token), key_id, seconds)
     return token
 
 
@@ -121,10 +119,9 @@ async def key_of_session(database: Database, token: str) -> Key | None:
 
 
 async def close_session(database: Database, token: str) -> None:
-    await database.execute(ACCESS_SQL["close_session"], digest(token))
+    await database.query("close_session", digest(token))
 
 
 async def _keys(database: Database, query: str, *args: Any) -> list[Key]:
-    rows = await database.fetch(ACCESS_SQL[query], *args)
-    # By name, so that a later release may add a column.
-    return [Key(*(row[name] for name in Key.__match_args__)) for row in rows]
+    rows = await database.query(query, *args)
+    return [Key(*row) for row in rows]

@@ -4,8 +4,7 @@ import math
 from typing import NamedTuple
 
 from habitus.schemas.access import AccessSettings
-from habitus.service.access.keys import ACCESS_SQL
-from habitus.storage.postgres.connection import Database
+from habitus.service.backend import Database
 
 _BURST_SECONDS = 10
 
@@ -33,14 +32,14 @@ class Override(NamedTuple):
 
 
 async def read_overrides(database: Database) -> dict[str, Override]:
-    rows = await database.fetch(ACCESS_SQL["limits"])
+    rows = await database.query("limits")
     return {tenant: Override(*values) for tenant, *values in rows}
 
 
 async def set_override(database: Database, tenant: str, override: Override) -> None:
     """What `override` leaves out stays as it was."""
-    await database.execute(ACCESS_SQL["set_limits"], tenant, *override)
+    await database.query("set_limits", tenant, *override)
 
 
 async def reset_override(database: Database, tenant: str) -> None:
-    await database.execute(ACCESS_SQL["reset_limits"], tenant)
+    await database.query("reset_limits", tenant)

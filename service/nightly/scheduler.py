@@ -1,4 +1,4 @@
-"""Each user's jobs, once a night. Workers share a queue in Postgres, and need no leader."""
+"""Each user's jobs, once a night. Workers share a queue in the store, and need no leader."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,19 +15,15 @@ from habitus.memory.kernel.context import Reader
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.nightly_settings import NightlySettings
-from habitus.schemas.settings import Settings, from_environment
+from habitus.schemas.settings import from_environment
 from habitus.schemas.times import format_time, parse_time, to_datetime
+from habitus.service.backend import Backend, Database
 from habitus.service.nightly.users import User, wall_clock
-from habitus.storage.postgres.connection import Database
-from habitus.storage.postgres.state import Store
-from habitus.storage.sql import read_queries
-from habitus.streams.publisher import Publisher
 
 T = TypeVar("T")
 log = structlog.get_logger()
 Work = Callable[[str, str, int], Awaitable[None]]  # tenant, user, night
 
-_SQL = read_queries("habitus.service.nightly", "schedule.sql")
 _ATTEMPTS = 3
 
 
@@ -55,10 +51,10 @@ class Schedule:
 
     async def catch_up(self, now: int) -> None:
         """Begin the night if one is due, and work until no user is waiting."""
-        for (last,) in await self.database.fetch(_SQL["last_night"], now):
+        for (last,) in await self.database.query("last_night", now):
             if (night := latest_night(self.settings, last, now)) is not None:
-                await self.database.execute(_SQL["begin_night"], last, night)
-        while taken := await self.database.fetch(_SQL["take"], self.lease_seconds):
+                await self.database.query("begin_night", last, night)
+        while taken := await self.database.query("take", self.lease_seconds):
             await self._attempt(*taken[0])
 
     async def _attempt(self, tenant: str, user_id: str, night: int, attempt: int) -> None:
@@ -71,7 +67,7 @@ class Schedule:
                 await self.work(tenant, user_id, night)
             except Unavailable as error:
                 log.warning("put off a user's nightly jobs", cause=str(error), **about)
-                await self.database.execute(_SQL["put_back"], tenant, user_id)
+                await self.database.query("put_back", tenant, user_id)
                 return
             except Exception:
                 log.exception("a user's nightly jobs failed", **about)
@@ -79,46 +75,40 @@ class Schedule:
             finally:
                 renewing.cancel()
             log.info("ran a user's nightly jobs", **about)
-        await self.database.execute(_SQL["finish"], tenant, user_id, night)
+        await self.database.query("finish", tenant, user_id, night)
 
     async def _renew(self, tenant: str, user_id: str) -> None:
         while True:
             await asyncio.sleep(self.lease_seconds / 4)
             with suppress(Unavailable):
-                await self.database.execute(_SQL["renew"], tenant, user_id, self.lease_seconds)
+                await self.database.query("renew", tenant, user_id, self.lease_seconds)
 
 
 @dataclass(frozen=True, slots=True)
 class _Tenant:
     tenant: str
-    store: Store
-    publisher: Publisher
+    backend: Backend
 
     async def read(self, query: Callable[[Reader], T]) -> T:
-        return await self.store.read(self.tenant, query)
+        return await self.backend.store.read(self.tenant, query)
 
     async def write(self, event: Json) -> list[Json]:
-        return await self.publisher.write({**event, "tenant": self.tenant})
+        return await self.backend.publisher.write({**event, "tenant": self.tenant})
 
 
-async def run(settings: Settings) -> None:
+async def run(backend: Backend) -> None:
     """The task beside the stream."""
     nightly = from_environment(NightlySettings)
     if not nightly.nightly_enabled:
         return
-    store, publisher = Store(settings), Publisher(settings)
 
     async def work(tenant: str, user_id: str, night: int) -> None:
         # A worker whose users hold no conversations never loads numpy.
         jobs = await asyncio.to_thread(import_module, "habitus.service.nightly.jobs")
-        user = User(_Tenant(tenant, store, publisher), user_id)
+        user = User(_Tenant(tenant, backend), user_id)
         await jobs.run_jobs(user, nightly, night, wall_clock())
 
-    schedule = Schedule(store.database, nightly, work)
-    try:
-        while True:
-            await schedule.catch_up(wall_clock())
-            await asyncio.sleep(nightly.nightly_poll_seconds)
-    finally:
-        await publisher.close()
-        await store.close()
+    schedule = Schedule(backend.store.database, nightly, work)
+    while True:
+        await schedule.catch_up(wall_clock())
+        await asyncio.sleep(nightly.nightly_poll_seconds)

@@ -7,9 +7,13 @@ from typing import Any, Protocol
 
 import asyncpg
 
+from habitus.engine.interfaces import Unstorable
 from habitus.memory.kernel.tables import SourceError
 from habitus.schemas.errors import HabitusError
+from habitus.storage.sql import read_queries
 
+SQL = read_queries(__package__, "state.sql")
+NAMED = read_queries(__package__, "service.sql")
 _BAD_VALUES = ("22", "54")  # the SQLSTATE classes "data exception" and "program limit exceeded"
 _CONNECT_SECONDS, _STATEMENT_SECONDS = 10, 120
 _MAINTENANCE_LOCK = 0x68616269747574
@@ -24,10 +28,6 @@ _SESSION = {
     "IntervalStyle": "postgres",
     "TimeZone": "UTC",
 }
-
-
-class Unstorable(SourceError):
-    """Postgres refused the values themselves, and would refuse them again."""
 
 
 class Connection(Protocol):
@@ -90,6 +90,10 @@ class Database:
         async with self.connection() as connection:
             status: str = await connection.execute(query, *args)
             return status
+
+    async def query(self, name: str, *args: Any) -> list[Any]:
+        """One of the queries that the service layer knows by name."""
+        return await self.fetch(NAMED[name], *args)
 
     async def close(self) -> None:
         if (pool := self._pool) is not None:

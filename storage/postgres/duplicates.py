@@ -4,10 +4,8 @@ import asyncio
 import time
 
 from habitus.schemas.errors import HabitusError
-from habitus.storage.postgres.connection import Connection, Database
-from habitus.storage.sql import read_queries
+from habitus.storage.postgres.connection import SQL, Connection, Database
 
-_SEEN_AMONG = read_queries("habitus.storage", "mirror.sql")["seen_among"]
 _PATIENCE_SECONDS = 0.5
 
 
@@ -68,7 +66,7 @@ class DuplicateCheck:
     async def _answer_all(self, connection: Connection) -> None:
         self._asked.clear()
         asked = {answer: fingerprint for answer, (fingerprint, _) in self._open.items()}
-        seen = {row[0] for row in await connection.fetch(_SEEN_AMONG, list(asked.values()))}
+        seen = {row[0] for row in await connection.fetch(SQL["seen_among"], list(asked.values()))}
         for answer, fingerprint in asked.items():
             self._say(answer, fingerprint in seen)
         self._busy_since = time.monotonic() if self._open else None

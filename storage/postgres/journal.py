@@ -1,43 +1,19 @@
 """A worker's writes: taking lanes, committing batches, and emptying the outbox."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import orjson
 
+from habitus.engine.interfaces import Commit, Progress, Seen
+from habitus.engine.outbox import OutboxRow
 from habitus.memory.kernel.tables import Row
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import derive
 from habitus.schemas.partitions import Lane
-from habitus.storage.postgres.connection import Database
-from habitus.storage.sql import SQL
+from habitus.storage.postgres.connection import SQL, Database
 
-Sink = Literal["kafka", "redis"]
 _FORGET_AT_ONCE = 10_000
-
-
-@dataclass(slots=True)
-class Progress:
-    """How far a lane has come, and the epoch under which this worker may take it further."""
-
-    lane: str
-    epoch: int
-    batch: int
-    offsets: dict[str, int]
-    through: int
-    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
-
-
-# An input's fingerprint, the broker's time for it, and its offset, lane and topic.
-Seen = tuple[bytes, int, int, str, str]
-
-
-class OutboxRow(NamedTuple):
-    lane: str
-    sink: Sink
-    batch: int
-    payload: bytes
 
 
 class Journal:
@@ -58,10 +34,9 @@ class Journal:
     async def already_seen(self, fingerprints: list[bytes]) -> set[bytes]:
         return {row[0] for row in await self._database.fetch(SQL["already_seen"], fingerprints)}
 
-    async def commit(
-        self, steps: list[Progress], rows: list[Row], seen: list[Seen], outbox: list[OutboxRow]
-    ) -> None:
+    async def commit(self, commits: list[Commit]) -> None:
         """All or nothing. It fails if another worker has taken one of the lanes since."""
+        steps, rows, seen, outbox = joined(commits)
         flat = [
             (tenant, kind, owner, group, key, lane.name, due, body and body.decode())
             for (kind, tenant, owner, group, key), lane, body, due in rows
@@ -93,6 +68,17 @@ class Journal:
             full_page = f"DELETE {_FORGET_AT_ONCE}"
             while await self._database.execute(query, lane, before, _FORGET_AT_ONCE) == full_page:
                 pass
+
+
+def joined(commits: list[Commit]) -> tuple[list[Progress], list[Row], list[Seen], list[OutboxRow]]:
+    """Of a row that several of them change, only the last form is written."""
+    rows = commits[0].rows
+    if len(commits) > 1:
+        rows = list({row.address: row for one in commits for row in one.rows}.values())
+    steps = [step for one in commits for step in one.steps.values()]
+    seen = [seen for one in commits for seen in one.seen]
+    outbox = [row for one in commits for row in one.outbox]
+    return steps, rows, seen, outbox
 
 
 def _columns(rows: Sequence[tuple[Any, ...]], width: int) -> list[tuple[Any, ...]]:

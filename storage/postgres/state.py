@@ -5,25 +5,23 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
-
-from pydantic import SecretStr
+from typing import NamedTuple, TypeVar
 
 from habitus.engine.greenlets import run_suspendable, wait_for
-from habitus.memory.kernel.context import Reader, View
-from habitus.memory.kernel.state import State
-from habitus.memory.kernel.tables import TABLES, Address, Bucket, R, Table, short
+from habitus.engine.interfaces import Location
+from habitus.engine.reader import Selection, StateReader
+from habitus.engine.recorded import policy_with
+from habitus.memory.kernel.context import Reader
+from habitus.memory.kernel.tables import TABLES, Address, Bucket
 from habitus.schemas.errors import HabitusError
-from habitus.schemas.ids import fingerprint, fingerprint_prefix
-from habitus.schemas.partitions import Lane, Position, partition_of
+from habitus.schemas.ids import fingerprint_range
+from habitus.schemas.partitions import Lane, Position
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import Settings
-from habitus.storage.postgres.connection import Connection, Database
+from habitus.storage.postgres.connection import SQL, Connection, Database
 from habitus.storage.postgres.migrate import check_migrated
-from habitus.storage.sql import SQL, read_queries
 
 _GROUPS_AT_ONCE = 600  # an answer takes several times the memory of the rows that are kept of it
-_WALK = read_queries("habitus.storage", "walking.sql")
 T = TypeVar("T")
 _FRESH_SECONDS, _REREAD_SECONDS = 2, 0.1
 
@@ -57,53 +55,23 @@ class PostgresSource:
     def walk(
         self, lane: Lane, start: Address, one_owner: bool, text: str, limit: int
     ) -> list[tuple[Address, bool]]:
-        query = _WALK["walk_owner" if one_owner else "walk_tenant"]
+        query = SQL["walk_owner" if one_owner else "walk_tenant"]
         rows = wait_for(self._connection.fetch(query, lane.name, *start, text, limit))
         return [((*start[:2], owner, group, key), holds) for owner, group, key, holds in rows]
 
-
-class PostgresReader:
-    def __init__(
-        self, connection: Connection, policy: Policy, partitions: int, tenant: str
-    ) -> None:
-        self._connection, self._policy = connection, policy
-        self._partitions, self._tenant = partitions, tenant
-        self._state = State(PostgresSource(connection))
-
-    def view(self, owner: str) -> View:
-        lane = Lane("user", partition_of(owner, self._partitions))
-        return View(self._state, self._policy, lane, self._tenant, owner)
-
-    def rows(
-        self,
-        table: Table[R],
-        *,
-        owner: str | None = None,
-        group: str | None = None,
-        key: str | None = None,
-        limit: int | None = None,
-        offset: int = 0,
-    ) -> list[tuple[str, R]]:
+    def select(self, wanted: Selection) -> list[tuple[str, bytes | str]]:
         # The kind is written out, so that an index on one kind of row can be used.
-        conditions, values = [f"kind = '{table.kind}'"], [self._tenant]
-        for column, value in (
-            ("owner", owner),
-            ("grp", group and short(group)),
-            ("key", key and short(key)),
-        ):
-            if value is not None:
-                values.append(value)
-                conditions.append(f"{column} = ${len(values)}")
+        conditions = [f"kind = '{wanted.kind}'"]
+        conditions += [f"{column} = ${n}" for n, column in enumerate(wanted.where, 4)]
         query = (
             f"SELECT owner, body FROM state WHERE tenant = $1 AND {' AND '.join(conditions)} "
-            f"ORDER BY owner, grp, key LIMIT ${len(values) + 1} OFFSET ${len(values) + 2}"
+            "ORDER BY owner, grp, key LIMIT $2 OFFSET $3"
         )
-        rows = wait_for(self._connection.fetch(query, *values, limit, min(offset, 2**62)))
-        return [(found_owner, table.decode(body)) for found_owner, body in rows]
+        values = wanted.tenant, wanted.limit, wanted.offset, *wanted.where.values()
+        return wait_for(self._connection.fetch(query, *values))
 
-    def counts(self, table: Table[Any]) -> dict[str, int]:
-        rows = wait_for(self._connection.fetch(SQL["count_by_owner"], self._tenant, table.kind))
-        return {row[0]: row[1] for row in rows}
+    def count_by_owner(self, kind: str, tenant: str) -> dict[str, int]:
+        return dict(wait_for(self._connection.fetch(SQL["count_by_owner"], tenant, kind)))
 
 
 class Installation(NamedTuple):
@@ -111,20 +79,6 @@ class Installation(NamedTuple):
     topic_prefix: str
     partitions: int
     hash_key: str
-
-
-class Location(NamedTuple):
-    """Where an applied event is in Kafka, and the broker's time for it."""
-
-    position: Position
-    at: int
-
-
-def policy_with(settings: Settings, installation: Installation) -> Policy:
-    """The settings' thresholds. With no hash key among them, the database's own is used."""
-    if settings.hash_key.get_secret_value():
-        return settings
-    return settings.model_copy(update={"hash_key": SecretStr(installation.hash_key)})
 
 
 class Store:
@@ -155,7 +109,7 @@ class Store:
             return self._settings
         found = await self.installation()
         if self._policy is None or self._policy.hash_key.get_secret_value() != found.hash_key:
-            self._policy = policy_with(self._settings, found)
+            self._policy = policy_with(self._settings, found.hash_key)
         return self._policy
 
     async def read(self, tenant: str, query: Callable[[Reader], T]) -> T:
@@ -165,18 +119,15 @@ class Store:
             self.database.connection() as connection,
             connection.transaction(isolation="repeatable_read", readonly=True),
         ):
-            reader = PostgresReader(connection, policy, partitions, tenant)
+            reader = StateReader(PostgresSource(connection), policy, tenant, partitions)
             return await run_suspendable(lambda: query(reader))
 
     async def locate(
         self, tenant: str, event_id: str, user_id: str | None = None
     ) -> list[Location]:
         """The applied events of this id: at most one for each user."""
-        prefix = fingerprint_prefix(tenant, event_id)
-        exact = None if user_id is None else fingerprint(tenant, user_id, event_id)
-        rows = await self.database.fetch(
-            SQL["find_seen"], exact or prefix, exact or prefix + b"\xff" * 8
-        )
+        bounds = fingerprint_range(tenant, event_id, user_id)
+        rows = await self.database.fetch(SQL["find_seen"], *bounds)
         return [
             Location(Position(topic, int(lane.partition("/")[2]), offset), at)
             for topic, lane, offset, at in rows

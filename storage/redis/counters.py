@@ -1,6 +1,6 @@
-"""The sum of all workers' counts, in Redis. If it is lost, Prometheus sees a counter's reset."""
+"""Sums over all workers and servers, in Redis. If they are lost, Prometheus sees a reset."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -11,9 +11,11 @@ from redis.exceptions import RedisError
 
 from habitus.engine.metrics import Tally
 from habitus.schemas.errors import Unavailable
+from habitus.schemas.ids import derive
 from habitus.storage.postgres.state import Store
 
 _KEPT_SECONDS = 30 * 24 * 3600  # after the last count
+_SPENDING_SECONDS = 300
 
 
 class Counters:
@@ -39,7 +41,19 @@ class Counters:
             stored: dict[Any, Any] = await self._redis.hgetall(key)
         return {name.decode(): float(value) for name, value in stored.items()}
 
-    async def aclose(self) -> None:
+    async def add_spending(self, installation: str, spent: Mapping[str, int]) -> list[int | None]:
+        """Each server adds what it let through to one count, and so learns what the others did."""
+        calls = self._redis.pipeline(transaction=False)
+        for tenant, count in spent.items():
+            name = f"habitus:spent:{derive(installation, tenant)}"
+            calls.incrby(name, count)
+            calls.expire(name, _SPENDING_SECONDS)
+        try:
+            return list(await calls.execute())[::2]
+        except (RedisError, OSError):
+            return [None] * len(spent)
+
+    async def close(self) -> None:
         await self._redis.aclose()
 
     @asynccontextmanager

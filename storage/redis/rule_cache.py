@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,12 +19,11 @@ from habitus.memory.kernel.tables import Bucket, Table, short
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.ids import derive
 from habitus.schemas.partitions import Lane, partition_of
+from habitus.storage.postgres.connection import SQL
 from habitus.storage.postgres.duplicates import DuplicateCheck
 from habitus.storage.postgres.state import Installation, Store
-from habitus.storage.sql import read_queries
 
 _split_rows = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_SQL = read_queries("habitus.storage", "mirror.sql")
 # Bounds how long a copy can be stale if the workers cannot reach Redis while the API can.
 _COPY_SECONDS = 3600
 _REPEAT_SECONDS = 3600
@@ -129,9 +128,7 @@ class RuleCache:
             url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 1)
         )
         self._store, self._resting_until = store, 0.0
-        self.repeats = DuplicateCheck(
-            store.database
-        )  # of events that came another way, or long ago
+        self._repeats = DuplicateCheck(store.database)
         # A restore gives the installation a new id, and may set its versions back.
         self._cache_of = lru_cache(maxsize=1)(lambda installation_id: CopyCache(_BYTES_KEPT))
 
@@ -169,12 +166,16 @@ class RuleCache:
         names = ((table.kind, group) for table, group in groups)
         return Copies({name: found[bucket] for name, bucket in zip(names, buckets, strict=True)})
 
+    def is_repeat(self, request: bytes) -> Awaitable[bool]:
+        """Postgres knows the events that came another way, or long ago."""
+        return self._repeats.ask(request)
+
     async def ping(self) -> None:
         with self._redis_errors():
             await self._redis.ping()
 
     async def close(self) -> None:
-        await self.repeats.close()
+        await self._repeats.close()
         await self._redis.aclose()
 
     async def _fill(self, lanes: Mapping[Bucket, str]) -> dict[Bucket, tuple[int, bytes]]:
@@ -185,7 +186,7 @@ class RuleCache:
                 zip(*lanes, strict=True),
             )
             rows = await self._store.database.fetch(
-                _SQL["versioned_buckets"], *columns, list(lanes.values())
+                SQL["versioned_buckets"], *columns, list(lanes.values())
             )
             groups = [(version, text.encode()) for version, text in rows]
             values = (value for group in groups for value in group)

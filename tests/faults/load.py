@@ -5,8 +5,8 @@ from itertools import count
 
 import orjson
 
+from habitus.engine.publishing import Outgoing
 from habitus.schemas.partitions import partition_of
-from habitus.streams.publisher import Outgoing
 from tests.support.scenes import USUAL, Cast, abandoned, scandal
 
 _START, _DAY = 1_772_445_600_000, 86_400_000

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 
 import orjson
 
-from habitus.streams.publisher import Publisher
-from habitus.streams.reader import read_since
+from habitus.streams.publisher import KafkaPublisher
+from habitus.streams.reader import KafkaReader
 from tests.faults.aftermath import compare_redis
 from tests.faults.census import Census
 from tests.faults.cluster import Cluster
@@ -86,7 +86,7 @@ class Trial:
         Until the faults have struck, the second half only trickles, so that none finds it idle.
         """
         self._published.append(sent := {})
-        began, done, publisher = time.monotonic(), 0, Publisher(self.cluster.settings)
+        began, done, publisher = time.monotonic(), 0, KafkaPublisher(self.cluster.settings)
 
         async def send():
             await publisher.send(some)
@@ -108,7 +108,8 @@ class Trial:
             await publisher.close()
 
     async def _count(self):
-        async for record in read_since(self.cluster.settings, self.cluster.topics.outputs, 0):
+        reader = KafkaReader(self.cluster.settings)
+        async for record in reader.read_since(self.cluster.topics.outputs, 0):
             output = self.census.add_output(record.value)
             if output["type"] == "rule-command":
                 step = output["tenant"], output["event_id"]

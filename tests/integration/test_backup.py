@@ -154,7 +154,9 @@ def test_a_backup_from_before_a_migration_is_migrated_as_it_is_restored(site, mo
     later = "CREATE TABLE later (n bigint); INSERT INTO later SELECT count(*) FROM state"
     migrations = migrate.known_migrations() | {"9999_later": later}
     for module in ("migrate", "backup.loading"):
-        monkeypatch.setattr(f"habitus.storage.{module}.known_migrations", lambda: dict(migrations))
+        monkeypatch.setattr(
+            f"habitus.storage.postgres.{module}.known_migrations", lambda: dict(migrations)
+        )
     assert "later" in migrate.known_tables()
     lose_the_database(site)
     habitus(site, "restore", file)

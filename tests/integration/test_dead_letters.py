@@ -2,8 +2,8 @@ import orjson
 import pytest
 
 from habitus.engine.outbox import Send, pack
+from habitus.engine.publishing import Outgoing
 from habitus.service import dead_letters, resending
-from habitus.streams.publisher import Outgoing
 
 LETTERS = "/v1/dead-letters"
 
@@ -91,7 +91,7 @@ def test_an_event_keeps_what_its_topic_its_headers_and_the_broker_said_of_it(liv
     fields = {"tenant": live.tenant, "user_id": "ada", "request_id": "q", "choice": "continue"}
     headers = {"ce_specversion": b"1.0", "ce_id": b"cloud"}
     sent = Outgoing(orjson.dumps(fields), "ada", "decision-made", headers)
-    (outcome,) = live.deployment.connected(lambda session: session.gateway.publisher.apply([sent]))
+    (outcome,) = live.deployment.connected(lambda session: session.backend.publisher.apply([sent]))
     (letter,) = outcome.outputs
     live.empty(id="q")
     outputs = resent(live, letter)["outputs"]

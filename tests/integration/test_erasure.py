@@ -6,11 +6,11 @@ import orjson
 import pytest
 import redis
 
+from habitus.drivers.replay.erasures import Tombstone, honour, tombstones
 from habitus.engine.outbox import Send, pack
+from habitus.engine.publishing import Outgoing
 from habitus.memory.erasure.tombstones import pseudonym
 from habitus.service.erasure import tidy
-from habitus.storage.postgres.erasures import Tombstone, honour, tombstones
-from habitus.streams.publisher import Outgoing
 from tests.support.deployment import Deployment, Live, eventually
 from tests.support.marked import MARK, PERSON, POLICY, live_a_life, work_with_colleagues
 
@@ -91,7 +91,7 @@ def _live(live):
     live.started("read", user_id="bo", actor_id="only an actor", role_id="clerk")
     live.letter = live.send("step-started", user_id=PERSON, refusable=True).refusal
     broken = f'{{"id": "cut", "user_id": {orjson.dumps(PERSON).decode()}, "step'
-    deployment.connected(lambda s: s.gateway.publisher.apply([Outgoing.of(broken.encode())]))
+    deployment.connected(lambda s: s.backend.publisher.apply([Outgoing.of(broken.encode())]))
     assert live.http.post("/v1/recall", json={"user_id": PERSON, "query": "dog"}).json()["memories"]
     deployment.sql("INSERT INTO nightly_queue VALUES ('default', $1, 1)", PERSON)
     for user in (PERSON, "bo"):
@@ -135,14 +135,14 @@ def test_a_database_that_missed_the_erasure_is_made_the_same_from_the_tombstones
     )
 
     async def read(session):
-        return await session.gateway.store.policy(), await tombstones(
-            session.gateway.store.database
+        return await session.backend.store.policy(), await tombstones(
+            session.backend.store.database
         )
 
     policy, stones = live.deployment.connected(read)
 
     def apply(stones):
-        return deployment.connected(lambda s: honour(s.gateway.store.database, policy, 3, stones))
+        return deployment.connected(lambda s: honour(s.backend.store.database, policy, 3, stones))
 
     assert (apply(stones), apply(stones)) == (1, 0)
     assert {row for row in deployment.sql(STATE) if row[1] != "erasure"} == {
@@ -185,7 +185,7 @@ def test_the_id_starts_afresh_and_the_command_asks_before_it_erases(live, comman
 
 def test_workers_tidy_after_an_erasure_that_came_as_an_event(live):
     def tidied():
-        live.deployment.connected(lambda session: tidy(session.gateway.store, "default"))
+        live.deployment.connected(lambda session: tidy(session.backend.store, "default"))
         return live.deployment.sql("SELECT user_id FROM nightly_queue")
 
     live.deployment.sql(

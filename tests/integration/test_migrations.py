@@ -21,7 +21,7 @@ def test_only_a_lanes_old_ids_and_merges_are_forgotten(deployment):
         deployment.sql("INSERT INTO seen VALUES ($1, $2, 0, $3, 't')", bytes([number]), at, lane)
         deployment.sql("INSERT INTO merges VALUES ($1, $2, $3, '', '{}')", lane, number, at)
     deployment.connected(
-        lambda session: Journal(session.gateway.store.database, {}).forget("user/0", 20)
+        lambda session: Journal(session.backend.store.database, {}).forget("user/0", 20)
     )
     kept = [("user/0", 30), ("user/1", 10)]
     assert deployment.sql("SELECT lane, at FROM seen ORDER BY 1") == kept

@@ -11,8 +11,8 @@ import orjson
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from habitus.engine.publishing import Outgoing
 from habitus.local.ports import Ports
-from habitus.streams.publisher import Outgoing
 from tests.support.deployment import Deployment, eventually
 from tests.support.relay import Relay
 from tests.support.story import Events
@@ -149,7 +149,7 @@ def test_without_redis_both_are_degraded_and_counts_are_kept_for_later(watched):
 def test_without_postgres_both_are_alive_but_not_ready_until_it_is_back(watched):
     watched.postgres.cut()
     event = Outgoing.of(orjson.dumps(Events("later").started("a").event))
-    watched.deployment.connected(lambda session: session.gateway.publisher.send([event]))
+    watched.deployment.connected(lambda session: session.backend.publisher.send([event]))
     for url in (watched.url, watched.worker_url):
         eventually(lambda url=url: probe(url, "/readyz")[0] == 503)
         assert "postgres" in probe(url, "/readyz")[1]["detail"]

@@ -6,8 +6,9 @@ from urllib.parse import quote
 import pytest
 
 from habitus.cli.main import run
+from habitus.engine.publishing import Outgoing
 from habitus.memory.procedures import queries
-from habitus.streams.publisher import Outgoing, Publisher
+from habitus.streams.publisher import KafkaPublisher
 from tests.support.deployment import eventually
 from tests.support.story import Events
 from tests.support.talk import call, each, execute, written
@@ -147,8 +148,8 @@ def test_a_run_survives_kills_of_the_worker_and_no_call_gets_two_ids(deployment)
 
     def send(told, wait=True):
         events = [Outgoing.of(json.dumps(one.event).encode()) for one in told]
-        how = Publisher.apply if wait else Publisher.send
-        deployment.connected(lambda session: how(session.gateway.publisher, events))
+        how = KafkaPublisher.apply if wait else KafkaPublisher.send
+        deployment.connected(lambda session: how(session.backend.publisher, events))
 
     def waiting():
         return deployment.read(lambda reader: queries.runs(reader, "ada"))

@@ -8,10 +8,11 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.structs import TopicPartition
 
-from habitus.engine.outbox import Refuse, Send, pack
+from habitus.engine.interfaces import Commit
+from habitus.engine.outbox import OutboxRow, Refuse, Send, pack
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.partitions import Lane, Position, partition_of
-from habitus.storage.postgres.journal import Journal, OutboxRow
+from habitus.storage.postgres.journal import Journal
 from habitus.streams.clients import running
 from tests.support.deployment import eventually, run
 from tests.support.story import Events
@@ -64,12 +65,17 @@ def test_a_worker_that_lost_its_lane_cannot_commit(deployment):
     lane = Lane("user", 0)
 
     async def race(session):
-        journal = Journal(session.gateway.store.database, {})
+        def leaving(step, payload):
+            commit = Commit({lane: step}, [], [])
+            commit.outbox = [OutboxRow(lane.name, "kafka", 1, payload)]
+            return commit
+
+        journal = Journal(session.backend.store.database, {})
         loser, winner = (await journal.claim([lane]))[lane], (await journal.claim([lane]))[lane]
         loser.batch = winner.batch = 1
         with pytest.raises(Unavailable, match="another worker has taken user/0"):
-            await journal.commit([loser], [], [], [OutboxRow(lane.name, "kafka", 1, b"loser")])
-        await journal.commit([winner], [], [], [OutboxRow(lane.name, "kafka", 1, b"winner")])
+            await journal.commit([leaving(loser, b"loser")])
+        await journal.commit([leaving(winner, b"winner")])
 
     deployment.connected(race)
     assert deployment.sql("SELECT payload FROM outbox") == [(b"winner",)]
@@ -110,7 +116,7 @@ def test_a_batch_that_cannot_be_committed_is_halved_and_costs_one_event_at_most(
 
     eventually(
         lambda: (
-            deployment.connected(lambda s: s.gateway.store.locate("default", last.id))
+            deployment.connected(lambda s: s.backend.store.locate("default", last.id))
             and not deployment.sql("SELECT FROM outbox")
         )
     )

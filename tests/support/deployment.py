@@ -15,11 +15,10 @@ import httpx
 import orjson
 from aiokafka.admin import AIOKafkaAdminClient
 
-from habitus.cli.commands.processes import set_up
+from habitus.drivers.connect import backend_for
 from habitus.schemas.settings import Settings
-from habitus.service.session import Gateway, Session
+from habitus.service.session import Session
 from habitus.streams.clients import running
-from habitus.streams.reader import read_since
 from tests.support.story import Caused, Events
 
 HABITUS = [sys.executable, "-P", "-m", "habitus.cli"]
@@ -61,7 +60,7 @@ class Deployment:
 
     def __enter__(self):
         run(_execute(self.services.postgres_url, f"CREATE DATABASE {self.name}"))
-        self.connected(set_up)
+        self.connected(lambda session: session.backend.set_up())
         return self
 
     def __exit__(self, *error):
@@ -124,8 +123,8 @@ class Deployment:
 
     def connected(self, work, tenant="default"):
         async def connect():
-            async with Gateway(self.settings) as gateway:
-                return await work(Session(gateway, tenant))
+            async with backend_for(self.settings) as backend:
+                return await work(Session(backend, tenant))
 
         return run(connect())
 
@@ -141,11 +140,11 @@ class Deployment:
     def outputs(self, *names):
         """All that these topics hold now."""
 
-        async def read():
-            records = read_since(self.settings, [self.topic(name) for name in names], 0)
+        async def read(session):
+            records = session.backend.log.read_since([self.topic(name) for name in names], 0)
             return [orjson.loads(record.value) async for record in records]
 
-        return run(read())
+        return self.connected(read)
 
     def as_new_tenant(self):
         return Live(self, f"t{uuid.uuid4().hex[:10]}")

@@ -9,7 +9,7 @@ from habitus.service.access import keys
 
 def make_key(deployment, tenant, scope, user_id=None, **more):
     async def create(session):
-        database = session.gateway.store.database
+        database = session.backend.store.database
         return await keys.create_key(
             database, keys.new_id(), tenant, scope, user_id=user_id, **more
         )

@@ -5,11 +5,11 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from habitus.engine.greenlets import wait_for
+from habitus.engine.in_memory import InMemoryStore
+from habitus.engine.interfaces import Progress, Unstorable
 from habitus.engine.outbox import pack, unpack_items
-from habitus.engine.simulator import MemorySource
 from habitus.memory.kernel.tables import SourceError
-from habitus.storage.postgres.connection import Unstorable
-from habitus.storage.postgres.journal import Progress
+from habitus.storage.postgres.journal import joined
 
 POISON = "no-row-may-hold-this"
 
@@ -18,7 +18,7 @@ class Services:
     """It stands for the `Journal`, the `Source` and the `Outbox` at once."""
 
     def __init__(self, dice, *, failing=0.0, longest_wait=0):
-        self.state, self.seen, self.lanes, self.outbox = MemorySource(), set(), {}, {}
+        self.state, self.seen, self.lanes, self.outbox = InMemoryStore(), set(), {}, {}
         self.delivered = {}  # by lane: packed items, in the order in which each first came
         self.failures = self.merged_commits = self.reads_beside_a_commit = 0
         self._dice, self._failing, self._longest_wait = dice, failing, longest_wait
@@ -70,7 +70,8 @@ class Services:
         async with self._call():
             return self.take(lanes)
 
-    async def commit(self, steps, rows, seen, outbox):
+    async def commit(self, commits):
+        steps, rows, seen, outbox = joined(commits)
         self._committing = True
         try:
             async with self._call():

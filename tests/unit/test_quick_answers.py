@@ -6,16 +6,18 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
+from habitus.engine.interfaces import Location
+from habitus.engine.publishing import Outgoing
+from habitus.engine.receipts import Outcome
 from habitus.schemas.decode import decode_event
 from habitus.schemas.errors import Refusal
 from habitus.schemas.ids import fingerprint
 from habitus.schemas.partitions import Position
 from habitus.schemas.settings import Settings
 from habitus.service import decide
-from habitus.storage.postgres.state import Installation, Location
+from habitus.storage.postgres.state import Installation
 from habitus.storage.redis.rule_cache import RuleCache
-from habitus.streams.publisher import Outgoing, Publisher
-from habitus.streams.receipts import Outcome
+from habitus.streams.publisher import KafkaPublisher
 from tests.support.story import Events, Story
 
 
@@ -28,13 +30,16 @@ class Stack:
         self.partitions = self.known_partitions = 1
         self.records, self.seen, self.redis, self.outputs = [], {}, {}, []
         self.store = self.database = self.client = self
-        self.publisher, self.mirror = Publisher(self.settings), RuleCache("redis://unused", self)
-        self.publisher._producer = self.mirror._redis = self.mirror.repeats = self
+        self.publisher, self.rule_cache = (
+            KafkaPublisher(self.settings),
+            RuleCache("redis://unused", self),
+        )
+        self.publisher._producer = self.rule_cache._redis = self.rule_cache._repeats = self
         self.publisher.follow = self.follow
 
     async def decide(self, event):
         raw = orjson.dumps(event)
-        return await decide.decide(self, decode_event(raw, self.settings, time=0), raw)
+        return (await decide.decide(self, decode_event(raw, self.settings, time=0), raw)).command
 
     def force_metadata_update(self):
         self.known_partitions = self.partitions
@@ -122,7 +127,7 @@ async def test_a_restored_installation_is_not_answered_from_the_old_ones_copies(
     assert (await stack.decide(step("a")))["verdict"] == "proceed"
     stack.story.rule("r", "conditional_skip", {"step_pattern": "pay"}, "skip")
     stack.installed = stack.installed._replace(id="second")
-    await stack.mirror.refresh_many({("rule", "default", "ada", ""): "user/0"})  # same version
+    await stack.rule_cache.refresh_many({("rule", "default", "ada", ""): "user/0"})  # same version
     assert (await stack.decide(step("b")))["verdict"] == "skip"
 
 

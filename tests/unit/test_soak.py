@@ -8,14 +8,16 @@ from aiokafka import ConsumerRecord
 
 from benchmarks.soak.growth import judge
 from benchmarks.soak.load import Load
-from habitus.agents.topology import new_core
-from habitus.engine.processor import Applier, Decider
-from habitus.engine.simulator import MemorySource, Simulator
+from habitus.engine.dispatch import EngineConfig
+from habitus.engine.engine import Engine
+from habitus.engine.greenlets import AsyncScheduler, run_suspendable
+from habitus.engine.in_memory import InMemoryStore
+from habitus.engine.interfaces import Unheard
+from habitus.engine.records import LaneBatch
+from habitus.engine.simulator import Simulator
 from habitus.engine.topics import Topics
-from habitus.memory.kernel.state import State
 from habitus.schemas.partitions import Lane
 from habitus.schemas.policy import Policy
-from habitus.streams.watermark import LaneBatch
 
 
 def growing(events, years, **policy):
@@ -43,20 +45,17 @@ def test_rows_that_are_never_forgotten_are_noticed():
 async def test_a_batch_is_freed_without_the_cycle_collector():
     """Workers seldom run it, so a cycle through a batch would keep all of its records."""
 
-    async def nothing_seen(fingerprints):
-        return set()
-
     topics, values = Topics("t."), [b"{garbled", *map(orjson.dumps, Load(3000, 1).take(3000))]
     records = [
         ConsumerRecord(topics.events, 0, offset, 0, 1, None, value, None, 0, 0, [])
         for offset, value in enumerate(values)
     ]
-    core, decider = new_core(State(MemorySource()), Policy()), Decider(topics, 1, clock=False)
-    applier = Applier(core, decider, topics, nothing_seen)
+    engine = Engine(InMemoryStore(), Unheard(), EngineConfig(Policy(), topics), AsyncScheduler())
+    batch = {Lane("user", 0): LaneBatch({topics.events: records}, {})}
     gc.collect()
     gc.disable()
     try:
-        await applier.redo(Lane("user", 0), [LaneBatch({topics.events: records}, {})])
+        await run_suspendable(lambda: engine.run(batch))
         assert gc.collect() == 0
     finally:
         gc.enable()

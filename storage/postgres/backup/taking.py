@@ -11,10 +11,10 @@ from habitus.schemas.errors import HabitusError
 from habitus.schemas.ids import derive
 from habitus.schemas.times import format_time
 from habitus.storage.postgres.backup.file import LaneStamp, Stamp, writing
-from habitus.storage.postgres.connection import Pinned, quoted
+from habitus.storage.postgres.connection import SQL, Pinned, quoted
 from habitus.storage.postgres.migrate import known_migrations, known_tables
 from habitus.storage.postgres.state import Installation
-from habitus.storage.sql import SQL, read_queries
+from habitus.storage.sql import read_queries
 
 BACKUP_SQL = read_queries("habitus.storage.postgres.backup", "queries.sql")
 

@@ -81,7 +81,7 @@ def test_the_first_key_closes_the_server_and_neither_an_outage_nor_the_last_open
         *[("active", False)] * 2,
     ]
     deployment.sql("UPDATE api_keys SET revoked_at = now()")
-    assert deployment.connected(lambda s: keys.standing(s.gateway.store.database))[0]
+    assert deployment.connected(lambda s: keys.standing(s.backend.store.database))[0]
     assert [decide(one).status_code for one in (nobody, newcomer)] == [401, 401]
     changes = deployment.sql("SELECT action, outcome, left(actor, 3) FROM audit ORDER BY id")
     assert changes == [

@@ -31,7 +31,7 @@ def test_a_user_signs_in_sees_only_their_own_and_an_admin_sees_what_they_did(loc
         page.get_by_role("switch").click()
         expect(page.get_by_role("switch")).to_have_attribute("aria-checked", "false")
 
-        locked.connected(lambda s: keys.revoke_key(s.gateway.store.database, keys.id_in(key)))
+        locked.connected(lambda s: keys.revoke_key(s.backend.store.database, keys.id_in(key)))
         page.get_by_role("switch").click()
         sign_in(visitor, acme.key("admin"))
         visitor.sees("Rule of bodil")

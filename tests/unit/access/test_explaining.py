@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
+from habitus.engine.interfaces import Location
 from habitus.schemas.errors import Refusal
 from habitus.schemas.partitions import Position
 from habitus.schemas.settings import Settings
-from habitus.service import explain as hindsight
+from habitus.service import explain as explaining
 from habitus.service.session import Session
-from habitus.storage.postgres.state import Location
 from tests.support.story import Story
 
 
@@ -34,11 +34,11 @@ def explain(monkeypatch):
         async def read(tenant, query):
             return story.simulator.read(tenant, query)
 
-        monkeypatch.setattr(hindsight, "read_positions", giving({place: record}))
-        monkeypatch.setattr(hindsight, "earlier_command", giving(started.command))
+        monkeypatch.setattr(explaining, "earlier_command", giving(started.command))
         store = SimpleNamespace(locate=giving([Location(place, 1)]), read=read)
-        session = Session(SimpleNamespace(settings=settings, store=store), "default")
-        return await hindsight.explain_event(session, "mine", "ada")
+        log = SimpleNamespace(read_positions=giving({place: record}))
+        session = Session(SimpleNamespace(settings=settings, store=store, log=log), "default")
+        return await explaining.explain_event(session, "mine", "ada")
 
     return ask
 

@@ -8,22 +8,17 @@ import pytest
 from habitus.schemas.access import Principal
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.settings import Settings
-from habitus.service.access.keys import ACCESS_SQL
 from habitus.service.erasure import erase
 from habitus.service.session import Session
-
-NAMES = {query: name for name, query in ACCESS_SQL.items()}
 
 
 class Recording:
     def __init__(self):
         self.calls = {}
 
-    async def fetch(self, query, *arguments):
-        self.calls[NAMES[query]] = arguments
+    async def query(self, name, *arguments):
+        self.calls[name] = arguments
         return [(1,)]
-
-    execute = fetch
 
 
 @pytest.fixture
@@ -37,8 +32,8 @@ def session(database):
         raise Unavailable("Kafka: away")
 
     store, publisher = SimpleNamespace(database=database), SimpleNamespace(write=write)
-    gateway = SimpleNamespace(settings=Settings(), store=store, publisher=publisher)
-    return Session(gateway, "acme", Principal("key:a", tenant="acme"))
+    backend = SimpleNamespace(settings=Settings(), store=store, publisher=publisher)
+    return Session(backend, "acme", Principal("key:a", tenant="acme"))
 
 
 async def test_with_kafka_away_the_user_keeps_the_key_to_try_again_with(session, database):

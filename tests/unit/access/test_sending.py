@@ -5,12 +5,13 @@ import base64
 import orjson
 import pytest
 
+from habitus.drivers.connect import backend_for
 from habitus.schemas.access import Forbidden, Principal
 from habitus.schemas.catalog import EVENT_TYPES
 from habitus.schemas.errors import Refusal
 from habitus.schemas.settings import Settings
 from habitus.service.access.events import check_event, entry_for
-from habitus.service.session import Gateway, Session
+from habitus.service.session import Session
 
 ENGINE = Principal("key:e", "engine", tenant="acme")
 ADA = Principal("key:a", "user", tenant="acme", user_id="ada", actors=("bot",))
@@ -23,7 +24,7 @@ GOVERNING = {
 
 
 async def admit(who, *events):
-    await Session(Gateway(Settings()), "acme", who).admit([orjson.dumps(one) for one in events])
+    await Session(backend_for(Settings()), "acme", who).admit([orjson.dumps(one) for one in events])
 
 
 def sendable(who):

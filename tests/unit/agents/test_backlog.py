@@ -7,12 +7,12 @@ from contextlib import suppress
 import pytest
 from aiokafka import ConsumerRecord
 
-from habitus.engine.ordering import position_of
-from habitus.engine.pipeline import Pipeline
-from habitus.engine.processor import Commit
+from habitus.drivers.stack.pipeline import Pipeline
+from habitus.engine.interfaces import Commit
+from habitus.engine.outbox import OutboxRow
+from habitus.engine.records import position_of
 from habitus.memory.kernel.tables import Row
 from habitus.schemas.partitions import Lane
-from habitus.storage.postgres.journal import OutboxRow
 
 LARGE = 500_000
 
@@ -37,7 +37,7 @@ class Stalling:
 
 
 def large_commit(part):
-    commit, large = Commit({}, [], [], [], [], {}, [], {}, {}), b"x" * LARGE
+    commit, large = Commit({}, [], []), b"x" * LARGE
     if part == "row":
         commit.rows = [Row(("kind", "t", "ada", "", ""), Lane("user", 0), large, None)]
     elif part == "original":
@@ -51,12 +51,13 @@ def large_commit(part):
 @pytest.mark.parametrize("call", ["commit", "send", "mark_sent"])
 async def test_a_call_that_stalls_holds_only_a_few_large_commits(call, part):
     services = Stalling(call)
-    pipeline = Pipeline(None, services, services, pytest.fail)
+    pipeline = Pipeline(None, services, services, lambda _: None, pytest.fail)
     tracemalloc.start()
     with suppress(TimeoutError):
         for _ in range(40):
             await asyncio.wait_for(pipeline.room(), 0.02)
-            pipeline.add(large_commit(part), lambda: None)
+            pipeline.commit(commit := large_commit(part))
+            pipeline.send(commit)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     services.over.set()

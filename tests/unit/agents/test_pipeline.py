@@ -4,42 +4,35 @@ import asyncio
 import random
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 
-import msgspec
 import orjson
 import pytest
 from aiokafka import ConsumerRecord
 
-from habitus.agents.topology import new_core
-from habitus.engine import pipeline, processor
-from habitus.engine.processor import Applier, Decider
-from habitus.engine.runner import Runner
+from habitus.drivers.stack import pipeline
+from habitus.drivers.stack.runner import Runner
+from habitus.engine import engine
+from habitus.engine.dispatch import EngineConfig
+from habitus.engine.greenlets import run_suspendable, wait_for
+from habitus.engine.records import LaneBatch
+from habitus.engine.ticks import tick_message
 from habitus.engine.topics import Topics
-from habitus.memory.kernel.messages import EVERY_TENANT, Envelope, Sweep
-from habitus.memory.kernel.state import State
-from habitus.memory.kernel.tables import encode
-from habitus.schemas.errors import Unavailable, blame
+from habitus.schemas.errors import Unavailable
 from habitus.schemas.partitions import Lane, partition_of
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import Settings
 from habitus.schemas.times import DAY, parse_time
-from habitus.storage.postgres.connection import Unstorable
-from habitus.streams.watermark import LaneBatch, WatermarkMerge
+from habitus.streams.watermark import WatermarkMerge
 from tests.support.unsteady import POISON, Services
 from tests.support.workload import workload
 
 SETTINGS, POLICY = Settings.model_construct(), Policy()
 TOPICS = Topics(SETTINGS.topic_prefix)
-DECIDER = Decider(TOPICS, 2, clock=False)
+CONFIG = EngineConfig(POLICY, TOPICS, 2)
 LANES = [Lane("user", 0), Lane("user", 1)]
-
-
-def sweep(time):
-    body = msgspec.Raw(encode(Sweep()))
-    names = dict.fromkeys(("id", "scope", "root"), f"tick-{time}")
-    place = {"to": "every_lane", "tenant": EVERY_TENANT, "owner": ""}
-    return encode(Envelope(**names, **place, time=time, stamp=time, kind="Sweep", body=body))
 
 
 def write_logs(poisoned):
@@ -61,7 +54,7 @@ def write_logs(poisoned):
         for _ in range(dice.choice([1, 1, 1, 2])):
             append(lane, topic, orjson.dumps(event))
         if number % 20 == 19:
-            append(lane, TOPICS.inbox["user"], sweep(parse_time(event["time"]) + 400 * DAY))
+            append(lane, TOPICS.inbox["user"], tick_message(parse_time(event["time"]) + 400 * DAY))
             append(lane, topic, b"{garbled")
         if poisoned and number % 25 == 10:
             poison = {"id": f"p{number}", "type": "step-started", "step": {"id": "a"}}
@@ -80,25 +73,35 @@ def cuts_from(logs, offsets, limit):
         yield cuts
 
 
+class Unhurried:
+    """A store and a log that finish each call before they return."""
+
+    def __init__(self, services):
+        self._services = services
+        self.load, self.scan, self.due = services.load, services.scan, services.due
+
+    def already_seen(self, fingerprints):
+        return wait_for(self._services.already_seen(fingerprints))
+
+    def commit(self, commit):
+        wait_for(self._services.commit([commit]))
+
+    def send(self, commit):
+        sent = wait_for(self._services.send(commit.outbox, list(chain(*commit.items.values())), {}))
+        wait_for(self._services.mark_sent(sent))
+
+
 async def one_at_a_time(logs):
     services = Services(random.Random(0))
-    progress = services.take(LANES)
-
-    def applier():
-        return Applier(new_core(State(services), POLICY), DECIDER, TOPICS, services.already_seen)
-
+    plain = engine.Engine(Unhurried(services), Unhurried(services), CONFIG)
+    plain.progress = services.take(LANES)
     for lane, log in logs.items():
         offsets = dict.fromkeys(log, 0)
         for record in sorted(chain(*log.values()), key=lambda record: record.timestamp):
             offsets = offsets | {record.topic: record.offset + 1}
             cuts = {lane: LaneBatch({record.topic: [record]}, offsets)}
-            try:
-                await pipeline.store(services, [commit := await applier().apply(cuts, progress)])
-            except Unstorable as error:
-                commit = await applier().apply(cuts, progress, blame(error))
-                await pipeline.store(services, [commit])
-            await services.mark_sent(await services.send(commit.outbox, commit.items, {}))
-            progress |= commit.steps
+            plain.forget()
+            await run_suspendable(partial(plain.run, cuts))
     return services
 
 
@@ -106,8 +109,8 @@ async def pipelined(logs, seed, failing):
     """As a feed does: after a failure or a rebalance, claim and read on from what is stored."""
     dice = random.Random(seed)
     services = Services(dice, failing=failing, longest_wait=dice.choice([10, 200]))
-    settings = SETTINGS.model_copy(update={"cache_rows": dice.choice([1, 1, 1000])})
-    runner = Runner(settings, POLICY, DECIDER, services, services, services)
+    config = replace(CONFIG, cache_rows=dice.choice([1, 1, 1000]))
+    runner = Runner(config, services, services, services)
     for _ in range(200):
         with suppress(Unavailable):
             for cuts in cuts_from(logs, await runner.claim(set(LANES)), dice.randint(1, 4)):
@@ -144,8 +147,8 @@ def outcome(services):
 @pytest.fixture(autouse=True)
 def small_batches_are_treated_as_large_ones(monkeypatch):
     monkeypatch.setattr(pipeline, "_MARK_SECONDS", 0)
-    monkeypatch.setattr(processor, "_WORTH_A_LOOK_UP", 3)
-    monkeypatch.setattr(processor, "_AT_A_STRETCH", 2)
+    monkeypatch.setattr(engine, "_WORTH_A_LOOK_UP", 3)
+    monkeypatch.setattr(engine, "_AT_A_STRETCH", 2)
 
 
 @pytest.mark.parametrize("poisoned", [False, True])

@@ -111,7 +111,7 @@ def test_old_events_do_not_bring_them_back_even_when_their_ids_are_forgotten(sto
 def test_the_same_id_starts_afresh_and_can_be_erased_again(story):
     erasure = erase(story)
     assert story.empty("news.list", user_id=PERSON).verdict == "ask"
-    story.simulator._seen.clear()  # as after the topics' retention
+    story.simulator.source.seen.clear()  # as after the topics' retention
     assert story.simulator.send(erasure.event) == []
     assert own_rows(story, PERSON)
     erase(story)

@@ -7,7 +7,8 @@ import pytest
 
 from benchmarks.speed.load import Load
 from habitus.agents.topology import new_core
-from habitus.engine.simulator import MemorySource, Simulator
+from habitus.engine.in_memory import InMemoryStore
+from habitus.engine.simulator import Simulator
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane
 from habitus.memory.rules import index
@@ -21,7 +22,7 @@ LOAD = Load(users=8, roles=2)
 USERS, ROLES = Lane("user", 0), Lane("role", 0)
 
 
-class Counting(MemorySource):
+class Counting(InMemoryStore):
     calls = 0
 
     def load(self, addresses):
@@ -106,7 +107,7 @@ def test_only_the_rules_that_fit_a_step_are_compiled(rules, traffic, monkeypatch
 
 
 def test_a_rule_that_cannot_be_read_costs_only_its_users_events(rules, traffic):
-    source, policy = MemorySource(), Policy()
+    source, policy = InMemoryStore(), Policy()
     events = [decode_event(orjson.dumps(event), policy, time=0) for event in traffic[:30]]
     unlucky = events[0]
     source.buckets = rules | {(RULES.kind, "default", unlucky.user_id, ""): {"r": b"{}"}}

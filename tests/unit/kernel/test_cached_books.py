@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from habitus.engine.greenlets import run_suspendable, wait_for
-from habitus.engine.simulator import MemorySource
+from habitus.engine.in_memory import InMemoryStore
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane, encode
 from habitus.memory.rules.index import RuleIndex
@@ -22,7 +22,7 @@ def bucket(user="ada"):
     return RULES.kind, "t", user, ""
 
 
-def source_of(*rules, users=("ada",), kind=MemorySource):
+def source_of(*rules, users=("ada",), kind=InMemoryStore):
     source = kind()
     source.buckets = {bucket(user): {rule.id: encode(rule) for rule in rules} for user in users}
     return source
@@ -68,7 +68,7 @@ def test_steps_that_never_repeat_their_ids_stay_within_the_bound():
 
 
 async def test_two_lanes_that_load_a_group_at_once_get_the_same_one():
-    class Slow(MemorySource):
+    class Slow(InMemoryStore):
         def scan(self, buckets):
             wait_for(asyncio.sleep(0))
             return super().scan(buckets)

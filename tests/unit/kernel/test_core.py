@@ -1,7 +1,8 @@
 import orjson
 import pytest
 
-from habitus.engine.simulator import MemorySource, Simulator
+from habitus.engine.in_memory import InMemoryStore
+from habitus.engine.simulator import Simulator
 from habitus.memory import core
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane, SourceError
@@ -51,7 +52,7 @@ def test_a_row_that_a_tick_cannot_handle_holds_up_no_other(monkeypatch):
 
 
 def test_a_store_that_fails_is_not_the_events_fault():
-    class Away(MemorySource):
+    class Away(InMemoryStore):
         def load(self, addresses):
             if any(address[0] == UOWS.kind for address in addresses):
                 raise SourceError("away")
@@ -94,7 +95,7 @@ def test_an_old_event_is_stamped_with_the_latest_tick():
 @pytest.mark.parametrize("time", ["2001-01-01T00:00:00Z", "2099-01-01T00:00:00Z"])
 def test_with_the_clock_on_the_brokers_time_stamps_and_only_workers_tick(time):
     state, events, lane, arrived = (
-        State(MemorySource()),
+        State(InMemoryStore()),
         Events(),
         Lane("user", 0),
         1_800_000_000_000,

@@ -5,7 +5,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
-from habitus.engine.simulator import MemorySource
+from habitus.engine.in_memory import InMemoryStore
 from habitus.memory.kernel import cache
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import TABLES, Lane, Record, Table
@@ -36,7 +36,7 @@ class CacheAgreesWithADict(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.source = MemorySource()
+        self.source = InMemoryStore()
         self.state = State(self.source, capacity=1)
         self.now, self.kept = {}, {}
 
@@ -97,7 +97,7 @@ TestCache.settings = settings(max_examples=150, stateful_step_count=40)
 
 @pytest.mark.parametrize("as_groups", [False, True])
 def test_the_cache_is_bounded(as_groups):
-    source = MemorySource()
+    source = InMemoryStore()
     source.buckets = {bucket(str(n)): {"k": b'{"due":%d}' % n} for n in range(3000)}
     state = State(source, capacity=20)
     tracemalloc.start()
@@ -112,7 +112,7 @@ def test_the_cache_is_bounded(as_groups):
 
 
 def test_a_row_that_ends_as_it_began_is_not_written():
-    state, (kept, passing) = State(MemorySource()), ((*bucket("g"), key) for key in "ab")
+    state, (kept, passing) = State(InMemoryStore()), ((*bucket("g"), key) for key in "ab")
     state.put(kept, LANE, Counter(due=1))
     assert [row.address for row in state.take_changes()] == [kept]
     assert state.get(passing) is None

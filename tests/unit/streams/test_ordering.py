@@ -3,11 +3,12 @@ from aiokafka import ConsumerRecord
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from habitus.engine.ordering import bisect_batch, count_records, in_order
+from habitus.engine.ordering import bisect_batch, in_order
+from habitus.engine.records import LaneBatch, count_records
 from habitus.engine.topics import Topics
 from habitus.schemas.partitions import Lane
 from habitus.schemas.policy import Policy
-from habitus.streams.watermark import LaneBatch, WatermarkMerge
+from habitus.streams.watermark import WatermarkMerge
 
 TOPICS, POLICY = Topics("h."), Policy()
 STARTED, FAILED, ENDED = "h.step-started", "h.step-failed", "h.uow-completed"

@@ -4,8 +4,8 @@ import msgspec
 import orjson
 
 from habitus.engine.outbox import Acknowledge, Send, render
+from habitus.engine.receipts import Chain, Receipt
 from habitus.engine.topics import MAX_RECORD_BYTES, Topics
-from habitus.streams.receipts import Chain, Receipt
 
 
 async def test_a_chain_ends_with_its_last_receipt_whatever_their_order():

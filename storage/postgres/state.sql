@@ -1,3 +1,5 @@
+-- What workers and servers ask of the state and of the journal.
+
 -- name: load_rows
 -- The rows at these addresses. The subquery keeps the plan to one index probe an address.
 SELECT a.place, (SELECT s.body FROM state s
@@ -72,3 +74,39 @@ SELECT id::text, topic_prefix, partitions, hash_key FROM installation;
 
 -- name: install
 INSERT INTO installation (topic_prefix, partitions) VALUES ($1, $2) ON CONFLICT DO NOTHING;
+
+-- name: walk_tenant
+-- A lane's rows of one kind from an address on, each with whether its body holds a text.
+SELECT owner, grp, key, strpos(body::text, $7) > 0 FROM state
+WHERE lane = $1 AND kind = $2 AND tenant = $3 AND (owner, grp, key) >= ($4, $5, $6)
+ORDER BY owner, grp, key LIMIT $8;
+
+-- name: walk_owner
+SELECT owner, grp, key, strpos(body::text, $7) > 0 FROM state
+WHERE lane = $1 AND kind = $2 AND tenant = $3 AND owner = $4 AND (grp, key) >= ($5, $6)
+ORDER BY grp, key LIMIT $8;
+
+-- name: versioned_buckets
+-- Each group's rows as one JSON object, with the number of the last batch that they reflect.
+SELECT coalesce((SELECT batch FROM lanes WHERE lane = b.lane), 0),
+       (SELECT coalesce(json_object_agg(key, body ORDER BY key), '{}')::text FROM state
+        WHERE (kind, tenant, owner, grp) = (b.kind, b.tenant, b.owner, b.grp))
+FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[])
+    WITH ORDINALITY AS b (kind, tenant, owner, grp, lane, place)
+ORDER BY b.place;
+
+-- name: seen_among
+-- The inner SELECT hides the array's length, or Postgres would plan this anew for each call.
+SELECT f FROM unnest((SELECT $1::bytea[])) AS f,
+    LATERAL (SELECT FROM seen WHERE fingerprint = f OFFSET 0) AS s;
+
+-- name: outbox
+SELECT sink, count(committed_at), greatest(extract(epoch FROM now() - min(committed_at)), 0)::float8
+FROM unnest(ARRAY['kafka', 'redis']) AS sinks (sink) LEFT JOIN outbox USING (sink) GROUP BY sink;
+
+-- name: parked
+SELECT count(*) FROM parked;
+
+-- name: table_bytes
+SELECT relname::text, coalesce(pg_total_relation_size(oid), 0) FROM pg_class
+WHERE relkind = 'r' AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'lanes'::regclass);

@@ -1,0 +1,58 @@
+"""The webhook's outputs from the file's log. A lease lets one process at a time deliver them."""
+
+import asyncio
+import time
+import uuid
+from functools import partial
+from sqlite3 import Connection
+
+from habitus.drivers.embedded.access import POLL_SECONDS, FileAccess, FileLog
+from habitus.drivers.embedded.writer import TOPICS
+from habitus.service.webhook import Webhook
+from habitus.storage.sqlite.log import SqliteLog
+
+_LEASE_MS = 70_000  # longer than the longest time-out of a delivery
+_TAKEN_SECONDS = 1
+
+
+async def run(access: FileAccess, webhook: Webhook) -> None:
+    """The lease is held for one delivery at a time, so an idle process blocks nobody."""
+    log, topics, name = FileLog(access), webhook.topics(TOPICS), uuid.uuid4().hex
+    wait: float | None = None
+    read_to = 0
+    await access.write(
+        lambda c: c.execute("UPDATE webhook SET holder = ? WHERE holder = ''", (name,))
+    )
+    while True:
+        position = await access.read(_position)
+        page, end = await log.read(
+            partial(SqliteLog.page_after, position=max(position, read_to), topics=topics, most=1)
+        )
+        if not page:
+            read_to = end
+            await asyncio.sleep(POLL_SECONDS)
+        elif not await access.write(partial(_lease, name=name, position=position)):
+            await asyncio.sleep(_TAKEN_SECONDS)
+        else:
+            try:
+                cause = await webhook.deliver(page[0].record.value)
+                position = position if cause else end
+            finally:
+                await access.write(partial(_release, name=name, position=position))
+            wait = webhook.back_off(cause, wait) if cause else None
+            await asyncio.sleep(wait or 0)
+
+
+def _position(connection: Connection) -> int:
+    return int(connection.execute("SELECT position FROM webhook").fetchone()[0])
+
+
+def _lease(connection: Connection, name: str, position: int) -> bool:
+    now = time.time_ns() // 1_000_000
+    query = "UPDATE webhook SET holder = ?, free_at = ? WHERE position = ? AND free_at <= ?"
+    return connection.execute(query, (name, now + _LEASE_MS, position, now)).rowcount == 1
+
+
+def _release(connection: Connection, name: str, position: int) -> None:
+    query = "UPDATE webhook SET position = ?, free_at = 0 WHERE holder = ?"
+    connection.execute(query, (position, name))

@@ -1,0 +1,85 @@
+"""A worker's lanes: taking them, and giving their batches to the engine."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+
+from habitus.drivers.stack.outbox_relay import Outbox
+from habitus.drivers.stack.pipeline import Pipeline
+from habitus.engine import metrics
+from habitus.engine.dispatch import EngineConfig
+from habitus.engine.engine import Engine, may_be_a_records_fault
+from habitus.engine.greenlets import AsyncScheduler, run_suspendable
+from habitus.engine.interfaces import Commit, Progress
+from habitus.engine.records import Batch
+from habitus.memory.kernel.tables import Source
+from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.schemas.partitions import Lane
+from habitus.storage.postgres.journal import Journal
+
+
+class Runner:
+    """The engine and its pipeline are made anew by each `claim`."""
+
+    def __init__(
+        self, config: EngineConfig, source: Source, journal: Journal, outbox: Outbox
+    ) -> None:
+        self.sent: dict[Lane, Mapping[str, int]] = {}
+        self.busy = asyncio.Lock()
+        self._config, self._source, self._journal, self._outbox = config, source, journal, outbox
+        # Records up to this time are committed batch by batch: one of them may be at fault.
+        self._doubted_through = -1
+        self._start_afresh()
+
+    @property
+    def progress(self) -> dict[Lane, Progress]:
+        """As far as is decided. After a failure Postgres may be behind that, or ahead of it."""
+        return self._engine.progress if self._pipeline.failure is None else {}
+
+    async def claim(self, lanes: set[Lane]) -> dict[Lane, dict[str, int]]:
+        """Take the lanes, send what their last owner left unsent, and say where they stand."""
+        async with self.busy:
+            await self._pipeline.drain()
+            self._start_afresh()
+            progress = await self._journal.claim(lanes)
+            await self._outbox.recover(await self._journal.unsent(lanes))
+            self._engine.progress = progress
+            return {lane: step.offsets for lane, step in progress.items()}
+
+    def check(self) -> None:
+        if (error := self._pipeline.failure) is not None:
+            raise Unavailable(str(error) if isinstance(error, HabitusError) else repr(type(error)))
+
+    async def finish(self) -> None:
+        """Store and send all that is decided."""
+        async with self.busy:
+            await self._pipeline.drain()
+
+    async def run(self, batch: Batch) -> None:
+        """Returns once it is decided; a failure shows in `check`. Call it holding `busy`."""
+        try:
+            await self._pipeline.room()
+            self._pipeline.write_through = _earliest(batch) <= self._doubted_through
+            await run_suspendable(partial(self._engine.run, batch))
+        except Unavailable as error:
+            self._pipeline.fail(error)
+
+    def _start_afresh(self) -> None:
+        self.sent = {}
+        self._pipeline = pipeline = Pipeline(
+            self._source, self._journal, self._outbox, self._note_sent, self._note_failure
+        )
+        self._engine = Engine(pipeline, pipeline, self._config, AsyncScheduler())
+
+    def _note_sent(self, commit: Commit) -> None:
+        self.sent |= {lane: step.offsets for lane, step in commit.steps.items()}
+        metrics.record_commit(commit)
+
+    def _note_failure(self, error: Exception) -> None:
+        if may_be_a_records_fault(error):
+            decided = self._engine.progress.values()
+            self._doubted_through = max((step.through for step in decided), default=-1)
+
+
+def _earliest(batch: Batch) -> int:
+    return min(some[0].timestamp for part in batch.values() for some in part.records.values())

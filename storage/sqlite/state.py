@@ -1,0 +1,152 @@
+"""The state store, within one transaction of the file."""
+
+from collections.abc import Collection
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+import orjson
+
+from habitus.engine.interfaces import Commit, Location, Progress
+from habitus.engine.reader import Selection
+from habitus.memory.kernel.tables import TABLES, Address, Bucket
+from habitus.schemas.ids import fingerprint_range
+from habitus.schemas.partitions import Lane, Position
+from habitus.storage.sqlite.file import SqliteFile
+
+LANE = Lane("user", 0)  # the one that reads the log
+_IN_BUCKET = "kind = ? AND tenant = ? AND owner = ? AND grp = ?"
+
+
+class Installation(NamedTuple):
+    hash_key: str
+    moved_at: int | None
+    snapshot_position: int
+
+
+class SqliteStore:
+    def __init__(self, file: SqliteFile, connection: Connection) -> None:
+        self._file, self.connection = file, connection
+
+    def load(self, addresses: Collection[Address]) -> dict[Address, bytes]:
+        query = f"SELECT CAST(body AS BLOB) FROM state WHERE {_IN_BUCKET} AND key = ?"
+        with self._file.errors():
+            return {a: row[0] for a in addresses for row in self.connection.execute(query, a)}
+
+    def scan(self, buckets: Collection[Bucket]) -> dict[Bucket, dict[str, bytes]]:
+        query = f"SELECT key, CAST(body AS BLOB) FROM state WHERE {_IN_BUCKET}"
+        with self._file.errors():
+            return {bucket: dict(self.connection.execute(query, bucket)) for bucket in buckets}
+
+    def due(
+        self, lane: Lane, tenant: str | None, now: int, limit: int
+    ) -> list[tuple[int, Address]]:
+        rows = self._fetch(
+            "SELECT due, kind, tenant, owner, grp, key FROM state "
+            "WHERE lane = ? AND due <= ? AND tenant = coalesce(?, tenant) "
+            "AND kind IN (SELECT value FROM json_each(?)) "
+            "ORDER BY due, kind, tenant, owner, grp, key LIMIT ?",
+            *(lane.name, now, tenant, orjson.dumps(list(TABLES)).decode(), limit),
+        )
+        return [(row[0], row[1:]) for row in rows]
+
+    def walk(
+        self, lane: Lane, start: Address, one_owner: bool, text: str, limit: int
+    ) -> list[tuple[Address, bool]]:
+        onward = (
+            "owner = ? AND (grp, key) >= (?, ?)" if one_owner else "(owner, grp, key) >= (?, ?, ?)"
+        )
+        rows = self._fetch(
+            "SELECT owner, grp, key, instr(body, ?) > 0 FROM state "
+            f"WHERE lane = ? AND kind = ? AND tenant = ? AND {onward} "
+            "ORDER BY owner, grp, key LIMIT ?",
+            *(text, lane.name, *start, limit),
+        )
+        return [((*start[:2], owner, group, key), bool(holds)) for owner, group, key, holds in rows]
+
+    def select(self, wanted: Selection) -> list[tuple[str, bytes | str]]:
+        # The kind is written out, so that an index on one kind of row can be used.
+        conditions = [f"kind = '{wanted.kind}'", *(f"{column} = ?" for column in wanted.where)]
+        return self._fetch(
+            f"SELECT owner, body FROM state WHERE tenant = ? AND {' AND '.join(conditions)} "
+            "ORDER BY owner, grp, key LIMIT coalesce(?, -1) OFFSET ?",
+            *(wanted.tenant, *wanted.where.values(), wanted.limit, wanted.offset),
+        )
+
+    def count_by_owner(self, kind: str, tenant: str) -> dict[str, int]:
+        query = (
+            "SELECT owner, count(*) FROM state WHERE tenant = ? AND kind = ? GROUP BY 1 ORDER BY 1"
+        )
+        return dict(self._fetch(query, tenant, kind))
+
+    def already_seen(self, fingerprints: list[bytes]) -> set[bytes]:
+        query = "SELECT 1 FROM seen WHERE fingerprint = ?"
+        with self._file.errors():
+            return {f for f in fingerprints if self.connection.execute(query, (f,)).fetchone()}
+
+    def commit(self, commit: Commit) -> None:
+        """It is durable when the transaction is, together with what was appended to the log."""
+        with self._file.errors():
+            self.connection.execute("SAVEPOINT batch")
+            try:
+                self._write(commit)
+            except BaseException:
+                if self.connection.in_transaction:  # a full disk has undone all of it
+                    self.connection.execute("ROLLBACK TO batch")
+                raise
+            self.connection.execute("RELEASE batch")
+
+    def installation(self) -> Installation:
+        (row,) = self._fetch("SELECT hash_key, moved_at, snapshot_position FROM installation")
+        return Installation(*row)
+
+    def progress(self) -> Progress:
+        ((lane, epoch, batch, offsets, through),) = self._fetch("SELECT * FROM lanes")
+        return Progress(lane, epoch, batch, orjson.loads(offsets), through)
+
+    def locate(self, tenant: str, event_id: str, user_id: str | None) -> list[Location]:
+        rows = self._fetch(
+            'SELECT topic, "offset", at FROM seen WHERE fingerprint BETWEEN ? AND ? '
+            "ORDER BY at LIMIT 100",
+            *fingerprint_range(tenant, event_id, user_id),
+        )
+        return [Location(Position(topic, 0, offset), at) for topic, offset, at in rows]
+
+    def has_due_rows(self, now: int) -> bool:
+        return any(self.due(lane, None, now, 1) for lane in (LANE, Lane("role", 0)))
+
+    def take_snapshot(self) -> None:
+        """From here on, a replay needs none of the records that the log has now."""
+        self._fetch("DELETE FROM snapshot")
+        self._fetch("INSERT INTO snapshot SELECT * FROM state")
+        self._fetch(
+            "UPDATE installation SET snapshot_position = "
+            "coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'log'), 0)"
+        )
+
+    def forget_seen(self, before: int) -> None:
+        self._fetch("DELETE FROM seen WHERE at < ?", before)
+
+    def _write(self, commit: Commit) -> None:
+        many = self.connection.executemany
+        many(
+            f"DELETE FROM state WHERE {_IN_BUCKET} AND key = ?",
+            [row.address for row in commit.rows if row.body is None],
+        )
+        many(
+            "INSERT INTO state (kind, tenant, owner, grp, key, lane, due, body) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET due = excluded.due, body = excluded.body",
+            [(*at, lane.name, due, body.decode()) for at, lane, body, due in commit.rows if body],
+        )
+        many(
+            "INSERT OR IGNORE INTO seen VALUES (?, ?, ?, ?)",
+            [(one, at, offset, topic) for one, at, offset, _, topic in commit.seen],
+        )
+        many(
+            "UPDATE lanes SET batch = ?, offsets = ?, through = ?",
+            [(s.batch, orjson.dumps(s.offsets).decode(), s.through) for s in commit.steps.values()],
+        )
+
+    def _fetch(self, query: str, *values: Any) -> list[Any]:
+        with self._file.errors():
+            return self.connection.execute(query, values).fetchall()
