@@ -1,1 +1,1 @@
-"""The worker: Faust agents that carry batches through the core."""
+"""The topology: a file for each agent, which says what it consumes, reads and emits."""

@@ -1,9 +1,61 @@
-"""Every agent, and the core that runs them."""
+"""Every agent, and the core that runs them. Each agent's file says what it consumes and emits.
 
+An event goes to one lane: its user's, or its role's. Agents tell each other things by a signal,
+which is handled at once on the same lane, or by a message, which may go to another lane.
+"""
+
+from habitus.agents import (
+    apply_rules,
+    checkout,
+    count_promotions,
+    decay,
+    erase_users,
+    harvest,
+    keep_time,
+    learn_rules,
+    limit_concurrency,
+    manage_rules,
+    measure,
+    propagate_toxicity,
+    propose_rules,
+    recall,
+    run_procedures,
+    settle_questions,
+    share_rules,
+    track_results,
+    track_uows,
+)
 from habitus.memory.core import Core
+from habitus.memory.kernel.agent import Agent, Topology
 from habitus.memory.kernel.state import State
 from habitus.schemas.policy import Policy
 
+# Agents that consume the same signal handle it in this order. The ids of outputs depend on it.
+AGENTS: tuple[Agent, ...] = (
+    keep_time.AGENT,
+    track_uows.AGENT,
+    apply_rules.AGENT,
+    settle_questions.AGENT,
+    # After the questions: an ending UOW drops its own waiters before its slots wake anyone.
+    limit_concurrency.AGENT,
+    manage_rules.AGENT,
+    learn_rules.AGENT,
+    track_results.AGENT,
+    share_rules.AGENT,
+    measure.AGENT,
+    # After `measure`: a run is measured while the hash of its input is still there.
+    propose_rules.AGENT,
+    harvest.AGENT,
+    checkout.AGENT,
+    count_promotions.AGENT,
+    propagate_toxicity.AGENT,
+    decay.AGENT,
+    run_procedures.AGENT,
+    recall.AGENT,
+    erase_users.AGENT,
+)
+TOPOLOGY = Topology(AGENTS)
+
 
 def new_core(state: State, policy: Policy) -> Core:
-    return Core(state, policy)
+    return Core(state, policy, TOPOLOGY)

@@ -107,8 +107,8 @@ class Decider:
                     caused.seen.append((met, record.timestamp, record.offset, name, record.topic))
                 if effects is not None:
                     self._publish(effects.outputs, caused)
-                    if effects.mail:
-                        next_tickets = self._post(lane, effects.mail, ticket, caused)
+                    if effects.messages:
+                        next_tickets = self._post(lane, effects.messages, ticket, caused)
             if ticket:
                 items.append(Acknowledge(ticket, next_tickets, repeat, len(items) - before))
 

@@ -131,7 +131,7 @@ class Simulator:
 
     def _follow(self, lane: Lane, effects: Effects) -> list[Json]:
         outputs = _detached(effects.outputs)
-        post: deque[tuple[Lane, Envelope]] = deque((lane, mail) for mail in effects.mail)
+        post: deque[tuple[Lane, Envelope]] = deque((lane, mail) for mail in effects.messages)
         while post:
             sender, mail = post.popleft()
             lane = _ROLES if mail.to in ("role", "role_lane") else _USERS
@@ -142,7 +142,7 @@ class Simulator:
                 outputs.append(self._dead_letter(refusal, encode(mail)) | {"caused_by": mail.root})
                 continue
             outputs += _detached(effects.outputs)
-            post.extend((lane, further) for further in effects.mail)
+            post.extend((lane, further) for further in effects.messages)
         return outputs
 
     def _dead_letter(self, refusal: Refusal, raw: bytes) -> Json:

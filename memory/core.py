@@ -1,13 +1,13 @@
-"""The one entry to the core. Workers and the simulator both call it, so they cannot disagree."""
+"""The one entry to the core. Every driver calls it, so they cannot disagree."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 
-from habitus.memory import prefetching
-from habitus.memory.features import WIRING
-from habitus.memory.kernel.context import Cause, Effects, Handler, HandlerContext
+from habitus.memory.kernel.agent import Topology
+from habitus.memory.kernel.context import Cause, Effects, HandlerContext
 from habitus.memory.kernel.messages import (
     CLOCK,
     EVERY_TENANT,
@@ -17,6 +17,7 @@ from habitus.memory.kernel.messages import (
     Suspect,
     Sweep,
 )
+from habitus.memory.kernel.prefetch import ReadSet, load_batch
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import TABLES, Address, Lane, SourceError, encode
 from habitus.schemas.dead_letters import dead_letter, with_original
@@ -26,41 +27,40 @@ from habitus.schemas.ids import derive
 from habitus.schemas.policy import Policy
 from habitus.schemas.times import HOUR, format_time
 
-_HANDLERS: dict[object, list[Handler]] = {Tick: [lambda ctx, _: ctx.tell_every_lane(Sweep())]}
-for _subject, _handler in WIRING:
-    _HANDLERS.setdefault(_subject, []).append(_handler)
-_LETTERS = {
-    kind.__name__: msgspec.json.Decoder(kind).decode
-    for kind in _HANDLERS
-    if isinstance(kind, type) and issubclass(kind, Message)
-}
-
 
 class Core:
     """Applies one input at a time. A `Refusal` means that nothing changed.
 
     `arrived` is the broker's time for the input when the clock is on. It then acts as a tick
     just before the input, so that no event, however old or wrongly dated, is stamped otherwise.
-    The caller drops repeats, and delivers the mail.
+    The caller drops repeats, and delivers the messages.
     """
 
-    def __init__(self, state: State, policy: Policy) -> None:
+    def __init__(self, state: State, policy: Policy, topology: Topology) -> None:
         self.state, self.policy = state, policy
+        self._topology, self._handlers = topology, topology.handlers
 
     def prefetch(self, events: Sequence[Event]) -> None:
-        """Load together what nearly every event is going to read."""
-        with _leaving_faults_to_the_turn():
-            prefetching.for_events(self.state, self.policy, events)
+        """Load together what the agents are going to read for these events."""
+        reads, kinds = ReadSet(self.state, self.policy), self._topology.preloaded_kinds
+        users = {(event.tenant, event.user_id) for event in events}
+        reads.groups = {(kind, tenant, user, "") for tenant, user in users for kind in kinds}
+        batch: defaultdict[type, list[Event]] = defaultdict(list)
+        for event in events:
+            batch[type(event)].append(event)
+        self._load(reads, batch)
 
-    def prefetch_messages(self, mail: Sequence[Envelope]) -> None:
-        """As `prefetch`, for the letters that are about to be delivered."""
-        letters = []
-        for one in mail:
-            if one.kind in prefetching.LETTERS:
-                with suppress(msgspec.DecodeError):  # `deliver` refuses it
-                    letters.append((one, _LETTERS[one.kind](one.body)))
-        with _leaving_faults_to_the_turn():
-            prefetching.for_letters(self.state, letters)
+    def prefetch_messages(self, envelopes: Sequence[Envelope]) -> None:
+        """As `prefetch`, for the messages that are about to be delivered."""
+        batch: defaultdict[type, list[tuple[Envelope, Message]]] = defaultdict(list)
+        for envelope in envelopes:
+            if envelope.kind in self._topology.prefetched_messages:
+                try:
+                    message = self._topology.decoders[envelope.kind](envelope.body)
+                except msgspec.DecodeError:
+                    continue  # `deliver` refuses it
+                batch[type(message)].append((envelope, message))
+        self._load(ReadSet(self.state, self.policy), batch)
 
     def apply(
         self, lane: Lane, event: Event, *, arrived: int | None = None, served: bytes | None = None
@@ -72,47 +72,57 @@ class Core:
         stamp = _stamp(clock, time if arrived is None else arrived)
         cause = Cause(event_id, event_id, time, stamp, served)
         scope = f"event\x00{tenant}\x00{event.user_id}\x00{event_id}"
-        ctx = self._turn(lane, tenant, event.home[1], cause, scope)
+        ctx = self._context(lane, tenant, event.home[1], cause, scope)
         if clock is not None and clock.wary_until is not None and time < clock.wary_until:
             self._attempt(ctx, Suspect, Suspect(event))
         self._attempt(ctx, type(event), event)
         return ctx.effects
 
-    def deliver(self, lane: Lane, mail: Envelope, *, arrived: int | None = None) -> Effects:
-        stamp = _stamp(self._clock(lane, mail.tenant), mail.stamp if arrived is None else arrived)
-        cause = Cause(mail.id, mail.root, mail.time, stamp)
-        ctx = self._turn(lane, mail.tenant, mail.owner, cause, mail.scope)
-        if mail.kind == Sweep.__name__:
+    def deliver(self, lane: Lane, envelope: Envelope, *, arrived: int | None = None) -> Effects:
+        stamp = _stamp(
+            self._clock(lane, envelope.tenant), envelope.stamp if arrived is None else arrived
+        )
+        cause = Cause(envelope.id, envelope.root, envelope.time, stamp)
+        ctx = self._context(lane, envelope.tenant, envelope.owner, cause, envelope.scope)
+        if envelope.kind == Sweep.__name__:
             self._sweep(ctx)
             return ctx.effects
         try:
-            letter = _LETTERS[mail.kind](mail.body)
+            message = self._topology.decoders[envelope.kind](envelope.body)
         except (KeyError, msgspec.DecodeError):
-            raise Refusal("internal_error", f"this version cannot read a {mail.kind}") from None
-        self._attempt(ctx, type(letter), letter)
+            raise Refusal("internal_error", f"this version cannot read a {envelope.kind}") from None
+        self._attempt(ctx, type(message), message)
         return ctx.effects
+
+    def _load(self, reads: ReadSet, batch: Mapping[type, list[Any]]) -> None:
+        try:
+            load_batch(reads, batch, self._topology.prefetches)
+        except SourceError:
+            raise
+        except Exception:
+            return  # a bug must cost only the event that meets it, not the whole batch
 
     def _clock(self, lane: Lane, tenant: str) -> Clock | None:
         clock: Clock | None = self.state.get((CLOCK.kind, tenant, lane.name, "", ""))
         return clock
 
-    def _turn(
+    def _context(
         self, lane: Lane, tenant: str, owner: str, cause: Cause, scope: str
     ) -> HandlerContext:
         return HandlerContext(
-            self.state, self.policy, lane, tenant, owner, cause, scope, Effects(), _HANDLERS
+            self.state, self.policy, lane, tenant, owner, cause, scope, Effects(), self._handlers
         )
 
     def _attempt(self, ctx: HandlerContext, subject: object, value: object) -> None:
-        outputs, mail = len(ctx.effects.outputs), len(ctx.effects.mail)
+        outputs, messages = len(ctx.effects.outputs), len(ctx.effects.messages)
         try:
-            for handler in _HANDLERS[subject]:
+            for handler in self._handlers[subject]:
                 handler(ctx, value)
         except SourceError:
             raise
         except Exception as error:
             self.state.undo()
-            del ctx.effects.outputs[outputs:], ctx.effects.mail[mail:]
+            del ctx.effects.outputs[outputs:], ctx.effects.messages[messages:]
             raise (error if isinstance(error, Refusal) else blame(error)) from None
         self.state.keep()
 
@@ -127,7 +137,7 @@ class Core:
         self.state.prefetch(page)
         for address in page:
             self._handle_due(
-                ctx.about(derive(*address), tenant=address[1], owner=address[2]), address
+                ctx.child(derive(*address), tenant=address[1], owner=address[2]), address
             )
         if len(page) == self.policy.page_size:
             ctx.resume(Sweep())
@@ -142,7 +152,7 @@ class Core:
         except Refusal as refusal:
             tick = {"id": ctx.cause.root, "tenant": ctx.tenant, "time": format_time(ctx.time)}
             letter = dead_letter(refusal, encode(tick), {"row": list(address)}, ctx.time)
-            ctx.emit_whole(with_original(letter, encode(tick)))
+            ctx.emit_json(with_original(letter, encode(tick)))
         if self._is_due(address, ctx.time):
             # One row that cannot be handled must not hold up those behind it.
             self.state.edit(address, ctx.lane).due = ctx.time + HOUR
@@ -155,14 +165,3 @@ class Core:
 
 def _stamp(clock: Clock | None, time: int) -> int:
     return time if clock is None or time > clock.latest_tick else clock.latest_tick
-
-
-@contextmanager
-def _leaving_faults_to_the_turn() -> Iterator[None]:
-    """A bug costs one event, so it must not stop a batch before that event's turn has come."""
-    try:
-        yield
-    except SourceError:
-        raise
-    except Exception:
-        return

@@ -1,12 +1,10 @@
 """A unit of work from its first event to the end of its retention."""
 
-from dataclasses import dataclass
-
 import msgspec
 
 from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Record, StoredStruct, Table
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.schemas.steps import Status, StepEvent, UowCompleted
 from habitus.schemas.times import DAY
 
@@ -124,17 +122,16 @@ UOWS = Table("uow", Uow)
 PATH_PIECES = Table("path_piece", PathPiece)
 
 
-class UowEnded(msgspec.Struct, frozen=True):
-    """Signal: the first ending. `event` is None if the UOW fell silent."""
+class UowEnded(Signal):
+    """A UOW's first ending. `event` is None if the UOW fell silent."""
 
     uow: Uow
     status: Status
     event: UowCompleted | None
 
 
-@dataclass(frozen=True, slots=True)
-class UowForgotten:
-    """Signal: its retention is over."""
+class UowForgotten(Signal):
+    """A UOW's retention is over."""
 
     uow: Uow
 
@@ -176,7 +173,7 @@ def paths(ctx: HandlerContext, uow: Uow) -> dict[tuple[str, str], list[str]]:
     return found
 
 
-def _complete(ctx: HandlerContext, event: UowCompleted) -> None:
+def complete(ctx: HandlerContext, event: UowCompleted) -> None:
     known = ctx.get(UOWS, event.uow_id)
     if known is None or known.status is None:
         _end(ctx, touch(ctx, event.uow_id), event.status, event)
@@ -196,7 +193,7 @@ def _end(ctx: HandlerContext, uow: Uow, status: Status, event: UowCompleted | No
     ctx.put(UOWS, ended, uow.id)
 
 
-def _review(ctx: HandlerContext, stored: Uow) -> None:
+def review(ctx: HandlerContext, stored: Uow) -> None:
     uow = ctx.edit(UOWS, stored.id) or stored
     silent_at = uow.active_at + round(ctx.policy.uow_silence_days * DAY)
     if uow.status is not None:
@@ -207,6 +204,3 @@ def _review(ctx: HandlerContext, stored: Uow) -> None:
         uow.due = silent_at
     else:
         _end(ctx, uow, "CANCELLED", None)
-
-
-WIRING = [on(UowCompleted, _complete), when_due(UOWS, _review)]

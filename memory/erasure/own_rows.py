@@ -12,7 +12,6 @@ from habitus.memory.erasure.tombstones import (
 )
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import TABLES, Address, Record
-from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.records import StoredRule
 from habitus.memory.rules.teaching import TEACHERS, use_key
 from habitus.memory.rules.waiters import WAITERS, Waiter
@@ -22,34 +21,34 @@ from habitus.schemas.ids import command_id
 from habitus.schemas.outputs import RuleCommand
 
 
-def _begin(ctx: HandlerContext, event: UserErased) -> None:
+def begin(ctx: HandlerContext, event: UserErased) -> None:
     request = pseudonym(ctx.policy, ctx.tenant, event.id)
     before = ctx.get(TOMBSTONES, pseudonym(ctx.policy, ctx.tenant, ctx.owner))
     # However late it comes again, it must not take what the user has done since.
     if before is None or request not in before.requests:
-        _erase_page(ctx, EraseRows(stone=Tombstone(at=ctx.stamp, requests=[request])))
+        erase_page(ctx, EraseRows(stone=Tombstone(at=ctx.stamp, requests=[request])))
 
 
-def _erase_page(ctx: HandlerContext, letter: EraseRows) -> None:
-    digest, page = pseudonym(ctx.policy, ctx.tenant, ctx.owner), ctx.about(str(letter.page))
-    if letter.page == 0:
-        plant(ctx, digest, letter.stone)
+def erase_page(ctx: HandlerContext, message: EraseRows) -> None:
+    digest, page = pseudonym(ctx.policy, ctx.tenant, ctx.owner), ctx.child(str(message.page))
+    if message.page == 0:
+        plant(ctx, digest, message.stone)
     addresses = _next_rows(ctx)
     ctx.state.prefetch(addresses)
     for address in addresses:
-        _let_go(page, ctx.state.get(address), letter.roles)
+        _let_go(page, ctx.state.get(address), message.roles)
         ctx.state.put(address, ctx.lane, None)
     more = len(addresses) == ctx.policy.page_size
     set_under_way(ctx, digest, more)
     if more:
-        ctx.resume(replace(letter, page=letter.page + 1))
+        ctx.resume(replace(message, page=message.page + 1))
         return
     page.notify("user_erased", "This user has been erased.")
-    page.tell_every_lane(PlantTombstone(digest=digest, stone=letter.stone))
-    page.tell_every_lane(EraseTraces(person=ctx.owner))
-    # Only a letter from this lane is sure to arrive after the lessons that it has sent.
-    for role_id, toxic in letter.roles.items():
-        page.tell_role(role_id, EraseTraces(person=ctx.owner, one_role=True, toxic_uows=toxic))
+    page.broadcast(PlantTombstone(digest=digest, stone=message.stone))
+    page.broadcast(EraseTraces(person=ctx.owner))
+    # Only a message from this lane is sure to arrive after the lessons that it has sent.
+    for role_id, toxic in message.roles.items():
+        page.send_to_role(role_id, EraseTraces(person=ctx.owner, one_role=True, toxic_uows=toxic))
 
 
 def _next_rows(ctx: HandlerContext) -> list[Address]:
@@ -87,6 +86,3 @@ def _let_go(ctx: HandlerContext, record: Record, roles: dict[str, list[str]]) ->
             params={},
             reason="The user was erased.",
         )
-
-
-WIRING = [on(UserErased, _begin), on(EraseRows, _erase_page)]

@@ -51,15 +51,15 @@ def _store(ctx: HandlerContext, address: Address, before: Record, after: Record 
     return changed
 
 
-def _uow(ctx: HandlerContext, letter: EraseTraces, address: Address, uow: Uow) -> bool:
-    person = letter.person
+def _uow(ctx: HandlerContext, message: EraseTraces, address: Address, uow: Uow) -> bool:
+    person = message.person
     if ctx.owner == person:  # begun since their own rows went
         return False
     traces = {role: _unnamed(found, person) for role, found in uow.traces.items()}
     taught = [role for role in traces if traces[role] != uow.traces[role]]
     # Their checkout may still be on its way to one of the roles.
     asked = traces if person in uow.checked_out_as else ()
-    letter.roles = sorted({*letter.roles, *taught, *asked})
+    message.roles = sorted({*message.roles, *taught, *asked})
     scrubbed = replace(
         uow,
         latest_steps=_unnamed(uow.latest_steps, person),
@@ -69,18 +69,18 @@ def _uow(ctx: HandlerContext, letter: EraseTraces, address: Address, uow: Uow) -
     return _store(ctx, address, uow, scrubbed)
 
 
-def _piece(ctx: HandlerContext, letter: EraseTraces, address: Address, piece: PathPiece) -> bool:
-    scrubbed = replace(piece, steps=_unnamed(piece.steps, letter.person))
-    return ctx.owner != letter.person and _store(ctx, address, piece, scrubbed)
+def _piece(ctx: HandlerContext, message: EraseTraces, address: Address, piece: PathPiece) -> bool:
+    scrubbed = replace(piece, steps=_unnamed(piece.steps, message.person))
+    return ctx.owner != message.person and _store(ctx, address, piece, scrubbed)
 
 
-def _scratch(ctx: HandlerContext, letter: EraseTraces, address: Address, scratch: Scratch) -> bool:
-    return scratch.actor_id == letter.person != ctx.owner and _store(ctx, address, scratch, None)
+def _scratch(ctx: HandlerContext, message: EraseTraces, address: Address, scratch: Scratch) -> bool:
+    return scratch.actor_id == message.person != ctx.owner and _store(ctx, address, scratch, None)
 
 
-def _entry(ctx: HandlerContext, letter: EraseTraces, _: Address, entry: Entry) -> bool:
+def _entry(ctx: HandlerContext, message: EraseTraces, _: Address, entry: Entry) -> bool:
     """No `memory-changed` tells of it: that would be a new copy of what is being erased."""
-    if entry.group != letter.person:
+    if entry.group != message.person:
         return False
     pattern = entries.remove(ctx, entry)
     if not (pattern.holders or blueprint_copy(ctx, pattern) or pattern.key.startswith("rule:")):
@@ -90,46 +90,46 @@ def _entry(ctx: HandlerContext, letter: EraseTraces, _: Address, entry: Entry) -
 
 
 def _archived(
-    ctx: HandlerContext, letter: EraseTraces, address: Address, old: ArchivedEntry
+    ctx: HandlerContext, message: EraseTraces, address: Address, old: ArchivedEntry
 ) -> bool:
-    return old.entry.group == letter.person and _store(ctx, address, old, None)
+    return old.entry.group == message.person and _store(ctx, address, old, None)
 
 
 def _reliance(
-    ctx: HandlerContext, letter: EraseTraces, address: Address, reliance: Reliance
+    ctx: HandlerContext, message: EraseTraces, address: Address, reliance: Reliance
 ) -> bool:
-    if reliance.key.startswith(compound(letter.person, "")):
+    if reliance.key.startswith(compound(message.person, "")):
         return _store(ctx, address, reliance, None)
-    scrubbed = replace(reliance, traces=_unnamed(reliance.traces, letter.person))
+    scrubbed = replace(reliance, traces=_unnamed(reliance.traces, message.person))
     return _store(ctx, address, reliance, scrubbed)
 
 
 def _checkout(
-    ctx: HandlerContext, letter: EraseTraces, address: Address, record: CheckedOut
+    ctx: HandlerContext, message: EraseTraces, address: Address, record: CheckedOut
 ) -> bool:
-    if record.key.startswith(compound(letter.person, "")):
+    if record.key.startswith(compound(message.person, "")):
         return _store(ctx, address, record, None)
-    sights = {actor: sight for actor, sight in record.sights.items() if actor != letter.person}
+    sights = {actor: sight for actor, sight in record.sights.items() if actor != message.person}
     return _store(ctx, address, record, replace(record, sights=sights))
 
 
-def _pattern(ctx: HandlerContext, letter: EraseTraces, address: Address, pattern: Pattern) -> bool:
-    theirs = pattern.toxic_uow in letter.toxic_uows
+def _pattern(ctx: HandlerContext, message: EraseTraces, address: Address, pattern: Pattern) -> bool:
+    theirs = pattern.toxic_uow in message.toxic_uows
     return theirs and _store(ctx, address, pattern, replace(pattern, toxic_uow=None))
 
 
-def _listing(ctx: HandlerContext, letter: EraseTraces, address: Address, listing: Listing) -> bool:
-    if listing.author == letter.person:
+def _listing(ctx: HandlerContext, message: EraseTraces, address: Address, listing: Listing) -> bool:
+    if listing.author == message.person:
         ctx.delete_group(BALLOTS, listing.name)
         return _store(ctx, address, listing, None)
-    voter = derive(ctx.tenant, listing.name, letter.person)
+    voter = derive(ctx.tenant, listing.name, message.person)
     if (ballot := ctx.get(BALLOTS, voter, listing.name)) is None:
         return False
     ctx.delete(BALLOTS, voter, listing.name)
     return _store(ctx, address, listing, replace(listing, votes=listing.votes - ballot.vote))
 
 
-# A letter names its search by place, so a new one goes at the end.
+# A message names its search by place, so a new one goes at the end.
 SEARCHES: dict[Side, list[Search]] = {
     # Between pages, steps may move from a UOW to a piece, and at its end from there to its traces.
     "user": [
@@ -145,7 +145,7 @@ SEARCHES: dict[Side, list[Search]] = {
         Search(ARCHIVE, _archived),
         Search(RELIANCES, _reliance),
         Search(LISTINGS, _listing, text=""),
-        Search(PATTERNS, _pattern, '"toxic_uow"', applies=lambda letter: bool(letter.toxic_uows)),
+        Search(PATTERNS, _pattern, '"toxic_uow"', applies=lambda message: bool(message.toxic_uows)),
         Search(CHECKOUTS, _checkout),
     ],
 }

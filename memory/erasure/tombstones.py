@@ -9,7 +9,6 @@ import orjson
 from habitus.memory.kernel.context import HandlerContext, Reader
 from habitus.memory.kernel.messages import CLOCK, Clock, Suspect
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.wiring import on
 from habitus.schemas.envelope import Event
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.errors import Refusal
@@ -89,7 +88,7 @@ def _warn_clock(ctx: HandlerContext, horizon: Horizon) -> None:
     ctx.put(CLOCK, msgspec.structs.replace(clock, wary_until=horizon.wary_until))
 
 
-def _keep_out(ctx: HandlerContext, suspect: Suspect) -> None:
+def refuse_if_erased(ctx: HandlerContext, suspect: Suspect) -> None:
     event, horizon = suspect.event, ctx.get(HORIZON)
     for name in () if isinstance(event, UserErased) else people_in(event):
         digest, who = pseudonym(ctx.policy, ctx.tenant, name), "an actor"
@@ -100,6 +99,3 @@ def _keep_out(ctx: HandlerContext, suspect: Suspect) -> None:
         if (stone := ctx.get(TOMBSTONES, digest)) is not None and event.time < stone.at:
             when = format_time(stone.at)
             raise Refusal("invalid_event", f"time: is before {when}, when {who} was erased")
-
-
-WIRING = [on(Suspect, _keep_out)]

@@ -1,1 +1,1 @@
-"""What every feature of the core stands on: tables, turns, letters and the wiring."""
+"""What every agent stands on: tables, state, messages, and the context of a handler."""

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from habitus.memory.kernel.messages import Destination, Envelope, Message
+from habitus.memory.kernel.messages import Destination, Envelope, Message, Signal
 from habitus.memory.kernel.state import State, X
 from habitus.memory.kernel.tables import LONGEST_KEY, Address, Bucket, Lane, R, Table, encode, short
 from habitus.schemas.envelope import Json
@@ -91,7 +91,7 @@ class Reader(Protocol):
 
 class Effects(msgspec.Struct, gc=False):
     outputs: list[Json] = msgspec.field(default_factory=list)
-    mail: list[Envelope] = msgspec.field(default_factory=list)
+    messages: list[Envelope] = msgspec.field(default_factory=list)
 
 
 class Cause(msgspec.Struct, gc=False):
@@ -110,9 +110,9 @@ class Cause(msgspec.Struct, gc=False):
 
 
 class HandlerContext(View):
-    """All that a turn does happens together or, if a handler raises, not at all.
+    """Handling one input. All that its handlers do happens together or, if one raises, not at all.
 
-    Ids of outputs and letters come from `scope` and their order, so they are the same on every
+    Ids of outputs and messages come from `scope` and their order, so they are the same on every
     run, whatever the batch sizes or the number of partitions.
     """
 
@@ -136,10 +136,10 @@ class HandlerContext(View):
         self.time, self.stamp = cause.time, cause.stamp
         self._handlers, self._issued = handlers, 0
 
-    def about(
+    def child(
         self, subject: str, *, owner: str | None = None, tenant: str | None = None
     ) -> "HandlerContext":
-        """A turn for one of the many things that a paged job visits, with ids of its own."""
+        """A context for one of the many things that a paged job visits, with ids of its own."""
         return HandlerContext(
             self.state,
             self.policy,
@@ -153,7 +153,7 @@ class HandlerContext(View):
         )
 
     def edit(self, table: Table[R], key: str = "", group: str = "") -> R | None:
-        """A record that may be mutated until this turn ends."""
+        """A record that may be mutated until this input has been handled."""
         record: R | None = self.state.edit(self.address(table, key, group), self.lane)
         return record
 
@@ -181,7 +181,7 @@ class HandlerContext(View):
         return derive(self.scope, str(self._issued))
 
     def emit(self, output: type[Output], /, **fields: Any) -> Json:
-        return self.emit_whole(
+        return self.emit_json(
             {
                 "id": self.new_id(),
                 "type": output.TYPE,
@@ -192,7 +192,7 @@ class HandlerContext(View):
             }
         )
 
-    def emit_whole(self, output: Json) -> Json:
+    def emit_json(self, output: Json) -> Json:
         self.effects.outputs.append(output)
         return output
 
@@ -201,43 +201,45 @@ class HandlerContext(View):
             Notification, **{"kind": kind, "user_id": self.owner, "message": message} | fields
         )
 
-    def announce(self, signal: object) -> None:
-        """Run, at once and within this turn, the handlers wired to the signal's class."""
+    def announce(self, signal: Signal) -> None:
+        """Run the handlers of the signal's class, at once and in this context."""
         for handler in self._handlers.get(type(signal), ()):
             handler(self, signal)
 
-    def tell_role(self, role_id: str, letter: Message) -> None:
+    def send_to_role(self, role_id: str, message: Message) -> None:
         """The role "" is the tenant."""
-        self._post("role", role_id, letter, self.new_id())
+        self._send("role", role_id, message, self.new_id())
 
-    def tell_user(self, user_id: str, letter: Message) -> None:
-        self._post("user", user_id, letter, self.new_id())
-
-    def tell_every_lane(self, letter: Message) -> None:
+    def broadcast(self, message: Message) -> None:
         """Reaches every user lane, for `per_lane` tables."""
-        self._post("every_lane", "", letter, self.new_id())
+        self._send("every_lane", "", message, self.new_id())
 
-    def resume(self, letter: Message, to: Destination = "this_lane") -> None:
+    def resume(self, message: Message, to: Destination = "this_lane") -> None:
         """Go on with the next page of a job, after the events that are waiting meanwhile.
 
-        At most once a turn. The pages share a scope, so they must emit through `about`.
+        At most once an input. The pages share a scope, so they must emit through `child`.
         """
-        self._post(to, self.owner, letter, derive(self.cause.id, "next"), self.scope)
+        self._send(to, self.owner, message, derive(self.cause.id, "next"), self.scope)
 
-    def _post(
-        self, to: Destination, owner: str, letter: Message, mail_id: str, scope: str | None = None
+    def _send(
+        self,
+        to: Destination,
+        owner: str,
+        message: Message,
+        envelope_id: str,
+        scope: str | None = None,
     ) -> None:
-        self.effects.mail.append(
+        self.effects.messages.append(
             Envelope(
-                id=mail_id,
-                scope=scope or mail_id,
+                id=envelope_id,
+                scope=scope or envelope_id,
                 to=to,
                 tenant=self.tenant,
                 owner=owner,
                 root=self.cause.root,
                 time=self.time,
                 stamp=self.stamp,
-                kind=type(letter).__name__,
-                body=msgspec.Raw(encode(letter)),
+                kind=type(message).__name__,
+                body=msgspec.Raw(encode(message)),
             )
         )

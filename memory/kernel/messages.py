@@ -1,6 +1,6 @@
-"""Messages between lanes. A user never reads a role's state, nor a role a user's: they write."""
+"""Messages between lanes. A user never reads a role's state, nor a role a user's: they send."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -16,8 +16,12 @@ class Message(StoredStruct):
     """Travels through Kafka under its class name, which therefore must never change."""
 
 
+class Signal(msgspec.Struct, gc=False):
+    """What one agent tells others within a lane. They handle it at once, and it is never stored."""
+
+
 class Envelope(msgspec.Struct, kw_only=True):
-    """A letter in transit, with what it inherits from the event at the root of its chain."""
+    """A message in transit, with what it inherits from the event at the root of its chain."""
 
     id: str
     scope: str
@@ -34,12 +38,14 @@ class Envelope(msgspec.Struct, kw_only=True):
 decode_envelope = msgspec.json.Decoder(Envelope).decode
 
 
-def destinations(sender: Lane, mail: Envelope, partitions: int) -> list[Lane]:
-    match mail.to:
+def destinations(sender: Lane, envelope: Envelope, partitions: int) -> list[Lane]:
+    match envelope.to:
         case "user":
-            return [Lane("user", partition_of(mail.owner, partitions))]
+            return [Lane("user", partition_of(envelope.owner, partitions))]
         case "role":
-            return [Lane("role", partition_of(role_key(mail.tenant, mail.owner), partitions))]
+            return [
+                Lane("role", partition_of(role_key(envelope.tenant, envelope.owner), partitions))
+            ]
         case "every_lane":
             return [Lane("user", partition) for partition in range(partitions)]
         case "this_lane":
@@ -60,8 +66,8 @@ class Clock(Record):
     wary_until: int | None = None  # an event dated earlier may be an erased user's
 
 
-class Suspect(NamedTuple):
-    """Signal: an event dated before `Clock.wary_until`. A handler may refuse it."""
+class Suspect(Signal):
+    """An event dated before `Clock.wary_until`. A handler may refuse it."""
 
     event: Event
 

@@ -1,4 +1,4 @@
-"""The records of one batch over a `Cache`: reading ahead, uncommitted changes and undo."""
+"""The records of one batch over a `Cache`: uncommitted changes, and undo."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -14,9 +14,7 @@ from habitus.memory.kernel.tables import (
     Record,
     Row,
     Source,
-    Table,
     encode,
-    short,
 )
 
 _AN_INDEXED_ROW = 600  # about what an index spends on it, in bytes
@@ -178,25 +176,3 @@ def _list(keys: list[str], key: str, exists: bool) -> bool:
         return False
     keys[place : place + (not exists)] = [key] * exists
     return True
-
-
-class ReadSet:
-    """Only speed depends on it: a row that is left out is loaded when it is read."""
-
-    def __init__(self, state: State) -> None:
-        self.state = state
-        self.rows: set[Address] = set()
-        self.groups: set[Bucket] = set()
-
-    def row(
-        self, table: Table[Any], tenant: str, owner: str, key: str = "", group: str = ""
-    ) -> None:
-        self.rows.add((table.kind, tenant, owner, group and short(group), short(key)))
-
-    def group(self, table: Table[Any], tenant: str, owner: str, group: str = "") -> None:
-        self.groups.add((table.kind, tenant, owner, group and short(group)))
-
-    def load(self) -> None:
-        self.state.prefetch_groups(self.groups)
-        self.state.prefetch(self.rows)
-        self.rows, self.groups = set(), set()

@@ -2,7 +2,6 @@
 
 from habitus.memory.kernel.context import HandlerContext, Reader
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.wiring import on
 from habitus.memory.procedures.saving import check_composition
 from habitus.memory.procedures.validate import parse_procedure
 from habitus.schemas.envelope import Json
@@ -77,7 +76,7 @@ def _check_author(listing: Listing, user_id: str) -> None:
         raise Refusal("invalid_procedure", f"name: {listing.name!r} belongs to {listing.author}")
 
 
-def _publish(ctx: HandlerContext, event: ProcedurePublished) -> None:
+def publish(ctx: HandlerContext, event: ProcedurePublished) -> None:
     procedure, _ = parse_procedure(event.procedure, ctx.time)
     check_composition(procedure.plan, {}, ctx.policy)
     listing = Listing(
@@ -93,13 +92,13 @@ def _publish(ctx: HandlerContext, event: ProcedurePublished) -> None:
     ctx.put(LISTINGS, listing, listing.name)
 
 
-def _withdraw(ctx: HandlerContext, event: ProcedureWithdrawn) -> None:
+def withdraw(ctx: HandlerContext, event: ProcedureWithdrawn) -> None:
     _check_author(_existing(ctx.get(LISTINGS, event.name), event.name), event.user_id)
     ctx.delete(LISTINGS, event.name)
     ctx.delete_group(BALLOTS, event.name)
 
 
-def _vote(ctx: HandlerContext, event: ProcedureVoted) -> None:
+def vote(ctx: HandlerContext, event: ProcedureVoted) -> None:
     listing = _existing(ctx.edit(LISTINGS, event.name), event.name)
     voter = derive(ctx.tenant, event.name, event.user_id)
     before = ctx.get(BALLOTS, voter, event.name)
@@ -108,10 +107,3 @@ def _vote(ctx: HandlerContext, event: ProcedureVoted) -> None:
         ctx.put(BALLOTS, Ballot(vote=event.vote), voter, event.name)
     else:
         ctx.delete(BALLOTS, voter, event.name)
-
-
-WIRING = [
-    on(ProcedurePublished, _publish),
-    on(ProcedureWithdrawn, _withdraw),
-    on(ProcedureVoted, _vote),
-]

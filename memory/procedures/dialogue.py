@@ -7,7 +7,6 @@ from typing import Any
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import compound
-from habitus.memory.kernel.wiring import on
 from habitus.memory.procedures import language, runs, shortcuts
 from habitus.memory.procedures.expressions import element, said
 from habitus.memory.procedures.interpreter import finish_step
@@ -58,7 +57,7 @@ def find(view: View, text: str) -> StoredProcedure | None:
     return winner(view.scan(PROCEDURES), text)
 
 
-def hear(ctx: HandlerContext, event: Utterance) -> None:
+def handle_utterance(ctx: HandlerContext, event: Utterance) -> None:
     run = ctx.edit(RUNS, event.uow_id)
     if run is not None and run.pause is not None:
         uows.touch(ctx, event.uow_id)
@@ -136,5 +135,3 @@ def _take_value(run: Run, pause: Pause, text: str) -> bool:
 
 
 _UNDERSTAND = {"yes_no": _take_yes, "choice": _take_choice, None: _take_value}
-
-WIRING = [on(Utterance, hear)]

@@ -8,7 +8,6 @@ from typing import Any
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import compound, encode
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.procedures import usage, wording
 from habitus.memory.procedures.interpreter import RunFailed, advance, enter, finish_step
 from habitus.memory.procedures.language import words_of
@@ -69,8 +68,16 @@ def end(ctx: HandlerContext, run: Run, ending: Ending, message: str, **fields: A
     tell(ctx, run.uow_id, run.name, ending, message=message, metrics=metrics, **fields)
 
 
-def _expire(ctx: HandlerContext, run: Run) -> None:
+def expire(ctx: HandlerContext, run: Run) -> None:
     end(ctx, run, "cancelled", f"Nobody answered in {ctx.policy.run_expiry_days:g} days.")
+
+
+def end_with_uow(ctx: HandlerContext, ended: UowEnded) -> None:
+    _end_with(ctx, ended.uow, "failed" if ended.status == "FAILED" else "cancelled")
+
+
+def forget_with_uow(ctx: HandlerContext, forgotten: UowForgotten) -> None:
+    _end_with(ctx, forgotten.uow, "cancelled")
 
 
 def _end_with(ctx: HandlerContext, uow: Uow, ending: Ending) -> None:
@@ -78,18 +85,7 @@ def _end_with(ctx: HandlerContext, uow: Uow, ending: Ending) -> None:
         end(ctx, run, ending, "Its unit of work ended first.")
 
 
-def _follow_uow(ctx: HandlerContext, ended: UowEnded) -> None:
-    _end_with(ctx, ended.uow, "failed" if ended.status == "FAILED" else "cancelled")
-
-
-RUNS_WIRING = [
-    when_due(RUNS, _expire),
-    on(UowEnded, _follow_uow),
-    on(UowForgotten, lambda ctx, forgotten: _end_with(ctx, forgotten.uow, "cancelled")),
-]
-
-
-def _follow_answer(ctx: HandlerContext, answered: StepAnswered) -> None:
+def follow_answer(ctx: HandlerContext, answered: StepAnswered) -> None:
     run = ctx.edit(RUNS, answered.uow.id) if answered.uow.runs_procedure else None
     pause, case = run and run.pause, answered.case
     if not run or not pause or pause.has_result or pause.fields.get("step_id") != case.step_id:
@@ -104,7 +100,7 @@ def _follow_answer(ctx: HandlerContext, answered: StepAnswered) -> None:
     _obey(ctx, run, pause, answered.command)
 
 
-def _follow_release(ctx: HandlerContext, released: StepReleased) -> None:
+def follow_release(ctx: HandlerContext, released: StepReleased) -> None:
     uow = ctx.get(UOWS, released.waiter.uow_id)
     run = ctx.edit(RUNS, uow.id) if uow and uow.runs_procedure else None
     if run and run.pause and run.pause.held_by == released.waiter.event_id:
@@ -141,6 +137,3 @@ def _field(answered: StepAnswered, field: str) -> Any:
         if any(rule.trigger.field == field for rule in rules):
             return decision.params["default"]
     return look_up(answered.case.data, field)
-
-
-RESULTS_WIRING = [on(StepAnswered, _follow_answer), on(StepReleased, _follow_release)]

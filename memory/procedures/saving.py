@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
 from habitus.memory.procedures.records import PROCEDURES, USAGE, Plan, Usage
 from habitus.memory.procedures.validate import parse_procedure, review
 from habitus.schemas.errors import Refusal
@@ -65,6 +64,3 @@ def check_composition(plan: Plan, others: Mapping[str, list[str]], policy: Polic
             f"procedure: calls would nest {depth} procedures deep; "
             f"the limit is {policy.max_procedure_depth}",
         )
-
-
-WIRING = [on(ProcedureSaved, save), on(ProcedureDeleted, delete)]

@@ -1,7 +1,6 @@
 """Phrases that a user has taught to stand for something longer."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
 from habitus.memory.procedures.language import plain
 from habitus.memory.procedures.records import (
     OF_SHORTCUTS,
@@ -40,12 +39,9 @@ def as_instruction(ctx: HandlerContext, shortcut: Shortcut) -> Frame:
     return Frame(plan=plan, started_at=ctx.time, usage=(plain(shortcut.phrase), OF_SHORTCUTS))
 
 
-def _forget(ctx: HandlerContext, event: ShortcutDeleted) -> None:
+def delete(ctx: HandlerContext, event: ShortcutDeleted) -> None:
     key = plain(event.phrase)
     if ctx.get(SHORTCUTS, key) is None:
         raise Refusal("not_found", f"phrase: this user has no shortcut {event.phrase!r}")
     ctx.delete(SHORTCUTS, key)
     ctx.delete(USAGE, key, OF_SHORTCUTS)
-
-
-WIRING = [on(ShortcutDeleted, _forget)]

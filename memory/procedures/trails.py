@@ -8,7 +8,6 @@ import msgspec
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, StoredStruct, Table
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules.case import STARTED
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.uows import UowEnded
@@ -37,7 +36,7 @@ def latest(view: View) -> list[Trail]:
     return [trail for page in pages for trail in page.trails][-view.policy.discovery_window :]
 
 
-def _note_step(ctx: HandlerContext, answered: StepAnswered) -> None:
+def note_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     """Starts make the trail, or results if the engine reports no starts.
 
     A step that comes several times in a row is noted twice, which marks it as a loop.
@@ -54,7 +53,7 @@ def _note_step(ctx: HandlerContext, answered: StepAnswered) -> None:
         trail.append(name)
 
 
-def _keep(ctx: HandlerContext, ended: UowEnded) -> None:
+def store(ctx: HandlerContext, ended: UowEnded) -> None:
     if ended.status == "CANCELLED" or not ended.uow.trail:
         return
     page = ctx.edit(PAGES) or ctx.put(PAGES, Page())
@@ -66,8 +65,5 @@ def _keep(ctx: HandlerContext, ended: UowEnded) -> None:
         page.number, page.trails = page.number + 1, []
 
 
-WIRING = [
-    on(StepAnswered, _note_step),
-    on(UowEnded, _keep),
-    when_due(PAGES, lambda ctx, page: ctx.delete(PAGES, page.key)),
-]
+def forget_page(ctx: HandlerContext, page: Page) -> None:
+    ctx.delete(PAGES, page.key)

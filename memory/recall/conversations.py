@@ -24,6 +24,8 @@ from habitus.schemas.policy import Policy
 from habitus.schemas.recall import (
     CompressionApplied,
     ConversationTurn,
+    DailyDigest,
+    DayDigested,
     MemoriesCompressed,
     Merge,
     RecallFeedback,
@@ -165,3 +167,8 @@ def _merge(ctx: HandlerContext, merge: Merge) -> int:
         for source in absorbed.sources or [absorbed.id]:
             ctx.put(PLACES, Place(place=kept.place), source)
     return len(memories)
+
+
+def publish_digest(ctx: HandlerContext, event: DayDigested) -> None:
+    highlights = [highlight.model_dump() for highlight in event.highlights]
+    ctx.emit(DailyDigest, user_id=ctx.owner, date=event.date, highlights=highlights)

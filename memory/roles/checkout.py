@@ -6,10 +6,17 @@ from itertools import islice
 
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext, View
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.roles import entries, outcomes, scratch
 from habitus.memory.roles.messages import Checkout
-from habitus.memory.roles.records import BLUEPRINT, CHECKOUTS, ENTRIES, PATTERNS, Entry, visible
+from habitus.memory.roles.records import (
+    BLUEPRINT,
+    CHECKOUTS,
+    ENTRIES,
+    PATTERNS,
+    CheckedOut,
+    Entry,
+    visible,
+)
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import MemoryView
 from habitus.schemas.roles import UowCheckedOut
@@ -55,41 +62,38 @@ def show_memory(shown: list[Entry]) -> Json:
     }
 
 
-def _check_out(ctx: HandlerContext, event: UowCheckedOut) -> None:
+def check_out(ctx: HandlerContext, event: UowCheckedOut) -> None:
     uow = uows.touch(ctx, event.uow_id)
     if uow.status is None:
         uow.checked_out_as[event.actor] = event.role_id
         uow.traces.setdefault(event.role_id, [])  # so that the role hears of the end
         scratch.hand_to(ctx, uow.id, event.actor)
     limit = ctx.policy.checkout_limit if event.limit is None else event.limit
-    letter = Checkout(
+    message = Checkout(
         user_id=ctx.owner,
         uow_id=uow.id,
         actor_id=event.actor,
         limit=limit,
         is_open=uow.status is None,
     )
-    ctx.tell_role(event.role_id, letter)
+    ctx.send_to_role(event.role_id, message)
 
 
-def _show(ctx: HandlerContext, letter: Checkout) -> None:
-    shown = effective_memory(ctx, letter.actor_id, letter.limit)
+def show(ctx: HandlerContext, message: Checkout) -> None:
+    shown = effective_memory(ctx, message.actor_id, message.limit)
     for entry in shown:
         entries.access(ctx, entry)
-    if letter.is_open:
-        outcomes.note_checkout(ctx, letter, shown)
+    if message.is_open:
+        outcomes.note_checkout(ctx, message, shown)
     ctx.emit(
         MemoryView,
-        user_id=letter.user_id,
-        uow_id=letter.uow_id,
+        user_id=message.user_id,
+        uow_id=message.uow_id,
         role_id=ctx.owner,
-        actor_id=letter.actor_id,
+        actor_id=message.actor_id,
         memory=show_memory(shown),
     )
 
 
-WIRING = [
-    on(UowCheckedOut, _check_out),
-    on(Checkout, _show),
-    when_due(CHECKOUTS, lambda ctx, record: ctx.delete(CHECKOUTS, record.key)),
-]
+def forget(ctx: HandlerContext, record: CheckedOut) -> None:
+    ctx.delete(CHECKOUTS, record.key)

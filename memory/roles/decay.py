@@ -1,8 +1,7 @@
 """Decay: an entry that nobody has used for long moves to the archive, until it is restored."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on, when_due
-from habitus.memory.roles import entries, lineage, promotion
+from habitus.memory.roles import entries, lineage
 from habitus.memory.roles.outcomes import standing
 from habitus.memory.roles.records import (
     ARCHIVE,
@@ -16,6 +15,7 @@ from habitus.memory.roles.records import (
     pattern_of,
     split_parent,
 )
+from habitus.memory.roles.signals import PatternSupported
 from habitus.memory.values import memory_key
 from habitus.schemas.errors import Refusal
 from habitus.schemas.roles import MemoryRestored
@@ -64,7 +64,7 @@ def restore(ctx: HandlerContext, event: MemoryRestored) -> None:
         entries.count(ctx, pattern, entry, successes=old.successes, failures=old.failures)
         entries.vote(pattern, entry, old.votes)
     entries.publish(ctx, "restored", entry)
-    promotion.consider(ctx, pattern)
+    ctx.announce(PatternSupported(pattern))
 
 
 def _revive_pattern(ctx: HandlerContext, archived: ArchivedEntry, actor_id: str | None) -> Pattern:
@@ -97,8 +97,5 @@ def _sources(ctx: HandlerContext, archived: ArchivedEntry, actor_id: str | None)
     return lineage.Sources(archived.parents, shown, actor_id)
 
 
-WIRING = [
-    when_due(ENTRIES, review),
-    when_due(ARCHIVE, lambda ctx, old: ctx.delete(ARCHIVE, old.entry.group, old.entry.key)),
-    on(MemoryRestored, restore),
-]
+def forget_archived(ctx: HandlerContext, archived: ArchivedEntry) -> None:
+    ctx.delete(ARCHIVE, archived.entry.group, archived.entry.key)

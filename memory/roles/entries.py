@@ -120,6 +120,6 @@ def share_rule(ctx: HandlerContext, pattern: Pattern) -> None:
     if blueprint_copy(ctx, pattern) and not pattern.is_toxic:
         step_pattern, field = pattern.question
         use = rule_use(ctx, pattern)
-        ctx.tell_every_lane(RulePromoted(use=use, step_pattern=step_pattern, field=field))
+        ctx.broadcast(RulePromoted(use=use, step_pattern=step_pattern, field=field))
     else:
-        ctx.tell_every_lane(RuleWithdrawn(role_id=ctx.owner, key=pattern.key))
+        ctx.broadcast(RuleWithdrawn(role_id=ctx.owner, key=pattern.key))

@@ -1,8 +1,7 @@
 """Harvest: what an actor did well enters that actor's playbook."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
-from habitus.memory.roles import entries, lineage, promotion, quarantine
+from habitus.memory.roles import entries, lineage, quarantine
 from habitus.memory.roles.lineage import Sources
 from habitus.memory.roles.messages import Lesson, RuleDropped, RuleHeld, RuleUsed
 from habitus.memory.roles.records import (
@@ -13,6 +12,7 @@ from habitus.memory.roles.records import (
     Pattern,
     blueprint_copy,
 )
+from habitus.memory.roles.signals import KeyContested, LearnedFromToxic, PatternSupported
 from habitus.memory.values import digest
 
 
@@ -47,13 +47,12 @@ def teach(
     entries.access(ctx, blueprint_copy(ctx, pattern))
 
     if toxic_parents:
-        # It would have gone with its parent had it been taught a moment earlier.
-        quarantine.quarantine(ctx, pattern, toxic_parents)
+        ctx.announce(LearnedFromToxic(pattern, toxic_parents))
     elif pattern.is_toxic:
         quarantine.mark(ctx, entry, toxic=True)
     elif entry is not before:
         entries.publish(ctx, "harvested", entry)
-    promotion.consider(ctx, pattern)
+    ctx.announce(PatternSupported(pattern))
     if left is not None:
         after_losing_a_teacher(ctx, left)
 
@@ -65,37 +64,34 @@ def after_losing_a_teacher(ctx: HandlerContext, pattern: Pattern) -> None:
         entries.publish(ctx, "withdrawn", shared)
     entries.tidy(ctx, pattern)
     if shared is not None:
-        promotion.consider_rivals(ctx, pattern.key)
+        ctx.announce(KeyContested(pattern.key))
 
 
-def _hold_rule(ctx: HandlerContext, letter: RuleHeld) -> None:
-    value = {"action": letter.action}
-    held = ctx.get(ENTRIES, letter.key, letter.actor_id)
+def hold_rule(ctx: HandlerContext, message: RuleHeld) -> None:
+    value = {"action": message.action}
+    held = ctx.get(ENTRIES, message.key, message.actor_id)
     if held is not None and held.digest == digest(value):
         entries.access(ctx, held)
     else:
-        lesson = Lesson(actor_id=letter.actor_id, key=letter.key, value=value)
-        teach(ctx, lesson, Sources(), question=(letter.step_pattern, letter.field))
+        lesson = Lesson(actor_id=message.actor_id, key=message.key, value=value)
+        teach(ctx, lesson, Sources(), question=(message.step_pattern, message.field))
 
 
-def _drop_rule(ctx: HandlerContext, letter: RuleDropped) -> None:
-    value_digest = digest({"action": letter.action})
-    held = ctx.get(ENTRIES, letter.key, letter.actor_id)
+def drop_rule(ctx: HandlerContext, message: RuleDropped) -> None:
+    value_digest = digest({"action": message.action})
+    held = ctx.get(ENTRIES, message.key, message.actor_id)
     if held is not None and held.digest == value_digest:
         entries.remove(ctx, held)
         entries.publish(ctx, "withdrawn", held)
-    archived = ctx.get(ARCHIVE, letter.actor_id, letter.key)
+    archived = ctx.get(ARCHIVE, message.actor_id, message.key)
     if archived is not None and archived.entry.digest == value_digest:
-        ctx.delete(ARCHIVE, letter.actor_id, letter.key)
-    if pattern := ctx.edit(PATTERNS, value_digest, letter.key):
+        ctx.delete(ARCHIVE, message.actor_id, message.key)
+    if pattern := ctx.edit(PATTERNS, value_digest, message.key):
         after_losing_a_teacher(ctx, pattern)
 
 
-def _access_rule(ctx: HandlerContext, letter: RuleUsed) -> None:
-    for group in (letter.actor_id, BLUEPRINT):
-        entry = ctx.get(ENTRIES, letter.key, group)
-        if entry is not None and entry.value == {"action": letter.action}:
+def access_rule(ctx: HandlerContext, message: RuleUsed) -> None:
+    for group in (message.actor_id, BLUEPRINT):
+        entry = ctx.get(ENTRIES, message.key, group)
+        if entry is not None and entry.value == {"action": message.action}:
             entries.access(ctx, entry)
-
-
-WIRING = [on(RuleHeld, _hold_rule), on(RuleDropped, _drop_rule), on(RuleUsed, _access_rule)]

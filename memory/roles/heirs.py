@@ -1,40 +1,39 @@
 """Lineage across roles: an heir asks the parent's role what a teacher was shown there."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
 from habitus.memory.roles import entries, lineage, outcomes, quarantine
 from habitus.memory.roles.messages import Disinherited, Inherited, ParentQuarantined
 from habitus.memory.roles.records import HEIRS, PATTERNS, Heir, Values, is_spoiled, parent_id
 
 
-def _answer_heir(ctx: HandlerContext, letter: Inherited) -> None:
-    shown = {key: outcomes.standing(ctx, key, digests) for key, digests in letter.digests.items()}
-    if letter.ending is not None and letter.actor_id is not None:
-        used = outcomes.recall(ctx, letter.ending, letter.actor_id, letter.keys)
+def answer_heir(ctx: HandlerContext, message: Inherited) -> None:
+    shown = {key: outcomes.standing(ctx, key, digests) for key, digests in message.digests.items()}
+    if message.ending is not None and message.actor_id is not None:
+        used = outcomes.recall(ctx, message.ending, message.actor_id, message.keys)
         found = outcomes.values_shown(ctx, used)
-        shown = {key: found.get(key, {}) for key in letter.keys}
-    for key in letter.keys:
-        ctx.put(HEIRS, Heir(role_id=letter.role_id), letter.role_id, key)
-        if key not in shown and is_spoiled(ctx, letter.actor_id, key):
-            reply = ParentQuarantined(parent=parent_id(ctx.owner, key), child=letter.child)
-            ctx.tell_role(letter.role_id, reply)
+        shown = {key: found.get(key, {}) for key in message.keys}
+    for key in message.keys:
+        ctx.put(HEIRS, Heir(role_id=message.role_id), message.role_id, key)
+        if key not in shown and is_spoiled(ctx, message.actor_id, key):
+            reply = ParentQuarantined(parent=parent_id(ctx.owner, key), child=message.child)
+            ctx.send_to_role(message.role_id, reply)
     if shown:
         by_parent = {parent_id(ctx.owner, key): values for key, values in shown.items()}
         toxic = next((p for p, values in by_parent.items() if lineage.all_toxic(values)), "")
-        reply = ParentQuarantined(parent=toxic, child=letter.child, shown=by_parent)
-        ctx.tell_role(letter.role_id, reply)
+        reply = ParentQuarantined(parent=toxic, child=message.child, shown=by_parent)
+        ctx.send_to_role(message.role_id, reply)
 
 
-def _follow_parent(ctx: HandlerContext, letter: ParentQuarantined) -> None:
-    if letter.digest is not None:
-        quarantine.spread(ctx, {letter.parent: {letter.digest}})
-    elif letter.child is not None and letter.shown:
-        _take_answer(ctx, *letter.child, letter.shown)
+def follow_parent(ctx: HandlerContext, message: ParentQuarantined) -> None:
+    if message.digest is not None:
+        quarantine.spread(ctx, {message.parent: {message.digest}})
+    elif message.child is not None and message.shown:
+        _take_answer(ctx, *message.child, message.shown)
     else:
-        for stored in lineage.children(ctx, letter.parent):
-            if letter.child in (None, (stored.key, stored.digest)):
+        for stored in lineage.children(ctx, message.parent):
+            if message.child in (None, (stored.key, stored.digest)):
                 child = entries.editable(ctx, stored.key, stored.digest)
-                quarantine.quarantine(ctx, child, [letter.parent])
+                quarantine.quarantine(ctx, child, [message.parent])
 
 
 def _take_answer(ctx: HandlerContext, key: str, digest: str, shown: dict[str, Values]) -> None:
@@ -52,8 +51,5 @@ def _take_answer(ctx: HandlerContext, key: str, digest: str, shown: dict[str, Va
             quarantine.lift(ctx, [child])
 
 
-WIRING = [
-    on(Inherited, _answer_heir),
-    on(ParentQuarantined, _follow_parent),
-    on(Disinherited, lambda ctx, letter: ctx.delete(HEIRS, letter.role_id, letter.key)),
-]
+def forget_heir(ctx: HandlerContext, message: Disinherited) -> None:
+    ctx.delete(HEIRS, message.role_id, message.key)

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
 from habitus.memory.roles.messages import Flag, Lesson, Outcome
 from habitus.memory.uows import UOWS, RuleUse, Trace, Uow, UowEnded
 from habitus.memory.values import digest, memory_key
@@ -62,9 +61,9 @@ def report_outcome(ctx: HandlerContext, ended: UowEnded) -> None:
             used_in=role_id or role,
         )
         if outcome.lessons or outcome.relied_on or (used and role in users):
-            ctx.tell_role(role, outcome)
+            ctx.send_to_role(role, outcome)
         elif role in checked_out_in:  # which only has to forget what it showed
-            ctx.tell_role(role, replace(outcome, used=[]))
+            ctx.send_to_role(role, replace(outcome, used=[]))
 
 
 def flag_result(ctx: HandlerContext, event: ResultFlagged) -> None:
@@ -80,7 +79,7 @@ def flag_result(ctx: HandlerContext, event: ResultFlagged) -> None:
             counted=uow.blamed,
             was_toxic=uow.toxic,
         )
-        ctx.tell_role(role, flag)
+        ctx.send_to_role(role, flag)
     uow.blamed = uow.toxic = True
 
 
@@ -133,6 +132,3 @@ def _rule_trace(ctx: HandlerContext, use: RuleUse) -> Trace:
     return Trace(
         actor_id=ctx.owner, key=use.key, digest=digest({"action": use.action}), action=use.action
     )
-
-
-WIRING = [on(UowEnded, report_outcome), on(ResultFlagged, flag_result)]

@@ -59,7 +59,7 @@ def _take_values(
     ctx: HandlerContext, pattern: Pattern, sources: Sources, parents: list[str]
 ) -> None:
     """Other roles are asked, since only they know what they showed, and see it go bad."""
-    letters: dict[str, Inherited] = {}
+    messages: dict[str, Inherited] = {}
     own: dict[str, Values] = {}
     for parent in parents:
         role_id, key = split_parent(parent)
@@ -67,20 +67,20 @@ def _take_values(
             if parent in sources.shown:
                 own[parent] = sources.shown[parent]
             continue
-        if role_id not in letters:
-            letters[role_id] = Inherited(
+        if role_id not in messages:
+            messages[role_id] = Inherited(
                 role_id=ctx.owner,
                 actor_id=sources.actor_id,
                 keys=[],
                 child=(pattern.key, pattern.digest),
                 ending=sources.ending,
             )
-        letters[role_id].keys.append(key)
+        messages[role_id].keys.append(key)
         if digests := list(sources.shown.get(parent, ())):
-            letters[role_id].digests[key] = digests
+            messages[role_id].digests[key] = digests
     add_values(ctx, pattern, own)
-    for role_id, letter in letters.items():
-        ctx.tell_role(role_id, letter)
+    for role_id, message in messages.items():
+        ctx.send_to_role(role_id, message)
 
 
 def add_values(ctx: HandlerContext, pattern: Pattern, shown: Mapping[str, Values]) -> None:
@@ -120,7 +120,7 @@ def _unlink(ctx: HandlerContext, pattern: Pattern, parent: str) -> None:
     ctx.delete(CHILDREN, pattern.id, parent)
     role_id, key = split_parent(parent)
     if role_id != ctx.owner and not ctx.count(CHILDREN, parent):
-        ctx.tell_role(role_id, Disinherited(role_id=ctx.owner, key=key))
+        ctx.send_to_role(role_id, Disinherited(role_id=ctx.owner, key=key))
 
 
 def digests_of(role_id: str, patterns: Collection[Pattern]) -> Digests:

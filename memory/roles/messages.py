@@ -69,7 +69,7 @@ class ParentQuarantined(Message):
     """From a role whose key the receiver has learned from. No `digest` means any value.
 
     With `shown` it answers `Inherited` instead, by `parent_id`, and a key that showed nothing has
-    no values. A worker of version 0.1.0 could read no new kind of letter, and acts on `parent`
+    no values. A worker of version 0.1.0 could read no new kind of message, and acts on `parent`
     alone, so that is then a toxic one among them or else "".
     """
 

@@ -2,7 +2,6 @@
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import compound
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.roles import entries, harvest, quarantine
 from habitus.memory.roles.lineage import Sources
 from habitus.memory.roles.messages import Checkout, Flag, Outcome
@@ -14,7 +13,6 @@ from habitus.memory.roles.records import (
     RELIANCES,
     CheckedOut,
     Entry,
-    Pattern,
     Reliance,
     Sight,
     Values,
@@ -22,19 +20,20 @@ from habitus.memory.roles.records import (
     parent_id,
     visible,
 )
+from habitus.memory.roles.signals import ToxicUowTraced
 from habitus.memory.uows import Trace
 
 
-def note_checkout(ctx: HandlerContext, letter: Checkout, shown: list[Entry]) -> None:
+def note_checkout(ctx: HandlerContext, message: Checkout, shown: list[Entry]) -> None:
     """A later checkout by the same actor overrides the earlier one key by key."""
-    key = compound(letter.user_id, letter.uow_id)
+    key = compound(message.user_id, message.uow_id)
     record = ctx.edit(CHECKOUTS, key) or ctx.put(CHECKOUTS, CheckedOut(key=key), key)
     # Only in case the `Outcome` goes to a worker that does not know this table.
     record.due = ctx.after_days(ctx.policy.uow_silence_days + ctx.policy.uow_retention_days)
-    sight = record.sights[letter.actor_id] = record.sights.pop(letter.actor_id, Sight())
+    sight = record.sights[message.actor_id] = record.sights.pop(message.actor_id, Sight())
     sight.digests |= {entry.key: entry.digest for entry in shown}
     sight.actions |= {entry.key: action for entry in shown if (action := _action(entry))}
-    sight.whole = len(shown) < letter.limit
+    sight.whole = len(shown) < message.limit
 
 
 def resolve(view: View, uow: tuple[str, str], actor_id: str, keys: list[str]) -> Reliance:
@@ -93,7 +92,7 @@ def take_outcome(ctx: HandlerContext, outcome: Outcome) -> None:
         for traces in _by_pattern((used.traces if used else []) + outcome.relied_on):
             _count_failure(ctx, traces)
             if outcome.toxic:
-                _strike(ctx, traces[0], outcome.uow_id, again=False)
+                ctx.announce(ToxicUowTraced(traces[0], outcome.uow_id))
     if outcome.lessons:
         sources, recalled = _sources(ctx, outcome, used), set(outcome.used if used else ())
         for lesson in outcome.lessons:
@@ -105,7 +104,7 @@ def take_flag(ctx: HandlerContext, flag: Flag) -> None:
     for traces in _by_pattern((used.traces if used else []) + flag.traces):
         if not flag.counted:
             _count_failure(ctx, traces)
-        _strike(ctx, traces[0], flag.uow_id, again=flag.was_toxic)
+        quarantine.strike(ctx, traces[0], flag.uow_id, again=flag.was_toxic)
 
 
 def _take_used(ctx: HandlerContext, outcome: Outcome) -> Reliance:
@@ -145,24 +144,5 @@ def _count_failure(ctx: HandlerContext, traces: list[Trace]) -> None:
         entries.count(ctx, pattern, None, failures=1)
 
 
-def _strike(ctx: HandlerContext, trace: Trace, uow_id: str, *, again: bool) -> None:
-    # A pattern that nobody holds yet is quarantined too: its lessons may be on their way.
-    pattern = entries.editable(ctx, trace.key, trace.digest)
-    if trace.action is not None:
-        pattern.value = {"action": trace.action}
-    pattern.strikes = max(pattern.strikes, 1) if again else pattern.strikes + 1
-    pattern.toxic_uow = uow_id
-    if pattern.is_toxic or not _survives(ctx, pattern):
-        quarantine.quarantine(ctx, pattern)
-
-
-def _survives(ctx: HandlerContext, pattern: Pattern) -> bool:
-    promoted = blueprint_copy(ctx, pattern) is not None
-    return promoted and pattern.strikes <= ctx.policy.toxic_failures_survived
-
-
-WIRING = [
-    on(Outcome, take_outcome),
-    on(Flag, take_flag),
-    when_due(RELIANCES, lambda ctx, used: ctx.delete(RELIANCES, used.key)),
-]
+def forget_reliance(ctx: HandlerContext, used: Reliance) -> None:
+    ctx.delete(RELIANCES, used.key)

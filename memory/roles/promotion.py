@@ -4,7 +4,6 @@ Where the policy asks for it, an admin approves or rejects it first.
 """
 
 from habitus.memory.kernel.context import HandlerContext, View
-from habitus.memory.kernel.wiring import on
 from habitus.memory.roles import entries
 from habitus.memory.roles.records import (
     BLUEPRINT,
@@ -14,13 +13,37 @@ from habitus.memory.roles.records import (
     pattern_of,
     patterns_named,
 )
+from habitus.memory.roles.signals import KeyContested, PatternSupported
 from habitus.schemas.errors import Refusal
 from habitus.schemas.roles import PatternEvent, PromotionApproved, PromotionRejected
 
 ADMIN = "admin"  # the `user_id` of notifications that are for whoever governs the role
 
 
-def deserves_promotion(view: View, pattern: Pattern) -> bool:
+def consider(ctx: HandlerContext, supported: PatternSupported) -> None:
+    _consider(ctx, supported.pattern)
+
+
+def consider_rivals(ctx: HandlerContext, contested: KeyContested) -> None:
+    _consider_rivals(ctx, contested.key)
+
+
+def approve(ctx: HandlerContext, event: PromotionApproved) -> None:
+    pattern = _held(ctx, event)
+    if pattern.is_toxic:
+        raise Refusal("invalid_event", "key: this pattern is in quarantine; release it first")
+    if not pattern.has_reached_threshold(ctx.policy):
+        raise Refusal("invalid_event", "key: too few actors hold this pattern now")
+    _promote(ctx, pattern)
+
+
+def reject(ctx: HandlerContext, event: PromotionRejected) -> None:
+    pattern = _held(ctx, event)
+    entries.editable(ctx, pattern.key, pattern.digest).review = "rejected"
+    _consider_rivals(ctx, pattern.key)
+
+
+def _deserves_promotion(view: View, pattern: Pattern) -> bool:
     if pattern.is_toxic or pattern.review == "rejected":
         return False
     if not pattern.has_reached_threshold(view.policy):
@@ -29,11 +52,11 @@ def deserves_promotion(view: View, pattern: Pattern) -> bool:
     return present is None or pattern.holders > pattern_of(view, present).holders
 
 
-def consider(ctx: HandlerContext, pattern: Pattern) -> None:
-    if not deserves_promotion(ctx, pattern):
+def _consider(ctx: HandlerContext, pattern: Pattern) -> None:
+    if not _deserves_promotion(ctx, pattern):
         return
     if not ctx.policy.promotion_needs_approval:
-        promote(ctx, pattern)
+        _promote(ctx, pattern)
     elif pattern.review is None:
         entries.editable(ctx, pattern.key, pattern.digest).review = "pending"
         ctx.notify(
@@ -46,14 +69,14 @@ def consider(ctx: HandlerContext, pattern: Pattern) -> None:
         )
 
 
-def consider_rivals(ctx: HandlerContext, key: str) -> None:
-    """The blueprint's value has lost ground or gone, so another may now deserve its place."""
-    rivals = [rival for rival in ctx.scan(PATTERNS, key) if deserves_promotion(ctx, rival)]
+def _consider_rivals(ctx: HandlerContext, key: str) -> None:
+    """Of the key's values that deserve the blueprint, the most widely held takes it."""
+    rivals = [rival for rival in ctx.scan(PATTERNS, key) if _deserves_promotion(ctx, rival)]
     if rivals:
-        consider(ctx, max(rivals, key=lambda rival: rival.holders))
+        _consider(ctx, max(rivals, key=lambda rival: rival.holders))
 
 
-def promote(ctx: HandlerContext, pattern: Pattern) -> None:
+def _promote(ctx: HandlerContext, pattern: Pattern) -> None:
     present = ctx.get(ENTRIES, pattern.key, BLUEPRINT)
     entries.editable(ctx, pattern.key, pattern.digest).review = None
     entry = entries.add(ctx, pattern, None)
@@ -61,21 +84,6 @@ def promote(ctx: HandlerContext, pattern: Pattern) -> None:
         entries.tidy(ctx, entries.editable(ctx, present.key, present.digest))
     entries.publish(ctx, "promoted", entry)
     entries.share_rule(ctx, pattern)
-
-
-def _approve(ctx: HandlerContext, event: PromotionApproved) -> None:
-    pattern = _held(ctx, event)
-    if pattern.is_toxic:
-        raise Refusal("invalid_event", "key: this pattern is in quarantine; release it first")
-    if not pattern.has_reached_threshold(ctx.policy):
-        raise Refusal("invalid_event", "key: too few actors hold this pattern now")
-    promote(ctx, pattern)
-
-
-def _reject(ctx: HandlerContext, event: PromotionRejected) -> None:
-    pattern = _held(ctx, event)
-    entries.editable(ctx, pattern.key, pattern.digest).review = "rejected"
-    consider_rivals(ctx, pattern.key)
 
 
 def _held(ctx: HandlerContext, event: PatternEvent) -> Pattern:
@@ -88,6 +96,3 @@ def _held(ctx: HandlerContext, event: PatternEvent) -> Pattern:
         digests = ", ".join(pattern.digest for pattern in held[:5])
         raise Refusal("invalid_event", f"digest: required, as several values wait: {digests}")
     return held[0]
-
-
-WIRING = [on(PromotionApproved, _approve), on(PromotionRejected, _reject)]

@@ -10,8 +10,7 @@ import msgspec
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.messages import Message
-from habitus.memory.kernel.wiring import on, when_due
-from habitus.memory.roles import entries, lineage, promotion
+from habitus.memory.roles import entries, lineage
 from habitus.memory.roles.messages import ParentQuarantined, RuleStanding, Standing
 from habitus.memory.roles.records import (
     ARCHIVE,
@@ -26,6 +25,8 @@ from habitus.memory.roles.records import (
     parent_id,
     patterns_named,
 )
+from habitus.memory.roles.signals import KeyContested, LearnedFromToxic, ToxicUowTraced
+from habitus.memory.uows import Trace
 from habitus.schemas.roles import MemoryQuarantined, MemoryReleased
 
 
@@ -65,9 +66,9 @@ def _hide(ctx: HandlerContext, pattern: Pattern, toxic_parents: list[str] | None
         pattern.quarantined_at, pattern.due = ctx.stamp, ctx.after_days(ctx.policy.purge_days)
         announce_standing(ctx, pattern, "quarantined")
         mark_entries(ctx, pattern)
-        letter = ParentQuarantined(parent=parent_id(ctx.owner, pattern.key), digest=pattern.digest)
+        message = ParentQuarantined(parent=parent_id(ctx.owner, pattern.key), digest=pattern.digest)
         for heir in ctx.scan(HEIRS, pattern.key):
-            ctx.tell_role(heir.role_id, letter)
+            ctx.send_to_role(heir.role_id, message)
 
 
 def announce_standing(ctx: HandlerContext, pattern: Pattern, standing: Standing) -> None:
@@ -75,7 +76,7 @@ def announce_standing(ctx: HandlerContext, pattern: Pattern, standing: Standing)
     if pattern.key.startswith("rule:"):
         if blueprint_copy(ctx, pattern):
             entries.share_rule(ctx, pattern)
-        ctx.tell_every_lane(RuleStanding(use=entries.rule_use(ctx, pattern), standing=standing))
+        ctx.broadcast(RuleStanding(use=entries.rule_use(ctx, pattern), standing=standing))
 
 
 def page_of_entries(
@@ -99,7 +100,7 @@ def mark_entries(ctx: HandlerContext, pattern: Pattern, after: str = "") -> None
         ):
             mark(ctx, entry, toxic=pattern.is_toxic)
     if more is not None:
-        ctx.tell_role(ctx.owner, MarkEntries(key=pattern.key, digest=pattern.digest, after=more))
+        ctx.send_to_role(ctx.owner, MarkEntries(key=pattern.key, digest=pattern.digest, after=more))
 
 
 def mark(ctx: HandlerContext, entry: Entry, *, toxic: bool) -> None:
@@ -109,27 +110,24 @@ def mark(ctx: HandlerContext, entry: Entry, *, toxic: bool) -> None:
     if not toxic:
         entries.access(ctx, entry)
     elif entry.context_type == "ACTOR":
-        message = f'"{entry.key}" is linked to a failure, and is in quarantine for {ctx.owner}.'
+        text = f'"{entry.key}" is linked to a failure, and is in quarantine for {ctx.owner}.'
         ctx.notify(
             "memory_quarantined",
-            message,
+            text,
             user_id=entry.context_id,
             role_id=ctx.owner,
             key=entry.key,
         )
 
 
-def _mark_next_page(ctx: HandlerContext, letter: MarkEntries) -> None:
-    if pattern := ctx.get(PATTERNS, letter.digest, letter.key):
-        mark_entries(ctx, pattern, letter.after)
+def mark_next_page(ctx: HandlerContext, message: MarkEntries) -> None:
+    if pattern := ctx.get(PATTERNS, message.digest, message.key):
+        mark_entries(ctx, pattern, message.after)
 
 
-def _quarantine_by_hand(ctx: HandlerContext, event: MemoryQuarantined) -> None:
+def quarantine_by_hand(ctx: HandlerContext, event: MemoryQuarantined) -> None:
     for pattern in patterns_named(ctx, event.key, event.digest):
         quarantine(ctx, entries.editable(ctx, pattern.key, pattern.digest))
-
-
-QUARANTINE_WIRING = [on(MemoryQuarantined, _quarantine_by_hand), on(MarkEntries, _mark_next_page)]
 
 
 class ParentReleased(Message):
@@ -155,7 +153,7 @@ def lift(ctx: HandlerContext, patterns: list[Pattern]) -> None:
         for parent in pattern.shown.keys() & pattern.toxic_parents:
             pattern.shown[parent] = dict.fromkeys(pattern.shown[parent], False)
     _restore(ctx, patterns)
-    _release_below(ctx, _news_of(ctx, patterns[0].key, [p.digest for p in patterns]))
+    release_below(ctx, _news_of(ctx, patterns[0].key, [p.digest for p in patterns]))
 
 
 def _news_of(ctx: HandlerContext, key: str, digests: list[str]) -> ParentReleased:
@@ -176,7 +174,7 @@ class _Healed:
         return parent in self.keys
 
 
-def _release_below(ctx: HandlerContext, source: ParentReleased) -> None:
+def release_below(ctx: HandlerContext, source: ParentReleased) -> None:
     """Restore what is in quarantine only through `source`, even if it forms a cycle."""
     below = _below(ctx, source.parent)
     if not source.digests:
@@ -230,9 +228,9 @@ def _restore(ctx: HandlerContext, patterns: list[Pattern]) -> None:
         entries.tidy(ctx, pattern)
         by_key.setdefault(pattern.key, []).append(pattern.digest)
     for key, digests in by_key.items():
-        promotion.consider_rivals(ctx, key)
+        ctx.announce(KeyContested(key))
         for heir in ctx.scan(HEIRS, key):
-            ctx.tell_role(heir.role_id, _news_of(ctx, key, digests))
+            ctx.send_to_role(heir.role_id, _news_of(ctx, key, digests))
 
 
 def purge(ctx: HandlerContext, stored: Pattern) -> None:
@@ -244,7 +242,7 @@ def purge(ctx: HandlerContext, stored: Pattern) -> None:
     for entry in page:
         entries.remove(ctx, entry)
     if more is not None:
-        ctx.tell_role(ctx.owner, PurgeMore(key=pattern.key, digest=pattern.digest))
+        ctx.send_to_role(ctx.owner, PurgeMore(key=pattern.key, digest=pattern.digest))
         return
     for archived in ctx.scan(ARCHIVE, pattern.key):
         if archived.entry.digest == pattern.digest:
@@ -252,18 +250,36 @@ def purge(ctx: HandlerContext, stored: Pattern) -> None:
     announce_standing(ctx, pattern, "purged")
     pattern.quarantined_at = None
     entries.tidy(ctx, pattern)
-    promotion.consider_rivals(ctx, pattern.key)
+    ctx.announce(KeyContested(pattern.key))
 
 
-def _purge_more(ctx: HandlerContext, letter: PurgeMore) -> None:
-    pattern = ctx.get(PATTERNS, letter.digest, letter.key)
+def purge_next_page(ctx: HandlerContext, message: PurgeMore) -> None:
+    pattern = ctx.get(PATTERNS, message.digest, message.key)
     if pattern is not None and pattern.is_toxic and pattern.due is None:
         purge(ctx, pattern)
 
 
-RELEASE_WIRING = [
-    on(MemoryReleased, release),
-    on(ParentReleased, _release_below),
-    when_due(PATTERNS, purge),
-    on(PurgeMore, _purge_more),
-]
+def strike(ctx: HandlerContext, trace: Trace, uow_id: str, *, again: bool) -> None:
+    """Count a toxic UOW against a pattern. `again` if this UOW has been counted before."""
+    # A pattern that nobody holds yet is quarantined too: its lessons may be on their way.
+    pattern = entries.editable(ctx, trace.key, trace.digest)
+    if trace.action is not None:
+        pattern.value = {"action": trace.action}
+    pattern.strikes = max(pattern.strikes, 1) if again else pattern.strikes + 1
+    pattern.toxic_uow = uow_id
+    if pattern.is_toxic or not _survives(ctx, pattern):
+        quarantine(ctx, pattern)
+
+
+def _survives(ctx: HandlerContext, pattern: Pattern) -> bool:
+    promoted = blueprint_copy(ctx, pattern) is not None
+    return promoted and pattern.strikes <= ctx.policy.toxic_failures_survived
+
+
+def follow_toxic_uow(ctx: HandlerContext, traced: ToxicUowTraced) -> None:
+    strike(ctx, traced.trace, traced.uow_id, again=False)
+
+
+def follow_toxic_parents(ctx: HandlerContext, learned: LearnedFromToxic) -> None:
+    """It would have gone with its parents had it been taught a moment earlier."""
+    quarantine(ctx, learned.pattern, learned.toxic_parents)

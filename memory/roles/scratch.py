@@ -6,7 +6,6 @@ import orjson
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.wiring import on
 from habitus.memory.uows import UowEnded, UowForgotten
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
@@ -45,7 +44,7 @@ def hand_to(ctx: HandlerContext, uow_id: str, actor_id: str) -> None:
     ctx.put(SCRATCH, Scratch(actor_id=actor_id, notes=scratch.notes if scratch else {}), uow_id)
 
 
-def _write(ctx: HandlerContext, event: ScratchWritten) -> None:
+def write(ctx: HandlerContext, event: ScratchWritten) -> None:
     merged = open_to(ctx, event.uow_id, event.actor).notes | event.notes
     notes = {name: note for name, note in merged.items() if note is not None}
     if len(orjson.dumps(notes)) > (most := ctx.policy.max_scratch_bytes):
@@ -54,13 +53,10 @@ def _write(ctx: HandlerContext, event: ScratchWritten) -> None:
     ctx.put(SCRATCH, Scratch(actor_id=event.actor, notes=notes), event.uow_id)
 
 
-def _archive(ctx: HandlerContext, ended: UowEnded) -> None:
+def archive(ctx: HandlerContext, ended: UowEnded) -> None:
     if ended.uow.checked_out_as and (scratch := ctx.edit(SCRATCH, ended.uow.id)):
         scratch.archived_at = ctx.time
 
 
-WIRING = [
-    on(ScratchWritten, _write),
-    on(UowEnded, _archive),
-    on(UowForgotten, lambda ctx, forgotten: ctx.delete(SCRATCH, forgotten.uow.id)),
-]
+def forget(ctx: HandlerContext, forgotten: UowForgotten) -> None:
+    ctx.delete(SCRATCH, forgotten.uow.id)

@@ -1,14 +1,12 @@
 """A person's answer releases the steps that waited for it."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
-from habitus.memory.rules import learn, questions
+from habitus.memory.rules import questions
 from habitus.memory.rules.apply import go_on, record
 from habitus.memory.rules.case import Case
-from habitus.memory.rules.learn import Subject
 from habitus.memory.rules.match import decide, matching
 from habitus.memory.rules.questions import OPTIONS, QUESTIONS, Kind, Question
-from habitus.memory.rules.signals import ApprovalAnswered
+from habitus.memory.rules.signals import AnswerGiven, ApprovalAnswered, Subject
 from habitus.memory.rules.waiters import Waiter, command, uow_of
 from habitus.schemas.errors import Refusal
 from habitus.schemas.steps import DecisionMade
@@ -25,11 +23,10 @@ def answer(ctx: HandlerContext, event: DecisionMade) -> None:
     subject = Subject(
         question.step_name, question.step_id, question.agent_id, question.role_id, question.uow_id
     )
+    ctx.announce(AnswerGiven(event, subject, question.field))
     if question.field is None:
-        learn.remember_approval(ctx, event, subject)
         _settle_approval(ctx, question, approved=event.choice == "approve")
     else:
-        learn.remember_empty(ctx, event, subject, question.field)
         _release(ctx, question, event)
 
 
@@ -40,7 +37,7 @@ def _volunteer(ctx: HandlerContext, event: DecisionMade) -> None:
     question = questions.open_about(ctx, event.agent_id, name, event.field)
     role_id = event.role_id or (question.role_id if question else None)
     subject = Subject(name, event.step.id, event.agent_id, role_id, event.uow_id)
-    learn.remember_empty(ctx, event, subject, event.field)
+    ctx.announce(AnswerGiven(event, subject, event.field))
     if question is not None:
         _release(ctx, question, event)
 
@@ -92,6 +89,3 @@ def _resume(ctx: HandlerContext, waiter: Waiter, reason: str) -> None:
         waiter.empty.pop(0)
         waiter.rule_id = waiter.rule_id or decision.rule_id
     go_on(ctx, waiter, reason)
-
-
-WIRING = [on(DecisionMade, answer)]

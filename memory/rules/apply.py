@@ -4,7 +4,6 @@ import msgspec
 
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
 from habitus.memory.rules import attempts, impact, learn, limits, questions, teaching
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.commands import annotate, first_command, outright
@@ -16,10 +15,7 @@ from habitus.memory.uows import Uow, UowEnded
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import (
     Step,
-    StepCompleted,
     StepEvent,
-    StepFailed,
-    StepStarted,
     UowCompleted,
 )
 
@@ -47,7 +43,7 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
     if kind == STARTED and verdict == "proceed":
         attempts.begin(ctx, uow, case, decision, waiter)
     if waiter is None:
-        command = ctx.emit_whole(first_command(event, decision, verdict, reason))
+        command = ctx.emit_json(first_command(event, decision, verdict, reason))
     else:
         command = go_on(ctx, waiter, reason)
         command["params"] = decision.params | command["params"]
@@ -142,18 +138,10 @@ def _count_attempt(
         learn.revive(ctx, step)
 
 
-def _notify_of_completion(ctx: HandlerContext, ended: UowEnded) -> None:
+def notify_of_completion(ctx: HandlerContext, ended: UowEnded) -> None:
     if ended.event is not None and ended.status == "COMPLETED":
         case = Case(UowCompleted.TYPE, "", "", ctx.time, context=ended.event.context)
         case.agent_id = ended.event.agent_id or ended.uow.agent_id
         if matches := matching(ctx, case):
             case.name = f"Run {ended.uow.id}"  # only now: the book caches its lookups by name
             record(ctx, ended.uow, case, decide(matches, case))
-
-
-WIRING = [
-    on(StepStarted, answer_step),
-    on(StepCompleted, answer_step),
-    on(StepFailed, answer_step),
-    on(UowEnded, _notify_of_completion),
-]

@@ -4,7 +4,6 @@ Only those that hold something are followed: a place in a queue, a slot, or a ca
 """
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
 from habitus.memory.rules import limits, questions, slots
 from habitus.memory.rules.case import COMPLETED, STARTED, Case, Decision
 from habitus.memory.rules.index import own_rules
@@ -129,7 +128,7 @@ def _close(ctx: HandlerContext, uow: Uow, starts: Starts, start: Start) -> None:
     limits.free(ctx, start)
 
 
-def _abandon(ctx: HandlerContext, event: StepAbandoned) -> None:
+def abandon(ctx: HandlerContext, event: StepAbandoned) -> None:
     uow = ctx.edit(UOWS, event.uow_id)
     if uow is None:
         return
@@ -138,7 +137,7 @@ def _abandon(ctx: HandlerContext, event: StepAbandoned) -> None:
         uow.cache_keys.pop(event.step.id, None)
 
 
-def _follow_release(ctx: HandlerContext, released: StepReleased) -> None:
+def follow_release(ctx: HandlerContext, released: StepReleased) -> None:
     """A step that has stopped waiting is followed further only if it runs under a guard."""
     waiter, verdict = released.waiter, released.command["verdict"]
     uow = uow_of(ctx, waiter)
@@ -147,17 +146,10 @@ def _follow_release(ctx: HandlerContext, released: StepReleased) -> None:
         uow.forget(waiter.step_id, start)
 
 
-def _close_all(ctx: HandlerContext, uow: Uow) -> None:
+def close_all(ctx: HandlerContext, ended: UowEnded | UowForgotten) -> None:
+    uow = ended.uow
     for step_id in list(uow.slots):
         slots.adopt(uow, step_id)
     while uow.starts:
         for start in uow.starts.pop(next(iter(uow.starts))).open:
             limits.free(ctx, start)
-
-
-WIRING = [
-    on(StepAbandoned, _abandon),
-    on(StepReleased, _follow_release),
-    on(UowEnded, lambda ctx, ended: _close_all(ctx, ended.uow)),
-    on(UowForgotten, lambda ctx, forgotten: _close_all(ctx, forgotten.uow)),
-]

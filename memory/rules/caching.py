@@ -1,17 +1,16 @@
 """Storing and dropping the outputs that `cache_result` rules answer with."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules.case import COMPLETED, STARTED, Case
 from habitus.memory.rules.index import Rule, own_rules
-from habitus.memory.rules.lifecycle import RuleChanged
+from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.rules.types import CACHED_OUTPUTS, REHEARSED, CachedOutput, CacheResult
 from habitus.schemas.rules import CacheInvalidated
 from habitus.schemas.times import SECOND
 
 
-def _follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
+def follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     case, pending = answered.case, answered.uow.cache_keys
     if case.kind == STARTED:
         pending.pop(case.step_id, None)
@@ -46,13 +45,13 @@ def _store(ctx: HandlerContext, rule_id: str, key: str, output: object) -> None:
         ctx.put(CACHED_OUTPUTS, cached, key, rule_id)
 
 
-def _invalidate(ctx: HandlerContext, event: CacheInvalidated) -> None:
+def invalidate(ctx: HandlerContext, event: CacheInvalidated) -> None:
     for rule in own_rules(ctx).all_live():
         if isinstance(rule.type, CacheResult) and event.name in (rule.type.invalidate_on or ()):
             ctx.delete_group(CACHED_OUTPUTS, rule.id)
 
 
-def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
+def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
     before, after = changed.before, changed.after
     if before is None or before.rule_type != CacheResult.NAME:
         return
@@ -60,9 +59,5 @@ def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
         ctx.delete_group(CACHED_OUTPUTS, before.id)
 
 
-WIRING = [
-    on(StepAnswered, _follow_step),
-    on(CacheInvalidated, _invalidate),
-    on(RuleChanged, _follow_rule),
-    when_due(CACHED_OUTPUTS, lambda ctx, old: ctx.delete(CACHED_OUTPUTS, old.key, old.rule_id)),
-]
+def expire(ctx: HandlerContext, cached: CachedOutput) -> None:
+    ctx.delete(CACHED_OUTPUTS, cached.key, cached.rule_id)

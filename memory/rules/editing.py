@@ -3,7 +3,6 @@
 from typing import Any
 
 from habitus.memory.kernel.context import HandlerContext, View
-from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.lifecycle import delete, save
 from habitus.memory.rules.records import RULES, VERSIONS, StoredRule, definition
 from habitus.memory.rules.validate import build_rule, check_privacy, parse_rule
@@ -18,11 +17,11 @@ def existing(view: View, rule_id: str) -> StoredRule:
     return rule
 
 
-def _save(ctx: HandlerContext, event: RuleSaved) -> None:
+def save_rule(ctx: HandlerContext, event: RuleSaved) -> None:
     save(ctx, parse_rule(event.rule, default_id=ctx.new_id()), "person")
 
 
-def _edit(ctx: HandlerContext, event: RuleEdited) -> None:
+def edit_rule(ctx: HandlerContext, event: RuleEdited) -> None:
     before = existing(ctx, event.rule_id)
     written = _patched(definition(before), event.changes)
     # A learned rule holds step names that nobody checked, and it must be possible to turn it off.
@@ -53,7 +52,7 @@ def _patched(target: Any, patch: Any) -> Any:
     return merged
 
 
-def _restore(ctx: HandlerContext, event: RuleRestored) -> None:
+def restore_rule(ctx: HandlerContext, event: RuleRestored) -> None:
     for version in ctx.scan(VERSIONS, event.rule_id):
         if version.rule.version == event.version:
             save(ctx, build_rule(definition(version.rule), event.rule_id), "person")
@@ -61,9 +60,5 @@ def _restore(ctx: HandlerContext, event: RuleRestored) -> None:
     raise Refusal("not_found", f"version: no version {event.version} of {event.rule_id!r} is kept")
 
 
-WIRING = [
-    on(RuleSaved, _save),
-    on(RuleEdited, _edit),
-    on(RuleRestored, _restore),
-    on(RuleDeleted, lambda ctx, event: delete(ctx, existing(ctx, event.rule_id), "person")),
-]
+def delete_rule(ctx: HandlerContext, event: RuleDeleted) -> None:
+    delete(ctx, existing(ctx, event.rule_id), "person")

@@ -101,7 +101,7 @@ class _Trial:
         action, at_approval = rule.stored.action, self._case.needs_approval
         if at_approval and action in ("skip", "fallback", "cache"):
             return "passed_over", safety.ONLY_APPROVE
-        repeat = rule.type.effect(rule.stored, self._case) if action in safety.REPEATS else None
+        repeat = rule.type.effect(rule.stored, self._case) if action in safety.REPEATING else None
         if repeat and (why := safety.forbids(repeat, self._case)):
             return "passed_over", why
         if action in _BY_STATE:

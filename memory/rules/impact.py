@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision
 from habitus.memory.rules.index import Rule, own_rules
 from habitus.memory.rules.lifecycle import amend, disable
@@ -15,12 +14,6 @@ from habitus.memory.uows import Application, Uow, UowEnded
 from habitus.schemas.times import DAY
 
 DAYS_KEPT = 30
-
-
-def note_application(ctx: HandlerContext, counts: RuleCounts) -> None:
-    if counts.first_applied_at is None:
-        counts.first_applied_at = ctx.time
-    _today(ctx, counts).applications += 1
 
 
 def note_decision(ctx: HandlerContext, case: Case, decision: Decision) -> None:
@@ -64,13 +57,25 @@ def _today(ctx: HandlerContext, counts: RuleCounts) -> Day:
 
 
 def count(ctx: HandlerContext, uow: Uow, step_id: str, rule_id: str) -> None:
-    rule = own_rules(ctx).live(rule_id)
-    if rule is None:  # a served decision may name a rule that has gone since
-        return
-    stored = rule.stored
+    """The rule acted on the step. A stop has thereby done its job, and counts as a success."""
+    rule = own_rules(ctx).live(rule_id)  # a served decision may name a rule that has gone since
+    application = rule and _add_application(ctx, uow, step_id, rule)
+    if rule and application and rule.stored.action == "stop":
+        _settle(ctx, application, success=True)
+
+
+def count_wait(ctx: HandlerContext, uow: Uow, step_id: str, rule_id: str) -> None:
+    """The rule's limit made the step wait."""
+    if rule := own_rules(ctx).live(rule_id):
+        _add_application(ctx, uow, step_id, rule)
+
+
+def _add_application(ctx: HandlerContext, uow: Uow, step_id: str, rule: Rule) -> Application | None:
+    """None if the rule has acted on this step before."""
+    stored, rule_id = rule.stored, rule.id
     applications = uow.applications.setdefault(step_id, [])
     if applications and any(a.rule_id == rule_id and a.era == stored.era for a in applications):
-        return
+        return None
     application = Application(
         rule_id=rule_id, era=stored.era, open=rule.type.SETTLES, retry=stored.action == "retry"
     )
@@ -78,9 +83,10 @@ def count(ctx: HandlerContext, uow: Uow, step_id: str, rule_id: str) -> None:
     counts = edit_counts(ctx, rule_id)
     counts.applied += 1
     counts.last_applied_at, counts.last_applied_uow = ctx.time, uow.id
-    note_application(ctx, counts)
-    if stored.action == "stop":
-        _settle(ctx, application, success=True)
+    if counts.first_applied_at is None:
+        counts.first_applied_at = ctx.time
+    _today(ctx, counts).applications += 1
+    return application
 
 
 def settle_retries(
@@ -92,7 +98,7 @@ def settle_retries(
             _settle(ctx, application, success=exhausted is None)
 
 
-def _settle_with_uow(ctx: HandlerContext, ended: UowEnded) -> None:
+def settle_with_uow(ctx: HandlerContext, ended: UowEnded) -> None:
     if ended.status != "CANCELLED":
         for applications in ended.uow.applications.values():
             for application in applications:
@@ -137,6 +143,3 @@ def _act_on_low_score(ctx: HandlerContext, rule: Rule, counts: RuleCounts) -> No
         counts.review_asked = True
         message = f"Rule {title(stored)} stays on, but needs a look: {score}"
         ctx.notify("rule_needs_review", message, rule_id=rule.id)
-
-
-WIRING = [on(UowEnded, _settle_with_uow)]

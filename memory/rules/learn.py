@@ -1,19 +1,17 @@
 """Learning rules: from a person's answer, and from repeated errors that are safe to retry."""
 
-from typing import NamedTuple
-
 import msgspec
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules import safety, teaching
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import own_rules
-from habitus.memory.rules.lifecycle import RuleChanged, disable, enable, has_room, save
+from habitus.memory.rules.lifecycle import RuleRevised, disable, enable, has_room, save
 from habitus.memory.rules.match import Match
 from habitus.memory.rules.records import RULES, StoredRule
+from habitus.memory.rules.signals import AnswerGiven, Subject
 from habitus.memory.rules.triggers import escape
 from habitus.memory.rules.types import LEARNED_JITTER, AutoRetry
 from habitus.memory.rules.validate import build_rule, refuse_private_data
@@ -39,17 +37,23 @@ _BACKOFF = {
 }
 
 
-class Subject(NamedTuple):
-    """The step that was asked about."""
-
-    name: str
-    step_id: str
-    agent_id: str | None
-    role_id: str | None
-    uow_id: str | None
+class ErrorWatch(Record):
+    key: str
+    times: list[int] = msgspec.field(default_factory=list)
+    unwanted: bool = False  # a person disabled or deleted the rule
 
 
-def remember_empty(ctx: HandlerContext, event: DecisionMade, subject: Subject, field: str) -> None:
+ERROR_WATCHES = Table("error_watch", ErrorWatch)
+
+
+def remember(ctx: HandlerContext, answer: AnswerGiven) -> None:
+    if answer.field is None:
+        _remember_approval(ctx, answer.event, answer.subject)
+    else:
+        _remember_empty(ctx, answer.event, answer.subject, answer.field)
+
+
+def _remember_empty(ctx: HandlerContext, event: DecisionMade, subject: Subject, field: str) -> None:
     if event.choice == "once":
         _ask_each_time(ctx, subject, field)
         return
@@ -96,7 +100,7 @@ def _is_standing_answer(ctx: HandlerContext, rule: StoredRule) -> bool:
     return learned and (rule.expires_at is None or rule.expires_at > ctx.time)
 
 
-def remember_approval(ctx: HandlerContext, event: DecisionMade, subject: Subject) -> None:
+def _remember_approval(ctx: HandlerContext, event: DecisionMade, subject: Subject) -> None:
     if event.remember and not event.when:
         raise Refusal("invalid_event", "when: an approval is remembered only with a condition")
     if event.choice != "approve" or not event.remember:
@@ -173,15 +177,6 @@ def _question_of(rule: StoredRule) -> Json:
     return rule.trigger
 
 
-class ErrorWatch(Record):
-    key: str
-    times: list[int] = msgspec.field(default_factory=list)
-    unwanted: bool = False  # a person disabled or deleted the rule
-
-
-ERROR_WATCHES = Table("error_watch", ErrorWatch)
-
-
 def may_teach(case: Case, matches: list[Match]) -> bool:
     if case.error is None or case.error.code not in BUSY_CODES or not safety.may_teach(case):
         return False
@@ -250,7 +245,7 @@ def _may_make(ctx: HandlerContext, rule_id: str) -> bool:
     return before.deactivated_by == "low_score" and rested
 
 
-def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
+def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
     key = changed.rule.learned_from_errors
     if key is None or changed.by != "person":
         return
@@ -260,7 +255,5 @@ def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
         ctx.put(ERROR_WATCHES, ErrorWatch(key=key, unwanted=True), key)
 
 
-WIRING = [
-    on(RuleChanged, _follow_rule),
-    when_due(ERROR_WATCHES, lambda ctx, watch: ctx.delete(ERROR_WATCHES, watch.key)),
-]
+def forget_errors(ctx: HandlerContext, watch: ErrorWatch) -> None:
+    ctx.delete(ERROR_WATCHES, watch.key)

@@ -1,11 +1,9 @@
 """Creating, replacing, disabling and deleting a user's rules, and keeping their versions."""
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext, Reader, View
-from habitus.memory.kernel.wiring import when_due
+from habitus.memory.kernel.messages import Signal
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.index import Fingerprint
 from habitus.memory.rules.records import (
@@ -18,9 +16,8 @@ from habitus.memory.rules.records import (
     next_number,
     show_rule,
 )
-from habitus.schemas import outputs
 from habitus.schemas.errors import Refusal
-from habitus.schemas.outputs import RuleChange
+from habitus.schemas.outputs import RuleChange, RuleChanged
 
 VERSIONS_KEPT = 20
 DAYS_AFTER_DELETION = 30
@@ -84,12 +81,8 @@ def _steps_back(reader: Reader, user_id: str) -> list[tuple[str, StoredRule | No
     return steps[::-1]
 
 
-HISTORY_WIRING = [when_due(VERSIONS, lambda ctx, old: ctx.delete(VERSIONS, old.key, old.rule.id))]
-
-
-@dataclass(frozen=True, slots=True)
-class RuleChanged:
-    """Signal. `before` is None for a new rule, and `after` for a deleted one."""
+class RuleRevised(Signal):
+    """`before` is None for a new rule, and `after` for a deleted one."""
 
     before: StoredRule | None
     after: StoredRule | None
@@ -135,7 +128,7 @@ def amend(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: Agency)
         due=rule.expires_at if live else None,
     )
     ctx.put(RULES, rule, rule.id)
-    _publish(ctx, RuleChanged(before, rule, change, by))
+    _publish(ctx, RuleRevised(before, rule, change, by))
     return rule
 
 
@@ -152,7 +145,7 @@ def enable(ctx: HandlerContext, rule: StoredRule, by: Agency) -> None:
 
 def delete(ctx: HandlerContext, rule: StoredRule, by: Agency) -> None:
     ctx.delete(RULES, rule.id)
-    _publish(ctx, RuleChanged(rule, None, "deleted", by))
+    _publish(ctx, RuleRevised(rule, None, "deleted", by))
     ctx.delete(RULE_COUNTS, rule.id)
 
 
@@ -180,11 +173,11 @@ def _inherit(ctx: HandlerContext, rule: StoredRule, before: StoredRule) -> Store
     return replace(rule, era=before.era)
 
 
-def _publish(ctx: HandlerContext, changed: RuleChanged) -> None:
+def _publish(ctx: HandlerContext, changed: RuleRevised) -> None:
     rule = changed.rule
     saved = changed.change in ("created", "updated")
     ctx.emit(
-        outputs.RuleChanged,
+        RuleChanged,
         user_id=ctx.owner,
         change=changed.change,
         rule=show_rule(ctx, rule),
@@ -194,9 +187,10 @@ def _publish(ctx: HandlerContext, changed: RuleChanged) -> None:
     ctx.announce(changed)
 
 
-def _expire(ctx: HandlerContext, rule: StoredRule) -> None:
+def expire(ctx: HandlerContext, rule: StoredRule) -> None:
     expired = replace(rule, status="expired", deactivated_by="expiry", deactivated_at=ctx.time)
     amend(ctx, expired, "expired", "expiry")
 
 
-LIFECYCLE_WIRING = [when_due(RULES, _expire)]
+def forget_version(ctx: HandlerContext, version: RuleVersion) -> None:
+    ctx.delete(VERSIONS, version.key, version.rule.id)

@@ -1,11 +1,10 @@
 """The queues of `parallel_limit` rules: who waits for a slot, and who gets it."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules import impact, slots
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import own_rules
-from habitus.memory.rules.lifecycle import RuleChanged
+from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.match import in_shadow_mode, matching
 from habitus.memory.rules.slots import SLOTS, Slot
 from habitus.memory.rules.types import ParallelLimit
@@ -68,7 +67,7 @@ def queue_of_limit(rule_id: str) -> str:
 
 def _queue_up(ctx: HandlerContext, waiter: Waiter, rule_id: str) -> None:
     park(ctx, waiter, queue_of_limit(rule_id))
-    impact.count(ctx, uow_of(ctx, waiter), waiter.step_id, rule_id)
+    impact.count_wait(ctx, uow_of(ctx, waiter), waiter.step_id, rule_id)
     if waiter.callers:
         for caller in slots.callers_of(ctx, waiter):
             caller.blocked_by[waiter.key] = rule_id
@@ -158,16 +157,13 @@ def _deadlocked(
     return found
 
 
-def _end_lease(ctx: HandlerContext, slot: Slot) -> None:
+def end_lease(ctx: HandlerContext, slot: Slot) -> None:
     slots.expire(ctx, slot)
     _wake(ctx, [slot.rule_id])
 
 
-def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
+def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
     if changed.before is not None and changed.before.rule_type == ParallelLimit.NAME:
         if changed.after is None:
             ctx.delete_group(SLOTS, changed.rule.id)
         _wake(ctx, [changed.rule.id])
-
-
-WIRING = [when_due(SLOTS, _end_lease), on(RuleChanged, _follow_rule)]

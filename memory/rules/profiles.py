@@ -3,8 +3,8 @@
 import msgspec
 
 from habitus.memory.kernel.context import HandlerContext, View
+from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.signals import StepAnswered
 from habitus.schemas.steps import StepCompleted
@@ -26,8 +26,8 @@ class Profile(Record, array_like=True):
 PROFILES = Table("step_profile", Profile)  # by step name
 
 
-class RunMeasured(msgspec.Struct, frozen=True, gc=False):
-    """Signal: a step really ran, and its profile has taken in its metrics."""
+class RunMeasured(Signal):
+    """A step really ran, and its profile has taken in its metrics."""
 
     answered: StepAnswered
     profile: Profile
@@ -37,7 +37,7 @@ def profile_of(view: View, name: str) -> Profile | None:
     return view.get(PROFILES, name)
 
 
-def _measure(ctx: HandlerContext, answered: StepAnswered) -> None:
+def measure(ctx: HandlerContext, answered: StepAnswered) -> None:
     event, name = answered.event, answered.case.name
     if type(event) is not StepCompleted or event.metrics is None or _stood_in(ctx, answered):
         return
@@ -71,8 +71,5 @@ def _stood_in(ctx: HandlerContext, answered: StepAnswered) -> bool:
     return False
 
 
-def _forget(ctx: HandlerContext, profile: Profile) -> None:
+def forget(ctx: HandlerContext, profile: Profile) -> None:
     ctx.delete(PROFILES, profile.name)
-
-
-WIRING = [on(StepAnswered, _measure), when_due(PROFILES, _forget)]

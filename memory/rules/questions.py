@@ -5,7 +5,6 @@ from typing import Literal
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules.waiters import WAITERS, Waiter, command, park, unpark
 from habitus.memory.uows import Uow, UowEnded, UowForgotten
 from habitus.schemas.envelope import Json
@@ -147,7 +146,7 @@ def _raise(ctx: HandlerContext, waiter: Waiter, field: str | None) -> Question:
     return ctx.put(QUESTIONS, question, request_id)
 
 
-def _time_out(ctx: HandlerContext, question: Question) -> None:
+def time_out(ctx: HandlerContext, question: Question) -> None:
     for waiter in close(ctx, question):
         command(ctx, waiter, "stop", f"Nobody answered in {ctx.policy.question_days:g} days.")
 
@@ -165,13 +164,6 @@ def withdraw(ctx: HandlerContext, uow: Uow, key: str) -> None:
             ctx.delete(QUESTIONS, question.request_id)
 
 
-def _drop_waiters(ctx: HandlerContext, uow: Uow) -> None:
-    for key in list(uow.waiting):
-        withdraw(ctx, uow, key)
-
-
-WIRING = [
-    when_due(QUESTIONS, _time_out),
-    on(UowEnded, lambda ctx, ended: _drop_waiters(ctx, ended.uow)),
-    on(UowForgotten, lambda ctx, forgotten: _drop_waiters(ctx, forgotten.uow)),
-]
+def drop_waiters(ctx: HandlerContext, ended: UowEnded | UowForgotten) -> None:
+    for key in list(ended.uow.waiting):
+        withdraw(ctx, ended.uow, key)

@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
 from habitus.memory.roles.messages import RulePromoted, RuleStanding, RuleWithdrawn
 from habitus.memory.rules.index import key_of, own_rules
 from habitus.memory.rules.learn import empty_field_rule
@@ -19,40 +18,44 @@ from habitus.memory.rules.teaching import (
 )
 
 
-def _promote(ctx: HandlerContext, letter: RulePromoted) -> None:
-    use = letter.use
-    rule = empty_field_rule(letter.step_pattern, letter.field, use.action, use.key)
+def promote(ctx: HandlerContext, message: RulePromoted) -> None:
+    use = message.use
+    rule = empty_field_rule(message.step_pattern, message.field, use.action, use.key)
     rule.teaches, rule.created_at, rule.updated_at = use, ctx.time, ctx.time
     ctx.put(ROLE_RULES, rule, use.key, use.role_id)
 
 
-def _follow_standing(ctx: HandlerContext, letter: RuleStanding) -> None:
-    group, toxic = use_key(letter.use), letter.standing == "quarantined"
-    if letter.after is None:
+def withdraw(ctx: HandlerContext, message: RuleWithdrawn) -> None:
+    ctx.delete(ROLE_RULES, message.key, message.role_id)
+
+
+def follow_standing(ctx: HandlerContext, message: RuleStanding) -> None:
+    group, toxic = use_key(message.use), message.standing == "quarantined"
+    if message.after is None:
         if toxic:
             ctx.put(QUARANTINED_RULES, Quarantined(), group)
         else:
             ctx.delete(QUARANTINED_RULES, group)
-    elif is_quarantined(ctx, letter.use) != toxic:
-        return  # a later letter has overtaken this one's pages
-    keys = [key for key in ctx.keys(TEACHERS, group) if key > (letter.after or "")]
+    elif is_quarantined(ctx, message.use) != toxic:
+        return  # a later message has overtaken this one's pages
+    keys = [key for key in ctx.keys(TEACHERS, group) if key > (message.after or "")]
     page = keys[: ctx.policy.page_size]
     for teacher in ctx.get_many(TEACHERS, ((key, group) for key in page)):
-        _change_own_rules(ctx.about(teacher.user_id, owner=teacher.user_id), letter)
+        _change_own_rules(ctx.child(teacher.user_id, owner=teacher.user_id), message)
     if len(keys) > len(page):
-        ctx.resume(replace(letter, after=page[-1]))
+        ctx.resume(replace(message, after=page[-1]))
 
 
-def _change_own_rules(ctx: HandlerContext, letter: RuleStanding) -> None:
-    for rule in own_rules(ctx).about(letter.use.key):
-        if held_use(rule) != letter.use:
+def _change_own_rules(ctx: HandlerContext, message: RuleStanding) -> None:
+    for rule in own_rules(ctx).about(message.use.key):
+        if held_use(rule) != message.use:
             continue
         if rule.status == "active":
-            if letter.standing == "quarantined":
+            if message.standing == "quarantined":
                 disable(ctx, rule, "quarantine")
-        elif letter.standing == "purged":
+        elif message.standing == "purged":
             delete(ctx, rule, "quarantine")
-        elif letter.standing == "released":
+        elif message.standing == "released":
             restored = replace(rule, status="active", deactivated_by=None, deactivated_at=None)
             if _was_answered_anew(ctx, rule):
                 disable(ctx, rule, "changed_answer")
@@ -67,10 +70,3 @@ def _was_answered_anew(ctx: HandlerContext, rule: StoredRule) -> bool:
         and (other.agent_id, other.trigger) == (rule.agent_id, rule.trigger)
         for other in own_rules(ctx).about(key_of(rule) or "")
     )
-
-
-WIRING = [
-    on(RulePromoted, _promote),
-    on(RuleWithdrawn, lambda ctx, letter: ctx.delete(ROLE_RULES, letter.key, letter.role_id)),
-    on(RuleStanding, _follow_standing),
-]

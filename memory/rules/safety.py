@@ -2,7 +2,7 @@
 
 from habitus.memory.rules.case import Case, Effect
 
-REPEATS = ("retry", "fallback")  # after a failure, each has the step's work done again
+REPEATING = ("retry", "fallback")  # after a failure, each has the step's work done again
 _BYPASSES_APPROVAL = ("skip", "fallback", "use_cached")
 
 ONLY_APPROVE = "only approve gets past an approval step"
@@ -14,7 +14,7 @@ def forbids(effect: Effect, case: Case) -> str | None:
     """Why a rule with this effect is passed over, if it is."""
     if case.needs_approval and effect.verdict in _BYPASSES_APPROVAL:
         return ONLY_APPROVE
-    if case.error is None or effect.verdict not in REPEATS:
+    if case.error is None or effect.verdict not in REPEATING:
         return None
     if case.may_have_written and not (effect.params or {}).get("repeat_writes"):
         return MAY_HAVE_HAPPENED

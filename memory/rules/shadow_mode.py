@@ -2,7 +2,6 @@
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.messages import Message
-from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.records import SWITCHES, Switches
 from habitus.schemas.rules import ShadowModeSet
 
@@ -11,13 +10,10 @@ class SwitchesSet(Message):
     shadow: bool
 
 
-def _set_shadow_mode(ctx: HandlerContext, event: ShadowModeSet) -> None:
+def set_shadow_mode(ctx: HandlerContext, event: ShadowModeSet) -> None:
     """It goes by way of the tenant, so that every lane sees two changes in the same order."""
-    ctx.tell_every_lane(SwitchesSet(shadow=event.enabled))
+    ctx.broadcast(SwitchesSet(shadow=event.enabled))
 
 
-def _set_switches(ctx: HandlerContext, letter: SwitchesSet) -> None:
-    ctx.put(SWITCHES, Switches(shadow=letter.shadow))
-
-
-WIRING = [on(ShadowModeSet, _set_shadow_mode), on(SwitchesSet, _set_switches)]
+def set_switches(ctx: HandlerContext, message: SwitchesSet) -> None:
+    ctx.put(SWITCHES, Switches(shadow=message.shadow))

@@ -1,19 +1,18 @@
-"""What other features may follow of the answering of steps."""
+"""What other agents may follow of the answering of steps and questions."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
-import msgspec
-
+from habitus.memory.kernel.messages import Signal
 from habitus.memory.rules.case import Case, Decision
 from habitus.memory.rules.match import Match
 from habitus.memory.rules.waiters import Waiter
 from habitus.memory.uows import Uow
 from habitus.schemas.envelope import Json
-from habitus.schemas.steps import StepEvent
+from habitus.schemas.steps import DecisionMade, StepEvent
 
 
-class StepAnswered(msgspec.Struct, gc=False):
-    """Signal: a step event has its first command. `failures` are those before this event.
+class StepAnswered(Signal):
+    """A step event has its first command. `failures` are those before this event.
 
     `is_alone` is false if another step, or another attempt, may be mistaken for this one.
     """
@@ -28,9 +27,26 @@ class StepAnswered(msgspec.Struct, gc=False):
     is_alone: bool
 
 
-@dataclass(frozen=True, slots=True)
-class ApprovalAnswered:
-    """Signal: a person approved or rejected."""
+class ApprovalAnswered(Signal):
+    """A person approved or rejected."""
 
     waiter: Waiter
     approved: bool
+
+
+class Subject(NamedTuple):
+    """The step that was asked about."""
+
+    name: str
+    step_id: str
+    agent_id: str | None
+    role_id: str | None
+    uow_id: str | None
+
+
+class AnswerGiven(Signal):
+    """A person's answer, before any step is released. `field` is None for an approval."""
+
+    event: DecisionMade
+    subject: Subject
+    field: str | None

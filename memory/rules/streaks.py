@@ -1,15 +1,14 @@
 """Counting the failures in a row that `escalate_on_failure` rules wait for."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.case import COMPLETED, FAILED
 from habitus.memory.rules.index import own_rules
-from habitus.memory.rules.lifecycle import RuleChanged
+from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.rules.types import STREAKS, EscalateOnFailure, Streak
 
 
-def _follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
+def follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     case = answered.case
     for rule_id in answered.decision.counted:
         streak = ctx.edit(STREAKS, rule_id) or ctx.put(STREAKS, Streak(failures=0), rule_id)
@@ -21,12 +20,9 @@ def _follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
                 ctx.delete(STREAKS, rule.id)
 
 
-def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
+def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
     before, after = changed.before, changed.after
     if before is None or before.rule_type != EscalateOnFailure.NAME:
         return
     if after is None or (after.trigger, after.params) != (before.trigger, before.params):
         ctx.delete(STREAKS, before.id)
-
-
-WIRING = [on(StepAnswered, _follow_step), on(RuleChanged, _follow_rule)]

@@ -2,10 +2,9 @@
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.kernel.wiring import on
 from habitus.memory.roles.messages import RuleDropped, RuleHeld, RuleUsed
 from habitus.memory.rules.index import key_of, own_rules
-from habitus.memory.rules.lifecycle import RuleChanged
+from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.records import SPARED, Spared, StoredRule
 from habitus.memory.uows import RuleUse, Uow
 from habitus.schemas.errors import Refusal
@@ -20,7 +19,7 @@ class Quarantined(Record):
 
 
 # A quarantine finds its rules through the lane, not through the role's entries: an entry may
-# have decayed, or its letter may still be on the way, while the rule goes on answering.
+# have decayed, or its message may still be on the way, while the rule goes on answering.
 TEACHERS = Table("teacher", Teacher, per_lane=True)  # grouped by `use_key`
 QUARANTINED_RULES = Table("quarantined_rule", Quarantined, per_lane=True)  # by `use_key`
 
@@ -40,7 +39,7 @@ def spare(ctx: HandlerContext, key: str) -> None:
 def note_use(ctx: HandlerContext, uow: Uow, use: RuleUse) -> None:
     if use not in uow.rules_used:
         uow.rules_used.append(use)
-        ctx.tell_role(use.role_id, RuleUsed(actor_id=ctx.owner, key=use.key, action=use.action))
+        ctx.send_to_role(use.role_id, RuleUsed(actor_id=ctx.owner, key=use.key, action=use.action))
 
 
 def held_use(rule: StoredRule | None) -> RuleUse | None:
@@ -50,7 +49,7 @@ def held_use(rule: StoredRule | None) -> RuleUse | None:
     return None
 
 
-def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
+def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
     was, now = held_use(changed.before), held_use(changed.after)
     if now is not None and changed.rule.status == "active" and is_quarantined(ctx, now):
         raise Refusal("invalid_rule", f"rule.status: {now.key} is in quarantine; release it first")
@@ -63,14 +62,14 @@ def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
 
 
 def _teach(ctx: HandlerContext, rule: StoredRule, use: RuleUse) -> None:
-    letter = RuleHeld(
+    message = RuleHeld(
         actor_id=ctx.owner,
         key=use.key,
         action=use.action,
         step_pattern=rule.trigger["step_pattern"],
         field=rule.trigger["data_pattern"]["field"],
     )
-    ctx.tell_role(use.role_id, letter)
+    ctx.send_to_role(use.role_id, message)
 
 
 def _withdraw(ctx: HandlerContext, use: RuleUse, *, tell: bool) -> None:
@@ -84,12 +83,12 @@ def _withdraw(ctx: HandlerContext, use: RuleUse, *, tell: bool) -> None:
         ctx.delete(TEACHERS, ctx.owner, use_key(use))
         if tell:
             dropped = RuleDropped(actor_id=ctx.owner, key=use.key, action=use.action)
-            ctx.tell_role(use.role_id, dropped)
+            ctx.send_to_role(use.role_id, dropped)
     if left and tell:
         _teach(ctx, *left[-1])
 
 
-def _follow_opt_out(ctx: HandlerContext, changed: RuleChanged) -> None:
+def _follow_opt_out(ctx: HandlerContext, changed: RuleRevised) -> None:
     key = key_of(changed.rule)
     if key is None:
         return
@@ -97,6 +96,3 @@ def _follow_opt_out(ctx: HandlerContext, changed: RuleChanged) -> None:
         ctx.delete(SPARED, key)
     elif changed.change in ("disabled", "deleted") and changed.by in ("person", "low_score"):
         spare(ctx, key)
-
-
-WIRING = [on(RuleChanged, _follow_rule)]

@@ -1,12 +1,10 @@
 """Steps that wait for an answer or for a slot. A waiter holds none of its step's `data`."""
 
-from dataclasses import dataclass
-
 import msgspec
 
 from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.wiring import when_due
 from habitus.memory.uows import UOWS, Uow
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import command_id
@@ -47,9 +45,8 @@ WAITERS = Table("waiter", Waiter)  # grouped by queue
 TICKETS = Table("waiter_ticket", Ticket)
 
 
-@dataclass(frozen=True, slots=True)
-class StepReleased:
-    """Signal: a further command, after `ask` or `wait`. It may itself be `ask` or `wait`."""
+class StepReleased(Signal):
+    """A further command, after `ask` or `wait`. It may itself be `ask` or `wait`."""
 
     waiter: Waiter
     command: Json
@@ -108,4 +105,5 @@ def command(
     return output
 
 
-WIRING = [when_due(TICKETS, lambda ctx, _: ctx.delete(TICKETS))]
+def forget_ticket(ctx: HandlerContext, ticket: Ticket) -> None:
+    ctx.delete(TICKETS)

@@ -116,7 +116,7 @@ def _follow(connection: Connection, policy: Policy, partitions: int, first: Enve
     while post:
         sender, mail = post.popleft()
         for lane in destinations(sender, mail, partitions):
-            post.extend((lane, further) for further in core.deliver(lane, mail).mail)
+            post.extend((lane, further) for further in core.deliver(lane, mail).messages)
             for address, home, body, due in core.state.take_changes():
                 if body is None:
                     wait_for(connection.execute(ERASURE_SQL["delete_row"], *address))

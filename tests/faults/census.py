@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import orjson
 
-import habitus.memory.features  # noqa: F401 (it declares the tables)
+import habitus.agents.topology  # noqa: F401 (it declares the tables)
 from habitus.memory.kernel.tables import TABLES
 
 _COUNTERS = {

@@ -60,7 +60,7 @@ class Lanes:
     def _finish(self, sender, effects):
         outputs = orjson.loads(orjson.dumps(effects.outputs))
         self._store.source.store(self._core.state.take_changes())
-        for mail in effects.mail:
+        for mail in effects.messages:
             for lane in _destinations(sender, mail):
                 self._post[sender, lane].append(mail)
         self._watch(outputs)

@@ -35,7 +35,7 @@ class Stored(MemoryEvents, Events):
         except Refusal as refusal:
             assert refusable, refusal.detail
             return Caused(event, [{"type": "dead-letter", "detail": refusal.detail}])
-        return Caused(event, effects.outputs + self.deliver(effects.mail))
+        return Caused(event, effects.outputs + self.deliver(effects.messages))
 
     def deliver(self, mail):
         outputs, waiting = [], deque(mail)
@@ -46,7 +46,7 @@ class Stored(MemoryEvents, Events):
             lane = Lane("role" if letter.to.startswith("role") else "user", 0)
             effects = self.core.deliver(lane, letter)
             outputs += effects.outputs
-            waiting += effects.mail
+            waiting += effects.messages
         changes = self.core.state.take_changes()
         self.store.source.store(changes)
         return outputs

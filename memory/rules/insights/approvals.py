@@ -4,7 +4,6 @@ import msgspec
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules.insights.offers import INSIGHTS, Insight, offer
 from habitus.memory.rules.profiles import keep_while_used
 from habitus.memory.rules.signals import ApprovalAnswered
@@ -26,7 +25,7 @@ class Approvals(Record):
 APPROVALS = Table("approvals", Approvals)  # by insight id
 
 
-def _follow_answer(ctx: HandlerContext, answer: ApprovalAnswered) -> None:
+def follow_answer(ctx: HandlerContext, answer: ApprovalAnswered) -> None:
     waiter, amount = answer.waiter, answer.waiter.bound_value
     if waiter.bound_by is None or amount is None or amount < 0:
         return
@@ -92,7 +91,5 @@ def _insight(seen: Approvals, name: str, field: str) -> Insight:
     )
 
 
-WIRING = [
-    on(ApprovalAnswered, _follow_answer),
-    when_due(APPROVALS, lambda ctx, seen: ctx.delete(APPROVALS, seen.insight_id)),
-]
+def forget(ctx: HandlerContext, seen: Approvals) -> None:
+    ctx.delete(APPROVALS, seen.insight_id)

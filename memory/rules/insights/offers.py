@@ -4,7 +4,6 @@ from typing import Literal
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.lifecycle import save
 from habitus.memory.rules.records import RULES
 from habitus.memory.rules.validate import build_rule
@@ -76,7 +75,7 @@ def _standing(ctx: HandlerContext, insight_id: str) -> Insight:
     return insight
 
 
-def _apply(ctx: HandlerContext, event: InsightApplied) -> None:
+def apply(ctx: HandlerContext, event: InsightApplied) -> None:
     """Applying it again must not undo what a person has since made of its rule."""
     insight = _standing(ctx, event.insight_id)
     insight.status = "applied"
@@ -84,10 +83,7 @@ def _apply(ctx: HandlerContext, event: InsightApplied) -> None:
         save(ctx, build_rule(insight.rule, insight.rule["id"]), "person")
 
 
-def _dismiss(ctx: HandlerContext, event: InsightDismissed) -> None:
+def dismiss(ctx: HandlerContext, event: InsightDismissed) -> None:
     insight = _standing(ctx, event.insight_id)
     if insight.status == "open":
         insight.status = "dismissed"
-
-
-WIRING = [on(InsightApplied, _apply), on(InsightDismissed, _dismiss)]

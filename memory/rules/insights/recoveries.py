@@ -5,7 +5,6 @@ import re2
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules import safety
 from habitus.memory.rules.case import COMPLETED, FAILED
 from habitus.memory.rules.insights.offers import Insight, offer, was_offered
@@ -34,7 +33,7 @@ FAILED_STEPS = Table("failed_step", FailedStep)  # by UOW and step id
 RECOVERIES = Table("recoveries", Recoveries)  # by insight id
 
 
-def _follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
+def follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     case = answered.case
     if case.kind == FAILED and (code := _unhandled_code(answered)):
         key = compound(answered.uow.id, case.step_id)
@@ -94,14 +93,14 @@ def _insight(seen: Recoveries, name: str, code: str) -> Insight:
     )
 
 
-def _drop_failures(ctx: HandlerContext, ended: UowEnded) -> None:
+def drop_failures(ctx: HandlerContext, ended: UowEnded) -> None:
     for step_id in ended.uow.failures:
         ctx.delete(FAILED_STEPS, compound(ended.uow.id, step_id))
 
 
-WIRING = [
-    on(StepAnswered, _follow_step),
-    on(UowEnded, _drop_failures),
-    when_due(FAILED_STEPS, lambda ctx, step: ctx.delete(FAILED_STEPS, step.key)),
-    when_due(RECOVERIES, lambda ctx, seen: ctx.delete(RECOVERIES, seen.insight_id)),
-]
+def forget_failure(ctx: HandlerContext, step: FailedStep) -> None:
+    ctx.delete(FAILED_STEPS, step.key)
+
+
+def forget(ctx: HandlerContext, seen: Recoveries) -> None:
+    ctx.delete(RECOVERIES, seen.insight_id)

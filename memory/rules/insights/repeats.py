@@ -7,7 +7,6 @@ import msgspec
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules.case import COMPLETED, STARTED, Case
 from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.insights.offers import Insight, offer
@@ -36,7 +35,7 @@ class Repeats(Record):
 REPEATS = Table("repeats", Repeats)  # by step name
 
 
-def _follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
+def follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     case, running = answered.case, answered.uow.inputs
     if case.kind in (STARTED, COMPLETED):
         running.pop(case.step_id, None)
@@ -69,7 +68,7 @@ def _note_fields(ctx: HandlerContext, case: Case) -> None:
     seen.fields = [] if seen.irregular else fields
 
 
-def _count_run(ctx: HandlerContext, run: RunMeasured) -> None:
+def count_run(ctx: HandlerContext, run: RunMeasured) -> None:
     case, profile = run.answered.case, run.profile
     given = run.answered.uow.inputs.get(case.step_id)
     if "tokens" not in profile.runs or (given is None and not ctx.get(REPEATS, case.name)):
@@ -128,8 +127,5 @@ def _insight(profile: Profile, seen: Repeats) -> Insight:
     )
 
 
-WIRING = [
-    on(RunMeasured, _count_run),
-    on(StepAnswered, _follow_step),
-    when_due(REPEATS, lambda ctx, seen: ctx.delete(REPEATS, seen.name)),
-]
+def forget(ctx: HandlerContext, seen: Repeats) -> None:
+    ctx.delete(REPEATS, seen.name)

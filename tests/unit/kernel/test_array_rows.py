@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from habitus.memory.features import WIRING  # noqa: F401 (it makes every table)
+import habitus.agents.topology  # noqa: F401 (it makes every table)
 from habitus.memory.kernel.tables import Record, encode
 
 # As released. A field may be added after these, but none may move or go.

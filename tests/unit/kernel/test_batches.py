@@ -42,9 +42,9 @@ def play(events, stored, *, batch, capacity=100_000):
         some = [decode_event(orjson.dumps(e), policy, time=0) for e in events[start:][:batch]]
         core.prefetch(some)
         caused = [core.apply(USERS, event) for event in some]
-        mail = [letter for effects in caused for letter in effects.mail]
-        core.prefetch_messages(mail)
-        caused += [core.deliver(ROLES, letter) for letter in mail]
+        envelopes = [envelope for effects in caused for envelope in effects.messages]
+        core.prefetch_messages(envelopes)
+        caused += [core.deliver(ROLES, envelope) for envelope in envelopes]
         outputs |= {o["id"]: orjson.dumps(o) for effects in caused for o in effects.outputs}
         source.store(core.state.take_changes())
     return outputs, source
@@ -69,7 +69,7 @@ def traffic():
 
 def test_a_cold_batch_asks_the_store_only_a_few_times(rules, traffic):
     _, source = play(traffic, rules, batch=len(traffic))
-    # A scan and a load for events and for mail, two clocks, the switches and two roles' rules.
+    # A scan and a load for events and for messages, two clocks, the switches and two roles' rules.
     assert source.calls == 9
 
 
@@ -122,12 +122,12 @@ def test_a_dropped_cache_is_freed_at_once(rules, traffic):
     gc.collect()
     gc.disable()
     try:
-        before = books_alive()
+        before = indexes_alive()
         play(traffic[:30], rules, batch=30)
-        assert books_alive() == before
+        assert indexes_alive() == before
     finally:
         gc.enable()
 
 
-def books_alive():
+def indexes_alive():
     return sum(type(thing) is index.RuleIndex for thing in gc.get_objects())

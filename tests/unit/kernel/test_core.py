@@ -1,8 +1,8 @@
 import orjson
 import pytest
 
+from habitus.agents.topology import TOPOLOGY, new_core
 from habitus.engine.simulator import MemorySource, Simulator
-from habitus.memory import core
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane, SourceError
 from habitus.memory.rules.questions import QUESTIONS
@@ -15,7 +15,7 @@ from habitus.schemas.times import DAY
 from tests.support.story import Events, Story
 
 
-def broken(turn, subject):
+def broken(ctx, subject):
     raise KeyError("a private value")
 
 
@@ -26,7 +26,7 @@ def decoded(caused):
 def test_a_bug_costs_one_event_and_changes_nothing(monkeypatch):
     simulator, event = Simulator(), Events().empty().event
     with monkeypatch.context() as patch:
-        patch.setitem(core._HANDLERS, StepAnswered, [broken])
+        patch.setitem(TOPOLOGY.handlers, StepAnswered, [broken])
         (letter,) = simulator.send(event)
     assert letter["reason"] == "internal_error"
     assert "KeyError in broken" in letter["detail"] and "private" not in letter["detail"]
@@ -41,7 +41,7 @@ def test_a_row_that_a_tick_cannot_handle_holds_up_no_other(monkeypatch):
     simulator, events = Simulator(), Events()
     simulator.send(events.empty().event)
     events.later(days=31)
-    monkeypatch.setitem(core._HANDLERS, QUESTIONS, [broken])
+    monkeypatch.setitem(TOPOLOGY.handlers, QUESTIONS, [broken])
     (letter,) = simulator.send(events.tick().event)
     assert letter["source"]["row"][0] == QUESTIONS.kind
     assert (
@@ -58,7 +58,7 @@ def test_a_store_that_fails_is_not_the_events_fault():
             return {}
 
     with pytest.raises(SourceError):
-        core.Core(State(Away()), Policy()).apply(Lane("user", 0), decoded(Events().started("a")))
+        new_core(State(Away()), Policy()).apply(Lane("user", 0), decoded(Events().started("a")))
 
 
 def test_the_size_of_a_page_changes_no_output():
@@ -99,7 +99,7 @@ def test_with_the_clock_on_the_brokers_time_stamps_and_only_workers_tick(time):
         Lane("user", 0),
         1_800_000_000_000,
     )
-    clocked = core.Core(state, Policy())
+    clocked = new_core(state, Policy())
     clocked.apply(lane, decoded(events.empty(time=time)), arrived=arrived)
     assert state.get((QUESTIONS.kind, "default", "ada", "", "e0")).due == arrived + 7 * DAY
     with pytest.raises(Refusal, match="only workers"):

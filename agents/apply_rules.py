@@ -1,0 +1,113 @@
+"""Answers every step event at once with a command, from the user's rules and then the role's.
+
+A step that lacks data or an approval gets `ask`, and one whose limit is full gets `wait`. A retry
+is learned here too, so that it already answers the failure that taught it.
+"""
+
+from collections.abc import Sequence
+
+from habitus.memory.kernel.agent import Agent, on
+from habitus.memory.kernel.prefetch import ReadSet, before
+from habitus.memory.roles.messages import RuleUsed
+from habitus.memory.rules import apply
+from habitus.memory.rules.case import STARTED, Case
+from habitus.memory.rules.index import own_rules
+from habitus.memory.rules.learn import ERROR_WATCHES
+from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.limits import queue_of_limit
+from habitus.memory.rules.profiles import PROFILES
+from habitus.memory.rules.questions import POOLS, QUESTIONS
+from habitus.memory.rules.records import (
+    ROLE_RULES,
+    RULE_COUNTS,
+    RULES,
+    SEQUENCE,
+    SPARED,
+    SWITCHES,
+    VERSIONS,
+)
+from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.slots import SLOTS
+from habitus.memory.rules.triggers import empty_fields
+from habitus.memory.rules.types import CACHED_OUTPUTS, STREAKS, CacheResult
+from habitus.memory.rules.waiters import TICKETS, WAITERS, StepReleased
+from habitus.memory.uows import PATH_PIECES, UOWS, UowEnded
+from habitus.schemas.outputs import DecisionRequest, Notification, RuleChanged, RuleCommand
+from habitus.schemas.steps import StepCompleted, StepEvent, StepFailed, StepStarted
+
+
+def _prefetch_questions(reads: ReadSet, events: Sequence[StepEvent]) -> None:
+    for event in events:
+        empty = empty_fields(event) if event.expects else ()
+        if empty or event.step.is_approval:
+            user = event.tenant, event.user_id
+            reads.row(TICKETS, *user)
+            reads.group(QUESTIONS, *user)
+            if empty:
+                reads.group(POOLS, *user)
+
+
+def _prefetch_error_watches(reads: ReadSet, events: Sequence[StepFailed]) -> None:
+    for event in events:
+        reads.group(ERROR_WATCHES, event.tenant, event.user_id)
+
+
+def _prefetch_rule_state(reads: ReadSet, events: Sequence[StepStarted]) -> None:
+    """Which slots and cached outputs a step needs depends on its user's rules."""
+    views = {user: reads.view(*user) for user in {(e.tenant, e.user_id) for e in events}}
+    views = {u: v for u, v in views.items() if own_rules(v).actions & {"cache", "limit"}}
+    for event in events if views else ():
+        if (view := views.get(user := (event.tenant, event.user_id))) is None:
+            continue
+        for rule in own_rules(view).for_step(event.step.name, event.step.id, STARTED):
+            if rule.stored.action == "limit":
+                reads.row(TICKETS, *user)
+                reads.group(SLOTS, *user, rule.id)
+                reads.group(WAITERS, *user, queue_of_limit(rule.id))
+            elif type(rule.type) is CacheResult and (key := rule.type.key(view, Case.of(event, 1))):
+                reads.row(CACHED_OUTPUTS, *user, key, rule.id)
+
+
+AGENT = Agent(
+    name="apply_rules",
+    doc=__doc__,
+    sides=("user",),
+    consumes=(
+        on(StepStarted, apply.answer_step),
+        on(StepCompleted, apply.answer_step),
+        on(StepFailed, apply.answer_step),
+        on(UowEnded, apply.notify_of_completion),
+    ),
+    reads=(CACHED_OUTPUTS, PROFILES, ROLE_RULES, SPARED, STREAKS, SWITCHES),
+    writes=(
+        ERROR_WATCHES,
+        PATH_PIECES,
+        POOLS,
+        QUESTIONS,
+        RULES,
+        RULE_COUNTS,
+        SEQUENCE,
+        SLOTS,
+        TICKETS,
+        UOWS,
+        VERSIONS,
+        WAITERS,
+    ),
+    emits=(
+        DecisionRequest,
+        Notification,
+        RuleChanged,
+        RuleCommand,
+        RuleUsed,
+        RuleRevised,
+        StepAnswered,
+        StepReleased,
+    ),
+    preloads=(RULES, RULE_COUNTS, SPARED),
+    prefetch=(
+        before(StepStarted, _prefetch_questions),
+        before(StepCompleted, _prefetch_questions),
+        before(StepFailed, _prefetch_error_watches),
+        before(StepStarted, _prefetch_rule_state, second_round=True),
+    ),
+)

@@ -1,0 +1,71 @@
+"""Erases a person: first their own rows, and then every trace of them on every lane.
+
+A tombstone stays, so that an event from before the erasure cannot bring them back.
+"""
+
+from habitus.memory.erasure import own_rows, tombstones, traces
+from habitus.memory.erasure.messages import EraseRows, EraseTraces, PlantTombstone
+from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
+from habitus.memory.kernel.agent import EVERY_USER_TABLE, Agent, on
+from habitus.memory.kernel.messages import CLOCK, Suspect
+from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS
+from habitus.memory.roles.messages import Disinherited, RulePromoted, RuleWithdrawn
+from habitus.memory.roles.records import (
+    ARCHIVE,
+    CHECKOUTS,
+    CHILDREN,
+    ENTRIES,
+    HOLDERS,
+    PATTERNS,
+    RELIANCES,
+)
+from habitus.memory.roles.scratch import SCRATCH
+from habitus.memory.roles.signals import KeyContested
+from habitus.memory.rules.teaching import TEACHERS
+from habitus.memory.uows import PATH_PIECES, UOWS
+from habitus.schemas.erasure import UserErased
+from habitus.schemas.outputs import MemoryChanged, Notification, RuleCommand
+
+AGENT = Agent(
+    name="erase_users",
+    doc=__doc__,
+    sides=("user", "role"),
+    consumes=(
+        on(UserErased, own_rows.begin),
+        on(EraseRows, own_rows.erase_page),
+        on(PlantTombstone, traces.store_tombstone),
+        on(EraseTraces, traces.search_page),
+        on(Suspect, tombstones.refuse_if_erased),
+    ),
+    writes=(
+        ARCHIVE,
+        BALLOTS,
+        CHECKOUTS,
+        CHILDREN,
+        CLOCK,
+        ENTRIES,
+        EVERY_USER_TABLE,
+        HOLDERS,
+        HORIZON,
+        LISTINGS,
+        PATH_PIECES,
+        PATTERNS,
+        RELIANCES,
+        SCRATCH,
+        TEACHERS,
+        TOMBSTONES,
+        UOWS,
+    ),
+    emits=(
+        MemoryChanged,
+        Notification,
+        RuleCommand,
+        Disinherited,
+        EraseRows,
+        EraseTraces,
+        PlantTombstone,
+        RulePromoted,
+        RuleWithdrawn,
+        KeyContested,
+    ),
+)

@@ -1,0 +1,33 @@
+"""Frees the slots of `parallel_limit` rules, and hands them to the steps that wait.
+
+`apply_rules` takes a slot when a step starts, and frees it when the step reports its end. This
+agent sees to the other ways: the step is abandoned, its UOW or its lease ends, or the rule changes.
+"""
+
+from habitus.memory.kernel.agent import Agent, on, when_due
+from habitus.memory.rules import attempts, limits
+from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.questions import QUESTIONS
+from habitus.memory.rules.records import ROLE_RULES, RULE_COUNTS, RULES, SPARED, SWITCHES
+from habitus.memory.rules.slots import SLOTS
+from habitus.memory.rules.waiters import WAITERS, StepReleased
+from habitus.memory.uows import UOWS, UowEnded, UowForgotten
+from habitus.schemas.outputs import RuleCommand
+from habitus.schemas.steps import StepAbandoned
+
+AGENT = Agent(
+    name="limit_concurrency",
+    doc=__doc__,
+    sides=("user",),
+    consumes=(
+        on(StepAbandoned, attempts.abandon),
+        on(StepReleased, attempts.follow_release),
+        on(UowEnded, attempts.close_all),
+        on(UowForgotten, attempts.close_all),
+        when_due(SLOTS, limits.end_lease),
+        on(RuleRevised, limits.follow_rule),
+    ),
+    reads=(ROLE_RULES, RULES, SPARED, SWITCHES),
+    writes=(QUESTIONS, RULE_COUNTS, SLOTS, UOWS, WAITERS),
+    emits=(RuleCommand, StepReleased),
+)

@@ -1,0 +1,75 @@
+"""Offers a person a rule, as an insight, once there is evidence enough for it.
+
+It proposes a cache for a costly step that repeats itself, a retry for an error that goes away,
+and an approval for amounts that people have only ever approved.
+"""
+
+from collections.abc import Sequence
+
+from habitus.memory.kernel.agent import Agent, on, when_due
+from habitus.memory.kernel.prefetch import ReadSet, before
+from habitus.memory.kernel.tables import compound
+from habitus.memory.rules.insights import approvals, offers, recoveries, repeats
+from habitus.memory.rules.insights.approvals import APPROVALS
+from habitus.memory.rules.insights.offers import INSIGHTS
+from habitus.memory.rules.insights.recoveries import FAILED_STEPS, RECOVERIES
+from habitus.memory.rules.insights.repeats import REPEATS
+from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.profiles import PROFILES, RunMeasured
+from habitus.memory.rules.questions import OPTIONS
+from habitus.memory.rules.records import RULE_COUNTS, RULES, SEQUENCE, VERSIONS
+from habitus.memory.rules.signals import ApprovalAnswered, StepAnswered
+from habitus.memory.uows import UowEnded
+from habitus.schemas.outputs import Notification, RuleChanged
+from habitus.schemas.rules import InsightApplied, InsightDismissed
+from habitus.schemas.steps import DecisionMade, StepFailed
+
+
+def _prefetch_recoveries(reads: ReadSet, events: Sequence[StepFailed]) -> None:
+    for event in events:
+        user = event.tenant, event.user_id
+        reads.row(FAILED_STEPS, *user, compound(event.uow_id, event.step.id))
+        reads.group(RECOVERIES, *user)
+        reads.group(INSIGHTS, *user)
+
+
+def _prefetch_approvals(reads: ReadSet, events: Sequence[DecisionMade]) -> None:
+    for event in events:
+        if event.choice in OPTIONS["approval"]:
+            reads.group(APPROVALS, event.tenant, event.user_id)
+            reads.group(INSIGHTS, event.tenant, event.user_id)
+
+
+AGENT = Agent(
+    name="propose_rules",
+    doc=__doc__,
+    sides=("user",),
+    consumes=(
+        on(RunMeasured, repeats.count_run),
+        on(StepAnswered, repeats.follow_step),
+        when_due(REPEATS, repeats.forget),
+        on(StepAnswered, recoveries.follow_step),
+        on(UowEnded, recoveries.drop_failures),
+        when_due(FAILED_STEPS, recoveries.forget_failure),
+        when_due(RECOVERIES, recoveries.forget),
+        on(ApprovalAnswered, approvals.follow_answer),
+        when_due(APPROVALS, approvals.forget),
+        on(InsightApplied, offers.apply),
+        on(InsightDismissed, offers.dismiss),
+    ),
+    reads=(PROFILES,),
+    writes=(
+        APPROVALS,
+        FAILED_STEPS,
+        INSIGHTS,
+        RECOVERIES,
+        REPEATS,
+        RULES,
+        RULE_COUNTS,
+        SEQUENCE,
+        VERSIONS,
+    ),
+    emits=(Notification, RuleChanged, RuleRevised),
+    preloads=(REPEATS,),
+    prefetch=(before(StepFailed, _prefetch_recoveries), before(DecisionMade, _prefetch_approvals)),
+)

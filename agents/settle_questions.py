@@ -1,0 +1,80 @@
+"""Takes a person's answer to a question, and releases the steps that waited for it.
+
+A question that nobody answers times out, and stops its steps. A UOW that ends takes its waiting
+steps with it.
+"""
+
+from collections.abc import Sequence
+
+from habitus.memory.kernel.agent import Agent, on, when_due
+from habitus.memory.kernel.prefetch import ReadSet, before
+from habitus.memory.roles.messages import RuleUsed
+from habitus.memory.rules import answers, questions, waiters
+from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.profiles import PROFILES
+from habitus.memory.rules.questions import OPTIONS, POOLS, QUESTIONS, queue_of_question
+from habitus.memory.rules.records import (
+    ROLE_RULES,
+    RULE_COUNTS,
+    RULES,
+    SEQUENCE,
+    SPARED,
+    SWITCHES,
+    VERSIONS,
+)
+from habitus.memory.rules.signals import AnswerGiven, ApprovalAnswered
+from habitus.memory.rules.slots import SLOTS
+from habitus.memory.rules.types import CACHED_OUTPUTS, STREAKS
+from habitus.memory.rules.waiters import TICKETS, WAITERS, StepReleased
+from habitus.memory.uows import UOWS, UowEnded, UowForgotten
+from habitus.schemas.outputs import DecisionRequest, Notification, RuleChanged, RuleCommand
+from habitus.schemas.steps import DecisionMade
+
+
+def _prefetch_questions(reads: ReadSet, events: Sequence[DecisionMade]) -> None:
+    for event in events:
+        user = event.tenant, event.user_id
+        reads.group(QUESTIONS, *user)
+        if event.choice not in OPTIONS["approval"]:
+            reads.group(POOLS, *user)
+        if event.request_id is not None:
+            reads.group(WAITERS, *user, queue_of_question(event.request_id))
+
+
+AGENT = Agent(
+    name="settle_questions",
+    doc=__doc__,
+    sides=("user",),
+    consumes=(
+        on(DecisionMade, answers.answer),
+        when_due(QUESTIONS, questions.time_out),
+        on(UowEnded, questions.drop_waiters),
+        on(UowForgotten, questions.drop_waiters),
+        when_due(TICKETS, waiters.forget_ticket),
+    ),
+    reads=(CACHED_OUTPUTS, PROFILES, ROLE_RULES, SPARED, STREAKS, SWITCHES),
+    writes=(
+        POOLS,
+        QUESTIONS,
+        RULES,
+        RULE_COUNTS,
+        SEQUENCE,
+        SLOTS,
+        TICKETS,
+        UOWS,
+        VERSIONS,
+        WAITERS,
+    ),
+    emits=(
+        DecisionRequest,
+        Notification,
+        RuleChanged,
+        RuleCommand,
+        RuleUsed,
+        AnswerGiven,
+        ApprovalAnswered,
+        RuleRevised,
+        StepReleased,
+    ),
+    prefetch=(before(DecisionMade, _prefetch_questions),),
+)

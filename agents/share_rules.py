@@ -1,0 +1,42 @@
+"""Carries learned rules between users and their roles.
+
+It tells a role which answers its users hold. It keeps each role's promoted rules on every user
+lane, and turns users' own rules off while the role has their answer in quarantine.
+"""
+
+from habitus.memory.kernel.agent import Agent, on
+from habitus.memory.roles.messages import (
+    RuleDropped,
+    RuleHeld,
+    RulePromoted,
+    RuleStanding,
+    RuleWithdrawn,
+)
+from habitus.memory.rules import role_rules, teaching
+from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.records import ROLE_RULES, RULE_COUNTS, RULES, SEQUENCE, SPARED, VERSIONS
+from habitus.memory.rules.teaching import QUARANTINED_RULES, TEACHERS
+from habitus.schemas.outputs import RuleChanged
+
+AGENT = Agent(
+    name="share_rules",
+    doc=__doc__,
+    sides=("user",),
+    consumes=(
+        on(RuleRevised, teaching.follow_rule),
+        on(RulePromoted, role_rules.promote),
+        on(RuleWithdrawn, role_rules.withdraw),
+        on(RuleStanding, role_rules.follow_standing),
+    ),
+    writes=(
+        QUARANTINED_RULES,
+        ROLE_RULES,
+        RULES,
+        RULE_COUNTS,
+        SEQUENCE,
+        SPARED,
+        TEACHERS,
+        VERSIONS,
+    ),
+    emits=(RuleChanged, RuleDropped, RuleHeld, RuleStanding, RuleRevised),
+)
