@@ -18,11 +18,11 @@ from habitus.memory.rules.limits import queue_of_limit
 from habitus.memory.rules.profiles import PROFILES
 from habitus.memory.rules.questions import POOLS, QUESTIONS
 from habitus.memory.rules.records import (
+    OPT_OUTS,
     ROLE_RULES,
     RULE_COUNTS,
     RULES,
     SEQUENCE,
-    SPARED,
     SWITCHES,
     VERSIONS,
 )
@@ -78,7 +78,7 @@ AGENT = Agent(
         on(StepFailed, apply.answer_step),
         on(UowEnded, apply.notify_of_completion),
     ),
-    reads=(CACHED_OUTPUTS, PROFILES, ROLE_RULES, SPARED, STREAKS, SWITCHES),
+    reads=(CACHED_OUTPUTS, PROFILES, ROLE_RULES, OPT_OUTS, STREAKS, SWITCHES),
     writes=(
         ERROR_WATCHES,
         PATH_PIECES,
@@ -103,7 +103,7 @@ AGENT = Agent(
         StepAnswered,
         StepReleased,
     ),
-    preloads=(RULES, RULE_COUNTS, SPARED),
+    preloads=(RULES, RULE_COUNTS, OPT_OUTS),
     prefetch=(
         before(StepStarted, _prefetch_questions),
         before(StepCompleted, _prefetch_questions),

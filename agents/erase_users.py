@@ -7,7 +7,7 @@ from habitus.memory.erasure import own_rows, tombstones, traces
 from habitus.memory.erasure.messages import EraseRows, EraseTraces, PlantTombstone
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.kernel.agent import EVERY_USER_TABLE, Agent, on
-from habitus.memory.kernel.messages import CLOCK, Suspect
+from habitus.memory.kernel.messages import CLOCK, Backdated
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS
 from habitus.memory.roles.messages import Disinherited, RulePromoted, RuleWithdrawn
 from habitus.memory.roles.records import (
@@ -35,7 +35,7 @@ AGENT = Agent(
         on(EraseRows, own_rows.erase_page),
         on(PlantTombstone, traces.store_tombstone),
         on(EraseTraces, traces.search_page),
-        on(Suspect, tombstones.refuse_if_erased),
+        on(Backdated, tombstones.refuse_if_erased),
     ),
     writes=(
         ARCHIVE,

@@ -11,7 +11,7 @@ from habitus.memory.rules import learn
 from habitus.memory.rules.learn import ERROR_WATCHES
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.questions import OPTIONS
-from habitus.memory.rules.records import RULE_COUNTS, RULES, SEQUENCE, SPARED, VERSIONS
+from habitus.memory.rules.records import OPT_OUTS, RULE_COUNTS, RULES, SEQUENCE, VERSIONS
 from habitus.memory.rules.signals import AnswerGiven
 from habitus.memory.rules.teaching import QUARANTINED_RULES
 from habitus.memory.uows import UOWS
@@ -35,7 +35,7 @@ AGENT = Agent(
         when_due(ERROR_WATCHES, learn.forget_errors),
     ),
     reads=(QUARANTINED_RULES,),
-    writes=(ERROR_WATCHES, RULES, RULE_COUNTS, SEQUENCE, SPARED, UOWS, VERSIONS),
+    writes=(ERROR_WATCHES, RULES, RULE_COUNTS, SEQUENCE, OPT_OUTS, UOWS, VERSIONS),
     emits=(Notification, RuleChanged, RuleRevised),
     prefetch=(before(DecisionMade, _prefetch_sequence),),
 )

@@ -8,7 +8,7 @@ from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.rules import attempts, limits
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.questions import QUESTIONS
-from habitus.memory.rules.records import ROLE_RULES, RULE_COUNTS, RULES, SPARED, SWITCHES
+from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULE_COUNTS, RULES, SWITCHES
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.waiters import WAITERS, StepReleased
 from habitus.memory.uows import UOWS, UowEnded, UowForgotten
@@ -27,7 +27,7 @@ AGENT = Agent(
         when_due(SLOTS, limits.end_lease),
         on(RuleRevised, limits.follow_rule),
     ),
-    reads=(ROLE_RULES, RULES, SPARED, SWITCHES),
+    reads=(ROLE_RULES, RULES, OPT_OUTS, SWITCHES),
     writes=(QUESTIONS, RULE_COUNTS, SLOTS, UOWS, WAITERS),
     emits=(RuleCommand, StepReleased),
 )

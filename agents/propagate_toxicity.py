@@ -10,12 +10,14 @@ from habitus.memory.roles.messages import (
     Disinherited,
     Flag,
     Inherited,
+    MarkEntries,
     ParentQuarantined,
+    ParentReleased,
+    PurgeMore,
     RulePromoted,
     RuleStanding,
     RuleWithdrawn,
 )
-from habitus.memory.roles.quarantine import MarkEntries, ParentReleased, PurgeMore
 from habitus.memory.roles.records import (
     ARCHIVE,
     CHECKOUTS,

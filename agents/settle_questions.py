@@ -14,11 +14,11 @@ from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.profiles import PROFILES
 from habitus.memory.rules.questions import OPTIONS, POOLS, QUESTIONS, queue_of_question
 from habitus.memory.rules.records import (
+    OPT_OUTS,
     ROLE_RULES,
     RULE_COUNTS,
     RULES,
     SEQUENCE,
-    SPARED,
     SWITCHES,
     VERSIONS,
 )
@@ -52,7 +52,7 @@ AGENT = Agent(
         on(UowForgotten, questions.drop_waiters),
         when_due(TICKETS, waiters.forget_ticket),
     ),
-    reads=(CACHED_OUTPUTS, PROFILES, ROLE_RULES, SPARED, STREAKS, SWITCHES),
+    reads=(CACHED_OUTPUTS, PROFILES, ROLE_RULES, OPT_OUTS, STREAKS, SWITCHES),
     writes=(
         POOLS,
         QUESTIONS,

@@ -14,7 +14,14 @@ from habitus.memory.roles.messages import (
 )
 from habitus.memory.rules import role_rules, teaching
 from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.records import ROLE_RULES, RULE_COUNTS, RULES, SEQUENCE, SPARED, VERSIONS
+from habitus.memory.rules.records import (
+    OPT_OUTS,
+    ROLE_RULES,
+    RULE_COUNTS,
+    RULES,
+    SEQUENCE,
+    VERSIONS,
+)
 from habitus.memory.rules.teaching import QUARANTINED_RULES, TEACHERS
 from habitus.schemas.outputs import RuleChanged
 
@@ -34,7 +41,7 @@ AGENT = Agent(
         RULES,
         RULE_COUNTS,
         SEQUENCE,
-        SPARED,
+        OPT_OUTS,
         TEACHERS,
         VERSIONS,
     ),

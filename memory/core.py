@@ -11,10 +11,10 @@ from habitus.memory.kernel.context import Cause, Effects, HandlerContext
 from habitus.memory.kernel.messages import (
     CLOCK,
     EVERY_TENANT,
+    Backdated,
     Clock,
     Envelope,
     Message,
-    Suspect,
     Sweep,
 )
 from habitus.memory.kernel.prefetch import ReadSet, load_batch
@@ -74,8 +74,8 @@ class Core:
         scope = f"event\x00{tenant}\x00{event.user_id}\x00{event_id}"
         ctx = self._context(lane, tenant, event.home[1], cause, scope)
         if clock is not None and clock.wary_until is not None and time < clock.wary_until:
-            self._attempt(ctx, Suspect, Suspect(event))
-        self._attempt(ctx, type(event), event)
+            self._handle(ctx, Backdated, Backdated(event))
+        self._handle(ctx, type(event), event)
         return ctx.effects
 
     def deliver(self, lane: Lane, envelope: Envelope, *, arrived: int | None = None) -> Effects:
@@ -91,7 +91,7 @@ class Core:
             message = self._topology.decoders[envelope.kind](envelope.body)
         except (KeyError, msgspec.DecodeError):
             raise Refusal("internal_error", f"this version cannot read a {envelope.kind}") from None
-        self._attempt(ctx, type(message), message)
+        self._handle(ctx, type(message), message)
         return ctx.effects
 
     def _load(self, reads: ReadSet, batch: Mapping[type, list[Any]]) -> None:
@@ -113,7 +113,7 @@ class Core:
             self.state, self.policy, lane, tenant, owner, cause, scope, Effects(), self._handlers
         )
 
-    def _attempt(self, ctx: HandlerContext, subject: object, value: object) -> None:
+    def _handle(self, ctx: HandlerContext, subject: object, value: object) -> None:
         outputs, messages = len(ctx.effects.outputs), len(ctx.effects.messages)
         try:
             for handler in self._handlers[subject]:
@@ -148,7 +148,7 @@ class Core:
         if not self._is_due(address, ctx.time):
             return
         try:
-            self._attempt(ctx, TABLES[address[0]], self.state.get(address))
+            self._handle(ctx, TABLES[address[0]], self.state.get(address))
         except Refusal as refusal:
             tick = {"id": ctx.cause.root, "tenant": ctx.tenant, "time": format_time(ctx.time)}
             letter = dead_letter(refusal, encode(tick), {"row": list(address)}, ctx.time)

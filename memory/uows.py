@@ -9,7 +9,7 @@ from habitus.schemas.steps import Status, StepEvent, UowCompleted
 from habitus.schemas.times import DAY
 
 # A long run's steps are moved out in pieces, so that its row stays small.
-_STEPS_A_PIECE = 128
+_STEPS_PER_PIECE = 128
 
 
 class PathStep(StoredStruct, array_like=True):
@@ -81,7 +81,7 @@ class _UowUpToDue(Record, array_like=True):
     # All by step id.
     failures: dict[str, int] = msgspec.field(default_factory=dict)
     applications: dict[str, list[Application]] = msgspec.field(default_factory=dict)
-    slots: dict[str, list[str]] = msgspec.field(default_factory=dict)  # see `slots.adopt`
+    slots: dict[str, list[str]] = msgspec.field(default_factory=dict)  # see `slots.upgrade`
     cache_keys: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)  # by rule id
     inputs: dict[str, str] = msgspec.field(default_factory=dict)  # keyed hashes
 
@@ -154,7 +154,7 @@ def add_to_path(ctx: HandlerContext, uow: Uow, event: StepEvent) -> int | None:
     step = PathStep(role_id=event.role_id, actor_id=event.actor, name=event.step.name)
     uow.latest_steps.append(step)
     uow.path_length += 1
-    if len(uow.latest_steps) == _STEPS_A_PIECE:
+    if len(uow.latest_steps) == _STEPS_PER_PIECE:
         ctx.put(PATH_PIECES, PathPiece(steps=uow.latest_steps), f"{uow.path_length:012}", uow.id)
         uow.latest_steps = []
     return uow.path_length - 1

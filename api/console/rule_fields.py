@@ -108,7 +108,7 @@ STANDING = (
 
 def _action_fields(kind: type[RuleType]) -> tuple[Field, ...]:
     schema = kind.model_json_schema()
-    fields = [Field("action.type", "What it does", "choice", choices=kind.ACTIONS)]
+    fields = [Field("action.type", "What it does", "choice", choices=tuple(kind.ACTIONS))]
     for name in sorted(schema["properties"], key=RuleType.model_fields.__contains__):
         about = schema["properties"][name]
         first = about.get("anyOf", [about])[0]

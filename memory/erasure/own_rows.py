@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from habitus.memory.erasure import tombstones
 from habitus.memory.erasure.messages import EraseRows, EraseTraces, PlantTombstone
 from habitus.memory.erasure.tombstones import (
     TOMBSTONES,
     Tombstone,
-    plant,
     pseudonym,
     set_under_way,
 )
@@ -32,11 +32,11 @@ def begin(ctx: HandlerContext, event: UserErased) -> None:
 def erase_page(ctx: HandlerContext, message: EraseRows) -> None:
     digest, page = pseudonym(ctx.policy, ctx.tenant, ctx.owner), ctx.child(str(message.page))
     if message.page == 0:
-        plant(ctx, digest, message.stone)
+        tombstones.store(ctx, digest, message.stone)
     addresses = _next_rows(ctx)
     ctx.state.prefetch(addresses)
     for address in addresses:
-        _let_go(page, ctx.state.get(address), message.roles)
+        _release(page, ctx.state.get(address), message.roles)
         ctx.state.put(address, ctx.lane, None)
     more = len(addresses) == ctx.policy.page_size
     set_under_way(ctx, digest, more)
@@ -65,7 +65,7 @@ def _next_rows(ctx: HandlerContext) -> list[Address]:
     return found
 
 
-def _let_go(ctx: HandlerContext, record: Record, roles: dict[str, list[str]]) -> None:
+def _release(ctx: HandlerContext, record: Record, roles: dict[str, list[str]]) -> None:
     if isinstance(record, Uow):
         for role_id in record.traces:
             roles.setdefault(role_id, []).extend([record.id] if record.toxic else [])

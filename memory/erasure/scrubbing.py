@@ -40,7 +40,7 @@ class Search:
     applies: Callable[[EraseTraces], bool] = lambda _: True
 
 
-def _unnamed(parts: list[Any], person: str) -> list[Any]:
+def _anonymised(parts: list[Any], person: str) -> list[Any]:
     """Steps and traces keep their places, with an actor of "", which teaches nobody."""
     return [replace(part, actor_id="") if part.actor_id == person else part for part in parts]
 
@@ -55,14 +55,14 @@ def _uow(ctx: HandlerContext, message: EraseTraces, address: Address, uow: Uow) 
     person = message.person
     if ctx.owner == person:  # begun since their own rows went
         return False
-    traces = {role: _unnamed(found, person) for role, found in uow.traces.items()}
+    traces = {role: _anonymised(found, person) for role, found in uow.traces.items()}
     taught = [role for role in traces if traces[role] != uow.traces[role]]
     # Their checkout may still be on its way to one of the roles.
     asked = traces if person in uow.checked_out_as else ()
     message.roles = sorted({*message.roles, *taught, *asked})
     scrubbed = replace(
         uow,
-        latest_steps=_unnamed(uow.latest_steps, person),
+        latest_steps=_anonymised(uow.latest_steps, person),
         checked_out_as={actor: r for actor, r in uow.checked_out_as.items() if actor != person},
         traces=traces,
     )
@@ -70,7 +70,7 @@ def _uow(ctx: HandlerContext, message: EraseTraces, address: Address, uow: Uow) 
 
 
 def _piece(ctx: HandlerContext, message: EraseTraces, address: Address, piece: PathPiece) -> bool:
-    scrubbed = replace(piece, steps=_unnamed(piece.steps, message.person))
+    scrubbed = replace(piece, steps=_anonymised(piece.steps, message.person))
     return ctx.owner != message.person and _store(ctx, address, piece, scrubbed)
 
 
@@ -100,7 +100,7 @@ def _reliance(
 ) -> bool:
     if reliance.key.startswith(compound(message.person, "")):
         return _store(ctx, address, reliance, None)
-    scrubbed = replace(reliance, traces=_unnamed(reliance.traces, message.person))
+    scrubbed = replace(reliance, traces=_anonymised(reliance.traces, message.person))
     return _store(ctx, address, reliance, scrubbed)
 
 
@@ -109,7 +109,7 @@ def _checkout(
 ) -> bool:
     if record.key.startswith(compound(message.person, "")):
         return _store(ctx, address, record, None)
-    sights = {actor: sight for actor, sight in record.sights.items() if actor != message.person}
+    sights = {actor: shown for actor, shown in record.sights.items() if actor != message.person}
     return _store(ctx, address, record, replace(record, sights=sights))
 
 

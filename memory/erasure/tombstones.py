@@ -7,7 +7,7 @@ import msgspec
 import orjson
 
 from habitus.memory.kernel.context import HandlerContext, Reader
-from habitus.memory.kernel.messages import CLOCK, Clock, Suspect
+from habitus.memory.kernel.messages import CLOCK, Backdated, Clock
 from habitus.memory.kernel.tables import Record, Table
 from habitus.schemas.envelope import Event
 from habitus.schemas.erasure import UserErased
@@ -63,39 +63,39 @@ def erased_at(reader: Reader, people: Collection[str]) -> dict[str, int]:
     }
     state = reader.view("").state
     state.prefetch(places.values())
-    return {name: stone.at for name, place in places.items() if (stone := state.get(place))}
+    return {name: tombstone.at for name, place in places.items() if (tombstone := state.get(place))}
 
 
-def plant(ctx: HandlerContext, digest: str, stone: Tombstone) -> None:
-    before = ctx.get(TOMBSTONES, digest) or stone
-    requests = sorted({*before.requests, *stone.requests})
-    ctx.put(TOMBSTONES, Tombstone(at=max(before.at, stone.at), requests=requests), digest)
-    horizon = ctx.edit(HORIZON) or ctx.put(HORIZON, Horizon(latest=stone.at))
-    horizon.latest, horizon.count = max(horizon.latest, stone.at), horizon.count + 1
-    _warn_clock(ctx, horizon)
+def store(ctx: HandlerContext, digest: str, tombstone: Tombstone) -> None:
+    before = ctx.get(TOMBSTONES, digest) or tombstone
+    requests = sorted({*before.requests, *tombstone.requests})
+    ctx.put(TOMBSTONES, Tombstone(at=max(before.at, tombstone.at), requests=requests), digest)
+    horizon = ctx.edit(HORIZON) or ctx.put(HORIZON, Horizon(latest=tombstone.at))
+    horizon.latest, horizon.count = max(horizon.latest, tombstone.at), horizon.count + 1
+    _copy_to_clock(ctx, horizon)
 
 
 def set_under_way(ctx: HandlerContext, digest: str, under_way: bool) -> None:
     horizon = ctx.edit(HORIZON) or ctx.put(HORIZON, Horizon(latest=ctx.stamp))
     others = [other for other in horizon.under_way if other != digest]
     horizon.under_way = [*others, digest] if under_way else others
-    _warn_clock(ctx, horizon)
+    _copy_to_clock(ctx, horizon)
 
 
-def _warn_clock(ctx: HandlerContext, horizon: Horizon) -> None:
+def _copy_to_clock(ctx: HandlerContext, horizon: Horizon) -> None:
     """Every event reads the clock anyway, so one dated after all erasures reads nothing more."""
     clock = ctx.get(CLOCK) or Clock(latest_tick=-_EVER)
     ctx.put(CLOCK, msgspec.structs.replace(clock, wary_until=horizon.wary_until))
 
 
-def refuse_if_erased(ctx: HandlerContext, suspect: Suspect) -> None:
-    event, horizon = suspect.event, ctx.get(HORIZON)
+def refuse_if_erased(ctx: HandlerContext, backdated: Backdated) -> None:
+    event, horizon = backdated.event, ctx.get(HORIZON)
     for name in () if isinstance(event, UserErased) else people_in(event):
         digest, who = pseudonym(ctx.policy, ctx.tenant, name), "an actor"
         if name == event.user_id:
             who = "its user"
             if horizon is not None and digest in horizon.under_way:
                 raise Refusal("invalid_event", "user_id: is being erased; send the event again")
-        if (stone := ctx.get(TOMBSTONES, digest)) is not None and event.time < stone.at:
-            when = format_time(stone.at)
+        if (tombstone := ctx.get(TOMBSTONES, digest)) is not None and event.time < tombstone.at:
+            when = format_time(tombstone.at)
             raise Refusal("invalid_event", f"time: is before {when}, when {who} was erased")

@@ -7,9 +7,9 @@ import re
 
 from msgspec.structs import replace
 
+from habitus.memory.erasure import tombstones
 from habitus.memory.erasure.messages import EraseTraces, PlantTombstone
 from habitus.memory.erasure.scrubbing import SEARCHES, Search
-from habitus.memory.erasure.tombstones import plant
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Address, encode
 
@@ -17,7 +17,7 @@ _PAGES_SEEN = 10  # a turn looks through so many pages of rows, and changes one
 
 
 def store_tombstone(ctx: HandlerContext, message: PlantTombstone) -> None:
-    plant(ctx, message.digest, message.stone)
+    tombstones.store(ctx, message.digest, message.stone)
     if ctx.lane.side == "user":
         ctx.resume(message, to="role_lane")
 

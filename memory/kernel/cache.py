@@ -11,15 +11,15 @@ import msgspec
 from habitus.memory.kernel.tables import Address, Bucket, Source
 
 # What Python spends beside the bodies themselves, in bytes.
-_A_GROUP, _A_ROW = 380, 130
+_GROUP_BYTES, _ROW_BYTES = 380, 130
+# The bytes allowed for each unit of capacity.
+_BUDGET_FOR_ROWS, _BUDGET_FOR_GROUPS = 200, 2200
+_SINGLE_ROW_BYTES = 300  # what Python spends on its address and its place in a dict
+_WORTH_PACKING = 4096
+_UNKNOWN = b""  # no body is empty
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(dict[str, bytes]).decode
-# The bytes allowed for each unit of capacity.
-_FOR_SINGLE_ROWS, _FOR_GROUPS = 200, 2200
-_A_SINGLE_ROW = 300  # what Python spends on its address and its place in a dict
-_WORTH_PACKING = 4096
-_UNKNOWN = b""  # no body is empty
 
 
 class Index(Protocol):
@@ -30,7 +30,7 @@ class Index(Protocol):
 
 
 class LazyIndex:
-    """An index that decodes only the rows that it comes to need, and `charge`s for them."""
+    """An index that decodes a row only when it needs it, and adds its size to the group."""
 
     __slots__ = ()
 
@@ -62,7 +62,7 @@ class Group:
         self._budget, self._packed = budget, b""
         self._bodies: dict[str, bytes] | None = None
         self._hold(bodies)
-        self.add_size(_A_GROUP)
+        self.add_size(_GROUP_BYTES)
 
     def bodies(self) -> dict[str, bytes]:
         bodies = self._bodies
@@ -74,12 +74,12 @@ class Group:
         before = bodies.get(key)
         if before == body:
             return False
-        growth = 0 if before is None else -_A_ROW - len(before)
+        growth = 0 if before is None else -_ROW_BYTES - len(before)
         if body is None:
             del bodies[key]
         else:
             bodies[key] = body
-            growth += _A_ROW + len(body)
+            growth += _ROW_BYTES + len(body)
         self.unpacked += growth
         self.add_size(growth - len(self._packed))
         self._packed = b""
@@ -103,7 +103,7 @@ class Group:
 
     def _hold(self, bodies: dict[str, bytes]) -> dict[str, bytes]:
         self._bodies = dict(bodies)
-        self.unpacked = _A_ROW * len(bodies) + sum(map(len, bodies.values()))
+        self.unpacked = _ROW_BYTES * len(bodies) + sum(map(len, bodies.values()))
         self.add_size(self.unpacked)
         return self._bodies
 
@@ -186,7 +186,7 @@ class Cache:
         if before is _UNKNOWN:
             before = self._old.pop(address, _UNKNOWN)
         else:
-            self._young_weight -= _A_SINGLE_ROW + len(before or b"")
+            self._young_weight -= _SINGLE_ROW_BYTES + len(before or b"")
         group = self.groups.get(address[:4])
         if group is not None:
             return group.store(address[4], body)
@@ -199,15 +199,15 @@ class Cache:
             if group.indexes and group.unpacked > _WORTH_PACKING:
                 group.pack()
         self._loaded.clear()
-        if self._young_weight > self._capacity * _FOR_SINGLE_ROWS // 2:
+        if self._young_weight > self._capacity * _BUDGET_FOR_ROWS // 2:
             self._old, self._young, self._young_weight = self._young, {}, 0
-        if self._budget.total > self._capacity * _FOR_GROUPS:
-            self._shrink_groups(self._capacity * _FOR_GROUPS)
+        if self._budget.total > self._capacity * _BUDGET_FOR_GROUPS:
+            self._shrink_groups(self._capacity * _BUDGET_FOR_GROUPS)
         self.batch += 1
 
     def _hold(self, address: Address, body: bytes | None) -> None:
         self._young[address] = body
-        self._young_weight += _A_SINGLE_ROW + len(body or b"")
+        self._young_weight += _SINGLE_ROW_BYTES + len(body or b"")
 
     def _shrink_groups(self, limit: int) -> None:
         """To some way below the limit, so that this is not done again for a while."""

@@ -217,7 +217,7 @@ class HandlerContext(View):
     def resume(self, message: Message, to: Destination = "this_lane") -> None:
         """Go on with the next page of a job, after the events that are waiting meanwhile.
 
-        At most once an input. The pages share a scope, so they must emit through `child`.
+        At most once for an input. The pages share a scope, so they must emit through `child`.
         """
         self._send(to, self.owner, message, derive(self.cause.id, "next"), self.scope)
 

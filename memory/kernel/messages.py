@@ -66,10 +66,10 @@ class Clock(Record):
     wary_until: int | None = None  # an event dated earlier may be an erased user's
 
 
-class Suspect(Signal):
+CLOCK = Table("clock", Clock, per_lane=True)
+
+
+class Backdated(Signal):
     """An event dated before `Clock.wary_until`. A handler may refuse it."""
 
     event: Event
-
-
-CLOCK = Table("clock", Clock, per_lane=True)

@@ -17,7 +17,7 @@ from habitus.memory.kernel.tables import (
     encode,
 )
 
-_AN_INDEXED_ROW = 600  # about what an index spends on it, in bytes
+_INDEXED_ROW_BYTES = 600  # about what an index spends on it, in bytes
 _UNREAD: Any = object()
 _AS_COMMITTED = b""  # no body is empty
 
@@ -57,7 +57,7 @@ class State:
         if group.keys is None:
             group.keys = sorted(group.bodies())
             for key, record in self._changes(bucket):
-                _list(group.keys, key, record is not None)
+                _update_keys(group.keys, key, record is not None)
         return group.keys
 
     def index(self, bucket: Bucket, build: Callable[[], X]) -> X:
@@ -71,7 +71,7 @@ class State:
                 rows = self._changes(bucket)
             else:
                 rows = ((key, self.get((*bucket, key))) for key in self.keys(bucket))
-                group.add_size(_AN_INDEXED_ROW * len(self.keys(bucket)))
+                group.add_size(_INDEXED_ROW_BYTES * len(self.keys(bucket)))
             for key, record in rows:
                 found.update(key, record)
             group.indexes[build] = found
@@ -89,7 +89,7 @@ class State:
             self._mark(address, lane, self._records.get(address))
         self._records[address] = record
         if (group := self._groups.get(address[:4])) is not None:
-            _follow(group, address[4], record)
+            _update_indexes(group, address[4], record)
 
     def due(self, lane: Lane, tenant: str | None, now: int, limit: int) -> list[Address]:
         changed = {
@@ -128,7 +128,7 @@ class State:
             else:
                 self._records[address] = None if body is None else TABLES[address[0]].decode(body)
             if (group := self._groups.get(address[:4])) is not None:
-                _follow(group, address[4], self.get(address))
+                _update_indexes(group, address[4], self.get(address))
         self._undo.clear()
 
     def take_changes(self) -> list[Row]:
@@ -162,14 +162,14 @@ class State:
             self._unsorted.append(address)
 
 
-def _follow(group: Group, key: str, record: Record | None) -> None:
-    if group.keys is not None and _list(group.keys, key, record is not None):
-        group.add_size(_AN_INDEXED_ROW * len(group.indexes) * (-1 if record is None else 1))
+def _update_indexes(group: Group, key: str, record: Record | None) -> None:
+    if group.keys is not None and _update_keys(group.keys, key, record is not None):
+        group.add_size(_INDEXED_ROW_BYTES * len(group.indexes) * (-1 if record is None else 1))
     for index in group.indexes.values():
         index.update(key, record)
 
 
-def _list(keys: list[str], key: str, exists: bool) -> bool:
+def _update_keys(keys: list[str], key: str, exists: bool) -> bool:
     """Put the key in its place, or take it out. False if there was nothing to do."""
     place = bisect_left(keys, key)
     if exists == (place < len(keys) and keys[place] == key):

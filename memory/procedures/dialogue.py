@@ -1,6 +1,5 @@
 """What the user says: a reply to the UOW's run, a lesson, or a request that starts a procedure."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -25,38 +24,6 @@ from habitus.memory.rules.triggers import compile_regex
 from habitus.schemas.procedures import Utterance
 
 
-@lru_cache(maxsize=4000)
-def trigger_of(pattern: str) -> Any:
-    return compile_regex(pattern)
-
-
-def matches(procedure: StoredProcedure, text: str) -> bool:
-    return trigger_of(procedure.trigger).search(text.encode()) is not None
-
-
-def named_groups(procedure: StoredProcedure, text: str) -> dict[str, str]:
-    # As bytes, since a pattern may split a character with \C.
-    found = trigger_of(procedure.trigger).search(text.encode())
-    groups = {
-        name: (value or b"").decode(errors="replace").strip()
-        for name, value in found.groupdict().items()
-    }
-    return {name: value for name, value in groups.items() if value}
-
-
-def rank(procedure: StoredProcedure) -> tuple[float, int, int, str]:
-    """The lowest wins."""
-    return -procedure.priority, -len(procedure.trigger), -len(procedure.plan.steps), procedure.name
-
-
-def winner(procedures: Iterable[StoredProcedure], text: str) -> StoredProcedure | None:
-    return next((p for p in sorted(procedures, key=rank) if matches(p, text)), None)
-
-
-def find(view: View, text: str) -> StoredProcedure | None:
-    return winner(view.scan(PROCEDURES), text)
-
-
 def handle_utterance(ctx: HandlerContext, event: Utterance) -> None:
     run = ctx.edit(RUNS, event.uow_id)
     if run is not None and run.pause is not None:
@@ -65,7 +32,7 @@ def handle_utterance(ctx: HandlerContext, event: Utterance) -> None:
     elif lesson := language.teaching(event.text):
         shortcuts.teach(ctx, *lesson)
         message = 'From now on "{}" means: {}'.format(*lesson)
-        runs.tell(ctx, event.uow_id, lesson[0], "taught", message=message)
+        runs.report(ctx, event.uow_id, lesson[0], "taught", message=message)
     else:
         _request(ctx, event)
 
@@ -73,15 +40,15 @@ def handle_utterance(ctx: HandlerContext, event: Utterance) -> None:
 def _request(ctx: HandlerContext, event: Utterance) -> None:
     shortcut = ctx.get(SHORTCUTS, language.plain(event.text))
     text = shortcut.means if shortcut else event.text
-    if procedure := find(ctx, text):
+    if procedure := _best_match(ctx, text):
         frame = Frame(plan=procedure.plan, started_at=ctx.time, usage=(procedure.name, ""))
         params = {k: v for k, v in (event.params or {}).items() if v is not None and v != ""}
-        known = named_groups(procedure, text) | params
+        known = _named_groups(procedure, text) | params
         frame.said = {name: said(name, value) for name, value in known.items()}
     elif shortcut:
         frame = shortcuts.as_instruction(ctx, shortcut)
     else:
-        runs.tell(ctx, event.uow_id, None, "no_match", message="No procedure matches that.")
+        runs.report(ctx, event.uow_id, None, "no_match", message="No procedure matches that.")
         return
     # A shortcut's meaning may say "auto", while its phrase was put as a question.
     auto = language.says_auto(text) and not language.is_question(event.text)
@@ -95,12 +62,12 @@ def _reply(ctx: HandlerContext, run: Run, pause: Pause, text: str) -> None:
     elif pause.status == "call":
         waits_for = "an answer about " if pause.held_by else ""
         message = f'Still waiting for {waits_for}{pause.fields["action"]}. Say "cancel" to stop.'
-        runs.tell(ctx, run.uow_id, run.name, "busy", message=message)
+        runs.report(ctx, run.uow_id, run.name, "busy", message=message)
     elif _UNDERSTAND[expects](run, pause, text):
-        runs.go_on(ctx, run)
+        runs.proceed(ctx, run)
     else:
         runs.keep_alive(ctx, run)
-        runs.tell(ctx, run.uow_id, run.name, pause.status, **pause.fields)
+        runs.report(ctx, run.uow_id, run.name, pause.status, **pause.fields)
 
 
 def _take_yes(run: Run, pause: Pause, text: str) -> bool:
@@ -135,3 +102,31 @@ def _take_value(run: Run, pause: Pause, text: str) -> bool:
 
 
 _UNDERSTAND = {"yes_no": _take_yes, "choice": _take_choice, None: _take_value}
+
+
+def _best_match(view: View, text: str) -> StoredProcedure | None:
+    return next((p for p in sorted(view.scan(PROCEDURES), key=rank) if matches(p, text)), None)
+
+
+@lru_cache(maxsize=4000)
+def trigger_of(pattern: str) -> Any:
+    return compile_regex(pattern)
+
+
+def matches(procedure: StoredProcedure, text: str) -> bool:
+    return trigger_of(procedure.trigger).search(text.encode()) is not None
+
+
+def _named_groups(procedure: StoredProcedure, text: str) -> dict[str, str]:
+    # As bytes, since a pattern may split a character with \C.
+    found = trigger_of(procedure.trigger).search(text.encode())
+    groups = {
+        name: (value or b"").decode(errors="replace").strip()
+        for name, value in found.groupdict().items()
+    }
+    return {name: value for name, value in groups.items() if value}
+
+
+def rank(procedure: StoredProcedure) -> tuple[float, int, int, str]:
+    """The lowest wins."""
+    return -procedure.priority, -len(procedure.trigger), -len(procedure.plan.steps), procedure.name

@@ -41,6 +41,12 @@ class Arguments:
         return {name: value.content for name, value in self.values.items()}
 
 
+@dataclass(frozen=True, slots=True)
+class Condition:
+    holds: Callable[[LookUp], bool]
+    references: tuple[str, ...]
+
+
 def said(name: str, content: Any, prefix: str = "") -> Value:
     return Value(content=content, origins=[compound(SAID, prefix, name)])
 
@@ -153,12 +159,6 @@ def _names(item: Json, key: str, nouns: list[str]) -> bool:
     if len(ids) > 1 and "id" not in ids:
         ids = [name for name in ids if f"{''.join(words_of(name)[:-1])}s" in nouns]
     return key.lower() in _NAMES_ITS_OWNER or ids == [key]
-
-
-@dataclass(frozen=True, slots=True)
-class Condition:
-    holds: Callable[[LookUp], bool]
-    references: tuple[str, ...]
 
 
 @lru_cache(maxsize=2000)

@@ -35,58 +35,6 @@ _DELETES = frozenset({"delete", "remove"})
 _DESTROYS = _DELETES | {"complete", "archive"}
 
 
-def before_call(run: Run, step: Step, arguments: Arguments) -> bool:
-    if not _gated(step):
-        return False
-    loops = run.frame.loops
-    if run.agreed or (loops and loops[-1].agreed) or _skipped(run, step):
-        return False
-    targets = [arguments.values.get(name) for name in arguments.targets]
-    return not (targets and all(value is not None and _covered(run, value) for value in targets))
-
-
-def before_loop(run: Run, step: Step, items: Value) -> bool:
-    gated = len(items.content) > 1 or step.waits or step.destructive
-    if gated and before_batch(run, step, items):
-        return True
-    # Its calls would each ask about the same further item, so the loop asks once for them all.
-    calls = (inner for inner in step.walk() if inner.kind == "call")
-    return len(items.content) > 1 and any(_reaches_further(run, inner) for inner in calls)
-
-
-def before_batch(run: Run, step: Step, items: Value) -> bool:
-    return bool(items.content) and not (run.agreed or _skipped(run, step) or _covered(run, items))
-
-
-def _gated(step: Step) -> bool:
-    return step.waits or step.destructive or _named(step, _DESTROYS)
-
-
-def _reaches_further(run: Run, step: Step) -> bool:
-    if run.agreed or not _gated(step) or _skipped(run, step):
-        return False
-    arguments = arguments_of(run.frame, step)
-    known = (arguments.values[name] for name in arguments.targets if name in arguments.values)
-    return not all(_covered(run, value) for value in known)
-
-
-def _skipped(run: Run, step: Step) -> bool:
-    """Nothing is shown for a skipped question, so it covers nothing."""
-    return run.auto and not _named(step, _DELETES)
-
-
-def _named(step: Step, words: frozenset[str]) -> bool:
-    return any(not words.isdisjoint(words_of(action)) for action in step.actions())
-
-
-def _covered(run: Run, value: Value) -> bool:
-    consented = set(run.consented)
-    if not consented.isdisjoint(value.origins):
-        return True
-    size = len(value.content) if isinstance(value.content, list) else 0
-    return size > 0 and all(element(value, i).origins[-1] in consented for i in range(size))
-
-
 class RunFailed(Exception):
     """The run cannot go on. The message is for the user, and quotes no variable."""
 
@@ -184,7 +132,7 @@ def _loop(ctx: HandlerContext, run: Run, step: Step) -> Pause | None:
     items = _items(ctx, run, step)
     if isinstance(items, Pause):
         return items
-    if before_loop(run, step, items):
+    if _loop_needs_consent(run, step, items):
         return _confirm(wording.about_loop(run.frame, step, items.content), items)
     run.frame.loops.append(Loop(step=step, items=items, agreed=run.agreed))
     run.frame.current, run.agreed = None, False
@@ -207,7 +155,7 @@ def _batch(ctx: HandlerContext, run: Run, step: Step) -> Pause | None:
     items = _items(ctx, run, step)
     if isinstance(items, Pause):
         return items
-    if before_batch(run, step, items):
+    if _batch_needs_consent(run, step, items):
         return _confirm(wording.about_batch(run.frame, items.content), items)
     finish_step(run, items)
     return None
@@ -217,7 +165,7 @@ def _question_before(run: Run, step: Step, arguments: Arguments) -> Pause | None
     """Values are asked for first, so that the user confirms the call as it will be made."""
     if arguments.missing:
         return _ask(step, *next(iter(arguments.missing.items())))
-    if not before_call(run, step, arguments):
+    if not _call_needs_consent(run, step, arguments):
         return None
     shown = [arguments.values[name] for name in arguments.targets if name in arguments.values]
     fields = {"message": wording.about_call(step, arguments), "expects": "yes_no"}
@@ -260,6 +208,62 @@ def _latest_list(run: Run) -> Value | None:
             if kept.value is None or isinstance(kept.value.content, list | None):
                 return kept.value
     return None
+
+
+def _call_needs_consent(run: Run, step: Step, arguments: Arguments) -> bool:
+    if not _gated(step):
+        return False
+    loops = run.frame.loops
+    if run.agreed or (loops and loops[-1].agreed) or _skipped(run, step):
+        return False
+    targets = [arguments.values.get(name) for name in arguments.targets]
+    return not (
+        targets and all(value is not None and _has_consent(run, value) for value in targets)
+    )
+
+
+def _loop_needs_consent(run: Run, step: Step, items: Value) -> bool:
+    gated = len(items.content) > 1 or step.waits or step.destructive
+    if gated and _batch_needs_consent(run, step, items):
+        return True
+    # Its calls would each ask about the same further item, so the loop asks once for them all.
+    calls = (inner for inner in step.walk() if inner.kind == "call")
+    return len(items.content) > 1 and any(_reaches_further(run, inner) for inner in calls)
+
+
+def _batch_needs_consent(run: Run, step: Step, items: Value) -> bool:
+    return bool(items.content) and not (
+        run.agreed or _skipped(run, step) or _has_consent(run, items)
+    )
+
+
+def _gated(step: Step) -> bool:
+    return step.waits or step.destructive or _named(step, _DESTROYS)
+
+
+def _reaches_further(run: Run, step: Step) -> bool:
+    if run.agreed or not _gated(step) or _skipped(run, step):
+        return False
+    arguments = arguments_of(run.frame, step)
+    known = (arguments.values[name] for name in arguments.targets if name in arguments.values)
+    return not all(_has_consent(run, value) for value in known)
+
+
+def _skipped(run: Run, step: Step) -> bool:
+    """Nothing is shown for a skipped question, so it covers nothing."""
+    return run.auto and not _named(step, _DELETES)
+
+
+def _named(step: Step, words: frozenset[str]) -> bool:
+    return any(not words.isdisjoint(words_of(action)) for action in step.actions())
+
+
+def _has_consent(run: Run, value: Value) -> bool:
+    consented = set(run.consented)
+    if not consented.isdisjoint(value.origins):
+        return True
+    size = len(value.content) if isinstance(value.content, list) else 0
+    return size > 0 and all(element(value, i).origins[-1] in consented for i in range(size))
 
 
 _PERFORM: dict[Kind, Callable[[HandlerContext, Run, Step], Pause | None]] = {

@@ -105,13 +105,13 @@ def listed(text: str) -> list[str]:
     return [part for part in _SEPARATOR.split(text.strip().rstrip(".!")) if part]
 
 
-def names_of(item: Any) -> list[str]:
+def _names_of(item: Any) -> list[str]:
     names = [item.get("name"), item.get("title")] if isinstance(item, dict) else [item]
     return [name for name in names if isinstance(name, str) and name]
 
 
 def label(item: Any) -> str:
-    text = " ".join(next(iter(names_of(item)), orjson.dumps(item).decode()).split())
+    text = " ".join(next(iter(_names_of(item)), orjson.dumps(item).decode()).split())
     return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
 
 
@@ -124,8 +124,8 @@ def chosen(choices: list[Any], text: str) -> int | None:
     number = "" if asks else reply.removeprefix("#")
     if number.isdecimal() and len(number) < 10 and 1 <= int(number) <= len(choices):
         return int(number) - 1
-    named = [i for i, item in enumerate(choices) if reply in map(plain, names_of(item))]
+    named = [i for i, item in enumerate(choices) if reply in map(plain, _names_of(item))]
     if not reply or len(named) != 1:
         return None
-    spellings = map(_folded, names_of(choices[named[0]]))
+    spellings = map(_folded, _names_of(choices[named[0]]))
     return named[0] if not asks or _folded(text) in spellings else None

@@ -21,7 +21,7 @@ from habitus.schemas.envelope import Json
 from habitus.schemas.procedures import Ending, RunStatus, RunStep
 
 
-def tell(
+def report(
     ctx: HandlerContext, uow_id: str, name: str | None, status: RunStatus, **fields: Any
 ) -> None:
     ctx.emit(RunStep, user_id=ctx.owner, uow_id=uow_id, procedure=name, status=status, **fields)
@@ -31,10 +31,10 @@ def start(ctx: HandlerContext, uow_id: str, frame: Frame, *, auto: bool) -> None
     run = ctx.put(RUNS, Run(uow_id=uow_id, name=frame.plan.name, auto=auto), uow_id)
     uows.touch(ctx, uow_id).runs_procedure = True
     enter(ctx, run, frame)
-    go_on(ctx, run, prompt=wording.prompt(frame.plan))
+    proceed(ctx, run, prompt=wording.prompt(frame.plan))
 
 
-def go_on(ctx: HandlerContext, run: Run, **fields: Any) -> None:
+def proceed(ctx: HandlerContext, run: Run, **fields: Any) -> None:
     """Tells the host one thing: what the run waits for now, or how it ended."""
     try:
         run.pause = advance(ctx, run)
@@ -47,7 +47,7 @@ def go_on(ctx: HandlerContext, run: Run, **fields: Any) -> None:
         end(ctx, run, "failed", f"The run's variables pass the limit of {limit} bytes.", **fields)
     else:
         keep_alive(ctx, run)
-        tell(ctx, run.uow_id, run.name, run.pause.status, **run.pause.fields, **fields)
+        report(ctx, run.uow_id, run.name, run.pause.status, **run.pause.fields, **fields)
 
 
 def keep_alive(ctx: HandlerContext, run: Run) -> None:
@@ -65,7 +65,7 @@ def end(ctx: HandlerContext, run: Run, ending: Ending, message: str, **fields: A
     if uow := ctx.edit(UOWS, run.uow_id):
         uow.runs_procedure = False
     metrics = usage.metrics(counted[0])
-    tell(ctx, run.uow_id, run.name, ending, message=message, metrics=metrics, **fields)
+    report(ctx, run.uow_id, run.name, ending, message=message, metrics=metrics, **fields)
 
 
 def expire(ctx: HandlerContext, run: Run) -> None:
@@ -115,7 +115,7 @@ def _obey(ctx: HandlerContext, run: Run, pause: Pause, command: Json) -> None:
     elif verdict == "skip_remaining":
         end(ctx, run, "done", f"Ended early at {action}. {command['reason']}")
     elif pause.has_result and pause.held_by is None:
-        go_on(ctx, run)
+        proceed(ctx, run)
     else:
         keep_alive(ctx, run)
 

@@ -12,9 +12,9 @@ from habitus.memory.rules.case import STARTED
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.uows import UowEnded
 
-LONGEST_TRAIL = 64
+_LONGEST_TRAIL = 64
 _LONGEST_NAME = 255  # of a procedure's action
-_A_PAGE = 16
+_TRAILS_PER_PAGE = 16
 
 
 class Trail(StoredStruct, array_like=True):
@@ -49,7 +49,7 @@ def note_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     elif uow.trail_of_starts:
         return
     trail, name = uow.trail, case.name[:_LONGEST_NAME]
-    if case.attempt == 1 and len(trail) < LONGEST_TRAIL and trail[-2:] != [name, name]:
+    if case.attempt == 1 and len(trail) < _LONGEST_TRAIL and trail[-2:] != [name, name]:
         trail.append(name)
 
 
@@ -59,8 +59,8 @@ def store(ctx: HandlerContext, ended: UowEnded) -> None:
     page = ctx.edit(PAGES) or ctx.put(PAGES, Page())
     page.trails.append(Trail(completed=ended.status == "COMPLETED", steps=list(ended.uow.trail)))
     page.due = ctx.after_days(ctx.policy.uow_retention_days)
-    if len(page.trails) == _A_PAGE:
-        key = str(page.number % -(-ctx.policy.discovery_window // _A_PAGE))
+    if len(page.trails) == _TRAILS_PER_PAGE:
+        key = str(page.number % -(-ctx.policy.discovery_window // _TRAILS_PER_PAGE))
         ctx.put(PAGES, msgspec.structs.replace(page, key=key), key)
         page.number, page.trails = page.number + 1, []
 

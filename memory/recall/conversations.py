@@ -140,6 +140,11 @@ def _joined(earlier: list[str], later: list[str]) -> list[str]:
     return list(dict.fromkeys([*earlier, *later]))[-1000:]
 
 
+def publish_digest(ctx: HandlerContext, event: DayDigested) -> None:
+    highlights = [highlight.model_dump() for highlight in event.highlights]
+    ctx.emit(DailyDigest, user_id=ctx.owner, date=event.date, highlights=highlights)
+
+
 def fingerprint(memories: Iterable[Memory]) -> str:
     return derive(*(part for m in memories for part in (m.id, m.text, str(len(m.sources)))))
 
@@ -167,8 +172,3 @@ def _merge(ctx: HandlerContext, merge: Merge) -> int:
         for source in absorbed.sources or [absorbed.id]:
             ctx.put(PLACES, Place(place=kept.place), source)
     return len(memories)
-
-
-def publish_digest(ctx: HandlerContext, event: DayDigested) -> None:
-    highlights = [highlight.model_dump() for highlight in event.highlights]
-    ctx.emit(DailyDigest, user_id=ctx.owner, date=event.date, highlights=highlights)

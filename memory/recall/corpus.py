@@ -24,15 +24,16 @@ from habitus.memory.recall.words import (
     terms,
 )
 
-_CHARACTERS_TABLE = "CREATE VIRTUAL TABLE characters USING fts5(terms, content='', tokenize=ascii)"
-# A token to FTS5, and in no word. It ends each phrase, so that no match runs on into the next.
-_END = "\u00b6"
 Scores = NDArray[np.float64]
 Rows = NDArray[np.int64]
 Vectors = NDArray[np.float32]
 Embed = Callable[[Sequence[str]], Vectors]
 
 _TABLE = "CREATE VIRTUAL TABLE turns USING fts5(terms, content='', tokenize=ascii)"
+
+_CHARACTERS_TABLE = "CREATE VIRTUAL TABLE characters USING fts5(terms, content='', tokenize=ascii)"
+# A token to FTS5, and in no word. It ends each phrase, so that no match runs on into the next.
+_END = "\u00b6"
 _FIRST_PERSON = re.compile(r"\b(i|my|we|our)\b", re.IGNORECASE)
 
 

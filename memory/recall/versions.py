@@ -58,7 +58,7 @@ def difference(before: Sequence[Bullet], after: Sequence[Bullet]) -> list[Operat
     ]
 
 
-def tally(operations: Iterable[Operation]) -> dict[str, int]:
+def _tally(operations: Iterable[Operation]) -> dict[str, int]:
     counts = Counter(operation.op for operation in operations)
     return {"added": counts["ADD"], "updated": counts["UPDATE"], "removed": counts["REMOVE"]}
 
@@ -142,7 +142,7 @@ def _publish(
         user_id=ctx.owner,
         change=change,
         version=version.number,
-        operations=tally(operations),
+        operations=_tally(operations),
     )
 
 

@@ -43,7 +43,7 @@ def listed(text: str) -> frozenset[str]:
 
 
 NEGATIONS = listed("no not never nor neither none nobody nothing without")
-STOP_WORDS = listed(
+_STOP_WORDS = listed(
     """a about after again all also am an and any are as at be because been before being both but
     by can could d did do does doing down during each for from had has have having he her here hers
     herself him himself his how i if in into is it its itself just ll m me more most my myself no
@@ -137,9 +137,9 @@ def stems(text: str) -> list[str]:
 
 def terms(text: str) -> list[str]:
     """The stems of the words that carry meaning."""
-    return [stem(word) for word in words(text) if word not in STOP_WORDS]
+    return [stem(word) for word in words(text) if word not in _STOP_WORDS]
 
 
 def spellings(text: str) -> dict[str, str]:
     """For each term, a word of the text that has it."""
-    return {stem(word): word for word in words(text) if word not in STOP_WORDS}
+    return {stem(word): word for word in words(text) if word not in _STOP_WORDS}

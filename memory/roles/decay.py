@@ -11,7 +11,7 @@ from habitus.memory.roles.records import (
     ArchivedEntry,
     Entry,
     Pattern,
-    is_spoiled,
+    is_only_toxic,
     pattern_of,
     split_parent,
 )
@@ -78,7 +78,7 @@ def _revive_pattern(ctx: HandlerContext, archived: ArchivedEntry, actor_id: str 
     for parent in archived.parents:
         (role_id, key), values = split_parent(parent), sources.shown.get(parent)
         if role_id == ctx.owner and (
-            lineage.all_toxic(values) if values else is_spoiled(ctx, actor_id, key)
+            lineage.all_toxic(values) if values else is_only_toxic(ctx, actor_id, key)
         ):
             raise Refusal("invalid_event", f'key: it came from "{key}", which is in quarantine')
     pattern = entries.editable(ctx, old.key, old.digest)

@@ -26,7 +26,7 @@ def teach(
 ) -> None:
     value_digest = digest(lesson.value)
     known = ctx.get(PATTERNS, value_digest, lesson.key)
-    # A rule that crossed its quarantine in the post exists, so a release must find its entry.
+    # A rule taught before its user heard of the quarantine exists, so a release needs its entry.
     if known is not None and known.is_toxic and question is None:
         return
     pattern = entries.editable(ctx, lesson.key, value_digest)

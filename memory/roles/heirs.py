@@ -3,18 +3,18 @@
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.roles import entries, lineage, outcomes, quarantine
 from habitus.memory.roles.messages import Disinherited, Inherited, ParentQuarantined
-from habitus.memory.roles.records import HEIRS, PATTERNS, Heir, Values, is_spoiled, parent_id
+from habitus.memory.roles.records import HEIRS, PATTERNS, Heir, Values, is_only_toxic, parent_id
 
 
 def answer_heir(ctx: HandlerContext, message: Inherited) -> None:
     shown = {key: outcomes.standing(ctx, key, digests) for key, digests in message.digests.items()}
     if message.ending is not None and message.actor_id is not None:
-        used = outcomes.recall(ctx, message.ending, message.actor_id, message.keys)
+        used = outcomes.reliance_of(ctx, message.ending, message.actor_id, message.keys)
         found = outcomes.values_shown(ctx, used)
         shown = {key: found.get(key, {}) for key in message.keys}
     for key in message.keys:
         ctx.put(HEIRS, Heir(role_id=message.role_id), message.role_id, key)
-        if key not in shown and is_spoiled(ctx, message.actor_id, key):
+        if key not in shown and is_only_toxic(ctx, message.actor_id, key):
             reply = ParentQuarantined(parent=parent_id(ctx.owner, key), child=message.child)
             ctx.send_to_role(message.role_id, reply)
     if shown:

@@ -1,4 +1,4 @@
-"""The user's side of the hierarchy: what an ended UOW tells the roles that took part."""
+"""The user's side of a role's memory: what an ended UOW tells the roles that took part."""
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from habitus.schemas.times import DAY
 
 Paths = dict[tuple[str, str], list[str]]
 
-_MOST_LINKS = 100_000  # each is a row of lineage, and one turn writes them all
+_MOST_LINKS = 100_000  # each is a row of lineage, and one message writes them all
 
 
 def report_outcome(ctx: HandlerContext, ended: UowEnded) -> None:

@@ -1,4 +1,4 @@
-"""What users and roles write to each other."""
+"""What users and roles send each other."""
 
 from typing import Any, Literal
 
@@ -116,3 +116,22 @@ class RuleStanding(Message):
     use: RuleUse
     standing: Standing
     after: str | None = None  # the last teacher of the page before
+
+
+class MarkEntries(Message):
+    """The next page of a pattern's entries."""
+
+    key: str
+    digest: str
+    after: str
+
+
+class ParentReleased(Message):
+    parent: str
+    digests: list[str] = msgspec.field(default_factory=list)  # none means every value
+    partly: bool = False  # another of the key's values stays in quarantine
+
+
+class PurgeMore(Message):
+    key: str
+    digest: str

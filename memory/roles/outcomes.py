@@ -1,4 +1,4 @@
-"""The role's side of an ended UOW: what it used, and then what it taught or what it spoiled."""
+"""The role's side of an ended UOW: what it used, and then what it taught or what failed."""
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import compound
@@ -11,10 +11,10 @@ from habitus.memory.roles.records import (
     ENTRIES,
     PATTERNS,
     RELIANCES,
+    ActorView,
     CheckedOut,
     Entry,
     Reliance,
-    Sight,
     Values,
     blueprint_copy,
     parent_id,
@@ -22,67 +22,6 @@ from habitus.memory.roles.records import (
 )
 from habitus.memory.roles.signals import ToxicUowTraced
 from habitus.memory.uows import Trace
-
-
-def note_checkout(ctx: HandlerContext, message: Checkout, shown: list[Entry]) -> None:
-    """A later checkout by the same actor overrides the earlier one key by key."""
-    key = compound(message.user_id, message.uow_id)
-    record = ctx.edit(CHECKOUTS, key) or ctx.put(CHECKOUTS, CheckedOut(key=key), key)
-    # Only in case the `Outcome` goes to a worker that does not know this table.
-    record.due = ctx.after_days(ctx.policy.uow_silence_days + ctx.policy.uow_retention_days)
-    sight = record.sights[message.actor_id] = record.sights.pop(message.actor_id, Sight())
-    sight.digests |= {entry.key: entry.digest for entry in shown}
-    sight.actions |= {entry.key: action for entry in shown if (action := _action(entry))}
-    sight.whole = len(shown) < message.limit
-
-
-def resolve(view: View, uow: tuple[str, str], actor_id: str, keys: list[str]) -> Reliance:
-    """For a UOW, named by its user and its id, that `actor_id` is ending now."""
-    reliance = Reliance(key=compound(*uow), traces=[])
-    record = view.get(CHECKOUTS, reliance.key)
-    sights = record.sights if record else {}
-    own = sights.get(actor_id, Sight())
-    for key in keys:
-        if key in own.digests:
-            digest, action = own.digests[key], own.actions.get(key)
-            reliance.traces.append(Trace(actor_id, key, digest, action))
-            continue
-        if entry := _entry_now(view, actor_id, key):
-            reliance.traces.append(Trace(actor_id, key, entry.digest, _action(entry)))
-        if to_others := [sight.digests[key] for sight in sights.values() if key in sight.digests]:
-            reliance.shown_instead[key] = to_others[-1]
-        elif entry and own.whole:
-            reliance.shown_instead[key] = None
-    return reliance
-
-
-def recall(view: View, uow: tuple[str, str], actor_id: str, keys: list[str]) -> Reliance:
-    """The same whether the UOW's own `Outcome` has reached this role or is still on its way."""
-    return view.get(RELIANCES, compound(*uow)) or resolve(view, uow, actor_id, keys)
-
-
-def values_shown(view: View, reliance: Reliance) -> dict[str, Values]:
-    """By key. One that showed nothing is left out."""
-    digests = {trace.key: trace.digest for trace in reliance.traces} | reliance.shown_instead
-    return {key: standing(view, key, [digest]) for key, digest in digests.items() if digest}
-
-
-def standing(view: View, key: str, digests: list[str]) -> Values:
-    found = view.get_many(PATTERNS, ((digest, key) for digest in digests))
-    return dict.fromkeys(digests, False) | {pattern.digest: pattern.is_toxic for pattern in found}
-
-
-def _entry_now(view: View, actor_id: str, key: str) -> Entry | None:
-    """If all that the actor could be shown is toxic, it was read before the quarantine."""
-    return (
-        visible(view, actor_id, key)
-        or view.get(ENTRIES, key, actor_id)
-        or view.get(ENTRIES, key, BLUEPRINT)
-    )
-
-
-def _action(entry: Entry) -> str | None:
-    return entry.value["action"] if entry.key.startswith("rule:") else None
 
 
 def take_outcome(ctx: HandlerContext, outcome: Outcome) -> None:
@@ -107,10 +46,14 @@ def take_flag(ctx: HandlerContext, flag: Flag) -> None:
         quarantine.strike(ctx, traces[0], flag.uow_id, again=flag.was_toxic)
 
 
+def forget_reliance(ctx: HandlerContext, used: Reliance) -> None:
+    ctx.delete(RELIANCES, used.key)
+
+
 def _take_used(ctx: HandlerContext, outcome: Outcome) -> Reliance:
     for key in outcome.used:
         entries.access(ctx, visible(ctx, outcome.actor_id, key))
-    used = resolve(ctx, (outcome.user_id, outcome.uow_id), outcome.actor_id, outcome.used)
+    used = _resolve(ctx, (outcome.user_id, outcome.uow_id), outcome.actor_id, outcome.used)
     used.due = ctx.after_days(ctx.policy.uow_retention_days) + 1
     return ctx.put(RELIANCES, used, used.key)
 
@@ -144,5 +87,64 @@ def _count_failure(ctx: HandlerContext, traces: list[Trace]) -> None:
         entries.count(ctx, pattern, None, failures=1)
 
 
-def forget_reliance(ctx: HandlerContext, used: Reliance) -> None:
-    ctx.delete(RELIANCES, used.key)
+def note_checkout(ctx: HandlerContext, message: Checkout, shown: list[Entry]) -> None:
+    """A later checkout by the same actor overrides the earlier one key by key."""
+    key = compound(message.user_id, message.uow_id)
+    record = ctx.edit(CHECKOUTS, key) or ctx.put(CHECKOUTS, CheckedOut(key=key), key)
+    # Only in case the `Outcome` goes to a worker that does not know this table.
+    record.due = ctx.after_days(ctx.policy.uow_silence_days + ctx.policy.uow_retention_days)
+    shown_to = record.sights[message.actor_id] = record.sights.pop(message.actor_id, ActorView())
+    shown_to.digests |= {entry.key: entry.digest for entry in shown}
+    shown_to.actions |= {entry.key: action for entry in shown if (action := _action(entry))}
+    shown_to.whole = len(shown) < message.limit
+
+
+def _resolve(view: View, uow: tuple[str, str], actor_id: str, keys: list[str]) -> Reliance:
+    """For a UOW, named by its user and its id, that `actor_id` is ending now."""
+    reliance = Reliance(key=compound(*uow), traces=[])
+    record = view.get(CHECKOUTS, reliance.key)
+    sights = record.sights if record else {}
+    own = sights.get(actor_id, ActorView())
+    for key in keys:
+        if key in own.digests:
+            digest, action = own.digests[key], own.actions.get(key)
+            reliance.traces.append(Trace(actor_id, key, digest, action))
+            continue
+        if entry := _entry_now(view, actor_id, key):
+            reliance.traces.append(Trace(actor_id, key, entry.digest, _action(entry)))
+        if to_others := [
+            shown_to.digests[key] for shown_to in sights.values() if key in shown_to.digests
+        ]:
+            reliance.shown_instead[key] = to_others[-1]
+        elif entry and own.whole:
+            reliance.shown_instead[key] = None
+    return reliance
+
+
+def reliance_of(view: View, uow: tuple[str, str], actor_id: str, keys: list[str]) -> Reliance:
+    """The same whether the UOW's own `Outcome` has reached this role or is still on its way."""
+    return view.get(RELIANCES, compound(*uow)) or _resolve(view, uow, actor_id, keys)
+
+
+def values_shown(view: View, reliance: Reliance) -> dict[str, Values]:
+    """By key. One that showed nothing is left out."""
+    digests = {trace.key: trace.digest for trace in reliance.traces} | reliance.shown_instead
+    return {key: standing(view, key, [digest]) for key, digest in digests.items() if digest}
+
+
+def standing(view: View, key: str, digests: list[str]) -> Values:
+    found = view.get_many(PATTERNS, ((digest, key) for digest in digests))
+    return dict.fromkeys(digests, False) | {pattern.digest: pattern.is_toxic for pattern in found}
+
+
+def _entry_now(view: View, actor_id: str, key: str) -> Entry | None:
+    """If all that the actor could be shown is toxic, it was read before the quarantine."""
+    return (
+        visible(view, actor_id, key)
+        or view.get(ENTRIES, key, actor_id)
+        or view.get(ENTRIES, key, BLUEPRINT)
+    )
+
+
+def _action(entry: Entry) -> str | None:
+    return entry.value["action"] if entry.key.startswith("rule:") else None

@@ -102,7 +102,7 @@ class Heir(Record):
     role_id: str
 
 
-class Sight(StoredStruct):
+class ActorView(StoredStruct):
     """What one actor's checkouts of a UOW showed, by key."""
 
     digests: dict[str, str] = msgspec.field(default_factory=dict)
@@ -114,7 +114,7 @@ class CheckedOut(Record):
     """Kept until the UOW ends, by when the values may have changed."""
 
     key: str
-    sights: dict[str, Sight] = msgspec.field(default_factory=dict)  # by actor, the latest last
+    sights: dict[str, ActorView] = msgspec.field(default_factory=dict)  # by actor, the latest last
 
 
 class Reliance(Record):
@@ -178,8 +178,8 @@ def has_toxic_value(view: View, key: str) -> bool:
     return any(pattern.is_toxic for pattern in view.scan(PATTERNS, key))
 
 
-def is_spoiled(view: View, actor_id: str | None, key: str) -> bool:
-    """For lineage whose values are unknown: the key has a toxic one, and none that is in sight."""
+def is_only_toxic(view: View, actor_id: str | None, key: str) -> bool:
+    """For lineage whose values are unknown: the key has a toxic one, and shows the actor none."""
     return visible(view, actor_id, key) is None and has_toxic_value(view, key)
 
 

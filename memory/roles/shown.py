@@ -98,7 +98,7 @@ def pattern_shown(
         actors=pattern.voters,
         executions=pattern.votes,
         progress=progress(policy, pattern),
-        derived_from=role_keys(pattern.parents),
+        derived_from=_role_keys(pattern.parents),
         derived_from_values=[
             RoleValue(*split_parent(parent), digest)
             for parent, values in pattern.shown.items()
@@ -122,7 +122,7 @@ def progress(policy: Policy, pattern: Pattern) -> float:
     return min(1.0, max(pattern.voters / policy.promotion_actors, by_executions))
 
 
-def role_keys(parents: list[str]) -> list[RoleKey]:
+def _role_keys(parents: list[str]) -> list[RoleKey]:
     return [RoleKey(*split_parent(parent)) for parent in parents]
 
 
@@ -133,5 +133,5 @@ def _quarantine_shown(pattern: Pattern) -> ShownQuarantine | None:
         since=format_time(pattern.quarantined_at),
         purge_at=None if pattern.due is None else format_time(pattern.due),
         uow_id=pattern.toxic_uow,
-        through=role_keys(pattern.toxic_parents),
+        through=_role_keys(pattern.toxic_parents),
     )

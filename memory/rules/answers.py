@@ -14,7 +14,7 @@ from habitus.schemas.steps import DecisionMade
 
 def answer(ctx: HandlerContext, event: DecisionMade) -> None:
     if event.request_id is None:
-        _volunteer(ctx, event)
+        _answer_unasked(ctx, event)
         return
     question = ctx.get(QUESTIONS, event.request_id)
     if question is None:
@@ -30,7 +30,7 @@ def answer(ctx: HandlerContext, event: DecisionMade) -> None:
         _release(ctx, question, event)
 
 
-def _volunteer(ctx: HandlerContext, event: DecisionMade) -> None:
+def _answer_unasked(ctx: HandlerContext, event: DecisionMade) -> None:
     assert event.step is not None and event.field is not None
     _check_choice(event, "empty_data")
     name = event.step.name

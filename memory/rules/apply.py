@@ -33,7 +33,7 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
 
     matches = matching(ctx, case)
     served = None if ctx.cause.served is None else _served(ctx.cause.served, case)
-    if kind == FAILED and served is None and learn.learn(ctx, event.step, case, matches):
+    if kind == FAILED and served is None and learn.count_failure(ctx, event.step, case, matches):
         matches = matching(ctx, case)
     decision = served or decide_step(ctx, matches, case, event.step)
 
@@ -135,7 +135,7 @@ def _count_attempt(
     elif case.kind == COMPLETED:
         uow.failures.pop(case.step_id, None)
         impact.settle_retries(ctx, uow, case.step_id)
-        learn.revive(ctx, step)
+        learn.reenable_retries(ctx, step)
 
 
 def notify_of_completion(ctx: HandlerContext, ended: UowEnded) -> None:
@@ -143,5 +143,5 @@ def notify_of_completion(ctx: HandlerContext, ended: UowEnded) -> None:
         case = Case(UowCompleted.TYPE, "", "", ctx.time, context=ended.event.context)
         case.agent_id = ended.event.agent_id or ended.uow.agent_id
         if matches := matching(ctx, case):
-            case.name = f"Run {ended.uow.id}"  # only now: the book caches its lookups by name
+            case.name = f"Run {ended.uow.id}"  # only now: the index caches its lookups by name
             record(ctx, ended.uow, case, decide(matches, case))

@@ -46,7 +46,7 @@ def begin(
         return
     starts = uow.starts.setdefault(case.step_id, Starts())
     if starts.open and (guarded or any(start.guarded for start in starts.open)):
-        _tell_of_ambiguity(ctx, uow, case)
+        _notify_of_ambiguity(ctx, uow, case)
     if waiter is not None or len(starts.open) < _MOST_FOLLOWED:
         key = waiter.key if waiter else ""
         starts.open.append(Start(key=key, name=case.name, attempt=case.attempt, guarded=guarded))
@@ -62,14 +62,14 @@ def _unfinished(before: int, step: Step, case: Case) -> int:
 
 def _is_under_a_cache(ctx: HandlerContext, case: Case) -> bool:
     """Even if the rule's trigger does not hold, since it may hold for this step's twin."""
-    book = own_rules(ctx)
-    return "cache" in book.actions and any(
+    rules = own_rules(ctx)
+    return "cache" in rules.actions and any(
         rule.stored.action == "cache" and rule.in_force(case.agent_id, case.time)
-        for rule in book.for_step(case.name, case.step_id, STARTED)
+        for rule in rules.for_step(case.name, case.step_id, STARTED)
     )
 
 
-def _tell_of_ambiguity(ctx: HandlerContext, uow: Uow, case: Case) -> None:
+def _notify_of_ambiguity(ctx: HandlerContext, uow: Uow, case: Case) -> None:
     if case.step_id not in uow.ambiguous_steps:
         uow.ambiguous_steps.append(case.step_id)
         message = (
@@ -81,7 +81,7 @@ def _tell_of_ambiguity(ctx: HandlerContext, uow: Uow, case: Case) -> None:
 
 def _starts(uow: Uow, step_id: str) -> Starts | None:
     if step_id in uow.slots:
-        slots.adopt(uow, step_id)
+        slots.upgrade(uow, step_id)
     return uow.starts.get(step_id)
 
 
@@ -149,7 +149,7 @@ def follow_release(ctx: HandlerContext, released: StepReleased) -> None:
 def close_all(ctx: HandlerContext, ended: UowEnded | UowForgotten) -> None:
     uow = ended.uow
     for step_id in list(uow.slots):
-        slots.adopt(uow, step_id)
+        slots.upgrade(uow, step_id)
     while uow.starts:
         for start in uow.starts.pop(next(iter(uow.starts))).open:
             limits.free(ctx, start)

@@ -5,7 +5,7 @@ from habitus.memory.rules.case import COMPLETED, STARTED, Case
 from habitus.memory.rules.index import Rule, own_rules
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.rules.types import CACHED_OUTPUTS, REHEARSED, CachedOutput, CacheResult
+from habitus.memory.rules.types import CACHED_OUTPUTS, SHADOW_PREFIX, CachedOutput, CacheResult
 from habitus.schemas.rules import CacheInvalidated
 from habitus.schemas.times import SECOND
 
@@ -30,13 +30,13 @@ def _key_to_fill(ctx: HandlerContext, rule: Rule, case: Case, shadow: bool) -> s
         return None
     if not shadow:
         return key
-    return None if cache.rehearse(rule.stored, case).verdict else REHEARSED + key
+    return None if cache.shadow_effect(rule.stored, case).verdict else SHADOW_PREFIX + key
 
 
 def _store(ctx: HandlerContext, rule_id: str, key: str, output: object) -> None:
     rule = own_rules(ctx).live(rule_id)
     if rule and isinstance(rule.type, CacheResult):
-        if key.startswith(REHEARSED):
+        if key.startswith(SHADOW_PREFIX):
             output = None
         elif rule.stored.status != "active":
             return

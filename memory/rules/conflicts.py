@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from habitus.memory.kernel.context import View
+from habitus.memory.rules import safety
 from habitus.memory.rules.index import Rule, own_rules
 from habitus.memory.rules.records import RULES, StoredRule
 from habitus.memory.rules.triggers import (
@@ -20,7 +21,7 @@ from habitus.memory.rules.triggers import (
     minutes,
     value_test,
 )
-from habitus.memory.rules.types import title
+from habitus.memory.rules.types import RULE_TYPES, title
 from habitus.memory.values import digest
 from habitus.schemas.envelope import Json, label_text
 from habitus.schemas.rules import DAYS
@@ -28,26 +29,76 @@ from habitus.schemas.rules import DAYS
 _PLAIN_CODES = re.compile(r"[\w -]+(\|[\w -]+)*")
 _STATUS_CODES = [str(code) for code in range(100, 1000)]
 _NONE: frozenset[str] = frozenset()
-MOST_LISTED = 100  # keeps a `rule-changed` within what Kafka will carry
+_MOST_LISTED = 100  # keeps a `rule-changed` within what Kafka will carry
 
 # The actions that answer a step. The others notify, delay or queue it, beside any answer.
-_ANSWERS = {
-    "continue",
-    "skip",
-    "skip_remaining",
-    "stop",
-    "fallback",
-    "retry",
-    "cache",
-    "auto_approve",
+_ANSWERS = {"continue"} | {
+    action for kind in RULE_TYPES.values() for action, verdict in kind.ACTIONS.items() if verdict
 }
-_NEVER_AT_APPROVALS = {"skip", "fallback", "cache"}
 
 
-def could_both_hold(ours: Json, theirs: Json) -> bool:
+def find_conflicts(view: View, saved: StoredRule, time: int) -> list[Json]:
+    """The first `_MOST_LISTED`, in the order in which they are tried."""
+    if saved.status not in ("active", "shadow"):
+        return []
+    rule, rules = Rule(saved), own_rules(view)
+    opposed = _ANSWERS - {saved.action} if saved.action in _ANSWERS else set()
+    candidates = filter(
+        None, map(rules.live, view.index(RULES, _ConflictIndex).candidates(saved, opposed))
+    )
+    meeting = (o for o in sorted(candidates, key=attrgetter("order")) if _could_meet(rule, o, time))
+    return list(islice(filter(None, (_conflict(rule, other) for other in meeting)), _MOST_LISTED))
+
+
+def _could_meet(rule: Rule, other: Rule, time: int) -> bool:
+    ours, theirs = rule.trigger.step, other.trigger.step
+    return (
+        (ours is None or theirs is None or ours.overlaps(theirs))
+        and other.in_force(rule.stored.agent_id or other.stored.agent_id, time)
+        and not set(rule.type.READS).isdisjoint(other.type.READS)
+        and _could_both_hold(rule.stored.trigger, other.stored.trigger)
+        and all(_data_overlaps(a, b) for a in _data_patterns(rule) for b in _data_patterns(other))
+    )
+
+
+def _data_patterns(rule: Rule) -> list[Json]:
+    patterns = [
+        rule.stored.trigger.get("data_pattern"),
+        *(rule.stored.params.get("conditions") or ()),
+    ]
+    return [{**p, "operator": p["operator"].strip().lower()} for p in patterns if p]
+
+
+def _conflict(rule: Rule, other: Rule) -> Json | None:
+    ours, theirs = rule.stored, other.stored
+    if _behaviour(rule) == _behaviour(other):
+        kind, resolution = "redundant", f"Rule {title(theirs)} already does this: keep one."
+    elif _contradict(rule, other):
+        first = ours if rule.order < other.order else theirs
+        kind, resolution = "contradictory_action", f"Rule {title(first)} is tried first."
+    else:
+        return None
+    return {"type": kind, "rule_id": other.id, "resolution": resolution}
+
+
+def _behaviour(rule: Rule) -> tuple[Json, str, Json]:
+    return rule.stored.trigger, rule.stored.action, rule.type.model_dump()
+
+
+def _contradict(rule: Rule, other: Rule) -> bool:
+    actions = {rule.stored.action, other.stored.action}
+    if len(actions) == 1 or not actions <= _ANSWERS:
+        return False
+    if "continue" in actions:  # it waives one field, and lets all else go on
+        return rule.trigger.field == other.trigger.field
+    verdicts = {rule.verdict, other.verdict}
+    return "approve" not in verdicts or verdicts.isdisjoint(safety.BYPASSING_APPROVAL)
+
+
+def _could_both_hold(ours: Json, theirs: Json) -> bool:
     """For every part but the step pattern."""
     tests = {
-        "data_pattern": data_overlaps,
+        "data_pattern": _data_overlaps,
         "error_pattern": _errors_overlap,
         "time_condition": _times_overlap,
         "context_condition": _contexts_overlap,
@@ -59,7 +110,7 @@ def could_both_hold(ours: Json, theirs: Json) -> bool:
     )
 
 
-def data_overlaps(ours: Any, theirs: Any) -> bool:
+def _data_overlaps(ours: Any, theirs: Any) -> bool:
     """Tries the values at and around the edges of both patterns."""
     if ours["field"] != theirs["field"]:
         return True
@@ -102,8 +153,8 @@ def _contexts_overlap(ours: Any, theirs: Any) -> bool:
     return all(label_text(ours[name]) == label_text(theirs[name]) for name in ours.keys() & theirs)
 
 
-class _Sets:
-    """Rule ids, filed under texts."""
+class _IdsByText:
+    """Sets of rule ids, each under a text."""
 
     def __init__(self) -> None:
         self._ids: dict[str, set[str]] = {}
@@ -130,13 +181,17 @@ class _Sets:
         return found
 
 
-class Rivals:
-    """An index of the active rules. What `of` leaves out cannot conflict; the rest may."""
+class _ConflictIndex:
+    """An index of the active rules. What `candidates` leaves out cannot conflict; the rest may."""
 
     def __init__(self) -> None:
         self._rules: dict[str, StoredRule] = {}
-        self._twins, self._actions, self._pins = _Sets(), _Sets(), _Sets()
-        self._starts, self._ends = _Sets(), _Sets()
+        self._by_behaviour, self._by_action, self._by_equality = (
+            _IdsByText(),
+            _IdsByText(),
+            _IdsByText(),
+        )
+        self._by_prefix, self._by_suffix = _IdsByText(), _IdsByText()
 
     def update(self, key: str, record: StoredRule | None) -> None:
         if before := self._rules.pop(key, None):
@@ -145,31 +200,33 @@ class Rivals:
             self._rules[key] = record
             self._toggle(record)
 
-    def of(self, rule: StoredRule, actions: Iterable[str]) -> set[str]:
+    def candidates(self, rule: StoredRule, actions: Iterable[str]) -> set[str]:
         """Rules with the same trigger and action, and those with one of these other actions."""
         start, end = _literal_ends(rule)
-        opposed = [ids for action in actions if (ids := self._actions[action])]
+        opposed = [ids for action in actions if (ids := self._by_action[action])]
         found: set[str] = set()
         if opposed:
-            shelf, text = (self._ends, end) if len(end) > len(start) else (self._starts, start)
-            near = shelf.agreeing_with(text)
-            found.update(*(near & ids for ids in opposed))
-        for name, value in _pins(rule):
-            found = (found - self._pins[name]) | (found & self._pins[value])
-        return (found | self._twins[_twin(rule)]) - {rule.id}
+            by_text, text = (
+                (self._by_suffix, end) if len(end) > len(start) else (self._by_prefix, start)
+            )
+            agreeing = by_text.agreeing_with(text)
+            found.update(*(agreeing & ids for ids in opposed))
+        for name, value in _equalities(rule):
+            found = (found - self._by_equality[name]) | (found & self._by_equality[value])
+        return (found | self._by_behaviour[_behaviour_digest(rule)]) - {rule.id}
 
     def _toggle(self, rule: StoredRule) -> None:
         start, end = _literal_ends(rule)
-        self._starts.toggle(start, rule.id)
-        self._ends.toggle(end, rule.id)
-        self._twins.toggle(_twin(rule), rule.id)
-        self._actions.toggle(rule.action, rule.id)
-        for pin in _pins(rule):
-            for text in pin:
-                self._pins.toggle(text, rule.id)
+        self._by_prefix.toggle(start, rule.id)
+        self._by_suffix.toggle(end, rule.id)
+        self._by_behaviour.toggle(_behaviour_digest(rule), rule.id)
+        self._by_action.toggle(rule.action, rule.id)
+        for equality in _equalities(rule):
+            for text in equality:
+                self._by_equality.toggle(text, rule.id)
 
 
-def _twin(rule: StoredRule) -> str:
+def _behaviour_digest(rule: StoredRule) -> str:
     return digest([rule.trigger, rule.action])
 
 
@@ -179,67 +236,12 @@ def _literal_ends(rule: StoredRule) -> tuple[str, str]:
     return step.prefix, step.suffix[::-1]
 
 
-def _pins(rule: StoredRule) -> Iterator[tuple[str, str]]:
+def _equalities(rule: StoredRule) -> Iterator[tuple[str, str]]:
     """(a thing, that thing with its value), for each that the rule holds to a single value."""
-    pinned = [("agent", "", rule.agent_id)] if rule.agent_id else []
+    required = [("agent", "", rule.agent_id)] if rule.agent_id else []
     labels = rule.trigger.get("context_condition", {})
-    pinned += [("label", name, label_text(value)) for name, value in labels.items()]
+    required += [("label", name, label_text(value)) for name, value in labels.items()]
     if (data := rule.trigger.get("data_pattern")) and data["operator"] == "==":
-        pinned.append(("data", data["field"], digest(data["value"])))
-    for kind, name, value in pinned:
+        required.append(("data", data["field"], digest(data["value"])))
+    for kind, name, value in required:
         yield f"{kind}\x00{name}", f"{kind}\x00{name}\x00{value}"
-
-
-def find_conflicts(view: View, saved: StoredRule, time: int) -> list[Json]:
-    """The first `MOST_LISTED`, in the order in which they are tried."""
-    if saved.status not in ("active", "shadow"):
-        return []
-    rule, book = Rule(saved), own_rules(view)
-    opposed = _ANSWERS - {saved.action} if saved.action in _ANSWERS else set()
-    near = filter(None, map(book.live, view.index(RULES, Rivals).of(saved, opposed)))
-    rivals = (o for o in sorted(near, key=attrgetter("order")) if _could_meet(rule, o, time))
-    return list(islice(filter(None, (_conflict(rule, other) for other in rivals)), MOST_LISTED))
-
-
-def _could_meet(rule: Rule, other: Rule, time: int) -> bool:
-    ours, theirs = rule.trigger.step, other.trigger.step
-    return (
-        (ours is None or theirs is None or ours.overlaps(theirs))
-        and other.in_force(rule.stored.agent_id or other.stored.agent_id, time)
-        and not set(rule.type.READS).isdisjoint(other.type.READS)
-        and could_both_hold(rule.stored.trigger, other.stored.trigger)
-        and all(data_overlaps(a, b) for a in _data_patterns(rule) for b in _data_patterns(other))
-    )
-
-
-def _data_patterns(rule: Rule) -> list[Json]:
-    patterns = [
-        rule.stored.trigger.get("data_pattern"),
-        *(rule.stored.params.get("conditions") or ()),
-    ]
-    return [{**p, "operator": p["operator"].strip().lower()} for p in patterns if p]
-
-
-def _conflict(rule: Rule, other: Rule) -> Json | None:
-    ours, theirs = rule.stored, other.stored
-    if _behaviour(rule) == _behaviour(other):
-        kind, resolution = "redundant", f"Rule {title(theirs)} already does this: keep one."
-    elif _contradict(rule, other):
-        first = ours if rule.order < other.order else theirs
-        kind, resolution = "contradictory_action", f"Rule {title(first)} is tried first."
-    else:
-        return None
-    return {"type": kind, "rule_id": other.id, "resolution": resolution}
-
-
-def _behaviour(rule: Rule) -> tuple[Json, str, Json]:
-    return rule.stored.trigger, rule.stored.action, rule.type.model_dump()
-
-
-def _contradict(rule: Rule, other: Rule) -> bool:
-    actions = {rule.stored.action, other.stored.action}
-    if len(actions) == 1 or not actions <= _ANSWERS:
-        return False
-    if "continue" in actions:  # it waives one field, and lets all else go on
-        return rule.trigger.field == other.trigger.field
-    return not ("auto_approve" in actions and actions & _NEVER_AT_APPROVALS)

@@ -98,20 +98,17 @@ class _Trial:
         return self._without_verdict(rule)
 
     def _without_verdict(self, rule: Rule) -> tuple[str, str]:
-        action, at_approval = rule.stored.action, self._case.needs_approval
-        if at_approval and action in ("skip", "fallback", "cache"):
+        action, verdict = rule.stored.action, rule.verdict
+        if self._case.needs_approval and verdict in safety.BYPASSING_APPROVAL:
             return "passed_over", safety.ONLY_APPROVE
-        repeat = rule.type.effect(rule.stored, self._case) if action in safety.REPEATING else None
+        repeat = rule.type.effect(rule.stored, self._case) if verdict in safety.REPEATING else None
         if repeat and (why := safety.forbids(repeat, self._case)):
             return "passed_over", why
         if action in _BY_STATE:
             return _BY_STATE[action]
         effect = effect_of(rule, self._case)
-        if effect is None and action == "auto_approve":
-            why = "one of its conditions failed" if at_approval else "this is no approval step"
-            return "passed_over", why
         if effect is None:
-            return "passed_over", "with no step_pattern, it notifies only when a run completes"
+            return "passed_over", rule.type.why_passed_over(self._case)
         if effect.waives:
             self._waived.append(effect.waives)
         return "acted", f"it {effect.why or 'sent a notification'}"

@@ -16,51 +16,11 @@ from habitus.schemas.times import DAY
 DAYS_KEPT = 30
 
 
-def note_decision(ctx: HandlerContext, case: Case, decision: Decision) -> None:
-    """Credit the user's own rules with the questions and the run that they made needless."""
-    if case.kind == FAILED or (decision.verdict is None and not decision.waived):
-        return
-    empty = empty_fields(case)
-    for rule in filter(None, map(own_rules(ctx).live, decision.acted)):
-        if rule.stored.action == "continue":
-            edit_counts(ctx, rule.id).questions_spared += rule.trigger.field in empty
-        elif decision.verdict is not None and rule.id == decision.rule_id:
-            counts = edit_counts(ctx, rule.id)
-            unwaived = any(field not in decision.waived for field in empty)
-            counts.questions_spared += unwaived or case.needs_approval
-            if case.kind == STARTED and _avoids_the_run(decision):
-                _credit_run(ctx, counts, case.name)
-
-
-def _avoids_the_run(decision: Decision) -> bool:
-    if decision.verdict == "fallback":  # other steps have costs of their own
-        return not decision.params.get("fallback_steps")
-    return decision.verdict in ("use_cached", "skip", "skip_remaining")
-
-
-def _credit_run(ctx: HandlerContext, counts: RuleCounts, step_name: str) -> None:
-    counts.runs_avoided += 1
-    profile = profile_of(ctx, step_name)
-    for metric in METRICS:
-        if profile is not None and (mean := profile.mean(metric)) is not None:
-            counts.saved[metric] = counts.saved.get(metric, 0) + mean
-            if metric == "cost_usd":
-                today = _today(ctx, counts)
-                today.cost_usd = (today.cost_usd or 0) + mean
-
-
-def _today(ctx: HandlerContext, counts: RuleCounts) -> Day:
-    today = counts.days.setdefault(ctx.stamp // DAY, Day())
-    if len(counts.days) > DAYS_KEPT:
-        del counts.days[min(counts.days)]
-    return today
-
-
 def count(ctx: HandlerContext, uow: Uow, step_id: str, rule_id: str) -> None:
     """The rule acted on the step. A stop has thereby done its job, and counts as a success."""
     rule = own_rules(ctx).live(rule_id)  # a served decision may name a rule that has gone since
     application = rule and _add_application(ctx, uow, step_id, rule)
-    if rule and application and rule.stored.action == "stop":
+    if rule and application and rule.verdict == "stop":
         _settle(ctx, application, success=True)
 
 
@@ -77,7 +37,7 @@ def _add_application(ctx: HandlerContext, uow: Uow, step_id: str, rule: Rule) ->
     if applications and any(a.rule_id == rule_id and a.era == stored.era for a in applications):
         return None
     application = Application(
-        rule_id=rule_id, era=stored.era, open=rule.type.SETTLES, retry=stored.action == "retry"
+        rule_id=rule_id, era=stored.era, open=rule.type.SETTLES, retry=rule.verdict == "retry"
     )
     applications.append(application)
     counts = edit_counts(ctx, rule_id)
@@ -143,3 +103,43 @@ def _act_on_low_score(ctx: HandlerContext, rule: Rule, counts: RuleCounts) -> No
         counts.review_asked = True
         message = f"Rule {title(stored)} stays on, but needs a look: {score}"
         ctx.notify("rule_needs_review", message, rule_id=rule.id)
+
+
+def note_decision(ctx: HandlerContext, case: Case, decision: Decision) -> None:
+    """Credit the user's own rules with the questions and the run that they made needless."""
+    if case.kind == FAILED or (decision.verdict is None and not decision.waived):
+        return
+    empty = empty_fields(case)
+    for rule in filter(None, map(own_rules(ctx).live, decision.acted)):
+        if rule.stored.action == "continue":
+            edit_counts(ctx, rule.id).questions_spared += rule.trigger.field in empty
+        elif decision.verdict is not None and rule.id == decision.rule_id:
+            counts = edit_counts(ctx, rule.id)
+            unwaived = any(field not in decision.waived for field in empty)
+            counts.questions_spared += unwaived or case.needs_approval
+            if case.kind == STARTED and _avoids_the_run(decision):
+                _credit_run(ctx, counts, case.name)
+
+
+def _avoids_the_run(decision: Decision) -> bool:
+    if decision.verdict == "fallback":  # other steps have costs of their own
+        return not decision.params.get("fallback_steps")
+    return decision.verdict in ("use_cached", "skip", "skip_remaining")
+
+
+def _credit_run(ctx: HandlerContext, counts: RuleCounts, step_name: str) -> None:
+    counts.runs_avoided += 1
+    profile = profile_of(ctx, step_name)
+    for metric in METRICS:
+        if profile is not None and (mean := profile.mean(metric)) is not None:
+            counts.saved[metric] = counts.saved.get(metric, 0) + mean
+            if metric == "cost_usd":
+                today = _today(ctx, counts)
+                today.cost_usd = (today.cost_usd or 0) + mean
+
+
+def _today(ctx: HandlerContext, counts: RuleCounts) -> Day:
+    today = counts.days.setdefault(ctx.stamp // DAY, Day())
+    if len(counts.days) > DAYS_KEPT:
+        del counts.days[min(counts.days)]
+    return today

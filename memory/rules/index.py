@@ -18,12 +18,13 @@ from habitus.memory.rules.triggers import Glob, Test, Trigger, glob
 from habitus.memory.rules.types import RULE_TYPES
 from habitus.memory.values import rule_key
 from habitus.schemas.ids import SEPARATOR, derive
+from habitus.schemas.outputs import Verdict
 
 # About what Python spends, in bytes, beside a multiple of the JSON.
-_A_RULE, _A_SHARED_PART = 380, 900
+_RULE_BYTES, _SHARED_PART_BYTES = 380, 900
+_HEADER_BYTES, _BODY_BYTES, _LOOKUP_BYTES, _NEW_STEP_BYTES = 50, 130, 110, 170
 _LIVE = ("active", "shadow")
 _LOOKUPS_REMEMBERED = 512
-_A_FILED_RULE, _A_BODY, _A_LOOKUP, _A_NEW_STEP = 50, 130, 110, 170  # in bytes
 
 
 class _Params:
@@ -45,7 +46,7 @@ def precedence(rule: StoredRule) -> tuple[int, bool, int, str]:
 
 
 class Rule:
-    """`holds` tests a case for all but its kind and its step, which the book has checked.
+    """`holds` tests a case for all but its kind and its step, which the index has checked.
 
     `weight` is about how many bytes it added to what other rules already took.
     """
@@ -53,17 +54,17 @@ class Rule:
     __slots__ = ("_params", "holds", "id", "shadow", "stored", "trigger", "type", "weight")
 
     def __init__(self, stored: StoredRule) -> None:
-        self.weight = _A_RULE
+        self.weight = _RULE_BYTES
         if stored.name or stored.description:
             self.weight += 100 + len(stored.name or "") + len(stored.description or "")
         text = encode(stored.trigger)
         if (trigger := _TRIGGERS.get(text)) is None:
             trigger = _TRIGGERS[text] = Trigger(msgspec.json.decode(text))
-            self.weight += _A_SHARED_PART + 4 * len(text)
+            self.weight += _SHARED_PART_BYTES + 4 * len(text)
         key = stored.rule_type, encode(stored.params)
         if (params := _PARAMS.get(key)) is None:
             params = _PARAMS[key] = _Params(*key)
-            self.weight += _A_SHARED_PART + 4 * len(key[1])
+            self.weight += _SHARED_PART_BYTES + 4 * len(key[1])
         self.id, self.shadow = intern(stored.id), stored.status == "shadow"
         self.trigger, self.type, self._params = trigger, params.checked, params
         # The same values in shared objects, since a worker may hold 200,000 rules.
@@ -78,6 +79,11 @@ class Rule:
             updated_at=stored.created_at if never_changed else stored.updated_at,
         )
         self.holds = _while_in_force(self.stored, trigger.holds)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The one that its action gives, if it gives any."""
+        return self.type.ACTIONS[self.stored.action]
 
     @property
     def order(self) -> tuple[int, bool, int, str]:
@@ -117,21 +123,21 @@ class PatternIndex:
         self._suffix_lengths: tuple[int, ...] = ()
 
     def add(self, step: Glob, key: str) -> None:
-        shelf, text = self._place(step)
-        shelf[text] = shelf[text] + SEPARATOR + key if text in shelf else key
-        if shelf is self._prefixes and len(text) not in self._prefix_lengths:
+        keys, text = self._place(step)
+        keys[text] = keys[text] + SEPARATOR + key if text in keys else key
+        if keys is self._prefixes and len(text) not in self._prefix_lengths:
             self._prefix_lengths += (len(text),)
-        elif shelf is self._suffixes and len(text) not in self._suffix_lengths:
+        elif keys is self._suffixes and len(text) not in self._suffix_lengths:
             self._suffix_lengths += (len(text),)
 
     def remove(self, step: Glob, key: str) -> None:
-        shelf, text = self._place(step)
-        others = shelf.pop(text).split(SEPARATOR)
+        keys, text = self._place(step)
+        others = keys.pop(text).split(SEPARATOR)
         others.remove(key)
         if others:
-            shelf[text] = SEPARATOR.join(others)
+            keys[text] = SEPARATOR.join(others)
 
-    def near(self, text: str) -> list[str]:
+    def candidates(self, text: str) -> list[str]:
         """Those that may fit a step with this name or id. No other can."""
         found = [self._exact.get(text)]
         found += [self._prefixes.get(text[:length]) for length in self._prefix_lengths]
@@ -146,14 +152,14 @@ class PatternIndex:
         return self._prefixes, step.prefix
 
 
-class _Where(msgspec.Struct, gc=False):
+class _TriggerHeader(msgspec.Struct, gc=False):
     step_pattern: str = "*"
 
 
 class _RuleHeader(msgspec.Struct, gc=False):
-    """As much of a `StoredRule` as it takes to file it."""
+    """As much of a `StoredRule` as it takes to index it."""
 
-    trigger: _Where
+    trigger: _TriggerHeader
     action: str
     status: str = "active"
     version: int = 0
@@ -162,7 +168,7 @@ class _RuleHeader(msgspec.Struct, gc=False):
     learned_from_errors: str | None = None
 
 
-_read_spine = msgspec.json.Decoder(_RuleHeader).decode
+_read_header = msgspec.json.Decoder(_RuleHeader).decode
 
 
 class Fingerprint:
@@ -186,67 +192,63 @@ def _bits(saved: int, version: int) -> int:
     return int(derive(str(saved), str(version))[:12], 16)
 
 
-@lru_cache(maxsize=4096)
-def _shared(lookup: tuple[str | None, str, str]) -> tuple[str | None, str, str]:
-    """One copy for all the books that are asked about the same step."""
-    return lookup
-
-
 class RuleIndex(LazyIndex):
-    """`actions` has that of every live rule, and may have more. `resting` has the keys of the
-    learned retries that turned themselves off.
+    """The rules of one user or one role.
+
+    `actions` has that of every live rule, and may have more. `auto_disabled_retries` has the keys
+    of the learned retries that turned themselves off.
 
     `update` compiles nothing, so a rule that cannot be compiled can still be changed or deleted.
     """
 
     __slots__ = (
         "_by_rule_key",
-        "_found",
-        "_found_weight",
         "_group",
+        "_lookups",
+        "_lookups_weight",
+        "_patterns",
         "_rules",
-        "_shelves",
         "_updated",
         "actions",
-        "resting",
+        "auto_disabled_retries",
         "version",
     )
 
     def __init__(self) -> None:
         self.version, self.actions = Fingerprint(), frozenset[str]()
-        self.resting: tuple[str, ...] = ()
+        self.auto_disabled_retries: tuple[str, ...] = ()
         self._group: Group | None = None
         self._rules: dict[str, Rule] = {}  # those compiled so far
         self._updated: dict[str, bytes] = {}  # and not compiled since; empty if deleted
-        self._shelves = PatternIndex()
-        self._found: dict[tuple[str | None, str, str], tuple[Rule, ...]] = {}
-        self._found_weight = 0
+        self._patterns = PatternIndex()
+        self._lookups: dict[tuple[str | None, str, str], tuple[Rule, ...]] = {}
+        self._lookups_weight = 0
         self._by_rule_key: dict[str, set[str]] | None = None
 
     def start_from(self, group: Group) -> None:
         self._group, bodies = group, group.bodies()
-        spines = list(map(_read_spine, bodies.values()))
-        self.version.toggle(*spines)
-        self.actions = _same_actions(frozenset([spine.action for spine in spines]))
-        for key, spine in zip(bodies, spines, strict=True):
-            if spine.status in _LIVE:
-                self._shelves.add(glob(spine.trigger.step_pattern), intern(key))
-            elif _is_resting(spine):
-                self.resting += (key,)
-        self._charge(_A_FILED_RULE * len(spines))
+        headers = list(map(_read_header, bodies.values()))
+        self.version.toggle(*headers)
+        self.actions = _interned_actions(frozenset([header.action for header in headers]))
+        for key, header in zip(bodies, headers, strict=True):
+            if header.status in _LIVE:
+                self._patterns.add(glob(header.trigger.step_pattern), intern(key))
+            elif _is_auto_disabled_retry(header):
+                self.auto_disabled_retries += (key,)
+        self._add_size(_HEADER_BYTES * len(headers))
 
     def update(self, key: str, record: StoredRule | None) -> None:
         self._forget_lookups()
         if before := self._stored(key):
-            self._file(key, before, present=False)
+            self._toggle(key, before, present=False)
         if compiled := self._rules.pop(key, None):
-            self._charge(-compiled.weight)
+            self._add_size(-compiled.weight)
         self._forget_update(key)
         body = self._updated[key] = b"" if record is None else encode(record)
-        self._charge(_A_FILED_RULE + _A_BODY + len(body))
+        self._add_size(_HEADER_BYTES + _BODY_BYTES + len(body))
         if record is not None:
-            self._file(key, record, present=True)
-            self.actions = _same_actions(self.actions | {record.action})
+            self._toggle(key, record, present=True)
+            self.actions = _interned_actions(self.actions | {record.action})
 
     def get(self, rule_id: str) -> Rule | None:
         """Whatever its status."""
@@ -264,9 +266,9 @@ class RuleIndex(LazyIndex):
 
     def for_step(self, name: str, step_id: str, kind: str | None = None) -> tuple[Rule, ...]:
         """The live rules that fit the step, and read `kind` if given, in the order of trying."""
-        found = self._found.get((kind, name, step_id))
+        found = self._lookups.get((kind, name, step_id))
         if found is None:
-            keys = {*self._shelves.near(name), *self._shelves.near(step_id)}
+            keys = {*self._patterns.candidates(name), *self._patterns.candidates(step_id)}
             rules = [
                 rule
                 for rule in map(self._rule, keys)
@@ -274,16 +276,16 @@ class RuleIndex(LazyIndex):
                 and (kind is None or kind in rule.type.READS)
                 and rule.trigger.fits_step(name, step_id)
             ]
-            if len(self._found) >= _LOOKUPS_REMEMBERED:
+            if len(self._lookups) >= _LOOKUPS_REMEMBERED:
                 self._forget_lookups()
             found = tuple(sorted(rules, key=attrgetter("order")))
-            shared = _shared(lookup := (kind, name, step_id))
-            self._found[shared] = found
-            weight = _A_LOOKUP + 8 * len(found)
-            if shared is lookup:  # no other book is known to hold these names
-                weight += _A_NEW_STEP + len(name) + len(step_id)
-            self._found_weight += weight
-            self._charge(weight)
+            shared = _interned_lookup(lookup := (kind, name, step_id))
+            self._lookups[shared] = found
+            weight = _LOOKUP_BYTES + 8 * len(found)
+            if shared is lookup:  # no other index is known to hold these names
+                weight += _NEW_STEP_BYTES + len(name) + len(step_id)
+            self._lookups_weight += weight
+            self._add_size(weight)
         return found
 
     def about(self, memory_key: str) -> list[StoredRule]:
@@ -300,7 +302,7 @@ class RuleIndex(LazyIndex):
         rule = self._rules.get(key)
         if rule is None and (stored := self._stored(key)):
             rule = self._rules[intern(key)] = Rule(stored)
-            self._charge(rule.weight)
+            self._add_size(rule.weight)
             self._forget_update(key)
         return rule
 
@@ -317,36 +319,42 @@ class RuleIndex(LazyIndex):
         committed = self._group.bodies() if self._group else ()
         return sorted({*self._rules, *self._updated, *committed})
 
-    def _file(self, key: str, stored: StoredRule, *, present: bool) -> None:
+    def _toggle(self, key: str, stored: StoredRule, *, present: bool) -> None:
         self.version.toggle(stored)
         if stored.status in _LIVE:
             step = glob(stored.trigger.get("step_pattern", "*"))
-            (self._shelves.add if present else self._shelves.remove)(step, key)
-        elif _is_resting(stored):
-            self.resting = tuple({*self.resting} ^ {key})
+            (self._patterns.add if present else self._patterns.remove)(step, key)
+        elif _is_auto_disabled_retry(stored):
+            self.auto_disabled_retries = tuple({*self.auto_disabled_retries} ^ {key})
         if self._by_rule_key is not None and (question := key_of(stored)):
             self._by_rule_key.setdefault(question, set()).symmetric_difference_update([key])
 
     def _forget_update(self, key: str) -> None:
         if (body := self._updated.pop(key, None)) is not None:
-            self._charge(-_A_BODY - len(body))
+            self._add_size(-_BODY_BYTES - len(body))
 
     def _forget_lookups(self) -> None:
-        self._charge(-self._found_weight)
-        self._found_weight = 0
-        self._found.clear()
+        self._add_size(-self._lookups_weight)
+        self._lookups_weight = 0
+        self._lookups.clear()
 
-    def _charge(self, size: int) -> None:
+    def _add_size(self, size: int) -> None:
         if self._group is not None:
             self._group.add_size(size)
 
 
+@lru_cache(maxsize=4096)
+def _interned_lookup(lookup: tuple[str | None, str, str]) -> tuple[str | None, str, str]:
+    """One copy for all the indexes that are asked about the same step."""
+    return lookup
+
+
 @lru_cache(maxsize=1024)
-def _same_actions(actions: frozenset[str]) -> frozenset[str]:
+def _interned_actions(actions: frozenset[str]) -> frozenset[str]:
     return actions
 
 
-def _is_resting(rule: StoredRule | _RuleHeader) -> bool:
+def _is_auto_disabled_retry(rule: StoredRule | _RuleHeader) -> bool:
     return rule.deactivated_by == "low_score" and rule.learned_from_errors is not None
 
 
@@ -359,7 +367,7 @@ def key_of(rule: StoredRule) -> str | None:
 
 
 class Indexes(Protocol):
-    """Where matching finds its rules: a `View`, or the Redis mirror."""
+    """Where matching finds its rules: a `View`, or the rule cache in Redis."""
 
     def index(self, table: Table[Any], build: Callable[[], X], group: str = "") -> X: ...
 

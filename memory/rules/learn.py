@@ -69,7 +69,7 @@ def _remember_empty(ctx: HandlerContext, event: DecisionMade, subject: Subject, 
     if _is_quarantined(ctx, rule, similar):
         message = f"Your answer about {field} is not remembered: it is in quarantine."
         ctx.notify("answer_not_remembered", message)
-    elif _adopt(ctx, rule, similar) and rule.teaches:
+    elif _save_answer(ctx, rule, similar) and rule.teaches:
         uow = ctx.edit(UOWS, subject.uow_id) if subject.uow_id else None
         if uow is not None and uow.status is None:
             uow.rules_taught.append(rule.teaches)
@@ -78,7 +78,7 @@ def _remember_empty(ctx: HandlerContext, event: DecisionMade, subject: Subject, 
 def _ask_each_time(ctx: HandlerContext, subject: Subject, field: str) -> None:
     """Neither the role's rule nor the user's own earlier answer may answer for them."""
     key = rule_key(escape(subject.name), field)
-    teaching.spare(ctx, key)
+    teaching.opt_out(ctx, key)
     for rule in own_rules(ctx).about(key):
         if _is_standing_answer(ctx, rule) and rule.agent_id == subject.agent_id:
             disable(ctx, rule, "changed_answer")
@@ -116,7 +116,9 @@ def _remember_approval(ctx: HandlerContext, event: DecisionMade, subject: Subjec
         "created_from": "user_decision",
     }
     rule = _build(written, ctx.new_id(), "when")
-    _adopt(ctx, rule, [r.stored for r in own_rules(ctx).for_step(subject.name, subject.step_id)])
+    _save_answer(
+        ctx, rule, [r.stored for r in own_rules(ctx).for_step(subject.name, subject.step_id)]
+    )
 
 
 def empty_field_rule(step_pattern: str, field: str, action: str, rule_id: str) -> StoredRule:
@@ -143,7 +145,7 @@ def _build(written: Json, rule_id: str, given: str) -> StoredRule:
         raise Refusal("invalid_event", detail.replace("rule.trigger_condition.", "")) from None
 
 
-def _adopt(ctx: HandlerContext, rule: StoredRule, similar: list[StoredRule]) -> bool:
+def _save_answer(ctx: HandlerContext, rule: StoredRule, similar: list[StoredRule]) -> bool:
     """Save the rule unless it is there already. It replaces an earlier, different answer."""
     earlier = [
         other
@@ -184,11 +186,11 @@ def may_teach(case: Case, matches: list[Match]) -> bool:
     return not any(rule.rule_type == AutoRetry.NAME and rule.status == "active" for rule in rules)
 
 
-def learn(ctx: HandlerContext, step: Step, case: Case, matches: list[Match]) -> bool:
+def count_failure(ctx: HandlerContext, step: Step, case: Case, matches: list[Match]) -> bool:
     """Count the failure. True if it made a rule."""
     if case.error is None or not may_teach(case, matches):
         return False
-    subject, pattern = _subject(step)
+    subject, pattern = _retry_scope(step)
     key = compound(pattern, case.error.code or "")
     rule_id = derive("retry", ctx.tenant, ctx.owner, key)
     if not _is_repeated(ctx, key) or not _may_make(ctx, rule_id):
@@ -206,18 +208,18 @@ def learn(ctx: HandlerContext, step: Step, case: Case, matches: list[Match]) -> 
     return True
 
 
-def revive(ctx: HandlerContext, step: Step) -> None:
+def reenable_retries(ctx: HandlerContext, step: Step) -> None:
     """The step completed, so the outage in which its plugin's retries turned off is over."""
-    book = own_rules(ctx)
-    for rule in filter(None, map(book.get, sorted(book.resting))):
+    rules = own_rules(ctx)
+    for rule in filter(None, map(rules.get, sorted(rules.auto_disabled_retries))):
         key = rule.stored.learned_from_errors or ""
-        if key.startswith(compound(_subject(step)[1], "")):
+        if key.startswith(compound(_retry_scope(step)[1], "")):
             watch = ctx.get(ERROR_WATCHES, key)
             if watch is None or not watch.unwanted:
                 enable(ctx, rule.stored, "learning")
 
 
-def _subject(step: Step) -> tuple[str, str]:
+def _retry_scope(step: Step) -> tuple[str, str]:
     """What a learned retry is about, and its step pattern."""
     if step.plugin and step.action:
         return step.plugin, f"{escape(step.plugin)}_*"
@@ -241,8 +243,8 @@ def _may_make(ctx: HandlerContext, rule_id: str) -> bool:
     before = ctx.get(RULES, rule_id)
     if before is None:
         return has_room(ctx)
-    rested = ctx.time - (before.deactivated_at or 0) >= ctx.policy.retry_relearn_hours * HOUR
-    return before.deactivated_by == "low_score" and rested
+    cooled_down = ctx.time - (before.deactivated_at or 0) >= ctx.policy.retry_relearn_hours * HOUR
+    return before.deactivated_by == "low_score" and cooled_down
 
 
 def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:

@@ -10,7 +10,7 @@ from habitus.memory.rules.records import (
     RULE_COUNTS,
     RULES,
     VERSIONS,
-    Agency,
+    ChangedBy,
     RuleVersion,
     StoredRule,
     next_number,
@@ -20,65 +20,7 @@ from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import RuleChange, RuleChanged
 
 VERSIONS_KEPT = 20
-DAYS_AFTER_DELETION = 30
-
-
-def note(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: Agency) -> None:
-    version = RuleVersion(
-        rule=rule,
-        number=next_number(ctx),
-        change=change,
-        by=by,
-        time=ctx.time,
-        event_id=ctx.cause.root,
-    )
-    ctx.put(VERSIONS, version, version.key, rule.id)
-    keys = ctx.keys(VERSIONS, rule.id)
-    for key in keys[:-VERSIONS_KEPT]:
-        ctx.delete(VERSIONS, key, rule.id)
-    if change in ("created", "deleted"):
-        due = ctx.after_days(DAYS_AFTER_DELETION) if change == "deleted" else None
-        for key in keys:
-            if kept := ctx.edit(VERSIONS, key, rule.id):
-                kept.due = due
-
-
-def last_version(view: View, rule_id: str) -> int:
-    """A rule that is made again goes on counting, so that a number names one version."""
-    return max((version.rule.version for version in view.scan(VERSIONS, rule_id)), default=0)
-
-
-def rules_as_of(reader: Reader, user_id: str, rules_version: str) -> list[StoredRule] | None:
-    """The rules that a command's `rules_version` names. None if history no longer reaches them.
-
-    Changes are taken back, newest first, until what is left has that fingerprint.
-    """
-    if not rules_version:
-        return []
-    rules = {rule.id: rule for rule in reader.view(user_id).scan(RULES)}
-    fingerprint = Fingerprint()
-    for rule in rules.values():
-        fingerprint.toggle(rule)
-    steps_back = [] if fingerprint.text == rules_version else _steps_back(reader, user_id)
-    for rule_id, earlier in steps_back:
-        if later := rules.pop(rule_id, None):
-            fingerprint.toggle(later)
-        if earlier is not None:
-            fingerprint.toggle(rules.setdefault(rule_id, earlier))
-        if fingerprint.text == rules_version:
-            break
-    return list(rules.values()) if fingerprint.text == rules_version else None
-
-
-def _steps_back(reader: Reader, user_id: str) -> list[tuple[str, StoredRule | None]]:
-    """For each change, newest first: the rule's id, and what it was before."""
-    versions = [version for _, version in reader.rows(VERSIONS, owner=user_id)]
-    standing: dict[str, StoredRule | None] = {}
-    steps = []
-    for version in sorted(versions, key=lambda version: version.number):
-        steps.append((version.rule.id, standing.get(version.rule.id)))
-        standing[version.rule.id] = None if version.change == "deleted" else version.rule
-    return steps[::-1]
+_DAYS_AFTER_DELETION = 30
 
 
 class RuleRevised(Signal):
@@ -87,7 +29,7 @@ class RuleRevised(Signal):
     before: StoredRule | None
     after: StoredRule | None
     change: RuleChange
-    by: Agency
+    by: ChangedBy
 
     @property
     def rule(self) -> StoredRule:
@@ -100,7 +42,7 @@ def has_room(ctx: HandlerContext) -> bool:
     return ctx.count(RULES) < ctx.policy.max_rules_per_user
 
 
-def save(ctx: HandlerContext, rule: StoredRule, by: Agency) -> StoredRule:
+def save(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> StoredRule:
     """Create the rule, or replace the one with its id and keep that one's counts."""
     before = ctx.get(RULES, rule.id)
     if before is None and not has_room(ctx):
@@ -117,13 +59,13 @@ def save(ctx: HandlerContext, rule: StoredRule, by: Agency) -> StoredRule:
     return amend(ctx, rule, change, by)
 
 
-def amend(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: Agency) -> StoredRule:
+def amend(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: ChangedBy) -> StoredRule:
     """Store a new version of the rule, and tell everyone."""
     before = ctx.get(RULES, rule.id)
     live = rule.status in ("active", "shadow")
     rule = replace(
         rule,
-        version=(before.version if before else last_version(ctx, rule.id)) + 1,
+        version=(before.version if before else _last_version(ctx, rule.id)) + 1,
         updated_at=ctx.time,
         due=rule.expires_at if live else None,
     )
@@ -132,21 +74,26 @@ def amend(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: Agency)
     return rule
 
 
-def disable(ctx: HandlerContext, rule: StoredRule, by: Agency) -> None:
+def disable(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
     off = replace(rule, status="inactive", deactivated_by=by, deactivated_at=ctx.time)
     amend(ctx, off, "disabled", by)
 
 
-def enable(ctx: HandlerContext, rule: StoredRule, by: Agency) -> None:
+def enable(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
     """It keeps its place among the rules, and its score starts afresh."""
     on = replace(rule, status="active", deactivated_by=None, deactivated_at=None)
     amend(ctx, _inherit(ctx, replace(on, era=next_number(ctx)), rule), "updated", by)
 
 
-def delete(ctx: HandlerContext, rule: StoredRule, by: Agency) -> None:
+def delete(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
     ctx.delete(RULES, rule.id)
     _publish(ctx, RuleRevised(rule, None, "deleted", by))
     ctx.delete(RULE_COUNTS, rule.id)
+
+
+def expire(ctx: HandlerContext, rule: StoredRule) -> None:
+    expired = replace(rule, status="expired", deactivated_by="expiry", deactivated_at=ctx.time)
+    amend(ctx, expired, "expired", "expiry")
 
 
 def _inherit(ctx: HandlerContext, rule: StoredRule, before: StoredRule) -> StoredRule:
@@ -183,14 +130,67 @@ def _publish(ctx: HandlerContext, changed: RuleRevised) -> None:
         rule=show_rule(ctx, rule),
         conflicts=find_conflicts(ctx, rule, ctx.time) if saved else [],
     )
-    note(ctx, rule, changed.change, changed.by)
+    _keep_version(ctx, rule, changed.change, changed.by)
     ctx.announce(changed)
 
 
-def expire(ctx: HandlerContext, rule: StoredRule) -> None:
-    expired = replace(rule, status="expired", deactivated_by="expiry", deactivated_at=ctx.time)
-    amend(ctx, expired, "expired", "expiry")
+def _keep_version(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: ChangedBy) -> None:
+    version = RuleVersion(
+        rule=rule,
+        number=next_number(ctx),
+        change=change,
+        by=by,
+        time=ctx.time,
+        event_id=ctx.cause.root,
+    )
+    ctx.put(VERSIONS, version, version.key, rule.id)
+    keys = ctx.keys(VERSIONS, rule.id)
+    for key in keys[:-VERSIONS_KEPT]:
+        ctx.delete(VERSIONS, key, rule.id)
+    if change in ("created", "deleted"):
+        due = ctx.after_days(_DAYS_AFTER_DELETION) if change == "deleted" else None
+        for key in keys:
+            if kept := ctx.edit(VERSIONS, key, rule.id):
+                kept.due = due
+
+
+def _last_version(view: View, rule_id: str) -> int:
+    """A rule that is made again goes on counting, so that a number names one version."""
+    return max((version.rule.version for version in view.scan(VERSIONS, rule_id)), default=0)
 
 
 def forget_version(ctx: HandlerContext, version: RuleVersion) -> None:
     ctx.delete(VERSIONS, version.key, version.rule.id)
+
+
+def rules_as_of(reader: Reader, user_id: str, rules_version: str) -> list[StoredRule] | None:
+    """The rules that a command's `rules_version` names. None if history no longer reaches them.
+
+    Changes are taken back, newest first, until what is left has that fingerprint.
+    """
+    if not rules_version:
+        return []
+    rules = {rule.id: rule for rule in reader.view(user_id).scan(RULES)}
+    fingerprint = Fingerprint()
+    for rule in rules.values():
+        fingerprint.toggle(rule)
+    steps_back = [] if fingerprint.text == rules_version else _steps_back(reader, user_id)
+    for rule_id, earlier in steps_back:
+        if later := rules.pop(rule_id, None):
+            fingerprint.toggle(later)
+        if earlier is not None:
+            fingerprint.toggle(rules.setdefault(rule_id, earlier))
+        if fingerprint.text == rules_version:
+            break
+    return list(rules.values()) if fingerprint.text == rules_version else None
+
+
+def _steps_back(reader: Reader, user_id: str) -> list[tuple[str, StoredRule | None]]:
+    """For each change, newest first: the rule's id, and what it was before."""
+    versions = [version for _, version in reader.rows(VERSIONS, owner=user_id)]
+    standing: dict[str, StoredRule | None] = {}
+    steps = []
+    for version in sorted(versions, key=lambda version: version.number):
+        steps.append((version.rule.id, standing.get(version.rule.id)))
+        standing[version.rule.id] = None if version.change == "deleted" else version.rule
+    return steps[::-1]

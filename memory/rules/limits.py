@@ -50,7 +50,7 @@ def _first_full(ctx: HandlerContext, waiter: Waiter) -> str | None:
     if waiter.commands:
         _add_newer_limits(ctx, waiter)
     full = (rule_id for rule_id in waiter.limits if _is_full(ctx, rule_id))
-    return next((rule_id for rule_id in full if not slots.on_loan(ctx, waiter, rule_id)), None)
+    return next((rule_id for rule_id in full if not slots.borrowable(ctx, waiter, rule_id)), None)
 
 
 def _add_newer_limits(ctx: HandlerContext, waiter: Waiter) -> None:
@@ -117,7 +117,7 @@ def _wake_inside(ctx: HandlerContext, caller: Start) -> None:
     """Each of the caller's slots goes to the oldest step inside it that waits for one."""
     for rule_id in list(caller.slots):
         while (waiter := _first_inside(ctx, caller, rule_id)) is not None:
-            if not slots.on_loan(ctx, waiter, rule_id):
+            if not slots.borrowable(ctx, waiter, rule_id):
                 break
             _advance(ctx, waiter, rule_id)
 

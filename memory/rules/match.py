@@ -6,7 +6,7 @@ from habitus.memory.kernel.tables import Table, short
 from habitus.memory.rules import safety
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision, Effect
 from habitus.memory.rules.index import Indexes, Rule, RuleIndex
-from habitus.memory.rules.records import ROLE_RULES, RULES, SPARED, SWITCHES
+from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULES, SWITCHES
 from habitus.memory.rules.triggers import empty_fields, escape
 from habitus.memory.rules.types import ParallelLimit, title
 from habitus.memory.values import rule_key
@@ -32,7 +32,7 @@ class Rows:
 def groups_read(role_id: str | None) -> list[tuple[Table[Any], str]]:
     """Every (table, group) that `matching` may read."""
     groups: list[tuple[Table[Any], str]] = [(RULES, ""), (SWITCHES, "")]
-    return groups if role_id is None else [*groups, (ROLE_RULES, role_id), (SPARED, "")]
+    return groups if role_id is None else [*groups, (ROLE_RULES, role_id), (OPT_OUTS, "")]
 
 
 def matching(indexes: Indexes, case: Case) -> list[Match]:
@@ -45,7 +45,7 @@ def matching(indexes: Indexes, case: Case) -> list[Match]:
         for rule in indexes.index(ROLE_RULES, RuleIndex, case.role_id).for_step(
             name, step_id, kind
         ):
-            if rule.holds(case) and not is_spared(indexes, rule, case):
+            if rule.holds(case) and not _has_opted_out(indexes, rule, case):
                 found.append(Match(rule, True, False))
     if found and in_shadow_mode(indexes):
         return [Match(match.rule, match.promoted, True) for match in found]
@@ -57,10 +57,10 @@ def in_shadow_mode(indexes: Indexes) -> bool:
     return switches is not None and switches.shadow
 
 
-def is_spared(indexes: Indexes, rule: Rule, case: Case) -> bool:
-    spared = indexes.index(SPARED, Rows).by_key
+def _has_opted_out(indexes: Indexes, rule: Rule, case: Case) -> bool:
+    opt_outs = indexes.index(OPT_OUTS, Rows).by_key
     this_question = rule_key(escape(case.name), rule.trigger.field or "")
-    return bool(spared.get(short(rule.id)) or spared.get(short(this_question)))
+    return bool(opt_outs.get(short(rule.id)) or opt_outs.get(short(this_question)))
 
 
 def effect_of(rule: Rule, case: Case) -> Effect | None:
@@ -128,7 +128,7 @@ def _take(decision: Decision, effect: Effect, rule: Rule, promoted: bool) -> Non
 
 def _report(decision: Decision, rule: Rule, case: Case) -> None:
     """A shadow rule reports the verdict that it would lead to if it were the only rule."""
-    effect = _allowed(rule.type.rehearse(rule.stored, case), case)
+    effect = _allowed(rule.type.shadow_effect(rule.stored, case), case)
     if effect is None:
         return
     asks = case.needs_approval or any(field != effect.waives for field in empty_fields(case))

@@ -10,8 +10,8 @@ from habitus.memory.rules.signals import StepAnswered
 from habitus.schemas.steps import StepCompleted
 
 METRICS = ("tokens", "cost_usd", "duration_ms")
-MOST_STEPS = 1000
-_NOT_RUN = ("cache", "skip")
+_MOST_STEPS = 1000
+_NOT_RUN = ("use_cached", "skip")
 
 
 class Profile(Record, array_like=True):
@@ -39,11 +39,11 @@ def profile_of(view: View, name: str) -> Profile | None:
 
 def measure(ctx: HandlerContext, answered: StepAnswered) -> None:
     event, name = answered.event, answered.case.name
-    if type(event) is not StepCompleted or event.metrics is None or _stood_in(ctx, answered):
+    if type(event) is not StepCompleted or event.metrics is None or _was_not_run(ctx, answered):
         return
     profile = ctx.edit(PROFILES, name)
     if profile is None:
-        if ctx.count(PROFILES) >= MOST_STEPS:
+        if ctx.count(PROFILES) >= _MOST_STEPS:
             return
         profile = ctx.put(PROFILES, Profile(name=name), name)
     for metric in METRICS:
@@ -61,12 +61,12 @@ def keep_while_used(ctx: HandlerContext, record: Record) -> None:
         record.due = ctx.after_days(ctx.policy.uow_retention_days + 1)
 
 
-def _stood_in(ctx: HandlerContext, answered: StepAnswered) -> bool:
+def _was_not_run(ctx: HandlerContext, answered: StepAnswered) -> bool:
     """An engine may report a cached or skipped step as completed, at next to no cost."""
     for application in answered.uow.applications.get(answered.case.step_id, ()):
         if application.rule_id not in answered.decision.acted:
             rule = own_rules(ctx).live(application.rule_id)
-            if rule and rule.stored.action in _NOT_RUN:
+            if rule and rule.verdict in _NOT_RUN:
                 return True
     return False
 

@@ -13,11 +13,11 @@ from habitus.schemas.rules import Origin, RuleStatus
 from habitus.schemas.times import format_time
 
 # Who or what changed a rule.
-Agency = Literal["person", "changed_answer", "learning", "low_score", "quarantine", "expiry"]
+ChangedBy = Literal["person", "changed_answer", "learning", "low_score", "quarantine", "expiry"]
 
 
 class StoredRule(Record):
-    """Replaced whole, never edited: the rule book indexes it. Its counts are in `RuleCounts`."""
+    """Replaced whole, never edited: a `RuleIndex` holds it. Its counts are in `RuleCounts`."""
 
     id: str
     rule_type: str
@@ -39,7 +39,7 @@ class StoredRule(Record):
     era: int = 0  # the save from which its score is counted
     created_at: int = 0
     updated_at: int = 0
-    deactivated_by: Agency | None = None
+    deactivated_by: ChangedBy | None = None
     deactivated_at: int | None = None
     adapted: bool = False
     teaches: RuleUse | None = None
@@ -53,7 +53,7 @@ class RuleVersion(Record):
     rule: StoredRule
     number: int  # its place among all of the user's changes
     change: RuleChange
-    by: Agency
+    by: ChangedBy
     time: int
     event_id: str
 
@@ -96,7 +96,7 @@ class RuleCounts(_CountsUpToDue, kw_only=True):
         return max(0.0, (self.successes - self.failures / 2) / self.settled)
 
 
-class Spared(Record):
+class OptOut(Record):
     """A `rule:` key whose promoted rule this user has opted out of."""
 
     key: str
@@ -113,7 +113,7 @@ class Sequence(Record):
 RULES = Table("rule", StoredRule, mirrored=True)
 RULE_COUNTS = Table("rule_counts", RuleCounts)
 VERSIONS = Table("rule_version", RuleVersion)  # grouped by rule id
-SPARED = Table("spared", Spared, mirrored=True)
+OPT_OUTS = Table("spared", OptOut, mirrored=True)
 ROLE_RULES = Table("role_rule", StoredRule, per_lane=True, mirrored=True)  # grouped by role
 SWITCHES = Table("switches", Switches, per_lane=True, mirrored=True)
 SEQUENCE = Table("sequence", Sequence)

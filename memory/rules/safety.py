@@ -3,7 +3,7 @@
 from habitus.memory.rules.case import Case, Effect
 
 REPEATING = ("retry", "fallback")  # after a failure, each has the step's work done again
-_BYPASSES_APPROVAL = ("skip", "fallback", "use_cached")
+BYPASSING_APPROVAL = ("skip", "fallback", "use_cached")
 
 ONLY_APPROVE = "only approve gets past an approval step"
 MAY_HAVE_HAPPENED = "the step is a write, and it may have happened"
@@ -12,7 +12,7 @@ _PERMANENT = "the failure is permanent"
 
 def forbids(effect: Effect, case: Case) -> str | None:
     """Why a rule with this effect is passed over, if it is."""
-    if case.needs_approval and effect.verdict in _BYPASSES_APPROVAL:
+    if case.needs_approval and effect.verdict in BYPASSING_APPROVAL:
         return ONLY_APPROVE
     if case.error is None or effect.verdict not in REPEATING:
         return None

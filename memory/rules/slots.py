@@ -34,7 +34,7 @@ class Slot(Record):
 SLOTS = Table("slot", Slot)  # grouped by rule id
 
 
-def adopt(uow: Uow, step_id: str) -> None:
+def upgrade(uow: Uow, step_id: str) -> None:
     """Version 0.1 stored only the ids of a step's limits. Any later start replaces such a step."""
     held = dict.fromkeys(uow.slots.pop(step_id), compound(uow.id, step_id))
     start = Start(key="", name="", attempt=0, guarded=True, slots=held)
@@ -46,7 +46,7 @@ def take(ctx: HandlerContext, waiter: Waiter, rule_id: str, due: int) -> Start:
     if (start := uow.start(waiter.step_id, waiter.key)) is None:  # it began to wait under 0.1
         start = Start(key=waiter.key, name=waiter.name, attempt=0)
         uow.starts.setdefault(waiter.step_id, Starts()).open.append(start)
-    key = on_loan(ctx, waiter, rule_id) or waiter.key
+    key = borrowable(ctx, waiter, rule_id) or waiter.key
     slot = ctx.edit(SLOTS, key, rule_id) or ctx.put(
         SLOTS, Slot(rule_id=rule_id, uow_id=uow.id, step_id=waiter.step_id, key=key), key, rule_id
     )
@@ -55,7 +55,7 @@ def take(ctx: HandlerContext, waiter: Waiter, rule_id: str, due: int) -> Start:
     return start
 
 
-def on_loan(ctx: HandlerContext, waiter: Waiter, rule_id: str) -> str | None:
+def borrowable(ctx: HandlerContext, waiter: Waiter, rule_id: str) -> str | None:
     """The key of a slot that one of the step's callers can lend it."""
     for caller in callers_of(ctx, waiter):
         key = caller.slots.get(rule_id)

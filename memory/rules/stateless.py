@@ -22,7 +22,7 @@ def decide_stateless(
     if any(match.rule.type.KEEPS_STATE for match in matches) or learn.may_teach(case, matches):
         return None
     may_have_happened = case.error is not None and not case.error.turned_away
-    if may_have_happened and any(match.rule.stored.action in safety.REPEATING for match in matches):
+    if may_have_happened and any(match.rule.verdict in safety.REPEATING for match in matches):
         return None  # only the stream saw the step's start, and knows if it needed approval
     decision = decide_step(indexes, matches, case, event.step)
     may_ask = decision.verdict is None and case.kind != FAILED

@@ -5,7 +5,7 @@ from habitus.memory.kernel.tables import Record, Table, compound
 from habitus.memory.roles.messages import RuleDropped, RuleHeld, RuleUsed
 from habitus.memory.rules.index import key_of, own_rules
 from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.records import SPARED, Spared, StoredRule
+from habitus.memory.rules.records import OPT_OUTS, OptOut, StoredRule
 from habitus.memory.uows import RuleUse, Uow
 from habitus.schemas.errors import Refusal
 
@@ -32,8 +32,8 @@ def is_quarantined(view: View, use: RuleUse) -> bool:
     return view.get(QUARANTINED_RULES, use_key(use)) is not None
 
 
-def spare(ctx: HandlerContext, key: str) -> None:
-    ctx.put(SPARED, Spared(key=key), key)
+def opt_out(ctx: HandlerContext, key: str) -> None:
+    ctx.put(OPT_OUTS, OptOut(key=key), key)
 
 
 def note_use(ctx: HandlerContext, uow: Uow, use: RuleUse) -> None:
@@ -54,7 +54,7 @@ def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
     if now is not None and changed.rule.status == "active" and is_quarantined(ctx, now):
         raise Refusal("invalid_rule", f"rule.status: {now.key} is in quarantine; release it first")
     if was is not None and was != now:
-        _withdraw(ctx, was, tell=changed.by != "quarantine")
+        _withdraw(ctx, was, inform_role=changed.by != "quarantine")
     if now is not None and was != now:
         ctx.put(TEACHERS, Teacher(user_id=ctx.owner), ctx.owner, use_key(now))
         _teach(ctx, changed.rule, now)
@@ -72,7 +72,7 @@ def _teach(ctx: HandlerContext, rule: StoredRule, use: RuleUse) -> None:
     ctx.send_to_role(use.role_id, message)
 
 
-def _withdraw(ctx: HandlerContext, use: RuleUse, *, tell: bool) -> None:
+def _withdraw(ctx: HandlerContext, use: RuleUse, *, inform_role: bool) -> None:
     """The user may have given the same answer, or another, for another agent."""
     left = [
         (rule, held)
@@ -81,10 +81,10 @@ def _withdraw(ctx: HandlerContext, use: RuleUse, *, tell: bool) -> None:
     ]
     if all(held != use for _, held in left):
         ctx.delete(TEACHERS, ctx.owner, use_key(use))
-        if tell:
+        if inform_role:
             dropped = RuleDropped(actor_id=ctx.owner, key=use.key, action=use.action)
             ctx.send_to_role(use.role_id, dropped)
-    if left and tell:
+    if left and inform_role:
         _teach(ctx, *left[-1])
 
 
@@ -93,6 +93,6 @@ def _follow_opt_out(ctx: HandlerContext, changed: RuleRevised) -> None:
     if key is None:
         return
     if changed.after is not None and changed.after.status == "active":
-        ctx.delete(SPARED, key)
+        ctx.delete(OPT_OUTS, key)
     elif changed.change in ("disabled", "deleted") and changed.by in ("person", "low_score"):
-        spare(ctx, key)
+        opt_out(ctx, key)

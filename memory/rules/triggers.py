@@ -34,6 +34,42 @@ _MINUTES_A_DAY = 24 * 60
 Test = Callable[[Case], bool]
 
 
+class Trigger:
+    """The step pattern is apart from the other `tests`, since rules are indexed by it."""
+
+    __slots__ = ("__weakref__", "condition", "field", "holds", "step", "tests")
+
+    def __init__(self, condition: Json) -> None:
+        """Raises `ValueError`, naming the part at fault."""
+        self.condition = condition
+        self.field: str | None = condition.get("data_pattern", {}).get("field")
+        self.step: Glob | None = None
+        self.tests: dict[str, Test] = {}
+        for part, value in condition.items():
+            try:
+                if part == "step_pattern":
+                    self.step = glob(value)
+                else:
+                    self.tests[part] = _PARTS[part](value)
+            except ValueError as error:
+                raise ValueError(f"trigger_condition.{part}: {error}") from None
+        self.holds = _all_of(list(self.tests.values()))
+
+    def fits_step(self, name: str, step_id: str) -> bool:
+        return self.step is None or self.step.matches(name) or self.step.matches(step_id)
+
+
+def _all_of(tests: list[Test]) -> Test:
+    if len(tests) < 2:
+        return tests[0] if tests else _always
+    first, rest = tests[0], _all_of(tests[1:])
+    return lambda case: first(case) and rest(case)
+
+
+def _always(_: Case) -> bool:
+    return True
+
+
 def escape(name: str) -> str:
     return name.replace("\\", "\\\\").replace("*", "\\*").replace("?", "\\?")
 
@@ -159,14 +195,14 @@ def as_number(value: Any) -> int | Decimal | None:
     return Decimal(value) if type(value) is str and _DECIMAL.fullmatch(value) else None
 
 
-def equal(left: Any, right: Any) -> bool:
+def _equal(left: Any, right: Any) -> bool:
     """As JSON values: 1 equals 1.0, but neither true nor "1"."""
     if left != right:
         return False
     if isinstance(left, list):
-        return all(map(equal, left, right))
+        return all(map(_equal, left, right))
     if isinstance(left, dict):
-        return all(equal(value, right[key]) for key, value in left.items())
+        return all(_equal(value, right[key]) for key, value in left.items())
     return isinstance(left, bool) == isinstance(right, bool)
 
 
@@ -185,9 +221,9 @@ def value_test(name: str, wanted: Any) -> Callable[[Any], bool]:
         "empty": is_blank,
         "not_empty": lambda value: not is_blank(value),
         "exists": lambda _: True,
-        "==": lambda value: equal(value, wanted),
-        "!=": lambda value: not equal(value, wanted),
-        "in": lambda value: any(equal(value, option) for option in wanted),
+        "==": lambda value: _equal(value, wanted),
+        "!=": lambda value: not _equal(value, wanted),
+        "in": lambda value: any(_equal(value, option) for option in wanted),
         "contains": lambda value: _contains(value, wanted),
     }
     return tests[name]
@@ -214,7 +250,7 @@ def data_test(pattern: Json) -> Callable[[Case], bool]:
 
 def _contains(whole: Any, part: Any) -> bool:
     if isinstance(whole, list):
-        return part in whole and any(equal(item, part) for item in whole)
+        return part in whole and any(_equal(item, part) for item in whole)
     return isinstance(whole, str | dict) and isinstance(part, str) and part in whole
 
 
@@ -258,7 +294,7 @@ def error_pattern(pattern: str) -> ErrorPattern:
     return ErrorPattern(pattern)
 
 
-def error_test(pattern: str) -> Callable[[Case], bool]:
+def _error_test(pattern: str) -> Callable[[Case], bool]:
     matches = error_pattern(pattern).matches
     return lambda case: case.error is not None and matches(case.error.code, case.error.message)
 
@@ -270,7 +306,7 @@ def minutes(condition: Json) -> list[range]:
     return [range(start, end)] if start <= end else [range(start, _MINUTES_A_DAY), range(end)]
 
 
-def time_test(condition: Json) -> Callable[[Case], bool]:
+def _time_test(condition: Json) -> Callable[[Case], bool]:
     zone, spans = ZoneInfo(condition.get("timezone", "UTC")), tuple(minutes(condition))
     days = frozenset(DAYS.index(day) for day in condition.get("days") or DAYS)
     return lambda case: _holds_at(case.time // SECOND, zone, days, spans)
@@ -300,42 +336,6 @@ def _context_test(labels: Json) -> Test:
 _PARTS: dict[str, Callable[[Any], Test]] = {
     "context_condition": _context_test,
     "data_pattern": data_test,
-    "error_pattern": error_test,
-    "time_condition": time_test,
+    "error_pattern": _error_test,
+    "time_condition": _time_test,
 }
-
-
-def _all_of(tests: list[Test]) -> Test:
-    if len(tests) < 2:
-        return tests[0] if tests else _always
-    first, rest = tests[0], _all_of(tests[1:])
-    return lambda case: first(case) and rest(case)
-
-
-def _always(_: Case) -> bool:
-    return True
-
-
-class Trigger:
-    """The step pattern is apart from the other `tests`, since the rule book indexes it."""
-
-    __slots__ = ("__weakref__", "condition", "field", "holds", "step", "tests")
-
-    def __init__(self, condition: Json) -> None:
-        """Raises `ValueError`, naming the part at fault."""
-        self.condition = condition
-        self.field: str | None = condition.get("data_pattern", {}).get("field")
-        self.step: Glob | None = None
-        self.tests: dict[str, Test] = {}
-        for part, value in condition.items():
-            try:
-                if part == "step_pattern":
-                    self.step = glob(value)
-                else:
-                    self.tests[part] = _PARTS[part](value)
-            except ValueError as error:
-                raise ValueError(f"trigger_condition.{part}: {error}") from None
-        self.holds = _all_of(list(self.tests.values()))
-
-    def fits_step(self, name: str, step_id: str) -> bool:
-        return self.step is None or self.step.matches(name) or self.step.matches(step_id)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
 
@@ -23,12 +23,15 @@ from habitus.schemas.times import SECOND
 
 Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
-Message = Annotated[str, Field(max_length=2000)]
+Text = Annotated[str, Field(max_length=2000)]
 
-ENDINGS: dict[str, tuple[Verdict, str]] = {
-    "skip": ("skip", "skips this step"),
-    "skip_remaining": ("skip_remaining", "skips the remaining steps"),
-    "stop": ("stop", "stops the run"),
+Actions = Mapping[str, Verdict | None]  # by name, the verdict that each gives, if any
+
+_ENDING_ACTIONS: Actions = {"skip": "skip", "skip_remaining": "skip_remaining", "stop": "stop"}
+_WHAT_IT_DOES = {
+    "skip": "skips this step",
+    "skip_remaining": "skips the remaining steps",
+    "stop": "stops the run",
 }
 LEARNED_JITTER = 0.5
 _MOST_JITTER_MS = 15_000
@@ -41,9 +44,11 @@ class AdaptiveThreshold(Strict):
 
 
 class RuleType(Strict):
+    """A subclass's fields are the `params` of a rule's action."""
+
     NAME: ClassVar[str]
-    READS: ClassVar[tuple[str, ...]]
-    ACTIONS: ClassVar[tuple[str, ...]]
+    READS: ClassVar[tuple[str, ...]]  # the types of event that it is tried on
+    ACTIONS: ClassVar[Actions]
     NEEDS: ClassVar[str | None] = None  # a part of the trigger that must be there
     SETTLES: ClassVar[bool] = True  # false for a type that only notifies
     TURNS_OFF: ClassVar[bool] = True  # false for one that cannot be why a run failed
@@ -55,9 +60,13 @@ class RuleType(Strict):
     def effect(self, rule: StoredRule, case: Case) -> Effect | None:
         """Called once the trigger holds. It changes nothing; None passes the rule over."""
 
-    def rehearse(self, rule: StoredRule, case: Case) -> Effect | None:
+    def shadow_effect(self, rule: StoredRule, case: Case) -> Effect | None:
         """What it would do, for a rule in shadow."""
         return self.effect(rule, case)
+
+    def why_passed_over(self, case: Case) -> str:
+        """For an explanation, when `effect` gave None."""
+        return "one of its conditions failed"
 
 
 def title(rule: StoredRule) -> str:
@@ -67,7 +76,7 @@ def title(rule: StoredRule) -> str:
 class SkipOnEmpty(RuleType):
     NAME = "skip_on_empty"
     READS = (STARTED, COMPLETED)
-    ACTIONS = ("continue", *ENDINGS)
+    ACTIONS: ClassVar[Actions] = {"continue": None, **_ENDING_ACTIONS}
     NEEDS = "data_pattern"
 
     alert: bool = False
@@ -78,8 +87,8 @@ class SkipOnEmpty(RuleType):
         if rule.action == "continue":
             effect = Effect(waives=field, why=f"continues without {field}")
         else:
-            verdict, does = ENDINGS[rule.action]
-            effect = Effect(verdict=verdict, why=f"{does}, because of {field}")
+            why = f"{_WHAT_IT_DOES[rule.action]}, because of {field}"
+            effect = Effect(verdict=self.ACTIONS[rule.action], why=why)
         if self.log_warning:
             effect.params = {"log_warning": True}
         if self.alert or rule.action == "stop":
@@ -91,11 +100,11 @@ class SkipOnEmpty(RuleType):
 class AutoApproval(RuleType):
     NAME = "auto_approval"
     READS = (STARTED,)
-    ACTIONS = ("auto_approve",)
+    ACTIONS: ClassVar[Actions] = {"auto_approve": "approve"}
     NEEDS = "step_pattern"
 
     conditions: list[DataPattern] | None = None
-    reason: Message | None = None
+    reason: Text | None = None
     notify: bool = False
 
     @field_validator("conditions")
@@ -122,6 +131,9 @@ class AutoApproval(RuleType):
             effect.notice = Notice(kind="auto_approved", message=message)
         return effect
 
+    def why_passed_over(self, case: Case) -> str:
+        return super().why_passed_over(case) if case.needs_approval else "this is no approval step"
+
 
 def _is_below_what_was_meant(rule: StoredRule, case: Case) -> bool:
     """Whoever answered "up to 50" did not mean a refund of minus 99,999."""
@@ -135,7 +147,7 @@ def _is_below_what_was_meant(rule: StoredRule, case: Case) -> bool:
 class AutoRetry(RuleType):
     NAME = "auto_retry"
     READS = (FAILED,)
-    ACTIONS = ("retry",)
+    ACTIONS: ClassVar[Actions] = {"retry": "retry"}
 
     max_attempts: PositiveInt = 3
     backoff_ms: Milliseconds = 1000
@@ -166,17 +178,16 @@ class AutoRetry(RuleType):
 class ConditionalSkip(RuleType):
     NAME = "conditional_skip"
     READS = (STARTED,)
-    ACTIONS = tuple(ENDINGS)
+    ACTIONS = _ENDING_ACTIONS
 
     def effect(self, rule: StoredRule, case: Case) -> Effect:
-        verdict, does = ENDINGS[rule.action]
-        return Effect(verdict=verdict, why=does)
+        return Effect(verdict=self.ACTIONS[rule.action], why=_WHAT_IT_DOES[rule.action])
 
 
 class DataFallback(RuleType):
     NAME = "data_fallback"
     READS = (STARTED, COMPLETED)
-    ACTIONS = ("fallback",)
+    ACTIONS: ClassVar[Actions] = {"fallback": "fallback"}
 
     default: Any = None
     fallback_steps: Annotated[list[Json], Field(min_length=1)] | None = None
@@ -196,7 +207,7 @@ class DataFallback(RuleType):
 class UseFallbackPlugin(RuleType):
     NAME = "use_fallback_plugin"
     READS = (FAILED,)
-    ACTIONS = ("fallback",)
+    ACTIONS: ClassVar[Actions] = {"fallback": "fallback"}
 
     plugin: Id
     action: Id | None = None
@@ -212,7 +223,7 @@ class UseFallbackPlugin(RuleType):
 class RateLimitPause(RuleType):
     NAME = "rate_limit_pause"
     READS = (STARTED,)
-    ACTIONS = ("delay",)
+    ACTIONS: ClassVar[Actions] = {"delay": None}
     TURNS_OFF = False
 
     delay_ms: Milliseconds
@@ -225,7 +236,7 @@ class RateLimitPause(RuleType):
 class ParallelLimit(RuleType):
     NAME = "parallel_limit"
     READS = (STARTED,)
-    ACTIONS = ("limit",)
+    ACTIONS: ClassVar[Actions] = {"limit": None}
     TURNS_OFF = False
     KEEPS_STATE = True
 
@@ -244,13 +255,13 @@ class CachedOutput(Record):
 
 
 CACHED_OUTPUTS = Table("cached_output", CachedOutput)  # grouped by rule id
-REHEARSED = "shadow:"  # starts the keys of a rule in shadow, which stores no output
+SHADOW_PREFIX = "shadow:"  # starts the keys of a rule in shadow, which stores no output
 
 
 class CacheResult(RuleType):
     NAME = "cache_result"
     READS = (STARTED,)
-    ACTIONS = ("cache",)
+    ACTIONS: ClassVar[Actions] = {"cache": "use_cached"}
     KEEPS_STATE = True
 
     ttl_seconds: Seconds = 300
@@ -273,8 +284,8 @@ class CacheResult(RuleType):
         why = f"has this step's output from {(case.time - cached.stored_at) // SECOND} s ago"
         return Effect(verdict="use_cached", params={"output": cached.output}, why=why)
 
-    def rehearse(self, rule: StoredRule, case: Case) -> Effect:
-        return Effect(verdict="use_cached" if self._fresh(rule, case, REHEARSED) else None)
+    def shadow_effect(self, rule: StoredRule, case: Case) -> Effect:
+        return Effect(verdict="use_cached" if self._fresh(rule, case, SHADOW_PREFIX) else None)
 
     def _fresh(self, rule: StoredRule, case: Case, prefix: str) -> CachedOutput | None:
         if case.view is None or (key := self.key(case.view, case)) is None:
@@ -288,11 +299,11 @@ class CacheResult(RuleType):
 class AlertOnCondition(RuleType):
     NAME = "alert_on_condition"
     READS = (STARTED, COMPLETED)
-    ACTIONS = ("alert",)
+    ACTIONS: ClassVar[Actions] = {"alert": None}
     SETTLES = False
 
-    message: Message | None = None
-    severity: Message = "medium"
+    message: Text | None = None
+    severity: Text = "medium"
 
     def effect(self, rule: StoredRule, case: Case) -> Effect:
         message = self.message or f"Rule {title(rule)} matched at {case.name}."
@@ -309,13 +320,13 @@ STREAKS = Table("streak", Streak)  # by rule id
 class EscalateOnFailure(RuleType):
     NAME = "escalate_on_failure"
     READS = (FAILED,)
-    ACTIONS = ("escalate",)
+    ACTIONS: ClassVar[Actions] = {"escalate": None}
     SETTLES = False
     KEEPS_STATE = True
 
     after: PositiveInt = 3
-    message: Message | None = None
-    severity: Message = "high"
+    message: Text | None = None
+    severity: Text = "high"
 
     def effect(self, rule: StoredRule, case: Case) -> Effect:
         streak = case.view.get(STREAKS, rule.id) if case.view else None
@@ -329,17 +340,20 @@ class EscalateOnFailure(RuleType):
 class NotifyOnCompletion(RuleType):
     NAME = "notify_on_completion"
     READS = (COMPLETED, UowCompleted.TYPE)
-    ACTIONS = ("notify",)
+    ACTIONS: ClassVar[Actions] = {"notify": None}
     SETTLES = False
 
-    message: Message | None = None
-    severity: Message | None = None
+    message: Text | None = None
+    severity: Text | None = None
 
     def effect(self, rule: StoredRule, case: Case) -> Effect | None:
         if ("step_pattern" in rule.trigger) != (case.kind == COMPLETED):
             return None
         message = self.message or f"{case.name} completed."
         return Effect(notice=Notice(kind="completion", message=message, severity=self.severity))
+
+    def why_passed_over(self, case: Case) -> str:
+        return "with no step_pattern, it notifies only when a run completes"
 
 
 _ALL: tuple[type[RuleType], ...] = (

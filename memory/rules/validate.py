@@ -26,49 +26,6 @@ _PHONE_FIELD = re.compile(r"phone|mobile|msisdn|(?<![a-z])(tel|fax|cell)(?![a-z]
 _NOT_PROSE = {*KEPT_FIELDS, "agent_id", "expires_at", "created_from_snapshot_id"}
 
 
-def refuse_private_data(value: Any, place: str) -> None:
-    for where, text, about_phones in _texts(value, place, False):
-        if kind := _private_kind(text, about_phones):
-            raise Refusal("private_data", f"{where}: holds {kind}, which a rule must not store")
-
-
-def _texts(value: Any, place: str, about_phones: bool) -> Iterator[tuple[str, str, bool]]:
-    if isinstance(value, dict):
-        about_phones = about_phones or bool(_PHONE_FIELD.search(str(value.get("field", ""))))
-        for key, item in value.items():
-            yield place, key, False
-            yield from _texts(
-                item, f"{place}.{key}", about_phones or bool(_PHONE_FIELD.search(key))
-            )
-    elif isinstance(value, list):
-        for item in value:
-            yield from _texts(item, place, about_phones)
-    elif isinstance(value, str | int):
-        # Patterns escape their dots and plus signs.
-        yield place, str(value).replace("\\", ""), about_phones
-
-
-def _private_kind(text: str, about_phones: bool) -> str | None:
-    if "@" in text and _EMAIL.search(text):
-        return "an e-mail address"
-    for number in _NUMBER.findall(text):
-        digits = [int(character) for character in number if character.isdigit()]
-        if _is_card(digits):
-            return "a card number"
-        looks_like_phone = _WRITTEN_AS_PHONE.fullmatch(number) and not _DATE.fullmatch(number)
-        if len(digits) <= 15 and (about_phones or (len(digits) >= 9 and looks_like_phone)):
-            return "a phone number"
-    return None
-
-
-def _is_card(digits: list[int]) -> bool:
-    """Issuers' numbers start with 2 to 6, which keeps epoch milliseconds out; the rest is Luhn."""
-    if not (13 <= len(digits) <= 19 and 2 <= digits[0] <= 6):
-        return False
-    doubled = (sum(divmod(digit * 2, 10)) for digit in digits[-2::-2])
-    return (sum(digits[-1::-2]) + sum(doubled)) % 10 == 0
-
-
 def parse_rule(written: Json, default_id: str) -> StoredRule:
     """Raises `Refusal`, as `private_data` or `invalid_rule`."""
     check_privacy(written)
@@ -128,3 +85,46 @@ def _check_params(kind: type[RuleType], params: Json) -> None:
             kind.model_validate(params | adaptive.adjust)
     except ValidationError as error:
         raise ValueError(describe(error, place)) from None
+
+
+def refuse_private_data(value: Any, place: str) -> None:
+    for where, text, about_phones in _texts(value, place, False):
+        if kind := _private_kind(text, about_phones):
+            raise Refusal("private_data", f"{where}: holds {kind}, which a rule must not store")
+
+
+def _texts(value: Any, place: str, about_phones: bool) -> Iterator[tuple[str, str, bool]]:
+    if isinstance(value, dict):
+        about_phones = about_phones or bool(_PHONE_FIELD.search(str(value.get("field", ""))))
+        for key, item in value.items():
+            yield place, key, False
+            yield from _texts(
+                item, f"{place}.{key}", about_phones or bool(_PHONE_FIELD.search(key))
+            )
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, place, about_phones)
+    elif isinstance(value, str | int):
+        # Patterns escape their dots and plus signs.
+        yield place, str(value).replace("\\", ""), about_phones
+
+
+def _private_kind(text: str, about_phones: bool) -> str | None:
+    if "@" in text and _EMAIL.search(text):
+        return "an e-mail address"
+    for number in _NUMBER.findall(text):
+        digits = [int(character) for character in number if character.isdigit()]
+        if _is_card(digits):
+            return "a card number"
+        looks_like_phone = _WRITTEN_AS_PHONE.fullmatch(number) and not _DATE.fullmatch(number)
+        if len(digits) <= 15 and (about_phones or (len(digits) >= 9 and looks_like_phone)):
+            return "a phone number"
+    return None
+
+
+def _is_card(digits: list[int]) -> bool:
+    """Issuers' numbers start with 2 to 6, which keeps epoch milliseconds out; the rest is Luhn."""
+    if not (13 <= len(digits) <= 19 and 2 <= digits[0] <= 6):
+        return False
+    doubled = (sum(divmod(digit * 2, 10)) for digit in digits[-2::-2])
+    return (sum(digits[-1::-2]) + sum(doubled)) % 10 == 0

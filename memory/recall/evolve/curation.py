@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from habitus.memory.recall.evolve.advice import says_the_same
 from habitus.memory.recall.evolve.cases import Case
 from habitus.memory.recall.evolve.fitting import fit
-from habitus.memory.recall.evolve.generation import GENERAL_TOLL, LABEL_TOLL, Candidate
+from habitus.memory.recall.evolve.generation import GENERAL_PENALTY, LABEL_PENALTY, Candidate
 from habitus.memory.recall.versions import tokens
 from habitus.memory.recall.wording import compose
 from habitus.schemas.recall import Bullet
@@ -29,8 +29,8 @@ def reweigh(
     proposed: Sequence[Bullet],
 ) -> list[Bullet]:
     """A weight that changes sign makes the opposite bullet, so the old one goes and a new comes."""
-    standing = {c: b for b in playbook if (c := _candidate(b, GENERAL_TOLL))}
-    suggested = {c: b for b in proposed if (c := _candidate(b, LABEL_TOLL))}
+    standing = {c: b for b in playbook if (c := _candidate(b, GENERAL_PENALTY))}
+    suggested = {c: b for b in proposed if (c := _candidate(b, LABEL_PENALTY))}
     start = {c: b.effect.weight for c, b in standing.items() if b.effect}
     result = [bullet for bullet in playbook if not weighs(bullet)]
     for candidate, weight in fit(cases, start, [*generated, *suggested]).items():
@@ -71,7 +71,7 @@ def within_budget(playbook: Sequence[Bullet], budget: int) -> list[Bullet]:
     return [bullet for bullet in playbook if bullet in kept]
 
 
-def _candidate(bullet: Bullet, toll: float) -> Candidate | None:
+def _candidate(bullet: Bullet, penalty: float) -> Candidate | None:
     if bullet.effect is None or not weighs(bullet):
         return None
-    return Candidate(bullet.when or (), bullet.effect.weighing(0), toll)
+    return Candidate(bullet.when or (), bullet.effect.weighing(0), penalty)

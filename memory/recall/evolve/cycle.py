@@ -69,10 +69,10 @@ class _Cycle:
     def run(self) -> list[Bullet]:
         before, budget = list(self._material.playbook), self._material.budget
         if self.held_out and self.learning:
-            after = self._mend(self._reweigh(self._heed_verdicts(before)))
+            after = self._update_filters(self._reweigh(self._apply_verdicts(before)))
         else:
             self.notes.append("There is too little feedback both to learn from and to test on.")
-            after = self._heed_verdicts(before)
+            after = self._apply_verdicts(before)
         after = curation.within_budget(self._tagged(after), budget)
         if not self._no_worse(before, after):
             self.notes.append("What fits the budget scored worse on held-out feedback.")
@@ -83,7 +83,7 @@ class _Cycle:
     def held_out_score(self, playbook: Sequence[Bullet]) -> float | None:
         return round(mean_score(self.held_out, playbook), 4) if self.held_out else None
 
-    def _heed_verdicts(self, playbook: list[Bullet]) -> list[Bullet]:
+    def _apply_verdicts(self, playbook: list[Bullet]) -> list[Bullet]:
         """A model's word counts for advice. A bullet that acts goes only if a trial agrees."""
         for old in list(playbook):
             helped = self._material.verdicts.get(old.id)
@@ -114,7 +114,7 @@ class _Cycle:
             return trial
         return playbook
 
-    def _mend(self, playbook: list[Bullet]) -> list[Bullet]:
+    def _update_filters(self, playbook: list[Bullet]) -> list[Bullet]:
         """Filters join and go one at a time, so that a bad one does not keep a good one out."""
         for old in filter(curation.filters, playbook):
             without = [bullet for bullet in playbook if bullet is not old]

@@ -1,7 +1,7 @@
 """Choosing among candidates, and weighing them, by how well they explain what was needed.
 
 The model is a conditional logit: a memory's chance of being the needed one grows exponentially
-with its score. Candidates enter one at a time, each only if it pays its toll. The weight of the
+with its score. Candidates enter one at a time, each only if it pays its penalty. The weight of the
 match itself is fixed, so feedback that has nothing to do with its query cannot drown the match.
 """
 
@@ -35,15 +35,15 @@ def fit(cases: Sequence[Case], standing: Weights, candidates: Sequence[Candidate
     rest = [c for c in dict.fromkeys(candidates) if (c.when, c.effect) not in taken]
     while len(weights) < _MOST_BULLETS:
         tried = [(c, *model.solve({**weights, c: 0})) for c in model.promising(weights, rest)]
-        paying = [trial for trial in tried if trial[2] + trial[0].toll < loss]
+        paying = [trial for trial in tried if trial[2] + trial[0].penalty < loss]
         if not paying:
             break
-        chosen, weights, loss = min(paying, key=lambda trial: trial[2] + trial[0].toll)
+        chosen, weights, loss = min(paying, key=lambda trial: trial[2] + trial[0].penalty)
         rest = [c for c in rest if (c.when, c.effect) != (chosen.when, chosen.effect)]
     for candidate in list(weights):
-        # A bullet stays on half of the toll that it entered on, so it does not come and go.
+        # A bullet stays on half of the penalty that it entered on, so it does not come and go.
         without, more = model.solve({c: w for c, w in weights.items() if c != candidate})
-        if more < loss + candidate.toll / 2:
+        if more < loss + candidate.penalty / 2:
             weights, loss = without, more
     return {**untested, **weights}
 
@@ -84,7 +84,7 @@ class _Model:
         return fires, _SHARPNESS * values
 
     def promising(self, weights: Weights, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """The few whose gain, by the slope and the curve at 0, most exceeds their toll."""
+        """The few whose gain, by the slope and the curve at 0, most exceeds their penalty."""
         chances = np.exp(self._log_chances(self._stack(weights), np.array([*weights.values()])))
         surprise = self._needed - chances * self._mass[:, None]
         margins = []
@@ -94,9 +94,9 @@ class _Model:
             spread = (weighted * values).sum(axis=1) - weighted.sum(axis=1) ** 2
             gain = slope**2 / (2 * (spread @ self._mass[fires] + _RIDGE))
             possible = slope > 0 or candidate.effect.kind == "boost"
-            margins.append(gain - candidate.toll if possible else -np.inf)
+            margins.append(gain - candidate.penalty if possible else -np.inf)
         best = np.argsort(-np.array(margins), kind="stable")[:_TRIED_A_ROUND]
-        return [candidates[at] for at in best if margins[at] > -candidates[at].toll / 2]
+        return [candidates[at] for at in best if margins[at] > -candidates[at].penalty / 2]
 
     def solve(self, start: Weights) -> tuple[Weights, float]:
         """Newton's method, within the bounds of a weight."""

@@ -1,7 +1,7 @@
 """Generation: bullets that might help. None has a weight or a sign yet; the feedback decides.
 
-Each has a toll: how much better, in log-likelihood, it must explain the feedback to be kept. The
-more candidates a family has, the likelier that one fits by chance, and the higher its toll.
+Each has a penalty: how much better, in log-likelihood, it must explain the feedback to be kept. The
+more candidates a family has, the likelier that one fits by chance, and the higher its penalty.
 """
 
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ from habitus.schemas.recall import TRAITS, Clause, Condition, Effect
 
 T = TypeVar("T")
 
-GENERAL_TOLL, LABEL_TOLL, MINED_TOLL = 1.0, 4.0, 8.0
+GENERAL_PENALTY, LABEL_PENALTY, MINED_PENALTY = 1.0, 4.0, 8.0
 _OFTEN = 3
 _LONGEST_NAME = 255
 
@@ -27,7 +27,7 @@ _LONGEST_NAME = 255
 class Candidate:
     when: Condition
     effect: Effect
-    toll: float
+    penalty: float
 
 
 def generate(corpus: Corpus, cases: Sequence[Case]) -> list[Candidate]:
@@ -35,13 +35,13 @@ def generate(corpus: Corpus, cases: Sequence[Case]) -> list[Candidate]:
     general, shared = list(_general(corpus)), shared_labels(cases)
     valued = list(_kinds_of_memory(corpus, cases))
     topics = [Effect(kind="boost", target="term", value=w) for w in _lasting_topics(corpus, cases)]
-    found = [Candidate(when, effect, GENERAL_TOLL) for when, effect in general]
-    found += [Candidate(shared, effect, LABEL_TOLL) for effect in valued]
-    found += [Candidate(shared, effect, MINED_TOLL) for effect in topics]
-    for situation, toll in _situations(cases):
-        found += [Candidate(situation + when, effect, toll) for when, effect in general]
-        found += [Candidate(situation, effect, toll) for effect in valued]
-        found += [Candidate(situation, effect, MINED_TOLL) for effect in topics]
+    found = [Candidate(when, effect, GENERAL_PENALTY) for when, effect in general]
+    found += [Candidate(shared, effect, LABEL_PENALTY) for effect in valued]
+    found += [Candidate(shared, effect, MINED_PENALTY) for effect in topics]
+    for situation, penalty in _situations(cases):
+        found += [Candidate(situation + when, effect, penalty) for when, effect in general]
+        found += [Candidate(situation, effect, penalty) for effect in valued]
+        found += [Candidate(situation, effect, MINED_PENALTY) for effect in topics]
     return found + list(_expansions(corpus, cases))
 
 
@@ -99,11 +99,11 @@ def _situations(cases: Sequence[Case]) -> Iterator[tuple[Condition, float]]:
     pairs = (pair for case in cases for pair in combinations(_labels(case), 2))
     asked = (w for case in cases for w in dict.fromkeys(words(case.recall.query)[:30]))
     for situation in _commonest(labels, 12, below=len(cases)):
-        yield situation, LABEL_TOLL
+        yield situation, LABEL_PENALTY
     for pair in _commonest(pairs, 6, below=len(cases)):
-        yield pair, LABEL_TOLL + 1
+        yield pair, LABEL_PENALTY + 1
     for word in _commonest(asked, 12, below=len(cases)):
-        yield (query_has(word[:_LONGEST_NAME]),), MINED_TOLL
+        yield (query_has(word[:_LONGEST_NAME]),), MINED_PENALTY
 
 
 def _expansions(corpus: Corpus, cases: Sequence[Case]) -> Iterator[Candidate]:
@@ -120,7 +120,7 @@ def _expansions(corpus: Corpus, cases: Sequence[Case]) -> Iterator[Candidate]:
     steady = [pair for pair, n in together.most_common() if n >= max(2, asked[pair[0]] / 2)]
     for word, other in steady[:100]:
         effect = Effect(kind="expand", target="term", value=other)
-        yield Candidate((query_has(word),), effect, MINED_TOLL)
+        yield Candidate((query_has(word),), effect, MINED_PENALTY)
 
 
 def _sayable(text: str) -> dict[str, str]:

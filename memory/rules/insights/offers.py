@@ -66,7 +66,7 @@ def offer(ctx: HandlerContext, insight: Insight) -> None:
     ctx.notify("insight", f"{insight.title}. {insight.description}", insight=show_insight(insight))
 
 
-def _standing(ctx: HandlerContext, insight_id: str) -> Insight:
+def _offered(ctx: HandlerContext, insight_id: str) -> Insight:
     insight = ctx.edit(INSIGHTS, insight_id)
     if insight is None:
         raise Refusal("not_found", "insight_id: this user was offered no such insight")
@@ -77,13 +77,13 @@ def _standing(ctx: HandlerContext, insight_id: str) -> Insight:
 
 def apply(ctx: HandlerContext, event: InsightApplied) -> None:
     """Applying it again must not undo what a person has since made of its rule."""
-    insight = _standing(ctx, event.insight_id)
+    insight = _offered(ctx, event.insight_id)
     insight.status = "applied"
     if ctx.get(RULES, insight.rule["id"]) is None:
         save(ctx, build_rule(insight.rule, insight.rule["id"]), "person")
 
 
 def dismiss(ctx: HandlerContext, event: InsightDismissed) -> None:
-    insight = _standing(ctx, event.insight_id)
+    insight = _offered(ctx, event.insight_id)
     if insight.status == "open":
         insight.status = "dismissed"

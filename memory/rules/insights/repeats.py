@@ -16,7 +16,7 @@ from habitus.memory.rules.triggers import escape
 from habitus.memory.rules.types import CacheResult
 from habitus.memory.values import keyed_hash
 
-INPUTS_KEPT = 128
+_INPUTS_KEPT = 128
 _RUNNING_STEPS = 32  # an engine may never report completions
 _MOST_FIELDS = 32
 # Keys that look otherwise may be data themselves, as in a map from addresses to messages.
@@ -79,7 +79,7 @@ def count_run(ctx: HandlerContext, run: RunMeasured) -> None:
         return
     if given is not None:
         _compare(seen, given, _hash(ctx, case.data))
-    if _has_earned_it(ctx, profile, seen) and not _is_cached(ctx, case):
+    if _is_worth_caching(ctx, profile, seen) and not _is_cached(ctx, case):
         offer(ctx, _insight(profile, seen))
         seen.done, seen.outputs = True, {}
 
@@ -87,11 +87,11 @@ def count_run(ctx: HandlerContext, run: RunMeasured) -> None:
 def _compare(seen: Repeats, given: str, returned: str) -> None:
     seen.repeats += seen.outputs.pop(given, None) == returned
     seen.outputs[given] = returned
-    if len(seen.outputs) > INPUTS_KEPT:
+    if len(seen.outputs) > _INPUTS_KEPT:
         del seen.outputs[next(iter(seen.outputs))]
 
 
-def _has_earned_it(ctx: HandlerContext, profile: Profile, seen: Repeats) -> bool:
+def _is_worth_caching(ctx: HandlerContext, profile: Profile, seen: Repeats) -> bool:
     return (
         profile.runs["tokens"] >= ctx.policy.insight_cache_runs
         and seen.repeats >= ctx.policy.insight_cache_repeats

@@ -9,7 +9,7 @@ from habitus.agents import topology
 from habitus.agents.topology import AGENTS, TOPOLOGY
 from habitus.engine.simulator import Simulator
 from habitus.memory.kernel.agent import EVERY_USER_TABLE
-from habitus.memory.kernel.messages import Suspect, Sweep
+from habitus.memory.kernel.messages import Backdated, Sweep
 from habitus.memory.kernel.tables import TABLES, Table
 from habitus.schemas.catalog import EVENT_TYPES
 from habitus.schemas.outputs import Output
@@ -49,7 +49,7 @@ def test_whatever_is_sent_is_consumed_and_whatever_is_consumed_is_sent():
     consumed = {s for agent in AGENTS for s in subjects(agent) if not isinstance(s, Table)}
     sent = {kind for agent in AGENTS for kind in agent.emits if not issubclass(kind, Output)}
     # The core itself consumes the one, and sends the other.
-    assert names({*consumed, Sweep}) == names({*sent, Suspect, *EVENT_TYPES.values()})
+    assert names({*consumed, Sweep}) == names({*sent, Backdated, *EVENT_TYPES.values()})
 
 
 def test_every_table_has_a_writer_and_at_most_one_handler_of_its_due_rows():

@@ -1,4 +1,4 @@
-"""What must hold in any order of events, however late the letters between lanes are."""
+"""What must hold in any order of events, however late the messages between lanes are."""
 
 from collections import Counter
 from random import Random
@@ -147,7 +147,7 @@ class World(MemoryEvents, Events):
         assert self.forgiving or (role, key, digest(value)) not in self.hidden
 
     def ask(self, events):
-        """The outputs of some events, with no letter left under way."""
+        """The outputs of some events, with no message left under way."""
         start = len(self.outputs)
         events()
         self.lanes.settle()
@@ -246,7 +246,7 @@ def test_with_no_release_what_failed_stays_hidden_with_all_that_came_from_it(see
 
 
 class SlowPost(World):
-    """No letter arrives until `ask` lets them all."""
+    """No message arrives until `ask` lets them all."""
 
     def play(self, event, refusable):
         self.lanes.apply(event)

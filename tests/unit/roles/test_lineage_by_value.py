@@ -271,7 +271,7 @@ def test_an_erased_actor_leaves_the_checkouts_of_another_users_uow(story):
 
 
 class LatePost(MemoryEvents, Events):
-    """No letter arrives until `settle`, and then in any order that lanes allow."""
+    """No message arrives until `settle`, and then in any order that lanes allow."""
 
     def __init__(self, seed):
         super().__init__()

@@ -25,8 +25,8 @@ def release(story, key, value):
 
 
 def deliver(story, kind):
-    (letter,) = [mail for mail in story.post if mail.kind == kind]
-    return Caused({}, story.deliver([letter]))
+    (envelope,) = [one for one in story.post if one.kind == kind]
+    return Caused({}, story.deliver([envelope]))
 
 
 @pytest.mark.parametrize("value", ["good", "fake"])

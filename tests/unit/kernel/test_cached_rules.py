@@ -1,4 +1,4 @@
-"""What a cached rule book costs, and what a rule that this release cannot compile does to it."""
+"""What a cached rule index costs, and what a rule that this release cannot compile does to it."""
 
 import asyncio
 import tracemalloc
@@ -47,10 +47,10 @@ def test_a_rule_that_cannot_be_compiled_can_be_deleted_and_that_undone(indexed):
 
 def test_a_rule_that_is_off_is_never_compiled():
     off = msgspec.structs.replace(STRANGE, status="inactive")
-    book = State(source_of(RETRY, off)).index(bucket(), RuleIndex)
-    assert [rule.id for rule in book.all_live()] == ["r"]
-    assert book.live("s") is None
-    assert book.about("rule:a:b") == []
+    rules = State(source_of(RETRY, off)).index(bucket(), RuleIndex)
+    assert [rule.id for rule in rules.all_live()] == ["r"]
+    assert rules.live("s") is None
+    assert rules.about("rule:a:b") == []
 
 
 def test_steps_that_never_repeat_their_ids_stay_within_the_bound():
@@ -64,7 +64,7 @@ def test_steps_that_never_repeat_their_ids_stay_within_the_bound():
         state.take_changes()
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held < 4_500_000  # with the 1.7 MB of look-ups that all books share
+    assert held < 4_500_000  # with the 1.7 MB of look-ups that all indexes share
 
 
 async def test_two_lanes_that_load_a_group_at_once_get_the_same_one():
