@@ -45,7 +45,8 @@ AGENT = Agent(
     ),
     reads=(PATTERNS,),
     writes=(CHECKOUTS, ENTRIES, SCRATCH, UOWS),
-    emits=(MemoryView, Checkout),
+    emits=(MemoryView,),
+    sends=(Checkout,),
     prefetch=(
         before(UowCheckedOut, _prefetch_notes),
         before(ScratchWritten, _prefetch_notes),

@@ -23,5 +23,6 @@ AGENT = Agent(
         on(PromotionRejected, promotion.reject),
     ),
     writes=(CHILDREN, ENTRIES, HOLDERS, PATTERNS),
-    emits=(MemoryChanged, Notification, Disinherited, RulePromoted, RuleWithdrawn),
+    emits=(MemoryChanged, Notification),
+    sends=(Disinherited, RulePromoted, RuleWithdrawn),
 )

@@ -18,5 +18,7 @@ AGENT = Agent(
         when_due(ARCHIVE, decay.forget_archived),
     ),
     writes=(ARCHIVE, CHILDREN, ENTRIES, HOLDERS, PATTERNS),
-    emits=(MemoryChanged, Disinherited, Inherited, RulePromoted, RuleWithdrawn, PatternSupported),
+    emits=(MemoryChanged,),
+    sends=(Disinherited, Inherited, RulePromoted, RuleWithdrawn),
+    announces=(PatternSupported,),
 )

@@ -14,5 +14,5 @@ AGENT = Agent(
     doc=__doc__,
     sides=("user",),
     consumes=(on(Tick, clock.start_sweep),),
-    emits=(Sweep,),
+    sends=(Sweep,),
 )

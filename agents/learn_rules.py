@@ -36,6 +36,7 @@ AGENT = Agent(
     ),
     reads=(QUARANTINED_RULES,),
     writes=(ERROR_WATCHES, RULES, RULE_COUNTS, SEQUENCE, OPT_OUTS, UOWS, VERSIONS),
-    emits=(Notification, RuleChanged, RuleRevised),
+    emits=(Notification, RuleChanged),
+    announces=(RuleRevised,),
     prefetch=(before(DecisionMade, _prefetch_sequence),),
 )

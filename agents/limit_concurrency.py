@@ -29,5 +29,6 @@ AGENT = Agent(
     ),
     reads=(ROLE_RULES, RULES, OPT_OUTS, SWITCHES),
     writes=(QUESTIONS, RULE_COUNTS, SLOTS, UOWS, WAITERS),
-    emits=(RuleCommand, StepReleased),
+    emits=(RuleCommand,),
+    announces=(StepReleased,),
 )

@@ -37,6 +37,8 @@ AGENT = Agent(
         on(SwitchesSet, shadow_mode.set_switches),
     ),
     writes=(RULES, RULE_COUNTS, SEQUENCE, SWITCHES, VERSIONS),
-    emits=(RuleChanged, SwitchesSet, RuleRevised),
+    emits=(RuleChanged,),
+    sends=(SwitchesSet,),
+    announces=(RuleRevised,),
     prefetch=(before(RuleSaved, _prefetch_versions),),
 )

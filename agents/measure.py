@@ -22,6 +22,7 @@ AGENT = Agent(
         on(UowEnded, impact.settle_with_uow),
     ),
     writes=(PROFILES, RULES, RULE_COUNTS, SEQUENCE, VERSIONS),
-    emits=(Notification, RuleChanged, RuleRevised, RunMeasured),
+    emits=(Notification, RuleChanged),
+    announces=(RuleRevised, RunMeasured),
     preloads=(PROFILES,),
 )

@@ -54,9 +54,8 @@ AGENT = Agent(
     ),
     reads=(CHECKOUTS, RELIANCES),
     writes=(ARCHIVE, CHILDREN, ENTRIES, HEIRS, HOLDERS, PATTERNS, UOWS),
-    emits=(
-        MemoryChanged,
-        Notification,
+    emits=(MemoryChanged, Notification),
+    sends=(
         Disinherited,
         Flag,
         MarkEntries,
@@ -66,6 +65,6 @@ AGENT = Agent(
         RulePromoted,
         RuleStanding,
         RuleWithdrawn,
-        KeyContested,
     ),
+    announces=(KeyContested,),
 )

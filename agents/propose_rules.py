@@ -69,7 +69,8 @@ AGENT = Agent(
         SEQUENCE,
         VERSIONS,
     ),
-    emits=(Notification, RuleChanged, RuleRevised),
+    emits=(Notification, RuleChanged),
+    announces=(RuleRevised,),
     preloads=(REPEATS,),
     prefetch=(before(StepFailed, _prefetch_recoveries), before(DecisionMade, _prefetch_approvals)),
 )

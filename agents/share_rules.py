@@ -45,5 +45,7 @@ AGENT = Agent(
         TEACHERS,
         VERSIONS,
     ),
-    emits=(RuleChanged, RuleDropped, RuleHeld, RuleStanding, RuleRevised),
+    emits=(RuleChanged,),
+    sends=(RuleDropped, RuleHeld, RuleStanding),
+    announces=(RuleRevised,),
 )

@@ -30,6 +30,6 @@ AGENT = Agent(
         when_due(UOWS, uows.review),
     ),
     writes=(PATH_PIECES, UOWS),
-    emits=(UowEnded, UowForgotten),
+    announces=(UowEnded, UowForgotten),
     prefetch=(before(Event, _prefetch_uows),),
 )

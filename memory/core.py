@@ -79,9 +79,8 @@ class Core:
         return ctx.effects
 
     def deliver(self, lane: Lane, envelope: Envelope, *, arrived: int | None = None) -> Effects:
-        stamp = _stamp(
-            self._clock(lane, envelope.tenant), envelope.stamp if arrived is None else arrived
-        )
+        clock = self._clock(lane, envelope.tenant)
+        stamp = _stamp(clock, envelope.stamp if arrived is None else arrived)
         cause = Cause(envelope.id, envelope.root, envelope.time, stamp)
         ctx = self._context(lane, envelope.tenant, envelope.owner, cause, envelope.scope)
         if envelope.kind == Sweep.__name__:

@@ -13,7 +13,7 @@ from habitus.memory.erasure.scrubbing import SEARCHES, Search
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Address, encode
 
-_PAGES_SEEN = 10  # a turn looks through so many pages of rows, and changes one
+_PAGES_SEEN = 10  # one message looks through so many pages of rows, and changes one
 
 
 def store_tombstone(ctx: HandlerContext, message: PlantTombstone) -> None:

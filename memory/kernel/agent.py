@@ -38,7 +38,7 @@ def when_due(table: Table[R], handler: Callable[[HandlerContext, R], None]) -> S
 class Agent:
     """One job of the core. What it declares is checked against the code of its handlers.
 
-    It answers for all that its handlers call, but not for the handlers of a signal that it emits.
+    It answers for all that its handlers call, but not for the handlers of its signals.
     A record that a signal carries, such as a UOW, is among the `writes` of the signal's sender.
     """
 
@@ -48,7 +48,9 @@ class Agent:
     consumes: tuple[Subscription, ...]
     reads: tuple[Table[Any], ...] = ()  # and never changes
     writes: tuple[Table[Any] | Literal["every table that a user has rows in"], ...] = ()
-    emits: tuple[type[Output | Message | Signal], ...] = ()
+    emits: tuple[type[Output], ...] = ()  # to the world
+    sends: tuple[type[Message], ...] = ()  # to any lane, to be handled later
+    announces: tuple[type[Signal], ...] = ()  # to the agents on its own lane, at once
     # Loaded ahead of a batch: all that its users have in these tables, and what `prefetch` adds.
     preloads: tuple[Table[Any], ...] = ()
     prefetch: tuple[Prefetch, ...] = ()

@@ -2,14 +2,16 @@
 
 import dataclasses
 import dis
+import importlib
 import inspect
-import sys
+import pkgutil
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from types import CodeType, FunctionType, ModuleType
 from unittest.mock import patch
 
+from habitus import memory
 from habitus.memory.kernel.agent import EVERY_USER_TABLE
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.messages import Message, Signal
@@ -27,8 +29,13 @@ _ALSO_FIELDS = ("effect", "notify", "outcome")  # they mean a method only where 
 class Footprint:
     reads: set = dataclasses.field(default_factory=set)
     writes: set = dataclasses.field(default_factory=set)
-    emits: set = dataclasses.field(default_factory=set)
+    emits: set = dataclasses.field(default_factory=set)  # outputs, messages and signals
     sides: set = dataclasses.field(default_factory=set)  # known only by tracing
+
+
+def core_modules():
+    found = pkgutil.walk_packages(memory.__path__, f"{memory.__name__}.")
+    return [importlib.import_module(module.name) for module in found]
 
 
 def footprint(functions):
@@ -113,9 +120,9 @@ def _wrapped(value):
 def _methods():
     """By name. Bytecode has no types, so a call may be to any method of its name."""
     found = defaultdict(list)
-    for name, module in list(sys.modules.items()):
-        for owner in vars(module).values() if name.startswith("habitus.memory.") else ():
-            if isinstance(owner, type) and owner.__module__ == name:
+    for module in core_modules():
+        for owner in vars(module).values():
+            if isinstance(owner, type) and owner.__module__ == module.__name__:
                 for attribute, member in vars(owner).items():
                     found[attribute] += filter(inspect.isfunction, [member, *_wrapped(member)])
     return found

@@ -99,17 +99,17 @@ def score(case: Case, bullets: Sequence[Bullet]) -> float:
     return good - bad
 
 
-def scores(cases: Sequence[Case], bullets: Sequence[Bullet]) -> Scores:
+def _scores(cases: Sequence[Case], bullets: Sequence[Bullet]) -> Scores:
     return np.array([score(case, bullets) for case in cases])
 
 
 def mean_score(cases: Sequence[Case], bullets: Sequence[Bullet]) -> float:
     if not cases:
         return 0
-    return float(np.average(scores(cases, bullets), weights=[case.weight for case in cases]))
+    return float(np.average(_scores(cases, bullets), weights=[case.weight for case in cases]))
 
 
 def certainty(cases: Sequence[Case], before: Sequence[Bullet], after: Sequence[Bullet]) -> float:
     """The gain, in standard deviations of what a change that does no good would show."""
-    gains = (scores(cases, after) - scores(cases, before)) * [case.weight for case in cases]
+    gains = (_scores(cases, after) - _scores(cases, before)) * [case.weight for case in cases]
     return float(gains.sum() / (np.sqrt(gains @ gains) + NOTHING))

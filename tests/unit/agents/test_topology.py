@@ -10,10 +10,9 @@ from habitus.agents.topology import AGENTS, TOPOLOGY
 from habitus.engine.simulator import Simulator
 from habitus.memory.kernel.agent import EVERY_USER_TABLE
 from habitus.memory.kernel.messages import Backdated, Sweep
-from habitus.memory.kernel.tables import TABLES, Table
+from habitus.memory.kernel.tables import Table
 from habitus.schemas.catalog import EVENT_TYPES
-from habitus.schemas.outputs import Output
-from tests.support.footprints import footprint, traced
+from tests.support.footprints import core_modules, footprint, traced
 from tests.support.fuzzing import furnishing
 from tests.support.memory_story import MemoryEvents
 from tests.support.story import Events
@@ -25,8 +24,8 @@ def names(things):
     return sorted(t.kind if isinstance(t, Table) else getattr(t, "__name__", t) for t in things)
 
 
-def subjects(agent):
-    return {subject for subject, _ in agent.consumes}
+def emitted(agent):
+    return {*agent.emits, *agent.sends, *agent.announces}
 
 
 @each_agent
@@ -34,7 +33,7 @@ def test_an_agent_declares_all_that_its_handlers_can_touch_and_no_more(agent):
     found = footprint(handler for _, handler in agent.consumes)
     assert names(agent.reads) == names(found.reads)
     assert names(agent.writes) == names(found.writes)
-    assert names(agent.emits) == names(found.emits)
+    assert names(emitted(agent)) == names(found.emits)
 
 
 @each_agent
@@ -46,23 +45,23 @@ def test_an_agent_loads_ahead_only_from_its_own_tables(agent):
 
 
 def test_whatever_is_sent_is_consumed_and_whatever_is_consumed_is_sent():
-    consumed = {s for agent in AGENTS for s in subjects(agent) if not isinstance(s, Table)}
-    sent = {kind for agent in AGENTS for kind in agent.emits if not issubclass(kind, Output)}
+    consumed = {s for agent in AGENTS for s, _ in agent.consumes if not isinstance(s, Table)}
+    sent = {kind for agent in AGENTS for kind in (*agent.sends, *agent.announces)}
     # The core itself consumes the one, and sends the other.
     assert names({*consumed, Sweep}) == names({*sent, Backdated, *EVENT_TYPES.values()})
 
 
 def test_every_table_has_a_writer_and_at_most_one_handler_of_its_due_rows():
     written = {table for agent in AGENTS for table in agent.writes} - {EVERY_USER_TABLE}
-    # Tests make tables of their own.
-    ours = [t for t in TABLES.values() if t.decode.__self__.type.__module__.startswith("habitus.")]
+    ours = {t for module in core_modules() for t in vars(module).values() if isinstance(t, Table)}
     assert names(written) == names(ours)
     assert all(len(TOPOLOGY.handlers.get(table, ())) <= 1 for table in written)
 
 
 def test_each_agent_has_a_file_of_its_name_that_imports_only_the_core():
-    folder, others = Path(topology.__file__).parent, {"__init__", "app", "topology", "worker"}
-    assert {path.stem for path in folder.glob("*.py")} - others == {a.name for a in AGENTS}
+    folder = Path(topology.__file__).parent
+    declaring = {path.stem for path in folder.glob("*.py") if "\nAGENT = " in path.read_text()}
+    assert declaring == {agent.name for agent in AGENTS}
     for agent in AGENTS:
         tree = ast.parse((folder / f"{agent.name}.py").read_text())
         assert agent.doc.strip() == ast.get_docstring(tree)
@@ -108,7 +107,7 @@ def test_in_a_story_each_agent_runs_on_its_sides_and_keeps_to_what_it_declares()
     for agent in AGENTS:
         did = seen[agent.name]
         assert did.sides == set(agent.sides), agent.name
-        assert did.emits <= set(agent.emits), agent.name
+        assert did.emits <= emitted(agent), agent.name
         if EVERY_USER_TABLE not in agent.writes:
             assert did.writes <= set(agent.writes), agent.name
             assert did.reads <= {*agent.reads, *agent.writes}, agent.name

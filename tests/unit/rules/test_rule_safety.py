@@ -1,10 +1,15 @@
 """What is repeated after a failure, and what is not."""
 
+from typing import ClassVar
+
 import orjson
 import pytest
 
+from habitus.memory.rules.case import Effect
 from habitus.memory.rules.explain import explain_step
+from habitus.memory.rules.safety import MAY_HAVE_HAPPENED
 from habitus.memory.rules.stateless import decide_stateless
+from habitus.memory.rules.types import RULE_TYPES, Actions, RuleType
 from habitus.schemas.decode import decode_event
 from tests.support.rules import on_step, saved
 from tests.support.story import Story
@@ -209,3 +214,31 @@ def test_a_learned_retry_is_on_again_once_its_plugin_has_completed_a_step(story)
 def test_it_stays_off_if_a_person_wanted_it_so(story):
     story.send("rule-edited", rule_id=outage(story)["id"], changes={"status": "inactive"})
     assert not story.completed("crm.get").of("rule-changed")
+
+
+class TryOnceMore(RuleType):
+    NAME = "try_once_more"
+    READS = ("step-failed",)
+    ACTIONS: ClassVar[Actions] = {"again": "retry"}
+
+    def effect(self, rule, case):
+        return Effect(verdict="retry", why="tries once more") if case.attempt == 1 else None
+
+
+def test_a_new_rule_type_is_held_to_the_same_guards_whatever_its_action_is_called(
+    story, monkeypatch
+):
+    monkeypatch.setitem(RULE_TYPES, TryOnceMore.NAME, TryOnceMore)
+    story.rule("r", TryOnceMore.NAME, {}, "again")
+
+    def why(failed):
+        event = decoded(story, failed)
+        return story.read(lambda reader: explain_step(reader, event, failed.command))["rules"][0]
+
+    read = story.failed("crm.get", "500", attempt=1)
+    assert read.verdict == "retry"
+    event = decoded(story, read)
+    assert story.read(lambda reader: decide_stateless(reader.view("ada"), event)) is None
+    write = story.failed(PAY | {"effect": "write"}, "500", attempt=1)
+    assert (write.verdict, why(write)["why"]) == ("fail", MAY_HAVE_HAPPENED)
+    assert why(story.failed("crm.get", "500", attempt=2))["why"] == "one of its conditions failed"
