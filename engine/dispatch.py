@@ -115,10 +115,10 @@ class Dispatcher:
                     output.seen.append((met, record.timestamp, record.offset, name, record.topic))
                 if effects is not None:
                     self._publish(effects.outputs, output)
-                    if effects.mail and self._loopback:
-                        self._deliver(core, home, effects.mail, one.decoded, output)
-                    elif effects.mail:
-                        next_tickets = self._send(lane, effects.mail, ticket, output)
+                    if effects.messages and self._loopback:
+                        self._deliver(core, home, effects.messages, one.decoded, output)
+                    elif effects.messages:
+                        next_tickets = self._send(lane, effects.messages, ticket, output)
             if ticket:
                 items.append(Acknowledge(ticket, next_tickets, repeat, len(items) - before))
 
@@ -217,7 +217,7 @@ class Dispatcher:
                     self._publish([self._undelivered(refusal, envelope, to, cause)], output)
                 else:
                     self._publish(effects.outputs, output)
-                    waiting.extend((to, further) for further in effects.mail)
+                    waiting.extend((to, further) for further in effects.messages)
 
     def _undelivered(
         self, refusal: Refusal, envelope: Envelope, to: Lane, cause: DecodedRecord

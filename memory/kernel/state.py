@@ -1,4 +1,4 @@
-"""The records of one batch over a `Cache`: reading ahead, uncommitted changes and undo."""
+"""The records of one batch over a `Cache`: uncommitted changes, and undo."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -14,12 +14,10 @@ from habitus.memory.kernel.tables import (
     Record,
     Row,
     Source,
-    Table,
     encode,
-    short,
 )
 
-_AN_INDEXED_ROW = 600  # about what an index spends on it, in bytes
+_INDEXED_ROW_BYTES = 600  # about what an index spends on it, in bytes
 _UNREAD: Any = object()
 _AS_COMMITTED = b""  # no body is empty
 
@@ -59,7 +57,7 @@ class State:
         if group.keys is None:
             group.keys = sorted(group.bodies())
             for key, record in self._changes(bucket):
-                _list(group.keys, key, record is not None)
+                _update_keys(group.keys, key, record is not None)
         return group.keys
 
     def index(self, bucket: Bucket, build: Callable[[], X]) -> X:
@@ -73,7 +71,7 @@ class State:
                 rows = self._changes(bucket)
             else:
                 rows = ((key, self.get((*bucket, key))) for key in self.keys(bucket))
-                group.add_size(_AN_INDEXED_ROW * len(self.keys(bucket)))
+                group.add_size(_INDEXED_ROW_BYTES * len(self.keys(bucket)))
             for key, record in rows:
                 found.update(key, record)
             group.indexes[build] = found
@@ -91,7 +89,7 @@ class State:
             self._mark(address, lane, self._records.get(address))
         self._records[address] = record
         if (group := self._groups.get(address[:4])) is not None:
-            _follow(group, address[4], record)
+            _update_indexes(group, address[4], record)
 
     def due(self, lane: Lane, tenant: str | None, now: int, limit: int) -> list[Address]:
         changed = {
@@ -130,7 +128,7 @@ class State:
             else:
                 self._records[address] = None if body is None else TABLES[address[0]].decode(body)
             if (group := self._groups.get(address[:4])) is not None:
-                _follow(group, address[4], self.get(address))
+                _update_indexes(group, address[4], self.get(address))
         self._undo.clear()
 
     def take_changes(self) -> list[Row]:
@@ -164,39 +162,17 @@ class State:
             self._unsorted.append(address)
 
 
-def _follow(group: Group, key: str, record: Record | None) -> None:
-    if group.keys is not None and _list(group.keys, key, record is not None):
-        group.add_size(_AN_INDEXED_ROW * len(group.indexes) * (-1 if record is None else 1))
+def _update_indexes(group: Group, key: str, record: Record | None) -> None:
+    if group.keys is not None and _update_keys(group.keys, key, record is not None):
+        group.add_size(_INDEXED_ROW_BYTES * len(group.indexes) * (-1 if record is None else 1))
     for index in group.indexes.values():
         index.update(key, record)
 
 
-def _list(keys: list[str], key: str, exists: bool) -> bool:
+def _update_keys(keys: list[str], key: str, exists: bool) -> bool:
     """Put the key in its place, or take it out. False if there was nothing to do."""
     place = bisect_left(keys, key)
     if exists == (place < len(keys) and keys[place] == key):
         return False
     keys[place : place + (not exists)] = [key] * exists
     return True
-
-
-class ReadSet:
-    """Only speed depends on it: a row that is left out is loaded when it is read."""
-
-    def __init__(self, state: State) -> None:
-        self.state = state
-        self.rows: set[Address] = set()
-        self.groups: set[Bucket] = set()
-
-    def row(
-        self, table: Table[Any], tenant: str, owner: str, key: str = "", group: str = ""
-    ) -> None:
-        self.rows.add((table.kind, tenant, owner, group and short(group), short(key)))
-
-    def group(self, table: Table[Any], tenant: str, owner: str, group: str = "") -> None:
-        self.groups.add((table.kind, tenant, owner, group and short(group)))
-
-    def load(self) -> None:
-        self.state.prefetch_groups(self.groups)
-        self.state.prefetch(self.rows)
-        self.rows, self.groups = set(), set()

@@ -8,14 +8,13 @@ import msgspec
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, StoredStruct, Table
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules.case import STARTED
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.uows import UowEnded
 
-LONGEST_TRAIL = 64
+_LONGEST_TRAIL = 64
 _LONGEST_NAME = 255  # of a procedure's action
-_A_PAGE = 16
+_TRAILS_PER_PAGE = 16
 
 
 class Trail(StoredStruct, array_like=True):
@@ -37,7 +36,7 @@ def latest(view: View) -> list[Trail]:
     return [trail for page in pages for trail in page.trails][-view.policy.discovery_window :]
 
 
-def _note_step(ctx: HandlerContext, answered: StepAnswered) -> None:
+def note_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     """Starts make the trail, or results if the engine reports no starts.
 
     A step that comes several times in a row is noted twice, which marks it as a loop.
@@ -50,24 +49,21 @@ def _note_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     elif uow.trail_of_starts:
         return
     trail, name = uow.trail, case.name[:_LONGEST_NAME]
-    if case.attempt == 1 and len(trail) < LONGEST_TRAIL and trail[-2:] != [name, name]:
+    if case.attempt == 1 and len(trail) < _LONGEST_TRAIL and trail[-2:] != [name, name]:
         trail.append(name)
 
 
-def _keep(ctx: HandlerContext, ended: UowEnded) -> None:
+def store(ctx: HandlerContext, ended: UowEnded) -> None:
     if ended.status == "CANCELLED" or not ended.uow.trail:
         return
     page = ctx.edit(PAGES) or ctx.put(PAGES, Page())
     page.trails.append(Trail(completed=ended.status == "COMPLETED", steps=list(ended.uow.trail)))
     page.due = ctx.after_days(ctx.policy.uow_retention_days)
-    if len(page.trails) == _A_PAGE:
-        key = str(page.number % -(-ctx.policy.discovery_window // _A_PAGE))
+    if len(page.trails) == _TRAILS_PER_PAGE:
+        key = str(page.number % -(-ctx.policy.discovery_window // _TRAILS_PER_PAGE))
         ctx.put(PAGES, msgspec.structs.replace(page, key=key), key)
         page.number, page.trails = page.number + 1, []
 
 
-WIRING = [
-    on(StepAnswered, _note_step),
-    on(UowEnded, _keep),
-    when_due(PAGES, lambda ctx, page: ctx.delete(PAGES, page.key)),
-]
+def forget_page(ctx: HandlerContext, page: Page) -> None:
+    ctx.delete(PAGES, page.key)

@@ -24,6 +24,8 @@ from habitus.schemas.policy import Policy
 from habitus.schemas.recall import (
     CompressionApplied,
     ConversationTurn,
+    DailyDigest,
+    DayDigested,
     MemoriesCompressed,
     Merge,
     RecallFeedback,
@@ -136,6 +138,11 @@ def _mark(ctx: HandlerContext, memory_ids: list[str]) -> list[str]:
 
 def _joined(earlier: list[str], later: list[str]) -> list[str]:
     return list(dict.fromkeys([*earlier, *later]))[-1000:]
+
+
+def publish_digest(ctx: HandlerContext, event: DayDigested) -> None:
+    highlights = [highlight.model_dump() for highlight in event.highlights]
+    ctx.emit(DailyDigest, user_id=ctx.owner, date=event.date, highlights=highlights)
 
 
 def fingerprint(memories: Iterable[Memory]) -> str:

@@ -4,7 +4,6 @@ Only those that hold something are followed: a place in a queue, a slot, or a ca
 """
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
 from habitus.memory.rules import limits, questions, slots
 from habitus.memory.rules.case import COMPLETED, STARTED, Case, Decision
 from habitus.memory.rules.index import own_rules
@@ -47,7 +46,7 @@ def begin(
         return
     starts = uow.starts.setdefault(case.step_id, Starts())
     if starts.open and (guarded or any(start.guarded for start in starts.open)):
-        _tell_of_ambiguity(ctx, uow, case)
+        _notify_of_ambiguity(ctx, uow, case)
     if waiter is not None or len(starts.open) < _MOST_FOLLOWED:
         key = waiter.key if waiter else ""
         starts.open.append(Start(key=key, name=case.name, attempt=case.attempt, guarded=guarded))
@@ -63,14 +62,14 @@ def _unfinished(before: int, step: Step, case: Case) -> int:
 
 def _is_under_a_cache(ctx: HandlerContext, case: Case) -> bool:
     """Even if the rule's trigger does not hold, since it may hold for this step's twin."""
-    book = own_rules(ctx)
-    return "cache" in book.actions and any(
+    rules = own_rules(ctx)
+    return "cache" in rules.actions and any(
         rule.stored.action == "cache" and rule.in_force(case.agent_id, case.time)
-        for rule in book.for_step(case.name, case.step_id, STARTED)
+        for rule in rules.for_step(case.name, case.step_id, STARTED)
     )
 
 
-def _tell_of_ambiguity(ctx: HandlerContext, uow: Uow, case: Case) -> None:
+def _notify_of_ambiguity(ctx: HandlerContext, uow: Uow, case: Case) -> None:
     if case.step_id not in uow.ambiguous_steps:
         uow.ambiguous_steps.append(case.step_id)
         message = (
@@ -82,7 +81,7 @@ def _tell_of_ambiguity(ctx: HandlerContext, uow: Uow, case: Case) -> None:
 
 def _starts(uow: Uow, step_id: str) -> Starts | None:
     if step_id in uow.slots:
-        slots.adopt(uow, step_id)
+        slots.upgrade(uow, step_id)
     return uow.starts.get(step_id)
 
 
@@ -129,7 +128,7 @@ def _close(ctx: HandlerContext, uow: Uow, starts: Starts, start: Start) -> None:
     limits.free(ctx, start)
 
 
-def _abandon(ctx: HandlerContext, event: StepAbandoned) -> None:
+def abandon(ctx: HandlerContext, event: StepAbandoned) -> None:
     uow = ctx.edit(UOWS, event.uow_id)
     if uow is None:
         return
@@ -138,7 +137,7 @@ def _abandon(ctx: HandlerContext, event: StepAbandoned) -> None:
         uow.cache_keys.pop(event.step.id, None)
 
 
-def _follow_release(ctx: HandlerContext, released: StepReleased) -> None:
+def follow_release(ctx: HandlerContext, released: StepReleased) -> None:
     """A step that has stopped waiting is followed further only if it runs under a guard."""
     waiter, verdict = released.waiter, released.command["verdict"]
     uow = uow_of(ctx, waiter)
@@ -147,17 +146,10 @@ def _follow_release(ctx: HandlerContext, released: StepReleased) -> None:
         uow.forget(waiter.step_id, start)
 
 
-def _close_all(ctx: HandlerContext, uow: Uow) -> None:
+def close_all(ctx: HandlerContext, ended: UowEnded | UowForgotten) -> None:
+    uow = ended.uow
     for step_id in list(uow.slots):
-        slots.adopt(uow, step_id)
+        slots.upgrade(uow, step_id)
     while uow.starts:
         for start in uow.starts.pop(next(iter(uow.starts))).open:
             limits.free(ctx, start)
-
-
-WIRING = [
-    on(StepAbandoned, _abandon),
-    on(StepReleased, _follow_release),
-    on(UowEnded, lambda ctx, ended: _close_all(ctx, ended.uow)),
-    on(UowForgotten, lambda ctx, forgotten: _close_all(ctx, forgotten.uow)),
-]

@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.wiring import on
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision
 from habitus.memory.rules.index import Rule, own_rules
 from habitus.memory.rules.lifecycle import amend, disable
@@ -17,70 +16,37 @@ from habitus.schemas.times import DAY
 DAYS_KEPT = 30
 
 
-def note_application(ctx: HandlerContext, counts: RuleCounts) -> None:
-    if counts.first_applied_at is None:
-        counts.first_applied_at = ctx.time
-    _today(ctx, counts).applications += 1
-
-
-def note_decision(ctx: HandlerContext, case: Case, decision: Decision) -> None:
-    """Credit the user's own rules with the questions and the run that they made needless."""
-    if case.kind == FAILED or (decision.verdict is None and not decision.waived):
-        return
-    empty = empty_fields(case)
-    for rule in filter(None, map(own_rules(ctx).live, decision.acted)):
-        if rule.stored.action == "continue":
-            edit_counts(ctx, rule.id).questions_spared += rule.trigger.field in empty
-        elif decision.verdict is not None and rule.id == decision.rule_id:
-            counts = edit_counts(ctx, rule.id)
-            unwaived = any(field not in decision.waived for field in empty)
-            counts.questions_spared += unwaived or case.needs_approval
-            if case.kind == STARTED and _avoids_the_run(decision):
-                _credit_run(ctx, counts, case.name)
-
-
-def _avoids_the_run(decision: Decision) -> bool:
-    if decision.verdict == "fallback":  # other steps have costs of their own
-        return not decision.params.get("fallback_steps")
-    return decision.verdict in ("use_cached", "skip", "skip_remaining")
-
-
-def _credit_run(ctx: HandlerContext, counts: RuleCounts, step_name: str) -> None:
-    counts.runs_avoided += 1
-    profile = profile_of(ctx, step_name)
-    for metric in METRICS:
-        if profile is not None and (mean := profile.mean(metric)) is not None:
-            counts.saved[metric] = counts.saved.get(metric, 0) + mean
-            if metric == "cost_usd":
-                today = _today(ctx, counts)
-                today.cost_usd = (today.cost_usd or 0) + mean
-
-
-def _today(ctx: HandlerContext, counts: RuleCounts) -> Day:
-    today = counts.days.setdefault(ctx.stamp // DAY, Day())
-    if len(counts.days) > DAYS_KEPT:
-        del counts.days[min(counts.days)]
-    return today
-
-
 def count(ctx: HandlerContext, uow: Uow, step_id: str, rule_id: str) -> None:
-    rule = own_rules(ctx).live(rule_id)
-    if rule is None:  # a served decision may name a rule that has gone since
-        return
-    stored = rule.stored
+    """The rule acted on the step. A stop has thereby done its job, and counts as a success."""
+    rule = own_rules(ctx).live(rule_id)  # a served decision may name a rule that has gone since
+    application = rule and _add_application(ctx, uow, step_id, rule)
+    if rule and application and rule.verdict == "stop":
+        _settle(ctx, application, success=True)
+
+
+def count_wait(ctx: HandlerContext, uow: Uow, step_id: str, rule_id: str) -> None:
+    """The rule's limit made the step wait."""
+    if rule := own_rules(ctx).live(rule_id):
+        _add_application(ctx, uow, step_id, rule)
+
+
+def _add_application(ctx: HandlerContext, uow: Uow, step_id: str, rule: Rule) -> Application | None:
+    """None if the rule has acted on this step before."""
+    stored, rule_id = rule.stored, rule.id
     applications = uow.applications.setdefault(step_id, [])
     if applications and any(a.rule_id == rule_id and a.era == stored.era for a in applications):
-        return
+        return None
     application = Application(
-        rule_id=rule_id, era=stored.era, open=rule.type.SETTLES, retry=stored.action == "retry"
+        rule_id=rule_id, era=stored.era, open=rule.type.SETTLES, retry=rule.verdict == "retry"
     )
     applications.append(application)
     counts = edit_counts(ctx, rule_id)
     counts.applied += 1
     counts.last_applied_at, counts.last_applied_uow = ctx.time, uow.id
-    note_application(ctx, counts)
-    if stored.action == "stop":
-        _settle(ctx, application, success=True)
+    if counts.first_applied_at is None:
+        counts.first_applied_at = ctx.time
+    _today(ctx, counts).applications += 1
+    return application
 
 
 def settle_retries(
@@ -92,7 +58,7 @@ def settle_retries(
             _settle(ctx, application, success=exhausted is None)
 
 
-def _settle_with_uow(ctx: HandlerContext, ended: UowEnded) -> None:
+def settle_with_uow(ctx: HandlerContext, ended: UowEnded) -> None:
     if ended.status != "CANCELLED":
         for applications in ended.uow.applications.values():
             for application in applications:
@@ -139,4 +105,41 @@ def _act_on_low_score(ctx: HandlerContext, rule: Rule, counts: RuleCounts) -> No
         ctx.notify("rule_needs_review", message, rule_id=rule.id)
 
 
-WIRING = [on(UowEnded, _settle_with_uow)]
+def note_decision(ctx: HandlerContext, case: Case, decision: Decision) -> None:
+    """Credit the user's own rules with the questions and the run that they made needless."""
+    if case.kind == FAILED or (decision.verdict is None and not decision.waived):
+        return
+    empty = empty_fields(case)
+    for rule in filter(None, map(own_rules(ctx).live, decision.acted)):
+        if rule.stored.action == "continue":
+            edit_counts(ctx, rule.id).questions_spared += rule.trigger.field in empty
+        elif decision.verdict is not None and rule.id == decision.rule_id:
+            counts = edit_counts(ctx, rule.id)
+            unwaived = any(field not in decision.waived for field in empty)
+            counts.questions_spared += unwaived or case.needs_approval
+            if case.kind == STARTED and _avoids_the_run(decision):
+                _credit_run(ctx, counts, case.name)
+
+
+def _avoids_the_run(decision: Decision) -> bool:
+    if decision.verdict == "fallback":  # other steps have costs of their own
+        return not decision.params.get("fallback_steps")
+    return decision.verdict in ("use_cached", "skip", "skip_remaining")
+
+
+def _credit_run(ctx: HandlerContext, counts: RuleCounts, step_name: str) -> None:
+    counts.runs_avoided += 1
+    profile = profile_of(ctx, step_name)
+    for metric in METRICS:
+        if profile is not None and (mean := profile.mean(metric)) is not None:
+            counts.saved[metric] = counts.saved.get(metric, 0) + mean
+            if metric == "cost_usd":
+                today = _today(ctx, counts)
+                today.cost_usd = (today.cost_usd or 0) + mean
+
+
+def _today(ctx: HandlerContext, counts: RuleCounts) -> Day:
+    today = counts.days.setdefault(ctx.stamp // DAY, Day())
+    if len(counts.days) > DAYS_KEPT:
+        del counts.days[min(counts.days)]
+    return today

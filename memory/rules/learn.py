@@ -1,19 +1,17 @@
 """Learning rules: from a person's answer, and from repeated errors that are safe to retry."""
 
-from typing import NamedTuple
-
 import msgspec
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules import safety, teaching
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import own_rules
-from habitus.memory.rules.lifecycle import RuleChanged, disable, enable, has_room, save
+from habitus.memory.rules.lifecycle import RuleRevised, disable, enable, has_room, save
 from habitus.memory.rules.match import Match
 from habitus.memory.rules.records import RULES, StoredRule
+from habitus.memory.rules.signals import AnswerGiven, Subject
 from habitus.memory.rules.triggers import escape
 from habitus.memory.rules.types import LEARNED_JITTER, AutoRetry
 from habitus.memory.rules.validate import build_rule, refuse_private_data
@@ -39,17 +37,23 @@ _BACKOFF = {
 }
 
 
-class Subject(NamedTuple):
-    """The step that was asked about."""
-
-    name: str
-    step_id: str
-    agent_id: str | None
-    role_id: str | None
-    uow_id: str | None
+class ErrorWatch(Record):
+    key: str
+    times: list[int] = msgspec.field(default_factory=list)
+    unwanted: bool = False  # a person disabled or deleted the rule
 
 
-def remember_empty(ctx: HandlerContext, event: DecisionMade, subject: Subject, field: str) -> None:
+ERROR_WATCHES = Table("error_watch", ErrorWatch)
+
+
+def remember(ctx: HandlerContext, answer: AnswerGiven) -> None:
+    if answer.field is None:
+        _remember_approval(ctx, answer.event, answer.subject)
+    else:
+        _remember_empty(ctx, answer.event, answer.subject, answer.field)
+
+
+def _remember_empty(ctx: HandlerContext, event: DecisionMade, subject: Subject, field: str) -> None:
     if event.choice == "once":
         _ask_each_time(ctx, subject, field)
         return
@@ -65,7 +69,7 @@ def remember_empty(ctx: HandlerContext, event: DecisionMade, subject: Subject, f
     if _is_quarantined(ctx, rule, similar):
         message = f"Your answer about {field} is not remembered: it is in quarantine."
         ctx.notify("answer_not_remembered", message)
-    elif _adopt(ctx, rule, similar) and rule.teaches:
+    elif _save_answer(ctx, rule, similar) and rule.teaches:
         uow = ctx.edit(UOWS, subject.uow_id) if subject.uow_id else None
         if uow is not None and uow.status is None:
             uow.rules_taught.append(rule.teaches)
@@ -74,7 +78,7 @@ def remember_empty(ctx: HandlerContext, event: DecisionMade, subject: Subject, f
 def _ask_each_time(ctx: HandlerContext, subject: Subject, field: str) -> None:
     """Neither the role's rule nor the user's own earlier answer may answer for them."""
     key = rule_key(escape(subject.name), field)
-    teaching.spare(ctx, key)
+    teaching.opt_out(ctx, key)
     for rule in own_rules(ctx).about(key):
         if _is_standing_answer(ctx, rule) and rule.agent_id == subject.agent_id:
             disable(ctx, rule, "changed_answer")
@@ -96,7 +100,7 @@ def _is_standing_answer(ctx: HandlerContext, rule: StoredRule) -> bool:
     return learned and (rule.expires_at is None or rule.expires_at > ctx.time)
 
 
-def remember_approval(ctx: HandlerContext, event: DecisionMade, subject: Subject) -> None:
+def _remember_approval(ctx: HandlerContext, event: DecisionMade, subject: Subject) -> None:
     if event.remember and not event.when:
         raise Refusal("invalid_event", "when: an approval is remembered only with a condition")
     if event.choice != "approve" or not event.remember:
@@ -112,7 +116,9 @@ def remember_approval(ctx: HandlerContext, event: DecisionMade, subject: Subject
         "created_from": "user_decision",
     }
     rule = _build(written, ctx.new_id(), "when")
-    _adopt(ctx, rule, [r.stored for r in own_rules(ctx).for_step(subject.name, subject.step_id)])
+    _save_answer(
+        ctx, rule, [r.stored for r in own_rules(ctx).for_step(subject.name, subject.step_id)]
+    )
 
 
 def empty_field_rule(step_pattern: str, field: str, action: str, rule_id: str) -> StoredRule:
@@ -139,7 +145,7 @@ def _build(written: Json, rule_id: str, given: str) -> StoredRule:
         raise Refusal("invalid_event", detail.replace("rule.trigger_condition.", "")) from None
 
 
-def _adopt(ctx: HandlerContext, rule: StoredRule, similar: list[StoredRule]) -> bool:
+def _save_answer(ctx: HandlerContext, rule: StoredRule, similar: list[StoredRule]) -> bool:
     """Save the rule unless it is there already. It replaces an earlier, different answer."""
     earlier = [
         other
@@ -173,15 +179,6 @@ def _question_of(rule: StoredRule) -> Json:
     return rule.trigger
 
 
-class ErrorWatch(Record):
-    key: str
-    times: list[int] = msgspec.field(default_factory=list)
-    unwanted: bool = False  # a person disabled or deleted the rule
-
-
-ERROR_WATCHES = Table("error_watch", ErrorWatch)
-
-
 def may_teach(case: Case, matches: list[Match]) -> bool:
     if case.error is None or case.error.code not in BUSY_CODES or not safety.may_teach(case):
         return False
@@ -189,11 +186,11 @@ def may_teach(case: Case, matches: list[Match]) -> bool:
     return not any(rule.rule_type == AutoRetry.NAME and rule.status == "active" for rule in rules)
 
 
-def learn(ctx: HandlerContext, step: Step, case: Case, matches: list[Match]) -> bool:
+def count_failure(ctx: HandlerContext, step: Step, case: Case, matches: list[Match]) -> bool:
     """Count the failure. True if it made a rule."""
     if case.error is None or not may_teach(case, matches):
         return False
-    subject, pattern = _subject(step)
+    subject, pattern = _retry_scope(step)
     key = compound(pattern, case.error.code or "")
     rule_id = derive("retry", ctx.tenant, ctx.owner, key)
     if not _is_repeated(ctx, key) or not _may_make(ctx, rule_id):
@@ -211,18 +208,18 @@ def learn(ctx: HandlerContext, step: Step, case: Case, matches: list[Match]) -> 
     return True
 
 
-def revive(ctx: HandlerContext, step: Step) -> None:
+def reenable_retries(ctx: HandlerContext, step: Step) -> None:
     """The step completed, so the outage in which its plugin's retries turned off is over."""
-    book = own_rules(ctx)
-    for rule in filter(None, map(book.get, sorted(book.resting))):
+    rules = own_rules(ctx)
+    for rule in filter(None, map(rules.get, sorted(rules.auto_disabled_retries))):
         key = rule.stored.learned_from_errors or ""
-        if key.startswith(compound(_subject(step)[1], "")):
+        if key.startswith(compound(_retry_scope(step)[1], "")):
             watch = ctx.get(ERROR_WATCHES, key)
             if watch is None or not watch.unwanted:
                 enable(ctx, rule.stored, "learning")
 
 
-def _subject(step: Step) -> tuple[str, str]:
+def _retry_scope(step: Step) -> tuple[str, str]:
     """What a learned retry is about, and its step pattern."""
     if step.plugin and step.action:
         return step.plugin, f"{escape(step.plugin)}_*"
@@ -246,11 +243,11 @@ def _may_make(ctx: HandlerContext, rule_id: str) -> bool:
     before = ctx.get(RULES, rule_id)
     if before is None:
         return has_room(ctx)
-    rested = ctx.time - (before.deactivated_at or 0) >= ctx.policy.retry_relearn_hours * HOUR
-    return before.deactivated_by == "low_score" and rested
+    cooled_down = ctx.time - (before.deactivated_at or 0) >= ctx.policy.retry_relearn_hours * HOUR
+    return before.deactivated_by == "low_score" and cooled_down
 
 
-def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
+def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
     key = changed.rule.learned_from_errors
     if key is None or changed.by != "person":
         return
@@ -260,7 +257,5 @@ def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
         ctx.put(ERROR_WATCHES, ErrorWatch(key=key, unwanted=True), key)
 
 
-WIRING = [
-    on(RuleChanged, _follow_rule),
-    when_due(ERROR_WATCHES, lambda ctx, watch: ctx.delete(ERROR_WATCHES, watch.key)),
-]
+def forget_errors(ctx: HandlerContext, watch: ErrorWatch) -> None:
+    ctx.delete(ERROR_WATCHES, watch.key)

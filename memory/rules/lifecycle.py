@@ -1,32 +1,140 @@
 """Creating, replacing, disabling and deleting a user's rules, and keeping their versions."""
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext, Reader, View
-from habitus.memory.kernel.wiring import when_due
+from habitus.memory.kernel.messages import Signal
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.index import Fingerprint
 from habitus.memory.rules.records import (
     RULE_COUNTS,
     RULES,
     VERSIONS,
-    Agency,
+    ChangedBy,
     RuleVersion,
     StoredRule,
     next_number,
     show_rule,
 )
-from habitus.schemas import outputs
 from habitus.schemas.errors import Refusal
-from habitus.schemas.outputs import RuleChange
+from habitus.schemas.outputs import RuleChange, RuleChanged
 
 VERSIONS_KEPT = 20
-DAYS_AFTER_DELETION = 30
+_DAYS_AFTER_DELETION = 30
 
 
-def note(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: Agency) -> None:
+class RuleRevised(Signal):
+    """`before` is None for a new rule, and `after` for a deleted one."""
+
+    before: StoredRule | None
+    after: StoredRule | None
+    change: RuleChange
+    by: ChangedBy
+
+    @property
+    def rule(self) -> StoredRule:
+        rule = self.after or self.before
+        assert rule is not None
+        return rule
+
+
+def has_room(ctx: HandlerContext) -> bool:
+    return ctx.count(RULES) < ctx.policy.max_rules_per_user
+
+
+def save(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> StoredRule:
+    """Create the rule, or replace the one with its id and keep that one's counts."""
+    before = ctx.get(RULES, rule.id)
+    if before is None and not has_room(ctx):
+        raise Refusal("too_large", f"rule: a user may have {ctx.policy.max_rules_per_user} rules")
+    number = next_number(ctx)
+    rule = replace(rule, saved=number, era=number, created_at=ctx.time)
+    change: RuleChange = "created"
+    if before is not None:
+        rule = _inherit(ctx, rule, before)
+        if by == "person":
+            change = "disabled" if before.status != rule.status == "inactive" else "updated"
+    if rule.status == "inactive" and rule.deactivated_by is None:
+        rule = replace(rule, deactivated_by=by, deactivated_at=ctx.time)
+    return amend(ctx, rule, change, by)
+
+
+def amend(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: ChangedBy) -> StoredRule:
+    """Store a new version of the rule, and tell everyone."""
+    before = ctx.get(RULES, rule.id)
+    live = rule.status in ("active", "shadow")
+    rule = replace(
+        rule,
+        version=(before.version if before else _last_version(ctx, rule.id)) + 1,
+        updated_at=ctx.time,
+        due=rule.expires_at if live else None,
+    )
+    ctx.put(RULES, rule, rule.id)
+    _publish(ctx, RuleRevised(before, rule, change, by))
+    return rule
+
+
+def disable(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
+    off = replace(rule, status="inactive", deactivated_by=by, deactivated_at=ctx.time)
+    amend(ctx, off, "disabled", by)
+
+
+def enable(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
+    """It keeps its place among the rules, and its score starts afresh."""
+    on = replace(rule, status="active", deactivated_by=None, deactivated_at=None)
+    amend(ctx, _inherit(ctx, replace(on, era=next_number(ctx)), rule), "updated", by)
+
+
+def delete(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
+    ctx.delete(RULES, rule.id)
+    _publish(ctx, RuleRevised(rule, None, "deleted", by))
+    ctx.delete(RULE_COUNTS, rule.id)
+
+
+def expire(ctx: HandlerContext, rule: StoredRule) -> None:
+    expired = replace(rule, status="expired", deactivated_by="expiry", deactivated_at=ctx.time)
+    amend(ctx, expired, "expired", "expiry")
+
+
+def _inherit(ctx: HandlerContext, rule: StoredRule, before: StoredRule) -> StoredRule:
+    same_answer = (rule.trigger, rule.action) == (before.trigger, before.action)
+    same_threshold = rule.params.get("adaptive_threshold") == before.params.get(
+        "adaptive_threshold"
+    )
+    rule = replace(
+        rule,
+        created_at=before.created_at,
+        adapted=before.adapted and same_threshold,
+        teaches=before.teaches if same_answer else None,
+        learned_from_errors=before.learned_from_errors,
+    )
+    if rule.status == before.status == "inactive":
+        rule = replace(
+            rule, deactivated_by=before.deactivated_by, deactivated_at=before.deactivated_at
+        )
+    elif before.deactivated_by == "low_score":
+        if counts := ctx.edit(RULE_COUNTS, rule.id):
+            counts.successes = counts.failures = 0
+            counts.review_asked = False
+        return rule
+    return replace(rule, era=before.era)
+
+
+def _publish(ctx: HandlerContext, changed: RuleRevised) -> None:
+    rule = changed.rule
+    saved = changed.change in ("created", "updated")
+    ctx.emit(
+        RuleChanged,
+        user_id=ctx.owner,
+        change=changed.change,
+        rule=show_rule(ctx, rule),
+        conflicts=find_conflicts(ctx, rule, ctx.time) if saved else [],
+    )
+    _keep_version(ctx, rule, changed.change, changed.by)
+    ctx.announce(changed)
+
+
+def _keep_version(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: ChangedBy) -> None:
     version = RuleVersion(
         rule=rule,
         number=next_number(ctx),
@@ -40,15 +148,19 @@ def note(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: Agency) 
     for key in keys[:-VERSIONS_KEPT]:
         ctx.delete(VERSIONS, key, rule.id)
     if change in ("created", "deleted"):
-        due = ctx.after_days(DAYS_AFTER_DELETION) if change == "deleted" else None
+        due = ctx.after_days(_DAYS_AFTER_DELETION) if change == "deleted" else None
         for key in keys:
             if kept := ctx.edit(VERSIONS, key, rule.id):
                 kept.due = due
 
 
-def last_version(view: View, rule_id: str) -> int:
+def _last_version(view: View, rule_id: str) -> int:
     """A rule that is made again goes on counting, so that a number names one version."""
     return max((version.rule.version for version in view.scan(VERSIONS, rule_id)), default=0)
+
+
+def forget_version(ctx: HandlerContext, version: RuleVersion) -> None:
+    ctx.delete(VERSIONS, version.key, version.rule.id)
 
 
 def rules_as_of(reader: Reader, user_id: str, rules_version: str) -> list[StoredRule] | None:
@@ -82,121 +194,3 @@ def _steps_back(reader: Reader, user_id: str) -> list[tuple[str, StoredRule | No
         steps.append((version.rule.id, standing.get(version.rule.id)))
         standing[version.rule.id] = None if version.change == "deleted" else version.rule
     return steps[::-1]
-
-
-HISTORY_WIRING = [when_due(VERSIONS, lambda ctx, old: ctx.delete(VERSIONS, old.key, old.rule.id))]
-
-
-@dataclass(frozen=True, slots=True)
-class RuleChanged:
-    """Signal. `before` is None for a new rule, and `after` for a deleted one."""
-
-    before: StoredRule | None
-    after: StoredRule | None
-    change: RuleChange
-    by: Agency
-
-    @property
-    def rule(self) -> StoredRule:
-        rule = self.after or self.before
-        assert rule is not None
-        return rule
-
-
-def has_room(ctx: HandlerContext) -> bool:
-    return ctx.count(RULES) < ctx.policy.max_rules_per_user
-
-
-def save(ctx: HandlerContext, rule: StoredRule, by: Agency) -> StoredRule:
-    """Create the rule, or replace the one with its id and keep that one's counts."""
-    before = ctx.get(RULES, rule.id)
-    if before is None and not has_room(ctx):
-        raise Refusal("too_large", f"rule: a user may have {ctx.policy.max_rules_per_user} rules")
-    number = next_number(ctx)
-    rule = replace(rule, saved=number, era=number, created_at=ctx.time)
-    change: RuleChange = "created"
-    if before is not None:
-        rule = _inherit(ctx, rule, before)
-        if by == "person":
-            change = "disabled" if before.status != rule.status == "inactive" else "updated"
-    if rule.status == "inactive" and rule.deactivated_by is None:
-        rule = replace(rule, deactivated_by=by, deactivated_at=ctx.time)
-    return amend(ctx, rule, change, by)
-
-
-def amend(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: Agency) -> StoredRule:
-    """Store a new version of the rule, and tell everyone."""
-    before = ctx.get(RULES, rule.id)
-    live = rule.status in ("active", "shadow")
-    rule = replace(
-        rule,
-        version=(before.version if before else last_version(ctx, rule.id)) + 1,
-        updated_at=ctx.time,
-        due=rule.expires_at if live else None,
-    )
-    ctx.put(RULES, rule, rule.id)
-    _publish(ctx, RuleChanged(before, rule, change, by))
-    return rule
-
-
-def disable(ctx: HandlerContext, rule: StoredRule, by: Agency) -> None:
-    off = replace(rule, status="inactive", deactivated_by=by, deactivated_at=ctx.time)
-    amend(ctx, off, "disabled", by)
-
-
-def enable(ctx: HandlerContext, rule: StoredRule, by: Agency) -> None:
-    """It keeps its place among the rules, and its score starts afresh."""
-    on = replace(rule, status="active", deactivated_by=None, deactivated_at=None)
-    amend(ctx, _inherit(ctx, replace(on, era=next_number(ctx)), rule), "updated", by)
-
-
-def delete(ctx: HandlerContext, rule: StoredRule, by: Agency) -> None:
-    ctx.delete(RULES, rule.id)
-    _publish(ctx, RuleChanged(rule, None, "deleted", by))
-    ctx.delete(RULE_COUNTS, rule.id)
-
-
-def _inherit(ctx: HandlerContext, rule: StoredRule, before: StoredRule) -> StoredRule:
-    same_answer = (rule.trigger, rule.action) == (before.trigger, before.action)
-    same_threshold = rule.params.get("adaptive_threshold") == before.params.get(
-        "adaptive_threshold"
-    )
-    rule = replace(
-        rule,
-        created_at=before.created_at,
-        adapted=before.adapted and same_threshold,
-        teaches=before.teaches if same_answer else None,
-        learned_from_errors=before.learned_from_errors,
-    )
-    if rule.status == before.status == "inactive":
-        rule = replace(
-            rule, deactivated_by=before.deactivated_by, deactivated_at=before.deactivated_at
-        )
-    elif before.deactivated_by == "low_score":
-        if counts := ctx.edit(RULE_COUNTS, rule.id):
-            counts.successes = counts.failures = 0
-            counts.review_asked = False
-        return rule
-    return replace(rule, era=before.era)
-
-
-def _publish(ctx: HandlerContext, changed: RuleChanged) -> None:
-    rule = changed.rule
-    saved = changed.change in ("created", "updated")
-    ctx.emit(
-        outputs.RuleChanged,
-        user_id=ctx.owner,
-        change=changed.change,
-        rule=show_rule(ctx, rule),
-        conflicts=find_conflicts(ctx, rule, ctx.time) if saved else [],
-    )
-    note(ctx, rule, changed.change, changed.by)
-    ctx.announce(changed)
-
-
-def _expire(ctx: HandlerContext, rule: StoredRule) -> None:
-    expired = replace(rule, status="expired", deactivated_by="expiry", deactivated_at=ctx.time)
-    amend(ctx, expired, "expired", "expiry")
-
-
-LIFECYCLE_WIRING = [when_due(RULES, _expire)]

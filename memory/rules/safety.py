@@ -2,8 +2,8 @@
 
 from habitus.memory.rules.case import Case, Effect
 
-REPEATS = ("retry", "fallback")  # after a failure, each has the step's work done again
-_BYPASSES_APPROVAL = ("skip", "fallback", "use_cached")
+REPEATING = ("retry", "fallback")  # after a failure, each has the step's work done again
+BYPASSING_APPROVAL = ("skip", "fallback", "use_cached")
 
 ONLY_APPROVE = "only approve gets past an approval step"
 MAY_HAVE_HAPPENED = "the step is a write, and it may have happened"
@@ -12,9 +12,9 @@ _PERMANENT = "the failure is permanent"
 
 def forbids(effect: Effect, case: Case) -> str | None:
     """Why a rule with this effect is passed over, if it is."""
-    if case.needs_approval and effect.verdict in _BYPASSES_APPROVAL:
+    if case.needs_approval and effect.verdict in BYPASSING_APPROVAL:
         return ONLY_APPROVE
-    if case.error is None or effect.verdict not in REPEATS:
+    if case.error is None or effect.verdict not in REPEATING:
         return None
     if case.may_have_written and not (effect.params or {}).get("repeat_writes"):
         return MAY_HAVE_HAPPENED

@@ -2,11 +2,10 @@
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.kernel.wiring import on
 from habitus.memory.roles.messages import RuleDropped, RuleHeld, RuleUsed
 from habitus.memory.rules.index import key_of, own_rules
-from habitus.memory.rules.lifecycle import RuleChanged
-from habitus.memory.rules.records import SPARED, Spared, StoredRule
+from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.records import OPT_OUTS, OptOut, StoredRule
 from habitus.memory.uows import RuleUse, Uow
 from habitus.schemas.errors import Refusal
 
@@ -20,7 +19,7 @@ class Quarantined(Record):
 
 
 # A quarantine finds its rules through the lane, not through the role's entries: an entry may
-# have decayed, or its letter may still be on the way, while the rule goes on answering.
+# have decayed, or its message may still be on the way, while the rule goes on answering.
 TEACHERS = Table("teacher", Teacher, per_lane=True)  # grouped by `use_key`
 QUARANTINED_RULES = Table("quarantined_rule", Quarantined, per_lane=True)  # by `use_key`
 
@@ -33,14 +32,14 @@ def is_quarantined(view: View, use: RuleUse) -> bool:
     return view.get(QUARANTINED_RULES, use_key(use)) is not None
 
 
-def spare(ctx: HandlerContext, key: str) -> None:
-    ctx.put(SPARED, Spared(key=key), key)
+def opt_out(ctx: HandlerContext, key: str) -> None:
+    ctx.put(OPT_OUTS, OptOut(key=key), key)
 
 
 def note_use(ctx: HandlerContext, uow: Uow, use: RuleUse) -> None:
     if use not in uow.rules_used:
         uow.rules_used.append(use)
-        ctx.tell_role(use.role_id, RuleUsed(actor_id=ctx.owner, key=use.key, action=use.action))
+        ctx.send_to_role(use.role_id, RuleUsed(actor_id=ctx.owner, key=use.key, action=use.action))
 
 
 def held_use(rule: StoredRule | None) -> RuleUse | None:
@@ -50,12 +49,12 @@ def held_use(rule: StoredRule | None) -> RuleUse | None:
     return None
 
 
-def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
+def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
     was, now = held_use(changed.before), held_use(changed.after)
     if now is not None and changed.rule.status == "active" and is_quarantined(ctx, now):
         raise Refusal("invalid_rule", f"rule.status: {now.key} is in quarantine; release it first")
     if was is not None and was != now:
-        _withdraw(ctx, was, tell=changed.by != "quarantine")
+        _withdraw(ctx, was, inform_role=changed.by != "quarantine")
     if now is not None and was != now:
         ctx.put(TEACHERS, Teacher(user_id=ctx.owner), ctx.owner, use_key(now))
         _teach(ctx, changed.rule, now)
@@ -63,17 +62,17 @@ def _follow_rule(ctx: HandlerContext, changed: RuleChanged) -> None:
 
 
 def _teach(ctx: HandlerContext, rule: StoredRule, use: RuleUse) -> None:
-    letter = RuleHeld(
+    message = RuleHeld(
         actor_id=ctx.owner,
         key=use.key,
         action=use.action,
         step_pattern=rule.trigger["step_pattern"],
         field=rule.trigger["data_pattern"]["field"],
     )
-    ctx.tell_role(use.role_id, letter)
+    ctx.send_to_role(use.role_id, message)
 
 
-def _withdraw(ctx: HandlerContext, use: RuleUse, *, tell: bool) -> None:
+def _withdraw(ctx: HandlerContext, use: RuleUse, *, inform_role: bool) -> None:
     """The user may have given the same answer, or another, for another agent."""
     left = [
         (rule, held)
@@ -82,21 +81,18 @@ def _withdraw(ctx: HandlerContext, use: RuleUse, *, tell: bool) -> None:
     ]
     if all(held != use for _, held in left):
         ctx.delete(TEACHERS, ctx.owner, use_key(use))
-        if tell:
+        if inform_role:
             dropped = RuleDropped(actor_id=ctx.owner, key=use.key, action=use.action)
-            ctx.tell_role(use.role_id, dropped)
-    if left and tell:
+            ctx.send_to_role(use.role_id, dropped)
+    if left and inform_role:
         _teach(ctx, *left[-1])
 
 
-def _follow_opt_out(ctx: HandlerContext, changed: RuleChanged) -> None:
+def _follow_opt_out(ctx: HandlerContext, changed: RuleRevised) -> None:
     key = key_of(changed.rule)
     if key is None:
         return
     if changed.after is not None and changed.after.status == "active":
-        ctx.delete(SPARED, key)
+        ctx.delete(OPT_OUTS, key)
     elif changed.change in ("disabled", "deleted") and changed.by in ("person", "low_score"):
-        spare(ctx, key)
-
-
-WIRING = [on(RuleChanged, _follow_rule)]
+        opt_out(ctx, key)

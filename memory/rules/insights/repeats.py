@@ -7,7 +7,6 @@ import msgspec
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.kernel.wiring import on, when_due
 from habitus.memory.rules.case import COMPLETED, STARTED, Case
 from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.insights.offers import Insight, offer
@@ -17,7 +16,7 @@ from habitus.memory.rules.triggers import escape
 from habitus.memory.rules.types import CacheResult
 from habitus.memory.values import keyed_hash
 
-INPUTS_KEPT = 128
+_INPUTS_KEPT = 128
 _RUNNING_STEPS = 32  # an engine may never report completions
 _MOST_FIELDS = 32
 # Keys that look otherwise may be data themselves, as in a map from addresses to messages.
@@ -36,7 +35,7 @@ class Repeats(Record):
 REPEATS = Table("repeats", Repeats)  # by step name
 
 
-def _follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
+def follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
     case, running = answered.case, answered.uow.inputs
     if case.kind in (STARTED, COMPLETED):
         running.pop(case.step_id, None)
@@ -69,7 +68,7 @@ def _note_fields(ctx: HandlerContext, case: Case) -> None:
     seen.fields = [] if seen.irregular else fields
 
 
-def _count_run(ctx: HandlerContext, run: RunMeasured) -> None:
+def count_run(ctx: HandlerContext, run: RunMeasured) -> None:
     case, profile = run.answered.case, run.profile
     given = run.answered.uow.inputs.get(case.step_id)
     if "tokens" not in profile.runs or (given is None and not ctx.get(REPEATS, case.name)):
@@ -80,7 +79,7 @@ def _count_run(ctx: HandlerContext, run: RunMeasured) -> None:
         return
     if given is not None:
         _compare(seen, given, _hash(ctx, case.data))
-    if _has_earned_it(ctx, profile, seen) and not _is_cached(ctx, case):
+    if _is_worth_caching(ctx, profile, seen) and not _is_cached(ctx, case):
         offer(ctx, _insight(profile, seen))
         seen.done, seen.outputs = True, {}
 
@@ -88,11 +87,11 @@ def _count_run(ctx: HandlerContext, run: RunMeasured) -> None:
 def _compare(seen: Repeats, given: str, returned: str) -> None:
     seen.repeats += seen.outputs.pop(given, None) == returned
     seen.outputs[given] = returned
-    if len(seen.outputs) > INPUTS_KEPT:
+    if len(seen.outputs) > _INPUTS_KEPT:
         del seen.outputs[next(iter(seen.outputs))]
 
 
-def _has_earned_it(ctx: HandlerContext, profile: Profile, seen: Repeats) -> bool:
+def _is_worth_caching(ctx: HandlerContext, profile: Profile, seen: Repeats) -> bool:
     return (
         profile.runs["tokens"] >= ctx.policy.insight_cache_runs
         and seen.repeats >= ctx.policy.insight_cache_repeats
@@ -128,8 +127,5 @@ def _insight(profile: Profile, seen: Repeats) -> Insight:
     )
 
 
-WIRING = [
-    on(RunMeasured, _count_run),
-    on(StepAnswered, _follow_step),
-    when_due(REPEATS, lambda ctx, seen: ctx.delete(REPEATS, seen.name)),
-]
+def forget(ctx: HandlerContext, seen: Repeats) -> None:
+    ctx.delete(REPEATS, seen.name)
