@@ -1,9 +1,8 @@
 """Lanes, and which of them a user or a role lives on."""
 
 from functools import cache, lru_cache
+from struct import unpack_from
 from typing import NamedTuple
-
-from aiokafka.partitioner import murmur2
 
 from habitus.schemas.envelope import Side
 
@@ -15,7 +14,7 @@ class Lane(NamedTuple):
     partition: int
 
     @property
-    @cache  # noqa: B019 - there are few lanes, and every turn asks
+    @cache  # noqa: B019 - there are few lanes, and every event asks
     def name(self) -> str:
         return f"{self.side}/{self.partition}"
 
@@ -30,7 +29,20 @@ class Position(NamedTuple):
 
 @lru_cache(maxsize=100_000)
 def _hash(key: str) -> int:
-    return int(murmur2(key.encode())) & 0x7FFFFFFF
+    """MurmurHash2 with Kafka's seed and no sign bit. Importing aiokafka's would load all of it."""
+
+    def mix(number: int) -> int:
+        return number * 0x5BD1E995 & 0xFFFFFFFF
+
+    data = key.encode()
+    words = len(data) // 4
+    state = 0x9747B28C ^ len(data)
+    for word in map(mix, unpack_from(f"<{words}I", data)):
+        state = mix(state) ^ mix(word ^ word >> 24)
+    if tail := data[words * 4 :]:
+        state = mix(state ^ int.from_bytes(tail, "little"))
+    state = mix(state ^ state >> 13)
+    return (state ^ state >> 15) & 0x7FFFFFFF
 
 
 def partition_of(key: str, partitions: int) -> int:
