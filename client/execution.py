@@ -10,6 +10,8 @@ from functools import partial
 from traceback import walk_tb
 from typing import Any
 
+from msgspec import to_builtins
+
 from habitus.client.arguments import Checkpoint
 from habitus.client.calls import Call, Progress
 from habitus.client.dialogue import Dialogue
@@ -28,6 +30,7 @@ from habitus.client.results import pack, was_awaited
 from habitus.client.snapshots import Snapshot
 from habitus.client.sync_async import AWAITING, Deferring, awaited, is_async, plain
 from habitus.schemas.envelope import Json
+from habitus.schemas.normalise import convert
 from habitus.schemas.steps import Error, Metrics
 
 log = logging.getLogger("habitus.client")
@@ -141,7 +144,7 @@ class Execution:
                     raise earlier from earlier.__cause__  # the retry could not make up for it
                 assert isinstance(error, Exception)
                 failure = self._describe(error, attempt)
-                turned_away = Error.model_construct(**failure).turned_away
+                turned_away = Error(**failure).turned_away
                 self._took_effect = took_effect or not turned_away
                 now = await self._report(failure, turned_away)
                 if replaced := await self._fall_back(now):
@@ -251,7 +254,7 @@ class Execution:
             if self._step.metrics:
                 # A bad figure would have habitus refuse the event, and never hear of the result.
                 given = json.dumps(dict(self._step.metrics(result)), allow_nan=False, default=float)
-                metrics |= Metrics.model_validate_json(given).model_dump(exclude_none=True)
+                metrics |= to_builtins(convert(json.loads(given), Metrics))
         except Exception:
             log.exception("the metrics function of %s failed", self._step.name)
         event = self._event(

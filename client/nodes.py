@@ -168,7 +168,7 @@ def was_turned_away(call: Call, error: Exception) -> bool:
     code = None
     with suppress(Exception):  # of the step's own `code` function, which is logged elsewhere
         code = call.code_of(error)
-    return Error.model_construct(**describe_failure(error, code, is_write=True)).turned_away
+    return Error(**describe_failure(error, code, is_write=True)).turned_away
 
 
 def _comparable(data: Any) -> str:

@@ -779,7 +779,7 @@ components:
       description: A person answers a question, or volunteers the answer for an empty field.
       properties:
         choice:
-          enum: [continue, stop, skip, once, approve, reject]
+          enum: [approve, continue, once, reject, skip, stop]
           type: string
         request_id:
           anyOf:
@@ -1467,7 +1467,7 @@ components:
           type: array
         outcome:
           anyOf:
-          - enum: [helpful, harmful, continued, abandoned]
+          - enum: [abandoned, continued, harmful, helpful]
             type: string
           - {type: 'null'}
         harmful:
@@ -1611,7 +1611,7 @@ components:
           maxLength: 255
           minLength: 1
           type: [string, number]
-        changes: {additionalProperties: true, type: object}
+        changes: {type: object}
         type: {type: string, const: rule-edited}
       required: [type, id, user_id, rule_id, changes]
       title: RuleEdited
@@ -1724,7 +1724,7 @@ components:
           maxLength: 1024
           minLength: 1
           type: [string, number]
-        notes: {additionalProperties: true, type: object}
+        notes: {type: object}
         type: {type: string, const: scratch-written}
       required: [type, id, user_id, uow_id, notes]
       title: ScratchWritten
@@ -1785,7 +1785,7 @@ components:
           - {type: 'null'}
         effect:
           anyOf:
-          - enum: [read, idempotent, write]
+          - enum: [idempotent, read, write]
             type: string
           - {type: 'null'}
         variant:
@@ -2026,7 +2026,7 @@ components:
           minLength: 1
           type: [string, number]
         status:
-          enum: [COMPLETED, FAILED, CANCELLED]
+          enum: [CANCELLED, COMPLETED, FAILED]
           type: string
         remediation: {default: false, type: boolean}
         used_memory:
@@ -2075,7 +2075,7 @@ components:
         text: {type: string}
         params:
           anyOf:
-          - {additionalProperties: true, type: object}
+          - {type: object}
           - {type: 'null'}
         type: {type: string, const: utterance}
       required: [type, id, user_id, uow_id, text]

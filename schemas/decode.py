@@ -1,19 +1,25 @@
-"""A record or a line to a checked event."""
+"""A record or a line to a checked event.
+
+The structs in `catalog.py` are the only judge of an event. Bytes that fit one are decoded in a
+single pass. All others are parsed and normalised, and then held to the same struct.
+"""
 
 import base64
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache, reduce
+from operator import or_
 from typing import Any
 
-from pydantic import ValidationError
+import msgspec
 
-from habitus.schemas.catalog import find_type
+from habitus.schemas.catalog import EVENT_TYPES, find_type
 from habitus.schemas.envelope import Event, Json
-from habitus.schemas.errors import Refusal, describe
-from habitus.schemas.parsing import clean_text, lower_names, parse_json
-from habitus.schemas.plain_steps import plain_step
+from habitus.schemas.errors import Refusal
+from habitus.schemas.normalise import convert, read_model
+from habitus.schemas.parsing import clean_text, is_plain, parse_json
 from habitus.schemas.policy import Policy
-from habitus.schemas.times import format_time
+from habitus.schemas.times import check_time, parse_time
 
 Headers = Mapping[str, bytes]
 _OPTIONAL_IDS = ("type", "time", "tenant", "uow_id", "agent_id", "role_id", "actor_id")
@@ -34,22 +40,36 @@ def decode_event(
         raise Refusal(
             "too_large", f"the event has {len(raw)} bytes; the limit is {policy.max_event_bytes}"
         )
-    if not (headers and "ce_specversion" in headers):
-        step = plain_step(raw, policy.max_event_depth, time, topic_type)
-        if step is not None:
-            return step
+    if is_plain(raw, policy.max_event_depth) and not (headers and "ce_specversion" in headers):
+        try:
+            return _with_time(_decoder(topic_type).decode(raw), time)
+        except ValueError:
+            pass
     fields = read_fields(raw, headers, policy.max_event_depth)
-    name = fields.get("type", topic_type)
-    model = find_type(name) if isinstance(name, str) else None
-    if model is None:
+    name = fields.pop("type", topic_type)
+    struct = find_type(name) if isinstance(name, str) else None
+    if struct is None:
         fault = "required" if name is None else f"{str(name)[:80]!r} is not an event type"
         raise Refusal("invalid_event", f"type: {fault}")
-    if "time" not in fields:
-        fields["time"] = format_time(time)
     try:
-        return model.model_validate(fields)
-    except ValidationError as error:
-        raise Refusal("invalid_event", describe(error)) from None
+        return _with_time(convert(fields, struct), time)
+    except ValueError as error:
+        raise Refusal("invalid_event", str(error)) from None
+
+
+@cache
+def _decoder(topic_type: str | None) -> msgspec.json.Decoder[Event]:
+    """Of the topic's own type, which may then be left out, or else of any type."""
+    expected = EVENT_TYPES.get(topic_type or "") or reduce(or_, EVENT_TYPES.values())
+    return msgspec.json.Decoder(expected, dec_hook=read_model)
+
+
+def _with_time(event: Event, default: int) -> Event:
+    try:
+        event.time = check_time(default) if event.time is None else parse_time(event.time)
+    except ValueError as error:
+        raise ValueError(f"time: {error}") from None
+    return event
 
 
 def read_fields(raw: bytes, headers: Headers | None = None, max_depth: int = _DEEPEST) -> Json:
@@ -67,10 +87,10 @@ def read_fields(raw: bytes, headers: Headers | None = None, max_depth: int = _DE
         fields = _from_cloud_event({**attributes, "data": fields}, max_depth)
     elif "specversion" in fields:
         fields = _from_cloud_event(fields, max_depth)
-    fields = lower_names(fields)
+    fields = _lower_names(fields)
     for part in _PARTS:
         if isinstance(fields.get(part), dict):
-            fields[part] = lower_names(fields[part])
+            fields[part] = _lower_names(fields[part])
     values = fields.values()
     if None in values or "" in values:
         return {
@@ -90,6 +110,15 @@ def peek(raw: bytes, headers: Headers | None = None) -> dict[str, str]:
         name: str(value)
         for name in ("id", "type", "time", "tenant", "user_id")
         if type(value := fields.get(name)) in (str, int, float) and 0 < len(str(value)) <= 1024
+    }
+
+
+def _lower_names(fields: dict[str, Any]) -> dict[str, Any]:
+    """`Time` would otherwise be ignored as unknown. A name spelled exactly wins."""
+    if "".join(fields).islower():
+        return fields
+    return {name.lower(): value for name, value in fields.items()} | {
+        name: value for name, value in fields.items() if name.islower()
     }
 
 

@@ -1,19 +1,18 @@
-"""JSON Schemas of events and outputs as they are on the wire, generated from the models.
+"""JSON Schemas of events and outputs as they are on the wire, generated from their classes.
 
 They give each field's canonical spelling. A worker also reads others, such as `StepStarted`.
 """
 
-import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from pydantic import create_model
-from pydantic.json_schema import models_json_schema
+from msgspec.json import schema_components
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core import core_schema
 
 from habitus.schemas.catalog import EVENT_TYPES, OUTPUT_TYPES
-from habitus.schemas.envelope import Event, Json, Model
+from habitus.schemas.envelope import TIME_SCHEMA, Event, Json, Model
 from habitus.schemas.errors import Refusal
-from habitus.schemas.json_schema import Plain
 from habitus.schemas.outputs import Output, RuleChanged
 from habitus.schemas.procedures import Procedure, ProcedurePublished, ProcedureSaved
 from habitus.schemas.rules import KEPT_FIELDS, BehaviorRule, DataPattern, RuleSaved
@@ -22,14 +21,25 @@ from habitus.schemas.steps import RESERVED_KEY_PREFIXES, DecisionMade, Error, In
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 TYPES: dict[str, type[Event] | type[Output]] = {**EVENT_TYPES, **OUTPUT_TYPES}
 
-# The models hold these as plain objects, so that the core can refuse them with its own reason.
-_NESTED: dict[type[Model], dict[str, Any]] = {
-    RuleSaved: {"rule": (BehaviorRule, ...)},
-    RuleChanged: {"rule": (BehaviorRule, ...)},
-    ProcedureSaved: {"procedure": (Procedure, ...)},
-    ProcedurePublished: {"procedure": (Procedure, ...)},
-    DecisionMade: {"when": (DataPattern | None, None)},
+# The events hold these as plain objects, so that the core can refuse them with its own reason.
+_NESTED: dict[type, tuple[str, type[Model]]] = {
+    RuleSaved: ("rule", BehaviorRule),
+    RuleChanged: ("rule", BehaviorRule),
+    ProcedureSaved: ("procedure", Procedure),
+    ProcedurePublished: ("procedure", Procedure),
+    DecisionMade: ("when", DataPattern),
 }
+
+
+class Plain(GenerateJsonSchema):
+    """Leaves out what says nothing: titles made from field names, and defaults of null."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        found = super().default_schema(schema)
+        return {key: value for key, value in found.items() if (key, value) != ("default", None)}
 
 
 def json_schema(name: str) -> Json:
@@ -42,36 +52,59 @@ def json_schema(name: str) -> Json:
 
 
 def definitions(names: Iterable[str], place: str) -> dict[str, Json]:
-    """These types and all that they refer to, by model name. Each `$ref` starts with `place`."""
-    models = [TYPES[name] for name in names]
-    _, schema = models_json_schema(
-        [(_with_nested(model), "validation") for model in models],
+    """These types and all that they refer to, by class name. Each `$ref` starts with `place`."""
+    kinds = [TYPES[name] for name in names]
+    models: list[type[Model]] = [kind for kind in kinds if issubclass(kind, Output)]
+
+    def refer_to(model: type[Model]) -> Json:
+        models.append(model)
+        return {"$ref": place + model.__name__}
+
+    events = [kind for kind in kinds if issubclass(kind, Event)]
+    _, found = schema_components(events, schema_hook=refer_to, ref_template=place + "{name}")
+    for struct in found.values():
+        _as_on_the_wire(struct)
+    nested = {kind: refer_to(_NESTED[kind][1]) for kind in kinds if kind in _NESTED}
+    _, of_models = models_json_schema(
+        [(model, "validation") for model in models],
         ref_template=place + "{model}",
         schema_generator=Plain,
     )
-    found: dict[str, Json] = schema["$defs"]
-    for model in models:
-        _add_envelope(found[model.__name__], model)
+    found = Plain().sort(found | of_models.get("$defs", {}))
+    for kind, reference in nested.items():
+        field = found[kind.__name__]["properties"][_NESTED[kind][0]]
+        plain_object = field.get("anyOf", [field])[0]
+        plain_object.clear()
+        plain_object.update(reference)
+    for kind in kinds:
+        _add_envelope(found[kind.__name__], kind)
     for part, amend in _AMENDMENTS.items():
         if part.__name__ in found:
             amend(found[part.__name__])
     return found
 
 
-def _with_nested(model: type[Model]) -> type[Model]:
-    if model not in _NESTED:
-        return model
-    doc = inspect.getdoc(model)
-    return create_model(model.__name__, __base__=model, __doc__=doc, **_NESTED[model])
+def _as_on_the_wire(struct: Json) -> None:
+    """Unknown keys are dropped before a struct sees them. Empty defaults say nothing."""
+    del struct["additionalProperties"]
+    if not struct["required"]:
+        del struct["required"]
+    for field in struct["properties"].values():
+        if field.get("default") in (None, []):
+            field.pop("default", None)
+        for choice in field.get("anyOf", [field]):
+            if "enum" in choice:  # generators of code want the type too
+                choice["type"] = "string" if isinstance(choice["enum"][0], str) else "integer"
 
 
-def _add_envelope(schema: Json, model: type[Event] | type[Output]) -> None:
+def _add_envelope(schema: Json, kind: type[Event] | type[Output]) -> None:
     fields = schema["properties"]
-    fields["type"] = {"type": "string", "const": model.TYPE}
-    if issubclass(model, Output):
+    fields["type"] = {"type": "string", "const": kind.TYPE}
+    if issubclass(kind, Output):
         fields["time"]["format"] = "date-time"
         return
-    schema["required"] = ["type", *(name for name in schema["required"] if name != "time")]
+    fields["time"], fields["type"] = dict(TIME_SCHEMA), fields.pop("type")
+    schema["required"] = ["type", *(name for name in schema["required"] if name != "type")]
     _allow_numbers(schema, *(name for name in fields if name == "id" or name.endswith("_id")))
 
 
@@ -97,8 +130,8 @@ def _reserve_prefixes(insight: Json) -> None:
     _allow_numbers(insight, "role_id", "actor_id")
 
 
-# What the models' validators allow or demand, which their field types do not show.
-_AMENDMENTS: dict[type[Model], Callable[[Json], None]] = {
+# What the classes' own checks allow or demand, which their field types do not show.
+_AMENDMENTS: dict[type, Callable[[Json], None]] = {
     BehaviorRule: _allow_kept_fields,
     DecisionMade: _require_question,
     Insight: _reserve_prefixes,

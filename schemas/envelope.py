@@ -1,31 +1,39 @@
 """What every input event carries, and the field types that events are made of."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, dataclass_transform
 
+import msgspec
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     PlainValidator,
-    StringConstraints,
     WithJsonSchema,
 )
 
 from habitus.schemas.times import format_time, parse_time
 
+
+def limits(**bounds: Any) -> tuple[object, object]:
+    """Bounds that hold in a `Struct` and in a `Model`. Each library ignores the other's kind."""
+    return msgspec.Meta(**bounds), Field(**bounds)
+
+
 Json = dict[str, Any]
 Side = Literal["user", "role"]
 
-Tenant = Annotated[str, StringConstraints(min_length=1, max_length=100)]
-Name = Annotated[str, StringConstraints(min_length=1, max_length=255)]
-Id = Annotated[str, StringConstraints(min_length=1, max_length=1024)]
+Tenant = Annotated[str, *limits(min_length=1, max_length=100)]
+Name = Annotated[str, *limits(min_length=1, max_length=255)]
+Id = Annotated[str, *limits(min_length=1, max_length=1024)]
 Label = bool | int | float | str | None
+TIME_SCHEMA: Json = {"description": "RFC 3339, or epoch s or ms", "type": ["string", "number"]}
 Time = Annotated[
     int,
     PlainValidator(parse_time),
     PlainSerializer(format_time, return_type=str),
-    WithJsonSchema({"type": ["string", "number"], "description": "RFC 3339, or epoch s or ms"}),
+    WithJsonSchema(TIME_SCHEMA),
 ]
 
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -47,16 +55,39 @@ class Model(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-class Event(Model):
-    """A subclass that sets `TYPE` is an input type, once its module is in `catalog.py`."""
+class _StructMeta(msgspec.StructMeta):
+    """Spares each subclass the two options that msgspec does not pass down."""
 
-    model_config = ConfigDict(defer_build=True)  # a process meets few of the types
+    def __new__(
+        cls, name: str, bases: tuple[type, ...], body: dict[str, Any], /, **options: Any
+    ) -> "_StructMeta":
+        return super().__new__(
+            cls, name, bases, body, kw_only=True, tag=body.get("TYPE"), **options
+        )
+
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(msgspec.field,))
+class Struct(
+    msgspec.Struct, metaclass=_StructMeta, forbid_unknown_fields=True, omit_defaults=True, gc=False
+):
+    """An event, or a part of one. It is checked when it is decoded, not when it is constructed.
+
+    Input that fits is taken as it stands, and only the rest goes through `normalise.py`. So a
+    struct must refuse whatever normalising would change, such as the unknown key `Time`.
+    """
+
+
+class Event(Struct):
+    """A subclass that sets `TYPE` is an input type, once its module is in `catalog.py`."""
 
     TYPE: ClassVar[str]
 
     id: Id
     user_id: Name
-    time: Time
+    if TYPE_CHECKING:
+        time: int
+    else:
+        time: str | int | float | None = None  # as written, until `decode_event` has parsed it
     tenant: Tenant = "default"
     uow_id: Id | None = None
     agent_id: Name | None = None

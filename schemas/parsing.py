@@ -39,15 +39,6 @@ def _is_exact(raw: bytes, shapes: bytes) -> bool:
     return shapes.find(_LONG_NUMBER) < 0 and (_BACKSLASH not in raw or raw.find(b"\\u0000") < 0)
 
 
-def lower_names(fields: dict[str, Any]) -> dict[str, Any]:
-    """`Time` would otherwise be ignored as unknown. A name spelled exactly wins."""
-    if "".join(fields).islower():
-        return fields
-    return {name.lower(): value for name, value in fields.items()} | {
-        name: value for name, value in fields.items() if name.islower()
-    }
-
-
 def clean_text(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 

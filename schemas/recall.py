@@ -2,15 +2,16 @@
 
 from typing import Annotated, Literal, Self
 
+from msgspec import Meta, field
 from pydantic import ConfigDict, Field, StringConstraints, model_validator
 
-from habitus.schemas.envelope import Event, Id, Json, Lower, Model, Name, Unset
+from habitus.schemas.envelope import Event, Id, Json, Lower, Model, Name, Unset, limits
 from habitus.schemas.outputs import Output
 
 Section = Literal["retrieval_strategies", "context_engineering_rules", "common_mistakes"]
 Kind = Literal["boost", "filter", "widen", "period", "expand"]
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
-Count = Annotated[int, Field(ge=0, le=10**12)]
+Count = Annotated[int, *limits(ge=0, le=10**12)]
 
 HEAVIEST = 2.0
 TRAITS = ("long", "novel", "question", "opening", "dated", "first_person")
@@ -24,8 +25,8 @@ TARGETS: dict[Kind, tuple[str, ...]] = {
 }
 _COUNTED = {"next": 10, "previous": 10, "recent": 36_500}
 Outcome = Literal["helpful", "harmful", "continued", "abandoned"]
-Query = Annotated[str, StringConstraints(max_length=10_000)]
-MemoryIds = Annotated[list[Id], Field(max_length=1000)]
+Query = Annotated[str, *limits(max_length=10_000)]
+MemoryIds = Annotated[list[Id], *limits(max_length=1000)]
 
 
 class Frozen(Model):
@@ -118,6 +119,10 @@ class ConversationTurn(Event):
     text: str
     speaker: Annotated[Name | None, Unset] = None
 
+    def __post_init__(self) -> None:
+        if self.role != self.role.strip().lower():  # any text fits the type: see `Struct`
+            raise ValueError("role: not in lower case")
+
 
 class RecallFeedback(Event):
     """What came of a recall. `used` are the memories that the answer needed, retrieved or not."""
@@ -125,9 +130,9 @@ class RecallFeedback(Event):
     TYPE = "recall-feedback"
 
     recall_id: Id
-    used: MemoryIds = Field(default_factory=list)
+    used: MemoryIds = field(default_factory=list)
     outcome: Annotated[Outcome | None, Lower, Unset] = None
-    harmful: MemoryIds = Field(default_factory=list)
+    harmful: MemoryIds = field(default_factory=list)
 
 
 class RecallServed(Event):
@@ -136,10 +141,12 @@ class RecallServed(Event):
     TYPE = "recall-served"
 
     query: Query
-    k: Annotated[int, Field(ge=1, le=1000)]
-    horizon: Count = Field(description="How many turns had been stored when it was answered.")
+    k: Annotated[int, *limits(ge=1, le=1000)]
+    horizon: Annotated[
+        Count, Meta(description="How many turns had been stored when it was answered.")
+    ]
     served: MemoryIds
-    bullets: Annotated[list[Name], Field(max_length=2000)]
+    bullets: Annotated[list[Name], *limits(max_length=2000)]
 
 
 class Evidence(Model):
@@ -159,10 +166,12 @@ class PlaybookEvolved(Event):
     TYPE = "playbook-evolved"
 
     base_version: Count
-    operations: list[Operation] = Field(default_factory=list)
-    evidence: Evidence = Field(default_factory=Evidence)
-    reflected: list[Count] = Field(default_factory=list, description="Recalls, by number.")
-    signals: Count = Field(default=0, description="How much feedback had arrived at the start.")
+    operations: list[Operation] = field(default_factory=list)
+    evidence: Evidence = field(default_factory=Evidence)
+    reflected: Annotated[list[Count], Meta(description="Recalls, by number.")] = field(
+        default_factory=list
+    )
+    signals: Annotated[Count, Meta(description="How much feedback had arrived at the start.")] = 0
     failed: bool = False
 
 

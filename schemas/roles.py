@@ -2,11 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt
+from habitus.schemas.envelope import Event, Id, Json, Name, RoleEvent, limits
 
-from habitus.schemas.envelope import Event, Id, Json, Name, RoleEvent
-
-Key = Annotated[str, Field(min_length=1)]
+Key = Annotated[str, *limits(min_length=1)]
 
 
 class UowCheckedOut(Event):
@@ -16,7 +14,7 @@ class UowCheckedOut(Event):
 
     uow_id: Id
     role_id: Name
-    limit: NonNegativeInt | None = None
+    limit: Annotated[int, *limits(ge=0)] | None = None
 
 
 class ScratchWritten(Event):

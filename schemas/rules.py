@@ -19,6 +19,7 @@ from habitus.schemas.envelope import (
     TenantEvent,
     Time,
     Unset,
+    limits,
 )
 
 LONGEST_NAME = 2200
@@ -32,7 +33,7 @@ RuleStatus = Literal["active", "inactive", "expired", "shadow"]
 Origin = Literal["user_decision", "insight", "shadow_agent", "manual"]
 Hour = Annotated[float, Field(ge=0, le=24)]
 Pattern = Annotated[str, Field(min_length=1, max_length=4096)]
-InsightId = Annotated[str, Field(min_length=1, max_length=4096)]
+InsightId = Annotated[str, *limits(min_length=1, max_length=4096)]
 
 
 class Strict(Model):
@@ -168,7 +169,7 @@ class RuleRestored(Event):
     TYPE = "rule-restored"
 
     rule_id: Name
-    version: Annotated[int, Field(ge=1, le=2**53)]
+    version: Annotated[int, *limits(ge=1, le=2**53)]
 
 
 class InsightApplied(Event):

@@ -1,32 +1,47 @@
 """What an engine reports about its work: steps, people's answers, and how a run ended."""
 
 import re
-from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from functools import lru_cache
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, field_validator, model_validator
-
-from habitus.schemas.envelope import Event, Id, Json, Label, Lower, Model, Name, Unset, Upper
+from habitus.schemas.envelope import (
+    Event,
+    Id,
+    Json,
+    Label,
+    Lower,
+    Name,
+    Struct,
+    Unset,
+    Upper,
+    limits,
+)
 
 RESERVED_KEY_PREFIXES = ("path:", "when:", "rule:")
-Text = Annotated[str, Field(max_length=1024)]
-Amount = Annotated[NonNegativeFloat, Field(le=1e15)]
+Text = Annotated[str, *limits(max_length=1024)]
+Amount = Annotated[float, *limits(ge=0, le=1e15)]
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 Choice = Literal["continue", "stop", "skip", "once", "approve", "reject"]
 StepEffect = Literal["read", "idempotent", "write"]
-Count = Annotated[int, Field(ge=1, le=2**53)]
+Count = Annotated[int, *limits(ge=1, le=2**53)]
 MOST_CALLERS = 256
 _RANDOM_KEY = re.compile("[0-9a-f-]{12}")
 
 
-class Caller(Model):
+@lru_cache(maxsize=256)
+def _means_approval(kind: str) -> bool:
+    # Any spelling counts: an approval step that went unrecognised would simply proceed.
+    return "".join(filter(str.isalpha, kind.lower())) == "humanapproval"
+
+
+class Caller(Struct):
     """A step that cannot end before this one has. Its `uow_id` is by default this one's."""
 
     id: Id
     uow_id: Id | None = None
 
 
-class Step(Model):
+class Step(Struct):
     """`variant` tells apart, for a cache, different functions that have one name."""
 
     id: Id
@@ -36,17 +51,15 @@ class Step(Model):
     bound_by: Text | None = None
     effect: Annotated[StepEffect | None, Lower, Unset] = None
     variant: Text | None = None
-    callers: Annotated[list[Caller], Field(max_length=MOST_CALLERS)] | None = None
+    callers: Annotated[list[Caller], *limits(max_length=MOST_CALLERS)] | None = None
 
-    @cached_property
+    @property
     def name(self) -> str:
         return f"{self.plugin}_{self.action}" if self.plugin and self.action else self.id
 
-    @cached_property
+    @property
     def is_approval(self) -> bool:
-        # Any spelling counts: an approval step that went unrecognised would simply proceed.
-        kind = self.type
-        return kind is not None and "".join(filter(str.isalpha, kind.lower())) == "humanapproval"
+        return self.type is not None and _means_approval(self.type)
 
     @property
     def names_one_call(self) -> bool:
@@ -55,7 +68,7 @@ class Step(Model):
         return self.id.startswith(name) and _RANDOM_KEY.match(self.id, len(name)) is not None
 
 
-class Error(Model):
+class Error(Struct):
     """`tries` counts the requests of this attempt, if a library made several by itself."""
 
     code: str | None = None
@@ -73,7 +86,7 @@ class Error(Model):
         return self.code == "429" and (self.tries or 1) == 1  # the code is the last try's
 
 
-class Metrics(Model):
+class Metrics(Struct):
     duration_ms: Amount | None = None
     tokens: Amount | None = None
     cost_usd: Amount | None = None
@@ -125,34 +138,29 @@ class DecisionMade(Event):
     TYPE = "decision-made"
 
     choice: Annotated[Choice, Lower]
-    request_id: Annotated[str, Field(min_length=1, max_length=1100)] | None = None
+    request_id: Annotated[str, *limits(min_length=1, max_length=1100)] | None = None
     step: Step | None = None
     field: Id | None = None
     remember: bool | None = None
     when: Json | None = None
     step_pattern: Id | None = None
 
-    @model_validator(mode="after")
-    def _names_its_question(self) -> Self:
+    def __post_init__(self) -> None:
         if self.request_id is None and (self.step is None or self.field is None):
             raise ValueError("request_id: required, unless step and field are both given")
-        return self
 
 
-class Insight(Model):
+class Insight(Struct):
     """Something that an actor asks to have remembered."""
 
-    key: Annotated[str, Field(min_length=1)]
+    key: Annotated[str, *limits(min_length=1)]
     value: Any
     role_id: Name | None = None
     actor_id: Name | None = None
 
-    @field_validator("key")
-    @classmethod
-    def _is_not_reserved(cls, key: str) -> str:
-        if key.startswith(RESERVED_KEY_PREFIXES):
-            raise ValueError(f"the prefixes {', '.join(RESERVED_KEY_PREFIXES)} are reserved")
-        return key
+    def __post_init__(self) -> None:
+        if self.key.startswith(RESERVED_KEY_PREFIXES):
+            raise ValueError(f"key: the prefixes {', '.join(RESERVED_KEY_PREFIXES)} are reserved")
 
 
 class UowCompleted(Event):

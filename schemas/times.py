@@ -38,9 +38,13 @@ def parse_time(value: object) -> int:
         found = value if abs(value) >= _MILLISECONDS_FROM else value * SECOND
     else:
         raise ValueError("not an RFC 3339 time, nor epoch seconds or milliseconds")
-    if not _EARLIEST <= found <= _LATEST:
+    return check_time(found)
+
+
+def check_time(milliseconds: float) -> int:
+    if not _EARLIEST <= milliseconds <= _LATEST:
         raise ValueError("outside the years 2 to 9000")
-    return round(found)
+    return round(milliseconds)
 
 
 @lru_cache(maxsize=1024)

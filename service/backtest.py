@@ -152,7 +152,7 @@ def _switched_on(rule: Json) -> Json:
 
 
 def _save(simulator: Simulator, first: Event, rules: Iterable[Json]) -> None:
-    envelope = first.model_dump(include={"tenant", "user_id", "time"})
+    envelope: Json = {"tenant": first.tenant, "user_id": first.user_id, "time": first.time}
     for number, rule in enumerate(rules):
         _apply(simulator, RuleSaved(id=f"backtest/{number}", rule=rule, **envelope))
 

@@ -52,7 +52,7 @@ def asyncapi(prefix: str) -> Json:
 def _share_envelope(schemas: dict[str, Json]) -> None:
     """The fields that most events have alike stand once."""
     fields = schemas[CacheInvalidated.__name__]["properties"]
-    common = {name: fields[name] for name in Event.model_fields}
+    common = {name: fields[name] for name in Event.__struct_fields__}
     schemas["Envelope"] = {"type": "object", "properties": common}
     for model in EVENT_TYPES.values():
         schema = schemas[model.__name__]

@@ -15,7 +15,7 @@ from habitus.schemas.envelope import Id, Json, Lower, Model
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import RuleCommand, Verdict
 from habitus.schemas.steps import (
-    Metrics,
+    Amount,
     StepCompleted,
     StepEffect,
     StepEvent,
@@ -65,6 +65,12 @@ class Failure(Arguments):
     permanent: bool | None = Field(
         None, description="True if waiting cannot help, as with a spent quota."
     )
+
+
+class Metrics(Model):
+    duration_ms: Amount | None = None
+    tokens: Amount | None = None
+    cost_usd: Amount | None = None
 
 
 class Result(OfStep):

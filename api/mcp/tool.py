@@ -11,8 +11,8 @@ from pydantic import ConfigDict, Field
 
 from habitus.api.mcp.identity import ToolContext
 from habitus.api.mcp.person import Person
+from habitus.schemas.documents import Plain
 from habitus.schemas.envelope import Json, Model, Name
-from habitus.schemas.json_schema import Plain
 
 TaskId = Annotated[Name, Field(description="From check_out_memory or run_procedure.")]
 

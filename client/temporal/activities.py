@@ -159,4 +159,4 @@ class ActivityCall(Call):
             failure["retry_after_ms"] = max(failure.get("retry_after_ms", 0), asked)
         if is_write and self.may_have_written:  # in an earlier attempt of Temporal's
             failure["not_started"] = False
-        self.may_have_written |= not Error.model_construct(**failure).turned_away
+        self.may_have_written |= not Error(**failure).turned_away

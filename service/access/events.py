@@ -104,9 +104,9 @@ def target_in(outputs: list[Json]) -> str | None:
 
 
 def _target(fields: Json, model: type[Event]) -> str:
-    named = {name: fields.get(name) for name in _NAMING if name in model.model_fields}
+    named = {name: fields.get(name) for name in _NAMING if name in model.__struct_fields__}
     for part, label, field in (("rule", "rule_id", "id"), ("procedure", "name", "name")):
-        if part in model.model_fields and isinstance(whole := fields.get(part), dict):
+        if part in model.__struct_fields__ and isinstance(whole := fields.get(part), dict):
             named[label] = whole.get(field)
     return " ".join(
         f"{name}={str(value).lower() if isinstance(value, bool) else value}"

@@ -4,6 +4,7 @@ import json
 import re
 
 from habitus.schemas.catalog import EVENT_TYPES
+from habitus.schemas.envelope import Event
 from habitus.schemas.procedures import ProcedureStep
 from habitus.schemas.rules import BehaviorRule
 from tests.support.fuzzing import AWKWARD, KNOWN
@@ -47,7 +48,8 @@ def _change_a_value(holder, dice, mutate_bytes):
         model = EVENT_TYPES.get(str(value.get("type"))) or dice.choice(
             [BehaviorRule, ProcedureStep]
         )
-        name, (other, other_key) = dice.choice(list(model.model_fields)), dice.choice(places)
+        names = model.__struct_fields__ if issubclass(model, Event) else list(model.model_fields)
+        name, (other, other_key) = dice.choice(names), dice.choice(places)
         value[name] = json.loads(json.dumps(dice.choice(KNOWN.get(name, [other[other_key], True]))))
     elif choice < 0.25:
         other, other_key = dice.choice(places)

@@ -12,6 +12,7 @@ import pytest
 import tenacity
 
 from habitus.client.failures import describe_failure
+from habitus.schemas.normalise import convert
 from habitus.schemas.steps import Error
 from tests.support.failing import described, reply, serving
 
@@ -307,6 +308,6 @@ class Causeless(Exception):
 
 @pytest.mark.parametrize("kind", [Broken, Endless, Causeless])
 def test_an_exception_that_cannot_be_read_is_named_and_proves_nothing(kind):
-    found = Error.model_validate(describe_failure(kind(), is_write=True))
+    found = convert(describe_failure(kind(), is_write=True), Error)
     assert found.code == kind.__name__
     assert not found.not_started

@@ -172,7 +172,7 @@ JSON = st.recursive(
     max_leaves=5,
 )
 FIELDS = sorted(
-    {name for model in EVENT_TYPES.values() for name in model.model_fields} | {"specversion"}
+    {name for model in EVENT_TYPES.values() for name in model.__struct_fields__} | {"specversion"}
 )
 
 
