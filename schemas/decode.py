@@ -44,7 +44,7 @@ def decode_event(
         try:
             return _with_time(_decoder(topic_type).decode(raw), time)
         except ValueError:
-            pass
+            pass  # it may fit once it is normalised, and if not, the refusal is worded below
     fields = read_fields(raw, headers, policy.max_event_depth)
     name = fields.pop("type", topic_type)
     struct = find_type(name) if isinstance(name, str) else None

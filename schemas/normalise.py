@@ -18,17 +18,17 @@ from habitus.schemas.errors import describe
 _S = TypeVar("_S", bound=Struct)
 _Normaliser = Callable[[Any], Any]
 
-_MISSING = re.compile(r"Object missing required field `(\w+)`")
+_AT = " - at `$"
 _TOO_LONG = re.compile(r"Expected `str` of length <= (\d+)")
 _OF_A_PART = re.compile(r"([\w.]+): (.*)")
 
 
 def convert(fields: Json, struct: type[_S]) -> _S:
-    """Raises a `ValueError` that names the first faulty field, without the value that it held."""
+    """Raises a `ValueError` that names the field and the fault, and quotes no value."""
     try:
         return msgspec.convert(_normaliser(struct)(fields), struct, dec_hook=read_model)
     except msgspec.ValidationError as error:
-        raise ValueError(_describe(error, struct)) from None
+        raise ValueError(_describe(error, struct, fields)) from None
 
 
 def read_model(model: type[Model], value: Any) -> Model:
@@ -103,23 +103,31 @@ def _without_null(kind: Any) -> Any:
     return first if others == [NoneType] else kind
 
 
-def _describe(error: msgspec.ValidationError, struct: type[Struct]) -> str:
-    """msgspec says ``Expected `int` >= 1 - at `$.attempt` ``, and has the parts only as text."""
+def _describe(error: msgspec.ValidationError, struct: type[Struct], fields: Json) -> str:
+    """msgspec gives a fault and its place only as text, and stops at the first."""
     text = str(error)
-    fault, _, place = text.rpartition(" - at `$") if " - at `$" in text else (text, "", "")
+    fault, _, place = text.rpartition(_AT) if _AT in text else (text, "", "")
     path = re.findall(r"\w+", place)
-    if missing := _MISSING.fullmatch(fault):
-        path, fault = [*path, missing[1]], "Field required"
-    elif too_long := _TOO_LONG.fullmatch(fault):
+    if fault.startswith("Object missing required field"):
+        kind, given = _follow(path, struct, fields)
+        required = [field.name for field in msgspec.structs.fields(kind) if field.required]
+        missing = [".".join([*path, name]) for name in required if name not in given]
+        return "; ".join(f"{name}: Field required" for name in missing)
+    if too_long := _TOO_LONG.fullmatch(fault):
         fault = f"String should have at most {too_long[1]} characters"
     elif fault.startswith("Invalid enum value"):  # it quotes the value, and not the choices
-        fault = f"Input should be one of {', '.join(map(repr, _choices(struct, path)))}"
+        kind, _ = _follow(path, struct, fields)
+        fault = f"Input should be one of {', '.join(map(repr, get_args(kind)))}"
     elif of_a_part := _OF_A_PART.fullmatch(fault):  # from `read_model` or a `__post_init__`
         path, fault = [*path, of_a_part[1]], of_a_part[2]
     return f"{'.'.join(path)}: {fault}" if path else fault
 
 
-def _choices(kind: Any, path: list[str]) -> tuple[object, ...]:
+def _follow(path: list[str], kind: Any, value: Any) -> tuple[Any, Any]:
+    """The type and the value at the end of a path."""
     for name in path:
-        kind = _without_null(get_args(kind)[0] if name.isdigit() else get_type_hints(kind)[name])
-    return get_args(kind)
+        if name.isdigit():
+            kind, value = get_args(kind)[0], value[int(name)]
+        else:
+            kind, value = _without_null(get_type_hints(kind)[name]), value[name]
+    return kind, value

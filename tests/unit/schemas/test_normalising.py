@@ -139,6 +139,7 @@ def test_what_is_written_loosely_is_read_as_if_written_exactly(name, loose, exac
     ("name", "fields", "detail"),
     [
         ("step-started", {"user_id": None}, "user_id: Field required"),
+        ("step-failed", {"id": None, "error": None}, "id: Field required; error: Field required"),
         ("step-started", {"attempt": 0}, "attempt: Expected `int` >= 1"),
         ("tick", {"tenant": "x" * 101}, "tenant: String should have at most 100 characters"),
         (
