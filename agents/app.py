@@ -22,7 +22,7 @@ def add_agents(app: App, runner: Runner, halt: Callable[[BaseException], None]) 
         async for batch in batches:
             try:
                 async with runner.busy:
-                    if batch.generation == app.feed.generation:
+                    if batch.generation == app.lane_consumer.generation:
                         await runner.run(batch.lanes)
                     batch.done.set_result(None)
             except Exception as error:

@@ -26,7 +26,7 @@ from habitus.storage.postgres.journal import Journal
 from habitus.storage.postgres.state import PostgresSource, Store
 from habitus.streams.admin import Layout, check_layout, check_topics
 from habitus.streams.clients import kafka_errors, new_consumer, running
-from habitus.streams.consumer import Feed
+from habitus.streams.consumer import LaneConsumer
 from habitus.streams.faust_app import App
 from habitus.streams.reader import partitions_of
 
@@ -104,7 +104,7 @@ class Worker:
             await stack.enter_async_context(running(client))
         async with kafka_errors(15):  # so that a take-over need not first learn the topics
             await partitions_of(probe, self._topics.consumed)
-        app = App(settings, Feed(settings, reader, probe, runner, metrics), self._halt)
+        app = App(settings, LaneConsumer(settings, reader, probe, runner, metrics), self._halt)
         add_agents(app, runner, self._halt)
         stack.push_async_callback(self._hand_over, app, runner)
         await app.start()
@@ -119,7 +119,7 @@ class Worker:
         beside = await stack.enter_async_context(StackBackend(settings))  # connections of its own
         for task in background.TASKS:
             self._spawn(stack, background.keep_running(task, beside))
-        await app.feed.ready.wait()
+        await app.lane_consumer.ready.wait()
         self._health.phase, self._health.lanes = "reading", lambda: len(runner.progress)
         self._on_ready()
 
@@ -139,7 +139,7 @@ class Worker:
     async def _hand_over(self, app: App, runner: Runner) -> None:
         """Finish the batch in hand, and then leave the group, so that others take over at once."""
         app.consumer.stop_flow()
-        app.feed.assign([])
+        app.lane_consumer.assign([])
         with suppress(TimeoutError):
             async with asyncio.timeout(_HAND_OVER_SECONDS):
                 await runner.finish()

@@ -119,5 +119,5 @@ def record_restart(cause: str) -> None:
 
 
 def record_poll() -> None:
-    """The feed has come round again, with or without records. Liveness watches for this."""
+    """The consumer has come round again, with or without records. Liveness watches for this."""
     tally["polls"] += 1

@@ -1,4 +1,4 @@
-"""A served decision travels with its event, sealed, so that no other publisher can dictate one."""
+"""A served decision travels with its event, signed, so that no other publisher can dictate one."""
 
 import hmac
 

@@ -53,6 +53,8 @@ class Store(Protocol):
 class LogReader(Protocol):
     """With a `key`, only the partition that it is placed on need be read."""
 
+    name: str  # as messages to people call it
+
     async def held(self, topics: Collection[str], key: str | None = None) -> Spans:
         """Each partition's first offset, and the one after its last."""
 

@@ -70,7 +70,8 @@ async def with_ids(session: Session, ids: Collection[str]) -> list[Json]:
 
     found = await latest(session, DeadLetter, select, len(wanted), unique=True)
     if missing := wanted - {letter["id"] for letter in found}:
-        raise Refusal("not_found", f"Kafka holds no dead letter {min(missing)[:80]} of this tenant")
+        name, first = session.backend.log.name, min(missing)[:80]
+        raise Refusal("not_found", f"{name} holds no dead letter {first} of this tenant")
     return found
 
 
@@ -88,7 +89,7 @@ async def marked(session: Session, letters: list[Json]) -> list[Json]:
 
 
 async def whole(session: Session, letter_id: str) -> Json:
-    """With all of its `original`, if Kafka still has the record."""
+    """With all of its `original`, if the log still has the record."""
     (letter,) = await marked(session, await with_ids(session, [letter_id]))
     if letter["truncated"] and (record := (await originals(session, [letter])).get(letter["id"])):
         try:
@@ -105,7 +106,7 @@ def original_bytes(letter: Json) -> bytes:
 
 
 def source_of(letter: Json, topics: Topics) -> Position | None:
-    """None if what was refused was the workers' own: a letter between lanes, or a due row."""
+    """None if what was refused was the workers' own: a message between lanes, or a due row."""
     source = letter["source"]
     if source.get("topic") not in topics.inputs:
         return None
@@ -113,7 +114,7 @@ def source_of(letter: Json, topics: Topics) -> Position | None:
 
 
 async def originals(session: Session, letters: Sequence[Json]) -> dict[str, LogRecord]:
-    """By the letter's id, those of the refused records that Kafka still has."""
+    """By the letter's id, those of the refused records that the log still has."""
     topics = Topics(session.settings.topic_prefix)
     places = {letter["id"]: place for letter in letters if (place := source_of(letter, topics))}
     records: dict[Position, LogRecord] = {}

@@ -98,7 +98,8 @@ async def earlier_command(backend: Backend, event: StepEvent, wanted: str) -> Js
                         backend.store, command, record.timestamp
                     ):
                         return command
-    raise Refusal("invalid_event", "id: was used before, and no command for it is left in the log")
+    detail = f"id: was used before, and no command for it is left in {backend.log.name}"
+    raise Refusal("invalid_event", detail)
 
 
 class _Standing(Enum):

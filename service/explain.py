@@ -1,4 +1,4 @@
-"""Explaining and backtesting. `data` is stored nowhere, so both read their events from Kafka."""
+"""Explaining and backtesting. The state holds no `data`, so both read their events from the log."""
 
 import asyncio
 import re
@@ -36,7 +36,8 @@ async def explain_event(session: Session, event_id: str, user_id: str | None) ->
     try:
         command = await earlier_command(session.backend, event, wanted)
     except Refusal:
-        raise Refusal("not_found", f"Kafka holds no command for {event_id}") from None
+        detail = f"{session.backend.log.name} holds no command for {event_id}"
+        raise Refusal("not_found", detail) from None
     return await session.read(lambda reader: explain_step(reader, event, command))
 
 
@@ -82,7 +83,7 @@ def parse_since(text: str, present: int) -> int:
 async def _fetch(session: Session, event_id: str, user_id: str | None) -> Event:
     locations = await session.backend.store.locate(session.tenant, event_id, user_id)
     if not locations:
-        raise Refusal("not_found", f"no event {event_id} was applied within the topics' retention")
+        raise Refusal("not_found", f"no event {event_id} was applied within the log's retention")
     topics, decoded = Topics(session.settings.topic_prefix), list[DecodedRecord]()
     for location in locations:  # one by one, since they may lie days apart
         for record in (await session.backend.log.read_positions([location.position])).values():
@@ -97,7 +98,8 @@ async def _fetch(session: Session, event_id: str, user_id: str | None) -> Event:
         if len(events) > 1:
             raise HabitusError(f"several users have an event {event_id}: name the user")
     if not events:
-        detail = f"Kafka no longer holds the event {event_id}, or it is from before an erasure"
+        name = session.backend.log.name
+        detail = f"{name} no longer holds the event {event_id}, or it is from before an erasure"
         raise Refusal("not_found", detail)
     return events[0]
 

@@ -84,7 +84,8 @@ def _prepare(
         detail = "the workers refused a message of their own, which cannot be sent again"
         return Resent(letter_id=letter_id, outcome="not_an_event", detail=detail)
     if record is None and body is None and letter["truncated"]:
-        detail = "Kafka no longer has the event, and the letter has only its start"
+        name = session.backend.log.name
+        detail = f"{name} no longer has the event, and the letter has only its start"
         return Resent(letter_id=letter_id, outcome="lost", detail=detail)
     time = parse_time(letter["time"])
     headers = {n: v for n, v in (headers_of(record) if record else {}).items() if n[:3] == "ce_"}

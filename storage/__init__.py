@@ -1,1 +1,1 @@
-"""Postgres, which is the truth, and the Redis mirror of its hot tables."""
+"""The stores: Postgres with its cache in Redis, and one SQLite file."""

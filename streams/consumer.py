@@ -34,8 +34,8 @@ _REPORT_SECONDS = 2
 _STUCK_SECONDS = 60
 
 
-class Intake:
-    """It reads only when asked, so that a cut is as fresh as can be. A failure is its end."""
+class Fetcher:
+    """It reads only when asked, so that a batch is as fresh as can be. A failure is its end."""
 
     def __init__(
         self,
@@ -55,14 +55,14 @@ class Intake:
         }
         self._merge_of = {tp: self._merges[n] for n, some in self._places.items() for tp in some}
         self._positions, self._paused = dict(starts), set[TopicPartition]()
-        self._wait = self._roles_cut_at = 0.0
+        self._wait = self._roles_taken_at = 0.0
         reader.unsubscribe()
         if starts:
             reader.assign(list(starts))
         for tp, offset in starts.items():
             reader.seek(tp, offset)
 
-    async def cuts(self) -> dict[Lane, LaneBatch]:
+    async def batches(self) -> dict[Lane, LaneBatch]:
         """All that can be read now. With nothing, it waits a moment, and may still return none."""
         if not self._merges:
             await asyncio.sleep(_IDLE_SECONDS)
@@ -73,19 +73,19 @@ class Intake:
             if all(self._positions[tp] >= end or tp in self._paused for tp, end in ends.items()):
                 break
             await self._fetch(_ON_ITS_WAY_SECONDS)
-        cuts = self._cut("user")
-        # Nobody's step waits for a role, so while users keep it busy their letters go in bulk.
-        if not cuts or time.monotonic() > self._roles_cut_at + _ROLES_YIELD_SECONDS:
-            cuts |= self._cut("role")
-            self._roles_cut_at = time.monotonic()
+        batches = self._take("user")
+        # Nobody's step waits for a role, so while users keep it busy their messages go in bulk.
+        if not batches or time.monotonic() > self._roles_taken_at + _ROLES_YIELD_SECONDS:
+            batches |= self._take("role")
+            self._roles_taken_at = time.monotonic()
         holding = [merge for merge in self._merges.values() if merge]
-        stuck = not cuts and not any(merge.needs_proof for merge in holding)
+        stuck = not batches and not any(merge.needs_proof for merge in holding)
         self._wait = _IDLE_SECONDS if not holding else _HELD_SECONDS if stuck else 0
-        return cuts
+        return batches
 
-    def _cut(self, side: str) -> dict[Lane, LaneBatch]:
+    def _take(self, side: str) -> dict[Lane, LaneBatch]:
         holding = (item for item in self._merges.items() if item[0].side == side and item[1])
-        return {lane: cut for lane, merge in holding if (cut := merge.cut())}
+        return {lane: part for lane, merge in holding if (part := merge.take())}
 
     async def _fetch(self, seconds: float) -> None:
         full = {
@@ -152,7 +152,7 @@ class Fetched:
     done: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
 
-class Feed:
+class LaneConsumer:
     """Every failure has one cure: claim the lanes anew, and read on from their stored offsets."""
 
     def __init__(
@@ -168,7 +168,7 @@ class Feed:
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
         self._reader, self._probe, self._owner, self._watcher = reader, probe, owner, watcher
         self._lanes: set[Lane] = set()
-        self._intake: Intake | None = None
+        self._fetcher: Fetcher | None = None
         self._unreported: dict[TopicPartition, int] = {}
         self._reporting: asyncio.Task[None] | None = None
         self._reported_at = self._stayed_at = 0.0
@@ -176,7 +176,7 @@ class Feed:
     def assign(self, partitions: Collection[TopicPartition]) -> None:
         """Also called with none when a rebalance begins. Batches made before it are stale."""
         self._lanes = {Lane(self._topics.side_of(tp.topic), tp.partition) for tp in partitions}
-        self._intake, self._unreported, self._stayed_at = None, {}, 0.0
+        self._fetcher, self._unreported, self._stayed_at = None, {}, 0.0
         self.generation += 1
 
     async def next_batches(self, group: Group) -> list[Fetched]:
@@ -188,12 +188,12 @@ class Feed:
                     self._stayed_at = time.monotonic()
                     await group.stay()
                     return []  # the lanes may have changed meanwhile
-                if self._intake is None:
+                if self._fetcher is None:
                     await self._start(generation)
                     return []
                 self._owner.check()
                 async with asyncio.timeout(_STUCK_SECONDS):
-                    cuts = await self._intake.cuts()
+                    batches = await self._fetcher.batches()
         except Unavailable as error:
             if generation == self.generation:
                 await self._start_over(str(error))
@@ -202,13 +202,13 @@ class Feed:
         return [
             Fetched(side, of_side, generation)
             for side in (self._topics.read_by if generation == self.generation else ())
-            if (of_side := {lane: cut for lane, cut in cuts.items() if lane.side == side})
+            if (of_side := {lane: part for lane, part in batches.items() if lane.side == side})
         ]
 
     async def _start_over(self, cause: str) -> None:
         log.warning("waiting", cause=cause)
         self._watcher.record_restart(cause)
-        self._intake = None
+        self._fetcher = None
         self.generation += 1
         await asyncio.sleep(_RETRY_SECONDS)
 
@@ -221,7 +221,7 @@ class Feed:
         starts = {tp: self._checked(tp, at, first[tp], ends[tp]) for tp, at in wanted.items()}
         if generation == self.generation:
             limit = self._settings.batch_records
-            self._intake = Intake(self._reader, self._probe, self._topics, starts, limit)
+            self._fetcher = Fetcher(self._reader, self._probe, self._topics, starts, limit)
             self._unreported = starts
             log.info("reading", lanes=sorted(lane.name for lane in lanes))
             self.ready.set()

@@ -22,7 +22,7 @@ from habitus.engine.topics import Topics
 from habitus.schemas.envelope import Side
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import new_consumer
-from habitus.streams.consumer import Feed, Fetched, Offsets
+from habitus.streams.consumer import Fetched, LaneConsumer, Offsets
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
@@ -45,22 +45,22 @@ class _Consumer(driver.Consumer):
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
     @property
-    def _feed(self) -> Feed:
-        return cast(App, self.app).feed
+    def _lane_consumer(self) -> LaneConsumer:
+        return cast(App, self.app).lane_consumer
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
         self.stop_flow()
-        self._feed.assign([])
+        self._lane_consumer.assign([])
         await super().on_partitions_revoked(revoked)
 
     def resume_flow(self) -> None:
-        self._feed.assign(self.assignment())
+        self._lane_consumer.assign(self.assignment())
         super().resume_flow()
 
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
         await self.can_resume_flow.wait()
         try:
-            batches = await self._feed.next_batches(self)
+            batches = await self._lane_consumer.next_batches(self)
         except Exception as error:
             cast(App, self.app).halt(error)
             self.stop_flow()
@@ -70,7 +70,7 @@ class _Consumer(driver.Consumer):
         # A rebalance empties the agents' queues, and then these batches are never done.
         while not all(batch.done.done() for batch in batches):
             await asyncio.wait([batch.done for batch in batches], timeout=0.2)
-            if batches[0].generation != self._feed.generation:
+            if batches[0].generation != self._lane_consumer.generation:
                 return
 
     def _as_message(self, batch: Fetched) -> tuple[TP, Message]:
@@ -143,9 +143,9 @@ class App(faust.App):
     BootStrategy = _Boot
 
     def __init__(
-        self, settings: Settings, feed: Feed, halt: Callable[[BaseException], None]
+        self, settings: Settings, lane_consumer: LaneConsumer, halt: Callable[[BaseException], None]
     ) -> None:
-        self.settings, self.feed, self.halt = settings, feed, halt
+        self.settings, self.lane_consumer, self.halt = settings, lane_consumer, halt
         super().__init__(
             Topics(settings.topic_prefix).group,
             broker=[f"kafka://{server.strip()}" for server in settings.address("kafka").split(",")],

@@ -15,6 +15,8 @@ _SECONDS, _HELD_SECONDS = 30, 10
 
 
 class KafkaReader:
+    name = "Kafka"
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 

@@ -16,7 +16,7 @@ from habitus.streams.reader import partitions_of
 from habitus.streams.watermark import WatermarkMerge
 
 _SECONDS = 30
-_RECORDS_A_CUT = 2000
+_RECORDS_A_BATCH = 2000
 
 
 class Span(NamedTuple):
@@ -69,13 +69,13 @@ class Rereader:
                 return taken
             fetched.extend(records)
 
-    async def cuts(
+    async def batches(
         self, partition: int, spans: Mapping[str, Span]
     ) -> AsyncGenerator[LaneBatch, None]:
         """The records of these spans, merged as a worker would merge them."""
         positions = {topic: span.first for topic, span in spans.items()}
         ends = {topic: span.end for topic, span in spans.items()}
-        merge = WatermarkMerge(positions, _RECORDS_A_CUT)
+        merge = WatermarkMerge(positions, _RECORDS_A_BATCH)
         if unread := {topic: at for topic, at in positions.items() if at < ends[topic]}:
             self.start(partition, unread)
         while unread or merge:
@@ -84,8 +84,8 @@ class Rereader:
                 merge.add(topic, [r for r in records if r.offset < end], min(position, end))
                 if position >= end:
                     del unread[topic]
-            while (cut := merge.cut(ends)) is not None:
-                yield cut
+            while (part := merge.take(ends)) is not None:
+                yield part
 
     async def _fetch(self, topic: str, end: int) -> tuple[list[ConsumerRecord], int]:
         """The next records and the position after them. There are none only if `end` is reached."""

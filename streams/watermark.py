@@ -84,7 +84,7 @@ class WatermarkMerge:
         self._proofs.append(EndOffsets(max(b.latest for b in self._buffers.values() if b.records)))
         return self._proofs[-1]
 
-    def cut(self, ends: Mapping[str, int] | None = None) -> LaneBatch | None:
+    def take(self, ends: Mapping[str, int] | None = None) -> LaneBatch | None:
         """What is proved safe. `ends`, if given, must have been read since the last `add`."""
         if ends is not None and (proof := self.ask()):
             proof.ends = ends
@@ -103,7 +103,7 @@ class WatermarkMerge:
         return LaneBatch(records, offsets) if records else None
 
     def full_topics(self) -> list[str]:
-        """Those that hold enough for the next cut, so that fetching more would only use memory."""
+        """Those that hold enough for the next batch: fetching more would only use memory."""
         return [
             topic
             for topic, buffer in self._buffers.items()

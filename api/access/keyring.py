@@ -1,4 +1,4 @@
-"""The keys that this server has met, and each tenant's limits, kept in step with Postgres.
+"""The keys that this server has met, and each tenant's limits, kept in step with the store.
 
 A key costs a query the first time that it is shown. After that one query a second, for all of
 them together, finds those that have been revoked.
@@ -51,7 +51,7 @@ class Keyring:
         return self._limits.get(tenant, self._default_limits)
 
     async def is_open(self) -> bool:
-        """Whether there are no keys. That is never assumed before Postgres has said so."""
+        """Whether there are no keys. That is never assumed before the store has said so."""
         if self._checked_at is None and not self.locked:
             await self._catch_up()
         return not self.locked

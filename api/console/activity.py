@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Response
 
-from habitus.api.console.page import PAGE_SIZE, Text, Visiting, page_router
+from habitus.api.console.page import PAGE_SIZE, Page, Text, page_router
 from habitus.schemas.envelope import Json
 from habitus.service import explain, operations
 
@@ -13,35 +13,33 @@ router = page_router()
 parts = APIRouter(prefix="/console/decisions")
 
 
-async def _commands(visit: Visiting, notable: bool = False) -> list[Json]:
-    return await operations.recent_commands(
-        visit.session, visit.user, PAGE_SIZE, routine=not notable
-    )
+async def _commands(ctx: Page, notable: bool = False) -> list[Json]:
+    return await operations.recent_commands(ctx.session, ctx.user, PAGE_SIZE, routine=not notable)
 
 
 Commands = Annotated[list[Json], Depends(_commands)]
 
 
 @router.get("/console/decisions")
-async def show_feed(visit: Visiting, commands: Commands, notable: bool = False) -> Response:
-    return await visit.show("decisions.html", commands=commands, notable=notable)
+async def show_feed(ctx: Page, commands: Commands, notable: bool = False) -> Response:
+    return await ctx.show("decisions.html", commands=commands, notable=notable)
 
 
 @parts.get("/latest")
-async def latest_decisions(visit: Visiting, commands: Commands) -> Response:
-    return visit.render("feed.html", commands=commands)
+async def latest_decisions(ctx: Page, commands: Commands) -> Response:
+    return ctx.render("feed.html", commands=commands)
 
 
 @parts.get("/explanation")
-async def explain_decision(visit: Visiting, event: Text) -> Response:
-    told = await explain.explain_event(visit.session, event, visit.user)
-    return visit.render("explanation.html", told=told)
+async def explain_decision(ctx: Page, event: Text) -> Response:
+    told = await explain.explain_event(ctx.session, event, ctx.user)
+    return ctx.render("explanation.html", told=told)
 
 
 @router.get("/console/operations")
-async def show_operations(visit: Visiting) -> Response:
+async def show_operations(ctx: Page) -> Response:
     lag, letters = await asyncio.gather(
-        operations.lag(visit.session.backend),
-        operations.recent_dead_letters(visit.session, visit.user, PAGE_SIZE),
+        operations.lag(ctx.session.backend),
+        operations.recent_dead_letters(ctx.session, ctx.user, PAGE_SIZE),
     )
-    return await visit.show("operations.html", lag=lag, letters=letters)
+    return await ctx.show("operations.html", lag=lag, letters=letters)

@@ -2,18 +2,18 @@
 
 from fastapi import Response
 
-from habitus.api.console.page import Visiting, page_router
+from habitus.api.console.page import Page, page_router
 from habitus.memory.rules import queries
 
 router = page_router()
 
 
 @router.get("/")
-async def inbox(visit: Visiting) -> Response:
-    questions, insights = await visit.session.read(
+async def inbox(ctx: Page) -> Response:
+    questions, insights = await ctx.session.read(
         lambda reader: (
-            queries.list_questions(reader, visit.user, **visit.window),
-            queries.list_insights(reader, visit.user, "open", **visit.window),
+            queries.list_questions(reader, ctx.user, **ctx.window),
+            queries.list_insights(reader, ctx.user, "open", **ctx.window),
         )
     )
-    return await visit.show("inbox.html", questions=questions, insights=insights)
+    return await ctx.show("inbox.html", questions=questions, insights=insights)

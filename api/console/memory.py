@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from fastapi import Response
 
-from habitus.api.console.page import Text, Visiting, page_router
+from habitus.api.console.page import Page, Text, page_router
 from habitus.memory.kernel.context import Reader
 from habitus.memory.roles import queries
 from habitus.memory.roles.queries import explain
@@ -14,25 +14,25 @@ router = page_router()
 
 
 @router.get("/console/memory")
-async def list_roles(visit: Visiting) -> Response:
-    roles = await visit.session.read(lambda reader: queries.roles(reader, **visit.window))
-    return await visit.show("roles.html", roles=roles)
+async def list_roles(ctx: Page) -> Response:
+    roles = await ctx.session.read(lambda reader: queries.roles(reader, **ctx.window))
+    return await ctx.show("roles.html", roles=roles)
 
 
 @router.get("/console/role")
 async def show_role(
-    visit: Visiting, role: Text, show: Literal[PatternStatus, "archived"] | None = None
+    ctx: Page, role: Text, show: Literal[PatternStatus, "archived"] | None = None
 ) -> Response:
     def read(reader: Reader) -> list[Any]:
-        limit, offset = visit.window["limit"], visit.window["offset"]
+        limit, offset = ctx.window["limit"], ctx.window["offset"]
         if show == "archived":
             return queries.archive(reader, role, limit=limit, offset=offset)
         return queries.patterns(reader, role, status=show, limit=limit, offset=offset)
 
-    return await visit.show("role.html", role=role, show=show, rows=await visit.session.read(read))
+    return await ctx.show("role.html", role=role, show=show, rows=await ctx.session.read(read))
 
 
 @router.get("/console/entry")
-async def show_entry(visit: Visiting, role: Text, key: Text, digest: Text = "") -> Response:
-    told = await visit.session.read(lambda reader: explain(reader, role, key, digest or None))
-    return await visit.show("entry.html", told=told, digest=digest or None)
+async def show_entry(ctx: Page, role: Text, key: Text, digest: Text = "") -> Response:
+    told = await ctx.session.read(lambda reader: explain(reader, role, key, digest or None))
+    return await ctx.show("entry.html", told=told, digest=digest or None)

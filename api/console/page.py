@@ -112,7 +112,7 @@ class PageContext:
 
     def render(self, template: str, status: int = 200, **context: Any) -> HTMLResponse:
         page = _TEMPLATES.get_template(template).render(
-            context, visit=self, link=self.link, PAGE_SIZE=PAGE_SIZE
+            context, ctx=self, link=self.link, PAGE_SIZE=PAGE_SIZE
         )
         return HTMLResponse(page, status, _HEADERS)
 
@@ -123,11 +123,11 @@ def _visit(
     user: Text = "",
     page: Annotated[int, Query(ge=1, le=10**7)] = 1,
 ) -> PageContext:
-    visit = request.state.visit = PageContext(request, session, user or None, page)
-    return visit
+    ctx = request.state.ctx = PageContext(request, session, user or None, page)
+    return ctx
 
 
-Visiting = Annotated[PageContext, Depends(_visit)]
+Page = Annotated[PageContext, Depends(_visit)]
 
 
 def nobody(request: Request) -> PageContext:
@@ -137,8 +137,8 @@ def nobody(request: Request) -> PageContext:
 
 
 def problem_page(request: Request, answer: Response) -> Response:
-    visit: PageContext = getattr(request.state, "visit", None) or nobody(request)
-    page = visit.render("problem.html", answer.status_code, problem=orjson.loads(answer.body))
+    ctx: PageContext = getattr(request.state, "visit", None) or nobody(request)
+    page = ctx.render("problem.html", answer.status_code, problem=orjson.loads(answer.body))
     if "retry-after" in answer.headers:
         page.headers["retry-after"] = answer.headers["retry-after"]
     return page

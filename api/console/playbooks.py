@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from habitus.api.console.page import Visiting, page_router
+from habitus.api.console.page import Page, page_router
 from habitus.memory.kernel.context import Reader
 from habitus.memory.recall import queries
 from habitus.memory.recall.records import PROFILES
@@ -16,9 +16,9 @@ router = page_router()
 
 @router.get("/console/playbook")
 async def show_playbook(
-    visit: Visiting, version: Annotated[int | None, Query(ge=1, le=10**9)] = None
+    ctx: Page, version: Annotated[int | None, Query(ge=1, le=10**9)] = None
 ) -> Response:
-    user = await visit.settle_on_user(PROFILES) or ""
+    user = await ctx.settle_on_user(PROFILES) or ""
 
     def read(reader: Reader) -> Json:
         profile = reader.view(user).get(PROFILES)
@@ -27,10 +27,10 @@ async def show_playbook(
         shown = version or profile.version
         comparable = shown == 1 or bullets_at(reader.view(user), shown - 1) is not None
         return {
-            "history": queries.history(reader, user, **visit.window),
+            "history": queries.history(reader, user, **ctx.window),
             "latest": profile.version,
             "playbook": queries.playbook(reader, user, shown),
             "diff": queries.diff(reader, user, None, shown) if comparable else None,
         }
 
-    return await visit.show("playbook.html", **await visit.session.read(read))
+    return await ctx.show("playbook.html", **await ctx.session.read(read))

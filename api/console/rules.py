@@ -6,7 +6,7 @@ from fastapi import Depends, Response
 
 from habitus.api.console import charts
 from habitus.api.console.export import rules_as_csv
-from habitus.api.console.page import Text, Visiting, page_router
+from habitus.api.console.page import Page, Text, page_router
 from habitus.memory.kernel.context import Reader, View
 from habitus.memory.rules import queries, reports
 from habitus.memory.rules.records import RULES
@@ -30,17 +30,17 @@ Wanted = Annotated[queries.RuleFilter, Depends(_filter)]
 
 
 @router.get("/console/rules")
-async def list_rules(visit: Visiting, wanted: Wanted) -> Response:
-    rules, in_shadow = await visit.session.read(
+async def list_rules(ctx: Page, wanted: Wanted) -> Response:
+    rules, in_shadow = await ctx.session.read(
         lambda reader: (
-            queries.list_rules(reader, visit.user, wanted, **visit.window),
+            queries.list_rules(reader, ctx.user, wanted, **ctx.window),
             queries.shadow_mode(reader),
         )
     )
-    return await visit.show(
+    return await ctx.show(
         "rules.html",
         rules=rules,
-        total=await visit.count(RULES, visit.user),
+        total=await ctx.count(RULES, ctx.user),
         wanted=wanted,
         filtered=wanted != queries.RuleFilter(),
         in_shadow=in_shadow,
@@ -51,14 +51,14 @@ async def list_rules(visit: Visiting, wanted: Wanted) -> Response:
 
 
 @router.get("/console/rules.csv")
-async def export_rules(visit: Visiting, wanted: Wanted) -> Response:
-    rules = await visit.session.read(lambda reader: queries.list_rules(reader, visit.user, wanted))
+async def export_rules(ctx: Page, wanted: Wanted) -> Response:
+    rules = await ctx.session.read(lambda reader: queries.list_rules(reader, ctx.user, wanted))
     headers = {"Content-Disposition": 'attachment; filename="rules.csv"'}
     return Response(rules_as_csv(rules), media_type="text/csv", headers=headers)
 
 
 @router.get("/console/rule")
-async def show_rule(visit: Visiting, user: Text, id: Text) -> Response:
+async def show_rule(ctx: Page, user: Text, id: Text) -> Response:
     def read(reader: Reader) -> Json:
         found: Json = {"versions": queries.rule_versions(reader, user, id), "rule": None}
         if reader.view(user).get(RULES, id) is not None:
@@ -68,14 +68,14 @@ async def show_rule(visit: Visiting, user: Text, id: Text) -> Response:
             found |= {"rule": rule, "impact": impact, **_charts(impact)}
         return found
 
-    return await visit.show("rule.html", **await visit.session.read(read))
+    return await ctx.show("rule.html", **await ctx.session.read(read))
 
 
 @router.get("/console/impact")
-async def show_impact(visit: Visiting) -> Response:
-    user = await visit.settle_on_user(RULES) or ""
-    impact = await visit.session.read(lambda reader: reports.user_impact(reader, user, now()))
-    return await visit.show("impact.html", impact=impact, **_charts(impact))
+async def show_impact(ctx: Page) -> Response:
+    user = await ctx.settle_on_user(RULES) or ""
+    impact = await ctx.session.read(lambda reader: reports.user_impact(reader, user, now()))
+    return await ctx.show("impact.html", impact=impact, **_charts(impact))
 
 
 def with_names(view: View, conflicts: list[Json]) -> list[Json]:

@@ -44,17 +44,17 @@ async def model_context_protocol(
     agent_id: Name | None = None,
 ) -> Response:
     """A JSON-RPC message of the Model Context Protocol. The query says who the model acts as."""
-    request.state.seat = None
+    request.state.ctx = None
     if user_id is not None:
         who = Identity(user_id=user_id, actor_id=actor_id, role_id=role_id, agent_id=agent_id)
-        request.state.seat = ToolContext(caller, who, request.app.state.recaller)
+        request.state.ctx = ToolContext(caller, who, request.app.state.recaller)
     return _HandedOver(request.app.state.mcp.handle_request)
 
 
 def _seat(context: Context) -> ToolContext:
-    seat: ToolContext | None = None if context.request is None else context.request.state.seat
-    if seat is None:
+    ctx: ToolContext | None = None if context.request is None else context.request.state.ctx
+    if ctx is None:
         raise HabitusError(
             "this connection names no user: whoever set it up must add ?user_id=NAME to its URL"
         )
-    return seat
+    return ctx

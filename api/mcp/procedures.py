@@ -66,7 +66,7 @@ class Progress(Model):
 
 async def list_procedures(call: Call, given: Browse) -> Procedures:
     """List the user's saved procedures: sequences of tool calls that a sentence starts."""
-    found = await call.seat.session.read(lambda r: queries.procedures(r, call.seat.user_id))
+    found = await call.ctx.session.read(lambda r: queries.procedures(r, call.ctx.user_id))
     end = given.offset + _PAGE
     items = [Summary(**one) for one in found[given.offset : end]]
     return Procedures(items=items, next_offset=end if end < len(found) else None)
@@ -88,9 +88,9 @@ async def run_procedure(call: Call, given: Request) -> Progress:
             'text: a first or last word "auto" or "automatically" would skip the '
             "user's confirmations; leave it out"
         )
-    seat, task_id = call.seat, new_task_id()
-    outputs = await seat.write(Utterance, uow_id=seat.uow_id(task_id), **dict(given))
-    progress = progress_in(outputs, seat, task_id)
+    ctx, task_id = call.ctx, new_task_id()
+    outputs = await ctx.write(Utterance, uow_id=ctx.uow_id(task_id), **dict(given))
+    progress = progress_in(outputs, ctx, task_id)
     assert progress is not None
     return progress
 
@@ -102,40 +102,40 @@ async def continue_procedure(call: Call, given: OfRun) -> Progress:
     answered: show them `message` and `uow_id`, since they can also answer in habitus. For an `ask`,
     you may instead end the task as CANCELLED, and start again with the `missing` value in `params`.
     """
-    seat, task_id = call.seat, given.task_id
-    run = await _run(seat, task_id)
+    ctx, task_id = call.ctx, given.task_id
+    run = await _run(ctx, task_id)
     if run is None or run.pause is None or run.pause.status == "call":
-        return _standing(seat, task_id, run)
+        return _standing(ctx, task_id, run)
     key = _question_key(run)
     answer = await call.person.ask(key, run.pause.fields["message"], _form(run.pause))
     text = answer and _as_reply(run.pause, answer)
     # The run may have moved on while the form was open.
-    run = await _run(seat, task_id)
+    run = await _run(ctx, task_id)
     if text and run is not None and _question_key(run) == key:
         # With the question as its id, a second answer to it is dropped as a repeat.
-        outputs = await seat.write(Utterance, id=key, uow_id=run.uow_id, text=text)
-        if progress := progress_in(outputs, seat, task_id):
+        outputs = await ctx.write(Utterance, id=key, uow_id=run.uow_id, text=text)
+        if progress := progress_in(outputs, ctx, task_id):
             return progress
-        run = await _run(seat, task_id)
-    return _standing(seat, task_id, run)
+        run = await _run(ctx, task_id)
+    return _standing(ctx, task_id, run)
 
 
-def progress_in(outputs: list[Json], seat: ToolContext, task_id: str) -> Progress | None:
-    step = first_of(outputs, RunStep.TYPE, uow_id=seat.uow_id(task_id))
+def progress_in(outputs: list[Json], ctx: ToolContext, task_id: str) -> Progress | None:
+    step = first_of(outputs, RunStep.TYPE, uow_id=ctx.uow_id(task_id))
     return None if step is None else Progress(task_id=task_id, **step)
 
 
-async def _run(seat: ToolContext, task_id: str) -> Run | None:
-    return await seat.session.read(lambda r: r.view(seat.user_id).get(RUNS, seat.uow_id(task_id)))
+async def _run(ctx: ToolContext, task_id: str) -> Run | None:
+    return await ctx.session.read(lambda r: r.view(ctx.user_id).get(RUNS, ctx.uow_id(task_id)))
 
 
-def _standing(seat: ToolContext, task_id: str, run: Run | None) -> Progress:
+def _standing(ctx: ToolContext, task_id: str, run: Run | None) -> Progress:
     fields: Json = {"status": "ended", "message": "No procedure is running in this task."}
     if run is not None and run.pause is not None:
         fields = {"status": run.pause.status, **run.pause.fields}
         fields = {"status": "busy"} if run.pause.held_by else fields
         fields["procedure"] = run.name
-    return Progress(task_id=task_id, uow_id=seat.uow_id(task_id), **fields)
+    return Progress(task_id=task_id, uow_id=ctx.uow_id(task_id), **fields)
 
 
 def _question_key(run: Run) -> str:

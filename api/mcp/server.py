@@ -42,7 +42,7 @@ def create_server(seat_of: Callable[[Context], ToolContext]) -> Server[Any]:
             raise MCPError(types.INVALID_PARAMS, f"there is no tool {params.name[:80]!r}")
         try:
             call = Call(seat_of(context), Person(context, params))
-            result = await tool.run(call, _checked(tool, call.seat, params.arguments or {}))
+            result = await tool.run(call, _checked(tool, call.ctx, params.arguments or {}))
         except InputRequired as required:
             return required.result
         except HabitusError as error:
@@ -71,10 +71,10 @@ async def serve_stdio(seat_of: Callable[[], ToolContext]) -> None:
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def _checked(tool: Tool, seat: ToolContext, arguments: Json) -> Arguments:
+def _checked(tool: Tool, ctx: ToolContext, arguments: Json) -> Arguments:
     """Read as a worker would read them, so that a tool's checks see the text that it will see."""
     try:
-        plain = parse_json(json.dumps(arguments).encode(), seat.session.settings.max_event_depth)
+        plain = parse_json(json.dumps(arguments).encode(), ctx.session.settings.max_event_depth)
         return tool.arguments.model_validate(plain)
     except RecursionError:
         raise Refusal("too_large", "nested too deeply") from None

@@ -107,7 +107,7 @@ async def decide(call: Call, given: Start) -> Answer:
     """
     kind = "human_approval" if given.needs_approval else None
     step = {"type": kind, "bound_by": given.bound_by}
-    return await _send(call.seat, StepStarted, given, step, data=given.data)
+    return await _send(call.ctx, StepStarted, given, step, data=given.data)
 
 
 async def report_step(call: Call, given: Result) -> Answer:
@@ -119,7 +119,7 @@ async def report_step(call: Call, given: Result) -> Answer:
     """
     event = StepCompleted if given.error is None else StepFailed
     fields = given.model_dump(include={"data", "error", "metrics"})
-    return await _send(call.seat, event, given, {}, **fields)
+    return await _send(call.ctx, event, given, {}, **fields)
 
 
 async def await_verdict(call: Call, given: Waiting) -> Answer:
@@ -128,11 +128,9 @@ async def await_verdict(call: Call, given: Waiting) -> Answer:
     If the result has a `ticket`, the step still waits: call again with it, or tell the user that a
     question is waiting for them in habitus.
     """
-    seat, (event_id, number) = call.seat, given.ticket.split("-")
-    uow_id = seat.uow_id(given.task_id)
-    raw = await next_command(
-        seat.session, seat.user_id, uow_id, event_id, int(number), given.seconds
-    )
+    ctx, (event_id, number) = call.ctx, given.ticket.split("-")
+    uow_id = ctx.uow_id(given.task_id)
+    raw = await next_command(ctx.session, ctx.user_id, uow_id, event_id, int(number), given.seconds)
     if raw is None:
         return Answer(verdict="wait", reason="No answer has come yet.", ticket=given.ticket)
     if (command := orjson.loads(raw))["uow_id"] != uow_id:
@@ -141,29 +139,29 @@ async def await_verdict(call: Call, given: Waiting) -> Answer:
 
 
 async def _send(
-    seat: ToolContext, event: type[StepEvent], given: OfStep, more: Json, **fields: Any
+    ctx: ToolContext, event: type[StepEvent], given: OfStep, more: Json, **fields: Any
 ) -> Answer:
-    await seat.session.read(lambda reader: _check_free(reader, seat, given, event))
-    event_id, uow_id = uuid.uuid4().hex, seat.uow_id(given.task_id)
+    await ctx.session.read(lambda reader: _check_free(reader, ctx, given, event))
+    event_id, uow_id = uuid.uuid4().hex, ctx.uow_id(given.task_id)
     step = {"id": given.step_id, "plugin": given.plugin, "action": given.action, **more}
     step["effect"] = given.effect
-    outputs = await seat.write(
+    outputs = await ctx.write(
         event, id=event_id, uow_id=uow_id, step=step, expects=given.expects, **fields
     )
     command = first_of(outputs, RuleCommand.TYPE, event_id=event_id)
     assert command is not None
     answer = _answer(command, 1)
-    answer.procedure = progress_in(outputs, seat, given.task_id)
+    answer.procedure = progress_in(outputs, ctx, given.task_id)
     return answer
 
 
-def _check_free(reader: Reader, seat: ToolContext, given: OfStep, event: type[StepEvent]) -> None:
+def _check_free(reader: Reader, ctx: ToolContext, given: OfStep, event: type[StepEvent]) -> None:
     """A second event of a waiting step would get a verdict that no person gave."""
-    uow = seat.open_task(reader, given.task_id)
+    uow = ctx.open_task(reader, given.task_id)
     starts = uow.starts.get(given.step_id) if uow else None
     if event is not StepStarted and starts and any(start.slots for start in starts.open):
         return  # it is the ending of a twin that runs, and whose slot the other may be waiting for
-    for waiter in reader.view(seat.user_id).get_many(WAITERS, uow.waiting.items() if uow else ()):
+    for waiter in reader.view(ctx.user_id).get_many(WAITERS, uow.waiting.items() if uow else ()):
         if waiter.step_id == given.step_id:
             ticket = _ticket(waiter.event_id, waiter.commands)
             raise HabitusError(f"step_id: it still waits; call await_verdict with ticket {ticket}")

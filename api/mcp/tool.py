@@ -24,7 +24,7 @@ class Arguments(Model):
 
 @dataclass(frozen=True)
 class Call:
-    seat: ToolContext
+    ctx: ToolContext
     person: Person
 
 

@@ -19,5 +19,5 @@ async def liveness() -> dict[str, str]:
 
 @router.get("/readyz")
 async def ready(request: Request) -> dict[str, str]:
-    """503 while Kafka or Postgres is away. Without Redis it is slower, and says `degraded`."""
+    """503 while Kafka, Postgres or the file is away. Without Redis it says `degraded`."""
     return readiness(await request.app.state.backend.states())

@@ -25,7 +25,7 @@ _MOST_BYTES = 512 << 20
 def backtest(
     rules: Annotated[str, typer.Argument(help="A YAML or JSON file of the rules to try.")],
     since: Annotated[
-        str | None, typer.Option(help="Events in Kafka since a time, or a span such as 24h.")
+        str | None, typer.Option(help="Logged events since a time, or a span such as 24h.")
     ] = None,
     events: Annotated[
         str | None, typer.Option(metavar="FILE", help="Events from a file, with no services.")

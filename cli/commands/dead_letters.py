@@ -77,7 +77,7 @@ def show_letter(
         show(f"{name:9}{fact}" for name, fact in zip(names, facts, strict=True))
         show(["", *letter["original"].splitlines()])
     if letter["truncated"]:
-        say("This is only the event's start: Kafka no longer has the rest.")
+        say("This is only the event's start: the log no longer has the rest.")
 
 
 @app.command()

@@ -108,6 +108,8 @@ class FilePublisher(Publisher):
 
 
 class FileLog:
+    name = "the database"
+
     def __init__(self, access: FileAccess) -> None:
         self._access = access
 

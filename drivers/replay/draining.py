@@ -65,12 +65,12 @@ class OfflineWorker:
     async def _read(self, lane: Lane, spans: Mapping[str, Span]) -> None:
         runner = self._runner
         try:
-            async with aclosing(self._context.reader.cuts(lane.partition, spans)) as cuts:
-                async for cut in cuts:
+            async with aclosing(self._context.reader.batches(lane.partition, spans)) as batches:
+                async for part in batches:
                     async with runner.busy:
-                        await runner.run({lane: cut})
+                        await runner.run({lane: part})
                     runner.check()
-                    self.records += sum(map(len, cut.records.values()))
+                    self.records += sum(map(len, part.records.values()))
                     self._context.progress("Records applied", self.records, 0)
         finally:
             await runner.finish()

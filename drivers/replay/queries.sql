@@ -45,7 +45,7 @@ SELECT coalesce(max(batch), 0) FROM {live}.merges
 WHERE lane = $1 AND (through < $2 OR policy IN (
     SELECT digest FROM {live}.policies WHERE policy ->> 'marker' = 'repartition'));
 
--- name: sightings
+-- name: locations
 -- Where the workers applied each of these inputs, and whether the rebuilt state has it.
 SELECT f, s.lane, s.topic, s."offset"
 FROM unnest($1::bytea[]) AS f

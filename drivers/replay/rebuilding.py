@@ -159,7 +159,7 @@ class _ReplayStore(OfflineStore):
         decides, nor which of two lanes met an id first.
         """
         database, name = self._database, self._lane.name
-        found = wait_for(database.fetch(query(database, "sightings"), fingerprints))
+        found = wait_for(database.fetch(query(database, "locations"), fingerprints))
         return {
             fingerprint
             for fingerprint, lane, topic, offset in found

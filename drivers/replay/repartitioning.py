@@ -1,6 +1,6 @@
 """The way to another number of partitions.
 
-A letter is addressed to a lane by the old number, so all letters are first delivered under that
+A message is addressed to a lane by the old number, so all messages are first delivered under that
 number. Only then are the rows given to their new lanes.
 """
 

@@ -92,7 +92,7 @@ async def _pass_over(
     partitions: int,
     doubts: Doubts,
 ) -> None:
-    """Letters since the backup may be addressed by either number, so none can be delivered."""
+    """Messages since the backup may be addressed by either number, so none can be delivered."""
     before, held = context.installation.partitions, await context.reader.spans()
     doubts.gap(
         f"the backup is laid out for {before} partitions and the topics have {partitions}, so "

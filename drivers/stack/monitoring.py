@@ -44,7 +44,7 @@ class Health:
         self._unsettled_until = clock()
 
     def note(self, states: States, polls: float, restarts: float) -> None:
-        """The event loop calls this every few seconds, with the feed's counts so far."""
+        """The event loop calls this every few seconds, with the consumer's counts so far."""
         self._noted_at = self._clock()
         if polls != self._polls or faults(states):
             self._moved_at = self._noted_at

@@ -40,7 +40,7 @@ class Outbox:
 
     def __init__(self, settings: Settings, journal: Journal, rule_cache: RuleCache) -> None:
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
-        self._journal, self._mirror = journal, rule_cache
+        self._journal, self._rule_cache = journal, rule_cache
         self._producer: AIOKafkaProducer | None = None
         self._producing = asyncio.Lock()
         self._owed_to_redis: list[OutboxRow] = []
@@ -49,10 +49,10 @@ class Outbox:
         self, rows: list[OutboxRow], items: list[Item], originals: Originals
     ) -> list[OutboxRow]:
         """`items` are those of the Kafka rows, in order. Returns the rows to be marked as sent."""
-        mirrored = await self._mirror_rows([row for row in rows if row.sink == "redis"])
+        cached = await self._refresh_cache([row for row in rows if row.sink == "redis"])
         for records in render(items, originals, self._topics):
             await self.produce(records)
-        return [row for row in rows if row.sink == "kafka"] + mirrored
+        return [row for row in rows if row.sink == "kafka"] + cached
 
     async def recover(self, rows: list[OutboxRow]) -> None:
         """Send what was left when these lanes were last given up."""
@@ -64,7 +64,7 @@ class Outbox:
 
     async def catch_up_redis(self) -> None:
         owed, self._owed_to_redis = self._owed_to_redis, []
-        await self._journal.mark_sent(await self._mirror_rows(owed))
+        await self._journal.mark_sent(await self._refresh_cache(owed))
 
     async def produce(self, records: list[Rendered]) -> None:
         if not records:
@@ -82,14 +82,14 @@ class Outbox:
             self._producer = None
             await stop(producer)
 
-    async def _mirror_rows(self, rows: list[OutboxRow]) -> list[OutboxRow]:
+    async def _refresh_cache(self, rows: list[OutboxRow]) -> list[OutboxRow]:
         """Those that are done. The others are left to `catch_up_redis`."""
         buckets = {bucket: row.lane for row in rows for bucket in _unpack_buckets(row.payload)}
         try:
             if buckets:
-                await self._mirror.refresh_many(buckets)
+                await self._rule_cache.refresh_many(buckets)
         except Unavailable as error:
-            log.warning("the mirror lags", cause=str(error))
+            log.warning("the rule cache lags", cause=str(error))
             self._owed_to_redis += rows
             return []
         return rows

@@ -8,7 +8,7 @@ from habitus.schemas.outputs import RuleChanged
 from habitus.service.access.audit import Entry
 
 STEPS = frozenset({"step-started", "step-completed", "step-failed"})
-# Reports of work. They are too many to audit, and Kafka has them.
+# Reports of work. They are too many to audit, and the log has them.
 TRAFFIC = STEPS | {
     "step-abandoned",
     "uow-checked-out",

@@ -36,7 +36,7 @@ def explain(monkeypatch):
 
         monkeypatch.setattr(explaining, "earlier_command", giving(started.command))
         store = SimpleNamespace(locate=giving([Location(place, 1)]), read=read)
-        log = SimpleNamespace(read_positions=giving({place: record}))
+        log = SimpleNamespace(name="Kafka", read_positions=giving({place: record}))
         session = Session(SimpleNamespace(settings=settings, store=store, log=log), "default")
         return await explaining.explain_event(session, "mine", "ada")
 

@@ -62,15 +62,15 @@ def write_logs(poisoned):
     return logs
 
 
-def cuts_from(logs, offsets, limit):
+def batches_from(logs, offsets, limit):
     merges, ends = {}, {}
     for lane, log in logs.items():
         starts = {topic: offsets[lane].get(topic, 0) for topic in log}
         merges[lane], ends[lane] = WatermarkMerge(starts, limit), {t: len(log[t]) for t in log}
         for topic, records in log.items():
             merges[lane].add(topic, records[starts[topic] :], len(records))
-    while cuts := {lane: cut for lane in logs if (cut := merges[lane].cut(ends[lane]))}:
-        yield cuts
+    while batches := {lane: cut for lane in logs if (cut := merges[lane].take(ends[lane]))}:
+        yield batches
 
 
 class Unhurried:
@@ -99,9 +99,9 @@ async def one_at_a_time(logs):
         offsets = dict.fromkeys(log, 0)
         for record in sorted(chain(*log.values()), key=lambda record: record.timestamp):
             offsets = offsets | {record.topic: record.offset + 1}
-            cuts = {lane: LaneBatch({record.topic: [record]}, offsets)}
+            batches = {lane: LaneBatch({record.topic: [record]}, offsets)}
             plain.forget()
-            await run_suspendable(partial(plain.run, cuts))
+            await run_suspendable(partial(plain.run, batches))
     return services
 
 
@@ -113,10 +113,10 @@ async def pipelined(logs, seed, failing):
     runner = Runner(config, services, services, services)
     for _ in range(200):
         with suppress(Unavailable):
-            for cuts in cuts_from(logs, await runner.claim(set(LANES)), dice.randint(1, 4)):
+            for batches in batches_from(logs, await runner.claim(set(LANES)), dice.randint(1, 4)):
                 runner.check()
                 async with runner.busy:
-                    await runner.run(cuts)
+                    await runner.run(batches)
                 assert_only_what_is_stored_is_reported(runner, services)
                 if dice.random() < failing:
                     services.take([dice.choice(LANES)])

@@ -9,7 +9,7 @@ from habitus.engine.topics import Topics
 from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams import consumer
-from habitus.streams.consumer import Intake
+from habitus.streams.consumer import Fetcher
 
 TOPICS = Topics("habitus.")
 USERS, ROLES = Lane("user", 0), Lane("role", 0)
@@ -50,7 +50,7 @@ class Kafka:
 
 
 def intake_of(kafka):
-    return Intake(kafka, kafka, TOPICS, dict.fromkeys([FIRST, SECOND, LETTERS], 0), 10)
+    return Fetcher(kafka, kafka, TOPICS, dict.fromkeys([FIRST, SECOND, LETTERS], 0), 10)
 
 
 def timestamps(cut):
@@ -59,23 +59,23 @@ def timestamps(cut):
 
 async def test_a_record_is_cut_once_the_ends_read_after_it_are_fetched():
     kafka = Kafka({FIRST: 100}, {SECOND: 101}, ends={FIRST: 1, SECOND: 1})
-    intake = intake_of(kafka)
-    assert timestamps((await intake.cuts())[USERS]) == [100]
-    assert timestamps((await intake.cuts())[USERS]) == [101]
+    fetcher = intake_of(kafka)
+    assert timestamps((await fetcher.batches())[USERS]) == [100]
+    assert timestamps((await fetcher.batches())[USERS]) == [101]
 
 
 async def test_an_older_record_that_comes_late_goes_first_and_nothing_waits_for_it():
     kafka = Kafka({FIRST: 100}, {SECOND: 99}, ends={FIRST: 1, SECOND: 1})
-    intake = intake_of(kafka)
-    assert await intake.cuts() == {}
-    assert timestamps((await intake.cuts())[USERS]) == [99, 100]
+    fetcher = intake_of(kafka)
+    assert await fetcher.batches() == {}
+    assert timestamps((await fetcher.batches())[USERS]) == [99, 100]
     assert kafka.waits[-1] == 0
 
 
 async def test_an_open_transaction_holds_its_lane_back_without_spinning_and_no_other():
     kafka = Kafka({FIRST: 100, LETTERS: 100}, ends={FIRST: 1, SECOND: 1})
-    intake = intake_of(kafka)
-    assert [list(await intake.cuts()) for _ in range(3)] == [[ROLES], [], []]
+    fetcher = intake_of(kafka)
+    assert [list(await fetcher.batches()) for _ in range(3)] == [[ROLES], [], []]
     assert kafka.waits[-1] > 0
 
 
@@ -93,7 +93,7 @@ async def test_offsets_that_kafka_did_not_take_are_reported_again(monkeypatch):
     owner = SimpleNamespace(sent={}, claim=claim, check=lambda: None)
     watcher = SimpleNamespace(record_poll=lambda: None)
     group = SimpleNamespace(stay=lambda: asyncio.sleep(0), report=report)
-    reading = consumer.Feed(Settings(), kafka, kafka, owner, watcher)
+    reading = consumer.LaneConsumer(Settings(), kafka, kafka, owner, watcher)
     reading.assign([LETTERS])
     for _ in range(8):
         for _ in range(3):

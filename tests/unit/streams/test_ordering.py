@@ -74,9 +74,9 @@ def test_an_unfetched_topic_holds_the_others_back_and_an_idle_one_does_not():
     log.append(ENDED, 2, "end")
     merge = WatermarkMerge(dict.fromkeys(log, 0), limit=10)
     merge.add(ENDED, log[ENDED], 1)
-    assert merge.cut(log.ends()) is None
+    assert merge.take(log.ends()) is None
     merge.add(STARTED, log[STARTED], 1)
-    assert ids(merge.cut(log.ends())) == ["start", "end"]
+    assert ids(merge.take(log.ends())) == ["start", "end"]
 
 
 def test_topics_that_take_turns_at_being_behind_hold_nothing_back_for_long():
@@ -86,10 +86,10 @@ def test_topics_that_take_turns_at_being_behind_hold_nothing_back_for_long():
     merge = WatermarkMerge(dict.fromkeys(log, 0), limit=10)
     merge.add(STARTED, log[STARTED], 2)
     log.append(FAILED, 3, "third")
-    assert merge.cut(log.ends()) is None
+    assert merge.take(log.ends()) is None
     merge.add(FAILED, log[FAILED], 1)
     log.append(ENDED, 4, "fourth")
-    assert ids(merge.cut(log.ends())) == ["first", "second"]
+    assert ids(merge.take(log.ends())) == ["first", "second"]
 
 
 TOPIC = st.sampled_from([STARTED, FAILED, ENDED])
@@ -120,7 +120,7 @@ def test_however_fetches_fall_each_user_is_read_in_the_order_acknowledged(moves,
             records = log[topic][positions[topic] :][:count]
             positions[topic] += len(records)
             merge.add(topic, records, positions[topic])
-        read.extend(ids(merge.cut()))
+        read.extend(ids(merge.take()))
 
     for move, topic, what, pause in moves:
         if move == "fetch":
@@ -154,16 +154,16 @@ def test_halving_down_to_single_records_keeps_the_order_and_leaves_no_gap(append
         if user is None:
             log[topic][-1].value = None
 
-    def singly(cuts):
-        if count_records(cuts) == 1:
-            return [cuts[lane]]
-        return [cut for half in bisect_batch(cuts, TOPICS, POLICY) for cut in singly(half)]
+    def singly(batches):
+        if count_records(batches) == 1:
+            return [batches[lane]]
+        return [cut for half in bisect_batch(batches, TOPICS, POLICY) for cut in singly(half)]
 
-    cuts = singly(
+    batches = singly(
         {lane: LaneBatch({topic: some for topic, some in log.items() if some}, log.ends())}
     )
-    assert [sum(cut.offsets.values()) for cut in cuts] == list(range(1, len(appends) + 1))
-    read = [event_id for cut in cuts for event_id in ids(cut)]
+    assert [sum(cut.offsets.values()) for cut in batches] == list(range(1, len(appends) + 1))
+    read = [event_id for cut in batches for event_id in ids(cut)]
     assert sorted(read) == sorted(log.order())
     if len(
         {timestamp for some in log.values() for timestamp in (r.timestamp for r in some)}
