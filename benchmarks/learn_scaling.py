@@ -21,7 +21,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from habitus.service.importers.files.text import open_utf8
+from habitus.service.importers.files import open_utf8
 
 _TURN = 0.2
 _CASE_OR_ACTOR = re.compile(

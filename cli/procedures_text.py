@@ -9,7 +9,7 @@ from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json, say
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
-from habitus.service.importers.files.documents import read_document
+from habitus.service.importers.documents import read_document
 
 Columns = Mapping[str, Callable[[Json], object]]
 

@@ -14,7 +14,7 @@ from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings, from_environment
 from habitus.schemas.steps import StepEvent
 from habitus.service.backtest import Backtest
-from habitus.service.importers.files.text import label
+from habitus.service.importers.files import label
 
 app = typer.Typer()
 

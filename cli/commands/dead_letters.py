@@ -16,7 +16,7 @@ from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError, describe
 from habitus.service import dead_letters, resending
 from habitus.service.dead_letters import Filter
-from habitus.service.importers.files.text import open_utf8
+from habitus.service.importers.files import open_utf8
 from habitus.service.session import Session
 
 app = typer.Typer(name="dead-letters", help="List refused events, and send them again.")

@@ -15,7 +15,7 @@ from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.parsing import clean_text
 from habitus.service import procedures
-from habitus.service.importers.files.text import label
+from habitus.service.importers.files import label
 
 app = typer.Typer(name="procedures", help="List, change, discover and share procedures.")
 

@@ -7,7 +7,7 @@ import typer
 from habitus.cli.connection import connected
 from habitus.cli.printing import print_json_lines, say
 from habitus.cli.publishing import note_publishing, publish_all, publish_and_wait
-from habitus.service.importers.files.events import read_events
+from habitus.service.importers.events import read_events
 from habitus.service.session import Session
 from habitus.streams.receipts import Outcome
 

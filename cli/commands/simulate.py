@@ -8,7 +8,7 @@ from habitus.cli.printing import print_json_lines
 from habitus.engine.simulator import Simulator
 from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.settings import Settings, from_environment
-from habitus.service.importers.files.events import read_events
+from habitus.service.importers.events import read_events
 
 app = typer.Typer()
 

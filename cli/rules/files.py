@@ -8,9 +8,9 @@ from habitus.schemas.decode import decode_event
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.policy import Policy
-from habitus.service.importers.files.documents import read_document
-from habitus.service.importers.files.events import read_events
-from habitus.service.importers.files.text import label
+from habitus.service.importers.documents import read_document
+from habitus.service.importers.events import read_events
+from habitus.service.importers.files import label
 
 
 def read_rules(path: str, policy: Policy) -> list[Json]:

@@ -23,8 +23,8 @@ from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.policy import Policy
 from habitus.schemas.times import format_time, parse_time
 from habitus.service.explain import parse_since
-from habitus.service.importers.files.documents import read_document
-from habitus.service.importers.files.events import read_events
+from habitus.service.importers.documents import read_document
+from habitus.service.importers.events import read_events
 from habitus.service.importers.learning.timeline import Timeline
 from habitus.service.importers.logs.model import Options
 from habitus.service.importers.logs.reading import read_log

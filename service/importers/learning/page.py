@@ -5,7 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from habitus.cli.printing import say
-from habitus.service.importers.files.text import label
+from habitus.service.importers.files import label
 from habitus.service.importers.learning import picture
 from habitus.service.importers.learning.report import COVERAGE_METHOD, Report, counted, runs, share
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.recall import ConversationTurn
-from habitus.service.importers.files.text import label, open_utf8
+from habitus.service.importers.files import as_text, label, open_utf8
 from habitus.service.importers.logs.calls import is_message
 from habitus.service.importers.logs.chat import Transcript, add_run, messages_in, read_transcript
 from habitus.service.importers.logs.formats import (
@@ -128,7 +128,7 @@ class _Records:
         raise not_understood(f"{place}: neither a Temporal history nor a run of chat messages")
 
     def _records(self, stream: io.BufferedReader, name: str) -> Iterator[Any]:
-        values = json_values(stream.read().decode(), name)
+        values = json_values(as_text(stream.read(), name), name)
         for value in values:
             if _is_bare_message(value):
                 messages = [value, *values]

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.files import as_text
 from habitus.service.importers.logs.columns import REQUIRED, find_columns, is_from_bupar, require
 from habitus.service.importers.logs.formats import is_ocel_header, not_understood, ocel_error
 from habitus.service.importers.logs.model import Log, Options
@@ -31,11 +32,12 @@ def read_table(stream: io.BufferedReader, log: Log, options: Options, name: str)
     csv.field_size_limit(_LONGEST_LINE)
     lines = _lines(stream, name)
     top = list(islice(lines, _HEADER_WITHIN))
-    header = _find_header(top, options, name)
+    header = _find_header([line.decode(errors="replace") for line in top], options, name)
     places = [header.places.get(need) for need in Row._fields[1:]]
     from_bupar = is_from_bupar(header.cells)
     by_object = is_ocel_header([header.cells[header.places["case"]]])
-    for line, cells in _records(chain(top[header.line :], lines), header, name):
+    body = enumerate(chain(top[header.line :], lines), header.line + 1)
+    for line, cells in _records((as_text(data, name, at) for at, data in body), header, name):
         row = Row(line, *["" if place is None else cells[place] for place in places])
         if from_bupar:
             row = _without_na(row)
@@ -63,10 +65,9 @@ def _of_one_object(row: Row, name: str) -> Row:
     return row._replace(case="") if row.case.strip() == "[]" else row
 
 
-def _lines(stream: io.BufferedReader, name: str) -> Iterator[str]:
-    text = io.TextIOWrapper(stream, encoding="utf-8")
-    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
-        if len(line) == _LONGEST_LINE:
+def _lines(stream: io.BufferedReader, name: str) -> Iterator[bytes]:
+    for number, line in enumerate(iter(lambda: stream.readline(4 * _LONGEST_LINE), b""), 1):
+        if len(line) >= _LONGEST_LINE and len(line.decode(errors="replace")) >= _LONGEST_LINE:
             raise HabitusError(
                 f"{name}, line {number}: over the limit of {_LONGEST_LINE:,} characters a line"
             )

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from habitus.schemas.errors import HabitusError
-from habitus.service.importers.files.documents import read_document
+from habitus.service.importers.documents import read_document
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from habitus.schemas.errors import HabitusError
-from habitus.service.importers.files.events import read_events, split_values
+from habitus.service.importers.events import read_events, split_values
 
 
 def split(text, limit=1000):

@@ -106,6 +106,7 @@ def test_an_event_with_no_time_stays_in_its_place(read):
         (CLEAN + "1,a, b,1,x,desk\n", {}, "line 4: 6 fields, but the header has 5"),
         (CLEAN + '1,"a,1,x,desk\n' + ROWS, {}, "line 4: check the quotes"),
         (CLEAN + "1,a,soon,x,desk\n", {}, "line 4: cannot read the time 'soon'"),
+        (CLEAN.encode() + ROWS.encode("cp1252"), {}, "line 4: not UTF-8"),
         (HEADER, {}, "no events"),
         ("", {}, "is empty"),
         (bytes(range(256)), {}, "not a process log"),

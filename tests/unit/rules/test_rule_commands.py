@@ -13,7 +13,7 @@ from habitus.memory.rules.transfer import check_room, checked_rules, export_rule
 from habitus.memory.rules.types import RULE_TYPES
 from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.policy import Policy
-from habitus.service.importers.files.documents import read_document
+from habitus.service.importers.documents import read_document
 from tests.support.rules import on_step, skip, where, written
 from tests.support.story import Story
 

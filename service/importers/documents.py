@@ -1,7 +1,8 @@
 """Reads a YAML or JSON file into plain JSON values.
 
 YAML scalars are typed as JSON would type them. PyYAML's own YAML 1.1 rules would turn `no` into
-false, `09:00` into 540 and `0429` or a date into something else than what was written.
+false, `09:00` into 540 and `0429` or a date into something else than what was written. Its
+loaders also let a repeated key pass and set no limit on aliases, so only its parser is used.
 """
 
 import json
@@ -12,9 +13,8 @@ from typing import Any
 
 import yaml
 
-from habitus.cli.printing import say
 from habitus.schemas.errors import HabitusError
-from habitus.service.importers.files.text import label, open_utf8
+from habitus.service.importers.files import as_text, label, note, open_utf8
 
 MAX_BYTES = 32 << 20
 MAX_DEPTH = 100
@@ -26,7 +26,7 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 # Prose above a list or an object. Above a key it could be a key that has lost its colon.
 # Atomic groups, since early releases of Python 3.11 mismatch possessive ones.
 _TITLE = re.compile(
-    r"(?>(?:[ \t\r]*\n)*)(?>(\w(?>(?:[^:\n]|:\S)*)\n(?>(?:[ \t\r]*\n)*))+)"
+    r"(?>(?:[ \t]*\n)*)(?>(\w(?>(?:[^:\n]|:\S)*)\n(?>(?:[ \t]*\n)*))+)"
     r"(?=[\[{]|-\s|---|rules:|procedures:)"
 )
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
@@ -39,7 +39,7 @@ def read_document(path: str) -> Any:
         data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise HabitusError(f"{name} is larger than the limit of {MAX_BYTES >> 20} MiB")
-    text = _without_title(data.decode(), name)
+    text = _without_title(as_text(data, name), name)
     try:
         return json.loads(text, object_pairs_hook=_unique, parse_constant=str, parse_float=_finite)
     except json.JSONDecodeError as error:
@@ -55,7 +55,7 @@ def read_document(path: str) -> Any:
 def _without_title(text: str, name: str) -> str:
     if not (title := _TITLE.match(text)):
         return text
-    say(f"Note: {name} starts with a title, which is passed over: {title[0].strip()[:60]!r}")
+    note(f"{name} starts with a title, which is passed over: {title[0].strip()[:60]!r}")
     return "\n" * title[0].count("\n") + text[title.end() :]
 
 

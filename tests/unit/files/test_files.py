@@ -1,11 +1,10 @@
-import codecs
 import gzip
 import tracemalloc
 
 import pytest
 
 from habitus.schemas.errors import HabitusError
-from habitus.service.importers.files.text import open_utf8
+from habitus.service.importers.files import as_text, open_utf8
 
 TEXT = "name;note\nZoë;café “crème” €5\n"
 
@@ -15,7 +14,7 @@ def read(tmp_path):
     def read(data):
         (tmp_path / "file").write_bytes(data)
         with open_utf8(str(tmp_path / "file")) as stream:
-            return stream.read().decode()
+            return as_text(stream.read(), "file")
 
     return read
 
@@ -31,8 +30,35 @@ def test_what_is_not_utf8_is_windows_1252(read):
     assert read(TEXT.encode("cp1252")) == TEXT
 
 
-def test_bad_bytes_in_one_line_leave_the_others_alone(read):
-    assert read(codecs.BOM_UTF16_LE + b" noise\n" + TEXT.encode()) == "ÿþ noise\n" + TEXT
+@pytest.mark.parametrize("rows_before", [0, 50_000])
+@pytest.mark.parametrize("name", ["Zoë", "José", "Søren", "Åsa", "Škoda", "€5"])
+def test_one_accent_is_enough_however_late_it_comes(read, capsys, name, rows_before):
+    text = "al;desk\n" * rows_before + f"{name}\nal\n"
+    assert read(text.encode()) == text
+    assert capsys.readouterr().err == ""
+    assert read(text.encode("cp1252")) == text
+    assert "is read as cp1252" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("noise", [b"\xff\xfe noise", b"cut off at Zo\xc3", b"\0" * 512])
+def test_bad_bytes_in_one_line_leave_the_others_alone(tmp_path, noise):
+    data = TEXT.encode() + noise + b"\n" + TEXT.encode()
+    (tmp_path / "file").write_bytes(data)
+    with open_utf8(str(tmp_path / "file")) as stream:
+        assert stream.read() == data
+
+
+def test_a_line_in_another_encoding_is_refused_with_its_number(read):
+    with pytest.raises(HabitusError, match="file, line 4: not UTF-8"):
+        read(TEXT.encode() + TEXT.encode("cp1252"))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("Shift_JIS", "請求書"), ("ISO-8859-2", "Łódź ś"), ("ISO-8859-15", "€")]
+)
+def test_xml_may_declare_any_code_page(read, encoding, name):
+    xml = f'<?xml version="1.0" encoding="{encoding}"?>\n<log name="{name}"/>'
+    assert read(xml.encode(encoding)) == xml
 
 
 def test_an_xml_declaration_names_the_encoding(read):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import FromEnvironment, from_environment
-from habitus.service.importers.files.text import label, open_utf8
+from habitus.service.importers.files import label, open_utf8
 
 _OPENS_ARRAY = re.compile(rb'\[\s*(\{|\]?$|["\[\dtfn-].*(\{|,$))')
 _OPENS_EVENTS = re.compile(rb"\[\s*(\{|$)")

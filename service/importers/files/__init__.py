@@ -1,1 +1,0 @@
-"""The one place that opens the files that users give us."""
