@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from habitus.local.ports import LOOPBACK
-from habitus.local.processes import Command, Processes, Record
+from habitus.local.processes import Command, PidFile, Processes
 
 NAMES = ("worker", "api")
 _FIXED = {
@@ -32,7 +32,7 @@ class Apps:
         self._wiring = {f"HABITUS_{name.upper()}": value for name, value in wiring.items()}
         self._environment = {**os.environ, **_FIXED, **self._wiring, "HABITUS_HOME": str(home)}
 
-    def is_wired(self, record: Record) -> bool:
+    def is_wired(self, record: PidFile) -> bool:
         """Whether a running process was given the addresses that the servers have now."""
         return all(record.notes.get(name) == self._wiring[name] for name in _WIRING)
 
@@ -59,7 +59,7 @@ class Apps:
         )
 
 
-def changed_settings(record: Record) -> set[str]:
+def changed_settings(record: PidFile) -> set[str]:
     """The variables whose values here are not those that a running process was started with."""
     now = _digests()
     names = {*now, *record.notes} - _IGNORED

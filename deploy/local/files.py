@@ -1,12 +1,13 @@
 """File operations that a `kill -9` cannot leave half done."""
 
-import fcntl
 import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import lock_descriptor
 
 from habitus.local.progress import say
 
@@ -49,16 +50,8 @@ def staged(path: Path) -> Iterator[Path]:
 def locked(path: Path, waiting: str, pause: Callable[[float], None] = time.sleep) -> Iterator[int]:
     """Hold a lock, which lasts until every process with the yielded descriptor has ended."""
     with open(path, "a", opener=private) as file:
-        if not _take(file.fileno()):
+        if not lock_descriptor(file.fileno(), blocking=False):
             say(waiting)
-            while not _take(file.fileno()):
+            while not lock_descriptor(file.fileno(), blocking=False):
                 pause(0.05)
         yield file.fileno()
-
-
-def _take(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

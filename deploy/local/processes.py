@@ -1,28 +1,80 @@
-"""Detached processes, each recorded on disk so that a later command can find and stop it."""
+"""Detached processes, each with a pid file by which a later command can find and stop it.
+
+No daemon supervises them. One such as supervisord, once killed, forgets its children, and its
+successor starts a second server on the same data.
+"""
 
 import os
+import re
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import psutil
 from pydantic import BaseModel, ValidationError
 
 from habitus.local.files import private, private_directory, write_private
-from habitus.local.identity import birth
-from habitus.local.logs import Log
 from habitus.schemas.errors import Unavailable
+
+_ROTATE_BYTES = 10 * 1024 * 1024
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# From the most telling kind of line to the least. Maven states its cause first, others last.
+_CAUSES = (
+    (re.compile(r"^habitus: (.+)", re.MULTILINE), -1),
+    (re.compile(r"^\[ERROR\] (.+)", re.MULTILINE), 0),
+    (re.compile(r"(.*Address (?:already )?in use.*)", re.IGNORECASE), -1),
+    (re.compile(r"^Error occurred during initialization of VM\n(.+)", re.MULTILINE), -1),
+    (re.compile(r"^(.+)\nError: Could not create the Java Virtual Machine", re.MULTILINE), -1),
+    (re.compile(r"^Caused by: (.+)", re.MULTILINE), -1),
+    (re.compile(r"(?:FATAL|PANIC|error): +(.+)"), -1),
+    (re.compile(r"^([\w.$]*(?:Error|Exception)\b.*)", re.MULTILINE), -1),
+    (re.compile(r"^(\S.*)", re.MULTILINE), -1),
+)
 
 _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 15
 _REAP_SECONDS = 2.5
 # The program runs only once it is recorded. If we die before that, `read` meets end of file.
 _GATE = ("/bin/sh", "-c", 'read -r go && exec "$@"', "sh")
+
+
+@dataclass(frozen=True)
+class Log:
+    path: Path
+    start: int
+
+    @classmethod
+    def begin(cls, path: Path) -> Self:
+        size = path.stat().st_size if path.exists() else 0
+        if size > _ROTATE_BYTES:
+            path.replace(path.with_suffix(".log.1"))
+            size = 0
+        return cls(path, size)
+
+    def text(self) -> str:
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            return _COLOUR.sub("", file.read().decode(errors="replace"))
+
+    def cause(self) -> str:
+        """The line that best says why the run failed."""
+        text = self.text()
+        for pattern, which in _CAUSES:
+            if lines := pattern.findall(text):
+                return _shortened(lines[which].strip())
+        return "it wrote nothing"
+
+
+def _shortened(line: str) -> str:
+    """A long line loses its middle: a chain of causes ends in the one that matters."""
+    return line if len(line) <= 400 else f"{line[:150]} ... {line[-245:]}"
 
 
 class Cancelled(Exception):
@@ -46,16 +98,16 @@ class Command:
     notes: Mapping[str, str] = field(default_factory=dict)
 
 
-class Record(BaseModel):
+class PidFile(BaseModel):
     pid: int
-    birth: str | None
+    birth: str | None  # Its `identity`.
     stop_signal: int
     port: int | None = None
     ready: bool = False
     notes: dict[str, str] = {}
 
     def alive(self) -> bool:
-        return self.birth is not None and birth(self.pid) == self.birth
+        return self.birth is not None and identity(self.pid) == self.birth
 
 
 class Processes:
@@ -69,13 +121,13 @@ class Processes:
     def names(self) -> list[str]:
         return sorted(path.stem for path in self.records.glob("*.json"))
 
-    def record(self, name: str) -> Record | None:
+    def record(self, name: str) -> PidFile | None:
         try:
-            return Record.model_validate_json(self._path(name).read_bytes())
+            return PidFile.model_validate_json(self._path(name).read_bytes())
         except (FileNotFoundError, NotADirectoryError, ValidationError):
             return None
 
-    def running(self, name: str) -> Record | None:
+    def running(self, name: str) -> PidFile | None:
         """The record of a process that became ready and has not ended."""
         record = self.record(name)
         return record if record and record.ready and record.alive() else None
@@ -145,7 +197,7 @@ class Processes:
 
     def _spawn(
         self, name: str, command: Command, port: int | None
-    ) -> tuple[subprocess.Popen[bytes], Record, Log]:
+    ) -> tuple[subprocess.Popen[bytes], PidFile, Log]:
         self.pause(0)
         private_directory(self.records)
         log = Log.begin(private_directory(self.logs) / f"{name}.log")
@@ -162,9 +214,9 @@ class Processes:
             )
         assert child.stdin is not None
         with child.stdin as gate:
-            record = Record(
+            record = PidFile(
                 pid=child.pid,
-                birth=birth(child.pid),
+                birth=identity(child.pid),
                 stop_signal=command.stop_signal,
                 port=port,
                 notes=dict(command.notes),
@@ -176,7 +228,7 @@ class Processes:
     def _until(self, done: Callable[[], bool], seconds: float) -> bool:
         return wait_until(done, seconds, self.pause)
 
-    def _save(self, name: str, record: Record, *, ready: bool) -> None:
+    def _save(self, name: str, record: PidFile, *, ready: bool) -> None:
         record.ready = ready
         write_private(self._path(name), record.model_dump_json())
 
@@ -195,10 +247,30 @@ def wait_until(
     return True
 
 
-def _end(name: str, record: Record) -> None:
+def _end(name: str, record: PidFile) -> None:
     for number in (record.stop_signal, signal.SIGKILL):
         with suppress(ProcessLookupError):
             os.killpg(record.pid, number)
         if wait_until(lambda: not record.alive(), _GRACE_SECONDS):
             return
     raise Unavailable(f"{name} (pid {record.pid}) does not stop, even when killed")
+
+
+def identity(pid: int) -> str | None:
+    """What tells this process from any other with its pid. None if it has ended."""
+    try:
+        process = psutil.Process(pid)
+        # Where nothing reaps orphans, a dead process stays a zombie for good. Its files and
+        # ports are free only when its last thread has gone.
+        if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
+            return None
+        return _linux_identity(pid) if sys.platform == "linux" else repr(process.create_time())
+    except (psutil.Error, FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def _linux_identity(pid: int) -> str:
+    # psutil's create_time moves when the wall clock is set; ticks since boot do not.
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return f"{boot}/{int(after_name[19])}"

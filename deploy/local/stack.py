@@ -1,22 +1,22 @@
-"""Bringing the stack up and down."""
+"""Bringing the stack up and down, and reporting its status."""
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager
 from functools import partial
 
+from pydantic import BaseModel
+
 from habitus.local import apps
 from habitus.local.files import locked, private_directory, write_private
-from habitus.local.kafka import Kafka
 from habitus.local.ports import LOOPBACK, Ports, is_free
-from habitus.local.postgres import Postgres
 from habitus.local.processes import Failed, Processes
 from habitus.local.progress import say
-from habitus.local.redis import Redis
-from habitus.local.status import ProcessStatus, Status
+from habitus.local.servers import Kafka, Postgres, Redis
 from habitus.local.tools import Tools
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.settings import ADDRESS_FILE, Settings
@@ -24,6 +24,38 @@ from habitus.schemas.settings import ADDRESS_FILE, Settings
 SERVERS = ("kafka", "postgres", "redis")
 NAMES = (*apps.NAMES, *SERVERS)
 _PORT_ATTEMPTS = 3
+
+
+class ProcessStatus(BaseModel):
+    pid: int | None
+    running: bool
+
+
+class Status(BaseModel):
+    """The address and the pid of a process that is not running are None."""
+
+    api_url: str | None
+    kafka: str | None
+    postgres_url: str | None
+    redis_url: str | None
+    processes: dict[str, ProcessStatus]
+
+    def addresses(self) -> dict[str, str]:
+        """Of the processes that run, under the names of their settings."""
+        return self.model_dump(exclude={"processes"}, exclude_none=True)
+
+    def table(self) -> str:
+        addresses = {
+            "api": self.api_url,
+            "kafka": self.kafka,
+            "postgres": re.sub(r":\w+@", ":***@", self.postgres_url or ""),
+            "redis": self.redis_url,
+        }
+        rows = []
+        for name, process in self.processes.items():
+            state = f"running  pid {process.pid:<8}" if process.running else "stopped"
+            rows.append(f"{name:<9} {state} {addresses.get(name) or ''}".rstrip())
+        return "\n".join(rows)
 
 
 class Stack:

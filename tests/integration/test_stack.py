@@ -13,8 +13,7 @@ import httpx
 import psutil
 import pytest
 
-from habitus.local.identity import birth
-from habitus.local.processes import wait_until
+from habitus.local.processes import identity, wait_until
 from tests.support.services import scratch_home
 
 
@@ -61,7 +60,7 @@ def finish(command, status=0):
 def kill(*pids):
     for pid in pids:
         os.kill(pid, signal.SIGKILL)
-    assert wait_until(lambda: not any(map(birth, pids)), 10)
+    assert wait_until(lambda: not any(map(identity, pids)), 10)
 
 
 def occupy(port=0):
@@ -106,7 +105,7 @@ async def test_the_stack_survives_busy_ports_and_kills_and_leaves_only_its_data(
     shell.run("up")
     connection.terminate()
     earlier, (status, pids) = pids, shell.status()
-    assert birth(backend.pid) is None
+    assert identity(backend.pid) is None
     assert all(pids.values())
     assert {name for name in pids if pids[name] != earlier[name]} == {"postgres", "worker"}
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from signal import SIGKILL
 
-from habitus.local.kafka import Kafka
 from habitus.local.ports import LOOPBACK, Ports
 from habitus.local.processes import Processes
+from habitus.local.servers import Kafka
 from habitus.local.tools import Tools
 from tests.support.services import TOOLS
 

@@ -2,13 +2,13 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from habitus.local import processes as module
-from habitus.local.identity import birth
-from habitus.local.processes import Command, Failed, Processes, wait_until
+from habitus.local.processes import Command, Failed, Processes, identity, wait_until
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_a_later_command_finds_and_stops_what_an_earlier_one_started(processes, 
 
     assert later.running("server").pid == pid
     assert later.stop("server")
-    assert birth(pid) is None
+    assert identity(pid) is None
     assert not later.stop("server")
 
 
@@ -61,7 +61,7 @@ def test_a_process_that_ignores_the_signal_is_killed(processes, monkeypatch):
     pid = start(processes, "trap '' TERM; echo ready; exec sleep 60")
 
     assert processes.stop("server")
-    assert birth(pid) is None
+    assert identity(pid) is None
 
 
 def test_a_program_does_not_run_if_its_starter_dies_before_recording_it(tmp_path):
@@ -70,12 +70,12 @@ def test_a_program_does_not_run_if_its_starter_dies_before_recording_it(tmp_path
         from pathlib import Path
         from habitus.local import processes
         home = Path(sys.argv[1])
-        processes.birth = lambda pid: (print(pid, flush=True), os._exit(0))
+        processes.identity = lambda pid: (print(pid, flush=True), os._exit(0))
         processes.Processes(home).run("job", processes.Command(["touch", home / "ran"]), "touch")
     """
     pid = int(subprocess.check_output([sys.executable, "-P", "-c", script, tmp_path]))
 
-    assert wait_until(lambda: birth(pid) is None, 10)
+    assert wait_until(lambda: identity(pid) is None, 10)
     assert not (tmp_path / "ran").exists()
 
 
@@ -102,3 +102,18 @@ def test_a_damaged_record_counts_as_no_process(processes):
     (processes.records / "server.json").write_text("{")
 
     assert processes.running("server") is None
+
+
+def test_a_pid_file_of_the_released_version_is_understood(processes):
+    processes.records.mkdir()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as server:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        ticks = Path(f"/proc/{server.pid}/stat").read_text().split()[21]
+        (processes.records / "server.json").write_text(
+            f'{{"pid":{server.pid},"birth":"{boot}/{ticks}","stop_signal":15,"port":6379,'
+            '"ready":true,"notes":{}}'
+        )
+
+        assert processes.running("server").port == 6379
+        assert processes.stop("server")
+        assert server.wait() == -signal.SIGTERM

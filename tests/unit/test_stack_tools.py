@@ -1,7 +1,6 @@
 import pytest
 
-from habitus.local.logs import Log
-from habitus.local.processes import Command, Failed, Processes
+from habitus.local.processes import Command, Failed, Log, Processes
 from habitus.local.tools import Tools, first_suitable, version_of
 from habitus.schemas.errors import HabitusError
 
