@@ -9,7 +9,7 @@ from operator import attrgetter
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import derive
 from habitus.schemas.times import format_time, parse_time
-from habitus.service.importers.logs.model import Log, Sequel, Status, Step
+from habitus.service.importers.logs.model import Log, Status, Step, StepEvent
 
 # Databases export year 1 or 9999 for "no date". Such a step keeps its place in the order.
 _EARLIEST, _LATEST = parse_time("0100-01-01T00:00:00Z"), parse_time("8999-01-01T00:00:00Z")
@@ -51,7 +51,7 @@ class Timeline:
 
     def __len__(self) -> int:
         endings = sum(case.status is not None for case in self.cases.values())
-        return endings + sum(1 + len(step.sequels) for step in self._steps)
+        return endings + sum(1 + len(step.later_events) for step in self._steps)
 
     def events(self, tenant: str, ending_at: int | None = None) -> Iterator[Json]:
         """With `ending_at`, in milliseconds, all times move so that the last is that one."""
@@ -85,8 +85,8 @@ class Timeline:
                 yield heapq.heappop(waiting)[2]
             case = self.cases[step.case]
             yield step.time, case, "step-started", _fields(step, step.attempt)
-            for sequel in step.sequels:
-                later(sequel.time, case, sequel.type, _sequel_fields(step, sequel))
+            for event in step.later_events:
+                later(event.time, case, event.type, _event_fields(step, event))
             if case.status and step is case.steps[-1]:
                 later(case.end, case, "uow-completed", {"status": case.status})
         yield from (moment for _, _, moment in sorted(waiting))
@@ -117,5 +117,5 @@ def _fields(step: Step, attempt: int) -> Json:
     }
 
 
-def _sequel_fields(step: Step, sequel: Sequel) -> Json:
-    return _fields(step, sequel.attempt) | ({} if sequel.error is None else {"error": sequel.error})
+def _event_fields(step: Step, event: StepEvent) -> Json:
+    return _fields(step, event.attempt) | ({} if event.error is None else {"error": event.error})

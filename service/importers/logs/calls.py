@@ -3,12 +3,13 @@
 Gateways and frameworks mix the formats in one run, so each piece is told by its own shape.
 """
 
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from habitus.service.importers.logs.records import dig, text_at
-from habitus.service.importers.logs.tool_errors import error_in
+from habitus.service.importers.logs.model import dig, error_of, text_at
 
 # OpenAI's Responses. A call that has no `name` is named after its type.
 _NAMED = frozenset({"function_call", "custom_tool_call", "mcp_call"})
@@ -31,6 +32,11 @@ _CALL_KEY = re.compile(r"(tool|function)[_-]?(call|use|invocation)s?$", re.IGNOR
 _CALL_TYPE = re.compile(r"[_-]call$|^tool-(?!result|error)|^dynamic-tool$|^tool_call_item$")
 _CALL_TAG = "<tool_call>"  # as open models write a call into their text
 _DECLARATIONS = frozenset({"tools", "functions", "tool_choice", "usage", "tool_usage"})
+
+# The sentence is what OpenAI's Agents SDK gives the model when a tool raises.
+_ERROR_WORD = re.compile(r"\s*(error\b|an error occurred while running the tool)", re.IGNORECASE)
+_STATUS = re.compile(r"\W*(?:error\W+)?(?:code\W+|http\W+)?([45]\d\d)\b", re.IGNORECASE)
+_MESSAGES = ("error.message", "error", "error_message", "message")
 
 
 class Call(NamedTuple):
@@ -139,3 +145,32 @@ def _flag(result: Any) -> bool | None:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if isinstance(value, dict) else []
+
+
+def error_in(content: Any, failed: bool | None) -> dict[str, str] | None:
+    """`failed` is what the format says. Where it says nothing, this goes by the habits of tools."""
+    if failed is False:
+        return None
+    if isinstance(content, list):
+        if any(dig(command, "outcome.type") == "timeout" for command in content):
+            return error_of("timeout", "")
+        content = _first_text(content)
+    text = ""
+    if isinstance(content, str):
+        text = text_at({"text": content[:1000]}, "text")
+        failed = failed or bool(_ERROR_WORD.match(content))
+        with suppress(ValueError, RecursionError):
+            content = json.loads(content)
+    if not (failed or dig(content, "error") or text_at(content, "type").endswith("_result_error")):
+        return None
+    if not isinstance(content, dict):
+        return error_of(status[1] if (status := _STATUS.match(text)) else "", text)
+    told = {"text": _first_text(dig(content, "error.content"))}
+    message = text_at(content, *_MESSAGES) or text_at(told, "text")
+    return error_of(text_at(content, "error.code", "error_code"), message)
+
+
+def _first_text(parts: Any) -> Any:
+    if not isinstance(parts, list):
+        return parts
+    return next((text for part in parts if (text := dig(part, "text")) is not None), None)

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -21,11 +23,12 @@ from habitus.service.importers.logs.model import (
     Ending,
     Log,
     Options,
-    Sequel,
     Status,
     Step,
+    StepEvent,
+    dig,
+    text_at,
 )
-from habitus.service.importers.logs.records import dig, text_at
 from habitus.service.importers.logs.times import read_times
 
 _MESSAGES = ("messages", "traj", "trajectory", "conversation", "items", "input")
@@ -152,20 +155,20 @@ def _steps(log: Log, turns: list[list[Piece]], like: Step) -> list[Step]:
                 steps.append(step)
                 unanswered.add(piece.id, step)
             elif answered := unanswered.take(piece):
-                answered.sequels = (_outcome(answered, piece),)
+                answered.later_events = (_outcome(answered, piece),)
             else:
                 log.notes["tool results that answer no call that was read"] += 1
     return steps
 
 
 def _failed(step: Step) -> bool:
-    return any(sequel.type == "step-failed" for sequel in step.sequels)
+    return any(later_event.type == "step-failed" for later_event in step.later_events)
 
 
-def _outcome(step: Step, result: Result) -> Sequel:
+def _outcome(step: Step, result: Result) -> StepEvent:
     if result.error is None:
-        return Sequel("step-completed", step.time, step.attempt)
-    return Sequel("step-failed", step.time, step.attempt, result.error)
+        return StepEvent("step-completed", step.time, step.attempt)
+    return StepEvent("step-failed", step.time, step.attempt, result.error)
 
 
 class _Unanswered:
@@ -193,3 +196,50 @@ class _Unanswered:
         if self._latest and not result.call_id:
             return self._latest.pop(0)[1]
         return self._earlier.pop(result.call_id, None)
+
+
+def is_response(transcript: Transcript) -> bool:
+    record = transcript.record
+    return isinstance(dig(record, "output"), list) or bool(dig(record, "previous_response_id"))
+
+
+def runs_of(responses: list[Transcript]) -> Iterator[list[Transcript]]:
+    """Those of one conversation, or that follow each other by `previous_response_id`."""
+    conversations: defaultdict[str, list[Transcript]] = defaultdict(list)
+    loose = []
+    for response in sorted(responses, key=_created):
+        if conversation := text_at(response.record, "conversation.id", "conversation"):
+            conversations[conversation].append(response)
+        else:
+            loose.append(response)
+    yield from conversations.values()
+    yield from _chains(loose)
+
+
+def _chains(responses: list[Transcript]) -> Iterator[list[Transcript]]:
+    """Where a chain forks, the first branch goes on and each other is a run of its own."""
+    followers: defaultdict[str, deque[int]] = defaultdict(deque)
+    for number, response in enumerate(responses):
+        if previous := text_at(response.record, "previous_response_id"):
+            followers[previous].append(number)
+    following = {
+        number: waiting.popleft()
+        for number, response in enumerate(responses)
+        if (waiting := followers.get(text_at(response.record, "id")))
+    }
+    left, followed = dict(enumerate(responses)), set(following.values())
+    # What is left after the chains that have a beginning can only be a circle.
+    for number in sorted(left, key=followed.__contains__):
+        chain = []
+        while number in left:
+            chain.append(left.pop(number))
+            number = following.get(number, -1)
+        if chain:
+            yield chain
+
+
+def _created(response: Transcript) -> float:
+    try:
+        return float(text_at(response.record, "created_at"))
+    except ValueError:
+        return 0

@@ -1,11 +1,18 @@
-"""A process log, whatever format it came in. Times are microseconds since 1970."""
+"""A process log, whatever format it came in, and what its readers share.
 
+Times are microseconds since 1970.
+"""
+
+import json
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from habitus.schemas.errors import HabitusError
 
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 DEFAULT_ROLE = "default"
@@ -15,7 +22,10 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _INVISIBLE = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0), 0x200B, 0xFEFF])
 _SPACES = dict.fromkeys(map(ord, "\t\n\u00a0\u202f"), " ")
 _SURROGATES = dict.fromkeys(range(0xD800, 0xE000), "\ufffd")
-_TIDY = _INVISIBLE | _SPACES | _SURROGATES
+_NORMAL = _INVISIBLE | _SPACES | _SURROGATES
+
+_NOT_SPACE = re.compile(r"\S")
+_LONGEST_MESSAGE = 500
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,7 @@ class Options:
     time_format: str | None = None
 
 
-class Sequel(NamedTuple):
+class StepEvent(NamedTuple):
     """What became of a step, in the formats that tell: an outcome, or another attempt."""
 
     type: Literal["step-started", "step-failed", "step-completed"]
@@ -49,7 +59,7 @@ class Step:
     role: str
     time: int
     attempt: int = 1
-    sequels: tuple[Sequel, ...] = ()
+    later_events: tuple[StepEvent, ...] = ()
 
 
 class Ending(NamedTuple):
@@ -80,6 +90,44 @@ class Log:
 
 
 @lru_cache(maxsize=1 << 16)
-def tidy(text: str) -> str:
+def normalise(text: str) -> str:
     """One spelling for names that look alike. The cache also makes repeats share their memory."""
-    return unicodedata.normalize("NFC", _COLOUR.sub("", text).translate(_TIDY)).strip()
+    return unicodedata.normalize("NFC", _COLOUR.sub("", text).translate(_NORMAL)).strip()
+
+
+def json_values(text: str, name: str) -> Iterator[Any]:
+    """One JSON value, or several in a row as in JSON Lines."""
+    decoder, end = json.JSONDecoder(), 0
+    while start := _NOT_SPACE.search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise HabitusError(f"{name}, line {error.lineno}: not JSON: {error.msg}") from None
+        except (ValueError, RecursionError):
+            raise HabitusError(
+                f"{name}: a number is too long, or the JSON too deeply nested"
+            ) from None
+        yield value
+
+
+def dig(record: Any, path: str) -> Any:
+    """The value at a dotted path, or None."""
+    if isinstance(record, dict) and path in record:
+        return record[path]
+    for key in path.split("."):
+        record = record.get(key) if isinstance(record, dict) else None
+    return record
+
+
+def text_at(record: Any, *paths: str) -> str:
+    """The first text or number found at one of the paths, or nothing."""
+    for path in paths:
+        value = dig(record, path)
+        if isinstance(value, str | int | float) and (text := normalise(str(value))):
+            return text
+    return ""
+
+
+def error_of(code: str, message: str) -> dict[str, str]:
+    fields = {"code": code[:100], "message": message[:_LONGEST_MESSAGE]}
+    return {key: value for key, value in fields.items() if value}

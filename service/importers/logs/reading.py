@@ -10,7 +10,14 @@ from habitus.schemas.errors import HabitusError
 from habitus.schemas.recall import ConversationTurn
 from habitus.service.importers.files import as_text, label, open_utf8
 from habitus.service.importers.logs.calls import is_message
-from habitus.service.importers.logs.chat import Transcript, add_run, messages_in, read_transcript
+from habitus.service.importers.logs.chat import (
+    Transcript,
+    add_run,
+    is_response,
+    messages_in,
+    read_transcript,
+    runs_of,
+)
 from habitus.service.importers.logs.formats import (
     SQLITE,
     is_ocel_json,
@@ -18,9 +25,7 @@ from habitus.service.importers.logs.formats import (
     ocel_error,
     refuse_sqlite,
 )
-from habitus.service.importers.logs.model import Log, Options
-from habitus.service.importers.logs.records import dig, json_values
-from habitus.service.importers.logs.responses import is_response, runs_of
+from habitus.service.importers.logs.model import Log, Options, dig, json_values
 from habitus.service.importers.logs.rows import Row, add_rows
 from habitus.service.importers.logs.table import read_table
 from habitus.service.importers.logs.temporal import Run, add_histories, history_in, read_history
@@ -55,7 +60,7 @@ def read_log(paths: list[str], options: Options, watch: Watch = iter) -> Log:
         raise not_understood(f"{_named(paths)}: there are no events to learn from")
     if fruitless:
         log.notes[f"files that gave no step, such as {fruitless[0]}"] = len(fruitless)
-    _note_near_twins(log)
+    _note_case_variants(log)
     return log
 
 
@@ -73,17 +78,17 @@ def _named(paths: list[str]) -> str:
     return ", ".join(map(label, paths[:3])) + more
 
 
-def _note_near_twins(log: Log) -> None:
+def _note_case_variants(log: Log) -> None:
     for kind, field in (("step", "name"), ("actor", "actor"), ("role", "role")):
         spellings: dict[str, str] = {}
-        twins = [
+        variants = [
             (first, name)
             for name in sorted(set(map(attrgetter(field), log.steps)))
             if (first := spellings.setdefault(name.casefold(), name)) != name
         ]
-        if twins:
-            example = " and ".join(map(repr, twins[0]))
-            log.notes[f"{kind}s kept apart by capitals alone, such as {example}"] = len(twins)
+        if variants:
+            example = " and ".join(map(repr, variants[0]))
+            log.notes[f"{kind}s kept apart by capitals alone, such as {example}"] = len(variants)
 
 
 class _Records:

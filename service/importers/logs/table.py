@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from habitus.schemas.errors import HabitusError
 from habitus.service.importers.files import as_text
-from habitus.service.importers.logs.columns import REQUIRED, find_columns, is_from_bupar, require
 from habitus.service.importers.logs.formats import is_ocel_header, not_understood, ocel_error
 from habitus.service.importers.logs.model import Log, Options
-from habitus.service.importers.logs.rows import Row
+from habitus.service.importers.logs.rows import REQUIRED, Row, find_columns, is_from_bupar, require
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50

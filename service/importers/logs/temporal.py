@@ -12,11 +12,13 @@ from habitus.service.importers.logs.model import (
     Ending,
     Log,
     Options,
-    Sequel,
     Status,
     Step,
+    StepEvent,
+    dig,
+    error_of,
+    text_at,
 )
-from habitus.service.importers.logs.records import dig, error_of, text_at
 from habitus.service.importers.logs.times import iso_time
 
 _SUFFIX = "EventAttributes"
@@ -87,7 +89,7 @@ def read_history(events: list[Any], options: Options, place: str) -> Run:
             continue
         run.skipped[_why_skipped(kind, details)] += 1
         if step := steps.get(text_at(details, "scheduledEventId", "initiatedEventId") or "?"):
-            step.sequels += _sequels(step, kind, details, run.end, place)
+            step.later_events += _later_events(step, kind, details, run.end, place)
         if kind in _ENDINGS:
             # Older servers end a failed run as continued, if a retry or a cron run follows it.
             retried = kind == "workflowExecutionContinuedAsNew" and dig(details, "failure")
@@ -179,19 +181,21 @@ def _time(event: Any, place: str) -> int:
     return time
 
 
-def _sequels(step: Step, kind: str, details: Any, time: int, place: str) -> tuple[Sequel, ...]:
-    attempt = step.sequels[-1].attempt if step.sequels else 1
+def _later_events(
+    step: Step, kind: str, details: Any, time: int, place: str
+) -> tuple[StepEvent, ...]:
+    attempt = step.later_events[-1].attempt if step.later_events else 1
     if kind in _COMPLETIONS:
-        return (Sequel("step-completed", time, attempt),)
+        return (StepEvent("step-completed", time, attempt),)
     if kind in _FAILURES:
-        return (Sequel("step-failed", time, attempt, _error(dig(details, "failure"))),)
+        return (StepEvent("step-failed", time, attempt, _error(dig(details, "failure"))),)
     last = dig(details, "attempt")
     if kind == "activityTaskStarted" and isinstance(last, int) and last > 1:
         if last > _MOST_ATTEMPTS:
             raise HabitusError(f"{place}: an attempt's number is over {_MOST_ATTEMPTS}")
         # A history keeps only the last attempt, and the failure of the one before it.
-        failed = Sequel("step-failed", time, last - 1, _error(dig(details, "lastFailure")))
-        return failed, Sequel("step-started", time, last)
+        failed = StepEvent("step-failed", time, last - 1, _error(dig(details, "lastFailure")))
+        return failed, StepEvent("step-started", time, last)
     return ()
 
 

@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from xml.parsers import expat
 
 from habitus.schemas.errors import HabitusError
-from habitus.service.importers.logs.columns import require
 from habitus.service.importers.logs.formats import OCEL_TAGS, not_understood, ocel_error
 from habitus.service.importers.logs.model import Options
-from habitus.service.importers.logs.rows import Row
+from habitus.service.importers.logs.rows import Row, require
 
 _CHUNK = 1 << 20
 _LONGEST_TAG = 16 << 20

@@ -26,7 +26,7 @@ def test_results_find_their_calls_though_ids_are_reused(read):
         result("ok"),
     ]
     log = read(json.dumps({"user": "ada", "messages": messages}))
-    assert [(s.name, s.actor, s.attempt, s.sequels[0].error) for s in log.steps] == [
+    assert [(s.name, s.actor, s.attempt, s.later_events[0].error) for s in log.steps] == [
         ("find", "ada", 1, None),
         ("book", "ada", 1, {"code": "429", "message": "Error: 429 busy"}),
         ("book", "ada", 2, None),
@@ -43,7 +43,10 @@ def test_results_find_their_calls_though_ids_are_reused(read):
     ],
 )
 def test_a_failure_is_told_by_its_result(read, content, error):
-    assert read(json.dumps([ASK, call("book"), result(content)])).steps[0].sequels[0].error == error
+    assert (
+        read(json.dumps([ASK, call("book"), result(content)])).steps[0].later_events[0].error
+        == error
+    )
 
 
 @pytest.mark.parametrize("write", [json.dumps, lambda runs: "\n".join(map(json.dumps, runs))])

@@ -52,7 +52,11 @@ def response(id, *items, **more):
 
 def told(log):
     return [
-        (step.name, step.attempt, (step.sequels[0].error or DONE) if step.sequels else OPEN)
+        (
+            step.name,
+            step.attempt,
+            (step.later_events[0].error or DONE) if step.later_events else OPEN,
+        )
         for step in log.steps
     ]
 
