@@ -8,7 +8,7 @@ from habitus.cli.connection import connected
 from habitus.cli.printing import print_json_lines, say
 from habitus.cli.publishing import note_publishing, publish_all, publish_and_wait
 from habitus.engine.receipts import Outcome
-from habitus.service.importers.files.events import read_events
+from habitus.service.importers.events import read_events
 from habitus.service.session import Session
 
 app = typer.Typer()
