@@ -6,6 +6,7 @@ Faust agent for the lanes of users, and one for the lanes of roles.
 
 from collections.abc import Callable
 
+import structlog
 from faust.types import StreamT
 
 from habitus.agents.topology import AGENTS
@@ -14,6 +15,7 @@ from habitus.schemas.envelope import Side
 from habitus.streams.consumer import Fetched
 from habitus.streams.faust_app import App
 
+log = structlog.get_logger()
 _SIDES: tuple[Side, ...] = ("user", "role")
 
 
@@ -29,5 +31,5 @@ def add_agents(app: App, runner: Runner, halt: Callable[[BaseException], None]) 
                 halt(error)  # Faust would restart the agent, and go on past the batch
 
     for side in _SIDES:
-        names = ", ".join(agent.name for agent in AGENTS if side in agent.sides)
-        app.agent(app.batches(side), name=f"{side}_agent", help=names)(run)
+        app.agent(app.batches(side), name=f"{side}_agent")(run)
+        log.debug("bound", side=side, agents=[one.name for one in AGENTS if side in one.sides])

@@ -10,6 +10,7 @@ from habitus.cli.memory_text import counted, show
 from habitus.cli.printing import print_json
 from habitus.cli.rules.options import checked_user
 from habitus.schemas.errors import HabitusError
+from habitus.schemas.settings import load_settings
 
 app = typer.Typer()
 
@@ -35,9 +36,7 @@ def erase(
         print_json(erased.model_dump())
         return
     stopped = f" Stopped {counted(erased.stopped_steps, 'waiting step')}."
-    show(
-        [
-            f"Erased {user}.{stopped * bool(erased.stopped_steps)}",
-            "Kafka holds their events until its retention ends, and older backups hold their rows.",
-        ]
-    )
+    left = "Kafka holds their events until its retention ends, and older backups hold their rows."
+    if load_settings().database is not None:
+        left = "Older backups hold their events and rows."
+    show([f"Erased {user}.{stopped * bool(erased.stopped_steps)}", left])

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from habitus.cli.connection import TenantOption
-from habitus.cli.printing import print_json, print_json_lines
+from habitus.cli.printing import print_json, print_json_lines, say
 from habitus.schemas.errors import HabitusError
 
 app = typer.Typer()
@@ -78,8 +78,8 @@ def learn(
     database: Path | None = None,
 ) -> None:
     """Find the paths that each role shares in a process log. Needs no services."""
-    from habitus.cli.learning import terminal
-    from habitus.service.importers.learning import lesson, page
+    from habitus.cli.learning import lesson, terminal
+    from habitus.service.importers.learning import page
     from habitus.service.importers.logs.model import Options
 
     if emit and (publish or html):
@@ -104,6 +104,7 @@ def learn(
         report = lesson.rehearse(prepared)
     if html:
         page.write(report, logs, html)
+        say(f"Wrote {html}")
     if as_json:
         print_json(report.as_json())
     else:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import orjson
 
 from habitus.cli.connection import connected
+from habitus.cli.learning.lesson import Lesson, counts, rehearse
 from habitus.cli.learning.progress import counting
 from habitus.cli.printing import say
 from habitus.cli.publishing import note_publishing, publish_and_wait
@@ -15,7 +16,6 @@ from habitus.memory.roles.queries import Census, census
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.settings import load_settings
-from habitus.service.importers.learning.lesson import Lesson, counts, rehearse
 from habitus.service.importers.learning.report import Report, counted
 from habitus.service.session import Session
 

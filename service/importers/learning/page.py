@@ -4,7 +4,6 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from habitus.cli.printing import say
 from habitus.service.importers.files import label
 from habitus.service.importers.learning import picture
 from habitus.service.importers.learning.report import COVERAGE_METHOD, Report, counted, runs, share
@@ -13,7 +12,6 @@ from habitus.service.importers.learning.report import COVERAGE_METHOD, Report, c
 def write(report: Report, logs: list[str], destination: Path) -> None:
     title = Path(label(logs[0])).name if len(logs) == 1 else f"a log of {len(logs):,} files"
     destination.write_text(_render(report, title), encoding="utf-8", errors="replace")
-    say(f"Wrote {destination}")
 
 
 def _render(report: Report, title: str) -> str:
