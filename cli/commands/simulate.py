@@ -1,5 +1,6 @@
 """`habitus simulate`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,8 +21,10 @@ def simulate(
 ) -> None:
     """Play events through the core, with no services, and print the outputs."""
     simulator, refused = Simulator(from_environment(Settings)), False
-    for line, raw in read_events(file):
-        outputs = simulator.feed(raw, line)
+    lines = read_events(file)
+    # A program at the other end of a pipe may wait for each answer before it writes again.
+    each_at_once = (simulator.feed(raw, line) for line, raw in lines)
+    for outputs in simulator.play(lines) if file != "-" and Path(file).is_file() else each_at_once:
         refused = refused or any(output["type"] == DeadLetter.TYPE for output in outputs)
         print_json_lines(outputs)
     if strict and refused:

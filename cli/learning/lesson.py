@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
+import orjson
 import re2
 
 from habitus.cli.learning.progress import tracked
@@ -49,14 +51,16 @@ def rehearse(lesson: Lesson) -> Report:
     simulator = Simulator(from_environment(Settings))
     say(f"Learning from {counted(len(lesson.log.cases), 'case')}...")
     promotions: Promotions = defaultdict(dict)
-    for event in tracked(lesson.timeline.events(lesson.tenant), "Learning", len(lesson.timeline)):
-        for output in simulator.send(event):
+    events = tracked(lesson.timeline.events(lesson.tenant), "Learning", len(lesson.timeline))
+    for outputs in simulator.play(enumerate(map(orjson.dumps, events), 1)):
+        for output in outputs:
             if output["type"] == DeadLetter.TYPE:
-                case = event["uow_id"].rpartition("@")[0]
+                before, again = output["source"]["line"] - 1, lesson.timeline.events(lesson.tenant)
+                case = next(islice(again, before, None))["uow_id"].rpartition("@")[0]
                 raise HabitusError(f"the case {case!r} cannot be learned: {output['detail']}")
             if output.get("change") == "promoted" and output["key"].startswith(_PATH):
                 steps = tuple(output["value"]["steps"])
-                promotions[output["role_id"]].setdefault(steps, parse_time(event["time"]))
+                promotions[output["role_id"]].setdefault(steps, parse_time(output["time"]))
     coverage, role_coverage = measure(lesson.timeline.cases.values(), dict(promotions))
     harvested, promoted = counts(simulator.read(lesson.tenant, census))
     log = lesson.log

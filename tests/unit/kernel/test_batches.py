@@ -14,9 +14,10 @@ from habitus.memory.kernel.tables import Lane
 from habitus.memory.rules import index
 from habitus.memory.rules.records import RULES
 from habitus.schemas.decode import decode_event
-from habitus.schemas.errors import Refusal
+from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.policy import Policy
 from tests.support.story import Events
+from tests.support.workload import workload
 
 LOAD = Load(users=8, roles=2)
 USERS, ROLES = Lane("user", 0), Lane("role", 0)
@@ -132,3 +133,23 @@ def test_a_dropped_cache_is_freed_at_once(rules, traffic):
 
 def indexes_alive():
     return sum(type(thing) is index.RuleIndex for thing in gc.get_objects())
+
+
+def test_a_file_played_in_batches_gives_what_its_lines_give_one_by_one(monkeypatch):
+    monkeypatch.setattr("habitus.engine.simulator._BATCH_BYTES", 3000)
+    raws = [*map(orjson.dumps, workload(12, users=5))]
+    raws[20:20] = [b"{garbled", b"", b"[also garbled", raws[0]]
+    lines = [(number - (number == 22) * 2, raw) for number, raw in enumerate(raws)]
+    del lines[21]  # so two bad events share a line, as in an array
+    singly, batched = Simulator(), Simulator()
+    wanted = [output for line, raw in lines for output in singly.feed(raw, line)]
+
+    def cut_short():
+        yield from lines
+        raise HabitusError("the file is cut short")
+
+    played = []
+    with pytest.raises(HabitusError):
+        for outputs in batched.play(cut_short()):
+            played += outputs
+    assert played == wanted and batched.rows() == singly.rows()
