@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
-from habitus.memory.rules import editing, lifecycle, shadow_mode
+from habitus.memory.rules import editing, lifecycle, shared
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.records import RULE_COUNTS, RULES, SEQUENCE, SWITCHES, VERSIONS
-from habitus.memory.rules.shadow_mode import SwitchesSet
+from habitus.memory.rules.shared import SwitchesSet
 from habitus.schemas.outputs import RuleChanged
 from habitus.schemas.rules import RuleDeleted, RuleEdited, RuleRestored, RuleSaved, ShadowModeSet
 
@@ -33,8 +33,8 @@ AGENT = Agent(
         on(RuleDeleted, editing.delete_rule),
         when_due(RULES, lifecycle.expire),
         when_due(VERSIONS, lifecycle.forget_version),
-        on(ShadowModeSet, shadow_mode.set_shadow_mode),
-        on(SwitchesSet, shadow_mode.set_switches),
+        on(ShadowModeSet, shared.set_shadow_mode),
+        on(SwitchesSet, shared.set_switches),
     ),
     writes=(RULES, RULE_COUNTS, SEQUENCE, SWITCHES, VERSIONS),
     emits=(RuleChanged,),

@@ -12,7 +12,7 @@ from habitus.memory.roles.messages import (
     RuleStanding,
     RuleWithdrawn,
 )
-from habitus.memory.rules import role_rules, teaching
+from habitus.memory.rules import shared, teaching
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.records import (
     OPT_OUTS,
@@ -31,9 +31,9 @@ AGENT = Agent(
     sides=("user",),
     consumes=(
         on(RuleRevised, teaching.follow_rule),
-        on(RulePromoted, role_rules.promote),
-        on(RuleWithdrawn, role_rules.withdraw),
-        on(RuleStanding, role_rules.follow_standing),
+        on(RulePromoted, shared.promote),
+        on(RuleWithdrawn, shared.withdraw),
+        on(RuleStanding, shared.follow_standing),
     ),
     writes=(
         QUARANTINED_RULES,

@@ -41,7 +41,7 @@ from types import (
 )
 from typing import Any
 
-from habitus.client.results import Function
+from habitus.client.serialization import Function
 from habitus.client.variants import captured
 
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes})

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from habitus.client.questions import Answer, Question
-from habitus.client.results import Function
+from habitus.client.serialization import Function
 from habitus.client.steps import Step, arguments_of
 from habitus.client.sync_async import Pace, awaited, plain
 from habitus.schemas.envelope import Json

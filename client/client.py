@@ -13,8 +13,8 @@ from habitus.client.connection import Clock, Connection
 from habitus.client.declared import Catalog, Declared
 from habitus.client.execution import Execution
 from habitus.client.questions import Answer, Ask
-from habitus.client.results import Function
 from habitus.client.runs import Run, current_run, status_after
+from habitus.client.serialization import Function
 from habitus.client.settings import ClientSettings, Options, read_settings
 from habitus.client.steps import Scope, Step, StepOptions
 from habitus.client.sync_async import AWAITING, BLOCKING, Pace, finish

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from habitus.client.results import Function
+from habitus.client.serialization import Function
 from habitus.client.steps import Step
 from habitus.client.variants import captured, find_by_name, variant_of
 from habitus.schemas.envelope import Json

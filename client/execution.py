@@ -26,8 +26,7 @@ from habitus.client.errors import (
 from habitus.client.failures import describe_failure
 from habitus.client.nesting import Attempt, Duplicate, Nest
 from habitus.client.replacing import HALTS, replacement
-from habitus.client.results import pack, was_awaited
-from habitus.client.snapshots import Snapshot
+from habitus.client.serialization import Snapshot, pack, was_awaited
 from habitus.client.sync_async import AWAITING, Deferring, awaited, is_async, plain
 from habitus.schemas.envelope import Json
 from habitus.schemas.normalise import convert

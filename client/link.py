@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from enum import Enum, auto
 from weakref import WeakSet
 
-from habitus.client.breaker import Breaker
 from habitus.client.outbox import Outbox
 from habitus.client.projection import FieldProjection
 from habitus.client.questions import CHOICES
@@ -18,6 +18,39 @@ from habitus.schemas.outputs import RuleCommand
 
 log = logging.getLogger("habitus.client")
 _NEEDS_SECONDS, _MOST_NEEDS = 10, 4096
+
+
+class Breaker:
+    def __init__(
+        self, failures: int, seconds: float, now: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._limit, self._seconds, self._now = failures, seconds, now
+        self._failures, self._closed_from = 0, 0.0
+
+    @property
+    def is_open(self) -> bool:
+        return self._failures >= self._limit
+
+    def allows(self) -> bool:
+        """An open breaker lets one call through in each period, to find out."""
+        if not self.is_open:
+            return True
+        if self._now() < self._closed_from:
+            return False
+        self._closed_from = self._now() + self._seconds
+        return True
+
+    def failed(self, error: Exception) -> None:
+        if not self._failures:
+            cause = "no answer in time" if isinstance(error, TimeoutError) else str(error)
+            log.warning("habitus is away (%s); steps run without it", cause or repr(error))
+        self._failures += 1
+        self._closed_from = self._now() + self._seconds
+
+    def succeeded(self) -> None:
+        if self._failures:
+            log.info("habitus is back")
+        self._failures = 0
 
 
 class Silence(Enum):

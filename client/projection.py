@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from habitus.client.results import MARK, PARTIAL
-from habitus.client.snapshots import opaque
+from habitus.client.serialization import MARK, PARTIAL, opaque
 from habitus.schemas.envelope import Json
 
 _READ_NO_VALUE = ("empty", "not_empty", "exists")

@@ -7,7 +7,7 @@ from habitus.client.arguments import Checkpoint
 from habitus.client.calls import Call, Progress
 from habitus.client.errors import Rejected, SkipRemaining, Stopped
 from habitus.client.nesting import Nest
-from habitus.client.results import unpack
+from habitus.client.serialization import unpack
 from habitus.schemas.envelope import Json
 
 log = logging.getLogger("habitus.client")

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 
 from habitus.client.connection import Connection
 from habitus.client.errors import Halted, SkipRemaining, is_only, steers, suspends
-from habitus.client.snapshots import Snapshot
+from habitus.client.serialization import Snapshot
 from habitus.client.sync_async import AWAITING
 from habitus.schemas.envelope import Json, Label
 from habitus.schemas.ids import derive

@@ -12,7 +12,7 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from habitus.client.results import Function
+from habitus.client.serialization import Function
 from habitus.schemas.ids import derive
 
 _VALUES = (str, bytes, int, float, Decimal, date, time, timedelta, uuid.UUID)

@@ -13,7 +13,7 @@ from functools import (
 from types import FrameType
 from typing import Any, Self, TypeVar, cast
 
-from habitus.client.results import Function
+from habitus.client.serialization import Function
 from habitus.client.sync_async import AWAITING, Deferring, Pace, finish, is_async
 from habitus.client.variants import find_by_name
 

@@ -14,8 +14,8 @@ from habitus.engine.signing import sign_decision
 from habitus.engine.topics import SERVED, Topics
 from habitus.memory.erasure.tombstones import HORIZON
 from habitus.memory.kernel.context import View
+from habitus.memory.rules.commands import decide_stateless
 from habitus.memory.rules.match import Rows, groups_read
-from habitus.memory.rules.stateless import decide_stateless
 from habitus.memory.rules.waiters import WAITERS
 from habitus.memory.uows import UOWS
 from habitus.schemas.envelope import Json

@@ -1,22 +1,77 @@
-"""Sending events to their Kafka topics, in order."""
+"""Sending events to their Kafka topics, in order, and listening for their receipts."""
 
 import asyncio
 import time
+import uuid
 from collections.abc import Sequence
+from weakref import WeakValueDictionary
 
-from aiokafka import AIOKafkaProducer
+import msgspec
+import structlog
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
 from aiokafka.structs import RecordMetadata
 
 from habitus.engine.publishing import Outgoing, Publisher
-from habitus.engine.receipts import Chain
+from habitus.engine.receipts import Chain, Receipt
 from habitus.engine.topics import MAX_RECORD_BYTES, SEQUENCE, WAIT, Topics
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.partitions import Position, partition_of
 from habitus.schemas.settings import Settings
-from habitus.streams.clients import kafka_errors, new_producer, start, stop
-from habitus.streams.receipts import Listener
+from habitus.streams.clients import kafka_errors, new_consumer, new_producer, start, stop
 
+log = structlog.get_logger()
+_decode_receipt = msgspec.json.Decoder(Receipt).decode
 _RECOUNT_SECONDS = 5
+
+
+class Listener:
+    """Reads the one partition of the receipts topic that holds this process's receipts."""
+
+    def __init__(self, consumer: AIOKafkaConsumer, name: str) -> None:
+        self._consumer, self._name, self._count = consumer, name, 0
+        self._chains: WeakValueDictionary[str, Chain] = WeakValueDictionary()
+        self._task = asyncio.create_task(self._listen())
+
+    @classmethod
+    async def open(cls, settings: Settings, topic: str, partitions: int) -> "Listener":
+        name, consumer = (
+            uuid.uuid4().hex,
+            await start(new_consumer(settings, auto_offset_reset="earliest")),
+        )
+        try:
+            async with kafka_errors(settings.wait_seconds):
+                tp = TopicPartition(topic, partition_of(name, partitions))
+                end = (await consumer.end_offsets([tp]))[tp]
+                consumer.assign([tp])
+                consumer.seek(tp, end)
+        except BaseException:
+            await stop(consumer)
+            raise
+        return cls(consumer, name)
+
+    def follow(self) -> Chain:
+        self._count += 1
+        chain = Chain(f"{self._name}:{self._count}")
+        self._chains[chain.name] = chain
+        return chain
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await stop(self._consumer)
+
+    async def _listen(self) -> None:
+        own = self._name.encode()
+        while True:
+            try:
+                fetched = await self._consumer.getmany(timeout_ms=1000)
+                for record in (r for records in fetched.values() for r in records if r.key == own):
+                    receipt = _decode_receipt(record.value)
+                    if chain := self._chains.get(receipt.ticket.rpartition(":")[0]):
+                        chain.take(receipt)
+            except (KafkaError, msgspec.DecodeError) as error:
+                log.warning("cannot read receipts", cause=type(error).__name__)
+                await asyncio.sleep(0.5)
 
 
 class KafkaPublisher(Publisher):

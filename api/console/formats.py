@@ -1,15 +1,22 @@
-"""Values as a page shows them. Each returns plain text, which the template then escapes."""
+"""Values as a page shows them: plain text for the template to escape, and charts in percentages."""
 
 import json
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date
 from typing import Any
 from urllib.parse import quote
 
+from habitus.schemas.envelope import Json
 from habitus.schemas.times import DAY, HOUR, SECOND, parse_time
 from habitus.service.rules import now
 
 UNKNOWN = "\N{EM DASH}"
 _UNITS = ((DAY, "d"), (HOUR, "h"), (60 * SECOND, "min"), (SECOND, "s"))
+_TOP, _HEIGHT = 10, 160  # in pixels
+_GRID_STEPS = 4
+_LABEL_EVERY = 7
 
 
 def number(value: float | None) -> str:
@@ -69,3 +76,44 @@ FILTERS: dict[str, Callable[..., str]] = {
     show.__name__: show
     for show in (number, counted, percent, dollars, span, ago, words, as_json, brief)
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    day: str
+    value: float
+    x: float
+    y: float
+    height: float
+    labelled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    bars: list[Bar]
+    slot: float  # the width that each bar has to itself
+    grid: list[tuple[float, float]]  # a value, and its line's y
+
+    @property
+    def total(self) -> float:
+        return sum(bar.value for bar in self.bars)
+
+
+def by_day(points: list[Json], name: str, least_step: float) -> Chart:
+    values = [point[name] or 0 for point in points]
+    step = _round_up(max(max(values) / _GRID_STEPS, least_step))
+    scale, slot, floor = _HEIGHT / (step * _GRID_STEPS), 100 / len(points), _TOP + _HEIGHT
+    bars = []
+    for place, (point, value) in enumerate(zip(points, values, strict=True)):
+        day, height = date.fromisoformat(point["date"]), max(value * scale, 1.5) if value else 0
+        labelled = place % _LABEL_EVERY == _LABEL_EVERY // 2
+        bars.append(
+            Bar(f"{day.day} {day:%b}", value, place * slot, floor - height, height, labelled)
+        )
+    grid = [(step * line, floor - step * line * scale) for line in range(_GRID_STEPS + 1)]
+    return Chart(bars, slot, grid)
+
+
+def _round_up(value: float) -> float:
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(power * factor for factor in (1, 2, 3, 5, 10) if power * factor >= value)

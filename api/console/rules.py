@@ -4,7 +4,7 @@ from typing import Annotated, get_args
 
 from fastapi import Depends, Response
 
-from habitus.api.console import charts
+from habitus.api.console import formats
 from habitus.api.console.export import rules_as_csv
 from habitus.api.console.page import Page, Text, page_router
 from habitus.memory.kernel.context import Reader, View
@@ -85,6 +85,6 @@ def with_names(view: View, conflicts: list[Json]) -> list[Json]:
 
 def _charts(impact: Json) -> Json:
     return {
-        "applications": charts.by_day(impact["applications_over_time"], "count", 1),
-        "savings": charts.by_day(impact["savings_over_time"], "savings_usd", 0.01),
+        "applications": formats.by_day(impact["applications_over_time"], "count", 1),
+        "savings": formats.by_day(impact["savings_over_time"], "savings_usd", 0.01),
     }

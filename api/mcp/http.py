@@ -7,8 +7,8 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from habitus.api.http import Caller
-from habitus.api.mcp.identity import Identity, ToolContext
 from habitus.api.mcp.server import Context, create_server
+from habitus.api.mcp.tool import Identity, ToolContext
 from habitus.schemas.envelope import Name
 from habitus.schemas.errors import HabitusError
 

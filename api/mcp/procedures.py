@@ -9,9 +9,8 @@ import orjson
 from mcp.types import ElicitResult
 from pydantic import Field
 
-from habitus.api.mcp.identity import ToolContext
 from habitus.api.mcp.tasks import new_task_id
-from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, first_of
+from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, ToolContext, first_of
 from habitus.memory.procedures import language, queries
 from habitus.memory.procedures.records import RUNS, Pause, Run
 from habitus.schemas.envelope import Json, Model

@@ -12,9 +12,8 @@ from mcp.server.context import ServerRequestContext
 from pydantic import ValidationError
 
 from habitus.api.mcp import procedures, recall, steps, tasks
-from habitus.api.mcp.identity import ToolContext
 from habitus.api.mcp.person import InputRequired, Person
-from habitus.api.mcp.tool import Arguments, Call, Tool
+from habitus.api.mcp.tool import Arguments, Call, Tool, ToolContext
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError, Refusal, describe
 from habitus.schemas.parsing import clean_text, parse_json

@@ -6,9 +6,8 @@ from typing import Annotated, Any
 import orjson
 from pydantic import AfterValidator, Field
 
-from habitus.api.mcp.identity import ToolContext
 from habitus.api.mcp.procedures import Progress, progress_in
-from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, first_of
+from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, ToolContext, first_of
 from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.waiters import WAITERS
 from habitus.schemas.envelope import Id, Json, Lower, Model

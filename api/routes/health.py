@@ -1,9 +1,13 @@
-"""Liveness and readiness."""
+"""Liveness, readiness and Prometheus metrics."""
 
 import time
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from habitus.api.metrics import REGISTRY
+from habitus.engine.metrics import Snapshot
 from habitus.schemas.times import format_time
 from habitus.service.readiness import readiness
 
@@ -21,3 +25,13 @@ async def liveness() -> dict[str, str]:
 async def ready(request: Request) -> dict[str, str]:
     """503 while Kafka, Postgres or the file is away. Without Redis it says `degraded`."""
     return readiness(await request.app.state.backend.states())
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request) -> Response:
+    """The installation's and this server's metrics. None names a tenant or a user."""
+    found = [*await request.app.state.backend.metrics(), *REGISTRY.collect()]
+    # Each series would be doubled by the time of its creation.
+    for metric in found:
+        metric.samples = [one for one in metric.samples if not one.name.endswith("_created")]
+    return Response(generate_latest(Snapshot(found)), media_type=CONTENT_TYPE_PLAIN_0_0_4)

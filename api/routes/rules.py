@@ -1,8 +1,11 @@
-"""A user's behaviour rules, and the tenant's shadow switch."""
+"""A user's rules: changing them, what they did and saved, and what others would have done.
+
+A saving that was never measured is null.
+"""
 
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Path, Query, Response
 from pydantic import BaseModel, Field
 
 from habitus.api.http import (
@@ -17,16 +20,50 @@ from habitus.api.http import (
     id_router,
     takes,
 )
-from habitus.memory.rules import queries, transfer
-from habitus.schemas.envelope import Json, Name
+from habitus.memory.rules import queries, reports, transfer
+from habitus.schemas.envelope import Id, Json, Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.rules import EXAMPLE_RULE, Origin, Pattern, RuleStatus
-from habitus.service import rules
+from habitus.service import explain, rules
+from habitus.service.rules import now
 
 router = id_router("rules")
 
+_MOST_BYTES = 16 << 20  # of events, which the server holds while it plays them
 _RULES = f"{USER}/rules"
 _RULE = f"{_RULES}/{{rule_id}}"
+
+
+@router.get(f"{USER}/explain/{{event_id}}")
+async def explain_event(caller: Caller, user_id: UserId, event_id: Annotated[Id, Path()]) -> Json:
+    """Each rule as it stood then, why it did or did not match, and the winner's origin."""
+    return await explain.explain_event(caller, event_id, user_id)
+
+
+@router.post(f"{USER}/backtest", openapi_extra=takes({"rules": [EXAMPLE_RULE]}))
+async def backtest(
+    caller: Caller,
+    user_id: UserId,
+    rules: Document,
+    since: Annotated[str, Query(max_length=100, description="A time, or a span: 24h.")] = "7d",
+    limit: Annotated[int, Query(ge=0, le=1000, description="Differences to list.")] = 100,
+) -> Json:
+    """Play the user's past events with and without these rules. It changes nothing."""
+    return await explain.backtest(
+        caller, rules, since, user_id, listed=limit, most_bytes=_MOST_BYTES
+    )
+
+
+@router.get(f"{USER}/impact")
+async def user_impact(caller: Caller, user_id: UserId) -> Json:
+    """Totals, top rules and 30-day timelines, over the rules that the user has now."""
+    return await caller.read(lambda reader: reports.user_impact(reader, user_id, now()))
+
+
+@router.get(f"{USER}/rules/{{rule_id}}/impact")
+async def rule_impact(caller: Caller, user_id: UserId, rule_id: RuleId) -> Json:
+    """One rule's counts, savings, confidence level and 30-day timelines."""
+    return await caller.read(lambda reader: reports.rule_impact(reader, user_id, rule_id, now()))
 
 
 class Rollback(BaseModel, extra="forbid"):

@@ -27,8 +27,8 @@ def mcp(
     tenant: TenantOption = "default",
 ) -> None:
     """Serve habitus as tools to an MCP client that starts this command."""
-    from habitus.api.mcp.identity import Identity, ToolContext
     from habitus.api.mcp.server import serve_stdio
+    from habitus.api.mcp.tool import Identity, ToolContext
     from habitus.drivers.connect import backend_for
     from habitus.schemas.nightly_settings import NightlySettings
     from habitus.service import background

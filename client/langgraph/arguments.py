@@ -20,7 +20,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic.v1 import BaseModel as BaseModelV1
 from pydantic_core import to_jsonable_python
 
-from habitus.client.snapshots import Snapshot
+from habitus.client.serialization import Snapshot
 from habitus.client.variants import variant_of
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import derive

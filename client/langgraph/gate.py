@@ -17,8 +17,7 @@ from habitus.client import graphs
 from habitus.client.client import Habitus
 from habitus.client.errors import Rejected, SkipRemaining, Stopped, steers
 from habitus.client.langgraph.arguments import Arguments
-from habitus.client.langgraph.chain import Chain, Handler
-from habitus.client.langgraph.intercept import InterceptedRequest, real
+from habitus.client.langgraph.intercept import Chain, Handler, InterceptedRequest, real
 from habitus.client.langgraph.internals import Loop
 from habitus.client.langgraph.journal import Journal, Spent
 from habitus.client.langgraph.relay import Leg

@@ -20,8 +20,8 @@ from langgraph.types import Command
 
 from habitus.client.client import Habitus
 from habitus.client.errors import Stopped
-from habitus.client.langgraph.chain import Handler
 from habitus.client.langgraph.gate import NOTHING_LEFT, Gate
+from habitus.client.langgraph.intercept import Handler
 from habitus.client.langgraph.internals import Loop
 from habitus.client.langgraph.turns import TURN, Invocation, TurnState, since_the_human
 from habitus.client.runs import Run, Status, current_run

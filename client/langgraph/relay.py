@@ -10,7 +10,7 @@ from typing import Any
 from habitus.client.calls import Progress
 from habitus.client.execution import Execution
 from habitus.client.langgraph.tools import ToolCall
-from habitus.client.results import MARK, PARTIAL
+from habitus.client.serialization import MARK, PARTIAL
 from habitus.schemas.envelope import Json
 
 

@@ -18,8 +18,8 @@ from habitus.client.prefect.hooks import Ending, guard_flow
 from habitus.client.prefect.lineage import Lineage
 from habitus.client.prefect.notes import REJECTED, SKIP, STOP, Notes, halts_in, is_noted
 from habitus.client.prefect.states import NOT_READY, errors_in
-from habitus.client.results import Function
 from habitus.client.runs import Status
+from habitus.client.serialization import Function
 from habitus.client.sync_async import Pace
 
 log = logging.getLogger("habitus.client")

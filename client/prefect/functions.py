@@ -7,7 +7,7 @@ from typing import Any
 
 from prefect.utilities.callables import parameters_to_args_kwargs
 
-from habitus.client.results import Function
+from habitus.client.serialization import Function
 from habitus.client.sync_async import Pace
 from habitus.client.wrapping import governed, refuse_generator
 

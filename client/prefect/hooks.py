@@ -16,7 +16,7 @@ from prefect.client.schemas.objects import State, TaskRun
 
 from habitus.client.prefect.notes import cleaning_up
 from habitus.client.prefect.transactions import IDLE
-from habitus.client.results import Function
+from habitus.client.serialization import Function
 from habitus.client.sync_async import Pace
 from habitus.client.wrapping import governed
 

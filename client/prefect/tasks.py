@@ -26,7 +26,7 @@ from habitus.client.prefect.lineage import Lineage, seconds_left
 from habitus.client.prefect.notes import Notes, halts_in
 from habitus.client.prefect.states import data_of, errors_in, name_behind
 from habitus.client.questions import Answer, Question
-from habitus.client.results import Function
+from habitus.client.serialization import Function
 from habitus.client.steps import Step
 from habitus.client.sync_async import Pace, plain
 from habitus.schemas.envelope import Json

@@ -18,7 +18,7 @@ from habitus.client.steps import Scope, Step
 from habitus.client.temporal.attempts import ActivityAttempt, Shared
 from habitus.client.temporal.endings import Endings
 from habitus.client.temporal.handovers import Handovers
-from habitus.client.temporal.heartbeats import Heartbeats
+from habitus.client.temporal.running import Heartbeats
 from habitus.client.temporal.server import Server
 
 

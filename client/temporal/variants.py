@@ -6,7 +6,7 @@ from types import CodeType, FunctionType
 from temporalio import activity
 from temporalio.worker import ExecuteActivityInput
 
-from habitus.client.results import Function
+from habitus.client.serialization import Function
 from habitus.client.variants import captured, variant_of
 from habitus.schemas.ids import derive
 

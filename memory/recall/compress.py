@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from habitus.memory.recall.conversations import fingerprint
+from habitus.memory.recall.digest import Rarity, substance
 from habitus.memory.recall.periods import says_when
-from habitus.memory.recall.rarity import Rarity, substance
 from habitus.memory.recall.records import Memory
 from habitus.memory.recall.words import NEGATIONS, listed, stem, words
 from habitus.schemas.recall import Merge

@@ -16,7 +16,7 @@ from habitus.memory.recall.conversations import pause
 from habitus.memory.recall.corpus import Corpus
 from habitus.memory.recall.digest import highlights
 from habitus.memory.recall.evolve import cycle
-from habitus.memory.recall.evolve.advice import as_bullet
+from habitus.memory.recall.evolve.curation import as_bullet
 from habitus.memory.recall.queries import profile_of
 from habitus.memory.recall.records import PROFILES, RECALLS, Memory, Profile
 from habitus.schemas.envelope import Json

@@ -52,6 +52,7 @@ async def test_a_batch_is_freed_without_the_cycle_collector():
     ]
     engine = Engine(InMemoryStore(), Unheard(), EngineConfig(Policy(), topics), AsyncScheduler())
     batch = {Lane("user", 0): LaneBatch({topics.events: records}, {})}
+    Engine(InMemoryStore(), Unheard(), EngineConfig(Policy(), topics)).run(batch)  # first uses
     gc.collect()
     gc.disable()
     try:

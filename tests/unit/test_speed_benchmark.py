@@ -13,7 +13,7 @@ from benchmarks.speed.check import BenchmarkError, check_commands, check_echoes
 from benchmarks.speed.load import Answer, Load
 from benchmarks.speed.rows import Run
 from habitus.engine.simulator import Simulator
-from habitus.memory.rules.stateless import decide_stateless
+from habitus.memory.rules.commands import decide_stateless
 from habitus.schemas.decode import decode_event
 
 SMALL = Load(users=12, roles=2, open_uows=30)

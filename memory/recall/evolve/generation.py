@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import TypeVar
 
-from habitus.memory.recall.conditions import NAMES_A_DATE, NAMES_A_SPEAKER, label_is, query_has
+from habitus.memory.recall.bullets import NAMES_A_DATE, NAMES_A_SPEAKER, label_is, query_has
 from habitus.memory.recall.corpus import Corpus
 from habitus.memory.recall.evolve.cases import Case
 from habitus.memory.recall.words import spellings, words

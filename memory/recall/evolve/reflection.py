@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import sqrt
 
+from habitus.memory.recall.bullets import compose
 from habitus.memory.recall.corpus import Corpus
 from habitus.memory.recall.evolve.cases import NOTHING, Case, score
 from habitus.memory.recall.evolve.generation import shared_labels
-from habitus.memory.recall.wording import compose
 from habitus.memory.recall.words import spellings
 from habitus.schemas.recall import Bullet, Effect
 

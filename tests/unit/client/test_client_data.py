@@ -17,8 +17,7 @@ from pydantic import BaseModel, SecretStr
 from habitus.client import Step
 from habitus.client.failures import describe_failure
 from habitus.client.projection import FieldProjection
-from habitus.client.results import pack, unpack
-from habitus.client.snapshots import Snapshot
+from habitus.client.serialization import Snapshot, pack, unpack
 from habitus.client.transport import encode
 from habitus.memory.rules.triggers import ABSENT, is_blank, look_up
 from habitus.schemas.parsing import parse_json

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from habitus.client import Habitus, Unanswered
-from habitus.client.breaker import Breaker
 from habitus.client.connection import Connection
+from habitus.client.link import Breaker
 from habitus.client.outbox import Outbox
 from habitus.client.subscriber import Recent
 from habitus.schemas.errors import HabitusError

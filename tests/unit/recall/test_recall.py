@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from habitus.memory.recall.conditions import parse, render
+from habitus.memory.recall.bullets import parse, render
 from habitus.memory.recall.corpus import Corpus
 from habitus.memory.recall.periods import named_period
 from habitus.memory.recall.records import RECALLS, SLOTS, Memory

@@ -4,12 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from habitus.memory.recall.conditions import parse
+from habitus.memory.recall.bullets import compose, parse
 from habitus.memory.recall.corpus import Corpus
-from habitus.memory.recall.evolve.advice import as_bullet, says_the_same
+from habitus.memory.recall.evolve.curation import as_bullet, says_the_same
 from habitus.memory.recall.records import Memory
 from habitus.memory.recall.search import Search, rank
-from habitus.memory.recall.wording import compose
 from habitus.schemas.recall import Effect, Proposal
 
 OTHERS = ["The train was late", "天气不错", "おはよう", "안녕"]

@@ -4,7 +4,7 @@ import orjson
 from hypothesis import given, settings
 
 from habitus.engine.simulator import Simulator
-from habitus.memory.rules.stateless import decide_stateless
+from habitus.memory.rules.commands import decide_stateless
 from habitus.schemas.decode import decode_event
 from habitus.schemas.policy import Policy
 from tests.support.naive_rules import answer_of, naive_answer, scenes

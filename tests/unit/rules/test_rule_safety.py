@@ -6,9 +6,9 @@ import orjson
 import pytest
 
 from habitus.memory.rules.case import Effect
+from habitus.memory.rules.commands import decide_stateless
 from habitus.memory.rules.explain import explain_step
 from habitus.memory.rules.safety import MAY_HAVE_HAPPENED
-from habitus.memory.rules.stateless import decide_stateless
 from habitus.memory.rules.types import RULE_TYPES, Actions, RuleType
 from habitus.schemas.decode import decode_event
 from tests.support.rules import on_step, saved

@@ -1,10 +1,10 @@
-"""A bullet's condition, as text and parsed: `emotion=sad AND query contains 'mum' OR 'dad'`."""
+"""A bullet's condition, as text and parsed, and its words, which are made from its effect."""
 
 import re
 
 from pydantic import ValidationError
 
-from habitus.schemas.recall import Clause, Condition
+from habitus.schemas.recall import Bullet, Clause, Condition, Effect, Section
 
 NAMES_A_SPEAKER: Condition = (Clause(subject="names", values=("speaker",)),)
 NAMES_A_DATE: Condition = (Clause(subject="names", values=("date",)),)
@@ -19,6 +19,28 @@ _FORMS = (
 _OUTSIDE_QUOTES = r"""(?=(?:[^'"]|'[^']*'|"[^"]*")*$)"""
 _AND, _OR = (re.compile(f" {word} {_OUTSIDE_QUOTES}", re.IGNORECASE) for word in ("AND", "OR"))
 _MOST_CLAUSES = 8
+_SUBJECTS = {
+    "named_speaker": "what the speaker named in the query said",
+    "long": "longer turns",
+    "novel": "turns that bring up something new",
+    "question": "turns that end in a question",
+    "opening": "the first two turns of a conversation",
+    "dated": "turns that say when something happened",
+    "first_person": "turns in the first person",
+    "similar": "turns close in meaning to the query",
+    "speaker": "what {} said",
+    "role": "turns in the role {}",
+    "label": "turns labelled {}",
+    "term": "turns about '{}'",
+    "memory": "the memory {}",
+    "next": "the turn that comes {} after a match",
+    "previous": "the turn that comes {} before a match",
+    "reply": "the reply to a question that matches",
+    "passage": "turns whose neighbours together cover the query",
+    "conversation": "the rest of a conversation that has a match",
+    "named": "turns from the period that the query names",
+    "recent": "the last {} days of conversation",
+}
 
 
 def label_is(name: str, value: str) -> Clause:
@@ -73,3 +95,29 @@ def _render_clause(clause: Clause) -> str:
 
 def _quoted(value: str) -> str:
     return f'"{value}"' if "'" in value else f"'{value}'"
+
+
+def compose(when: Condition, effect: Effect) -> Bullet:
+    subject = _SUBJECTS[effect.target].format((effect.value or "")[:200])
+    section: Section = "context_engineering_rules"
+    correction = None
+    if effect.kind == "filter":
+        section, words = "common_mistakes", f"Recalled {subject}, and it did harm"
+        correction = f"Leave out {subject}"
+    elif effect.weight < 0:
+        section, words = "common_mistakes", f"Recalled {subject} when the answer needed others"
+        correction = f"Rank {subject} lower"
+    elif effect.kind == "expand":
+        words = f"Also search for {subject}"
+    elif effect.kind == "widen":
+        words = f"Include {subject}"
+    else:
+        section, words = "retrieval_strategies", f"Prefer {subject}"
+    return Bullet(
+        section=section,
+        words=words,
+        correction=correction,
+        condition=render(when)[:1000],
+        when=when,
+        effect=effect,
+    )

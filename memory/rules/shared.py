@@ -1,13 +1,14 @@
-"""What a role tells every user lane: its promoted rules, and which are in quarantine."""
+"""What reaches every user lane: a role's promoted rules, and the tenant's shadow mode."""
 
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.messages import Message
 from habitus.memory.roles.messages import RulePromoted, RuleStanding, RuleWithdrawn
 from habitus.memory.rules.index import key_of, own_rules
 from habitus.memory.rules.learn import empty_field_rule
 from habitus.memory.rules.lifecycle import amend, delete, disable
-from habitus.memory.rules.records import ROLE_RULES, StoredRule
+from habitus.memory.rules.records import ROLE_RULES, SWITCHES, StoredRule, Switches
 from habitus.memory.rules.teaching import (
     QUARANTINED_RULES,
     TEACHERS,
@@ -16,6 +17,7 @@ from habitus.memory.rules.teaching import (
     is_quarantined,
     use_key,
 )
+from habitus.schemas.rules import ShadowModeSet
 
 
 def promote(ctx: HandlerContext, message: RulePromoted) -> None:
@@ -70,3 +72,16 @@ def _was_answered_anew(ctx: HandlerContext, rule: StoredRule) -> bool:
         and (other.agent_id, other.trigger) == (rule.agent_id, rule.trigger)
         for other in own_rules(ctx).about(key_of(rule) or "")
     )
+
+
+class SwitchesSet(Message):
+    shadow: bool
+
+
+def set_shadow_mode(ctx: HandlerContext, event: ShadowModeSet) -> None:
+    """It goes by way of the tenant, so that every lane sees two changes in the same order."""
+    ctx.broadcast(SwitchesSet(shadow=event.enabled))
+
+
+def set_switches(ctx: HandlerContext, message: SwitchesSet) -> None:
+    ctx.put(SWITCHES, Switches(shadow=message.shadow))
