@@ -5,6 +5,8 @@ from habitus.client.errors import Halted, Rejected, SkipRemaining, Stopped, Unan
 from habitus.client.questions import Answer, Question
 from habitus.client.runs import Run
 from habitus.client.steps import Scope, Step
+from habitus.schemas.outputs import RuleCommand
+from habitus.schemas.settings import Settings
 
 __all__ = [
     "Answer",
@@ -12,8 +14,10 @@ __all__ = [
     "Halted",
     "Question",
     "Rejected",
+    "RuleCommand",
     "Run",
     "Scope",
+    "Settings",
     "SkipRemaining",
     "Step",
     "Stopped",
