@@ -154,13 +154,10 @@ class OldStack:
             busy.skip(user, "deleted", "audit").event["id"] = f"{user}-saves"
             busy.send("rule-deleted", user_id=user, rule_id="deleted")
             busy.started("survey", user_id=user, id=f"{user}-answered")
-        busy.skip("served", "no-surveys", "survey")
-        busy.publish()
-        self._decide("served-earlier")
-
-    def _decide(self, event_id):
-        event = {"type": "step-started", "user_id": "served", "step": {"id": "survey"}}
-        return self.busy.call("POST", "/v1/decide", event | {"id": event_id, "uow_id": event_id})
+        for user in ("served", "cached"):
+            busy.skip(user, "no-surveys", "survey")
+            busy.publish()
+            busy.decide(user, "survey", f"{user}-earlier")  # Redis has the rules
 
     def _publish_stage(self, user):
         """An answer, a refusal, changes to rules, a lesson, a quarantine and two repeats."""
@@ -191,6 +188,7 @@ class OldStack:
         self._until_sent()
 
         self._stall("user lanes send nothing")
+        self.busy.skip("cached", "no-polls", "poll")
         self._publish_stage(committed)
         awaited = self.busy.started("survey", user_id="served", id="awaited")
         self.waiting = ThreadPoolExecutor(1).submit(self.busy.publish)
@@ -205,7 +203,7 @@ class OldStack:
         # The server answers from a rule that is about to go, and the worker must stand by that.
         self.busy.send("rule-deleted", user_id="served", rule_id="no-surveys")
         self.busy.publish(wait=False)
-        self.served = self._decide("served")
+        self.served = self.busy.decide("served", "survey", "served")
 
         assert all(kind in self._outbox("user") for kind in _OUTBOX_ITEMS)
         assert b"to-users" in self._outbox("role")

@@ -72,12 +72,6 @@ def only(outputs):
     return outputs[0]
 
 
-def decide(today, name, user, step):
-    ids = dict.fromkeys(("id", "uow_id"), f"{today.way}-{name}")
-    event = {"type": "step-started", "user_id": user, "step": {"id": step}, **ids}
-    return today.busy.call("POST", "/v1/decide", event)
-
-
 def test_the_release_left_something_behind_every_route(old):
     def has_content(answer):
         return answer["status"] == 200 and answer["body"].get("items", True)
@@ -132,10 +126,9 @@ def test_each_event_in_flight_is_counted_once(today, user):
     assert (lesson["key"], lesson["status"]) == (LESSON, "quarantined")
 
 
-@pytest.mark.parametrize("user", STAGES)
-def test_decide_knows_the_rules_that_were_on_their_way_to_redis(today, user):
-    command = decide(today, user, user, "poll")
-    assert (command["verdict"], command["rule_id"]) == ("skip", "edited")
+def test_decide_knows_a_rule_that_was_on_its_way_to_redis(today):
+    command = today.busy.decide("cached", "poll", f"{today.way}-polls")
+    assert (command["verdict"], command["rule_id"]) == ("skip", "no-polls")
 
 
 def test_a_request_that_waited_through_the_upgrade_gets_its_answer(old, today):
@@ -253,7 +246,7 @@ def test_all_that_the_release_published_of_itself_still_holds(old, today, what, 
     read_surface = getattr(surfaces, f"of_{what}")
     then = read_surface(old.surface[what])
     assert any(offer.endswith(example) for offer in then.offers)
-    decide(today, what, "served", "survey")  # a label shows only once something is counted under it
+    today.busy.decide("served", "survey", what)  # a label shows once something is counted under it
     now = published_by(today.server, today.worker_port, old.keys)[what]
     assert then.broken_by(read_surface(now)) == []
 

@@ -42,12 +42,15 @@ class Tenant(MemoryEvents, Events):
         """A route that changes something. Its answer is kept."""
         response = self.http.request(method, path, json=body)
         assert response.is_success, response.text
-        answer = response.json() if response.content else None
-        self.answers[f"{method} {path}"] = {"status": response.status_code, "body": answer}
-        return answer
+        answer = self.answers[f"{method} {path}"] = _answer(response)
+        return answer["body"]
 
     def get(self, path, **query):
         return self.http.get(path, params=query).raise_for_status().json()
+
+    def decide(self, user, step, event_id):
+        event = {"type": "step-started", "user_id": user, "step": {"id": step}}
+        return self.call("POST", "/v1/decide", event | {"id": event_id, "uow_id": event_id})
 
     def skip(self, user, rule_id, pattern, **fields):
         trigger = {"step_pattern": pattern}
@@ -198,4 +201,8 @@ def addresses(tenant, openapi):
 
 def read(http, addresses):
     responses = {url: http.get(url) for urls in addresses.values() for url in urls}
-    return {url: {"status": one.status_code, "body": one.json()} for url, one in responses.items()}
+    return {url: _answer(response) for url, response in responses.items()}
+
+
+def _answer(response):
+    return {"status": response.status_code, "body": response.json() if response.content else None}
