@@ -191,6 +191,7 @@ class OldStack:
         self.busy.skip("cached", "no-polls", "poll")
         self._publish_stage(committed)
         awaited = self.busy.started("survey", user_id="served", id="awaited")
+        self.busy.http.timeout = 200  # it is answered only after the upgrade
         self.waiting = ThreadPoolExecutor(1).submit(self.busy.publish)
         eventually(lambda: awaited.id.encode() in self._outbox("user"))
         self._until_read("user")

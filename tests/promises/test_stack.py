@@ -1,6 +1,7 @@
 """Today's habitus takes over a stack from the release, and restores that stack's backup."""
 
 import json
+from concurrent.futures import wait
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -50,7 +51,7 @@ def today(request, old, services, tmp_path_factory):
         server = deployment.start_api()
         eventually(worker.is_ready)
         outputs = settled(deployment)
-        old.waiting.exception(timeout=30)
+        wait([old.waiting], 30)
         old.server.terminate()
         old.busy.http = stack.enter_context(caller(server.url, old.keys["busy"]))
         yield SimpleNamespace(
