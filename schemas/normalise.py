@@ -110,8 +110,7 @@ def _describe(error: msgspec.ValidationError, struct: type[Struct], fields: Json
     path = re.findall(r"\w+", place)
     if fault.startswith("Object missing required field"):
         kind, given = _follow(path, struct, fields)
-        required = [field.name for field in msgspec.structs.fields(kind) if field.required]
-        missing = [".".join([*path, name]) for name in required if name not in given]
+        missing = [".".join([*path, name]) for name in _required(kind) if name not in given]
         return "; ".join(f"{name}: Field required" for name in missing)
     if too_long := _TOO_LONG.fullmatch(fault):
         fault = f"String should have at most {too_long[1]} characters"
@@ -121,6 +120,11 @@ def _describe(error: msgspec.ValidationError, struct: type[Struct], fields: Json
     elif of_a_part := _OF_A_PART.fullmatch(fault):  # from `read_model` or a `__post_init__`
         path, fault = [*path, of_a_part[1]], of_a_part[2]
     return f"{'.'.join(path)}: {fault}" if path else fault
+
+
+@cache  # each call would leave cycles behind, which a worker seldom collects
+def _required(struct: type[Struct]) -> list[str]:
+    return [field.name for field in msgspec.structs.fields(struct) if field.required]
 
 
 def _follow(path: list[str], kind: Any, value: Any) -> tuple[Any, Any]:
