@@ -3,7 +3,7 @@ import pytest
 
 from habitus.engine.outbox import Send, pack
 from habitus.engine.publishing import Outgoing
-from habitus.service import dead_letters, resending
+from habitus.service import resending
 
 LETTERS = "/v1/dead-letters"
 
@@ -114,7 +114,7 @@ def test_a_letter_whose_record_has_gone(live, monkeypatch, change, outcome):
     async def the_same(*_):
         return [letter]
 
-    monkeypatch.setattr(dead_letters, "read_positions", nothing)
+    monkeypatch.setattr("habitus.streams.reader.KafkaReader.read_positions", nothing)
     monkeypatch.setattr(resending, "with_ids", the_same)
     (result,) = live.deployment.connected(lambda s: resending.resend(s, [letter]), live.tenant)
     assert result.outcome == outcome
