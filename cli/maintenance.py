@@ -4,14 +4,18 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from habitus.cli.printing import say
+from habitus.schemas.errors import HabitusError
 
 if TYPE_CHECKING:
     from habitus.drivers.replay.context import Report
+    from habitus.storage.postgres.backup.file import Backup
 
 _SECONDS_BETWEEN_LINES = 5
+_SQLITE = b"SQLite format 3"
 
 
 @contextmanager
@@ -37,6 +41,19 @@ def progress() -> "Iterator[Report]":
     finally:
         if terminal and last:
             print("\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def stack_backup(path: Path) -> "Backup":
+    from habitus.storage.postgres.backup.file import Backup
+
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(_SQLITE)) == _SQLITE:
+                raise HabitusError(
+                    f"{path} is an SQLite file, and goes with --database; `habitus move` takes "
+                    "one to the full stack"
+                )
+    return Backup(path)
 
 
 def counted(number: int, noun: str) -> str:

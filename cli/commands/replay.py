@@ -1,4 +1,4 @@
-"""`habitus replay`: rebuild the state from the topics, to check it or to replace it."""
+"""`habitus replay`: rebuild the state from the log, to check it or to replace it."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from habitus.cli.collector import tune_gc
-from habitus.cli.connection import JsonOption, connected
+from habitus.cli.connection import JsonOption
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.times import parse_time
 
@@ -35,10 +35,8 @@ def replay(
     ] = False,
     as_json: JsonOption = False,
 ) -> int:
-    """Read the topics again. It sends nothing, and the workers may go on running."""
+    """Read the log again. It sends nothing, and the workers may go on running."""
     from habitus.cli import replaying
-    from habitus.drivers.replay.starting import Start
-    from habitus.storage.postgres.backup.file import Backup
 
     others = [listing, *(name is not None for name in (into, switch, drop))]
     if verify + sum(others) > 1:
@@ -53,17 +51,16 @@ def replay(
         time = None if since is None else parse_time(since)
     except ValueError as error:
         raise HabitusError(f"--since: {error}") from None
-    start = Start(Backup(snapshot) if snapshot else None, time, accept_loss)
 
     tune_gc()
     if into is not None:
-        connected("default", lambda s: replaying.build(s, into, start, as_json))
+        replaying.build(into, snapshot, time, accept_loss, as_json)
     elif switch is not None:
-        connected("default", lambda s: replaying.switch_to(s, switch, accept_loss, as_json))
+        replaying.switch_to(switch, accept_loss, as_json)
     elif drop is not None:
-        connected("default", lambda s: replaying.drop(s, drop, as_json))
+        replaying.drop(drop, as_json)
     elif listing:
-        connected("default", lambda s: replaying.show_copies(s, as_json))
+        replaying.show_copies(as_json)
     else:
-        return connected("default", lambda s: replaying.check(s, start.snapshot, as_json))
+        return replaying.check(snapshot, as_json)
     return 0

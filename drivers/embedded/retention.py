@@ -38,6 +38,7 @@ def erase(store: SqliteStore, topics: Topics, event: UserErased, position: int, 
             pass  # its receiver has copies of its own to erase
         elif _names(record, event.tenant, event.user_id):
             log.remove(record)
+    store.connection.execute("DELETE FROM copies")
     store.take_snapshot()
 
 

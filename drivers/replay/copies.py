@@ -37,13 +37,13 @@ class Copy(NamedTuple):
         return _PREFIX + self.name
 
 
-def new_copy(context: ReplayContext, name: str, source: str) -> Copy:
+def new_copy(partitions: int, name: str, source: str) -> Copy:
     if not _NAME.fullmatch(name):
         raise HabitusError(
             "a copy's name has 1 to 40 of a-z, 0-9, _ and -, and starts with no sign"
         )
     now = format_time(time.time_ns() // 1_000_000)
-    return Copy(name, now, source, context.installation.partitions, False, [], [])
+    return Copy(name, now, source, partitions, False, [], [])
 
 
 async def list_copies(database: Pinned) -> list[Copy]:
@@ -87,7 +87,7 @@ async def build_copy(context: ReplayContext, name: str, start: Start) -> tuple[C
     """Returns the count of records read too. The caller excludes other maintenance."""
     database, doubts = context.database, start.doubts()
     source = f"the backup of {start.snapshot.stamp.taken_at}" if start.snapshot else "the topics"
-    copy = new_copy(context, name, source)
+    copy = new_copy(context.installation.partitions, name, source)
     if name in {other.name for other in await list_copies(database)}:
         raise HabitusError(f"there is a copy named {name}: `habitus replay --drop {name}` drops it")
     await context.check_hash_key()

@@ -1,7 +1,7 @@
 """Carrying erasures out in a copy of the state that has missed them."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from habitus.drivers.replay.offline import OfflineStore
 from habitus.engine.dispatch import EngineConfig
 from habitus.engine.engine import Engine
 from habitus.engine.greenlets import run_suspendable
-from habitus.engine.interfaces import Commit
+from habitus.engine.interfaces import Commit, StateStore
 from habitus.engine.records import LaneBatch, LogRecord
 from habitus.engine.topics import Topics
 from habitus.memory.erasure.messages import EraseRows, PlantTombstone
@@ -29,7 +29,7 @@ from habitus.schemas.partitions import Lane
 from habitus.schemas.policy import Policy
 from habitus.storage.postgres.connection import Database
 
-_NAMING_OTHERS = [table.kind for table in (HOLDERS, ARCHIVE, LISTINGS, SCRATCH, UOWS, PATH_PIECES)]
+NAMING_OTHERS = [table.kind for table in (HOLDERS, ARCHIVE, LISTINGS, SCRATCH, UOWS, PATH_PIECES)]
 
 
 class Tombstone(NamedTuple):
@@ -56,19 +56,29 @@ async def honour(
     names = {
         pseudonym(policy, tenant, name): name
         for tenant in {stone.tenant for stone in missed}
-        for (name,) in await database.fetch(QUERIES["people"], tenant, _NAMING_OTHERS)
+        for (name,) in await database.fetch(QUERIES["people"], tenant, NAMING_OTHERS)
         if name
     }
+    named = [(stone, names.get(stone.digest)) for stone in missed]
+    await run_suspendable(partial(erase_again, _StateOnly(database), policy, partitions, named))
+    return len(missed)
+
+
+def erase_again(
+    store: StateStore,
+    policy: Policy,
+    partitions: int,
+    stones: Iterable[tuple[Tombstone, str | None]],
+) -> None:
+    """Each comes with its person's name, unless the store holds it nowhere."""
     topics = Topics("")
     config = EngineConfig(policy, topics, partitions, loopback=True, most_output=math.inf)
-    engine = Engine(_StateOnly(database), _Checked(), config)
-    for stone in missed:
-        envelope = _redo(stone, names.get(stone.digest))
+    engine = Engine(store, _Checked(), config)
+    for stone, name in stones:
+        envelope = _redo(stone, name)
         record = LogRecord(inbox := topics.inbox["user"], 0, 0, stone.at, encode(envelope))
         lanes = destinations(Lane("user", 0), envelope, partitions)
-        batch = {lane: LaneBatch({inbox: [record]}, {}) for lane in lanes}
-        await run_suspendable(partial(engine.run, batch))
-    return len(missed)
+        engine.run({lane: LaneBatch({inbox: [record]}, {}) for lane in lanes})
 
 
 class _StateOnly(OfflineStore):

@@ -131,7 +131,7 @@ async def survey(
     """Fill in what the stretch takes, and find what is missing before any work is done."""
     for digest, text in await database.fetch(query(database, "merged_settings"), *stretch.bounds):
         stretch.settings[digest] = recorded = orjson.loads(text)
-        _judge_settings(recorded, policy, doubts)
+        judge_settings(recorded, policy, doubts)
     kept = await database.value(query(database, "merges_kept"), *stretch.bounds)
     if kept != stretch.end.batch - stretch.start.batch:
         doubts.gap(_forgotten(stretch))
@@ -159,7 +159,7 @@ def _forgotten(stretch: Stretch) -> str:
     return f"the order in which {stretch.lane.name} read its older records has been forgotten"
 
 
-def _judge_settings(recorded: Json, policy: Policy, doubts: Doubts) -> None:
+def judge_settings(recorded: Json, policy: Policy, doubts: Doubts) -> None:
     if "marker" in recorded:
         if recorded.get("gap"):
             doubts.gap(recorded["gap"])

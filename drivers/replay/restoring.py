@@ -128,7 +128,7 @@ class Choices:
 
 @dataclass(slots=True, kw_only=True)
 class Restored:
-    order: str  # of the records since the backup: "recorded" or "merged anew"
+    order: str  # of the records since the backup: "recorded", "merged anew", or in a file "none"
     records: int  # that were applied again, with nothing sent
     reasons: list[str] = field(default_factory=list)  # why it is not exact
     former: str | None = None  # the copy that holds the state that was replaced

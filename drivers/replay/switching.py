@@ -60,7 +60,7 @@ async def switch(
         await database.execute(query(database, "exchange"))
         changed = await database.value("SELECT count(*) FROM exchanged")
         name = await free_name(database, "former")
-        former = new_copy(context, name, f"the state before {copy.name}")
+        former = new_copy(copy.partitions, name, f"the state before {copy.name}")
         caveat = f"at {former.made_at} the state was switched to {copy.name}, which was not exact"
         await leave_mark(database, "switch", caveat=caveat if doubts.gaps else None)
         await _owe_to_redis(database)

@@ -56,13 +56,14 @@ async def verify(
             if not page:
                 break
             for row in page:
-                found(_difference(tuple(row)))
+                found(difference_of(tuple(row)))
             count += len(page)
     rows = await database.value("SELECT count(*) FROM frozen")
     return Verdict(records, rows, count, doubts.reasons)
 
 
-def _difference(row: tuple[Any, ...]) -> Difference:
+def difference_of(row: tuple[Any, ...]) -> Difference:
+    """An address, and then the lane, due time and body of the live row and of the rebuilt one."""
     tenant, kind, owner, group, key = row[:5]
     live, rebuilt = row[5:8], row[8:]
     if live[0] is None or rebuilt[0] is None:

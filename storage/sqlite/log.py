@@ -73,6 +73,7 @@ class SqliteLog:
 
     def trim(self, through: int, now: int) -> None:
         self._execute("DELETE FROM log WHERE position <= ? OR expires_at <= ?", (through, now))
+        self._execute("UPDATE installation SET trimmed_through=max(trimmed_through, ?)", (through,))
 
     def held(self, topic: str) -> tuple[int, int]:
         ((first, end),) = self._execute(

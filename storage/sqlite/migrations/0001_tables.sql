@@ -4,6 +4,8 @@ CREATE TABLE installation (
     only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
     hash_key TEXT NOT NULL,
     moved_at INTEGER,                            -- once set, the file takes no more events
+    taken_at INTEGER,                            -- only in a backup
+    trimmed_through INTEGER NOT NULL DEFAULT 0,  -- the last record that left the log by its age
     snapshot_position INTEGER NOT NULL DEFAULT 0 -- the last record that `snapshot` reflects
 );
 INSERT INTO installation (only_row, hash_key) VALUES (1, lower(hex(randomblob(32))));
@@ -34,6 +36,24 @@ CREATE INDEX state_scratch ON state (tenant, key) WHERE kind = 'scratch';
 
 -- The state as it was when records last left the log. A replay starts from it.
 CREATE TABLE snapshot AS SELECT * FROM state;
+
+-- What `habitus replay --into` has built, each as of a position in the log. An erasure drops them.
+CREATE TABLE copies (
+    name     TEXT PRIMARY KEY,
+    position INTEGER NOT NULL,
+    about    TEXT    NOT NULL -- JSON
+);
+CREATE TABLE copied_state (
+    copy   TEXT NOT NULL REFERENCES copies ON DELETE CASCADE,
+    tenant TEXT NOT NULL,
+    kind   TEXT NOT NULL,
+    owner  TEXT NOT NULL,
+    grp    TEXT NOT NULL,
+    key    TEXT NOT NULL,
+    lane   TEXT NOT NULL,
+    due    INTEGER,
+    body   TEXT NOT NULL
+);
 
 CREATE TABLE seen (
     fingerprint BLOB PRIMARY KEY,
