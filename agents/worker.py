@@ -17,7 +17,7 @@ from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.drivers.stack.runner import Runner
 from habitus.engine import metrics
 from habitus.engine.dispatch import EngineConfig
-from habitus.engine.recorded import recorded_settings
+from habitus.engine.recorded import policy_with, recorded_settings
 from habitus.engine.topics import Topics
 from habitus.schemas.errors import Misconfigured, Unavailable
 from habitus.schemas.settings import Settings, ports_in
@@ -82,17 +82,11 @@ class Worker:
         layout = await self._wait_for_services(store)
         self._spawn(stack, monitoring.share_counts(backend.counters))
 
-        journal = Journal(store.database, recorded_settings(settings, await store.policy()))
+        configure = partial(self._configure, store, layout.partitions)
+        config, journal = await configure()
         outbox = Outbox(settings, journal, rule_cache)
         stack.push_async_callback(outbox.close)
-        config = EngineConfig(
-            await store.policy(),
-            self._topics,
-            layout.partitions,
-            settings.clock_enabled,
-            settings.cache_rows,
-        )
-        runner = Runner(config, PostgresSource(store.database), journal, outbox)
+        runner = Runner(config, PostgresSource(store.database), journal, outbox, configure)
 
         # End offsets are asked on a connection of their own, where no fetch is waiting. They must
         # count what lies behind an open transaction, or that topic would look idle.
@@ -122,6 +116,14 @@ class Worker:
         await app.feed.ready.wait()
         self._health.phase, self._health.lanes = "reading", lambda: len(runner.progress)
         self._on_ready()
+
+    async def _configure(self, store: Store, partitions: int) -> tuple[EngineConfig, Journal]:
+        settings = self._settings
+        policy = policy_with(settings, (await store.read_installation()).hash_key)
+        config = EngineConfig(
+            policy, self._topics, partitions, settings.clock_enabled, settings.cache_rows
+        )
+        return config, Journal(store.database, recorded_settings(settings, policy))
 
     async def _wait_for_services(self, store: Store) -> Layout:
         while True:

@@ -31,10 +31,10 @@ class KafkaReader:
         self, positions: Collection[Position]
     ) -> dict[Position, ConsumerRecord]:
         spans: dict[TopicPartition, tuple[int, int]] = {}
-        for topic, partition, offset in positions:
+        wanted = {one for one in positions if one.offset >= 0}  # the others were in a moved file
+        for topic, partition, offset in wanted:
             first, end = spans.get(tp := TopicPartition(topic, partition), (offset, offset))
             spans[tp] = min(first, offset), max(end, offset + 1)
-        wanted = set(positions)
         return {
             position: record
             async for record in self.read_spans(spans)

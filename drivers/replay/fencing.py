@@ -16,7 +16,7 @@ async def hold_workers(database: Pinned) -> None:
 
 async def leave_mark(
     database: Pinned,
-    marker: Literal["switch", "restore", "repartition"],
+    marker: Literal["switch", "restore", "repartition", "move"],
     *,
     gap: str | None = None,
     caveat: str | None = None,

@@ -73,6 +73,13 @@ async def repartition(
 
 
 async def lay_out(database: Pinned, before: int, partitions: int) -> None:
+    """Within a transaction."""
+    await place_rows(database, before, partitions)
+    gap = f"the number of partitions was changed from {before} to {partitions}"
+    await leave_mark(database, "repartition", gap=gap)
+
+
+async def place_rows(database: Pinned, before: int, partitions: int) -> None:
     """Within a transaction. `seen` stays: its lanes say where records are, and none has moved."""
     await database.execute(query(database, "create_homes"))
     async with database.connection() as connection:
@@ -88,8 +95,6 @@ async def lay_out(database: Pinned, before: int, partitions: int) -> None:
     copy = query(database, "copy_to_new_lanes")
     await database.execute(copy, SAME_ON_EVERY_LANE, before, partitions)
     await database.execute(query(database, "set_partitions"), partitions)
-    gap = f"the number of partitions was changed from {before} to {partitions}"
-    await leave_mark(database, "repartition", gap=gap)
 
 
 def _home(partitions: int, side: str, tenant: str, name: str) -> Lane:

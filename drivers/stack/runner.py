@@ -1,7 +1,7 @@
 """A worker's lanes: taking them, and giving their batches to the engine."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from habitus.drivers.stack.outbox_relay import Outbox
@@ -17,13 +17,24 @@ from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.partitions import Lane
 from habitus.storage.postgres.journal import Journal
 
+Configure = Callable[[], Awaitable[tuple[EngineConfig, Journal]]]
+
 
 class Runner:
-    """The engine and its pipeline are made anew by each `claim`."""
+    """The engine and its pipeline are made anew by each `claim`.
+
+    `configure` says what is in force now: `habitus move` changes the hash key under a worker.
+    """
 
     def __init__(
-        self, config: EngineConfig, source: Source, journal: Journal, outbox: Outbox
+        self,
+        config: EngineConfig,
+        source: Source,
+        journal: Journal,
+        outbox: Outbox,
+        configure: Configure | None = None,
     ) -> None:
+        self._configure = configure
         self.sent: dict[Lane, Mapping[str, int]] = {}
         self.busy = asyncio.Lock()
         self._config, self._source, self._journal, self._outbox = config, source, journal, outbox
@@ -42,6 +53,11 @@ class Runner:
             await self._pipeline.drain()
             self._start_afresh()
             progress = await self._journal.claim(lanes)
+            # Asked after the claim, so that any later change fences these lanes again.
+            while self._configure and (now := await self._configure())[0] != self._config:
+                self._config, self._journal = now
+                self._start_afresh()
+                progress = await self._journal.claim(lanes)
             await self._outbox.recover(await self._journal.unsent(lanes))
             self._engine.progress = progress
             return {lane: step.offsets for lane, step in progress.items()}

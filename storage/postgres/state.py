@@ -23,7 +23,7 @@ from habitus.storage.postgres.migrate import check_migrated
 
 _GROUPS_AT_ONCE = 600  # an answer takes several times the memory of the rows that are kept of it
 T = TypeVar("T")
-_FRESH_SECONDS, _REREAD_SECONDS = 2, 0.1
+FRESH_SECONDS, _REREAD_SECONDS = 2, 0.1
 
 
 class PostgresSource:
@@ -98,8 +98,8 @@ class Store:
         is away or slow, the last that was read stands."""
         if self._installation is None:
             await check_migrated(self.database)
-            return await self._read_installation()
-        if time.monotonic() > self._read_at + _FRESH_SECONDS and self._rereading is None:
+            return await self.read_installation()
+        if time.monotonic() > self._read_at + FRESH_SECONDS and self._rereading is None:
             self._rereading = asyncio.create_task(self._reread_installation())
             await asyncio.wait([self._rereading], timeout=_REREAD_SECONDS)
         return self._installation
@@ -133,7 +133,7 @@ class Store:
             for topic, lane, offset, at in rows
         ]
 
-    async def _read_installation(self) -> Installation:
+    async def read_installation(self) -> Installation:
         rows = await self.database.fetch(SQL["installation"])
         if not rows:
             raise HabitusError("the database is not set up: run `habitus migrate`")
@@ -149,7 +149,7 @@ class Store:
     async def _reread_installation(self) -> None:
         try:
             with suppress(HabitusError):
-                await self._read_installation()
+                await self.read_installation()
         finally:
             self._rereading, self._read_at = None, time.monotonic()
 
