@@ -21,8 +21,9 @@ _OPTION = inspect.Parameter(
 
 def offer_database(app: typer.Typer) -> None:
     """The option sets the variable while the command runs, so all that read settings see it."""
-    for command in app.registered_commands:
-        if command.callback is not None and not _takes_it(command.callback):
+    bare = app.registered_callback  # as in `habitus rules`, which lists them
+    for command in (*app.registered_commands, bare):
+        if command and command.callback and not _takes_it(command.callback):
             command.callback = _with_database(command.callback)
     for group in app.registered_groups:
         if group.typer_instance is not None:

@@ -23,7 +23,7 @@ _SHARED_MODULES = {
     "worker": "processes",
     "serve": "processes",
 }
-_WITHOUT_A_FILE = ("demo", "move", "repartition", "schemas", "simulate", "stack")
+_WITHOUT_A_FILE = ("chat", "demo", "move", "repartition", "schemas", "simulate", "stack")
 
 
 def build(wanted: str = "") -> typer.Typer:
