@@ -19,6 +19,8 @@ from habitus.schemas.envelope import Tenant
 from habitus.schemas.errors import HabitusError, Unavailable, describe
 from habitus.schemas.settings import ADDRESS_FILE, FromEnvironment, Settings
 
+_FILE_DEADLINE_SECONDS = 10  # a file that is slow is busy, not away: a broken one fails at once
+
 
 class Options(TypedDict, total=False):
     database: str | os.PathLike[str]
@@ -79,4 +81,6 @@ def read_settings(options: Options) -> ClientSettings:
         settings.database = None
     elif settings.database is not None:  # the program may change its folder
         settings.database = settings.database.expanduser().absolute()
+        if "deadline_seconds" not in settings.model_fields_set:
+            settings.deadline_seconds = _FILE_DEADLINE_SECONDS
     return settings

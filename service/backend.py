@@ -85,6 +85,8 @@ class RuleCache(Protocol):
 class Backend(ABC):
     """Use it in `async with`. Each part connects when it is first needed."""
 
+    clock_skew_ms = 60_000  # by how much an output's time in the log may precede its event's
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 

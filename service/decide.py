@@ -27,7 +27,6 @@ from habitus.service.backend import Backend, CachedGroups
 from habitus.service.erasure import is_erased
 from habitus.service.session import Session
 
-_CLOCK_SKEW_MS = 60_000
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1
 _LATELY_MS = 60_000  # also covers the skew between our clock and the brokers'
 _LOOKS_AFTER_THE_END = 5  # a command that is committed reaches the log a moment later
@@ -89,7 +88,7 @@ async def earlier_command(backend: Backend, event: StepEvent, wanted: str) -> Js
     """A repeat causes no output, so its command is read back from where it was published."""
     topic = Topics(backend.settings.topic_prefix).output_of[RuleCommand.TYPE]
     for location in await backend.store.locate(event.tenant, event.id, event.user_id):
-        since = location.at - _CLOCK_SKEW_MS
+        since = location.at - backend.clock_skew_ms
         async with aclosing(backend.log.read_since([topic], since, key=event.user_id)) as records:
             async for record in records:
                 if wanted.encode() in record.value:
@@ -149,8 +148,9 @@ async def _published(caller: Session, user_id: str, event_id: str, number: int) 
     locations = await caller.backend.store.locate(caller.tenant, event_id, user_id)
     now = time.time_ns() // 1_000_000
     for location in locations:
-        for since in (now, location.at) if now - location.at > _LATELY_MS else (location.at,):
-            reading = caller.backend.log.read_since([topic], since - _LATELY_MS, key=user_id)
+        first = location.at - caller.backend.clock_skew_ms
+        for since in (now - _LATELY_MS, first) if now - location.at > _LATELY_MS else (first,):
+            reading = caller.backend.log.read_since([topic], since, key=user_id)
             async with aclosing(reading) as records:
                 async for record in records:
                     raw: bytes = record.value or b""

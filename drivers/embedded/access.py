@@ -7,7 +7,7 @@ from sqlite3 import Connection
 from typing import Any, TypeVar
 
 from habitus.drivers.embedded.thread import CallThread
-from habitus.drivers.embedded.writer import SCRUB_SECONDS, Applied, Writer
+from habitus.drivers.embedded.writer import Applied, Writer
 from habitus.engine.interfaces import Location
 from habitus.engine.publishing import Outgoing, Publisher
 from habitus.engine.reader import StateReader
@@ -18,7 +18,6 @@ from habitus.memory.kernel.context import Reader
 from habitus.schemas.partitions import Position
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import Settings
-from habitus.service import erasure
 from habitus.service.backend import Spans
 from habitus.storage.sqlite.file import SqliteFile
 from habitus.storage.sqlite.log import SqliteLog
@@ -52,15 +51,10 @@ class FileAccess:
 
     async def query(self, name: str, *args: Any) -> list[Any]:
         within = self.write if writes(name) else self.read
-        rows = await within(lambda connection: run_query(connection, name, *args))
-        if name == "forget_user":
-            await self.writes.call(partial(self.file.scrub, SCRUB_SECONDS))
-        return rows
+        return await within(lambda connection: run_query(connection, name, *args))
 
     async def close(self) -> None:
         await self.writes.call(self.file.close)
-
-    def stop(self) -> None:
         self.reads.stop()
         self.writes.stop()
 
@@ -101,10 +95,7 @@ class FilePublisher(Publisher):
         return [Chain.over(one.outcome) for one in await self._apply(events)]
 
     async def _apply(self, events: Sequence[Outgoing]) -> list[Applied]:
-        applied = await self._store.database.writes.call(partial(self._writer.apply, events))
-        for tenant in {one.erased_in for one in applied if one.erased_in}:
-            await erasure.tidy(self._store, tenant)
-        return applied
+        return await self._store.database.writes.call(partial(self._writer.apply, events))
 
 
 class FileLog:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import weakref
+from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -23,6 +23,8 @@ log = logging.getLogger("habitus.embedded")  # the client's process may not have
 
 
 class EmbeddedBackend(Backend):
+    clock_skew_ms = 0
+
     def __init__(self, settings: Settings) -> None:
         assert settings.database is not None
         super().__init__(settings.model_copy(update={"topic_prefix": TOPICS.prefix}))
@@ -31,7 +33,7 @@ class EmbeddedBackend(Backend):
         self._store, self._log = FileStore(self._access, self.settings), FileLog(self._access)
         self._publisher = FilePublisher(self._store, self._writer, self.settings)
         self._clock: asyncio.Task[None] | None = None
-        weakref.finalize(self, self._access.stop).atexit = False
+        self._closing = asyncio.Event()
 
     @property
     def store(self) -> FileStore:
@@ -46,9 +48,7 @@ class EmbeddedBackend(Backend):
         return self._log
 
     def open_database(self, connections: int) -> FileAccess:
-        access = FileAccess(SqliteFile(self.file.path, self.settings.wait_seconds))
-        weakref.finalize(self, access.stop).atexit = False
-        return access
+        return FileAccess(SqliteFile(self.file.path, self.settings.wait_seconds))
 
     async def set_up(self) -> list[str]:
         """Opening the file has done it."""
@@ -76,24 +76,34 @@ class EmbeddedBackend(Backend):
         self._clock = self._clock or asyncio.create_task(self._keep_time())
 
     async def close(self) -> None:
+        """A trim that has begun is finished, or a short-lived program would never get through."""
         if self._clock is not None:
-            self._clock.cancel()
-            self._clock = None
+            self._closing.set()
+            await asyncio.wait([self._clock])
+            self._clock, self._closing = None, asyncio.Event()
         await self._access.close()
 
     async def __aenter__(self) -> Self:
-        await self.store.policy()  # a wrong file is an error at once
+        try:
+            await self.store.policy()  # a wrong file is an error at once
+        except HabitusError:
+            await self.close()
+            raise
         await self._keep_up()  # so that even the first read finds nothing overdue
         self.start_clock()
         return self
 
     async def _keep_time(self) -> None:
-        while True:
+        while not self._closing.is_set():
             await self._keep_up()
-            await asyncio.sleep(self.settings.tick_seconds)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), self.settings.tick_seconds)
 
     async def _keep_up(self) -> None:
         try:
-            await self._access.writes.call(self._writer.keep_up)
+            while await self._access.writes.call(self._writer.keep_up):
+                pass
         except HabitusError as error:
             log.warning("put off a tick: %s", error)
+        except Exception:
+            log.exception("a tick failed")

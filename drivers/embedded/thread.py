@@ -8,6 +8,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_Calls = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
 
 
 class CallThread:
@@ -15,22 +16,32 @@ class CallThread:
     while Python exits."""
 
     def __init__(self, name: str) -> None:
-        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        threading.Thread(target=self._run, name=name, daemon=True).start()
+        self._name = name
+        self._calls: _Calls | None = self._start()  # Python 3.12 starts no thread while it exits
 
     async def call(self, work: Callable[[], T]) -> T:
         """If it is cancelled, work that has begun goes on to its end."""
         result: Future[T] = Future()
+        self._calls = self._calls or self._start()
         self._calls.put((result, work))
         return await asyncio.wrap_future(result)
 
     def stop(self) -> None:
-        self._calls.put(None)
+        """The thread ends after the calls so far. A later call starts another."""
+        if self._calls is not None:
+            self._calls.put(None)
+            self._calls = None
 
-    def _run(self) -> None:
-        for result, work in iter(self._calls.get, None):
-            if result.set_running_or_notify_cancel():
-                try:
-                    result.set_result(work())
-                except BaseException as error:
-                    result.set_exception(error)
+    def _start(self) -> _Calls:
+        calls = _Calls()
+        threading.Thread(target=_run, args=[calls], name=self._name, daemon=True).start()
+        return calls
+
+
+def _run(calls: _Calls) -> None:
+    for result, work in iter(calls.get, None):
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except BaseException as error:
+                result.set_exception(error)

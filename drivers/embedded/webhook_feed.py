@@ -12,17 +12,17 @@ from habitus.service.webhook import Webhook
 from habitus.storage.sqlite.log import SqliteLog
 
 _LEASE_MS = 70_000  # longer than the longest time-out of a delivery
-_TAKEN_SECONDS = 1
+_TAKEN_SECONDS = 1.0
 
 
 async def run(access: FileAccess, webhook: Webhook) -> None:
     """The lease is held for one delivery at a time, so an idle process blocks nobody."""
     log, topics, name = FileLog(access), webhook.topics(TOPICS), uuid.uuid4().hex
-    wait: float | None = None
-    read_to = 0
     await access.write(
         lambda c: c.execute("UPDATE webhook SET holder = ? WHERE holder = ''", (name,))
     )
+    wait: float | None = None
+    read_to = 0
     while True:
         position = await access.read(_position)
         page, end = await log.read(
@@ -31,16 +31,16 @@ async def run(access: FileAccess, webhook: Webhook) -> None:
         if not page:
             read_to = end
             await asyncio.sleep(POLL_SECONDS)
-        elif not await access.write(partial(_lease, name=name, position=position)):
-            await asyncio.sleep(_TAKEN_SECONDS)
-        else:
-            try:
+            continue
+        delivered_to, pause = 0, _TAKEN_SECONDS
+        try:
+            if await access.write(partial(_lease, name=name, position=position)):
                 cause = await webhook.deliver(page[0].record.value)
-                position = position if cause else end
-            finally:
-                await access.write(partial(_release, name=name, position=position))
-            wait = webhook.back_off(cause, wait) if cause else None
-            await asyncio.sleep(wait or 0)
+                wait = webhook.back_off(cause, wait) if cause else None
+                delivered_to, pause = 0 if cause else end, wait or 0
+        finally:  # at whichever point it is cancelled, its successor must not sit out the lease
+            await asyncio.shield(access.write(partial(_release, name=name, position=delivered_to)))
+        await asyncio.sleep(pause)
 
 
 def _position(connection: Connection) -> int:
@@ -54,5 +54,5 @@ def _lease(connection: Connection, name: str, position: int) -> bool:
 
 
 def _release(connection: Connection, name: str, position: int) -> None:
-    query = "UPDATE webhook SET position = ?, free_at = 0 WHERE holder = ?"
+    query = "UPDATE webhook SET position = max(position, ?), free_at = 0 WHERE holder = ?"
     connection.execute(query, (position, name))

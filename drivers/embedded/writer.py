@@ -34,7 +34,7 @@ from habitus.storage.sqlite.log import SqliteLog
 from habitus.storage.sqlite.state import LANE, SqliteStore
 
 TOPICS = Topics("habitus.")
-SCRUB_SECONDS = 5
+_WIPE_SECONDS = 5
 _EVENTS_A_TRANSACTION = 200
 _decode_receipt = msgspec.json.Decoder(Receipt).decode
 
@@ -42,7 +42,7 @@ _decode_receipt = msgspec.json.Decoder(Receipt).decode
 class Applied(NamedTuple):
     position: Position
     outcome: Outcome
-    erased_in: str | None = None  # the tenant, if it was an erasure
+    is_erasure: bool = False
 
 
 def engine_config(policy: Policy, *, clock: bool, cache_rows: int) -> EngineConfig:
@@ -120,7 +120,7 @@ class _Tenure:
         if not _took_effect(applied.outcome):
             return applied
         retention.erase(self._store, TOPICS, event, position, decoded.record.timestamp)
-        return applied._replace(erased_in=event.tenant)
+        return applied._replace(is_erasure=True)
 
     def _apply(self, records: list[LogRecord], decoded: list[DecodedRecord]) -> list[Applied]:
         self._log.append(records, self._digest)
@@ -154,17 +154,17 @@ class Writer:
         while (done := len(applied)) < len(events):
             with self._transaction() as tenure:
                 applied += tenure.apply(events[done : done + _EVENTS_A_TRANSACTION], tenure.tick())
-            if applied[-1].erased_in is not None:
-                self._file.scrub(SCRUB_SECONDS)
+        if any(one.is_erasure for one in applied):
+            retention.wipe(self._file, _WIPE_SECONDS)
         return applied
 
-    def keep_up(self) -> None:
-        """Do what the wall clock asks. A process that has written nothing need take no lock."""
+    def keep_up(self) -> bool:
+        """Do some of what the wall clock asks. Returns whether more may be left."""
+        now, before = _wall_clock(), _wall_clock() - round(self._retention_days() * DAY)
         with self._file.reading() as connection:
-            store, now = SqliteStore(self._file, connection), _wall_clock()
+            store = SqliteStore(self._file, connection)
             is_moved = store.installation().moved_at is not None
             is_due = self._settings.clock_enabled and not is_moved and store.has_due_rows(now)
-            before = now - round(self._settings.retention_days * DAY)
             is_old = SqliteLog(connection).last_to_trim(before, now) is not None
         if is_due:
             with self._transaction() as tenure:
@@ -172,8 +172,21 @@ class Writer:
         if is_old:
             with self._file.writing() as connection:
                 retention.trim(SqliteStore(self._file, connection), before, now)
-        if is_old or self._tenure is not None:
-            self._file.scrub(0)
+        else:
+            retention.wipe(self._file, 0)
+        return is_old
+
+    def _retention_days(self) -> float:
+        """The file remembers it, or one command run without the setting would cut the log short."""
+        days = self._settings.retention_days
+        with self._file.reading() as connection:
+            stored = SqliteStore(self._file, connection).installation().retention_days
+        if "retention_days" not in self._settings.model_fields_set:
+            return stored or days
+        if stored != days:
+            with self._file.writing() as connection:
+                SqliteStore(self._file, connection).set_retention(days)
+        return days
 
     @contextmanager
     def _transaction(self) -> Iterator[_Tenure]:

@@ -41,6 +41,7 @@ class _Slot:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.connection: Connection | None = None
+        self.inode = 0  # of the file that it has open
         with _slots_lock:
             _slots.add(self)
 
@@ -53,7 +54,7 @@ class _Slot:
 class SqliteFile:
     """Any number of processes may share it. One writes at a time, and readers never wait for it.
 
-    A missing file is made, unless `create` is false.
+    A missing file is made, and a read-only one is refused, unless `create` is false.
     """
 
     def __init__(self, path: Path, wait_seconds: float = 30, *, create: bool = True) -> None:
@@ -78,7 +79,8 @@ class SqliteFile:
         """One transaction, which is on the disk when the block has ended."""
         with self._writer.lock, self.errors():
             connection = self._connected(self._writer, 0.001)
-            time.sleep(max(0, self._yield_until - time.monotonic()))
+            if (pause := self._yield_until - time.monotonic()) > 0:
+                time.sleep(pause)
             self._in_turn(lambda: connection.execute("BEGIN IMMEDIATE"))
             began = time.monotonic()
             try:
@@ -99,6 +101,12 @@ class SqliteFile:
                     return False
                 time.sleep(0.001)
         return True
+
+    def vacuum(self) -> None:
+        """Write the file anew. `secure_delete` misses the copies that a row left when it moved."""
+        with self._writer.lock, self.errors():
+            connection = self._connected(self._writer, 0.001)
+            self._in_turn(lambda: connection.execute("VACUUM"))
 
     def close(self) -> None:
         for slot in (self._reader, self._writer):
@@ -123,7 +131,7 @@ class SqliteFile:
         if code == sqlite3.SQLITE_CORRUPT:
             return "the file is damaged: restore a backup"
         if code == sqlite3.SQLITE_FULL or self._is_nearly_full():
-            return "the disk is full, and the change was not stored"
+            return "the disk is full"
         if code == sqlite3.SQLITE_IOERR:
             return f"{error}: the disk is full or failing, or a quota or a size limit is reached"
         return str(error)
@@ -159,21 +167,34 @@ class SqliteFile:
             except BaseException:
                 connection.close()
                 raise
-            slot.connection = connection
+            slot.connection, slot.inode = connection, self._inode()
+        elif slot.inode != self._inode():  # SQLite would go on, and nobody would see its writes
+            raise Misconfigured(f"{self.path} was removed or replaced: restart this program")
         return slot.connection
+
+    def _inode(self) -> int:
+        with suppress(OSError):
+            return self.path.stat().st_ino
+        return 0
 
     def _find(self) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             raise Misconfigured(f"habitus needs SQLite 3.35; this is {sqlite3.sqlite_version}")
         try:
-            if self._create and not self.path.exists():
-                with suppress(FileExistsError):
+            if self._create:
+                # Closing a file drops every lock that another thread has taken on it meanwhile.
+                with _creating, suppress(FileExistsError):
                     self.path.touch(0o600, exist_ok=False)
             # SQLite takes a file of one byte for an empty one, and would write over it.
             if self.path.stat().st_size == 1 or not self.path.is_file():
                 raise self._foreign()
         except OSError as error:
+            if isinstance(error, FileNotFoundError) and not self.path.parent.exists():
+                raise Misconfigured(f"{self.path}: its folder does not exist") from None
             raise Misconfigured(f"{self.path}: {error.strerror}") from None
+        for needed in (self.path, self.path.resolve().parent) if self._create else ():
+            if not os.access(needed, os.W_OK):
+                raise Misconfigured(f"{needed} is read-only, and habitus must write to it")
 
     def _prepare(self, connection: Connection) -> None:
         """Nothing is written to a file before it is known to be ours, or empty."""
@@ -212,7 +233,7 @@ def _code(error: sqlite3.Error) -> int:
 
 
 _slots: WeakSet[_Slot] = WeakSet()
-_slots_lock = threading.Lock()
+_slots_lock, _creating = threading.Lock(), threading.Lock()
 _held: list[_Slot] = []
 
 

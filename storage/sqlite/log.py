@@ -71,8 +71,16 @@ class SqliteLog:
         ((last,),) = self._execute(f"SELECT coalesce(({old}), ({expired}))", (before, now))
         return None if last is None else int(last)
 
-    def trim(self, through: int, now: int) -> None:
-        self._execute("DELETE FROM log WHERE position <= ? OR expires_at <= ?", (through, now))
+    def time_of_oldest(self, skipping: int) -> int | None:
+        query = "SELECT timestamp FROM log ORDER BY position LIMIT 1 OFFSET ?"
+        row = self._execute(query, (skipping,)).fetchone()
+        return int(row[0]) if row else None
+
+    def trim(self, through: int) -> None:
+        self._execute("DELETE FROM log WHERE position <= ?", (through,))
+
+    def remove_expired(self, now: int) -> int:
+        return self._execute("DELETE FROM log WHERE expires_at <= ?", (now,)).rowcount
 
     def held(self, topic: str) -> tuple[int, int]:
         ((first, end),) = self._execute(

@@ -140,7 +140,7 @@ SELECT DISTINCT owner FROM hop WHERE owner <> '' ORDER BY owner LIMIT $3;
 
 -- name: last_night
 INSERT OR IGNORE INTO nightly_schedule VALUES (1, $1);
-SELECT night FROM nightly_schedule;
+SELECT night FROM nightly_schedule WHERE changes() = 0;
 
 -- name: begin_night
 INSERT INTO nightly_queue (tenant, user_id, night, free_at)

@@ -21,6 +21,9 @@ class Installation(NamedTuple):
     hash_key: str
     moved_at: int | None
     snapshot_position: int
+    retention_days: float | None
+    erasures: int
+    erasures_vacuumed: int
 
 
 class SqliteStore:
@@ -96,8 +99,17 @@ class SqliteStore:
             self.connection.execute("RELEASE batch")
 
     def installation(self) -> Installation:
-        (row,) = self._fetch("SELECT hash_key, moved_at, snapshot_position FROM installation")
+        (row,) = self._fetch(f"SELECT {', '.join(Installation._fields)} FROM installation")
         return Installation(*row)
+
+    def set_retention(self, days: float) -> None:
+        self._fetch("UPDATE installation SET retention_days = ?", days)
+
+    def note_erasure(self) -> None:
+        self._fetch("UPDATE installation SET erasures = erasures + 1")
+
+    def note_vacuum(self, erasures: int) -> None:
+        self._fetch("UPDATE installation SET erasures_vacuumed = ?", erasures)
 
     def progress(self) -> Progress:
         ((lane, epoch, batch, offsets, through),) = self._fetch("SELECT * FROM lanes")
