@@ -1,0 +1,105 @@
+"""The simulator, a file and the full stack: the same events, the same outputs, the same state."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from habitus.engine.publishing import Outgoing
+from habitus.storage.sqlite.queries import NAMED
+from tests.support.deployment import Deployment
+from tests.support.embedded import FileDeployment
+from tests.support.mixture import THRESHOLDS, comparable, mixture, rows_of, simulated
+
+SEED = 4
+PAST, FUTURE = (datetime(year, 1, 1, tzinfo=UTC) for year in (2001, 2101))
+ODD = 'Zoë "100%" \\ [1]'
+TRAIL = ("trail", ["t", "u"], None, None, None, None, 50, 0)
+# One story through every named query, with the types that the service layer gives.
+QUERIES = [
+    ("standing", [], []),
+    ("add_key", "a", b"\x00\xff", "t", "user", "ada", ["bot", ODD], "laptop", FUTURE),
+    ("add_key", "b", b"b", "t", "user", ODD, [], "", None),
+    ("add_key", "c", b"c", "s", "admin", None, [], "old", PAST),
+    *(("key", "a"), ("key", "none"), ("keys", None), ("keys", "t"), ("key_names", ["a", "none"])),
+    ("standing", ["a", "b", "none"], [2, 1, 0]),
+    *(("open_session", b"0", "a", -5.0), ("key_of_session", b"0")),
+    *(("open_session", b"1", "a", 60.5), ("open_session", b"2", "b", 60.0)),
+    *(("key_of_session", b"1"), ("close_session", b"1"), ("key_of_session", b"1")),
+    *(("set_limits", "t", 0.001, None, 8192), ("set_limits", "t", None, 40, None)),
+    *(("set_limits", "s", 0.0, None, None), ("limits",), ("reset_limits", "t"), ("limits",)),
+    (
+        *("record", "key:a", "user", "http", "unknown", ["t", "t", "u"], ["saved", "gone", "gone"]),
+        *(["", "007", ""], [ODD, "ada", None], ["1", None, "null"]),
+    ),
+    *(("settle", [3, 1], ["refused", "applied"]), ("name_target", [1, 2], "rule_id=r"), TRAIL),
+    ("trail", ["t"], "ada", "key:a", "gone", PAST, 5, 0),
+    ("trail", ["t"], None, "nobody", None, None, 5, 0),
+    ("trail", ["t", "u"], None, None, "gone", None, 1, 1),
+    ("trail", ["t"], None, None, None, FUTURE, 5, 0),
+    *(("named_beside", "t"), ("key_of_session", b"2"), ("forget_user", "t", ODD)),
+    *(("key_of_session", b"2"), ("keys", "t"), TRAIL, ("standing", ["a", "b"], [2, 0])),
+    *(("prune", 3600.0, 5), ("prune", -5.0, 5), TRAIL),
+    *(("purge_keys",), ("revoke_key", "a"), ("keys", None), ("purge_keys",), ("keys", None)),
+    *(("tenants", 1), ("tenants", 9), ("of_every_tenant", "rule")),
+    *(("owners", "default", ["rule", "uow"], 3), ("owners", "other", ["rule", "uow"], 500)),
+    *(("parked_before", 2**62, 5), ("unpark", [1])),
+    *(("last_night", 5), ("last_night", 6), ("begin_night", 4, 7), ("take", 60.0)),
+    *(("begin_night", 5, 8), ("last_night", 9), ("named_beside", "default"), ("take", 60.0)),
+    *(("take", 60.0), ("put_back", "default", "ada"), ("renew", "default", "ada", -1.0)),
+    *(("finish", "default", "ada", 7), ("take", -1.0), ("take", 60.0)),
+    *(("finish", "default", "ada", 8), ("named_beside", "default"), ("begin_night", 8, 9)),
+    *(("leave_queue", "default", "ada"), ("take", 60.0)),
+]
+UNORDERED = ("named_beside", "of_every_tenant")
+
+
+@pytest.fixture(scope="module")
+def both(services, tmp_path_factory):
+    """A stack and a file, each with the `outcomes` of the events, which it had in lockstep."""
+
+    async def play(session):
+        apply = session.backend.publisher.apply
+        return [(await apply([Outgoing.of(raw)]))[0] for raw in mixture(SEED)]
+
+    folder = tmp_path_factory.mktemp("drivers")
+    file = FileDeployment(folder, **THRESHOLDS)
+    with Deployment(services, folder, partitions=1, **THRESHOLDS) as stack:
+        worker = stack.start_worker(wait=False, HABITUS_HASH_KEY=THRESHOLDS["hash_key"])
+        file.outcomes, stack.outcomes = file.connected(play), stack.connected(play)
+        worker.kill()
+        yield stack, file
+
+
+def test_all_three_give_the_same_outputs_and_reach_the_same_state(both):
+    (stack, file), (outputs, rows) = both, simulated(SEED)
+    for driver in both:
+        assert [comparable(one.outputs) for one in driver.outcomes] == outputs
+        assert rows_of(driver) == rows
+    assert [one.repeat for one in stack.outcomes] == [one.repeat for one in file.outcomes]
+    placed = "SELECT kind, tenant, owner, grp, key, lane, due FROM state"
+    assert set(stack.sql(placed)) == set(file.sql(placed))
+
+
+def test_each_named_query_gives_what_its_twin_gives(both):
+    def plain(value):
+        """Each store reads its own clock."""
+        now = datetime.now(UTC)
+        if isinstance(value, datetime) and abs(value - now) < timedelta(hours=1):
+            return "a moment ago"
+        if isinstance(value, int) and abs(value / 1000 - now.timestamp()) < 3600:
+            return "a moment ago, in milliseconds"
+        return value
+
+    async def ask(session):
+        answers = []
+        for name, *arguments in QUERIES:
+            rows = await session.backend.store.database.query(name, *arguments)
+            rows = [tuple(map(plain, row)) for row in rows]
+            answers.append((name, sorted(rows) if name in UNORDERED else rows))
+        return answers
+
+    for driver in both:  # the queue's order is no promise, so one user is left to be in it
+        driver.sql("DELETE FROM state WHERE kind = 'conversation_profile' AND owner <> 'ada'")
+    of_postgres, of_sqlite = (driver.connected(ask) for driver in both)
+    assert of_sqlite == of_postgres
+    assert {name for name, *_ in QUERIES} == NAMED.keys() - {"lanes"}  # a file has only one lane
