@@ -1,5 +1,7 @@
 """Where an event's values rest in a file and for how long, and what an erasure leaves of it."""
 
+import base64
+import json
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -175,6 +177,22 @@ def test_no_copy_that_a_row_left_behind_outlasts_an_erasure(deployment, open_sto
     for user in users[:20]:
         story.send("user-erased", user_id=user)
         assert user.encode() not in deployment.stored_bytes()
+
+
+def test_a_name_is_found_however_an_event_spelt_it(deployment, open_story):
+    story, step = open_story(), {"type": "step-started", "uow_id": "u", "step": {"id": "a"}}
+    own = {**step, "user_id": PERSON, "data": MARKER}
+    cloud = {"specversion": "1.0", "id": "cloud", "type": "step-started"}
+    raws = [
+        json.dumps({**own, "id": "escaped"}),
+        json.dumps({**own, "id": "cut"})[:-1],
+        json.dumps({**own, "id": "helping", "user_id": "bo", "actor_id": PERSON}),
+        json.dumps({**cloud, "data_base64": base64.b64encode(orjson.dumps(own)).decode()}),
+    ]
+    story.writer.apply([Outgoing.of(raw.encode()) for raw in raws])
+    story.send("user-erased", user_id=PERSON)
+    assert deployment.outputs("events", "dead-letters") == []
+    assert not re.search(f"{MARK}|{MARKER}".encode(), deployment.stored_bytes())
 
 
 def test_what_an_erasure_could_not_overwrite_the_next_process_does(

@@ -50,7 +50,7 @@ QUERIES = [
     *(("finish", "default", "ada", 8), ("named_beside", "default"), ("begin_night", 8, 9)),
     *(("leave_queue", "default", "ada"), ("take", 60.0)),
 ]
-UNORDERED = ("named_beside", "of_every_tenant")
+UNORDERED = ("named_beside", "of_every_tenant", "prune")
 
 
 @pytest.fixture(scope="module")
