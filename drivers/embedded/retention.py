@@ -32,10 +32,10 @@ def trim(store: SqliteStore, before: int, now: int) -> None:
     last = log.last_to_trim(before, now) or 0
     if last > store.installation().snapshot_position:
         store.take_snapshot()
-    log.trim(last)
-    store.forget_seen(before)
-    if log.remove_expired(now):
+    if log.has_expired(now):
         store.note_erasure()
+    log.trim(last, now)
+    store.forget_seen(before)
 
 
 def erase(store: SqliteStore, topics: Topics, event: UserErased, position: int, now: int) -> None:
@@ -50,9 +50,9 @@ def erase(store: SqliteStore, topics: Topics, event: UserErased, position: int, 
             pass  # its receiver has copies of its own to erase
         elif _names(record, topics, event.tenant, event.user_id):
             log.remove(record)
+    store.take_snapshot()
     for query in ("leave_queue", "forget_user"):
         run_query(store.connection, query, event.tenant, event.user_id)
-    store.take_snapshot()
     store.note_erasure()
 
 
@@ -61,7 +61,7 @@ def wipe(file: SqliteFile, seconds: float) -> None:
     reader stays for longer than `seconds`, is done by the next call in any process."""
     with file.reading() as connection:
         known = SqliteStore(file, connection).installation()
-    if known.erasures_vacuumed < known.erasures:
+    if known.vacuumed < known.erasures:
         try:
             file.vacuum()
         except Unavailable as error:

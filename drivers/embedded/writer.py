@@ -34,7 +34,7 @@ from habitus.storage.sqlite.log import SqliteLog
 from habitus.storage.sqlite.state import LANE, SqliteStore
 
 TOPICS = Topics("habitus.")
-_WIPE_SECONDS = 5
+SCRUB_SECONDS = 5
 _EVENTS_A_TRANSACTION = 200
 _decode_receipt = msgspec.json.Decoder(Receipt).decode
 
@@ -155,7 +155,7 @@ class Writer:
             with self._transaction() as tenure:
                 applied += tenure.apply(events[done : done + _EVENTS_A_TRANSACTION], tenure.tick())
         if any(one.is_erasure for one in applied):
-            retention.wipe(self._file, _WIPE_SECONDS)
+            retention.wipe(self._file, SCRUB_SECONDS)
         return applied
 
     def keep_up(self) -> bool:

@@ -64,6 +64,14 @@ class SqliteLog:
     def expire(self, record: LogRecord, at: int) -> None:
         self._change("UPDATE log SET expires_at = ?", record, at)
 
+    def has_expired(self, now: int) -> bool:
+        return bool(self._execute("SELECT 1 FROM log WHERE expires_at <= ?", (now,)).fetchone())
+
+    def time_of_oldest(self, skipping: int) -> int | None:
+        query = "SELECT timestamp FROM log ORDER BY position LIMIT 1 OFFSET ?"
+        row = self._execute(query, (skipping,)).fetchone()
+        return int(row[0]) if row else None
+
     def last_to_trim(self, before: int, now: int) -> int | None:
         """The last position older than `before`: 0 if only others have expired, and else None."""
         old = "SELECT position FROM log WHERE timestamp < ? ORDER BY timestamp DESC, 1 DESC LIMIT 1"
@@ -71,16 +79,8 @@ class SqliteLog:
         ((last,),) = self._execute(f"SELECT coalesce(({old}), ({expired}))", (before, now))
         return None if last is None else int(last)
 
-    def time_of_oldest(self, skipping: int) -> int | None:
-        query = "SELECT timestamp FROM log ORDER BY position LIMIT 1 OFFSET ?"
-        row = self._execute(query, (skipping,)).fetchone()
-        return int(row[0]) if row else None
-
-    def trim(self, through: int) -> None:
-        self._execute("DELETE FROM log WHERE position <= ?", (through,))
-
-    def remove_expired(self, now: int) -> int:
-        return self._execute("DELETE FROM log WHERE expires_at <= ?", (now,)).rowcount
+    def trim(self, through: int, now: int) -> None:
+        self._execute("DELETE FROM log WHERE position <= ? OR expires_at <= ?", (through, now))
 
     def held(self, topic: str) -> tuple[int, int]:
         ((first, end),) = self._execute(

@@ -23,7 +23,7 @@ class Installation(NamedTuple):
     snapshot_position: int
     retention_days: float | None
     erasures: int
-    erasures_vacuumed: int
+    vacuumed: int
 
 
 class SqliteStore:
@@ -109,7 +109,7 @@ class SqliteStore:
         self._fetch("UPDATE installation SET erasures = erasures + 1")
 
     def note_vacuum(self, erasures: int) -> None:
-        self._fetch("UPDATE installation SET erasures_vacuumed = ?", erasures)
+        self._fetch("UPDATE installation SET vacuumed = ?", erasures)
 
     def progress(self) -> Progress:
         ((lane, epoch, batch, offsets, through),) = self._fetch("SELECT * FROM lanes")

@@ -209,7 +209,7 @@ def test_what_an_erasure_could_not_overwrite_the_next_process_does(
     assert tables_with(deployment, MARK) == set() and MARK.encode() in deployment.stored_bytes()
     keep_up(open_story())
     assert MARK.encode() not in deployment.stored_bytes()
-    assert deployment.sql("SELECT erasures, erasures_vacuumed FROM installation") == [(1, 1)]
+    assert deployment.sql("SELECT erasures, vacuumed FROM installation") == [(1, 1)]
 
 
 def test_a_namesake_in_another_tenant_or_among_the_roles_loses_nothing(deployment, open_story):

@@ -3,11 +3,11 @@
 CREATE TABLE installation (
     only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
     hash_key TEXT NOT NULL,
-    moved_at INTEGER,                             -- once set, the file takes no more events
-    snapshot_position INTEGER NOT NULL DEFAULT 0, -- the last record that `snapshot` reflects
-    retention_days REAL,                          -- the last that a process was given
-    erasures INTEGER NOT NULL DEFAULT 0,          -- how often a person's records were deleted
-    erasures_vacuumed INTEGER NOT NULL DEFAULT 0  -- how many of those a VACUUM has followed
+    retention_days REAL,                         -- the last that a process was given
+    erasures INTEGER NOT NULL DEFAULT 0,         -- how often a person's records were deleted
+    vacuumed INTEGER NOT NULL DEFAULT 0,         -- how many of those a VACUUM has followed
+    moved_at INTEGER,                            -- once set, the file takes no more events
+    snapshot_position INTEGER NOT NULL DEFAULT 0 -- the last record that `snapshot` reflects
 );
 INSERT INTO installation (only_row, hash_key) VALUES (1, lower(hex(randomblob(32))));
 
