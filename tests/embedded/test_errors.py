@@ -165,12 +165,12 @@ def test_on_a_full_disk_steps_run_no_approval_passes_and_the_buffer_arrives_late
 
 
 def test_wherever_the_room_ends_nothing_is_half_applied(deployment, open_story):
-    story = open_story()
-    story.work("ada", "read")
-    before = rows_of(deployment), deployment.sql("SELECT * FROM log")
-    ((pages,),) = deployment.sql("PRAGMA page_count")
+    story, neighbour = open_story(), open_story()
     lessons = [{"key": f"key{n}", "value": "v" * 900} for n in range(20)]
     for room in range(100):
+        neighbour.started("read", user_id="bo")
+        before = rows_of(deployment), deployment.sql("SELECT * FROM log")
+        ((pages,),) = deployment.sql("PRAGMA page_count")
         with story.file.writing() as connection:
             connection.execute(f"PRAGMA max_page_count={pages + room}")
         try:
