@@ -3,6 +3,9 @@
 CREATE TABLE installation (
     only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
     hash_key TEXT NOT NULL,
+    retention_days REAL,                         -- the last that a process was given
+    erasures INTEGER NOT NULL DEFAULT 0,         -- how often a person's records were deleted
+    vacuumed INTEGER NOT NULL DEFAULT 0,         -- how many of those a VACUUM has followed
     moved_at INTEGER,                            -- once set, the file takes no more events
     taken_at INTEGER,                            -- only in a backup
     trimmed_through INTEGER NOT NULL DEFAULT 0,  -- the last record that left the log by its age
