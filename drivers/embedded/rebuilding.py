@@ -165,10 +165,8 @@ def honour(store: SqliteStore, other: SqliteStore, settings: Settings) -> int:
     end = SqliteLog(store.connection).last_position()
     for stone, name in missed:
         if name is not None:
-            event = UserErased.model_construct(id="", time=0, tenant=stone.tenant, user_id=name)
+            event = UserErased(id="", time=0, tenant=stone.tenant, user_id=name)
             retention.erase(store, TOPICS, event, end, stone.at)
-            for query in ("leave_queue", "forget_user"):
-                run_query(store.connection, query, stone.tenant, name)
     if missed:
         store.take_snapshot()
     return len(missed)

@@ -7,7 +7,7 @@ takes the place of all that the file holds.
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from habitus.drivers.embedded import replay
+from habitus.drivers.embedded import replay, retention
 from habitus.drivers.embedded.rebuilding import (
     ERASED,
     SQL,
@@ -57,7 +57,7 @@ def restore(
             with file.writing() as connection:
                 _check_free(live := SqliteStore(file, connection), replace)
                 done = restorer.whole(live)
-        file.scrub(SCRUB_SECONDS)
+        retention.wipe(file, SCRUB_SECONDS)
         return done, restorer.taken_at
 
 
