@@ -2,7 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,6 +31,16 @@ def offer_database(app: typer.Typer) -> None:
             offer_database(group.typer_instance)
 
 
+@contextmanager
+def naming(database: str) -> Iterator[None]:
+    """With "", the settings are those of the full stack, whichever file the shell names."""
+    before, os.environ[_VARIABLE] = os.environ.get(_VARIABLE, ""), database
+    try:
+        yield
+    finally:
+        os.environ[_VARIABLE] = before
+
+
 def _takes_it(command: Callable[..., Any]) -> bool:
     return _OPTION.name in inspect.signature(command).parameters and hasattr(command, "__wrapped__")
 
@@ -45,11 +56,8 @@ def _with_database(command: Callable[..., Any]) -> Callable[..., Any]:
             options[_OPTION.name] = database
         if database is None:
             return command(*args, **options)
-        before, os.environ[_VARIABLE] = os.environ.get(_VARIABLE, ""), str(database)
-        try:
+        with naming(str(database)):
             return command(*args, **options)
-        finally:
-            os.environ[_VARIABLE] = before
 
     run.__signature__ = signature.replace(parameters=[*others, _OPTION])  # type: ignore[attr-defined]
     run.__annotations__ = command.__annotations__ | {_OPTION.name: _OPTION.annotation}

@@ -36,6 +36,8 @@ class EngineConfig:
     # the commit of the event that caused it, and never enters the log.
     loopback: bool = False
     most_output: float = 16 * 1024 * 1024  # in bytes, of one lane in one commit
+    # What is replayed was committed once, so a failure is no record's fault, and must end the work.
+    replaying: bool = False
 
 
 class Input(msgspec.Struct):

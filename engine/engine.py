@@ -48,14 +48,14 @@ class Engine:
         try:
             commit = self._commit(batch)
         except Exception as error:
-            if not may_be_a_records_fault(error):
+            if self._config.replaying or not may_be_a_records_fault(error):
                 raise
             if count_records(batch) > 1:
                 for half in bisect_batch(batch, self._config.topics, self._config.policy):
                     self.run(half)
                 return
             commit = self._commit(batch, blame(error))
-        self.progress |= commit.steps
+        self.progress |= commit.progress
         self._log.send(commit)
 
     def forget(self) -> None:

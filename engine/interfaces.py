@@ -37,7 +37,7 @@ class Progress:
 class Commit:
     """All that one batch led to."""
 
-    steps: dict[Lane, Progress]
+    progress: dict[Lane, Progress]
     rows: list[Row]
     seen: list[Seen]
     items: dict[Lane, list[Item]] = field(default_factory=dict)
@@ -51,8 +51,8 @@ class Commit:
     def outbox(self) -> list[OutboxRow]:
         """What a store must keep until it is sent, if the log is not in the same transaction."""
         outbox = []
-        cached = [row for row in self.rows if TABLES[row.address[0]].mirrored]
-        for lane, step in self.steps.items():
+        cached = [row for row in self.rows if TABLES[row.address[0]].in_rule_cache]
+        for lane, step in self.progress.items():
             if items := self.items.get(lane):
                 outbox.append(OutboxRow(lane.name, "kafka", step.batch, pack(items)))
             if buckets := sorted({row.address[:4] for row in cached if row.lane == lane}):
@@ -80,7 +80,7 @@ class EventLog(Protocol):
         """Append the commit's items, in order, and not before the commit is durable."""
 
 
-class Unheard:
+class NullLog:
     """The event log of a replay, which must tell nobody anything twice."""
 
     def send(self, commit: Commit) -> None:

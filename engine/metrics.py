@@ -78,7 +78,7 @@ class Snapshot(NamedTuple):
 
 def record_commit(commit: Commit) -> None:
     """It is stored and sent."""
-    side, seconds = next(iter(commit.steps)).side, time.monotonic() - commit.began
+    side, seconds = next(iter(commit.progress)).side, time.monotonic() - commit.began
     record_batch(side, commit.times, commit.verdicts, commit.dead_letters, seconds)
 
 

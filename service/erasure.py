@@ -38,7 +38,7 @@ async def erase(session: Session, user_id: str) -> Erased:
     """Returns once every lane has forgotten the user. For an unknown user it is just the same."""
     user_id = clean_text(user_id)
     outputs = await session.write({"type": UserErased.TYPE, "user_id": user_id})
-    await forget_beside(session.backend.store.database, session.tenant, user_id)
+    await forget_in_tables(session.backend.store.database, session.tenant, user_id)
     stopped = sum(output["type"] == RuleCommand.TYPE for output in outputs)
     return Erased(erased_at=outputs[0]["time"], stopped_steps=stopped)
 
@@ -96,16 +96,16 @@ async def erasure_counts(database: Database) -> dict[str, int]:
     return counts
 
 
-async def named_beside(database: Database, tenant: str) -> dict[str, int]:
+async def named_in_tables(database: Database, tenant: str) -> dict[str, int]:
     """Whom the tables beside `state` name, each with the time of the oldest such row."""
-    since: dict[str, int] = dict(await database.query("named_beside", tenant))
+    since: dict[str, int] = dict(await database.query("named_in_tables", tenant))
     async for output in parked(database, tenant):
         for name in people_named(output.content):
             since[name] = min(output.time, since.get(name, output.time))
     return since
 
 
-async def forget_beside(database: Database, tenant: str, user_id: str) -> None:
+async def forget_in_tables(database: Database, tenant: str, user_id: str) -> None:
     await database.query("leave_queue", tenant, user_id)
     theirs = [
         one.id async for one in parked(database, tenant) if user_id in people_named(one.content)
@@ -116,17 +116,17 @@ async def forget_beside(database: Database, tenant: str, user_id: str) -> None:
 
 async def tidy(store: Store, tenant: str) -> None:
     """A user whose rows are all newer than their erasure has started afresh, and is left alone."""
-    since = await named_beside(store.database, tenant)
+    since = await named_in_tables(store.database, tenant)
     names = list(since)
     for first in range(0, len(names), _NAMES_AT_ONCE):
         page = partial(erased_at, people=names[first : first + _NAMES_AT_ONCE])
         for name, at in (await store.read(tenant, page)).items():
             if since[name] <= at:
-                await forget_beside(store.database, tenant, name)
+                await forget_in_tables(store.database, tenant, name)
 
 
 async def run(backend: Backend) -> None:
-    """The task beside the stream."""
+    """The background task."""
     store, done = backend.store, dict[str, int]()
     while True:
         for tenant, count in (await erasure_counts(store.database)).items():

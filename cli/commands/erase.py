@@ -25,6 +25,9 @@ def erase(
     """Forget a user for good: rules, conversations, procedures and their part in roles' memory."""
     from habitus.service import erasure
 
+    database = load_settings().database
+    if database is not None and not database.expanduser().exists():
+        raise HabitusError(f"{database} does not exist, so nobody was erased")
     if not yes:
         if not sys.stdin.isatty():
             raise HabitusError("an erasure cannot be undone: confirm it with --yes")
@@ -37,6 +40,6 @@ def erase(
         return
     stopped = f" Stopped {counted(erased.stopped_steps, 'waiting step')}."
     left = "Kafka holds their events until its retention ends, and older backups hold their rows."
-    if load_settings().database is not None:
+    if database is not None:
         left = "Older backups hold their events and rows."
     show([f"Erased {user}.{stopped * bool(erased.stopped_steps)}", left])

@@ -1,7 +1,6 @@
 """`habitus move`: from an SQLite file to the full stack."""
 
 import asyncio
-import os
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from habitus.cli.connection import JsonOption
+from habitus.cli.database import naming
 from habitus.cli.maintenance import counted, progress
 from habitus.cli.printing import print_json
 from habitus.schemas.errors import HabitusError
-from habitus.schemas.settings import Settings, load_settings
+from habitus.schemas.settings import load_settings
 
 if TYPE_CHECKING:
     from habitus.drivers.embedded.move import Moved
@@ -38,7 +38,8 @@ def move(
     path = file or database or load_settings().database
     if path is None or database not in (None, path):
         raise HabitusError("name the one file to move: habitus move FILE")
-    settings = _stack_settings()
+    with naming(""):
+        settings = load_settings()
 
     async def run() -> "Moved":
         with closing(SqliteFile(path, settings.wait_seconds, create=False)) as source:
@@ -59,13 +60,3 @@ def move(
             "Point your programs at the stack, and take a backup: a replay cannot start from "
             "before this.\nThen delete the file. It takes no events, and no erasure reaches it."
         )
-
-
-def _stack_settings() -> Settings:
-    """The shell may still name the file, which would hide the stack of `habitus up`."""
-    named = os.environ.pop(_VARIABLE, None)
-    try:
-        return load_settings()
-    finally:
-        if named is not None:
-            os.environ[_VARIABLE] = named

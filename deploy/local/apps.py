@@ -15,6 +15,7 @@ from habitus.local.processes import Command, PidFile, Processes
 
 NAMES = ("worker", "api")
 _FIXED = {
+    "HABITUS_DATABASE": "",  # a shell that used a file before may still name it
     "HABITUS_HOST": LOOPBACK,
     "HABITUS_KAFKA_SECURITY_PROTOCOL": "PLAINTEXT",
     # With the same id, a new worker need not wait for the session of a killed one to expire.

@@ -118,10 +118,6 @@ class Stack:
             },
         )
 
-    def is_up(self) -> bool:
-        """Whether all five processes run, and other commands can find them."""
-        return not self._missing(NAMES) and self._address_file.exists()
-
     def _bring_up(self, only_services: bool) -> None:
         ports = Ports()
         # What an earlier command left half started or half stopped cannot be trusted.

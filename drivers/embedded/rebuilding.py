@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from heapq import merge
 from itertools import groupby
 from operator import attrgetter
@@ -15,7 +16,7 @@ from habitus.drivers.replay.context import Report
 from habitus.drivers.replay.erasures import NAMING_OTHERS, Tombstone, erase_again
 from habitus.drivers.replay.history import Doubts, judge_settings
 from habitus.engine.engine import Engine
-from habitus.engine.interfaces import Commit, Unheard
+from habitus.engine.interfaces import Commit, NullLog
 from habitus.engine.ordering import read_record
 from habitus.engine.recorded import key_id, policy_of, policy_with
 from habitus.engine.records import DecodedRecord, LaneBatch
@@ -64,7 +65,7 @@ class Rebuilt:
         if self.position < value(live, "SELECT trimmed_through FROM installation"):
             self.doubts.gap(_TRIMMED)
         # Every erasure takes a snapshot. It goes first, or it would take what was done since.
-        if self.position < installation.snapshot_position and honour(
+        if self.position < installation.snapshot_position and redo_erasures(
             self._store, live, self._settings
         ):
             self._engine = None
@@ -99,7 +100,8 @@ class Rebuilt:
                 clock=recorded["clock_enabled"],
                 cache_rows=self._settings.cache_rows,
             )
-            self._engine = digest, Engine(self._store, Unheard(), config), config.policy
+            engine = Engine(self._store, NullLog(), replace(config, replaying=True))
+            self._engine = digest, engine, config.policy
         _, engine, policy = self._engine
         decoded = filter(None, (read_record(one.record, TOPICS, policy) for one in entries))
         for batch in _without_repeats(decoded):
@@ -144,7 +146,7 @@ def check_hash_key(store: SqliteStore, settings: Settings) -> None:
         raise HabitusError("HABITUS_HASH_KEY: is not the one that the file was last used with")
 
 
-def honour(store: SqliteStore, other: SqliteStore, settings: Settings) -> int:
+def redo_erasures(store: SqliteStore, other: SqliteStore, settings: Settings) -> int:
     """Erase from all of `store` whoever `other` has erased and it has not. Says how many."""
     own, theirs = policy_in(store, settings), policy_in(other, settings)
     have, missed = _tombstones(store), list[tuple[Tombstone, str | None]]()
@@ -182,7 +184,7 @@ def _people(store: SqliteStore, tenant: str) -> set[str]:
     """Whatever may be a person's name, in the state, the tables beside it and the log."""
     run = store.connection.execute
     found = {name for (name,) in run(SQL["people"], (tenant, orjson.dumps(NAMING_OTHERS).decode()))}
-    found |= {name for name, _ in run_query(store.connection, "named_beside", tenant)}
+    found |= {name for name, _ in run_query(store.connection, "named_in_tables", tenant)}
     for key, text in run("SELECT key, value FROM log"):
         original = text.decode(errors="replace")
         found |= people_in_output({"user_id": key and key.decode(), "original": original})

@@ -13,7 +13,7 @@ from habitus.drivers.embedded.rebuilding import (
     SQL,
     Rebuilt,
     check_hash_key,
-    honour,
+    redo_erasures,
 )
 from habitus.drivers.embedded.writer import SCRUB_SECONDS
 from habitus.drivers.replay.context import Report
@@ -122,6 +122,6 @@ class _Restorer:
         return Restored(order="none", records=0, reasons=reasons)
 
     def _finish(self, store: SqliteStore, *others: SqliteStore | None) -> list[str]:
-        erased = sum(honour(store, other, self._settings) for other in others if other)
+        erased = sum(redo_erasures(store, other, self._settings) for other in others if other)
         replay.audit(store, "restored", f"the backup of {self.taken_at}")
         return [_APART] if erased else []

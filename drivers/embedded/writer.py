@@ -57,7 +57,7 @@ class _Outputs:
         self.outcomes: dict[int, Outcome] = {}  # by the offset of their event
 
     def send(self, commit: Commit) -> None:
-        step = commit.steps[LANE]
+        step = commit.progress[LANE]
         outputs, receipts = render(commit.items[LANE], commit.originals, TOPICS)
         self.log.append(
             [
@@ -74,7 +74,7 @@ class _Outputs:
         metrics.record_commit(commit)
 
 
-class _Tenure:
+class _CachedEngine:
     """An engine, for as long as its cache holds: until another process has written to the file."""
 
     def __init__(self, store: SqliteStore, settings: Settings) -> None:
@@ -147,13 +147,13 @@ class Writer:
 
     def __init__(self, file: SqliteFile, settings: Settings) -> None:
         self._file, self._settings = file, settings
-        self._tenure: _Tenure | None = None
+        self._engine: _CachedEngine | None = None
 
     def apply(self, events: Sequence[Outgoing]) -> list[Applied]:
         applied: list[Applied] = []
         while (done := len(applied)) < len(events):
-            with self._transaction() as tenure:
-                applied += tenure.apply(events[done : done + _EVENTS_A_TRANSACTION], tenure.tick())
+            with self._transaction() as engine:
+                applied += engine.apply(events[done : done + _EVENTS_A_TRANSACTION], engine.tick())
         if any(one.is_erasure for one in applied):
             retention.wipe(self._file, SCRUB_SECONDS)
         return applied
@@ -167,8 +167,8 @@ class Writer:
             is_due = self._settings.clock_enabled and not is_moved and store.has_due_rows(now)
             is_old = SqliteLog(connection).last_to_trim(before, now) is not None
         if is_due:
-            with self._transaction() as tenure:
-                tenure.tick()
+            with self._transaction() as engine:
+                engine.tick()
         if is_old:
             with self._file.writing() as connection:
                 retention.trim(SqliteStore(self._file, connection), before, now)
@@ -189,8 +189,8 @@ class Writer:
         return days
 
     @contextmanager
-    def _transaction(self) -> Iterator[_Tenure]:
-        tenure, self._tenure = self._tenure, None  # after a failure its cache is ahead of the file
+    def _transaction(self) -> Iterator[_CachedEngine]:
+        engine, self._engine = self._engine, None  # after a failure its cache is ahead of the file
         with self._file.writing() as connection:
             store = SqliteStore(self._file, connection)
             if (moved_at := store.installation().moved_at) is not None:
@@ -198,10 +198,10 @@ class Writer:
                     f"{self._file.path} was moved to the full stack at {format_time(moved_at)}, "
                     "and takes no more events"
                 )
-            if tenure is None or not tenure.holds_in(store):
-                tenure = _Tenure(store, self._settings)
-            yield tenure
-        self._tenure = tenure
+            if engine is None or not engine.holds_in(store):
+                engine = _CachedEngine(store, self._settings)
+            yield engine
+        self._engine = engine
 
 
 def _as_record(event: Outgoing, now: int) -> LogRecord:

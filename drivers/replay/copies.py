@@ -11,7 +11,7 @@ import msgspec
 import orjson
 
 from habitus.drivers.replay.context import ReplayContext
-from habitus.drivers.replay.erasures import honour, tombstones
+from habitus.drivers.replay.erasures import redo_erasures, tombstones
 from habitus.drivers.replay.history import query, read_lanes
 from habitus.drivers.replay.rebuilding import rebuild
 from habitus.drivers.replay.starting import Start, prepare
@@ -111,7 +111,7 @@ async def honour_erasures(context: ReplayContext, copy: Copy, before: float = ma
     stones = [stone for stone in await tombstones(context.database) if stone.at < before]
     await context.database.look_first_in(copy.schema)
     async with context.database.transaction():
-        return await honour(
+        return await redo_erasures(
             context.database, context.policy, context.installation.partitions, stones
         )
 

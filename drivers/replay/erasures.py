@@ -47,7 +47,7 @@ async def tombstones(database: Database) -> list[Tombstone]:
     return sorted(Tombstone(*person, at) for person, at in latest.items())
 
 
-async def honour(
+async def redo_erasures(
     database: Database, policy: Policy, partitions: int, stones: Collection[Tombstone]
 ) -> int:
     """Carry out the erasures that a database lacks, and say how many. No worker may be using it."""
@@ -72,7 +72,9 @@ def erase_again(
 ) -> None:
     """Each comes with its person's name, unless the store holds it nowhere."""
     topics = Topics("")
-    config = EngineConfig(policy, topics, partitions, loopback=True, most_output=math.inf)
+    config = EngineConfig(
+        policy, topics, partitions, loopback=True, most_output=math.inf, replaying=True
+    )
     engine = Engine(store, _Checked(), config)
     for stone, name in stones:
         envelope = _redo(stone, name)

@@ -56,7 +56,7 @@ class RecordedBatch(NamedTuple):
 
 
 @dataclass(slots=True)
-class Stretch:
+class LaneRange:
     """A lane's batches after `start`, through `end`."""
 
     lane: Lane
@@ -98,65 +98,69 @@ async def move_lane(database: Pinned, to: Progress) -> None:
 
 
 async def batches_of(
-    database: Pinned, stretch: Stretch, doubts: Doubts
+    database: Pinned, lane_range: LaneRange, doubts: Doubts
 ) -> AsyncIterator[RecordedBatch]:
     """The workers may be forgetting the oldest meanwhile."""
-    name, last, end = stretch.bounds
+    name, last, end = lane_range.bounds
     while rows := await database.fetch(query(database, "merges"), name, last, end):
         for number, through, digest, ranges in rows:
             if number != last + 1:
-                doubts.gap(_forgotten(stretch))
+                doubts.gap(_forgotten(lane_range))
             last = number
             yield RecordedBatch(number, through, digest, orjson.loads(ranges))
     if last != end:
-        doubts.gap(_forgotten(stretch))
+        doubts.gap(_forgotten(lane_range))
 
 
-async def skip_ahead(database: Pinned, stretch: Stretch, since: int | None, doubts: Doubts) -> None:
+async def skip_ahead(
+    database: Pinned, lane_range: LaneRange, since: int | None, doubts: Doubts
+) -> None:
     """To a time, and in any case past the batches of another number of partitions."""
-    last = await database.value(query(database, "last_batch_before"), stretch.lane.name, since)
-    if (last := min(last, stretch.end.batch)) > stretch.start.batch:
-        stretch.start = replace(stretch.start, batch=last)
+    last = await database.value(query(database, "last_batch_before"), lane_range.lane.name, since)
+    if (last := min(last, lane_range.end.batch)) > lane_range.start.batch:
+        lane_range.start = replace(lane_range.start, batch=last)
         if since is None:
             doubts.gap("it leaves out all that was read before the last repartition")
 
 
 async def survey(
     database: Pinned,
-    stretch: Stretch,
+    lane_range: LaneRange,
     spans: Mapping[TopicPartition, Span],
     policy: Policy,
     doubts: Doubts,
 ) -> None:
     """Fill in what the stretch takes, and find what is missing before any work is done."""
-    for digest, text in await database.fetch(query(database, "merged_settings"), *stretch.bounds):
-        stretch.settings[digest] = recorded = orjson.loads(text)
+    for digest, text in await database.fetch(
+        query(database, "merged_settings"), *lane_range.bounds
+    ):
+        lane_range.settings[digest] = recorded = orjson.loads(text)
         judge_settings(recorded, policy, doubts)
-    kept = await database.value(query(database, "merges_kept"), *stretch.bounds)
-    if kept != stretch.end.batch - stretch.start.batch:
-        doubts.gap(_forgotten(stretch))
-    partition = stretch.lane.partition
-    ranges = await database.fetch(query(database, "merged_ranges"), *stretch.bounds)
+    kept = await database.value(query(database, "merges_kept"), *lane_range.bounds)
+    if kept != lane_range.end.batch - lane_range.start.batch:
+        doubts.gap(_forgotten(lane_range))
+    partition = lane_range.lane.partition
+    ranges = await database.fetch(query(database, "merged_ranges"), *lane_range.bounds)
     for topic, first, end, records in ranges:
         held = spans.get(TopicPartition(topic, partition), Span(0, 0))
         if first < held.first or end > held.end:
             doubts.gap(gone(topic, partition))
-        elif stretch.start.offsets.get(topic, 0) < held.first and not doubts.gaps:
+        elif lane_range.start.offsets.get(topic, 0) < held.first and not doubts.gaps:
             doubts.caveat(
                 f"the workers never read the records of {topic} partition {partition} before "
                 f"offset {first}, which Kafka has dropped; the replay leaves them out too"
             )
         if end <= held.end:
-            stretch.firsts[topic] = max(first, held.first)
-        stretch.records += records
+            lane_range.firsts[topic] = max(first, held.first)
+        lane_range.records += records
 
 
 def gone(topic: str, partition: int) -> str:
     return f"Kafka no longer has all the records that were read from {topic} partition {partition}"
 
 
-def _forgotten(stretch: Stretch) -> str:
-    return f"the order in which {stretch.lane.name} read its older records has been forgotten"
+def _forgotten(lane_range: LaneRange) -> str:
+    return f"the order in which {lane_range.lane.name} read its older records has been forgotten"
 
 
 def judge_settings(recorded: Json, policy: Policy, doubts: Doubts) -> None:

@@ -12,9 +12,9 @@ from functools import partial
 from habitus.drivers.replay.context import ReplayContext
 from habitus.drivers.replay.history import (
     Doubts,
+    LaneRange,
     Lanes,
     RecordedBatch,
-    Stretch,
     at_the_beginning,
     batches_of,
     gone,
@@ -27,7 +27,7 @@ from habitus.drivers.replay.history import (
 from habitus.drivers.replay.offline import OfflineStore
 from habitus.engine.engine import Engine
 from habitus.engine.greenlets import AsyncScheduler, run_suspendable, wait_for
-from habitus.engine.interfaces import Progress, Unheard
+from habitus.engine.interfaces import NullLog, Progress
 from habitus.engine.ordering import in_order
 from habitus.engine.records import LaneBatch
 from habitus.schemas.partitions import Lane
@@ -41,23 +41,23 @@ async def rebuild(
 ) -> int:
     """Bring the tables from where their lanes stand to `target`. Returns the records read."""
     stands, spans = await read_lanes(context.database, live=False), await context.reader.spans()
-    stretches = [
-        Stretch(lane, stands.get(lane) or at_the_beginning(lane), end)
+    lane_ranges = [
+        LaneRange(lane, stands.get(lane) or at_the_beginning(lane), end)
         for lane, end in sorted(target.items())
     ]
-    for stretch in stretches:
+    for lane_range in lane_ranges:
         if doubts.allow_gaps:
-            await skip_ahead(context.database, stretch, since, doubts)
-        await survey(context.database, stretch, spans, context.policy, doubts)
-    total, done = sum(stretch.records for stretch in stretches), 0
+            await skip_ahead(context.database, lane_range, since, doubts)
+        await survey(context.database, lane_range, spans, context.policy, doubts)
+    total, done = sum(lane_range.records for lane_range in lane_ranges), 0
 
     def advance(records: int) -> None:
         nonlocal done
         done += records
         context.progress("Replaying", done, total)
 
-    for stretch in stretches:
-        await _LaneReplay(context, stretch, doubts, since or 0, advance).run()
+    for lane_range in lane_ranges:
+        await _LaneReplay(context, lane_range, doubts, since or 0, advance).run()
     return done
 
 
@@ -65,24 +65,24 @@ class _LaneReplay:
     def __init__(
         self,
         context: ReplayContext,
-        stretch: Stretch,
+        lane_range: LaneRange,
         doubts: Doubts,
         since: int,
         advance: Callable[[int], None],
     ) -> None:
-        self._context, self._stretch, self._lane = context, stretch, stretch.lane
+        self._context, self._lane_range, self._lane = context, lane_range, lane_range.lane
         self._doubts, self._since, self._advance = doubts, since, advance
-        self._at, self._read_to = stretch.start, dict[str, int]()
-        self._store = _ReplayStore(context.database, stretch.lane)
+        self._at, self._read_to = lane_range.start, dict[str, int]()
+        self._store = _ReplayStore(context.database, lane_range.lane)
         self._engine: Engine | None = None
         self._digest = ""  # of the settings that the engine was made with
 
     async def run(self) -> None:
-        if self._stretch.firsts:
-            self._context.reader.start(self._lane.partition, self._stretch.firsts)
+        if self._lane_range.firsts:
+            self._context.reader.start(self._lane.partition, self._lane_range.firsts)
         run: list[tuple[RecordedBatch, LaneBatch]] = []
         records = size = 0
-        async for batch in batches_of(self._context.database, self._stretch, self._doubts):
+        async for batch in batches_of(self._context.database, self._lane_range, self._doubts):
             if not (found := await self._read(batch)).records:
                 continue
             if run and (
@@ -96,14 +96,14 @@ class _LaneReplay:
                 size += sum(len(record.value or b"") for record in some)
         if run:
             await self._apply(run)
-        await move_lane(self._context.database, self._stretch.end)
+        await move_lane(self._context.database, self._lane_range.end)
 
     async def _read(self, batch: RecordedBatch) -> LaneBatch:
         found, whole = {}, True
         for topic, (first, end) in batch.ranges.items():
             records = []
             # Offsets go back only if the topic was made anew, and then these are other records.
-            if topic in self._stretch.firsts and first >= self._read_to.get(topic, 0):
+            if topic in self._lane_range.firsts and first >= self._read_to.get(topic, 0):
                 records = await self._context.reader.take(topic, first, end)
                 self._read_to[topic] = end
             if not records or (records[0].offset, records[-1].offset + 1) != (first, end):
@@ -132,9 +132,10 @@ class _LaneReplay:
                 first = spans[topic].start if topic in spans else some[0].offset
                 spans[topic] = range(first, some[-1].offset + 1)
         if self._engine is None or self._digest != last.digest:
-            config = self._context.engine_config(self._stretch.settings[last.digest])
-            self._config, self._digest = replace(config, most_output=math.inf), last.digest
-            self._engine = Engine(self._store, Unheard(), self._config, AsyncScheduler())
+            config = self._context.engine_config(self._lane_range.settings[last.digest])
+            self._config = replace(config, most_output=math.inf, replaying=True)
+            self._digest = last.digest
+            self._engine = Engine(self._store, NullLog(), self._config, AsyncScheduler())
         topics, policy = self._config.topics, self._config.policy
         decoded = [one for batch in batches for one in in_order(batch, topics, policy)]
         self._at = Progress(self._lane.name, 1, last.number, offsets, last.through)

@@ -12,7 +12,7 @@ from aiokafka import TopicPartition
 from habitus.drivers.replay import copies
 from habitus.drivers.replay.context import ReplayContext, Report
 from habitus.drivers.replay.draining import OfflineWorker, workers_settings
-from habitus.drivers.replay.erasures import Tombstone, honour, tombstones
+from habitus.drivers.replay.erasures import Tombstone, redo_erasures, tombstones
 from habitus.drivers.replay.fencing import leave_mark
 from habitus.drivers.replay.history import Doubts, at_the_beginning, move_lane, query, read_lanes
 from habitus.drivers.replay.repartitioning import lay_out
@@ -223,7 +223,7 @@ class _Restorer:
         records = await resume(
             context, self.rule_cache, partitions, doubts, resend=self.choices.resend
         )
-        if await honour(database, context.policy, partitions, stones):
+        if await redo_erasures(database, context.policy, partitions, stones):
             doubts.gaps.append(
                 "erasures since the backup were carried out apart from their records"
             )

@@ -78,7 +78,7 @@ async def _catch_up(context: ReplayContext, doubts: Doubts) -> int:
 
 async def _owe_to_redis(database: Pinned) -> None:
     """If Redis cannot be reached from here, the workers refresh it when they take their lanes."""
-    cached = [kind for kind, table in TABLES.items() if table.mirrored]
+    cached = [kind for kind, table in TABLES.items() if table.in_rule_cache]
     await database.execute(query(database, "note_stale_buckets"), cached)
     for (lane,) in await database.fetch("SELECT DISTINCT lane FROM stale"):
         rows = await database.fetch(query(database, "stale_buckets"), lane)

@@ -85,6 +85,8 @@ class Pipeline:
         self._marking = _Stage(self, self._mark)
 
     def commit(self, commit: Commit) -> None:
+        if not self._has_room():  # the halves of a batch that was too large come one after another
+            wait_for(self.room())
         if self.write_through:
             wait_for(self.stored())
             wait_for(self._journal.commit([commit]))
@@ -139,11 +141,7 @@ class Pipeline:
         return self._source.walk(lane, start, one_owner, text, limit)
 
     async def room(self) -> None:
-        def has_room() -> bool:
-            stages = self._storing, self._sending
-            return all(sum(e.size for e in stage.waiting) < _WAITING_BYTES for stage in stages)
-
-        await self._until(lambda: self.failure is not None or has_room())
+        await self._until(lambda: self.failure is not None or self._has_room())
         self._check()
 
     async def stored(self) -> None:
@@ -159,6 +157,10 @@ class Pipeline:
         if self.failure is None:
             self.failure = error
             self._on_failure(error)
+
+    def _has_room(self) -> bool:
+        stages = self._storing, self._sending
+        return all(sum(entry.size for entry in stage.waiting) < _WAITING_BYTES for stage in stages)
 
     def _check(self) -> None:
         if self.failure is not None:

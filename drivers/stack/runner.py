@@ -88,7 +88,7 @@ class Runner:
         self._engine = Engine(pipeline, pipeline, self._config, AsyncScheduler())
 
     def _note_sent(self, commit: Commit) -> None:
-        self.sent |= {lane: step.offsets for lane, step in commit.steps.items()}
+        self.sent |= {lane: step.offsets for lane, step in commit.progress.items()}
         metrics.record_commit(commit)
 
     def _note_failure(self, error: Exception) -> None:

@@ -38,7 +38,7 @@ class Horizon(Record):
 
 
 TOMBSTONES = Table("erasure", Tombstone, per_lane=True)  # by `pseudonym`
-HORIZON = Table("erasure_horizon", Horizon, per_lane=True, mirrored=True)
+HORIZON = Table("erasure_horizon", Horizon, per_lane=True, in_rule_cache=True)
 
 
 def pseudonym(policy: Policy, tenant: str, name: str) -> str:

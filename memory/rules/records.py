@@ -110,12 +110,12 @@ class Sequence(Record):
     last: int = 0
 
 
-RULES = Table("rule", StoredRule, mirrored=True)
+RULES = Table("rule", StoredRule, in_rule_cache=True)
 RULE_COUNTS = Table("rule_counts", RuleCounts)
 VERSIONS = Table("rule_version", RuleVersion)  # grouped by rule id
-OPT_OUTS = Table("spared", OptOut, mirrored=True)
-ROLE_RULES = Table("role_rule", StoredRule, per_lane=True, mirrored=True)  # grouped by role
-SWITCHES = Table("switches", Switches, per_lane=True, mirrored=True)
+OPT_OUTS = Table("spared", OptOut, in_rule_cache=True)
+ROLE_RULES = Table("role_rule", StoredRule, per_lane=True, in_rule_cache=True)  # grouped by role
+SWITCHES = Table("switches", Switches, per_lane=True, in_rule_cache=True)
 SEQUENCE = Table("sequence", Sequence)
 
 _DEACTIVATED = {

@@ -97,7 +97,7 @@ class _Tenant:
 
 
 async def run(backend: Backend) -> None:
-    """The task beside the stream."""
+    """The background task."""
     nightly = from_environment(NightlySettings)
     if not nightly.nightly_enabled:
         return

@@ -75,7 +75,7 @@ def joined(commits: list[Commit]) -> tuple[list[Progress], list[Row], list[Seen]
     rows = commits[0].rows
     if len(commits) > 1:
         rows = list({row.address: row for one in commits for row in one.rows}.values())
-    steps = [step for one in commits for step in one.steps.values()]
+    steps = [step for one in commits for step in one.progress.values()]
     seen = [seen for one in commits for seen in one.seen]
     outbox = [row for one in commits for row in one.outbox]
     return steps, rows, seen, outbox

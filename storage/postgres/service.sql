@@ -110,7 +110,7 @@ WITH RECURSIVE tenants (name) AS (
 SELECT name, owner, key, body::text
 FROM tenants, LATERAL (SELECT * FROM state WHERE tenant = name AND kind = $1 OFFSET 0) AS found;
 
--- name: named_beside
+-- name: named_in_tables
 -- The users of a tenant whom the tables beside `state` name, and since when.
 SELECT user_id, min(since)::bigint FROM (
     SELECT user_id, night AS since FROM nightly_queue WHERE tenant = $1

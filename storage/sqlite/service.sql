@@ -99,7 +99,7 @@ WITH RECURSIVE tenants (name) AS (
 )
 SELECT name, owner, key, body FROM tenants CROSS JOIN state ON tenant = name AND kind = $1;
 
--- name: named_beside
+-- name: named_in_tables
 SELECT user_id, min(since) FROM (
     SELECT user_id, night AS since FROM nightly_queue WHERE tenant = $1
     UNION ALL

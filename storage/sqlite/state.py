@@ -156,7 +156,10 @@ class SqliteStore:
         )
         many(
             "UPDATE lanes SET batch = ?, offsets = ?, through = ?",
-            [(s.batch, orjson.dumps(s.offsets).decode(), s.through) for s in commit.steps.values()],
+            [
+                (s.batch, orjson.dumps(s.offsets).decode(), s.through)
+                for s in commit.progress.values()
+            ],
         )
 
     def _fetch(self, query: str, *values: Any) -> list[Any]:

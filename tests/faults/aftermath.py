@@ -23,7 +23,10 @@ _REPLAY_SECONDS = 3600
 
 async def compare_redis(cluster):
     """How many copies Redis has, and those that differ from Postgres. A missing one is no fault."""
-    kinds, stored = [kind for kind, table in TABLES.items() if table.mirrored], defaultdict(dict)
+    kinds, stored = (
+        [kind for kind, table in TABLES.items() if table.in_rule_cache],
+        defaultdict(dict),
+    )
     for *bucket, key, body in await cluster.database.fetch(_MIRRORED, kinds):
         stored[derive(*bucket)][key] = orjson.loads(body)
     ((installation,),) = await cluster.database.fetch("SELECT id::text FROM installation")

@@ -6,7 +6,7 @@ import orjson
 import pytest
 import redis
 
-from habitus.drivers.replay.erasures import Tombstone, honour, tombstones
+from habitus.drivers.replay.erasures import Tombstone, redo_erasures, tombstones
 from habitus.engine.outbox import Send, pack
 from habitus.engine.publishing import Outgoing
 from habitus.memory.erasure.tombstones import pseudonym
@@ -142,7 +142,9 @@ def test_a_database_that_missed_the_erasure_is_made_the_same_from_the_tombstones
     policy, stones = live.deployment.connected(read)
 
     def apply(stones):
-        return deployment.connected(lambda s: honour(s.backend.store.database, policy, 3, stones))
+        return deployment.connected(
+            lambda s: redo_erasures(s.backend.store.database, policy, 3, stones)
+        )
 
     assert (apply(stones), apply(stones)) == (1, 0)
     assert {row for row in deployment.sql(STATE) if row[1] != "erasure"} == {

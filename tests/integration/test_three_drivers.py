@@ -36,7 +36,7 @@ QUERIES = [
     ("trail", ["t"], None, "nobody", None, None, 5, 0),
     ("trail", ["t", "u"], None, None, "gone", None, 1, 1),
     ("trail", ["t"], None, None, None, FUTURE, 5, 0),
-    *(("named_beside", "t"), ("key_of_session", b"2"), ("forget_user", "t", ODD)),
+    *(("named_in_tables", "t"), ("key_of_session", b"2"), ("forget_user", "t", ODD)),
     *(("key_of_session", b"2"), ("keys", "t"), TRAIL, ("standing", ["a", "b"], [2, 0])),
     *(("prune", 3600.0, 5), ("prune", -5.0, 5), TRAIL),
     *(("purge_keys",), ("revoke_key", "a"), ("keys", None), ("purge_keys",), ("keys", None)),
@@ -44,13 +44,13 @@ QUERIES = [
     *(("owners", "default", ["rule", "uow"], 3), ("owners", "other", ["rule", "uow"], 500)),
     *(("parked_before", 2**62, 5), ("unpark", [1])),
     *(("last_night", 5), ("last_night", 6), ("begin_night", 4, 7), ("take", 60.0)),
-    *(("begin_night", 5, 8), ("last_night", 9), ("named_beside", "default"), ("take", 60.0)),
+    *(("begin_night", 5, 8), ("last_night", 9), ("named_in_tables", "default"), ("take", 60.0)),
     *(("take", 60.0), ("put_back", "default", "ada"), ("renew", "default", "ada", -1.0)),
     *(("finish", "default", "ada", 7), ("take", -1.0), ("take", 60.0)),
-    *(("finish", "default", "ada", 8), ("named_beside", "default"), ("begin_night", 8, 9)),
+    *(("finish", "default", "ada", 8), ("named_in_tables", "default"), ("begin_night", 8, 9)),
     *(("leave_queue", "default", "ada"), ("take", 60.0)),
 ]
-UNORDERED = ("named_beside", "of_every_tenant", "prune")
+UNORDERED = ("named_in_tables", "of_every_tenant", "prune")
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from habitus.engine.dispatch import EngineConfig
 from habitus.engine.engine import Engine
 from habitus.engine.greenlets import AsyncScheduler, run_suspendable
 from habitus.engine.in_memory import InMemoryStore
-from habitus.engine.interfaces import Unheard
+from habitus.engine.interfaces import NullLog
 from habitus.engine.records import LaneBatch
 from habitus.engine.simulator import Simulator
 from habitus.engine.topics import Topics
@@ -50,9 +50,9 @@ async def test_a_batch_is_freed_without_the_cycle_collector():
         ConsumerRecord(topics.events, 0, offset, 0, 1, None, value, None, 0, 0, [])
         for offset, value in enumerate(values)
     ]
-    engine = Engine(InMemoryStore(), Unheard(), EngineConfig(Policy(), topics), AsyncScheduler())
+    engine = Engine(InMemoryStore(), NullLog(), EngineConfig(Policy(), topics), AsyncScheduler())
     batch = {Lane("user", 0): LaneBatch({topics.events: records}, {})}
-    Engine(InMemoryStore(), Unheard(), EngineConfig(Policy(), topics)).run(batch)  # first uses
+    Engine(InMemoryStore(), NullLog(), EngineConfig(Policy(), topics)).run(batch)  # first uses
     gc.collect()
     gc.disable()
     try:

@@ -2,7 +2,7 @@ import json
 import time
 
 from habitus.service.access import audit, keys
-from habitus.service.erasure import named_beside
+from habitus.service.erasure import named_in_tables
 from tests.support.deployment import eventually
 from tests.support.fuzzing import RULE
 from tests.support.keys import caller, signed_in
@@ -86,7 +86,7 @@ def test_erasure_ends_a_users_keys_and_takes_the_name_out_of_the_trail(locked, a
         "/v1/roles/r/memory?actor_id=",
     )
     assert bo.get(f"{as_actor}zelda").is_success
-    named = locked.connected(lambda s: named_beside(s.backend.store.database, acme.name))
+    named = locked.connected(lambda s: named_in_tables(s.backend.store.database, acme.name))
     assert named.keys() == {"zelda", "bo", "bot"}
     zelda.put("/v1/users/zelda/rules/zeldas", json=RULE | {"id": None})
     bo.post("/v1/users/bo/rules", json=RULE)
