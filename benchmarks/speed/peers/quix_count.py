@@ -24,5 +24,5 @@ replies = app.topic(replies_topic)
 for name in inputs:  # `concat` would order the topics by time, which slows it
     app.dataframe(app.topic(name)).apply(count, stateful=True).to_topic(replies)
 # By its path, since Quix has an environment of its own, without habitus.
-runpy.run_path(Path(__file__).parents[3] / "cli" / "garbage.py")["collect_seldom"]()
+runpy.run_path(Path(__file__).parents[3] / "cli" / "collector.py")["tune_gc"]()
 app.run()
