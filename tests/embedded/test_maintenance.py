@@ -258,6 +258,7 @@ def test_erasures_reach_the_state_the_log_and_the_keys_of_a_backup(file, known_t
     file.run("keys", "create", "--scope", "user", "--user", "zenobia")
     file.run("backup", backup := file.folder / "monday.backup")
     with File(file.folder / "new.db") as new:
+        new.run("migrate")
         eraser = file if known_to == "a later backup" else new  # which has another hash key
         for user in (people := ("zenobia", "yolanda", "xerxes")):
             assert file.holds(user)
