@@ -10,6 +10,7 @@ from habitus.memory.kernel.tables import TABLES, Row, Source, SourceError
 from habitus.schemas.partitions import Lane, Position
 
 T = TypeVar("T")
+_BYTES_A_ROW = 256
 # An input's fingerprint, the log's time for it, and its offset, lane and topic.
 Seen = tuple[bytes, int, int, str, str]
 
@@ -58,6 +59,14 @@ class Commit:
             if buckets := sorted({row.address[:4] for row in cached if row.lane == lane}):
                 outbox.append(OutboxRow(lane.name, "redis", step.batch, pack(buckets)))
         return outbox
+
+    @cached_property
+    def size(self) -> int:
+        """About how much memory it holds until it is sent."""
+        size = _BYTES_A_ROW * (len(self.rows) + len(self.seen) + len(self.originals))
+        size += sum([len(row.body) for row in self.rows if row.body])
+        size += sum([len(record.value) for record in self.originals.values()])
+        return size + sum(len(row.payload) for row in self.outbox)
 
 
 class Unstorable(SourceError):

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import msgspec
 
-from habitus.engine.records import Batch, DecodedRecord, LaneBatch, LogRecord, Origin
+from habitus.engine.records import Batch, DecodedRecord, LaneBatch, LogRecord, Origin, headers_of
 from habitus.engine.topics import DEFAULT_TIME, ORIGIN, SEQUENCE, TYPES_WITH_A_TOPIC, Topics
 from habitus.schemas.decode import decode_event
 from habitus.schemas.errors import Refusal, blame
@@ -21,7 +21,7 @@ def read_record(record: LogRecord, topics: Topics, policy: Policy) -> DecodedRec
     value, topic, time = record.value, record.topic, record.timestamp
     if not value or value.isspace():
         return None
-    headers = {name: text for name, text in record.headers if text is not None}
+    headers = headers_of(record)
     decoded = DecodedRecord(record, headers)
     if topic in topics.inboxes:
         if ORIGIN not in headers:

@@ -77,3 +77,7 @@ def position_of(record: LogRecord) -> Position:
 
 def count_records(batch: Batch) -> int:
     return sum(len(records) for part in batch.values() for records in part.records.values())
+
+
+def headers_of(record: LogRecord) -> dict[str, bytes]:
+    return {name: value for name, value in record.headers if value is not None}

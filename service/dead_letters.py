@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from habitus.engine.records import LogRecord
+from habitus.engine.records import LogRecord, headers_of
 from habitus.engine.topics import Topics
 from habitus.schemas.catalog import find_type
 from habitus.schemas.decode import peek
@@ -150,10 +150,6 @@ async def parked_outputs(session: Session, limit: int) -> list[Json]:
         if len(found) == limit:
             break
     return found
-
-
-def headers_of(record: LogRecord) -> dict[str, bytes]:
-    return {name: value for name, value in record.headers if value is not None}
 
 
 def _tenant_of(record: LogRecord) -> str:

@@ -18,6 +18,7 @@ from habitus.memory.rules.commands import decide_stateless
 from habitus.memory.rules.match import Rows, groups_read
 from habitus.memory.rules.waiters import WAITERS
 from habitus.memory.uows import UOWS
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal, Unavailable
 from habitus.schemas.ids import command_id, fingerprint
@@ -147,7 +148,7 @@ async def _published(caller: Session, user_id: str, event_id: str, number: int) 
     wanted = command_id(caller.tenant, user_id, event_id, number)
     topic = Topics(caller.settings.topic_prefix).output_of[RuleCommand.TYPE]
     locations = await caller.backend.store.locate(caller.tenant, event_id, user_id)
-    now = time.time_ns() // 1_000_000
+    now = wall_clock()
     for location in locations:
         first = location.at - caller.backend.clock_skew_ms
         for since in (now - _LATELY_MS, first) if now - location.at > _LATELY_MS else (first,):

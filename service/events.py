@@ -1,6 +1,5 @@
 """Events that a caller wrote: completing them, and publishing those that may be."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import orjson
 
 from habitus.engine.publishing import Outgoing
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.decode import Headers, decode_event, read_fields
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
@@ -30,7 +30,7 @@ def completed(
     elif tenant_named and str(event["tenant"]) != session.tenant:
         raise Refusal("invalid_event", "tenant: differs from the X-Tenant header")
     if event.get("time") in (None, ""):
-        event["time"] = format_time(time.time_ns() // 1_000_000)
+        event["time"] = format_time(wall_clock())
     return orjson.dumps(event)
 
 

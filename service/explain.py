@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from habitus.engine.ordering import in_order, read_record
-from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord
+from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord, headers_of
 from habitus.engine.topics import Topics
 from habitus.memory.erasure.tombstones import people_in
 from habitus.memory.rules import transfer
@@ -118,7 +118,7 @@ async def _records(
     inputs = Topics(session.settings.topic_prefix).inputs
     async with aclosing(session.backend.log.read_since(inputs, since)) as records:
         async for record in records:
-            known = peek(record.value or b"", {k: v for k, v in record.headers if v is not None})
+            known = peek(record.value or b"", headers_of(record))
             ours = known.get("tenant", "default") == session.tenant and "id" in known
             if ours and (user_id is None or known.get("user_id", user_id) == user_id):
                 found.setdefault(record.topic, []).append(record)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from habitus.engine.publishing import Outgoing
 from habitus.engine.receipts import Outcome
-from habitus.engine.records import LogRecord
+from habitus.engine.records import LogRecord, headers_of
 from habitus.engine.topics import DEFAULT_TIME, Topics
 from habitus.schemas.decode import decode_event, read_fields
 from habitus.schemas.envelope import Event, Json, Model
@@ -15,7 +15,7 @@ from habitus.schemas.errors import Reason, Refusal
 from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.times import parse_time
 from habitus.service.access import audit
-from habitus.service.dead_letters import headers_of, original_bytes, originals, source_of, with_ids
+from habitus.service.dead_letters import original_bytes, originals, source_of, with_ids
 from habitus.service.session import Session
 
 _AT_ONCE = 200

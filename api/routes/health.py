@@ -1,13 +1,12 @@
 """Liveness, readiness and Prometheus metrics."""
 
-import time
-
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from habitus.api.metrics import REGISTRY
 from habitus.engine.metrics import Snapshot
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.times import format_time
 from habitus.service.readiness import readiness
 
@@ -17,7 +16,7 @@ router = APIRouter(tags=["health"])
 @router.get("/healthz")
 async def liveness() -> dict[str, str]:
     """The process is up. It asks no service."""
-    now = format_time(time.time_ns() // 1_000_000)
+    now = format_time(wall_clock())
     return {"status": "ok", "service": "memory-nightly", "time": now}
 
 

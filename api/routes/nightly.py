@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Depends
 
 from habitus.api.http import Caller, UserId, id_router
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.nightly import (
     CompressReply,
     CompressRequest,
@@ -17,7 +18,7 @@ from habitus.schemas.nightly import (
 from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.settings import from_environment
 from habitus.service.nightly.jobs import compress, digest, evolve
-from habitus.service.nightly.users import User, wall_clock
+from habitus.service.nightly.users import User
 
 router = id_router("nightly")
 

@@ -9,11 +9,11 @@ from pydantic import Field
 from habitus.api.http import USER, Paging, id_router
 from habitus.api.routes.nightly import NamedUser, nightly_settings
 from habitus.memory.recall import queries
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.nightly import EvolveReply, EvolveRequest
 from habitus.schemas.recall import BulletDeleted, Count, PlaybookRolledBack, Proposal
 from habitus.service.nightly.jobs import evolve
-from habitus.service.nightly.users import wall_clock
 
 router = id_router("playbooks")
 

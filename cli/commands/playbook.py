@@ -12,12 +12,13 @@ from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json, say
 from habitus.memory.recall import queries
 from habitus.schemas import nightly
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError, Unavailable, describe
 from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.recall import BulletDeleted, PlaybookRolledBack
 from habitus.schemas.settings import from_environment
-from habitus.service.nightly.users import User, wall_clock
+from habitus.service.nightly.users import User
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)

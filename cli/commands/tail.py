@@ -1,7 +1,6 @@
 """`habitus tail`."""
 
 import sys
-import time
 from contextlib import aclosing
 from typing import Annotated
 
@@ -10,6 +9,7 @@ import typer
 from habitus.cli.connection import connected
 from habitus.cli.printing import say
 from habitus.engine.topics import Topics
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.decode import peek
 from habitus.schemas.errors import HabitusError
 from habitus.service.session import Session
@@ -32,7 +32,7 @@ def tail(
 
     async def run(session: Session) -> None:
         names = _chosen(Topics(session.settings.topic_prefix), topic)
-        since = 0 if from_beginning else time.time_ns() // 1_000_000
+        since = 0 if from_beginning else wall_clock()
         if follow:
             say(f"Following {', '.join(names)}. Ctrl-C stops.")
         async with aclosing(session.backend.log.read_since(names, since, follow=follow)) as records:

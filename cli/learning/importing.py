@@ -1,6 +1,5 @@
 """Sends a log through the running system, and reports what its store then holds."""
 
-import time
 from collections import Counter
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from habitus.cli.printing import say
 from habitus.cli.publishing import note_publishing, publish_and_wait
 from habitus.engine.receipts import Outcome
 from habitus.memory.roles.queries import Census, census
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.settings import load_settings
@@ -45,7 +45,7 @@ async def _send(session: Session, lesson: Lesson) -> Census:
             refusals.update(o["detail"] for o in outcome.outputs if o["type"] == DeadLetter.TYPE)
             advance()
 
-        events = lesson.timeline.events(lesson.tenant, ending_at=time.time_ns() // 1_000_000)
+        events = lesson.timeline.events(lesson.tenant, ending_at=wall_clock())
         await publish_and_wait(session.backend.publisher, map(orjson.dumps, events), take)
     if repeats:
         say(f"{counted(repeats, 'event')} had been imported before, and changed nothing.")

@@ -5,7 +5,6 @@ move that fails leaves it in use, and one that is cut short between the two is d
 """
 
 import asyncio
-import time
 from typing import NamedTuple
 
 import orjson
@@ -21,6 +20,7 @@ from habitus.engine.outbox import Send, pack
 from habitus.engine.recorded import key_id, policy_with
 from habitus.memory.uows import UOWS
 from habitus.schemas.access import local_principal
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.settings import Settings
@@ -58,7 +58,7 @@ async def move(file: SqliteFile, stack: StackBackend, progress: Report) -> Moved
         async with database.transaction():
             with file.writing() as connection:
                 store = SqliteStore(file, connection)
-                moved_at = store.installation().moved_at or time.time_ns() // 1_000_000
+                moved_at = store.installation().moved_at or wall_clock()
                 gap = f"the state was moved here from a file at {format_time(moved_at)}"
                 if not await database.value(_MOVE["has_mark"], gap):
                     await hold_workers(database)

@@ -8,7 +8,7 @@ webhook has ever been fed from the file, the erasure's own notification, until i
 
 import orjson
 
-from habitus.engine.records import LogRecord
+from habitus.engine.records import LogRecord, headers_of
 from habitus.engine.topics import Topics
 from habitus.schemas.decode import peek
 from habitus.schemas.erasure import UserErased
@@ -73,8 +73,7 @@ def wipe(file: SqliteFile, seconds: float) -> None:
 
 
 def _names(record: LogRecord, topics: Topics, tenant: str, person: str) -> bool:
-    headers = {name: value for name, value in record.headers if value is not None}
-    if peek(record.value, headers).get("tenant", "default")[:100] != tenant:
+    if peek(record.value, headers_of(record)).get("tenant", "default")[:100] != tenant:
         return False
     if record.topic == topics.events and record.key == person.encode():  # else it may be a role
         return True

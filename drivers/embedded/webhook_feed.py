@@ -1,13 +1,13 @@
 """The webhook's outputs from the file's log. A lease lets one process at a time deliver them."""
 
 import asyncio
-import time
 import uuid
 from functools import partial
 from sqlite3 import Connection
 
 from habitus.drivers.embedded.access import POLL_SECONDS, FileAccess, FileLog
 from habitus.drivers.embedded.writer import TOPICS
+from habitus.schemas.clock import wall_clock
 from habitus.service.webhook import Webhook
 from habitus.storage.sqlite.log import SqliteLog
 
@@ -48,7 +48,7 @@ def _position(connection: Connection) -> int:
 
 
 def _lease(connection: Connection, name: str, position: int) -> bool:
-    now = time.time_ns() // 1_000_000
+    now = wall_clock()
     query = "UPDATE webhook SET holder = ?, free_at = ? WHERE position = ? AND free_at <= ?"
     return connection.execute(query, (name, now + _LEASE_MS, position, now)).rowcount == 1
 

@@ -1,7 +1,6 @@
 """The engine on the file. Events, all that they cause and their outputs are one transaction."""
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from sqlite3 import Connection
@@ -22,6 +21,7 @@ from habitus.engine.recorded import policy_with, recorded_settings
 from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord, position_of
 from habitus.engine.ticks import tick_message
 from habitus.engine.topics import MAX_RECORD_BYTES, WAIT, Topics
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.errors import Misconfigured
 from habitus.schemas.outputs import DeadLetter
@@ -94,7 +94,7 @@ class _CachedEngine:
     def tick(self) -> int:
         """If anything is due. Returns the log's time, which never goes back."""
         last = self._engine.progress[LANE].through
-        now = max(_wall_clock(), last)
+        now = max(wall_clock(), last)
         if self._clock and self._store.has_due_rows(now):
             now = max(now, last + 1)  # a tick's id is its time
             record = LogRecord(TOPICS.inbox["user"], 0, 0, now, tick_message(now))
@@ -160,7 +160,7 @@ class Writer:
 
     def keep_up(self) -> bool:
         """Do some of what the wall clock asks. Returns whether more may be left."""
-        now, before = _wall_clock(), _wall_clock() - round(self._retention_days() * DAY)
+        now, before = wall_clock(), wall_clock() - round(self._retention_days() * DAY)
         with self._file.reading() as connection:
             store = SqliteStore(self._file, connection)
             is_moved = store.installation().moved_at is not None
@@ -213,7 +213,3 @@ def _as_record(event: Outgoing, now: int) -> LogRecord:
 def _took_effect(outcome: Outcome) -> bool:
     refused = bool(outcome.outputs) and outcome.outputs[0]["type"] == DeadLetter.TYPE
     return not (outcome.repeat or refused)
-
-
-def _wall_clock() -> int:
-    return time.time_ns() // 1_000_000

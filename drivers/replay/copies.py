@@ -2,7 +2,6 @@
 
 import math
 import re
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from habitus.drivers.replay.erasures import redo_erasures, tombstones
 from habitus.drivers.replay.history import query, read_lanes
 from habitus.drivers.replay.rebuilding import rebuild
 from habitus.drivers.replay.starting import Start, prepare
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.times import format_time
 from habitus.storage.postgres.connection import Pinned, quoted
@@ -42,7 +42,7 @@ def new_copy(partitions: int, name: str, source: str) -> Copy:
         raise HabitusError(
             "a copy's name has 1 to 40 of a-z, 0-9, _ and -, and starts with no sign"
         )
-    now = format_time(time.time_ns() // 1_000_000)
+    now = format_time(wall_clock())
     return Copy(name, now, source, partitions, False, [], [])
 
 

@@ -1,7 +1,6 @@
 """What a worker does by the wall clock, for the lanes that it owns."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 
 import structlog
@@ -11,6 +10,7 @@ from habitus.drivers.stack.runner import Runner
 from habitus.engine.outbox import Send, render
 from habitus.engine.ticks import tick_message
 from habitus.engine.topics import Topics
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.times import HOUR
 from habitus.storage.postgres.journal import Journal
@@ -29,7 +29,7 @@ async def every(seconds: float, task: Callable[[], Awaitable[None]]) -> None:
 
 async def tick(runner: Runner, outbox: Outbox, topics: Topics) -> None:
     """It goes through Kafka, so a replay meets it too."""
-    message = tick_message(time.time_ns() // 1_000_000)
+    message = tick_message(wall_clock())
     lanes = [lane for lane in runner.progress if lane.side == "user"]
     ticks = [Send(topics.inbox["user"], "", message, lane.partition) for lane in lanes]
     await outbox.produce(render([*ticks], {}, topics)[0])

@@ -6,7 +6,7 @@ Commits are stored and sent in order, while the engine is at work on the next ba
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.engine.greenlets import wait_for
@@ -18,7 +18,6 @@ from habitus.storage.postgres.journal import Journal
 
 T = TypeVar("T")
 _WAITING_BYTES = 256 * 1024  # before each stage; small commits are stored and sent together
-_BYTES_A_ROW = 256
 _MARK_SECONDS = 0.1
 
 
@@ -28,11 +27,6 @@ class _Layer:
     def __init__(self, commit: Commit) -> None:
         self.bodies = {row.address: row.body for row in commit.rows}
         self.fingerprints = {one[0] for one in commit.seen}
-
-
-class _Entry(NamedTuple):
-    commit: Commit
-    size: int
 
 
 class _Stage(Generic[T]):
@@ -80,7 +74,7 @@ class Pipeline:
         self._source, self._journal, self._outbox = source, journal, outbox
         self._on_sent, self._on_failure = on_sent, on_failure
         self._layers: deque[_Layer] = deque()
-        self._unsent: deque[_Entry] = deque()  # the newest of them are the layers
+        self._unsent: deque[Commit] = deque()  # the newest of them are the layers
         self._storing, self._sending = _Stage(self, self._store), _Stage(self, self._send)
         self._marking = _Stage(self, self._mark)
 
@@ -93,10 +87,10 @@ class Pipeline:
         else:
             self._check()
             self._layers.append(_Layer(commit))
-            self._storing.add([_Entry(commit, _size(commit))])
+            self._storing.add([commit])
 
     def send(self, commit: Commit) -> None:
-        self._unsent.append(_Entry(commit, _size(commit)))
+        self._unsent.append(commit)
         self._send_what_is_stored()
 
     def already_seen(self, fingerprints: list[bytes]) -> set[bytes]:
@@ -160,7 +154,7 @@ class Pipeline:
 
     def _has_room(self) -> bool:
         stages = self._storing, self._sending
-        return all(sum(entry.size for entry in stage.waiting) < _WAITING_BYTES for stage in stages)
+        return all(sum(one.size for one in stage.waiting) < _WAITING_BYTES for stage in stages)
 
     def _check(self) -> None:
         if self.failure is not None:
@@ -171,9 +165,9 @@ class Pipeline:
             self.moved.clear()
             await self.moved.wait()
 
-    async def _store(self, entries: list[_Entry]) -> None:
-        await self._journal.commit([entry.commit for entry in entries])
-        for _ in entries:
+    async def _store(self, commits: list[Commit]) -> None:
+        await self._journal.commit(commits)
+        for _ in commits:
             self._layers.popleft()
         self._send_what_is_stored()
 
@@ -181,8 +175,7 @@ class Pipeline:
         if (count := len(self._unsent) - len(self._layers)) > 0:
             self._sending.add([self._unsent.popleft() for _ in range(count)])
 
-    async def _send(self, entries: list[_Entry]) -> None:
-        commits = [entry.commit for entry in entries]
+    async def _send(self, commits: list[Commit]) -> None:
         sent = await self._outbox.send(
             [row for commit in commits for row in commit.outbox],
             [item for commit in commits for items in commit.items.values() for item in items],
@@ -195,11 +188,3 @@ class Pipeline:
     async def _mark(self, rows: list[OutboxRow]) -> None:
         await self._journal.mark_sent(rows)
         await asyncio.sleep(_MARK_SECONDS)  # more gather meanwhile
-
-
-def _size(commit: Commit) -> int:
-    """About how much memory it holds until it is sent."""
-    size = _BYTES_A_ROW * (len(commit.rows) + len(commit.seen) + len(commit.originals))
-    size += sum([len(row.body) for row in commit.rows if row.body])
-    size += sum([len(record.value) for record in commit.originals.values()])
-    return size + sum(len(row.payload) for row in commit.outbox)

@@ -10,12 +10,13 @@ from habitus.memory.recall.corpus import Corpus
 from habitus.memory.recall.records import PROFILES, Memory, Profile, labels_of
 from habitus.memory.recall.search import Search, rank
 from habitus.memory.recall.versions import bullets_at
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.nightly import Recalled, RecallReply, RecallRequest
 from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.parsing import clean_text
 from habitus.schemas.recall import Bullet, RecallServed
 from habitus.service.nightly import embeddings
-from habitus.service.nightly.users import Access, User, wall_clock
+from habitus.service.nightly.users import Access, User
 
 _LOGGED = 50  # of the memories served
 _COST_OF_AN_INDEX = 100  # an empty one takes about the room of this many memories

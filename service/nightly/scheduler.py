@@ -12,13 +12,14 @@ import structlog
 from cronsim import CronSim
 
 from habitus.memory.kernel.context import Reader
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.settings import from_environment
 from habitus.schemas.times import format_time, parse_time, to_datetime
 from habitus.service.backend import Backend, Database
-from habitus.service.nightly.users import User, wall_clock
+from habitus.service.nightly.users import User
 
 T = TypeVar("T")
 log = structlog.get_logger()

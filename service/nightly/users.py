@@ -1,6 +1,5 @@
 """What recall and the jobs need of habitus: one user's reads, and writes as events."""
 
-import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -55,10 +54,6 @@ class User:
             page = partial(memories_between, start=first, end=min(end, first + _PAGE))
             found += await self.read(page)
         return found
-
-
-def wall_clock() -> int:
-    return time.time_ns() // 1_000_000
 
 
 @dataclass(frozen=True, slots=True)

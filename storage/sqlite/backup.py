@@ -1,17 +1,17 @@
 """Whole copies of a file: a backup, which is such a file itself, and a scratch copy to work in."""
 
-import os
 import sqlite3
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.times import format_time
+from habitus.storage.atomic import appearing_whole
 from habitus.storage.sqlite.file import APPLICATION_ID, SqliteFile
 from habitus.storage.sqlite.state import SqliteStore
 
@@ -42,15 +42,15 @@ def value(store: SqliteStore, query: str, *values: Any) -> Any:
 
 def taken_at(store: SqliteStore) -> str:
     """A file that is in use serves as a backup too, of the present."""
-    return format_time(value(store, "SELECT taken_at FROM installation") or _now())
+    return format_time(value(store, "SELECT taken_at FROM installation") or wall_clock())
 
 
 def take_backup(file: SqliteFile, path: Path) -> tuple[str, dict[str, int]]:
     """Returns its time, and each table's count of rows. It appears whole, or `path` stays."""
     with file.reading() as source:
         _check_replaceable(path, SqliteStore(file, source).installation().hash_key)
-    now = _now()
-    with _appearing_whole(path) as part, closing(sqlite3.connect(part)) as copy:
+    now = wall_clock()
+    with appearing_whole(path) as part, closing(sqlite3.connect(part)) as copy:
         with file.reading() as source, SqliteFile(path).errors():
             source.backup(copy)
             copy.execute("PRAGMA journal_mode=DELETE")  # one file, which read-only media can hold
@@ -128,26 +128,3 @@ def _check_replaceable(path: Path, hash_key: str) -> None:
         if other.execute(query).fetchone() == (hash_key,):
             return
     raise HabitusError(f"{path} exists and is not a backup of this database: choose another name")
-
-
-@contextmanager
-def _appearing_whole(path: Path) -> Iterator[Path]:
-    try:
-        handle, name = tempfile.mkstemp(".part", f".{path.name}.", path.parent)
-    except OSError as error:
-        raise HabitusError(f"cannot write in {path.parent}: {error.strerror}") from None
-    os.close(handle)
-    try:
-        yield Path(name)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000

@@ -1,7 +1,6 @@
 """Running the queries that the service layer knows by name, with the types that Postgres gives."""
 
 import re
-import time
 from collections.abc import Callable
 from datetime import datetime
 from sqlite3 import Connection
@@ -9,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.times import to_datetime
 from habitus.storage.sql import read_queries
 from habitus.storage.sqlite.file import statements
@@ -28,7 +28,7 @@ def writes(name: str) -> bool:
 def run_query(connection: Connection, name: str, *args: Any) -> list[Any]:
     """The rows of its last statement."""
     values = {str(number): _stored(value) for number, value in enumerate(args, 1)}
-    values["now"] = time.time_ns() // 1_000_000
+    values["now"] = wall_clock()
     for statement in statements(NAMED[name]):
         cursor = connection.execute(statement, values)
         rows = cursor.fetchall()

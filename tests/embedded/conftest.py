@@ -57,7 +57,7 @@ def clock(monkeypatch):
     """The wall clock of this process's writers. It stands still, but for what is added to `now`."""
 
     class Clock:
-        now = writer._wall_clock()
+        now = writer.wall_clock()
 
-    monkeypatch.setattr(writer, "_wall_clock", lambda: Clock.now)
+    monkeypatch.setattr(writer, "wall_clock", lambda: Clock.now)
     return Clock

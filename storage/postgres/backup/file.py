@@ -6,7 +6,6 @@ the line `\\.`, which no row can be. The last line is the SHA-256 of all before 
 
 import gzip
 import os
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +16,7 @@ from typing import Any
 import msgspec
 
 from habitus.schemas.errors import HabitusError
+from habitus.storage.atomic import appearing_whole
 from habitus.storage.postgres.migrate import known_migrations
 
 FORMAT = 1
@@ -61,27 +61,14 @@ class Writer:
 def writing(path: Path, stamp: Stamp) -> Iterator[Writer]:
     """The file appears whole, on disk and for its owner alone, or `path` stays as it was."""
     _check_replaceable(path, stamp)
-    try:
-        handle, name = tempfile.mkstemp(".part", f".{path.name}.", path.parent)
-    except OSError as error:
-        raise HabitusError(f"cannot write in {path.parent}: {error.strerror}") from None
-    try:
-        with _write_errors(path), os.fdopen(handle, "wb") as raw:
-            with gzip.GzipFile("", "wb", 1, raw) as file:
-                writer = Writer(path, file)
-                writer.write(b"%s%d\n%s\n" % (_MAGIC, FORMAT, msgspec.json.encode(stamp)))
-                yield writer
-                file.write(writer.digest.hexdigest().encode() + b"\n")
-            raw.flush()
-            os.fsync(handle)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    with appearing_whole(path) as part, _write_errors(path), part.open("wb") as raw:
+        with gzip.GzipFile("", "wb", 1, raw) as file:
+            writer = Writer(path, file)
+            writer.write(b"%s%d\n%s\n" % (_MAGIC, FORMAT, msgspec.json.encode(stamp)))
+            yield writer
+            file.write(writer.digest.hexdigest().encode() + b"\n")
+        raw.flush()
+        os.fsync(raw)
 
 
 class Backup:

@@ -1,11 +1,11 @@
 """Writing a backup from one snapshot, while the workers go on."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import orjson
 
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.ids import derive
@@ -78,7 +78,7 @@ async def _stamp(database: Pinned, tables: list[str], release: str) -> Stamp:
     installation = Installation(*rows[0])
     return Stamp(
         release=release,
-        taken_at=format_time(time.time_ns() // 1_000_000),
+        taken_at=format_time(wall_clock()),
         lineage=lineage_of(installation),
         topic_prefix=installation.topic_prefix,
         partitions=installation.partitions,
