@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import orjson
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import CommitFailedError
 from redis.asyncio import Redis
 
 from habitus.memory.kernel.tables import TABLES
@@ -49,9 +50,18 @@ async def reset_group(cluster):
     before = await snapshot()
     async with cluster.end_offsets(topics.consumed) as read_ends:
         ends = await read_ends()
-    async with running(new_consumer(settings, group_id=topics.group)) as consumer:
-        consumer.assign(list(ends))
-        await consumer.commit(dict.fromkeys(ends, 0))
+
+    async def is_reset():
+        """Kafka refuses while it still counts a stopped worker as a member."""
+        async with running(new_consumer(settings, group_id=topics.group)) as consumer:
+            consumer.assign(list(ends))
+            try:
+                await consumer.commit(dict.fromkeys(ends, 0))
+            except CommitFailedError:
+                return False
+        return True
+
+    await cluster.until(is_reset, "the group to be empty")
     async with running(AIOKafkaAdminClient(bootstrap_servers=settings.kafka)) as admin:
 
         async def group_offsets():
