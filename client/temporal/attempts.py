@@ -61,7 +61,7 @@ class ActivityAttempt:
         except HandedBack as handed:
             failure = await self._hand_back(handed, run)
         except Exception as error:
-            failure = await self._fail(errors.halting(error))
+            failure = await self._fail(errors.halting(error, final=self._hold.reached_deadline))
         else:
             self._shared.handovers.forget(self._info)
             return result

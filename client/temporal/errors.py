@@ -52,10 +52,13 @@ def handed_back(reason: str, seconds: float, note: str) -> ApplicationError:
     )
 
 
-def halting(error: Exception) -> Exception:
-    """Temporal must not retry what a rule or a person has halted, however that is wrapped."""
+def halting(error: Exception, *, final: bool = False) -> Exception:
+    """Temporal must not retry what a rule or a person has halted, however that is wrapped.
+
+    A wait that went unanswered may be retried, unless it is `final`.
+    """
     halts = (each for each in behind(error) if isinstance(each, Halted))
-    halt = next((each for each in halts if not isinstance(each, Unanswered)), None)
+    halt = next((each for each in halts if final or not isinstance(each, Unanswered)), None)
     if is_only(error, Halted):
         named = halt or leaves(error)[0]
         kind = next(each for each in type(named).__mro__ if Halted in (each, *each.__bases__))

@@ -53,6 +53,7 @@ class Hold:
         self._info, self._schedule, self._server = info, schedule, server
         self.since, self._patience = since or schedule.now, patience or math.inf
         self.is_brief = False  # a wait is under way that is to end with the allowance
+        self.reached_deadline = False  # a retry in the last moments would only ask again
         self._has_waited = False
 
     @property
@@ -98,6 +99,7 @@ class Hold:
                 elif self._may_spend_an_attempt():
                     raise _handed_back(str(unanswered), await self._sit_out(), keep) from None
                 else:
+                    self.reached_deadline = self._schedule.ends_at_deadline
                     raise
             finally:
                 self.is_brief = False

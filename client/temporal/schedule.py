@@ -24,6 +24,7 @@ class Schedule:
         queued = (info.started_time - info.scheduled_time).total_seconds()
         self._deadline = _seconds(info.schedule_to_close_timeout) - queued
         self.allowed = min(self._timeout, self._deadline)
+        self.ends_at_deadline = self._deadline <= self._timeout
 
     @property
     def spent(self) -> float:

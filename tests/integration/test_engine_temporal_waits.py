@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 from temporalio import activity
+from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
 from habitus.client import Step
@@ -134,6 +135,16 @@ async def test_a_workflow_can_bound_the_wait(habitus, bank, plan):
         await until(habitus.questions)
         await until(lambda: not habitus.questions())
     assert not attempts and len(habitus.outputs("decision-request")) == 1
+
+
+async def test_a_wait_that_reaches_the_deadline_is_not_begun_again(habitus, bank):
+    async with bank.worker(paying()[0], APPROVED):
+        handle = await bank.start(attempts=0, timeout=0, deadline=5)
+        assert await outcome(handle) == "Unanswered"
+    with pytest.raises(WorkflowFailureError) as failed:
+        await handle.result()
+    assert failed.value.cause.cause.non_retryable
+    assert len(habitus.outputs("decision-request")) == 1
 
 
 async def test_patience_bounds_a_wait_across_attempts(habitus, bank):
