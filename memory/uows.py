@@ -160,6 +160,11 @@ def add_to_path(ctx: HandlerContext, uow: Uow, event: StepEvent) -> int | None:
     return uow.path_length - 1
 
 
+def note_approval(ctx: HandlerContext, uow: Uow, place: int, answer: str) -> None:
+    """How the approval at this place in the path was answered."""
+    uow.approvals[place] = answer
+
+
 def paths(ctx: HandlerContext, uow: Uow) -> dict[tuple[str, str], list[str]]:
     """The step names of each (role, actor), with how each approval was answered."""
     pieces = ctx.scan(PATH_PIECES, uow.id) if uow.path_length > len(uow.latest_steps) else []

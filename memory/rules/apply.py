@@ -5,7 +5,7 @@ import msgspec
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules import attempts, impact, learn, limits, questions, teaching
-from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
+from habitus.memory.rules.case import FAILED, STARTED, Case, Decision
 from habitus.memory.rules.commands import annotate, first_command, outright
 from habitus.memory.rules.match import decide, decide_step, matching
 from habitus.memory.rules.signals import StepAnswered
@@ -14,7 +14,6 @@ from habitus.memory.rules.waiters import Waiter, next_key
 from habitus.memory.uows import Uow, UowEnded
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import (
-    Step,
     StepEvent,
     UowCompleted,
 )
@@ -25,7 +24,7 @@ _SERVED_VERDICTS = (None, "retry", "skip", "skip_remaining", "stop", "fallback")
 
 def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
     uow, step_id = uows.touch(ctx, event.uow_id), event.step.id
-    failures = uow.failures.get(step_id, 0)
+    failures = attempts.failures(ctx, uow, step_id)
     case = Case.of(event, event.attempt or failures + 1, ctx, ctx.policy.unknown_effect)
     kind, uow.agent_id = case.kind, case.agent_id or uow.agent_id
     place = uows.add_to_path(ctx, uow, event) if kind == STARTED and case.attempt == 1 else None
@@ -50,11 +49,11 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
         annotate(command, decision)
 
     if verdict == "approve" and place is not None:
-        uow.approvals[place] = "approve"
+        uows.note_approval(ctx, uow, place, "approve")
     if matches or served:
         record(ctx, uow, case, decision)
     if kind != STARTED:
-        _count_attempt(ctx, uow, event.step, case, decision)
+        attempts.count_ending(ctx, uow, event.step, case, decision)
     ctx.announce(StepAnswered(event, case, matches, decision, command, uow, failures, is_alone))
 
 
@@ -124,18 +123,6 @@ def _waiter(
         delay_ms=decision.delay_ms,
         callers=[(one.uow_id or event.uow_id, one.id) for one in event.step.callers or ()],
     )
-
-
-def _count_attempt(
-    ctx: HandlerContext, uow: Uow, step: Step, case: Case, decision: Decision
-) -> None:
-    if case.kind == FAILED:
-        uow.failures[case.step_id] = uow.failures.get(case.step_id, 0) + 1
-        impact.settle_retries(ctx, uow, case.step_id, decision.exhausted)
-    elif case.kind == COMPLETED:
-        uow.failures.pop(case.step_id, None)
-        impact.settle_retries(ctx, uow, case.step_id)
-        learn.reenable_retries(ctx, step)
 
 
 def notify_of_completion(ctx: HandlerContext, ended: UowEnded) -> None:

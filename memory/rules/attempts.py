@@ -4,8 +4,8 @@ Only those that hold something are followed: a place in a queue, a slot, or a ca
 """
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.rules import limits, questions, slots
-from habitus.memory.rules.case import COMPLETED, STARTED, Case, Decision
+from habitus.memory.rules import impact, learn, limits, questions, slots
+from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.waiters import StepReleased, Waiter, uow_of
 from habitus.memory.uows import UOWS, Start, Starts, Uow, UowEnded, UowForgotten
@@ -50,6 +50,21 @@ def begin(
     if waiter is not None or len(starts.open) < _MOST_FOLLOWED:
         key = waiter.key if waiter else ""
         starts.open.append(Start(key=key, name=case.name, attempt=case.attempt, guarded=guarded))
+
+
+def failures(ctx: HandlerContext, uow: Uow, step_id: str) -> int:
+    """How often the step has failed since it last completed."""
+    return uow.failures.get(step_id, 0)
+
+
+def count_ending(ctx: HandlerContext, uow: Uow, step: Step, case: Case, decision: Decision) -> None:
+    if case.kind == FAILED:
+        uow.failures[case.step_id] = uow.failures.get(case.step_id, 0) + 1
+        impact.settle_retries(ctx, uow, case.step_id, decision.exhausted)
+    elif case.kind == COMPLETED:
+        uow.failures.pop(case.step_id, None)
+        impact.settle_retries(ctx, uow, case.step_id)
+        learn.reenable_retries(ctx, step)
 
 
 def _unfinished(before: int, step: Step, case: Case) -> int:
