@@ -5,12 +5,15 @@ The actor's playbook overrides the role's blueprint key by key, and nothing toxi
 
 from collections.abc import Sequence
 
+from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.messages import Envelope
-from habitus.memory.kernel.prefetch import ReadSet, before, before_message
+from habitus.memory.kernel.prefetch import Prefetch, ReadSet, before, before_message
 from habitus.memory.kernel.tables import compound
-from habitus.memory.roles import checkout, scratch
+from habitus.memory.roles import checkout, reliance, scratch
+from habitus.memory.roles.backlog import BACKLOG
 from habitus.memory.roles.messages import Checkout
+from habitus.memory.roles.ranking import LEAVES, RANKINGS
 from habitus.memory.roles.records import BLUEPRINT, CHECKOUTS, ENTRIES, PATTERNS
 from habitus.memory.roles.scratch import SCRATCH
 from habitus.memory.uows import UOWS, UowEnded, UowForgotten
@@ -23,12 +26,21 @@ def _prefetch_notes(reads: ReadSet, events: Sequence[UowCheckedOut | ScratchWrit
         reads.row(SCRATCH, event.tenant, event.user_id, event.uow_id)
 
 
+def _prefetch_rankings(reads: ReadSet, batch: Sequence[tuple[Envelope, Checkout]]) -> None:
+    for envelope, message in batch:
+        role = envelope.tenant, envelope.owner
+        reads.row(BACKLOG, *role)
+        reads.row(CHECKOUTS, *role, compound(message.user_id, message.uow_id))
+        reads.row(RANKINGS, *role, "", BLUEPRINT)
+        reads.row(RANKINGS, *role, "", message.actor_id)
+
+
 def _prefetch_entries(reads: ReadSet, batch: Sequence[tuple[Envelope, Checkout]]) -> None:
     for envelope, message in batch:
         role = envelope.tenant, envelope.owner
-        reads.row(CHECKOUTS, *role, compound(message.user_id, message.uow_id))
-        reads.group(ENTRIES, *role, BLUEPRINT)
-        reads.group(ENTRIES, *role, message.actor_id)
+        for group in (BLUEPRINT, message.actor_id):
+            if reads.view(*role).get(RANKINGS, "", group) is None:
+                reads.group(ENTRIES, *role, group)
 
 
 AGENT = Agent(
@@ -38,18 +50,19 @@ AGENT = Agent(
     consumes=(
         on(UowCheckedOut, checkout.check_out),
         on(Checkout, checkout.show),
-        when_due(CHECKOUTS, checkout.forget),
+        when_due(CHECKOUTS, reliance.forget_checkout),
         on(ScratchWritten, scratch.write),
         on(UowEnded, scratch.archive),
         on(UowForgotten, scratch.forget),
     ),
-    reads=(PATTERNS,),
-    writes=(CHECKOUTS, ENTRIES, SCRATCH, UOWS),
+    reads=(BACKLOG, HORIZON, PATTERNS, TOMBSTONES),
+    writes=(CHECKOUTS, ENTRIES, LEAVES, RANKINGS, SCRATCH, UOWS),
     emits=(MemoryView,),
     sends=(Checkout,),
     prefetch=(
         before(UowCheckedOut, _prefetch_notes),
         before(ScratchWritten, _prefetch_notes),
-        before_message(Checkout, _prefetch_entries),
+        before_message(Checkout, _prefetch_rankings),
+        Prefetch(Checkout, _prefetch_entries, second_round=True),
     ),
 )

@@ -6,7 +6,13 @@ sent to every user lane.
 
 from habitus.memory.kernel.agent import Agent, on
 from habitus.memory.roles import promotion
-from habitus.memory.roles.messages import Disinherited, RulePromoted, RuleWithdrawn
+from habitus.memory.roles.backlog import BACKLOG
+from habitus.memory.roles.messages import (
+    Disinherited,
+    RulePromoted,
+    RuleWithdrawn,
+)
+from habitus.memory.roles.ranking import LEAVES, RANKINGS
 from habitus.memory.roles.records import CHILDREN, ENTRIES, HOLDERS, PATTERNS
 from habitus.memory.roles.signals import KeyContested, PatternSupported
 from habitus.schemas.outputs import MemoryChanged, Notification
@@ -22,7 +28,8 @@ AGENT = Agent(
         on(PromotionApproved, promotion.approve),
         on(PromotionRejected, promotion.reject),
     ),
-    writes=(CHILDREN, ENTRIES, HOLDERS, PATTERNS),
+    reads=(BACKLOG,),
+    writes=(CHILDREN, ENTRIES, HOLDERS, LEAVES, PATTERNS, RANKINGS),
     emits=(MemoryChanged, Notification),
     sends=(Disinherited, RulePromoted, RuleWithdrawn),
 )

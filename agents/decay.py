@@ -2,7 +2,14 @@
 
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.roles import decay
-from habitus.memory.roles.messages import Disinherited, Inherited, RulePromoted, RuleWithdrawn
+from habitus.memory.roles.backlog import BACKLOG
+from habitus.memory.roles.messages import (
+    Disinherited,
+    Inherited,
+    RulePromoted,
+    RuleWithdrawn,
+)
+from habitus.memory.roles.ranking import LEAVES, RANKINGS
 from habitus.memory.roles.records import ARCHIVE, CHILDREN, ENTRIES, HOLDERS, PATTERNS
 from habitus.memory.roles.signals import PatternSupported
 from habitus.schemas.outputs import MemoryChanged
@@ -17,7 +24,8 @@ AGENT = Agent(
         on(MemoryRestored, decay.restore),
         when_due(ARCHIVE, decay.forget_archived),
     ),
-    writes=(ARCHIVE, CHILDREN, ENTRIES, HOLDERS, PATTERNS),
+    reads=(BACKLOG,),
+    writes=(ARCHIVE, CHILDREN, ENTRIES, HOLDERS, LEAVES, PATTERNS, RANKINGS),
     emits=(MemoryChanged,),
     sends=(Disinherited, Inherited, RulePromoted, RuleWithdrawn),
     announces=(PatternSupported,),

@@ -9,7 +9,10 @@ from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.kernel.agent import EVERY_USER_TABLE, Agent, on
 from habitus.memory.kernel.messages import CLOCK, Backdated
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS
+from habitus.memory.roles.backlog import BACKLOG
 from habitus.memory.roles.messages import Disinherited, RulePromoted, RuleWithdrawn
+from habitus.memory.roles.notices import NOTICES
+from habitus.memory.roles.ranking import LEAVES, RANKINGS
 from habitus.memory.roles.records import (
     ARCHIVE,
     CHECKOUTS,
@@ -37,6 +40,7 @@ AGENT = Agent(
         on(EraseTraces, traces.search_page),
         on(Backdated, tombstones.refuse_if_erased),
     ),
+    reads=(BACKLOG,),
     writes=(
         EVERY_USER_TABLE,
         ARCHIVE,
@@ -47,9 +51,12 @@ AGENT = Agent(
         ENTRIES,
         HOLDERS,
         HORIZON,
+        LEAVES,
         LISTINGS,
+        NOTICES,
         PATH_PIECES,
         PATTERNS,
+        RANKINGS,
         RELIANCES,
         SCRATCH,
         TEACHERS,

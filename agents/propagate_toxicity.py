@@ -4,13 +4,16 @@ Lineage carries a quarantine down a role, and on to the other roles that learned
 until an admin releases the pattern, or until the pattern is purged by time.
 """
 
+from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.kernel.agent import Agent, on, when_due
-from habitus.memory.roles import heirs, lessons, outcomes, quarantine
+from habitus.memory.roles import backlog, heirs, lessons, notices, outcomes, pages, quarantine
+from habitus.memory.roles.backlog import BACKLOG, JOBS
 from habitus.memory.roles.messages import (
     Disinherited,
     Flag,
     Inherited,
     MarkEntries,
+    NextRolePage,
     ParentQuarantined,
     ParentReleased,
     PurgeMore,
@@ -18,6 +21,8 @@ from habitus.memory.roles.messages import (
     RuleStanding,
     RuleWithdrawn,
 )
+from habitus.memory.roles.notices import NOTICES, WARNED
+from habitus.memory.roles.ranking import LEAVES, RANKINGS
 from habitus.memory.roles.records import (
     ARCHIVE,
     CHECKOUTS,
@@ -43,6 +48,10 @@ AGENT = Agent(
         on(ResultFlagged, lessons.flag_result),
         on(Flag, outcomes.take_flag),
         on(MemoryQuarantined, quarantine.quarantine_by_hand),
+        on(NextRolePage, pages.go_on),
+        when_due(BACKLOG, backlog.revive),
+        when_due(NOTICES, notices.send),
+        when_due(WARNED, notices.forget_warned),
         on(MarkEntries, quarantine.mark_next_page),
         on(Inherited, heirs.answer_heir),
         on(Disinherited, heirs.forget_heir),
@@ -52,19 +61,32 @@ AGENT = Agent(
         when_due(PATTERNS, quarantine.purge),
         on(PurgeMore, quarantine.purge_next_page),
     ),
-    reads=(CHECKOUTS, RELIANCES),
-    writes=(ARCHIVE, CHILDREN, ENTRIES, HEIRS, HOLDERS, PATTERNS, UOWS),
+    reads=(CHECKOUTS, HORIZON, RELIANCES, TOMBSTONES),
+    writes=(
+        ARCHIVE,
+        BACKLOG,
+        CHILDREN,
+        ENTRIES,
+        HEIRS,
+        HOLDERS,
+        JOBS,
+        LEAVES,
+        NOTICES,
+        PATTERNS,
+        RANKINGS,
+        UOWS,
+        WARNED,
+    ),
     emits=(MemoryChanged, Notification),
     sends=(
         Disinherited,
         Flag,
-        MarkEntries,
+        NextRolePage,
         ParentQuarantined,
         ParentReleased,
-        PurgeMore,
         RulePromoted,
         RuleStanding,
         RuleWithdrawn,
     ),
-    announces=(KeyContested,),
+    announces=(KeyContested, ToxicUowTraced),
 )

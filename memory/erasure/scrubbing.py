@@ -11,6 +11,7 @@ from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Address, Record, Table, compound
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS, Listing
 from habitus.memory.roles import entries, harvest
+from habitus.memory.roles.notices import NOTICES, Notice
 from habitus.memory.roles.records import (
     ARCHIVE,
     CHECKOUTS,
@@ -113,6 +114,10 @@ def _checkout(
     return _store(ctx, address, record, replace(record, sights=sights))
 
 
+def _notice(ctx: HandlerContext, message: EraseTraces, address: Address, notice: Notice) -> bool:
+    return notice.actor_id == message.person and _store(ctx, address, notice, None)
+
+
 def _pattern(ctx: HandlerContext, message: EraseTraces, address: Address, pattern: Pattern) -> bool:
     theirs = pattern.toxic_uow in message.toxic_uows
     return theirs and _store(ctx, address, pattern, replace(pattern, toxic_uow=None))
@@ -147,5 +152,6 @@ SEARCHES: dict[Side, list[Search]] = {
         Search(LISTINGS, _listing, text=""),
         Search(PATTERNS, _pattern, '"toxic_uow"', applies=lambda message: bool(message.toxic_uows)),
         Search(CHECKOUTS, _checkout),
+        Search(NOTICES, _notice),
     ],
 }

@@ -1,54 +1,55 @@
 """Checkout: the blueprint, overridden key by key by the actor's playbook, with nothing toxic."""
 
 import heapq
-from bisect import bisect_left, insort
+import math
 from itertools import islice
+
+from msgspec.structs import replace
 
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext, View
-from habitus.memory.roles import entries, outcomes, scratch
+from habitus.memory.roles import backlog, deferring, entries, ranking, reliance, scratch
+from habitus.memory.roles.ancestry import Foresight
 from habitus.memory.roles.messages import Checkout
-from habitus.memory.roles.records import (
-    BLUEPRINT,
-    CHECKOUTS,
-    ENTRIES,
-    PATTERNS,
-    CheckedOut,
-    Entry,
-    visible,
-)
+from habitus.memory.roles.records import BLUEPRINT, ENTRIES, PATTERNS, Entry, pattern_of
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import MemoryView
 from habitus.schemas.roles import UowCheckedOut
 
-_Place = tuple[float, str, str]  # minus the confidence, the key, the group
-
-
-class _Ranking:
-    """A playbook or a blueprint in order of confidence, so that checkout reads only its top."""
-
-    def __init__(self) -> None:
-        self.places: list[_Place] = []
-        self._by_key: dict[str, _Place] = {}
-
-    def update(self, key: str, record: Entry | None) -> None:
-        if (before := self._by_key.pop(key, None)) is not None:
-            del self.places[bisect_left(self.places, before)]
-        if record is not None:
-            self._by_key[key] = (-record.confidence_score, record.key, record.group)
-            insort(self.places, self._by_key[key])
+_MOST_HIDDEN = 64  # that a checkout reads past, before it leaves them to their quarantine's pages
 
 
 def effective_memory(view: View, actor_id: str | None, limit: int) -> list[Entry]:
     """The most confident first. With no actor it is what a newcomer sees."""
+    return _top(view, actor_id, limit, Foresight(view, thorough=True), math.inf) or []
+
+
+def _top(
+    view: View, actor_id: str | None, limit: int, foresight: Foresight, most_hidden: float
+) -> list[Entry] | None:
+    """None if a quarantine that is under way makes that too dear to work out."""
+
+    def is_healthy(entry: Entry | None) -> bool:
+        return not (entry is None or entry.is_toxic or foresight.hides(pattern_of(view, entry)))
+
     groups = (BLUEPRINT, actor_id) if actor_id else (BLUEPRINT,)
-    ranked = heapq.merge(*(view.index(ENTRIES, _Ranking, group).places for group in groups))
+    ranked = heapq.merge(*(ranking.healthy(view, group) for group in groups))
     shown: list[Entry] = []
-    while page := list(islice(ranked, min(limit - len(shown), view.policy.page_size))):
-        found = view.get_many(ENTRIES, ((key, group) for _, key, group in page))
-        view.state.prefetch(view.address(PATTERNS, entry.digest, entry.key) for entry in found)
-        shown += [entry for entry in found if visible(view, actor_id, entry.key) is entry]
-    return shown
+    hidden, size = 0, min(limit, view.policy.page_size)
+    while len(shown) < limit and (page := list(islice(ranked, size))):
+        places = [(key, group) for _, key, group in page]
+        overrides = [(key, actor_id) for key, group in places if actor_id and group == BLUEPRINT]
+        found = view.get_many(ENTRIES, places + overrides)
+        view.state.prefetch([view.address(PATTERNS, entry.digest, entry.key) for entry in found])
+        for key, group in places:
+            if not is_healthy(entry := view.get(ENTRIES, key, group)):
+                hidden += 1
+            elif group or not (actor_id and is_healthy(view.get(ENTRIES, key, actor_id))):
+                shown += filter(None, [entry])
+        if foresight.unsure or hidden > most_hidden:
+            return None
+        size = min(2 * size, view.policy.page_size)
+    return shown[:limit]
 
 
 def show_memory(shown: list[Entry]) -> Json:
@@ -80,11 +81,27 @@ def check_out(ctx: HandlerContext, event: UowCheckedOut) -> None:
 
 
 def show(ctx: HandlerContext, message: Checkout) -> None:
-    shown = effective_memory(ctx, message.actor_id, message.limit)
+    """It waits for a quarantine's pages only if it cannot soon tell what they will leave."""
+    actor_id, limit, deferral = message.actor_id, message.limit, message.deferral
+    if waiting := deferring.still_waiting(ctx, deferral):
+        ctx.send_to_role(ctx.owner, replace(message, deferral=waiting))
+        return
+    if deferring.erased(ctx, deferral, [message.user_id, actor_id]):
+        limit, message.is_open = 0, False
+    for group in (BLUEPRINT, actor_id):
+        ranking.store_if_large(ctx, group)
+    if deferring.is_out_of_patience(deferral) or not backlog.is_spreading(ctx):
+        shown = effective_memory(ctx, actor_id, limit)
+    elif (found := _top(ctx, actor_id, limit, Foresight(ctx), _MOST_HIDDEN)) is not None:
+        shown = found
+    else:
+        later = replace(message, deferral=deferring.behind_the_backlog(ctx, deferral))
+        ctx.send_to_role(ctx.owner, later)
+        return
     for entry in shown:
         entries.access(ctx, entry)
     if message.is_open:
-        outcomes.note_checkout(ctx, message, shown)
+        reliance.note_checkout(ctx, message, shown)
     ctx.emit(
         MemoryView,
         user_id=message.user_id,
@@ -93,7 +110,3 @@ def show(ctx: HandlerContext, message: Checkout) -> None:
         actor_id=message.actor_id,
         memory=show_memory(shown),
     )
-
-
-def forget(ctx: HandlerContext, record: CheckedOut) -> None:
-    ctx.delete(CHECKOUTS, record.key)

@@ -1,8 +1,10 @@
 """Decay: an entry that nobody has used for long moves to the archive, until it is restored."""
 
+from msgspec.structs import replace
+
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.roles import entries, lineage
-from habitus.memory.roles.outcomes import standing
+from habitus.memory.roles import backlog, entries, lineage
+from habitus.memory.roles.ancestry import Foresight
 from habitus.memory.roles.records import (
     ARCHIVE,
     BLUEPRINT,
@@ -15,6 +17,7 @@ from habitus.memory.roles.records import (
     pattern_of,
     split_parent,
 )
+from habitus.memory.roles.reliance import standing
 from habitus.memory.roles.signals import PatternSupported
 from habitus.memory.values import memory_key
 from habitus.schemas.errors import Refusal
@@ -24,17 +27,18 @@ from habitus.schemas.times import DAY
 
 def review(ctx: HandlerContext, entry: Entry) -> None:
     stale_at = entry.last_accessed_at + round(ctx.policy.decay_days * DAY) + 1
-    if pattern_of(ctx, entry).is_toxic:
-        return  # its page of the quarantine is still to come
     if stale_at > ctx.time:
         # `due` is not moved by each access, so that the row's index entry stays put.
         (ctx.edit(ENTRIES, entry.key, entry.group) or entry).due = stale_at
         return
+    pattern = pattern_of(ctx, entry)
+    if pattern.is_toxic or (pattern.parents and backlog.is_spreading(ctx)):
+        return  # its page of a quarantine may be still to come
     pattern = entries.remove(ctx, entry)
     archived = ArchivedEntry(
-        entry=entry,
+        entry=replace(entry),
         archived_at=ctx.time,
-        parents=pattern.parents,
+        parents=list(pattern.parents),
         question=pattern.question,
         shown={parent: list(values) for parent, values in pattern.shown.items() if values},
         due=ctx.after_days(ctx.policy.archive_days),
@@ -55,13 +59,14 @@ def restore(ctx: HandlerContext, event: MemoryRestored) -> None:
         raise Refusal("invalid_event", "key: it has been learned again since it was archived")
     pattern, old = _revive_pattern(ctx, archived, event.actor_id), archived.entry
     ctx.delete(ARCHIVE, group, key)
-    entry = entries.add(ctx, pattern, event.actor_id)
+    entry = entries.add(
+        ctx, pattern, event.actor_id, successes=old.successes, failures=old.failures
+    )
     entry.created_at = old.created_at
     if event.actor_id is None:
         pattern.review = None
         entries.share_rule(ctx, pattern)
     else:
-        entries.count(ctx, pattern, entry, successes=old.successes, failures=old.failures)
         entries.vote(pattern, entry, old.votes)
     entries.publish(ctx, "restored", entry)
     ctx.announce(PatternSupported(pattern))
@@ -71,9 +76,10 @@ def _revive_pattern(ctx: HandlerContext, archived: ArchivedEntry, actor_id: str 
     old, sources = archived.entry, _sources(ctx, archived, actor_id)
     known = ctx.edit(PATTERNS, old.digest, old.key)
     if known is not None:
-        if known.is_toxic:
+        if Foresight(ctx).hides(known):
             raise Refusal("invalid_event", "key: this pattern is in quarantine; release it first")
         lineage.narrow(ctx, known, sources)
+        known.value = old.value  # an erasure may have taken it with its last holder
         return known
     for parent in archived.parents:
         (role_id, key), values = split_parent(parent), sources.shown.get(parent)
@@ -84,6 +90,8 @@ def _revive_pattern(ctx: HandlerContext, archived: ArchivedEntry, actor_id: str 
     pattern = entries.editable(ctx, old.key, old.digest)
     pattern.value, pattern.question = old.value, archived.question
     lineage.begin(ctx, pattern, sources)
+    if Foresight(ctx).hides(pattern):
+        raise Refusal("invalid_event", "key: a quarantine that is under way may take it")
     return pattern
 
 

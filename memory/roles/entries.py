@@ -1,8 +1,9 @@
 """Adding, counting and removing entries, with their pattern's sums kept true."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.roles import lineage
+from habitus.memory.roles import backlog, lineage, ranking
 from habitus.memory.roles.messages import RulePromoted, RuleWithdrawn
+from habitus.memory.roles.ranking import RANKINGS
 from habitus.memory.roles.records import (
     BLUEPRINT,
     ENTRIES,
@@ -29,8 +30,15 @@ def editable(ctx: HandlerContext, key: str, digest: str) -> Pattern:
     return found or ctx.put(PATTERNS, Pattern(key=key, digest=digest), digest, key)
 
 
-def add(ctx: HandlerContext, pattern: Pattern, actor_id: str | None) -> Entry:
-    """A new entry: an actor's, with no counts yet, or else the blueprint's, with the sums."""
+def add(
+    ctx: HandlerContext,
+    pattern: Pattern,
+    actor_id: str | None,
+    *,
+    successes: int = 0,
+    failures: int = 0,
+) -> Entry:
+    """A new entry: an actor's, with these counts, or else the blueprint's, with the sums."""
     entry = Entry(
         context_type="GLOBAL" if actor_id is None else "ACTOR",
         context_id=GLOBAL if actor_id is None else actor_id,
@@ -39,19 +47,28 @@ def add(ctx: HandlerContext, pattern: Pattern, actor_id: str | None) -> Entry:
         digest=pattern.digest,
         created_at=ctx.time,
         last_accessed_at=ctx.stamp,
+        successes=pattern.successes if actor_id is None else successes,
+        failures=pattern.failures if actor_id is None else failures,
         due=decay_due(ctx),
     )
+    shared = ctx.edit(ENTRIES, pattern.key, BLUEPRINT)
+    ctx.put(ENTRIES, entry, entry.key, entry.group)
     if actor_id is None:
-        entry.successes, entry.failures = pattern.successes, pattern.failures
-    else:
-        pattern.holders += 1
-        ctx.put(HOLDERS, Holder(actor_id=actor_id), actor_id, pattern.id)
-    return ctx.put(ENTRIES, entry, entry.key, entry.group)
+        ranking.move(ctx, entry, ranking.place_of(shared) if shared else None)
+        return entry
+    ranking.move(ctx, entry, None)
+    pattern.holders += 1
+    ctx.put(HOLDERS, Holder(actor_id=actor_id), actor_id, pattern.id)
+    count(ctx, pattern, None, successes=successes, failures=failures)
+    if shared is not None and shared.digest != pattern.digest and shared.rival_holders is not None:
+        shared.rival_holders = max(shared.rival_holders, pattern.holders)
+    return entry
 
 
 def remove(ctx: HandlerContext, entry: Entry) -> Pattern:
     pattern = editable(ctx, entry.key, entry.digest)
     ctx.delete(ENTRIES, entry.key, entry.group)
+    ranking.remove(ctx, entry.group, ranking.place_of(entry))
     if entry.context_type == "GLOBAL":
         share_rule(ctx, pattern)
     else:
@@ -72,19 +89,27 @@ def count(
     *,
     successes: int = 0,
     failures: int = 0,
-) -> None:
-    """Both records must be editable. `entry` is None if the actor does not hold the pattern."""
+) -> Entry | None:
+    """Both records must be editable. `entry` is None if the actor does not hold the pattern.
+
+    Returns the blueprint's copy, editable, if there is one.
+    """
     pattern.successes += successes
     pattern.failures += failures
     if entry is not None:
         _score(ctx, entry, entry.successes + successes, entry.failures + failures)
-    if blueprint_copy(ctx, pattern) and (shared := ctx.edit(ENTRIES, pattern.key, BLUEPRINT)):
-        _score(ctx, shared, pattern.successes, pattern.failures)
+    shared = ctx.edit(ENTRIES, pattern.key, BLUEPRINT)
+    if shared is None or shared.digest != pattern.digest:
+        return None
+    _score(ctx, shared, pattern.successes, pattern.failures)
+    return shared
 
 
 def _score(ctx: HandlerContext, entry: Entry, successes: int, failures: int) -> None:
+    before = ranking.place_of(entry) if ctx.get(RANKINGS, "", entry.group) else None
     entry.successes, entry.failures = successes, failures
-    ctx.put(ENTRIES, entry, entry.key, entry.group)  # so that checkout's ranking follows
+    if before is not None:
+        ranking.move(ctx, entry, before)
 
 
 def vote(pattern: Pattern, entry: Entry, votes: int = 1) -> None:
@@ -104,9 +129,17 @@ def decay_due(ctx: HandlerContext) -> int:
 
 def tidy(ctx: HandlerContext, pattern: Pattern) -> None:
     """Forget a pattern that nobody holds, unless it is promoted or in quarantine."""
-    if not (pattern.holders or pattern.is_toxic or blueprint_copy(ctx, pattern)):
-        lineage.set_parents(ctx, pattern, [])
-        ctx.delete(PATTERNS, pattern.digest, pattern.key)
+    if pattern.holders or pattern.is_toxic or blueprint_copy(ctx, pattern):
+        return
+    if pattern.parents and backlog.is_spreading(ctx):
+        pattern.due = ctx.stamp + 1  # a quarantine may have to pass through it; a tick looks again
+    else:
+        forget(ctx, pattern)
+
+
+def forget(ctx: HandlerContext, pattern: Pattern) -> None:
+    lineage.set_parents(ctx, pattern, [])
+    ctx.drop(PATTERNS, pattern.digest, pattern.key)
 
 
 def rule_use(ctx: HandlerContext, pattern: Pattern) -> RuleUse:

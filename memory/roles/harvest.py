@@ -1,7 +1,7 @@
 """Harvest: what an actor did well enters that actor's playbook."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.roles import entries, lineage, quarantine
+from habitus.memory.roles import entries, lineage, standing
 from habitus.memory.roles.lineage import Sources
 from habitus.memory.roles.messages import Lesson, RuleDropped, RuleHeld, RuleUsed
 from habitus.memory.roles.records import (
@@ -23,38 +23,45 @@ def teach(
     *,
     votes: bool = True,
     question: tuple[str, str] | None = None,
-) -> None:
-    value_digest = digest(lesson.value)
-    known = ctx.get(PATTERNS, value_digest, lesson.key)
-    # A rule taught before its user heard of the quarantine exists, so a release needs its entry.
-    if known is not None and known.is_toxic and question is None:
-        return
-    pattern = entries.editable(ctx, lesson.key, value_digest)
-    pattern.question = pattern.question or question
-    toxic_parents = []
-    if known is None:
-        pattern.value = lesson.value
-        toxic_parents = lineage.begin(ctx, pattern, sources)
+) -> Pattern:
+    """The lesson must have its digest. Returns its pattern, editable.
+
+    If that is in quarantine, so is the entry, and the caller announces `LearnedFromToxic`.
+    """
+    pattern = ctx.edit(PATTERNS, lesson.digest, lesson.key)
+    if pattern is None:
+        pattern = Pattern(key=lesson.key, digest=lesson.digest, value=lesson.value)
+        ctx.put(PATTERNS, pattern, lesson.digest, lesson.key)
+        if toxic_parents := lineage.begin(ctx, pattern, sources):
+            # It would have gone with its parents had it been taught a moment earlier.
+            standing.hide(ctx, pattern, toxic_parents)
     else:
-        lineage.narrow(ctx, pattern, sources)
+        if pattern.value is None:  # an erasure took it with its last holder
+            pattern.value = lesson.value
+        if pattern.parents:
+            lineage.narrow(ctx, pattern, sources)
+    pattern.question = pattern.question or question
 
-    before = ctx.edit(ENTRIES, lesson.key, lesson.actor_id)
-    left = entries.remove(ctx, before) if before and before.digest != value_digest else None
-    entry = before if before and not left else entries.add(ctx, pattern, lesson.actor_id)
-    entries.count(ctx, pattern, entry, successes=1)
+    before, left = ctx.edit(ENTRIES, lesson.key, lesson.actor_id), None
+    if before is not None and before.digest == lesson.digest:
+        entry, shared = before, entries.count(ctx, pattern, before, successes=1)
+        entry.last_accessed_at = max(entry.last_accessed_at, ctx.stamp)
+    else:
+        left = entries.remove(ctx, before) if before else None
+        entry = entries.add(ctx, pattern, lesson.actor_id, successes=1)
+        shared = blueprint_copy(ctx, pattern)
     entries.vote(pattern, entry, int(votes))
-    entries.access(ctx, entry)
-    entries.access(ctx, blueprint_copy(ctx, pattern))
+    entries.access(ctx, shared)
 
-    if toxic_parents:
-        ctx.announce(LearnedFromToxic(pattern, toxic_parents))
-    elif pattern.is_toxic:
-        quarantine.mark(ctx, entry, toxic=True)
+    if pattern.is_toxic:
+        standing.mark(ctx, entry, ctx.cause.root, toxic=True)
     elif entry is not before:
         entries.publish(ctx, "harvested", entry)
-    ctx.announce(PatternSupported(pattern))
+    if shared is None:
+        ctx.announce(PatternSupported(pattern))
     if left is not None:
         after_losing_a_teacher(ctx, left)
+    return pattern
 
 
 def after_losing_a_teacher(ctx: HandlerContext, pattern: Pattern) -> None:
@@ -69,12 +76,13 @@ def after_losing_a_teacher(ctx: HandlerContext, pattern: Pattern) -> None:
 
 def hold_rule(ctx: HandlerContext, message: RuleHeld) -> None:
     value = {"action": message.action}
+    lesson = Lesson(actor_id=message.actor_id, key=message.key, value=value, digest=digest(value))
     held = ctx.get(ENTRIES, message.key, message.actor_id)
-    if held is not None and held.digest == digest(value):
+    if held is not None and held.digest == lesson.digest:
         entries.access(ctx, held)
-    else:
-        lesson = Lesson(actor_id=message.actor_id, key=message.key, value=value)
-        teach(ctx, lesson, Sources(), question=(message.step_pattern, message.field))
+    # A rule taught before its user heard of the quarantine exists, so a release needs its entry.
+    elif teach(ctx, lesson, Sources(), question=(message.step_pattern, message.field)).is_toxic:
+        ctx.announce(LearnedFromToxic([]))
 
 
 def drop_rule(ctx: HandlerContext, message: RuleDropped) -> None:

@@ -1,16 +1,24 @@
 """Lineage across roles: an heir asks the parent's role what a teacher was shown there."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.roles import entries, lineage, outcomes, quarantine
+from habitus.memory.roles import lineage, quarantine, reliance, standing
 from habitus.memory.roles.messages import Disinherited, Inherited, ParentQuarantined
-from habitus.memory.roles.records import HEIRS, PATTERNS, Heir, Values, is_only_toxic, parent_id
+from habitus.memory.roles.records import (
+    HEIRS,
+    PATTERNS,
+    Heir,
+    Pattern,
+    Values,
+    is_only_toxic,
+    parent_id,
+)
 
 
 def answer_heir(ctx: HandlerContext, message: Inherited) -> None:
-    shown = {key: outcomes.standing(ctx, key, digests) for key, digests in message.digests.items()}
+    shown = {key: reliance.standing(ctx, key, digests) for key, digests in message.digests.items()}
     if message.ending is not None and message.actor_id is not None:
-        used = outcomes.reliance_of(ctx, message.ending, message.actor_id, message.keys)
-        found = outcomes.values_shown(ctx, used)
+        used = reliance.of(ctx, message.ending, message.actor_id, message.keys)
+        found = reliance.values_shown(ctx, used)
         shown = {key: found.get(key, {}) for key in message.keys}
     for key in message.keys:
         ctx.put(HEIRS, Heir(role_id=message.role_id), message.role_id, key)
@@ -25,30 +33,34 @@ def answer_heir(ctx: HandlerContext, message: Inherited) -> None:
 
 
 def follow_parent(ctx: HandlerContext, message: ParentQuarantined) -> None:
-    if message.digest is not None:
-        quarantine.spread(ctx, {message.parent: {message.digest}})
-    elif message.child is not None and message.shown:
-        _take_answer(ctx, *message.child, message.shown)
-    else:
-        for stored in lineage.children(ctx, message.parent):
-            if message.child in (None, (stored.key, stored.digest)):
-                child = entries.editable(ctx, stored.key, stored.digest)
-                quarantine.quarantine(ctx, child, [message.parent])
+    if message.values is not None:
+        quarantine.spread_from_abroad(ctx, message.values, more=message.more)
+    elif message.child is None:
+        digests = [] if message.digest is None else [message.digest]
+        quarantine.spread_from_abroad(ctx, {message.parent: digests})
+    elif child := ctx.edit(PATTERNS, message.child[1], message.child[0]):
+        if message.shown:
+            _take_answer(ctx, child, message.shown)
+        elif message.parent in child.parents:
+            _take(ctx, child, [message.parent])
 
 
-def _take_answer(ctx: HandlerContext, key: str, digest: str, shown: dict[str, Values]) -> None:
+def _take(ctx: HandlerContext, child: Pattern, toxic_parents: list[str]) -> None:
+    if standing.hide(ctx, child, toxic_parents):
+        quarantine.spread(ctx, [child], [])
+
+
+def _take_answer(ctx: HandlerContext, child: Pattern, shown: dict[str, Values]) -> None:
     """A quarantine may have overtaken the answer, which then has the last word."""
-    if (child := ctx.edit(PATTERNS, digest, key)) is None:
-        return
     lineage.add_values(ctx, child, shown)
     answered = [p for p in shown if p in child.shown or p not in child.parents]
     toxic = [parent for parent in answered if lineage.all_toxic(child.shown.get(parent, {}))]
     if toxic:
-        quarantine.quarantine(ctx, child, toxic)
+        _take(ctx, child, toxic)
     if cleared := set(child.toxic_parents).intersection(answered).difference(toxic):
         child.toxic_parents = [parent for parent in child.toxic_parents if parent not in cleared]
         if not (child.blamed or child.toxic_parents):
-            quarantine.lift(ctx, [child])
+            quarantine.release_unless_held(ctx, child)
 
 
 def forget_heir(ctx: HandlerContext, message: Disinherited) -> None:

@@ -1,6 +1,6 @@
 """The user's side of a role's memory: what an ended UOW tells the roles that took part."""
 
-from msgspec.structs import replace
+from typing import Any, TypeVar
 
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext
@@ -13,9 +13,10 @@ from habitus.schemas.roles import ResultFlagged
 from habitus.schemas.steps import UowCompleted
 from habitus.schemas.times import DAY
 
+T = TypeVar("T")
 Paths = dict[tuple[str, str], list[str]]
 
-_MOST_LINKS = 100_000  # each is a row of lineage, and one message writes them all
+_MOST_LINKS = 100_000  # each is a row of lineage
 
 
 def report_outcome(ctx: HandlerContext, ended: UowEnded) -> None:
@@ -24,46 +25,57 @@ def report_outcome(ctx: HandlerContext, ended: UowEnded) -> None:
     actor_id = event.actor if event else ctx.owner
     role_id = (event and event.role_id) or _only_role(uow, paths, actor_id)
     named = None if event is None else event.used_memory
-    used = list(dict.fromkeys(map(memory_key, named or ())))
+    used = list(dict.fromkeys(map(memory_key, named))) if named else []
+    uow.blamed = ended.status == "FAILED"
+    uow.toxic = uow.blamed and event is not None and event.remediation
 
-    relied_on = [(use.role_id, _rule_trace(ctx, use)) for use in uow.rules_used]
     walked = _path_lessons(paths)
+    relied_on = [(use.role_id, _rule_trace(ctx, use)) for use in uow.rules_used]
     if named is None:
         relied_on += [(role, _trace(lesson)) for role, lesson in walked]
-    lessons = []
+    lessons, taught = [], []
     if event and ended.status == "COMPLETED":
-        lessons = walked + _stated_lessons(event, paths, role_id)
+        stated = (
+            _stated_lessons(event, paths, role_id) if event.attributes or event.insights else []
+        )
+        lessons = walked + stated
+        taught = [(role, _trace(one)) for role, one in (stated if named is None else lessons)]
     if len(used) * len(lessons) > _MOST_LINKS:
         detail = f"{len(used)} keys for each of {len(lessons)} lessons is over {_MOST_LINKS} links"
         raise Refusal("too_large", f"used_memory: {detail}")
-    untraced = lessons if named is not None else lessons[len(walked) :]
-    taught = [(role, _trace(lesson)) for role, lesson in untraced]
-    taught += [(use.role_id, _rule_trace(ctx, use)) for use in uow.rules_taught]
+    if uow.rules_taught:
+        taught += [(use.role_id, _rule_trace(ctx, use)) for use in uow.rules_taught]
     for role, trace in dict.fromkeys(relied_on + taught):
         uow.traces.setdefault(role, []).append(trace)
     # An ending that leaves its role open may have used these keys in any that took part.
-    users = [role_id] if role_id else list(dict.fromkeys(role for role, _ in paths))
-    for role in users if used else ():
+    users = dict.fromkeys([role_id] if role_id else [role for role, _ in paths]) if used else {}
+    for role in users:
         uow.traces.setdefault(role, [])
 
-    uow.blamed = ended.status == "FAILED"
-    uow.toxic = uow.blamed and event is not None and event.remediation
+    lessons_of, blame_of = _by_role(lessons), _by_role(relied_on) if uow.blamed else {}
     for role in uow.traces:
-        outcome = Outcome(
-            user_id=ctx.owner,
-            uow_id=uow.id,
-            actor_id=actor_id,
-            status=ended.status,
-            toxic=uow.toxic,
-            lessons=[lesson for to, lesson in lessons if to == role],
-            relied_on=[trace for to, trace in relied_on if to == role and uow.blamed],
-            used=used,
-            used_in=role_id or role,
-        )
-        if outcome.lessons or outcome.relied_on or (used and role in users):
+        concerned = role in lessons_of or role in blame_of or role in users
+        if concerned or role in checked_out_in:  # which only has to forget what it showed
+            outcome = Outcome(
+                user_id=ctx.owner,
+                uow_id=uow.id,
+                actor_id=actor_id,
+                status=ended.status,
+                toxic=uow.toxic,
+                lessons=lessons_of.get(role, []),
+                relied_on=blame_of.get(role, []),
+                used=used if concerned else [],
+                used_in=role_id or role,
+                checked_out=role in checked_out_in,
+            )
             ctx.send_to_role(role, outcome)
-        elif role in checked_out_in:  # which only has to forget what it showed
-            ctx.send_to_role(role, replace(outcome, used=[]))
+
+
+def _by_role(pairs: list[tuple[str, T]]) -> dict[str, list[T]]:
+    found: dict[str, list[T]] = {}
+    for role, one in pairs:
+        found.setdefault(role, []).append(one)
+    return found
 
 
 def flag_result(ctx: HandlerContext, event: ResultFlagged) -> None:
@@ -89,14 +101,13 @@ def _only_role(uow: Uow, paths: Paths, actor_id: str) -> str | None:
     return uow.checked_out_as.get(actor_id) or (roles.pop() if len(roles) == 1 else None)
 
 
+def _lesson(actor_id: str, key: str, value: Any) -> Lesson:
+    return Lesson(actor_id, memory_key(key), value, digest(value))
+
+
 def _path_lessons(paths: Paths) -> list[tuple[str, Lesson]]:
     return [
-        (
-            role,
-            Lesson(
-                actor_id=actor, key=memory_key("path:" + " > ".join(steps)), value={"steps": steps}
-            ),
-        )
+        (role, _lesson(actor, "path:" + " > ".join(steps), {"steps": steps}))
         for (role, actor), steps in paths.items()
         if len(steps) >= 2
     ]
@@ -111,21 +122,19 @@ def _stated_lessons(
         labels = (
             f"{name}={label_text(event.attributes[name])}" for name in sorted(event.attributes)
         )
-        key = memory_key("when:" + "&".join(labels))
+        key = "when:" + "&".join(labels)
         for (role, actor), steps in paths.items():
-            lessons.append((role, Lesson(actor_id=actor, key=key, value={"steps": steps})))
+            lessons.append((role, _lesson(actor, key, {"steps": steps})))
     for insight in event.insights or ():
         if to := insight.role_id or role_id:
             actor = insight.actor_id or event.actor
-            lessons.append(
-                (to, Lesson(actor_id=actor, key=memory_key(insight.key), value=insight.value))
-            )
+            lessons.append((to, _lesson(actor, insight.key, insight.value)))
     # One UOW teaches an actor's key once.
     return list({(to, one.actor_id, one.key): (to, one) for to, one in lessons}.values())
 
 
 def _trace(lesson: Lesson) -> Trace:
-    return Trace(actor_id=lesson.actor_id, key=lesson.key, digest=digest(lesson.value))
+    return Trace(lesson.actor_id, lesson.key, lesson.digest)
 
 
 def _rule_trace(ctx: HandlerContext, use: RuleUse) -> Trace:

@@ -40,6 +40,8 @@ class Sources:
 
 def begin(ctx: HandlerContext, pattern: Pattern, sources: Sources) -> list[str]:
     """Give a new pattern its parents. Returns those that put it in quarantine."""
+    if not sources.parents:
+        return []
     itself = parent_id(ctx.owner, pattern.key)
     set_parents(ctx, pattern, [parent for parent in sources.parents if parent != itself])
     pattern.shown = {parent: {} for parent in pattern.parents if parent in sources.shown}
@@ -49,10 +51,9 @@ def begin(ctx: HandlerContext, pattern: Pattern, sources: Sources) -> list[str]:
 
 def narrow(ctx: HandlerContext, pattern: Pattern, sources: Sources) -> None:
     """One more teacher leaves the pattern only the parents that it shares with the earlier ones."""
-    if pattern.parents:
-        shared = set(sources.parents)
-        set_parents(ctx, pattern, [parent for parent in pattern.parents if parent in shared])
-        _take_values(ctx, pattern, sources, [p for p in pattern.parents if p in sources.shown])
+    shared = set(sources.parents)
+    set_parents(ctx, pattern, [parent for parent in pattern.parents if parent in shared])
+    _take_values(ctx, pattern, sources, [p for p in pattern.parents if p in sources.shown])
 
 
 def _take_values(
@@ -109,15 +110,16 @@ def set_parents(ctx: HandlerContext, pattern: Pattern, parents: list[str]) -> No
     for parent in pattern.parents:
         if parent not in after:
             _unlink(ctx, pattern, parent)
-    for parent in parents:
-        if parent not in before:
-            ctx.put(CHILDREN, Child(key=pattern.key, digest=pattern.digest), pattern.id, parent)
+    if new := [parent for parent in parents if parent not in before]:
+        pattern_id = pattern.id
+        for parent in new:
+            ctx.put(CHILDREN, Child(key=pattern.key, digest=pattern.digest), pattern_id, parent)
     pattern.parents = parents
 
 
 def _unlink(ctx: HandlerContext, pattern: Pattern, parent: str) -> None:
     pattern.shown.pop(parent, None)
-    ctx.delete(CHILDREN, pattern.id, parent)
+    ctx.drop(CHILDREN, pattern.id, parent)
     role_id, key = split_parent(parent)
     if role_id != ctx.owner and not ctx.count(CHILDREN, parent):
         ctx.send_to_role(role_id, Disinherited(role_id=ctx.owner, key=key))

@@ -10,12 +10,22 @@ from habitus.memory.uows import RuleUse, Trace
 from habitus.schemas.steps import Status
 
 Standing = Literal["quarantined", "released", "purged"]
+ByParent = dict[str, list[str]]  # digests, by `parent_id`. None at all means every value.
 
 
 class Lesson(StoredStruct):
     actor_id: str
     key: str
     value: Any
+    digest: str = ""  # of the value, where the sender has it already
+
+
+class Deferral(StoredStruct):
+    """Of a message that the role has sent itself again."""
+
+    erasures: int  # how many the lane knew of when the message first came
+    behind: str | None = None  # the job that it waits for
+    rounds: int = 0
 
 
 class Outcome(Message):
@@ -30,6 +40,8 @@ class Outcome(Message):
     lessons: list[Lesson] = msgspec.field(default_factory=list)
     relied_on: list[Trace] = msgspec.field(default_factory=list)
     used: list[str] = msgspec.field(default_factory=list)
+    checked_out: bool = True  # false spares the role a look for what it showed
+    deferral: Deferral | None = None  # then only the `lessons` that are left concern it
 
 
 class Flag(Message):
@@ -40,6 +52,8 @@ class Flag(Message):
     traces: list[Trace]
     counted: bool
     was_toxic: bool = False
+    toxic: bool = True  # false for the later pages of a plain failure
+    deferral: Deferral | None = None  # then `traces` are all that is left
 
 
 class Checkout(Message):
@@ -48,6 +62,7 @@ class Checkout(Message):
     actor_id: str
     limit: int
     is_open: bool = False  # so an `Outcome` will follow
+    deferral: Deferral | None = None
 
 
 class Inherited(Message):
@@ -68,6 +83,8 @@ class Inherited(Message):
 class ParentQuarantined(Message):
     """From a role whose key the receiver has learned from. No `digest` means any value.
 
+    With `values` it tells of a page of a quarantine instead, and whether `more` pages follow.
+
     With `shown` it answers `Inherited` instead, by `parent_id`, and a key that showed nothing has
     no values. A worker of version 0.1.0 could read no new kind of message, and acts on `parent`
     alone, so that is then a toxic one among them or else "".
@@ -77,6 +94,8 @@ class ParentQuarantined(Message):
     child: tuple[str, str] | None = None  # the only pattern concerned, as in `Inherited`
     digest: str | None = None
     shown: dict[str, dict[str, bool]] = msgspec.field(default_factory=dict)
+    values: ByParent | None = None
+    more: bool = False
 
 
 class Disinherited(Message):
@@ -118,8 +137,16 @@ class RuleStanding(Message):
     after: str | None = None  # the last teacher of the page before
 
 
+class NextRolePage(Message):
+    """Of a job. `spent` is the backlog's when this was sent."""
+
+    job: str
+    spent: int
+    rounds: int = 0  # that it has waited
+
+
 class MarkEntries(Message):
-    """The next page of a pattern's entries."""
+    """The next page of a pattern's entries, from version 0.1.0."""
 
     key: str
     digest: str
@@ -130,8 +157,12 @@ class ParentReleased(Message):
     parent: str
     digests: list[str] = msgspec.field(default_factory=list)  # none means every value
     partly: bool = False  # another of the key's values stays in quarantine
+    # The same three, for each further key of the page.
+    others: list[tuple[str, list[str], bool]] = msgspec.field(default_factory=list)
 
 
 class PurgeMore(Message):
+    """The next page of a purge, from version 0.1.0."""
+
     key: str
     digest: str

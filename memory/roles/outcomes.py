@@ -1,70 +1,147 @@
-"""The role's side of an ended UOW: what it used, and then what it taught or what failed."""
+"""The role's side of an ended UOW: what it taught or what failed, a page at a time."""
 
-from habitus.memory.kernel.context import HandlerContext, View
+from msgspec.structs import replace
+
+from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import compound
-from habitus.memory.roles import entries, harvest, quarantine
+from habitus.memory.roles import deferring, entries, harvest, reliance
+from habitus.memory.roles.ancestry import Foresight
 from habitus.memory.roles.lineage import Sources
-from habitus.memory.roles.messages import Checkout, Flag, Outcome
+from habitus.memory.roles.messages import Flag, Lesson, Outcome
 from habitus.memory.roles.records import (
     BLUEPRINT,
-    CHECKOUTS,
     ENTRIES,
     PATTERNS,
     RELIANCES,
-    ActorView,
-    CheckedOut,
-    Entry,
+    Pattern,
     Reliance,
     Values,
     blueprint_copy,
     parent_id,
-    visible,
 )
-from habitus.memory.roles.signals import ToxicUowTraced
+from habitus.memory.roles.signals import LearnedFromToxic, ToxicUowTraced
 from habitus.memory.uows import Trace
+from habitus.memory.values import digest
+from habitus.schemas.policy import Policy
+
+_INDEPENDENT = Sources()
+_LINKS_PER_LESSON = 4  # so many rows of lineage cost as much as the lesson itself
+
+
+def lessons_per_page(policy: Policy, outcome: Outcome) -> int:
+    return max(1, policy.page_size // (1 + len(outcome.used) // _LINKS_PER_LESSON))
 
 
 def take_outcome(ctx: HandlerContext, outcome: Outcome) -> None:
-    used = _take_used(ctx, outcome) if outcome.used and outcome.used_in == ctx.owner else None
-    ctx.delete(CHECKOUTS, compound(outcome.user_id, outcome.uow_id))
+    uses = bool(outcome.used) and outcome.used_in == ctx.owner
+    if outcome.deferral is not None:
+        used = ctx.get(RELIANCES, compound(outcome.user_id, outcome.uow_id)) if uses else None
+        _go_on(ctx, outcome, used)
+        return
+    used = reliance.note_use(ctx, outcome) if uses else None
+    if outcome.checked_out:
+        reliance.forget_checkouts(ctx, outcome)
     if outcome.status == "FAILED":
-        for traces in _by_pattern((used.traces if used else []) + outcome.relied_on):
-            _count_failure(ctx, traces)
-            if outcome.toxic:
-                ctx.announce(ToxicUowTraced(traces[0], outcome.uow_id))
-    if outcome.lessons:
-        sources, recalled = _sources(ctx, outcome, used), set(outcome.used if used else ())
-        for lesson in outcome.lessons:
-            harvest.teach(ctx, lesson, sources, votes=lesson.key not in recalled)
+        traces = (used.traces if used else []) + outcome.relied_on
+        flag = Flag(outcome.user_id, outcome.uow_id, traces, counted=False, toxic=outcome.toxic)
+        _blame(ctx, flag)
+    elif outcome.lessons:
+        _learn(ctx, outcome, used, outcome.lessons[: lessons_per_page(ctx.policy, outcome)])
 
 
-def take_flag(ctx: HandlerContext, flag: Flag) -> None:
-    used = ctx.get(RELIANCES, compound(flag.user_id, flag.uow_id))
-    for traces in _by_pattern((used.traces if used else []) + flag.traces):
-        if not flag.counted:
-            _count_failure(ctx, traces)
-        quarantine.strike(ctx, traces[0], flag.uow_id, again=flag.was_toxic)
+def _go_on(ctx: HandlerContext, outcome: Outcome, used: Reliance | None) -> None:
+    if waiting := deferring.still_waiting(ctx, outcome.deferral):
+        ctx.send_to_role(ctx.owner, replace(outcome, deferral=waiting))
+        return
+    page = outcome.lessons[: lessons_per_page(ctx.policy, outcome)]
+    people = [outcome.user_id, *(lesson.actor_id for lesson in page)]
+    erased = deferring.erased(ctx, outcome.deferral, people)
+    if outcome.user_id in erased:
+        outcome.lessons = page = []
+    elif erased:
+        outcome.lessons = [lesson for lesson in outcome.lessons if lesson.actor_id not in erased]
+        page = [lesson for lesson in page if lesson.actor_id not in erased]
+    _learn(ctx, outcome, used, page)
 
 
-def forget_reliance(ctx: HandlerContext, used: Reliance) -> None:
-    ctx.delete(RELIANCES, used.key)
+def _learn(
+    ctx: HandlerContext, outcome: Outcome, used: Reliance | None, page: list[Lesson]
+) -> None:
+    deferred = outcome.deferral
+    sources = _sources(ctx, outcome, used) if outcome.used else _INDEPENDENT
+    recalled = set(outcome.used) if used else ()
+    foresight = Foresight(ctx, thorough=deferring.is_out_of_patience(deferred))
+    born_toxic: list[Pattern] = []
+    taught = 0
+    for lesson in page:
+        lesson.digest = lesson.digest or digest(lesson.value)
+        known = ctx.get(PATTERNS, lesson.digest, lesson.key)
+        if known is not None and foresight.hides(known):
+            if foresight.unsure:
+                break
+        elif deferred is None or not _is_superseded(ctx, lesson):
+            pattern = harvest.teach(ctx, lesson, sources, votes=lesson.key not in recalled)
+            if pattern.is_toxic:
+                born_toxic.append(pattern)
+        taught += 1
+    if more := taught < len(outcome.lessons):
+        defer = deferring.behind_the_backlog if foresight.unsure else deferring.for_next_page
+        rest = replace(outcome, lessons=outcome.lessons[taught:], deferral=defer(ctx, deferred))
+        ctx.send_to_role(ctx.owner, rest)
+    if born_toxic or (deferred is not None and not more):
+        ctx.announce(LearnedFromToxic(born_toxic, more))
 
 
-def _take_used(ctx: HandlerContext, outcome: Outcome) -> Reliance:
-    for key in outcome.used:
-        entries.access(ctx, visible(ctx, outcome.actor_id, key))
-    used = _resolve(ctx, (outcome.user_id, outcome.uow_id), outcome.actor_id, outcome.used)
-    used.due = ctx.after_days(ctx.policy.uow_retention_days) + 1
-    return ctx.put(RELIANCES, used, used.key)
+def _is_superseded(ctx: HandlerContext, lesson: Lesson) -> bool:
+    """A later UOW has overtaken this page, and taught the actor another value."""
+    held = ctx.get(ENTRIES, lesson.key, lesson.actor_id)
+    return held is not None and held.digest != lesson.digest and held.created_at > ctx.time
 
 
 def _sources(ctx: HandlerContext, outcome: Outcome, used: Reliance | None) -> Sources:
     """`used` is None if the keys are another role's."""
     by_key: dict[str, Values] = (
-        values_shown(ctx, used) if used else {key: {} for key in outcome.used}
+        reliance.values_shown(ctx, used) if used else {key: {} for key in outcome.used}
     )
     shown = {parent_id(outcome.used_in, key): values for key, values in by_key.items()}
     return Sources(list(shown), shown, outcome.actor_id, (outcome.user_id, outcome.uow_id))
+
+
+def take_flag(ctx: HandlerContext, flag: Flag) -> None:
+    if flag.deferral is not None:
+        if deferring.erased(ctx, flag.deferral, [flag.user_id]):
+            flag = replace(flag, uow_id="")
+    elif used := ctx.get(RELIANCES, compound(flag.user_id, flag.uow_id)):
+        flag = replace(flag, traces=used.traces + flag.traces)
+    _blame(ctx, flag)
+
+
+def _blame(ctx: HandlerContext, flag: Flag) -> None:
+    found, size = _by_pattern(flag.traces), ctx.policy.page_size
+    if len(found) > size:  # no foresight covers a rule, which answers on the users' lanes
+        found.sort(key=lambda traces: traces[0].action is None)
+    page, rest = found[:size], found[size:]
+    ctx.get_many(PATTERNS, [(traces[0].digest, traces[0].key) for traces in page])
+    if not flag.counted:
+        actors = [(trace.key, trace.actor_id) for traces in page for trace in traces]
+        ctx.get_many(ENTRIES, actors + [(traces[0].key, BLUEPRINT) for traces in page])
+        for traces in page:
+            _count_failure(ctx, traces)
+    if rest:
+        left, deferral = [t for traces in rest for t in traces], flag.deferral
+        ctx.send_to_role(
+            ctx.owner, replace(flag, traces=left, deferral=deferring.for_next_page(ctx, deferral))
+        )
+    if flag.toxic:
+        traced = ToxicUowTraced(
+            traces=[traces[0] for traces in page],
+            uow_id=flag.uow_id,
+            again=flag.was_toxic,
+            paged=bool(rest or flag.deferral),
+            more=bool(rest),
+            later=[] if flag.deferral else [traces[0] for traces in rest],
+        )
+        ctx.announce(traced)
 
 
 def _by_pattern(traces: list[Trace]) -> list[list[Trace]]:
@@ -85,66 +162,3 @@ def _count_failure(ctx: HandlerContext, traces: list[Trace]) -> None:
         entries.count(ctx, pattern, entry, failures=1)
     if not held and blueprint_copy(ctx, pattern):
         entries.count(ctx, pattern, None, failures=1)
-
-
-def note_checkout(ctx: HandlerContext, message: Checkout, shown: list[Entry]) -> None:
-    """A later checkout by the same actor overrides the earlier one key by key."""
-    key = compound(message.user_id, message.uow_id)
-    record = ctx.edit(CHECKOUTS, key) or ctx.put(CHECKOUTS, CheckedOut(key=key), key)
-    # Only in case the `Outcome` goes to a worker that does not know this table.
-    record.due = ctx.after_days(ctx.policy.uow_silence_days + ctx.policy.uow_retention_days)
-    shown_to = record.sights[message.actor_id] = record.sights.pop(message.actor_id, ActorView())
-    shown_to.digests |= {entry.key: entry.digest for entry in shown}
-    shown_to.actions |= {entry.key: action for entry in shown if (action := _action(entry))}
-    shown_to.whole = len(shown) < message.limit
-
-
-def _resolve(view: View, uow: tuple[str, str], actor_id: str, keys: list[str]) -> Reliance:
-    """For a UOW, named by its user and its id, that `actor_id` is ending now."""
-    reliance = Reliance(key=compound(*uow), traces=[])
-    record = view.get(CHECKOUTS, reliance.key)
-    sights = record.sights if record else {}
-    own = sights.get(actor_id, ActorView())
-    for key in keys:
-        if key in own.digests:
-            digest, action = own.digests[key], own.actions.get(key)
-            reliance.traces.append(Trace(actor_id, key, digest, action))
-            continue
-        if entry := _entry_now(view, actor_id, key):
-            reliance.traces.append(Trace(actor_id, key, entry.digest, _action(entry)))
-        if to_others := [
-            shown_to.digests[key] for shown_to in sights.values() if key in shown_to.digests
-        ]:
-            reliance.shown_instead[key] = to_others[-1]
-        elif entry and own.whole:
-            reliance.shown_instead[key] = None
-    return reliance
-
-
-def reliance_of(view: View, uow: tuple[str, str], actor_id: str, keys: list[str]) -> Reliance:
-    """The same whether the UOW's own `Outcome` has reached this role or is still on its way."""
-    return view.get(RELIANCES, compound(*uow)) or _resolve(view, uow, actor_id, keys)
-
-
-def values_shown(view: View, reliance: Reliance) -> dict[str, Values]:
-    """By key. One that showed nothing is left out."""
-    digests = {trace.key: trace.digest for trace in reliance.traces} | reliance.shown_instead
-    return {key: standing(view, key, [digest]) for key, digest in digests.items() if digest}
-
-
-def standing(view: View, key: str, digests: list[str]) -> Values:
-    found = view.get_many(PATTERNS, ((digest, key) for digest in digests))
-    return dict.fromkeys(digests, False) | {pattern.digest: pattern.is_toxic for pattern in found}
-
-
-def _entry_now(view: View, actor_id: str, key: str) -> Entry | None:
-    """If all that the actor could be shown is toxic, it was read before the quarantine."""
-    return (
-        visible(view, actor_id, key)
-        or view.get(ENTRIES, key, actor_id)
-        or view.get(ENTRIES, key, BLUEPRINT)
-    )
-
-
-def _action(entry: Entry) -> str | None:
-    return entry.value["action"] if entry.key.startswith("rule:") else None

@@ -5,6 +5,7 @@ Where the policy asks for it, an admin approves or rejects it first.
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.roles import entries
+from habitus.memory.roles.ancestry import Foresight
 from habitus.memory.roles.records import (
     BLUEPRINT,
     ENTRIES,
@@ -30,7 +31,7 @@ def consider_rivals(ctx: HandlerContext, contested: KeyContested) -> None:
 
 def approve(ctx: HandlerContext, event: PromotionApproved) -> None:
     pattern = _held(ctx, event)
-    if pattern.is_toxic:
+    if Foresight(ctx).hides(pattern):
         raise Refusal("invalid_event", "key: this pattern is in quarantine; release it first")
     if not pattern.has_reached_threshold(ctx.policy):
         raise Refusal("invalid_event", "key: too few actors hold this pattern now")
@@ -49,7 +50,9 @@ def _deserves_promotion(view: View, pattern: Pattern) -> bool:
     if not pattern.has_reached_threshold(view.policy):
         return False
     present = view.get(ENTRIES, pattern.key, BLUEPRINT)
-    return present is None or pattern.holders > pattern_of(view, present).holders
+    if present is not None and pattern.holders <= pattern_of(view, present).holders:
+        return False
+    return not Foresight(view).hides(pattern)
 
 
 def _consider(ctx: HandlerContext, pattern: Pattern) -> None:
@@ -71,7 +74,15 @@ def _consider(ctx: HandlerContext, pattern: Pattern) -> None:
 
 def _consider_rivals(ctx: HandlerContext, key: str) -> None:
     """Of the key's values that deserve the blueprint, the most widely held takes it."""
-    rivals = [rival for rival in ctx.scan(PATTERNS, key) if _deserves_promotion(ctx, rival)]
+    present = ctx.edit(ENTRIES, key, BLUEPRINT)
+    most = None if present is None else present.rival_holders
+    if present is not None and most is not None and most <= pattern_of(ctx, present).holders:
+        return
+    values = ctx.scan(PATTERNS, key)
+    if present is not None:
+        others = (value.holders for value in values if value.digest != present.digest)
+        present.rival_holders = max(others, default=0)
+    rivals = [value for value in values if _deserves_promotion(ctx, value)]
     if rivals:
         _consider(ctx, max(rivals, key=lambda rival: rival.holders))
 

@@ -2,10 +2,13 @@
 
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from habitus.memory.kernel.context import Reader, View
 from habitus.memory.roles import lineage
+from habitus.memory.roles.ancestry import Foresight
+from habitus.memory.roles.backlog import is_spreading
 from habitus.memory.roles.checkout import effective_memory, show_memory
 from habitus.memory.roles.records import (
     ARCHIVE,
@@ -52,9 +55,10 @@ class Census:
 
 def census(reader: Reader) -> Census:
     promoted = []
+    foresight = cache(lambda role_id: Foresight(reader.view(role_id), thorough=True))
     for role_id, entry in reader.rows(ENTRIES, group=BLUEPRINT):
         pattern = reader.view(role_id).get(PATTERNS, entry.digest, entry.key)
-        if pattern is not None and not pattern.is_toxic:
+        if pattern is not None and not foresight(role_id).hides(pattern):
             promoted.append(
                 Promoted(role_id, entry.key, entry.value, pattern.holders, pattern.votes)
             )
@@ -107,8 +111,9 @@ def entries(
     group = BLUEPRINT if blueprint else actor_id
     rows = reader.rows(ENTRIES, owner=role_id, group=group, limit=limit, offset=offset)
     held = reader.view(role_id).get_many(PATTERNS, [(e.digest, e.key) for _, e in rows])
+    foresight = Foresight(reader.view(role_id), thorough=True)
     return [
-        entry_shown(role_id, entry, is_toxic=pattern.is_toxic)
+        entry_shown(role_id, entry, is_toxic=foresight.hides(pattern))
         for (_, entry), pattern in zip(rows, held, strict=True)
     ]
 
@@ -124,7 +129,11 @@ def patterns(
     """The furthest toward promotion first. To order them it reads all of the role's patterns."""
     view = reader.view(role_id)
     shared = {(entry.key, entry.digest) for entry in view.scan(ENTRIES, BLUEPRINT)}
-    found = [(p, (p.key, p.digest) in shared) for _, p in reader.rows(PATTERNS, owner=role_id)]
+    stored = [pattern for _, pattern in reader.rows(PATTERNS, owner=role_id)]
+    if is_spreading(view):  # so that foresight does not load them one by one
+        view.get_many(PATTERNS, [(pattern.digest, pattern.key) for pattern in stored])
+    foreseen = map(Foresight(view, thorough=True).foreseen, stored)
+    found = [(pattern, (pattern.key, pattern.digest) in shared) for pattern in foreseen]
     found = [(p, up) for p, up in found if status in (None, status_of(p, promoted=up))]
     found.sort(key=lambda item: (-progress(view.policy, item[0]), -item[0].holders))
     return [pattern_shown(view.policy, role_id, p, promoted=up) for p, up in found[offset:][:limit]]
@@ -170,7 +179,8 @@ class Explanation:
 def explain(reader: Reader, role_id: str, key: str, digest: str | None = None) -> Explanation:
     """Raises `Refusal` if the role has no such key, or the key no such value."""
     view = reader.view(role_id)
-    named = sorted(patterns_named(view, key, digest), key=lambda pattern: -pattern.holders)
+    foreseen = map(Foresight(view, thorough=True).foreseen, patterns_named(view, key, digest))
+    named = sorted(foreseen, key=lambda pattern: -pattern.holders)
     values = [
         Taught(
             _shown(view, pattern),

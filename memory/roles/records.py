@@ -1,5 +1,6 @@
 """A role's entries and patterns, as they are stored."""
 
+from bisect import bisect_right
 from typing import Any, Literal
 from urllib.parse import unquote
 
@@ -35,6 +36,8 @@ class Entry(Record):
     failures: int = 0
     votes: int = 0  # the executions that count toward promotion
     is_toxic: bool = False
+    # Of the blueprint's, once its rivals have been read: none has more holders than this.
+    rival_holders: int | None = None
 
     @property
     def group(self) -> str:
@@ -74,6 +77,11 @@ class Pattern(Record):
     # What its teachers were shown of each parent. A purged value stays toxic here. A parent is
     # missing if version 0.1.0 stored it, and has no values while its own role is being asked.
     shown: dict[str, Values] = msgspec.field(default_factory=dict)
+
+    # Jobs, which matter only until they are done: the last quarantine that went through it, and
+    # the last of any kind that was waiting when it was blamed.
+    taken_by: str | None = None
+    blamed_after: str | None = None
 
     @property
     def id(self) -> str:
@@ -115,6 +123,8 @@ class CheckedOut(Record):
 
     key: str
     sights: dict[str, ActorView] = msgspec.field(default_factory=dict)  # by actor, the latest last
+    pieces: int = 0  # of earlier checkouts: rows of the same key, each in the group of its number
+    piece: int = 0  # that number
 
 
 class Reliance(Record):
@@ -154,6 +164,13 @@ def split_parent(parent: str) -> tuple[str, str]:
     return unquote(role_id), unquote(key)
 
 
+def keys_after(view: View, table: Table[Any], group: str, after: str, most: int) -> list[str]:
+    """A page of a group's keys, at a cost that does not depend on the others once it is cached."""
+    keys = view.state.keys(view.bucket(table, group))
+    start = bisect_right(keys, after)
+    return keys[start : start + most]
+
+
 def pattern_of(view: View, entry: Entry) -> Pattern:
     pattern = view.get(PATTERNS, entry.digest, entry.key)
     assert pattern is not None, "a pattern outlives its entries"
@@ -185,12 +202,14 @@ def is_only_toxic(view: View, actor_id: str | None, key: str) -> bool:
 
 def patterns_named(view: View, key: str, digest: str | None = None) -> list[Pattern]:
     """The values of a key that an admin means. Raises `Refusal` if there is none."""
+    if digest is not None and (pattern := view.get(PATTERNS, digest, memory_key(key))):
+        return [pattern]
     patterns = view.scan(PATTERNS, memory_key(key))
     if not patterns:
         raise Refusal("not_found", "key: this role remembers no such key")
-    if not (named := [pattern for pattern in patterns if digest in (None, pattern.digest)]):
+    if digest is not None:
         raise Refusal("not_found", "digest: this key has no such value")
-    return named
+    return patterns
 
 
 def show_entry(role_id: str, entry: Entry) -> Json:

@@ -18,14 +18,18 @@ class KeyContested(Signal):
 
 
 class ToxicUowTraced(Signal):
-    """A UOW that needed remediation had relied on this pattern."""
+    """A UOW that needed remediation had relied on these patterns: all, or a page of them."""
 
-    trace: Trace
+    traces: list[Trace]
     uow_id: str
+    again: bool  # this UOW has been counted before
+    paged: bool
+    more: bool
+    later: list[Trace]  # with the first page, those of all the others
 
 
 class LearnedFromToxic(Signal):
-    """A new pattern, which is editable, came from values that are in quarantine already."""
+    """Entries were born in quarantine, and with them these patterns, which are editable."""
 
-    pattern: Pattern
-    toxic_parents: list[str]
+    patterns: list[Pattern]
+    more: bool = False  # further pages of lessons follow

@@ -5,10 +5,11 @@ from msgspec.structs import replace
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.messages import Message
 from habitus.memory.roles.messages import RulePromoted, RuleStanding, RuleWithdrawn
+from habitus.memory.roles.records import keys_after
 from habitus.memory.rules.index import key_of, own_rules
 from habitus.memory.rules.learn import empty_field_rule
 from habitus.memory.rules.lifecycle import amend, delete, disable
-from habitus.memory.rules.records import ROLE_RULES, SWITCHES, StoredRule, Switches
+from habitus.memory.rules.records import ROLE_RULES, RULES, SWITCHES, StoredRule, Switches
 from habitus.memory.rules.teaching import (
     QUARANTINED_RULES,
     TEACHERS,
@@ -18,6 +19,9 @@ from habitus.memory.rules.teaching import (
     use_key,
 )
 from habitus.schemas.rules import ShadowModeSet
+
+# Each has all of their rules loaded, one changed and versioned, and the rule cache refreshed.
+_ROWS_PER_TEACHER = 20
 
 
 def promote(ctx: HandlerContext, message: RulePromoted) -> None:
@@ -40,9 +44,12 @@ def follow_standing(ctx: HandlerContext, message: RuleStanding) -> None:
             ctx.delete(QUARANTINED_RULES, group)
     elif is_quarantined(ctx, message.use) != toxic:
         return  # a later message has overtaken this one's pages
-    keys = [key for key in ctx.keys(TEACHERS, group) if key > (message.after or "")]
-    page = keys[: ctx.policy.page_size]
-    for teacher in ctx.get_many(TEACHERS, ((key, group) for key in page)):
+    size = max(1, ctx.policy.page_size // _ROWS_PER_TEACHER)
+    keys = keys_after(ctx, TEACHERS, group, message.after or "", size + 1)
+    page = keys[:size]
+    teachers = ctx.get_many(TEACHERS, ((key, group) for key in page))
+    ctx.state.prefetch_groups([(RULES.kind, ctx.tenant, one.user_id, "") for one in teachers])
+    for teacher in teachers:
         _change_own_rules(ctx.child(teacher.user_id, owner=teacher.user_id), message)
     if len(keys) > len(page):
         ctx.resume(replace(message, after=page[-1]))

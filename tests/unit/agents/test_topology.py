@@ -11,6 +11,7 @@ from habitus.engine.simulator import Simulator
 from habitus.memory.kernel.agent import EVERY_USER_TABLE
 from habitus.memory.kernel.messages import Backdated, Sweep
 from habitus.memory.kernel.tables import Table
+from habitus.memory.roles.messages import MarkEntries, PurgeMore
 from habitus.schemas.catalog import EVENT_TYPES
 from tests.support.footprints import core_modules, footprint, traced
 from tests.support.fuzzing import furnishing
@@ -48,6 +49,7 @@ def test_whatever_is_sent_is_consumed_and_whatever_is_consumed_is_sent():
     consumed = {s for agent in AGENTS for s, _ in agent.consumes if not isinstance(s, Table)}
     sent = {kind for agent in AGENTS for kind in (*agent.sends, *agent.announces)}
     # The core itself consumes the one, and sends the other.
+    sent |= {MarkEntries, PurgeMore}  # by version 0.1.0
     assert names({*consumed, Sweep}) == names({*sent, Backdated, *EVENT_TYPES.values()})
 
 

@@ -50,6 +50,8 @@ def entries(story):
 def test_nothing_is_left_of_someone_who_used_every_feature(story):
     nobodys = {CLOCK.kind, TOMBSTONES.kind, HORIZON.kind, "switches", "role_rule", "heir"}
     nobodys |= {"quarantined_rule", catalogue.BALLOTS.kind}  # a ballot names nobody but by a hash
+    # Only a large role has these, or one with work under way: see `roles/test_wide_work.py`.
+    nobodys |= {"ranking", "ranking_leaf", "role_backlog", "role_job", "notice", "warned"}
     # A new table fails here until the story puts the person in it.
     assert marked(story.simulator.rows()) == set(TABLES) - nobodys
     erase(story).one("notification", kind="user_erased")

@@ -167,7 +167,7 @@ def check_sums(world):
             e for r, e in entries if (r, e.key, e.digest) == (role, pattern.key, pattern.digest)
         ]
         held = [entry for entry in copies if entry.context_type == "ACTOR"]
-        assert copies or pattern.is_toxic, "a pattern was left behind"
+        assert copies or pattern.due is not None, "a pattern was left behind"
         assert pattern.holders == len(held)
         assert pattern.voters == sum(entry.votes > 0 for entry in held)
         assert pattern.votes == sum(entry.votes for entry in held)
