@@ -6,6 +6,8 @@ is learned here too, so that it already answers the failure that taught it.
 
 from collections.abc import Sequence
 
+from habitus.memory import ordered
+from habitus.memory.backlog import BACKLOG
 from habitus.memory.kernel.agent import Agent, on
 from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.roles.messages import RuleUsed
@@ -16,7 +18,7 @@ from habitus.memory.rules.learn import ERROR_WATCHES
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.limits import queue_of_limit
 from habitus.memory.rules.profiles import PROFILES
-from habitus.memory.rules.questions import POOLS, QUESTIONS
+from habitus.memory.rules.questions import POOLS, QUESTIONS, pool_key
 from habitus.memory.rules.records import (
     OPT_OUTS,
     ROLE_RULES,
@@ -42,9 +44,10 @@ def _prefetch_questions(reads: ReadSet, events: Sequence[StepEvent]) -> None:
         if empty or event.step.is_approval:
             user = event.tenant, event.user_id
             reads.row(TICKETS, *user)
-            reads.group(QUESTIONS, *user)
-            if empty:
-                reads.group(POOLS, *user)
+            reads.row(BACKLOG, *user)
+            reads.row(QUESTIONS, *user, event.id)
+            for field in empty:
+                reads.row(POOLS, *user, pool_key(event.agent_id, event.step.name, field))
 
 
 def _prefetch_error_watches(reads: ReadSet, events: Sequence[StepFailed]) -> None:
@@ -56,16 +59,29 @@ def _prefetch_rule_state(reads: ReadSet, events: Sequence[StepStarted]) -> None:
     """Which slots and cached outputs a step needs depends on its user's rules."""
     views = {user: reads.view(*user) for user in {(e.tenant, e.user_id) for e in events}}
     views = {u: v for u, v in views.items() if own_rules(v).actions & {"cache", "limit"}}
+    limits = set()
     for event in events if views else ():
         if (view := views.get(user := (event.tenant, event.user_id))) is None:
             continue
         for rule in own_rules(view).for_step(event.step.name, event.step.id, STARTED):
             if rule.stored.action == "limit":
-                reads.row(TICKETS, *user)
-                reads.group(SLOTS, *user, rule.id)
-                reads.group(WAITERS, *user, queue_of_limit(rule.id))
+                limits.add((*user, rule.id))
             elif type(rule.type) is CacheResult and (key := rule.type.key(view, Case.of(event, 1))):
                 reads.row(CACHED_OUTPUTS, *user, key, rule.id)
+    if limits:
+        _prefetch_limits(reads, limits)
+
+
+def _prefetch_limits(reads: ReadSet, limits: set[tuple[str, str, str]]) -> None:
+    for tenant, user_id, rule_id in limits:
+        reads.row(TICKETS, tenant, user_id)
+        reads.row(BACKLOG, tenant, user_id)
+        ordered.prefetch_root(reads, SLOTS, tenant, user_id, rule_id)
+        ordered.prefetch_root(reads, WAITERS, tenant, user_id, queue_of_limit(rule_id))
+    reads.load()
+    for tenant, user_id, rule_id in limits:
+        ordered.prefetch_if_small(reads, SLOTS, tenant, user_id, rule_id)
+        ordered.prefetch_if_small(reads, WAITERS, tenant, user_id, queue_of_limit(rule_id))
 
 
 AGENT = Agent(

@@ -4,6 +4,7 @@
 agent sees to the other ways: the step is abandoned, its UOW or its lease ends, or the rule changes.
 """
 
+from habitus.memory.backlog import PageDue
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.rules import attempts, limits
 from habitus.memory.rules.lifecycle import RuleRevised
@@ -11,7 +12,7 @@ from habitus.memory.rules.questions import QUESTIONS
 from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULE_COUNTS, RULES, SWITCHES
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.waiters import WAITERS, StepReleased
-from habitus.memory.uows import UOWS, UowEnded, UowForgotten
+from habitus.memory.uows import UOWS, StepsCleared, UowEnded, UowForgotten
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.steps import StepAbandoned
 
@@ -24,6 +25,9 @@ AGENT = Agent(
         on(StepReleased, attempts.follow_release),
         on(UowEnded, attempts.close_all),
         on(UowForgotten, attempts.close_all),
+        on(StepsCleared, attempts.close_all),
+        on(StepsCleared, limits.look_behind),
+        on(PageDue, limits.wake_page),
         when_due(SLOTS, limits.end_lease),
         on(RuleRevised, limits.follow_rule),
     ),

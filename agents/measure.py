@@ -9,7 +9,7 @@ from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.profiles import PROFILES, RunMeasured
 from habitus.memory.rules.records import RULE_COUNTS, RULES, SEQUENCE, VERSIONS
 from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.uows import UowEnded
+from habitus.memory.uows import StepsCleared, UowEnded
 from habitus.schemas.outputs import Notification, RuleChanged
 
 AGENT = Agent(
@@ -20,6 +20,7 @@ AGENT = Agent(
         on(StepAnswered, profiles.measure),
         when_due(PROFILES, profiles.forget),
         on(UowEnded, impact.settle_with_uow),
+        on(StepsCleared, impact.settle_with_uow),
     ),
     writes=(PROFILES, RULES, RULE_COUNTS, SEQUENCE, VERSIONS),
     emits=(Notification, RuleChanged),

@@ -19,7 +19,7 @@ from habitus.memory.rules.profiles import PROFILES, RunMeasured
 from habitus.memory.rules.questions import OPTIONS
 from habitus.memory.rules.records import RULE_COUNTS, RULES, SEQUENCE, VERSIONS
 from habitus.memory.rules.signals import ApprovalAnswered, StepAnswered
-from habitus.memory.uows import UowEnded
+from habitus.memory.uows import StepsCleared, UowEnded
 from habitus.schemas.outputs import Notification, RuleChanged
 from habitus.schemas.rules import InsightApplied, InsightDismissed
 from habitus.schemas.steps import DecisionMade, StepFailed
@@ -50,6 +50,7 @@ AGENT = Agent(
         when_due(REPEATS, repeats.forget),
         on(StepAnswered, recoveries.follow_step),
         on(UowEnded, recoveries.drop_failures),
+        on(StepsCleared, recoveries.drop_failures),
         when_due(FAILED_STEPS, recoveries.forget_failure),
         when_due(RECOVERIES, recoveries.forget),
         on(ApprovalAnswered, approvals.follow_answer),

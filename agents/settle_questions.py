@@ -6,6 +6,8 @@ steps with it.
 
 from collections.abc import Sequence
 
+from habitus.memory import ordered
+from habitus.memory.backlog import PageDue
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.roles.messages import RuleUsed
@@ -26,19 +28,33 @@ from habitus.memory.rules.signals import AnswerGiven, ApprovalAnswered
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.types import CACHED_OUTPUTS, STREAKS
 from habitus.memory.rules.waiters import TICKETS, WAITERS, StepReleased
-from habitus.memory.uows import UOWS, UowEnded, UowForgotten
+from habitus.memory.shards import UowSharded
+from habitus.memory.uows import (
+    UOWS,
+    StepsCleared,
+    UowEnded,
+    UowForgotten,
+)
 from habitus.schemas.outputs import DecisionRequest, Notification, RuleChanged, RuleCommand
 from habitus.schemas.steps import DecisionMade
 
 
 def _prefetch_questions(reads: ReadSet, events: Sequence[DecisionMade]) -> None:
     for event in events:
-        user = event.tenant, event.user_id
-        reads.group(QUESTIONS, *user)
-        if event.choice not in OPTIONS["approval"]:
-            reads.group(POOLS, *user)
         if event.request_id is not None:
-            reads.group(WAITERS, *user, queue_of_question(event.request_id))
+            user, queue = (event.tenant, event.user_id), queue_of_question(event.request_id)
+            reads.row(QUESTIONS, *user, event.request_id)
+            if event.choice in OPTIONS["approval"]:
+                reads.group(WAITERS, *user, queue)
+            else:
+                ordered.prefetch_root(reads, WAITERS, *user, queue)
+
+
+def _prefetch_waiters(reads: ReadSet, events: Sequence[DecisionMade]) -> None:
+    for event in events:
+        if event.request_id is not None and event.choice not in OPTIONS["approval"]:
+            queue = queue_of_question(event.request_id)
+            ordered.prefetch_if_small(reads, WAITERS, event.tenant, event.user_id, queue)
 
 
 AGENT = Agent(
@@ -47,9 +63,12 @@ AGENT = Agent(
     sides=("user",),
     consumes=(
         on(DecisionMade, answers.answer),
-        when_due(QUESTIONS, questions.time_out),
+        when_due(QUESTIONS, answers.time_out),
+        on(PageDue, answers.release_page),
         on(UowEnded, questions.drop_waiters),
         on(UowForgotten, questions.drop_waiters),
+        on(StepsCleared, questions.drop_waiters),
+        on(UowSharded, waiters.move_to_shards),
         when_due(TICKETS, waiters.forget_ticket),
     ),
     reads=(CACHED_OUTPUTS, PROFILES, ROLE_RULES, OPT_OUTS, STREAKS, SWITCHES),
@@ -68,5 +87,8 @@ AGENT = Agent(
     emits=(DecisionRequest, Notification, RuleChanged, RuleCommand),
     sends=(RuleUsed,),
     announces=(AnswerGiven, ApprovalAnswered, RuleRevised, StepReleased),
-    prefetch=(before(DecisionMade, _prefetch_questions),),
+    prefetch=(
+        before(DecisionMade, _prefetch_questions),
+        before(DecisionMade, _prefetch_waiters, second_round=True),
+    ),
 )

@@ -24,6 +24,7 @@ from habitus.agents import (
     share_rules,
     track_results,
     track_uows,
+    work_in_pages,
 )
 from habitus.memory.core import Core
 from habitus.memory.kernel.agent import Agent, Topology
@@ -33,6 +34,7 @@ from habitus.schemas.policy import Policy
 # Agents that consume the same signal handle it in this order. The ids of outputs depend on it.
 AGENTS: tuple[Agent, ...] = (
     keep_time.AGENT,
+    work_in_pages.AGENT,
     track_uows.AGENT,
     apply_rules.AGENT,
     settle_questions.AGENT,

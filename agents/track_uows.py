@@ -6,11 +6,17 @@ moments by a signal.
 
 from collections.abc import Sequence
 
-from habitus.memory import uows
+from habitus.memory import endings
+from habitus.memory.backlog import PageDue
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.kernel.tables import short
-from habitus.memory.uows import PATH_PIECES, UOWS, UowEnded, UowForgotten
+from habitus.memory.uows import (
+    PATH_PIECES,
+    UOWS,
+    UowEnded,
+    UowForgotten,
+)
 from habitus.schemas.envelope import Event
 from habitus.schemas.steps import UowCompleted
 
@@ -26,8 +32,9 @@ AGENT = Agent(
     doc=__doc__,
     sides=("user",),
     consumes=(
-        on(UowCompleted, uows.complete),
-        when_due(UOWS, uows.review),
+        on(UowCompleted, endings.complete),
+        when_due(UOWS, endings.review),
+        on(PageDue, endings.clear_page),
     ),
     writes=(PATH_PIECES, UOWS),
     announces=(UowEnded, UowForgotten),

@@ -1,4 +1,6 @@
-"""A unit of work from its first event to the end of its retention."""
+"""A unit of work as it is stored, and its path."""
+
+from collections.abc import Sequence
 
 import msgspec
 
@@ -6,7 +8,6 @@ from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Record, StoredStruct, Table
 from habitus.schemas.steps import Status, StepEvent, UowCompleted
-from habitus.schemas.times import DAY
 
 # A long run's steps are moved out in pieces, so that its row stays small.
 _STEPS_PER_PIECE = 128
@@ -52,17 +53,28 @@ class Start(StoredStruct):
     attempt: int
     guarded: bool = False  # by a cache or a limit
     slots: dict[str, str] = msgspec.field(default_factory=dict)  # their keys, by rule id
-    # The steps inside it that wait for a slot: each waiter's key, and the rule's id.
-    blocked_by: dict[str, str] = msgspec.field(default_factory=dict)
+    queue: str = ""  # in which it waits
+    line: str = ""  # of a twin that `Starts.open` had no room for
+    lent: list[str] = msgspec.field(default_factory=list)  # such a twin's slots, by rule id
 
 
 class Starts(StoredStruct):
     """The attempts under one step id, oldest first."""
 
     open: list[Start] = msgspec.field(default_factory=list)
+    lines: dict[str, int] = msgspec.field(default_factory=dict)  # how many more stand in each
     replaced: int = 0  # the highest attempt that a later one took the place of
     shared: bool = False  # two were open at once, so nobody knows whose an ending is
     failed: int = 0  # failures since then, each of which may come back as a higher attempt
+    # The limits for which a step inside one of them has waited.
+    blocked_by: list[str] = msgspec.field(default_factory=list)
+
+
+class Shards(StoredStruct):
+    """Where a large UOW keeps what it knows of its steps."""
+
+    group: str
+    count: int
 
 
 class _UowUpToDue(Record, array_like=True):
@@ -78,7 +90,7 @@ class _UowUpToDue(Record, array_like=True):
     rules_used: list[RuleUse] = msgspec.field(default_factory=list)
     rules_taught: list[RuleUse] = msgspec.field(default_factory=list)
 
-    # All by step id.
+    # All by step id. Once there are `shards`, reach them through `steps_of`.
     failures: dict[str, int] = msgspec.field(default_factory=dict)
     applications: dict[str, list[Application]] = msgspec.field(default_factory=dict)
     slots: dict[str, list[str]] = msgspec.field(default_factory=dict)  # see `slots.upgrade`
@@ -102,38 +114,78 @@ class Uow(_UowUpToDue, kw_only=True):
     # By step id: how many that needed approval, or began as a write, have yet to complete.
     approval_steps: dict[str, int] = msgspec.field(default_factory=dict)
     write_steps: dict[str, int] = msgspec.field(default_factory=dict)
-    ambiguous_steps: list[str] = msgspec.field(default_factory=list)  # ids that the user was told
+    ambiguous_steps: dict[str, bool] = msgspec.field(default_factory=dict)  # the user was told
+    shards: Shards | None = None
+    remains: Shards | None = None  # those that it had when it ended
+    rule_pieces: int = 0
 
-    def start(self, step_id: str, key: str) -> Start | None:
-        starts = self.starts[step_id].open if step_id in self.starts else ()
-        return next((start for start in starts if start.key == key), None)
 
-    def forget(self, step_id: str, start: Start) -> None:
-        self.starts[step_id].open.remove(start)
-        if not self.starts[step_id].open:
-            del self.starts[step_id]
+class Shard(Record):
+    """Each entry of these is in the shard that its key hashes to."""
+
+    # As in a `Uow`.
+    failures: dict[str, int] = msgspec.field(default_factory=dict)
+    applications: dict[str, list[Application]] = msgspec.field(default_factory=dict)
+    slots: dict[str, list[str]] = msgspec.field(default_factory=dict)
+    cache_keys: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)
+    starts: dict[str, Starts] = msgspec.field(default_factory=dict)
+    approval_steps: dict[str, int] = msgspec.field(default_factory=dict)
+    write_steps: dict[str, int] = msgspec.field(default_factory=dict)
+    ambiguous_steps: dict[str, bool] = msgspec.field(default_factory=dict)
+
+    # In the place of `Uow.waiting`: its entries by event id, and those ids by step id.
+    waiting_events: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)
+    waiting_steps: dict[str, list[str]] = msgspec.field(default_factory=dict)
+    twins: dict[str, Start] = msgspec.field(default_factory=dict)  # by key
+    uses: dict[str, bool] = msgspec.field(default_factory=dict)  # that have left `rules_used`
+
+
+Steps = Uow | Shard
 
 
 class PathPiece(Record):
     steps: list[PathStep]
+    approvals: dict[int, str] = msgspec.field(default_factory=dict)
+
+
+class RulePiece(Record):
+    used: list[RuleUse]
+    taught: list[RuleUse]
 
 
 UOWS = Table("uow", Uow)
-PATH_PIECES = Table("path_piece", PathPiece)
+SHARDS = Table("uow_shard", Shard)  # grouped by `Shards.group`, by number
+PATH_PIECES = Table("path_piece", PathPiece)  # grouped by UOW
+RULE_PIECES = Table("rule_piece", RulePiece)  # grouped by UOW
 
 
 class UowEnded(Signal):
-    """A UOW's first ending. `event` is None if the UOW fell silent."""
+    """A UOW's first ending. `event` is None if the UOW fell silent.
+
+    Of a large UOW, `steps` are the first page. The rest follow as `StepsCleared`.
+    """
 
     uow: Uow
     status: Status
     event: UowCompleted | None
+    steps: Sequence[Steps]
+    uow_id: str
 
 
 class UowForgotten(Signal):
-    """A UOW's retention is over."""
+    """A UOW's retention is over. `steps` are as in `UowEnded`."""
 
     uow: Uow
+    steps: Sequence[Steps]
+    uow_id: str
+
+
+class StepsCleared(Signal):
+    """A further page of a large UOW's steps. `status` is None if they came after its end."""
+
+    uow_id: str
+    status: Status | None
+    steps: Sequence[Steps]
 
 
 def touch(ctx: HandlerContext, uow_id: str) -> Uow:
@@ -156,13 +208,19 @@ def add_to_path(ctx: HandlerContext, uow: Uow, event: StepEvent) -> int | None:
     uow.path_length += 1
     if len(uow.latest_steps) == _STEPS_PER_PIECE:
         ctx.put(PATH_PIECES, PathPiece(steps=uow.latest_steps), f"{uow.path_length:012}", uow.id)
-        uow.latest_steps = []
+        uow.latest_steps, approvals, uow.approvals = [], uow.approvals, {}
+        for place, answer in approvals.items():
+            note_approval(ctx, uow, place, answer)
     return uow.path_length - 1
 
 
 def note_approval(ctx: HandlerContext, uow: Uow, place: int, answer: str) -> None:
     """How the approval at this place in the path was answered."""
-    uow.approvals[place] = answer
+    piece_ends = (place // _STEPS_PER_PIECE + 1) * _STEPS_PER_PIECE
+    if piece_ends > uow.path_length:
+        uow.approvals[place] = answer
+    elif piece := ctx.edit(PATH_PIECES, f"{piece_ends:012}", uow.id):
+        piece.approvals[place] = answer
 
 
 def paths(ctx: HandlerContext, uow: Uow) -> dict[tuple[str, str], list[str]]:
@@ -170,42 +228,12 @@ def paths(ctx: HandlerContext, uow: Uow) -> dict[tuple[str, str], list[str]]:
     pieces = ctx.scan(PATH_PIECES, uow.id) if uow.path_length > len(uow.latest_steps) else []
     found: dict[tuple[str, str], list[str]] = {}
     steps = [step for piece in pieces for step in piece.steps] + uow.latest_steps
+    approvals = uow.approvals
+    if pieces:
+        approvals = {p: a for piece in pieces for p, a in piece.approvals.items()} | approvals
     for place, step in enumerate(steps):
-        answer = uow.approvals.get(place)
+        answer = approvals.get(place)
         name = f"{step.name}={answer}" if answer else step.name
         if step.actor_id:  # an erased actor's is empty
             found.setdefault((step.role_id, step.actor_id), []).append(name)
     return found
-
-
-def complete(ctx: HandlerContext, event: UowCompleted) -> None:
-    known = ctx.get(UOWS, event.uow_id)
-    if known is None or known.status is None:
-        _end(ctx, touch(ctx, event.uow_id), event.status, event)
-
-
-def _end(ctx: HandlerContext, uow: Uow, status: Status, event: UowCompleted | None) -> None:
-    uow.status = status
-    ctx.announce(UowEnded(uow, status, event))
-    if uow.path_length > len(uow.latest_steps):
-        ctx.delete_group(PATH_PIECES, uow.id)
-    due = ctx.after_days(ctx.policy.uow_retention_days) + 1
-    ended = Uow(id=uow.id, active_at=ctx.stamp, status=status, due=due)
-    ended.traces, ended.blamed, ended.toxic = uow.traces, uow.blamed, uow.toxic
-    # A payment may fail after its run was given up.
-    ended.approval_steps = {step: count for step, count in uow.approval_steps.items() if count}
-    ended.write_steps = uow.write_steps
-    ctx.put(UOWS, ended, uow.id)
-
-
-def review(ctx: HandlerContext, stored: Uow) -> None:
-    uow = ctx.edit(UOWS, stored.id) or stored
-    silent_at = uow.active_at + round(ctx.policy.uow_silence_days * DAY)
-    if uow.status is not None:
-        ctx.announce(UowForgotten(uow))
-        ctx.delete(UOWS, uow.id)
-    elif silent_at > ctx.time:
-        # `due` is not moved by each event, so that the row's index entry stays put.
-        uow.due = silent_at
-    else:
-        _end(ctx, uow, "CANCELLED", None)

@@ -16,7 +16,7 @@ from habitus.memory.erasure.tombstones import HORIZON
 from habitus.memory.kernel.context import View
 from habitus.memory.rules.commands import decide_stateless
 from habitus.memory.rules.match import Rows, groups_read
-from habitus.memory.rules.waiters import WAITERS
+from habitus.memory.rules.waiters import waiter_of_event
 from habitus.memory.uows import UOWS
 from habitus.schemas.clock import wall_clock
 from habitus.schemas.envelope import Json
@@ -137,9 +137,8 @@ async def next_command(
 def _standing(view: View, uow_id: str, event_id: str, number: int) -> _Standing:
     if (uow := view.get(UOWS, uow_id)) is None:
         return _Standing.WENT_ON
-    for waiter in view.get_many(WAITERS, uow.waiting.items()):
-        if waiter.event_id == event_id:
-            return _Standing.WAITS if waiter.commands < number else _Standing.WENT_ON
+    if waiter := waiter_of_event(view, uow, event_id):
+        return _Standing.WAITS if waiter.commands < number else _Standing.WENT_ON
     return _Standing.WENT_ON if uow.status is None else _Standing.RUN_ENDED
 
 

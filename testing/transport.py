@@ -7,6 +7,7 @@ import time
 
 from habitus.engine.simulator import Simulator
 from habitus.memory.rules.queries import RuleFilter, list_rules
+from habitus.memory.rules.waiters import waiter_of_event
 from habitus.memory.uows import UOWS
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal, Unavailable
@@ -81,9 +82,9 @@ class SimulatedTransport:
         return self._commands.get((str(event["user_id"]), str(event["id"])), [])
 
     def _check_still_waits(self, event: Json) -> None:
-        user_id, uow_id = str(event["user_id"]), str(event["uow_id"])
-        uow = self.simulator.read(TENANT, lambda reader: reader.view(user_id).get(UOWS, uow_id))
-        if uow is not None and uow.status is not None and not uow.waiting:
+        view = self.simulator.read(TENANT, lambda reader: reader.view(str(event["user_id"])))
+        uow = view.get(UOWS, str(event["uow_id"]))
+        if uow and uow.status is not None and not waiter_of_event(view, uow, str(event["id"])):
             raise Refusal("not_found", "uow_id: it has ended")
 
     def _check(self) -> None:

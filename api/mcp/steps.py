@@ -9,7 +9,8 @@ from pydantic import AfterValidator, Field
 from habitus.api.mcp.procedures import Progress, progress_in
 from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, ToolContext, first_of
 from habitus.memory.kernel.context import Reader
-from habitus.memory.rules.waiters import WAITERS
+from habitus.memory.rules.slots import read_starts
+from habitus.memory.rules.waiters import waiter_of_step
 from habitus.schemas.envelope import Id, Json, Lower, Model
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import RuleCommand, Verdict
@@ -156,14 +157,15 @@ async def _send(
 
 def _check_free(reader: Reader, ctx: ToolContext, given: OfStep, event: type[StepEvent]) -> None:
     """A second event of a waiting step would get a verdict that no person gave."""
-    uow = ctx.open_task(reader, given.task_id)
-    starts = uow.starts.get(given.step_id) if uow else None
+    if (uow := ctx.open_task(reader, given.task_id)) is None:
+        return
+    view = reader.view(ctx.user_id)
+    starts = read_starts(view, uow, given.step_id)
     if event is not StepStarted and starts and any(start.slots for start in starts.open):
         return  # it is the ending of a twin that runs, and whose slot the other may be waiting for
-    for waiter in reader.view(ctx.user_id).get_many(WAITERS, uow.waiting.items() if uow else ()):
-        if waiter.step_id == given.step_id:
-            ticket = _ticket(waiter.event_id, waiter.commands)
-            raise HabitusError(f"step_id: it still waits; call await_verdict with ticket {ticket}")
+    if waiter := waiter_of_step(view, uow, given.step_id):
+        ticket = _ticket(waiter.event_id, waiter.commands)
+        raise HabitusError(f"step_id: it still waits; call await_verdict with ticket {ticket}")
 
 
 def _answer(command: Json, number: int) -> Answer:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from habitus.memory.backlog import BACKLOG
 from habitus.memory.erasure import tombstones
 from habitus.memory.erasure.messages import EraseRows, EraseTraces, PlantTombstone
 from habitus.memory.erasure.tombstones import (
@@ -12,13 +13,16 @@ from habitus.memory.erasure.tombstones import (
 )
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import TABLES, Address, Record
+from habitus.memory.ordered import NODES
 from habitus.memory.rules.records import StoredRule
 from habitus.memory.rules.teaching import TEACHERS, use_key
 from habitus.memory.rules.waiters import WAITERS, Waiter
-from habitus.memory.uows import UOWS, Uow
+from habitus.memory.uows import SHARDS, UOWS, Uow
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.ids import command_id
 from habitus.schemas.outputs import RuleCommand
+
+_TURNS = {BACKLOG.kind: -3, NODES.kind: -2, WAITERS.kind: -1, UOWS.kind: 1, SHARDS.kind: 2}
 
 
 def begin(ctx: HandlerContext, event: UserErased) -> None:
@@ -54,11 +58,12 @@ def erase_page(ctx: HandlerContext, message: EraseRows) -> None:
 def _next_rows(ctx: HandlerContext) -> list[Address]:
     """Every page starts at the top, so it also finds what a tick wrote since the last.
 
-    Waiters go first and UOWs last, since a tick that meets a waiter needs its UOW.
+    A tick between two pages must find what each row needs. So the backlog and the tries go before
+    the rows that they lead to, then the waiters, and the UOWs and their shards last.
     """
     kinds = sorted(kind for kind, table in TABLES.items() if not table.per_lane)
     found: list[Address] = []
-    for kind in sorted(kinds, key=lambda kind: (kind != WAITERS.kind, kind == UOWS.kind)):
+    for kind in sorted(kinds, key=lambda kind: _TURNS.get(kind, 0)):
         if room := ctx.policy.page_size - len(found):
             start = (kind, ctx.tenant, ctx.owner, "", "")
             found += [address for address, _ in ctx.state.walk(ctx.lane, start, True, "", room)]

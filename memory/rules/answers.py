@@ -1,13 +1,25 @@
 """A person's answer releases the steps that waited for it."""
 
+from itertools import islice
+
+from habitus.memory import backlog, ordered, uows
+from habitus.memory.backlog import PageDue, Release
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules import questions
 from habitus.memory.rules.apply import go_on, record
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.match import decide, matching
-from habitus.memory.rules.questions import OPTIONS, QUESTIONS, Kind, Question
+from habitus.memory.rules.questions import OPTIONS, QUESTIONS, Kind, Question, queue_of_question
 from habitus.memory.rules.signals import AnswerGiven, ApprovalAnswered, Subject
-from habitus.memory.rules.waiters import Waiter, command, uow_of
+from habitus.memory.rules.waiters import (
+    WAITERS,
+    Waiter,
+    command,
+    load_ahead,
+    still_waits,
+    unpark,
+    uow_of,
+)
 from habitus.schemas.errors import Refusal
 from habitus.schemas.steps import DecisionMade
 
@@ -17,17 +29,23 @@ def answer(ctx: HandlerContext, event: DecisionMade) -> None:
         _answer_unasked(ctx, event)
         return
     question = ctx.get(QUESTIONS, event.request_id)
-    if question is None:
+    if question is None or _is_void(ctx, question):
         raise Refusal("unknown_request", "request_id: this user has no such open question")
     _check_choice(event, question.kind)
     subject = Subject(
         question.step_name, question.step_id, question.agent_id, question.role_id, question.uow_id
     )
     ctx.announce(AnswerGiven(event, subject, question.field))
-    if question.field is None:
-        _settle_approval(ctx, question, approved=event.choice == "approve")
-    else:
-        _release(ctx, question, event)
+    _close(ctx, question, event.choice)
+
+
+def time_out(ctx: HandlerContext, question: Question) -> None:
+    _close(ctx, question, None)
+
+
+def release_page(ctx: HandlerContext, page: PageDue) -> None:
+    if isinstance(page.work, Release):
+        _release(ctx, page.work, backlog.page_size(ctx))
 
 
 def _answer_unasked(ctx: HandlerContext, event: DecisionMade) -> None:
@@ -39,7 +57,7 @@ def _answer_unasked(ctx: HandlerContext, event: DecisionMade) -> None:
     subject = Subject(name, event.step.id, event.agent_id, role_id, event.uow_id)
     ctx.announce(AnswerGiven(event, subject, event.field))
     if question is not None:
-        _release(ctx, question, event)
+        _close(ctx, question, event.choice)
 
 
 def _check_choice(event: DecisionMade, kind: Kind) -> None:
@@ -47,28 +65,60 @@ def _check_choice(event: DecisionMade, kind: Kind) -> None:
         raise Refusal("invalid_event", f"choice: this question takes {', '.join(OPTIONS[kind])}")
 
 
-def _settle_approval(ctx: HandlerContext, question: Question, *, approved: bool) -> None:
-    for waiter in questions.close(ctx, question):
-        if waiter.place_in_path is not None:
-            uow_of(ctx, waiter).approvals[waiter.place_in_path] = (
-                "approve" if approved else "reject"
-            )
-        if approved:
-            command(ctx, waiter, "approve", "A person approved.")
-        else:
-            command(ctx, waiter, "reject", "A person rejected.")
-        ctx.announce(ApprovalAnswered(waiter, approved))
+def _is_void(ctx: HandlerContext, question: Question) -> bool:
+    """An approval whose UOW has ended, and has yet to be cleared."""
+    if question.kind != "approval":
+        return False
+    key = question.waiter_key or ordered.first(ctx, WAITERS, question.queue)
+    waiter = ctx.get(WAITERS, key, question.queue) if key else None
+    return waiter is not None and not still_waits(ctx, waiter)
 
 
-def _release(ctx: HandlerContext, question: Question, event: DecisionMade) -> None:
-    for waiter in questions.close(ctx, question):
-        if event.choice == "continue":
-            waiter.empty.pop(0)
-            _resume(ctx, waiter, f"A person chose to continue without {question.field}.")
-        elif event.choice == "skip":
-            command(ctx, waiter, "skip_remaining", "A person chose to skip the remaining steps.")
-        else:
-            command(ctx, waiter, "stop", "A person chose to stop.")
+def _close(ctx: HandlerContext, question: Question, choice: str | None) -> None:
+    questions.close(ctx, question)
+    work = Release(request_id=question.request_id, field=question.field, choice=choice)
+    if question.waiter_key is None:
+        _release(ctx, work, backlog.page_size(ctx, when_due=choice is None))
+    elif waiter := unpark(ctx, question.waiter_key, question.queue):
+        _tell(ctx, waiter, work)
+
+
+def _release(ctx: HandlerContext, work: Release, most: int) -> None:
+    """The oldest steps behind the closed question."""
+    queue = queue_of_question(work.request_id)
+    keys = list(islice(ordered.keys(ctx, WAITERS, queue), most + 1))
+    if len(keys) > 1:
+        load_ahead(ctx, queue, most)
+    if len(keys) > most:
+        backlog.defer(ctx, queue, work)
+    for key in keys[:most]:
+        if waiter := unpark(ctx, key, queue):
+            _tell(ctx, waiter, work)
+
+
+def _tell(ctx: HandlerContext, waiter: Waiter, work: Release) -> None:
+    if work.choice is None:
+        command(ctx, waiter, "stop", f"Nobody answered in {ctx.policy.question_days:g} days.")
+    elif work.field is None:
+        _settle_approval(ctx, waiter, approved=work.choice == "approve")
+    elif work.choice == "continue":
+        waiter.empty.pop(0)
+        _resume(ctx, waiter, f"A person chose to continue without {work.field}.")
+    elif work.choice == "skip":
+        command(ctx, waiter, "skip_remaining", "A person chose to skip the remaining steps.")
+    else:
+        command(ctx, waiter, "stop", "A person chose to stop.")
+
+
+def _settle_approval(ctx: HandlerContext, waiter: Waiter, *, approved: bool) -> None:
+    if waiter.place_in_path is not None:
+        answer = "approve" if approved else "reject"
+        uows.note_approval(ctx, uow_of(ctx, waiter), waiter.place_in_path, answer)
+    if approved:
+        command(ctx, waiter, "approve", "A person approved.")
+    else:
+        command(ctx, waiter, "reject", "A person rejected.")
+    ctx.announce(ApprovalAnswered(waiter, approved))
 
 
 def _resume(ctx: HandlerContext, waiter: Waiter, reason: str) -> None:

@@ -4,11 +4,22 @@ Only those that hold something are followed: a place in a queue, a slot, or a ca
 """
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.rules import impact, learn, limits, questions, slots
+from habitus.memory.rules import impact, learn, limits, questions, slots, starts
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.waiters import StepReleased, Waiter, uow_of
-from habitus.memory.uows import UOWS, Start, Starts, Uow, UowEnded, UowForgotten
+from habitus.memory.shards import carry_over, make_room, shard_of, steps_of
+from habitus.memory.uows import (
+    UOWS,
+    Shard,
+    Start,
+    Starts,
+    Steps,
+    StepsCleared,
+    Uow,
+    UowEnded,
+    UowForgotten,
+)
 from habitus.schemas.steps import Step, StepAbandoned, StepEvent
 
 # Of one id, beyond those with a waiter: an engine may never report completions.
@@ -21,20 +32,24 @@ def follow(ctx: HandlerContext, uow: Uow, event: StepEvent, case: Case) -> bool:
     False if another step, or another attempt, may be mistaken for this one.
     """
     step = event.step
-    if case.kind == STARTED and case.attempt == 1 and uow.approval_steps.get(step.id) == 0:
-        del uow.approval_steps[step.id]  # only now is it a new step
-    if step.is_approval or step.id in uow.approval_steps:
+    if uow.remains is not None:
+        carry_over(ctx, uow, uow.remains, step.id)
+    steps = make_room(ctx, uow, step.id)
+    approvals, writes = steps.approval_steps, steps.write_steps
+    if approvals and case.kind == STARTED and case.attempt == 1 and approvals.get(step.id) == 0:
+        del approvals[step.id]  # only now is it a new step
+    if step.is_approval or step.id in approvals:
         case.is_write = True
-        uow.approval_steps[step.id] = _unfinished(uow.approval_steps.get(step.id, 0), step, case)
-    elif step.effect == "write" or step.id in uow.write_steps:
+        approvals[step.id] = _unfinished(approvals.get(step.id, 0), step, case)
+    elif step.effect == "write" or step.id in writes:
         case.is_write |= step.effect is None  # it was said at the start, and not again
-        if unfinished := _unfinished(uow.write_steps.pop(step.id, 0), step, case):
-            uow.write_steps[step.id] = unfinished
-    if (starts := _starts(uow, step.id)) is None:
+        if unfinished := _unfinished(writes.pop(step.id, 0), step, case):
+            writes[step.id] = unfinished
+    if not (steps.starts or steps.slots) or (twins := _starts(steps, uow, step.id)) is None:
         return True
     if case.kind == STARTED:
-        return _replace(ctx, uow, event, starts, case.attempt)
-    return _end(ctx, uow, event, starts)
+        return _replace(ctx, uow, event, twins, case.attempt)
+    return _end(ctx, uow, event, twins)
 
 
 def begin(
@@ -42,28 +57,37 @@ def begin(
 ) -> None:
     """No rule gave a verdict, so the step is going to run, or to wait."""
     guarded = bool(decision.limits) or _is_under_a_cache(ctx, case)
-    if waiter is None and not guarded and case.step_id not in uow.starts:
+    steps = uow if uow.shards is None else shard_of(ctx, uow, case.step_id)
+    if (twins := steps.starts.get(case.step_id)) is not None:
+        others = starts.foremost(ctx, uow, twins)
+        if others and (guarded or any(start.guarded for start in others)):
+            _notify_of_ambiguity(ctx, uow, case)
+        if waiter is None and starts.count(twins) >= _MOST_FOLLOWED:
+            return
+    elif waiter is None and not guarded:
         return
-    starts = uow.starts.setdefault(case.step_id, Starts())
-    if starts.open and (guarded or any(start.guarded for start in starts.open)):
-        _notify_of_ambiguity(ctx, uow, case)
-    if waiter is not None or len(starts.open) < _MOST_FOLLOWED:
-        key = waiter.key if waiter else ""
-        starts.open.append(Start(key=key, name=case.name, attempt=case.attempt, guarded=guarded))
+    key = waiter.key if waiter else ""
+    start = Start(key=key, name=case.name, attempt=case.attempt, guarded=guarded)
+    starts.add(ctx, uow, case.step_id, start)
 
 
 def failures(ctx: HandlerContext, uow: Uow, step_id: str) -> int:
     """How often the step has failed since it last completed."""
-    return uow.failures.get(step_id, 0)
+    return (uow if uow.shards is None else shard_of(ctx, uow, step_id)).failures.get(step_id, 0)
 
 
 def count_ending(ctx: HandlerContext, uow: Uow, step: Step, case: Case, decision: Decision) -> None:
+    step_id = case.step_id
+    steps = uow if uow.shards is None else shard_of(ctx, uow, step_id)
+    applications = steps.applications.get(step_id)
     if case.kind == FAILED:
-        uow.failures[case.step_id] = uow.failures.get(case.step_id, 0) + 1
-        impact.settle_retries(ctx, uow, case.step_id, decision.exhausted)
+        steps.failures[step_id] = steps.failures.get(step_id, 0) + 1
+        if applications:
+            impact.settle_retries(ctx, applications, decision.exhausted)
     elif case.kind == COMPLETED:
-        uow.failures.pop(case.step_id, None)
-        impact.settle_retries(ctx, uow, case.step_id)
+        steps.failures.pop(step_id, None)
+        if applications:
+            impact.settle_retries(ctx, applications)
         learn.reenable_retries(ctx, step)
 
 
@@ -85,8 +109,8 @@ def _is_under_a_cache(ctx: HandlerContext, case: Case) -> bool:
 
 
 def _notify_of_ambiguity(ctx: HandlerContext, uow: Uow, case: Case) -> None:
-    if case.step_id not in uow.ambiguous_steps:
-        uow.ambiguous_steps.append(case.step_id)
+    if case.step_id not in (told := steps_of(ctx, uow, case.step_id).ambiguous_steps):
+        told[case.step_id] = True
         message = (
             f"Two steps with the id {case.step_id} ran at once in {uow.id}, so their endings "
             "cannot be told apart, and neither is cached. Give each an id of its own."
@@ -94,77 +118,78 @@ def _notify_of_ambiguity(ctx: HandlerContext, uow: Uow, case: Case) -> None:
         ctx.notify("ambiguous_step", message, uow_id=uow.id, step_id=case.step_id)
 
 
-def _starts(uow: Uow, step_id: str) -> Starts | None:
-    if step_id in uow.slots:
-        slots.upgrade(uow, step_id)
-    return uow.starts.get(step_id)
+def _starts(steps: Steps, uow: Uow, step_id: str) -> Starts | None:
+    if step_id in steps.slots:
+        slots.upgrade(steps, uow.id, step_id)
+    return steps.starts.get(step_id)
 
 
-def _replace(ctx: HandlerContext, uow: Uow, event: StepEvent, starts: Starts, attempt: int) -> bool:
+def _replace(ctx: HandlerContext, uow: Uow, event: StepEvent, twins: Starts, attempt: int) -> bool:
     # A counted attempt is higher just because some step of this id has failed.
     stated, is_the_same = event.attempt or 1, event.step.names_one_call
-    earlier = next((s for s in starts.open if s.attempt < stated or is_the_same), None)
-    if starts.failed and attempt > 1:
-        starts.failed -= 1  # it is the one that failed, and its twin still runs
+    others = starts.foremost(ctx, uow, twins)
+    earlier = next((s for s in others if s.attempt < stated or is_the_same), None)
+    if twins.failed and attempt > 1:
+        twins.failed -= 1  # it is the one that failed, and its twin still runs
     elif earlier is not None:
-        starts.replaced = max(starts.replaced, earlier.attempt)
-        _close(ctx, uow, starts, earlier)
-    starts.shared = bool(starts.open)
-    return not starts.shared
+        twins.replaced = max(twins.replaced, earlier.attempt)
+        _close(ctx, uow, twins, earlier)
+    twins.shared = bool(twins.open or twins.lines)
+    return not twins.shared
 
 
-def _end(ctx: HandlerContext, uow: Uow, event: StepEvent | StepAbandoned, starts: Starts) -> bool:
-    step, attempt = event.step, event.attempt
-    if attempt and attempt <= starts.replaced and all(s.attempt > attempt for s in starts.open):
+def _end(ctx: HandlerContext, uow: Uow, event: StepEvent | StepAbandoned, twins: Starts) -> bool:
+    step, attempt, others = event.step, event.attempt, starts.foremost(ctx, uow, twins)
+    if attempt and attempt <= twins.replaced and all(s.attempt > attempt for s in others):
         return False  # a dead attempt's late word
     abandoned = type(event) is StepAbandoned
     # An engine that goes on without an answer still owes the question one.
-    ended = [
-        s for s in starts.open if abandoned or not questions.is_question(uow.waiting.get(s.key, ""))
-    ]
+    ended = [s for s in others if abandoned or not questions.is_question(s.queue)]
     # Of several, it is one that runs rather than one that waits. Only the latter gives up.
-    ended.sort(
-        key=lambda start: ((start.key in uow.waiting) != abandoned, start.attempt != attempt)
-    )
-    is_alone = not starts.shared
+    ended.sort(key=lambda start: (bool(start.queue) != abandoned, start.attempt != attempt))
+    is_alone = not twins.shared
     if ended:
         is_alone &= step.name in (ended[0].name, step.id) or not ended[0].name
-        starts.failed += starts.shared and event.TYPE != COMPLETED
-        _close(ctx, uow, starts, ended[0])
-    if not starts.open:
-        uow.starts.pop(step.id, None)
+        twins.failed += twins.shared and event.TYPE != COMPLETED
+        _close(ctx, uow, twins, ended[0])
+    if not (twins.open or twins.lines):
+        steps_of(ctx, uow, step.id).starts.pop(step.id, None)
     return is_alone
 
 
-def _close(ctx: HandlerContext, uow: Uow, starts: Starts, start: Start) -> None:
-    starts.open.remove(start)
-    if start.key in uow.waiting:
-        questions.withdraw(ctx, uow, start.key)
-    limits.free(ctx, start)
+def _close(ctx: HandlerContext, uow: Uow, twins: Starts, start: Start) -> None:
+    starts.remove(ctx, uow, twins, start)
+    if start.queue:
+        questions.withdraw(ctx, start.key, start.queue)
+    if start.slots:
+        limits.free(ctx, start)
 
 
 def abandon(ctx: HandlerContext, event: StepAbandoned) -> None:
-    uow = ctx.edit(UOWS, event.uow_id)
+    uow, step_id = ctx.edit(UOWS, event.uow_id), event.step.id
     if uow is None:
         return
-    starts = _starts(uow, event.step.id)
-    if starts is not None and _end(ctx, uow, event, starts):
-        uow.cache_keys.pop(event.step.id, None)
+    twins = _starts(make_room(ctx, uow, step_id), uow, step_id)
+    if twins is not None and _end(ctx, uow, event, twins):
+        steps_of(ctx, uow, step_id).cache_keys.pop(step_id, None)
 
 
 def follow_release(ctx: HandlerContext, released: StepReleased) -> None:
     """A step that has stopped waiting is followed further only if it runs under a guard."""
     waiter, verdict = released.waiter, released.command["verdict"]
     uow = uow_of(ctx, waiter)
-    start = uow.start(waiter.step_id, waiter.key)
+    start = starts.find(ctx, uow, waiter.step_id, waiter.key)
     if start and verdict not in ("ask", "wait") and not (verdict == "proceed" and start.guarded):
-        uow.forget(waiter.step_id, start)
+        starts.forget(ctx, uow, waiter.step_id, start)
 
 
-def close_all(ctx: HandlerContext, ended: UowEnded | UowForgotten) -> None:
-    uow = ended.uow
-    for step_id in list(uow.slots):
-        slots.upgrade(uow, step_id)
-    while uow.starts:
-        for start in uow.starts.pop(next(iter(uow.starts))).open:
+def close_all(ctx: HandlerContext, ended: UowEnded | UowForgotten | StepsCleared) -> None:
+    for steps in ended.steps:
+        for step_id in list(steps.slots):
+            slots.upgrade(steps, ended.uow_id, step_id)
+        while steps.starts:
+            for start in steps.starts.pop(next(iter(steps.starts))).open:
+                limits.free(ctx, start)
+        for start in steps.twins.values() if isinstance(steps, Shard) else ():
+            starts.drop_twin(ctx, start)
             limits.free(ctx, start)

@@ -6,16 +6,19 @@ from habitus.memory.rules.index import Rule, own_rules
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.rules.types import CACHED_OUTPUTS, SHADOW_PREFIX, CachedOutput, CacheResult
+from habitus.memory.shards import shard_of
 from habitus.schemas.rules import CacheInvalidated
 from habitus.schemas.times import SECOND
 
 
 def follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
-    case, pending = answered.case, answered.uow.cache_keys
+    case, uow = answered.case, answered.uow
+    steps = uow if uow.shards is None else shard_of(ctx, uow, case.step_id)
+    pending = steps.cache_keys
     if case.kind == STARTED:
         pending.pop(case.step_id, None)
         will_run = answered.decision.verdict is None
-        if will_run and answered.is_alone and case.step_id not in answered.uow.approval_steps:
+        if will_run and answered.is_alone and case.step_id not in steps.approval_steps:
             for rule, _, shadow in answered.matches:
                 if key := _key_to_fill(ctx, rule, case, shadow):
                     pending.setdefault(case.step_id, {})[rule.id] = key

@@ -10,7 +10,8 @@ from habitus.memory.rules.profiles import METRICS, profile_of
 from habitus.memory.rules.records import Day, RuleCounts, edit_counts
 from habitus.memory.rules.triggers import empty_fields
 from habitus.memory.rules.types import title
-from habitus.memory.uows import Application, Uow, UowEnded
+from habitus.memory.shards import shard_of
+from habitus.memory.uows import Application, StepsCleared, Uow, UowEnded
 from habitus.schemas.times import DAY
 
 DAYS_KEPT = 30
@@ -33,7 +34,8 @@ def count_wait(ctx: HandlerContext, uow: Uow, step_id: str, rule_id: str) -> Non
 def _add_application(ctx: HandlerContext, uow: Uow, step_id: str, rule: Rule) -> Application | None:
     """None if the rule has acted on this step before."""
     stored, rule_id = rule.stored, rule.id
-    applications = uow.applications.setdefault(step_id, [])
+    steps = uow if uow.shards is None else shard_of(ctx, uow, step_id)
+    applications = steps.applications.setdefault(step_id, [])
     if applications and any(a.rule_id == rule_id and a.era == stored.era for a in applications):
         return None
     application = Application(
@@ -50,17 +52,17 @@ def _add_application(ctx: HandlerContext, uow: Uow, step_id: str, rule: Rule) ->
 
 
 def settle_retries(
-    ctx: HandlerContext, uow: Uow, step_id: str, exhausted: list[str] | None = None
+    ctx: HandlerContext, applications: list[Application], exhausted: list[str] | None = None
 ) -> None:
-    """The step completed, or else the rules in `exhausted` ran out of attempts."""
-    for application in uow.applications.get(step_id, ()):
+    """Their step completed, or else the rules in `exhausted` ran out of attempts."""
+    for application in applications:
         if application.retry and (exhausted is None or application.rule_id in exhausted):
             _settle(ctx, application, success=exhausted is None)
 
 
-def settle_with_uow(ctx: HandlerContext, ended: UowEnded) -> None:
-    if ended.status != "CANCELLED":
-        for applications in ended.uow.applications.values():
+def settle_with_uow(ctx: HandlerContext, ended: UowEnded | StepsCleared) -> None:
+    for steps in ended.steps if ended.status in ("COMPLETED", "FAILED") else ():
+        for applications in steps.applications.values():
             for application in applications:
                 _settle(ctx, application, success=ended.status == "COMPLETED")
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table, compound
+from habitus.memory.rule_uses import note_taught
 from habitus.memory.rules import safety, teaching
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import own_rules
@@ -72,7 +73,7 @@ def _remember_empty(ctx: HandlerContext, event: DecisionMade, subject: Subject, 
     elif _save_answer(ctx, rule, similar) and rule.teaches:
         uow = ctx.edit(UOWS, subject.uow_id) if subject.uow_id else None
         if uow is not None and uow.status is None:
-            uow.rules_taught.append(rule.teaches)
+            note_taught(ctx, uow, rule.teaches)
 
 
 def _ask_each_time(ctx: HandlerContext, subject: Subject, field: str) -> None:

@@ -7,6 +7,7 @@ from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.shards import steps_of
 from habitus.schemas.steps import StepCompleted
 
 METRICS = ("tokens", "cost_usd", "duration_ms")
@@ -63,7 +64,8 @@ def keep_while_used(ctx: HandlerContext, record: Record) -> None:
 
 def _was_not_run(ctx: HandlerContext, answered: StepAnswered) -> bool:
     """An engine may report a cached or skipped step as completed, at next to no cost."""
-    for application in answered.uow.applications.get(answered.case.step_id, ()):
+    step_id = answered.case.step_id
+    for application in steps_of(ctx, answered.uow, step_id).applications.get(step_id, ()):
         if application.rule_id not in answered.decision.acted:
             rule = own_rules(ctx).live(application.rule_id)
             if rule and rule.verdict in _NOT_RUN:

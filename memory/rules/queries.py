@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from habitus.memory import ordered
 from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.editing import existing
@@ -107,7 +108,7 @@ def _question(reader: Reader, owner: str, question: Question) -> Json:
         "user_id": owner,
         "bound_by": question.bound_by,
         "bound_value": question.bound_value,
-        "waiting_steps": reader.view(owner).count(WAITERS, question.queue),
+        "waiting_steps": ordered.count(reader.view(owner), WAITERS, question.queue),
         "asked_at": show_time(question.asked_at),
         "closes_at": show_time(question.due),
     }

@@ -1,12 +1,20 @@
 """Open questions: raising them, pooling the steps behind them, and closing them."""
 
-from collections.abc import Iterator
 from typing import Literal
 
+from habitus.memory import backlog
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.rules.waiters import WAITERS, Waiter, command, park, unpark
-from habitus.memory.uows import Uow, UowEnded, UowForgotten
+from habitus.memory.rules.waiters import (
+    QUESTION_QUEUE,
+    WAITERS,
+    Waiter,
+    command,
+    park,
+    places_in,
+    unpark,
+)
+from habitus.memory.uows import StepsCleared, UowEnded, UowForgotten
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import DecisionRequest
 
@@ -20,7 +28,6 @@ OPTIONS: dict[Kind, dict[str, str]] = {
     },
     "approval": {"approve": "Approve", "reject": "Reject"},
 }
-_QUEUE = "question:"
 
 
 class Question(Record):
@@ -35,6 +42,7 @@ class Question(Record):
     role_id: str | None = None
     bound_by: str | None = None
     bound_value: float | None = None
+    waiter_key: str | None = None  # of an approval, unless version 0.1 raised it
 
     @property
     def queue(self) -> str:
@@ -56,11 +64,11 @@ POOLS = Table("question_pool", Pool)  # the open question about an (agent, step 
 
 
 def queue_of_question(request_id: str) -> str:
-    return _QUEUE + request_id
+    return QUESTION_QUEUE + request_id
 
 
 def is_question(queue: str) -> bool:
-    return queue.startswith(_QUEUE)
+    return queue.startswith(QUESTION_QUEUE)
 
 
 def show_question(question: Question) -> Json:
@@ -78,8 +86,12 @@ def show_question(question: Question) -> Json:
     }
 
 
+def pool_key(agent_id: str | None, step_name: str, field: str) -> str:
+    return compound(agent_id or "", step_name, field)
+
+
 def open_about(view: View, agent_id: str | None, step_name: str, field: str) -> Question | None:
-    pool = view.get(POOLS, compound(agent_id or "", step_name, field))
+    pool = view.get(POOLS, pool_key(agent_id, step_name, field))
     return view.get(QUESTIONS, pool.request_id) if pool else None
 
 
@@ -99,31 +111,29 @@ def ask(ctx: HandlerContext, waiter: Waiter) -> Json:
         rule_id=waiter.rule_id,
         params=params,
     )
-    park(ctx, waiter, question.queue)
+    park(ctx, waiter, question.queue, opens_it=pooled is None)
     if pooled is None:
         ctx.emit(DecisionRequest, user_id=ctx.owner, **show_question(question))
     return output
 
 
-def close(ctx: HandlerContext, question: Question) -> Iterator[Waiter]:
-    """Closes it at once, and then hands over the steps that wait behind it, oldest first."""
-    ctx.delete(QUESTIONS, question.request_id)
+def close(ctx: HandlerContext, question: Question) -> None:
+    """Its steps stay in its queue, to be released."""
+    ctx.drop(QUESTIONS, question.request_id)
     if question.field is not None:
-        ctx.delete(POOLS, compound(question.agent_id or "", question.step_name, question.field))
-    return _drain(ctx, question.queue)
+        ctx.drop(POOLS, pool_key(question.agent_id, question.step_name, question.field))
 
 
-def _drain(ctx: HandlerContext, queue: str) -> Iterator[Waiter]:
-    while waiter := ctx.first(WAITERS, queue):
-        unpark(ctx, waiter, queue)
-        yield waiter
+def _is_taken(view: View, request_id: str) -> bool:
+    is_open = view.get(QUESTIONS, request_id) is not None
+    return is_open or backlog.is_deferred(view, queue_of_question(request_id))
 
 
 def _raise(ctx: HandlerContext, waiter: Waiter, field: str | None) -> Question:
     request_id = (
         waiter.event_id if waiter.questions == 1 else f"{waiter.event_id}:{waiter.questions}"
     )
-    while ctx.get(QUESTIONS, request_id):  # an event's own id may end in ":2"
+    while _is_taken(ctx, request_id):  # an event's own id may end in ":2"
         waiter.questions += 1
         request_id = f"{waiter.event_id}:{waiter.questions}"
     question = Question(
@@ -138,32 +148,28 @@ def _raise(ctx: HandlerContext, waiter: Waiter, field: str | None) -> Question:
         role_id=waiter.role_id,
         bound_by=waiter.bound_by,
         bound_value=waiter.bound_value,
+        waiter_key=None if field else waiter.key,
         due=ctx.after_days(ctx.policy.question_days),
     )
     if field is not None:
-        pool_key = compound(waiter.agent_id or "", waiter.name, field)
-        ctx.put(POOLS, Pool(request_id=request_id), pool_key)
+        ctx.put(POOLS, Pool(request_id=request_id), pool_key(waiter.agent_id, waiter.name, field))
     return ctx.put(QUESTIONS, question, request_id)
 
 
-def time_out(ctx: HandlerContext, question: Question) -> None:
-    for waiter in close(ctx, question):
-        command(ctx, waiter, "stop", f"Nobody answered in {ctx.policy.question_days:g} days.")
-
-
-def withdraw(ctx: HandlerContext, uow: Uow, key: str) -> None:
+def withdraw(ctx: HandlerContext, key: str, queue: str) -> None:
     """The waiter gets no further command, and its approval is closed.
 
     A question about an empty field stays open, since its answer still makes a rule.
     """
-    queue = uow.waiting.pop(key)
-    ctx.delete(WAITERS, key, queue)
+    unpark(ctx, key, queue)
     if is_question(queue):
-        question = ctx.get(QUESTIONS, queue.removeprefix(_QUEUE))
+        question = ctx.get(QUESTIONS, queue.removeprefix(QUESTION_QUEUE))
         if question is not None and question.kind == "approval":
-            ctx.delete(QUESTIONS, question.request_id)
+            close(ctx, question)
 
 
-def drop_waiters(ctx: HandlerContext, ended: UowEnded | UowForgotten) -> None:
-    for key in list(ended.uow.waiting):
-        withdraw(ctx, ended.uow, key)
+def drop_waiters(ctx: HandlerContext, ended: UowEnded | UowForgotten | StepsCleared) -> None:
+    if places := places_in(ended.steps):
+        ctx.get_many(WAITERS, places)
+        for key, queue in places:
+            withdraw(ctx, key, queue)

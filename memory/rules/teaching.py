@@ -1,8 +1,10 @@
 """What a user's learned rules tell their role."""
 
 from habitus.memory.kernel.context import HandlerContext, View
-from habitus.memory.kernel.tables import Record, Table, compound
+from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.roles.messages import RuleDropped, RuleHeld, RuleUsed
+from habitus.memory.rule_uses import note_used
+from habitus.memory.rule_uses import use_key as use_key
 from habitus.memory.rules.index import key_of, own_rules
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.records import OPT_OUTS, OptOut, StoredRule
@@ -24,10 +26,6 @@ TEACHERS = Table("teacher", Teacher, per_lane=True)  # grouped by `use_key`
 QUARANTINED_RULES = Table("quarantined_rule", Quarantined, per_lane=True)  # by `use_key`
 
 
-def use_key(use: RuleUse) -> str:
-    return compound(use.role_id, use.key, use.action)
-
-
 def is_quarantined(view: View, use: RuleUse) -> bool:
     return view.get(QUARANTINED_RULES, use_key(use)) is not None
 
@@ -37,8 +35,7 @@ def opt_out(ctx: HandlerContext, key: str) -> None:
 
 
 def note_use(ctx: HandlerContext, uow: Uow, use: RuleUse) -> None:
-    if use not in uow.rules_used:
-        uow.rules_used.append(use)
+    if note_used(ctx, uow, use):
         ctx.send_to_role(use.role_id, RuleUsed(actor_id=ctx.owner, key=use.key, action=use.action))
 
 

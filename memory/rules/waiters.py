@@ -1,15 +1,24 @@
 """Steps that wait for an answer or for a slot. A waiter holds none of its step's `data`."""
 
+from collections.abc import Iterable
+from itertools import islice
+
 import msgspec
 
-from habitus.memory.kernel.context import HandlerContext
+from habitus.memory import ordered, shards
+from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.uows import UOWS, Uow
+from habitus.memory.rules import starts
+from habitus.memory.shards import UowSharded, read_shard, shard_of
+from habitus.memory.uows import UOWS, Steps, Uow
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import command_id
 from habitus.schemas.outputs import RuleCommand, Verdict
 from habitus.schemas.times import DAY
+
+QUESTION_QUEUE = "question:"
+_MOST_BY_STEP = 8  # a model is refused a second event of a step that waits, so it has fewer
 
 
 class Waiter(Record):
@@ -35,6 +44,13 @@ class Waiter(Record):
     commands: int = 0
     questions: int = 0
     callers: list[tuple[str, str]] = msgspec.field(default_factory=list)  # UOW and step ids
+    inside: list[tuple[str, str]] = msgspec.field(default_factory=list)  # its rows in `INSIDE`
+
+
+class Inside(Record):
+    """A step that waits for a slot while its caller is followed."""
+
+    waiter_key: str
 
 
 class Ticket(Record):
@@ -42,6 +58,7 @@ class Ticket(Record):
 
 
 WAITERS = Table("waiter", Waiter)  # grouped by queue
+INSIDE = Table("waiter_inside", Inside)  # grouped by caller and limit, by when it began to wait
 TICKETS = Table("waiter_ticket", Ticket)
 
 
@@ -64,17 +81,122 @@ def next_key(ctx: HandlerContext) -> str:
 def uow_of(ctx: HandlerContext, waiter: Waiter) -> Uow:
     uow = ctx.edit(UOWS, waiter.uow_id)
     assert uow is not None, "a UOW's waiters are dropped before it is forgotten"
+    if len(uow.waiting) > shards.MOST_IN_A_UOW:
+        shards.spread_if_large(ctx, uow)
     return uow
 
 
-def park(ctx: HandlerContext, waiter: Waiter, queue: str) -> None:
+def park(ctx: HandlerContext, waiter: Waiter, queue: str, *, opens_it: bool = False) -> None:
     ctx.put(WAITERS, waiter, waiter.key, queue)
-    uow_of(ctx, waiter).waiting[waiter.key] = queue
+    if not opens_it:
+        ordered.added(ctx, WAITERS, waiter.key, queue)
+    uow = uow_of(ctx, waiter)
+    _note_waiting(ctx, uow, waiter, queue)
+    _note_queue(ctx, uow, waiter, queue)
 
 
-def unpark(ctx: HandlerContext, waiter: Waiter, queue: str) -> None:
-    ctx.drop(WAITERS, waiter.key, queue)
-    del uow_of(ctx, waiter).waiting[waiter.key]
+def unpark(ctx: HandlerContext, key: str, queue: str) -> Waiter | None:
+    """Take it out of its queue. None if it has gone, or its UOW has ended since it came."""
+    if (waiter := ctx.edit(WAITERS, key, queue)) is None:
+        return None
+    ctx.drop(WAITERS, key, queue)
+    if waiter.empty or not queue.startswith(QUESTION_QUEUE):  # an approval has one waiter
+        ordered.removed(ctx, WAITERS, key, queue)
+    while waiter.inside:
+        ticket, group = waiter.inside.pop()
+        ctx.drop(INSIDE, ticket, group)
+        ordered.removed(ctx, INSIDE, ticket, group)
+    if not still_waits(ctx, waiter):
+        return None
+    uow = uow_of(ctx, waiter)
+    _note_gone(ctx, uow, waiter)
+    _note_queue(ctx, uow, waiter, "")
+    return waiter
+
+
+def still_waits(view: View, waiter: Waiter) -> bool:
+    """The waiters of a large UOW stay in their queues for some pages after its end."""
+    uow = view.get(UOWS, waiter.uow_id)
+    return uow is not None and waiter.key in _places(view, uow, waiter.event_id)
+
+
+def waiter_of_event(view: View, uow: Uow, event_id: str) -> Waiter | None:
+    found = view.get_many(WAITERS, _places(view, uow, event_id).items())
+    return next((waiter for waiter in found if waiter.event_id == event_id), None)
+
+
+def waiter_of_step(view: View, uow: Uow, step_id: str) -> Waiter | None:
+    if uow.shards is None:
+        found = view.get_many(WAITERS, uow.waiting.items())
+        return next((waiter for waiter in found if waiter.step_id == step_id), None)
+    event_ids = read_shard(view, uow.shards, step_id).waiting_steps.get(step_id)
+    return waiter_of_event(view, uow, event_ids[0]) if event_ids else None
+
+
+def places_in(steps: Iterable[Steps]) -> list[tuple[str, str]]:
+    """The key and the queue of each waiter."""
+    found: list[tuple[str, str]] = []
+    for some in steps:
+        for places in (some.waiting,) if isinstance(some, Uow) else some.waiting_events.values():
+            found += places.items()
+    return found
+
+
+def load_ahead(view: View, queue: str, most: int) -> None:
+    """Load together what the release of a queue's first waiters reads."""
+    keys = islice(ordered.keys(view, WAITERS, queue), most)
+    waiters = view.get_many(WAITERS, [(key, queue) for key in keys])
+    uows = {uow.id: uow for uow in view.get_many(UOWS, {(w.uow_id, "") for w in waiters})}
+    view.state.prefetch(
+        shards.address_of(view, uow.shards, key)
+        for waiter in waiters
+        if (uow := uows.get(waiter.uow_id)) and uow.shards
+        for key in (waiter.step_id, waiter.event_id)
+    )
+
+
+def move_to_shards(ctx: HandlerContext, sharded: UowSharded) -> None:
+    waiting, sharded.uow.waiting = sharded.uow.waiting, {}
+    for waiter in ctx.get_many(WAITERS, waiting.items()):
+        _note_waiting(ctx, sharded.uow, waiter, waiting[waiter.key])
+
+
+def _places(view: View, uow: Uow, event_id: str) -> dict[str, str]:
+    """Queues by key: of the event's waiter, if it has one, and perhaps of others."""
+    if uow.shards is None:
+        return uow.waiting
+    return read_shard(view, uow.shards, event_id).waiting_events.get(event_id, {})
+
+
+def _note_waiting(ctx: HandlerContext, uow: Uow, waiter: Waiter, queue: str) -> None:
+    if uow.shards is None:
+        uow.waiting[waiter.key] = queue
+        return
+    event_id, step_id = waiter.event_id, waiter.step_id
+    shard_of(ctx, uow, event_id).waiting_events.setdefault(event_id, {})[waiter.key] = queue
+    event_ids = shard_of(ctx, uow, step_id).waiting_steps.setdefault(step_id, [])
+    if len(event_ids) < _MOST_BY_STEP:
+        event_ids.append(event_id)
+
+
+def _note_gone(ctx: HandlerContext, uow: Uow, waiter: Waiter) -> None:
+    if uow.shards is None:
+        del uow.waiting[waiter.key]
+        return
+    event_id, step_id = waiter.event_id, waiter.step_id
+    by_event = shard_of(ctx, uow, event_id).waiting_events
+    del by_event[event_id][waiter.key]
+    if not by_event[event_id]:
+        del by_event[event_id]
+    by_step = shard_of(ctx, uow, step_id).waiting_steps
+    if others := [other for other in by_step.pop(step_id, ()) if other != event_id]:
+        by_step[step_id] = others
+
+
+def _note_queue(ctx: HandlerContext, uow: Uow, waiter: Waiter, queue: str) -> None:
+    if start := starts.find(ctx, uow, waiter.step_id, waiter.key):
+        start.queue = queue
+        starts.changed(ctx, uow, waiter.step_id, start)
 
 
 def command(

@@ -13,7 +13,7 @@ from habitus.memory.rules.profiles import keep_while_used
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.rules.triggers import escape
 from habitus.memory.rules.types import LEARNED_JITTER, AutoRetry
-from habitus.memory.uows import UowEnded
+from habitus.memory.uows import StepsCleared, UowEnded
 
 _LONGEST_CODE = 100  # a longer one is a message in the wrong field
 _MOST_CODES = 16
@@ -93,9 +93,12 @@ def _insight(seen: Recoveries, name: str, code: str) -> Insight:
     )
 
 
-def drop_failures(ctx: HandlerContext, ended: UowEnded) -> None:
-    for step_id in ended.uow.failures:
-        ctx.delete(FAILED_STEPS, compound(ended.uow.id, step_id))
+def drop_failures(ctx: HandlerContext, ended: UowEnded | StepsCleared) -> None:
+    for steps in ended.steps:
+        if steps.failures:
+            places = [(compound(ended.uow_id, step_id), "") for step_id in steps.failures]
+            for failed in ctx.get_many(FAILED_STEPS, places):
+                ctx.drop(FAILED_STEPS, failed.key)
 
 
 def forget_failure(ctx: HandlerContext, step: FailedStep) -> None:
