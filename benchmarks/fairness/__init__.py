@@ -1,0 +1,1 @@
+"""How late one tenant's answers are while another does wide work."""
