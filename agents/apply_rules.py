@@ -7,9 +7,10 @@ is learned here too, so that it already answers the failure that taught it.
 from collections.abc import Sequence
 
 from habitus.memory import ordered
-from habitus.memory.backlog import BACKLOG
+from habitus.memory.backlog import BACKLOG, JOBS, NextTurn
 from habitus.memory.kernel.agent import Agent, on
 from habitus.memory.kernel.prefetch import ReadSet, before
+from habitus.memory.ordered import NODES
 from habitus.memory.roles.messages import RuleUsed
 from habitus.memory.rules import apply
 from habitus.memory.rules.case import STARTED, Case
@@ -30,10 +31,12 @@ from habitus.memory.rules.records import (
 )
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.rules.slots import SLOTS
+from habitus.memory.rules.starts import TWINS
 from habitus.memory.rules.triggers import empty_fields
-from habitus.memory.rules.types import CACHED_OUTPUTS, STREAKS, CacheResult
-from habitus.memory.rules.waiters import TICKETS, WAITERS, StepReleased
-from habitus.memory.uows import PATH_PIECES, UOWS, UowEnded
+from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING, STREAKS, CacheResult
+from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
+from habitus.memory.shards import UowSharded
+from habitus.memory.uows import PATH_PIECES, SHARDS, UOWS, UowEnded
 from habitus.schemas.outputs import DecisionRequest, Notification, RuleChanged, RuleCommand
 from habitus.schemas.steps import StepCompleted, StepEvent, StepFailed, StepStarted
 
@@ -68,6 +71,7 @@ def _prefetch_rule_state(reads: ReadSet, events: Sequence[StepStarted]) -> None:
                 limits.add((*user, rule.id))
             elif type(rule.type) is CacheResult and (key := rule.type.key(view, Case.of(event, 1))):
                 reads.row(CACHED_OUTPUTS, *user, key, rule.id)
+                reads.row(EMPTYING, *user, rule.id)
     if limits:
         _prefetch_limits(reads, limits)
 
@@ -94,24 +98,30 @@ AGENT = Agent(
         on(StepFailed, apply.answer_step),
         on(UowEnded, apply.notify_of_completion),
     ),
-    reads=(CACHED_OUTPUTS, PROFILES, ROLE_RULES, OPT_OUTS, STREAKS, SWITCHES),
+    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, PROFILES, ROLE_RULES, STREAKS, SWITCHES),
     writes=(
+        BACKLOG,
         ERROR_WATCHES,
+        INSIDE,
+        JOBS,
+        NODES,
         PATH_PIECES,
         POOLS,
         QUESTIONS,
         RULES,
         RULE_COUNTS,
         SEQUENCE,
+        SHARDS,
         SLOTS,
         TICKETS,
+        TWINS,
         UOWS,
         VERSIONS,
         WAITERS,
     ),
     emits=(DecisionRequest, Notification, RuleChanged, RuleCommand),
-    sends=(RuleUsed,),
-    announces=(RuleRevised, StepAnswered, StepReleased),
+    sends=(NextTurn, RuleUsed),
+    announces=(RuleRevised, StepAnswered, StepReleased, UowSharded),
     preloads=(RULES, RULE_COUNTS, OPT_OUTS),
     prefetch=(
         before(StepStarted, _prefetch_questions),

@@ -13,7 +13,7 @@ from habitus.memory.roles import checkout, scratch
 from habitus.memory.roles.messages import Checkout
 from habitus.memory.roles.records import BLUEPRINT, CHECKOUTS, ENTRIES, PATTERNS
 from habitus.memory.roles.scratch import SCRATCH
-from habitus.memory.uows import UOWS, UowEnded, UowForgotten
+from habitus.memory.uows import PATH_PIECES, UOWS, UowEnded, UowForgotten
 from habitus.schemas.outputs import MemoryView
 from habitus.schemas.roles import ScratchWritten, UowCheckedOut
 
@@ -44,7 +44,7 @@ AGENT = Agent(
         on(UowForgotten, scratch.forget),
     ),
     reads=(PATTERNS,),
-    writes=(CHECKOUTS, ENTRIES, SCRATCH, UOWS),
+    writes=(CHECKOUTS, ENTRIES, PATH_PIECES, SCRATCH, UOWS),
     emits=(MemoryView,),
     sends=(Checkout,),
     prefetch=(

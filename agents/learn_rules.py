@@ -14,7 +14,7 @@ from habitus.memory.rules.questions import OPTIONS
 from habitus.memory.rules.records import OPT_OUTS, RULE_COUNTS, RULES, SEQUENCE, VERSIONS
 from habitus.memory.rules.signals import AnswerGiven
 from habitus.memory.rules.teaching import QUARANTINED_RULES
-from habitus.memory.uows import UOWS
+from habitus.memory.uows import PATH_PIECES, UOWS
 from habitus.schemas.outputs import Notification, RuleChanged
 from habitus.schemas.steps import DecisionMade
 
@@ -35,7 +35,7 @@ AGENT = Agent(
         when_due(ERROR_WATCHES, learn.forget_errors),
     ),
     reads=(QUARANTINED_RULES,),
-    writes=(ERROR_WATCHES, RULES, RULE_COUNTS, SEQUENCE, OPT_OUTS, UOWS, VERSIONS),
+    writes=(ERROR_WATCHES, OPT_OUTS, PATH_PIECES, RULES, RULE_COUNTS, SEQUENCE, UOWS, VERSIONS),
     emits=(Notification, RuleChanged),
     announces=(RuleRevised,),
     prefetch=(before(DecisionMade, _prefetch_sequence),),

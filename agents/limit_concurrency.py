@@ -4,15 +4,18 @@
 agent sees to the other ways: the step is abandoned, its UOW or its lease ends, or the rule changes.
 """
 
-from habitus.memory.backlog import PageDue
+from habitus.memory.backlog import BACKLOG, JOBS, NextTurn, PageDue
 from habitus.memory.kernel.agent import Agent, on, when_due
+from habitus.memory.ordered import NODES
 from habitus.memory.rules import attempts, limits
 from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.questions import QUESTIONS
+from habitus.memory.rules.questions import POOLS, QUESTIONS
 from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULE_COUNTS, RULES, SWITCHES
 from habitus.memory.rules.slots import SLOTS
-from habitus.memory.rules.waiters import WAITERS, StepReleased
-from habitus.memory.uows import UOWS, StepsCleared, UowEnded, UowForgotten
+from habitus.memory.rules.starts import TWINS
+from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
+from habitus.memory.shards import UowSharded
+from habitus.memory.uows import SHARDS, UOWS, StepsCleared, UowEnded, UowForgotten
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.steps import StepAbandoned
 
@@ -32,7 +35,22 @@ AGENT = Agent(
         on(RuleRevised, limits.follow_rule),
     ),
     reads=(ROLE_RULES, RULES, OPT_OUTS, SWITCHES),
-    writes=(QUESTIONS, RULE_COUNTS, SLOTS, UOWS, WAITERS),
+    writes=(
+        BACKLOG,
+        INSIDE,
+        JOBS,
+        NODES,
+        POOLS,
+        QUESTIONS,
+        RULE_COUNTS,
+        SHARDS,
+        SLOTS,
+        TICKETS,
+        TWINS,
+        UOWS,
+        WAITERS,
+    ),
     emits=(RuleCommand,),
-    announces=(StepReleased,),
+    sends=(NextTurn,),
+    announces=(StepReleased, UowSharded),
 )

@@ -9,7 +9,8 @@ from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.profiles import PROFILES, RunMeasured
 from habitus.memory.rules.records import RULE_COUNTS, RULES, SEQUENCE, VERSIONS
 from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.uows import StepsCleared, UowEnded
+from habitus.memory.shards import UowSharded
+from habitus.memory.uows import SHARDS, StepsCleared, UowEnded
 from habitus.schemas.outputs import Notification, RuleChanged
 
 AGENT = Agent(
@@ -22,8 +23,8 @@ AGENT = Agent(
         on(UowEnded, impact.settle_with_uow),
         on(StepsCleared, impact.settle_with_uow),
     ),
-    writes=(PROFILES, RULES, RULE_COUNTS, SEQUENCE, VERSIONS),
+    writes=(PROFILES, RULES, RULE_COUNTS, SEQUENCE, SHARDS, VERSIONS),
     emits=(Notification, RuleChanged),
-    announces=(RuleRevised, RunMeasured),
+    announces=(RuleRevised, RunMeasured, UowSharded),
     preloads=(PROFILES,),
 )

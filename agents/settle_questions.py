@@ -7,9 +7,10 @@ steps with it.
 from collections.abc import Sequence
 
 from habitus.memory import ordered
-from habitus.memory.backlog import PageDue
+from habitus.memory.backlog import BACKLOG, JOBS, NextTurn, PageDue
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
+from habitus.memory.ordered import NODES
 from habitus.memory.roles.messages import RuleUsed
 from habitus.memory.rules import answers, questions, waiters
 from habitus.memory.rules.lifecycle import RuleRevised
@@ -26,10 +27,13 @@ from habitus.memory.rules.records import (
 )
 from habitus.memory.rules.signals import AnswerGiven, ApprovalAnswered
 from habitus.memory.rules.slots import SLOTS
-from habitus.memory.rules.types import CACHED_OUTPUTS, STREAKS
-from habitus.memory.rules.waiters import TICKETS, WAITERS, StepReleased
+from habitus.memory.rules.starts import TWINS
+from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING, STREAKS
+from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import (
+    PATH_PIECES,
+    SHARDS,
     UOWS,
     StepsCleared,
     UowEnded,
@@ -71,22 +75,29 @@ AGENT = Agent(
         on(UowSharded, waiters.move_to_shards),
         when_due(TICKETS, waiters.forget_ticket),
     ),
-    reads=(CACHED_OUTPUTS, PROFILES, ROLE_RULES, OPT_OUTS, STREAKS, SWITCHES),
+    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, PROFILES, ROLE_RULES, STREAKS, SWITCHES),
     writes=(
+        BACKLOG,
+        INSIDE,
+        JOBS,
+        NODES,
+        PATH_PIECES,
         POOLS,
         QUESTIONS,
         RULES,
         RULE_COUNTS,
         SEQUENCE,
+        SHARDS,
         SLOTS,
         TICKETS,
+        TWINS,
         UOWS,
         VERSIONS,
         WAITERS,
     ),
     emits=(DecisionRequest, Notification, RuleChanged, RuleCommand),
-    sends=(RuleUsed,),
-    announces=(AnswerGiven, ApprovalAnswered, RuleRevised, StepReleased),
+    sends=(NextTurn, RuleUsed),
+    announces=(AnswerGiven, ApprovalAnswered, RuleRevised, StepReleased, UowSharded),
     prefetch=(
         before(DecisionMade, _prefetch_questions),
         before(DecisionMade, _prefetch_waiters, second_round=True),

@@ -4,12 +4,15 @@ That is the outputs that `cache_result` rules answer with, and the failures in a
 `escalate_on_failure` rules count.
 """
 
+from habitus.memory.backlog import BACKLOG, JOBS, NextTurn, PageDue
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.rules import caching, streaks
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.records import RULES
 from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.rules.types import CACHED_OUTPUTS, STREAKS
+from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING, STREAKS
+from habitus.memory.shards import UowSharded
+from habitus.memory.uows import SHARDS
 from habitus.schemas.rules import CacheInvalidated
 
 AGENT = Agent(
@@ -20,11 +23,14 @@ AGENT = Agent(
         on(StepAnswered, caching.follow_step),
         on(CacheInvalidated, caching.invalidate),
         on(RuleRevised, caching.follow_rule),
+        on(PageDue, caching.empty_page),
         when_due(CACHED_OUTPUTS, caching.expire),
         on(StepAnswered, streaks.follow_step),
         on(RuleRevised, streaks.follow_rule),
     ),
     reads=(RULES,),
-    writes=(CACHED_OUTPUTS, STREAKS),
+    writes=(BACKLOG, CACHED_OUTPUTS, EMPTYING, JOBS, SHARDS, STREAKS),
+    sends=(NextTurn,),
+    announces=(UowSharded,),
     preloads=(STREAKS,),
 )

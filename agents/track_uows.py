@@ -7,13 +7,16 @@ moments by a signal.
 from collections.abc import Sequence
 
 from habitus.memory import endings
-from habitus.memory.backlog import PageDue
+from habitus.memory.backlog import BACKLOG, JOBS, NextTurn, PageDue
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.kernel.tables import short
+from habitus.memory.shards import UowSharded
 from habitus.memory.uows import (
     PATH_PIECES,
+    SHARDS,
     UOWS,
+    StepsCleared,
     UowEnded,
     UowForgotten,
 )
@@ -36,7 +39,8 @@ AGENT = Agent(
         when_due(UOWS, endings.review),
         on(PageDue, endings.clear_page),
     ),
-    writes=(PATH_PIECES, UOWS),
-    announces=(UowEnded, UowForgotten),
+    writes=(BACKLOG, JOBS, PATH_PIECES, SHARDS, UOWS),
+    sends=(NextTurn,),
+    announces=(StepsCleared, UowEnded, UowForgotten, UowSharded),
     prefetch=(before(Event, _prefetch_uows),),
 )

@@ -1,6 +1,6 @@
 """Gives each of a user's wide jobs its turn, a page at a time, so that other events need not wait.
 
-The agent that deferred a job does its pages: it releases a long queue, or clears a large UOW.
+The agent that deferred a job does its pages: of a long queue, a large UOW or a large cache.
 """
 
 from habitus.memory import backlog

@@ -47,7 +47,13 @@ class Clear(StoredStruct, tag="clear"):
     start: int = 0
 
 
-Work = Wake | Lend | Release | Clear
+class Empty(StoredStruct, tag="empty"):
+    """Drop the outputs that a rule has cached."""
+
+    rule_id: str
+
+
+Work = Wake | Lend | Release | Clear | Empty
 
 
 class Job(Record):

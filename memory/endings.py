@@ -6,7 +6,7 @@ then cleared in pages.
 
 from msgspec.structs import replace
 
-from habitus.memory import backlog, rule_uses
+from habitus.memory import backlog, pieces
 from habitus.memory.backlog import Clear, PageDue
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.shards import size_of_shard, spread_if_large
@@ -56,10 +56,10 @@ def _end(ctx: HandlerContext, uow: Uow, status: Status, event: UowCompleted | No
     if remains is not None:
         work = Clear(uow_id=uow.id, shards=replace(remains), status=status, forgotten=False)
         steps += _take_page(ctx, work, when_due=event is None)
-    if uow.rule_pieces:
-        rule_uses.gather(ctx, uow)
+    if uow.other_pieces:
+        pieces.gather(ctx, uow)
     ctx.announce(UowEnded(uow, status, event, steps, uow.id))
-    if uow.path_length > len(uow.latest_steps):
+    if uow.other_pieces or uow.path_length > len(uow.latest_steps):
         ctx.delete_group(PATH_PIECES, uow.id)
     due = ctx.after_days(ctx.policy.uow_retention_days) + 1
     ended = Uow(id=uow.id, active_at=ctx.stamp, status=status, due=due, remains=remains)

@@ -117,7 +117,7 @@ class Uow(_UowUpToDue, kw_only=True):
     ambiguous_steps: dict[str, bool] = msgspec.field(default_factory=dict)  # the user was told
     shards: Shards | None = None
     remains: Shards | None = None  # those that it had when it ended
-    rule_pieces: int = 0
+    other_pieces: int = 0  # beside those of its path
 
 
 class Shard(Record):
@@ -144,19 +144,18 @@ Steps = Uow | Shard
 
 
 class PathPiece(Record):
+    """A part of the path or, with no `steps`, of what `pieces` moves out."""
+
     steps: list[PathStep]
     approvals: dict[int, str] = msgspec.field(default_factory=dict)
-
-
-class RulePiece(Record):
-    used: list[RuleUse]
-    taught: list[RuleUse]
+    checked_out_as: dict[str, str] = msgspec.field(default_factory=dict)
+    rules_used: list[RuleUse] = msgspec.field(default_factory=list)
+    rules_taught: list[RuleUse] = msgspec.field(default_factory=list)
 
 
 UOWS = Table("uow", Uow)
 SHARDS = Table("uow_shard", Shard)  # grouped by `Shards.group`, by number
 PATH_PIECES = Table("path_piece", PathPiece)  # grouped by UOW
-RULE_PIECES = Table("rule_piece", RulePiece)  # grouped by UOW
 
 
 class UowEnded(Signal):

@@ -16,13 +16,21 @@ from habitus.memory.kernel.tables import TABLES, Address, Record
 from habitus.memory.ordered import NODES
 from habitus.memory.rules.records import StoredRule
 from habitus.memory.rules.teaching import TEACHERS, use_key
+from habitus.memory.rules.types import EMPTYING
 from habitus.memory.rules.waiters import WAITERS, Waiter
 from habitus.memory.uows import SHARDS, UOWS, Uow
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.ids import command_id
 from habitus.schemas.outputs import RuleCommand
 
-_TURNS = {BACKLOG.kind: -3, NODES.kind: -2, WAITERS.kind: -1, UOWS.kind: 1, SHARDS.kind: 2}
+_TURNS = {
+    BACKLOG.kind: -3,
+    NODES.kind: -2,
+    WAITERS.kind: -1,
+    UOWS.kind: 1,
+    SHARDS.kind: 2,
+    EMPTYING.kind: 3,
+}
 
 
 def begin(ctx: HandlerContext, event: UserErased) -> None:
@@ -60,6 +68,7 @@ def _next_rows(ctx: HandlerContext) -> list[Address]:
 
     A tick between two pages must find what each row needs. So the backlog and the tries go before
     the rows that they lead to, then the waiters, and the UOWs and their shards last.
+    What hides a cache's old outputs goes after them.
     """
     kinds = sorted(kind for kind, table in TABLES.items() if not table.per_lane)
     found: list[Address] = []

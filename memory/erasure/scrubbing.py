@@ -70,8 +70,14 @@ def _uow(ctx: HandlerContext, message: EraseTraces, address: Address, uow: Uow) 
 
 
 def _piece(ctx: HandlerContext, message: EraseTraces, address: Address, piece: PathPiece) -> bool:
-    scrubbed = replace(piece, steps=_anonymised(piece.steps, message.person))
-    return ctx.owner != message.person and _store(ctx, address, piece, scrubbed)
+    person = message.person
+    if ctx.owner == person:
+        return False
+    if person in piece.checked_out_as and (uow := ctx.get(UOWS, address[3])):
+        message.roles = sorted({*message.roles, *uow.traces})
+    others = {actor: role for actor, role in piece.checked_out_as.items() if actor != person}
+    scrubbed = replace(piece, steps=_anonymised(piece.steps, person), checked_out_as=others)
+    return _store(ctx, address, piece, scrubbed)
 
 
 def _scratch(ctx: HandlerContext, message: EraseTraces, address: Address, scratch: Scratch) -> bool:

@@ -4,7 +4,7 @@ import heapq
 from bisect import bisect_left, insort
 from itertools import islice
 
-from habitus.memory import uows
+from habitus.memory import pieces, uows
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.roles import entries, outcomes, scratch
 from habitus.memory.roles.messages import Checkout
@@ -65,7 +65,7 @@ def show_memory(shown: list[Entry]) -> Json:
 def check_out(ctx: HandlerContext, event: UowCheckedOut) -> None:
     uow = uows.touch(ctx, event.uow_id)
     if uow.status is None:
-        uow.checked_out_as[event.actor] = event.role_id
+        pieces.note_checkout(ctx, uow, event.actor, event.role_id)
         uow.traces.setdefault(event.role_id, [])  # so that the role hears of the end
         scratch.hand_to(ctx, uow.id, event.actor)
     limit = ctx.policy.checkout_limit if event.limit is None else event.limit

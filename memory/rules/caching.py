@@ -1,12 +1,22 @@
 """Storing and dropping the outputs that `cache_result` rules answer with."""
 
+from habitus.memory import backlog
+from habitus.memory.backlog import Empty, PageDue
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules.case import COMPLETED, STARTED, Case
 from habitus.memory.rules.index import Rule, own_rules
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.rules.types import CACHED_OUTPUTS, SHADOW_PREFIX, CachedOutput, CacheResult
+from habitus.memory.rules.types import (
+    CACHED_OUTPUTS,
+    EMPTYING,
+    SHADOW_PREFIX,
+    CachedOutput,
+    CacheResult,
+    Emptying,
+)
 from habitus.memory.shards import shard_of
+from habitus.schemas.ids import derive
 from habitus.schemas.rules import CacheInvalidated
 from habitus.schemas.times import SECOND
 
@@ -45,13 +55,15 @@ def _store(ctx: HandlerContext, rule_id: str, key: str, output: object) -> None:
             return
         due = ctx.stamp + round(rule.type.ttl_seconds * SECOND)
         cached = CachedOutput(rule_id=rule_id, key=key, output=output, stored_at=ctx.time, due=due)
+        if emptying := ctx.get(EMPTYING, rule_id):
+            cached.since = emptying.id
         ctx.put(CACHED_OUTPUTS, cached, key, rule_id)
 
 
 def invalidate(ctx: HandlerContext, event: CacheInvalidated) -> None:
     for rule in own_rules(ctx).all_live():
         if isinstance(rule.type, CacheResult) and event.name in (rule.type.invalidate_on or ()):
-            ctx.delete_group(CACHED_OUTPUTS, rule.id)
+            _empty(ctx, rule.id)
 
 
 def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
@@ -59,7 +71,29 @@ def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
     if before is None or before.rule_type != CacheResult.NAME:
         return
     if after is None or after.status != "active" or after.params != before.params:
-        ctx.delete_group(CACHED_OUTPUTS, before.id)
+        _empty(ctx, before.id)
+
+
+def empty_page(ctx: HandlerContext, page: PageDue) -> None:
+    if isinstance(work := page.work, Empty) and (emptying := ctx.get(EMPTYING, work.rule_id)):
+        _empty(ctx, work.rule_id, emptying)
+
+
+def _empty(ctx: HandlerContext, rule_id: str, so_far: Emptying | None = None) -> None:
+    """Drop a page of the rule's outputs, without loading them, and defer the rest."""
+    since = so_far.id if so_far else derive(ctx.scope, str(ctx.stamp), rule_id)
+    start = ctx.address(CACHED_OUTPUTS, so_far.start if so_far else "", rule_id)
+    most = ctx.policy.page_size
+    found = ctx.state.walk(ctx.lane, start, True, since, most + 1)
+    rows = [row for row in found if row[0][:4] == start[:4]]
+    for address, may_be_new in rows[:most]:
+        if not (may_be_new and ctx.state.get(address).since == since):
+            ctx.drop(CACHED_OUTPUTS, address[4], rule_id)
+    if len(rows) > most:
+        ctx.put(EMPTYING, Emptying(id=since, start=rows[most][0][4]), rule_id)
+        backlog.defer(ctx, f"empty:{rule_id}", Empty(rule_id=rule_id))
+    else:
+        ctx.delete(EMPTYING, rule_id)
 
 
 def expire(ctx: HandlerContext, cached: CachedOutput) -> None:

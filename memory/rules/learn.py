@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.rule_uses import note_taught
+from habitus.memory.pieces import note_taught
 from habitus.memory.rules import safety, teaching
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import own_rules

@@ -16,7 +16,7 @@ from habitus.memory.shards import read_shard, steps_of
 from habitus.memory.uows import UOWS, Start, Starts, Steps, Uow
 
 
-class Holder(StoredStruct, frozen=True):
+class Holder(StoredStruct):
     """Where to find a `Start`."""
 
     uow_id: str

@@ -2,9 +2,9 @@
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.pieces import note_used
+from habitus.memory.pieces import use_key as use_key
 from habitus.memory.roles.messages import RuleDropped, RuleHeld, RuleUsed
-from habitus.memory.rule_uses import note_used
-from habitus.memory.rule_uses import use_key as use_key
 from habitus.memory.rules.index import key_of, own_rules
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.records import OPT_OUTS, OptOut, StoredRule

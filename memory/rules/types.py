@@ -252,8 +252,17 @@ class CachedOutput(Record):
     key: str
     output: Any
     stored_at: int
+    since: str = ""  # the id of the `Emptying` that was under way
 
 
+class Emptying(Record):
+    """A large cache is emptied in pages. Meanwhile only what was stored since counts."""
+
+    id: str
+    start: str = ""  # the key at which the next page begins
+
+
+EMPTYING = Table("cache_emptying", Emptying)  # by rule id
 CACHED_OUTPUTS = Table("cached_output", CachedOutput)  # grouped by rule id
 SHADOW_PREFIX = "shadow:"  # starts the keys of a rule in shadow, which stores no output
 
@@ -292,7 +301,8 @@ class CacheResult(RuleType):
             return None
         cached = case.view.get(CACHED_OUTPUTS, prefix + key, rule.id)
         if cached and 0 <= case.time - cached.stored_at < self.ttl_seconds * SECOND:
-            return cached
+            emptying = case.view.get(EMPTYING, rule.id)
+            return cached if emptying is None or emptying.id == cached.since else None
         return None
 
 

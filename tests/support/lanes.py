@@ -34,6 +34,16 @@ class Lanes:
     def read(self, query):
         return self._store.read("default", query)
 
+    @property
+    def store(self):
+        return self._store.source
+
+    def restart(self, *, losing_letters=False):
+        """Nothing stays cached. A restore from a backup may also lose what was under way."""
+        self._core = new_core(State(self.store), self._core.policy)
+        if losing_letters:
+            self._post.clear()
+
     def apply(self, fields):
         """Whether the event was accepted. Its letters wait for `deliver`."""
         event = decode_event(orjson.dumps(fields), self._core.policy, time=0)

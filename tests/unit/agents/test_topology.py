@@ -81,6 +81,8 @@ def test_the_handlers_of_a_signal_keep_their_order():
     assert order == {
         "UowEnded": "apply questions attempts impact recoveries lessons scratch trails runs",
         "UowForgotten": "questions attempts scratch runs",
+        "StepsCleared": "questions attempts limits impact recoveries",
+        "PageDue": "endings answers limits caching",
         "StepAnswered": "caching streaks profiles repeats recoveries trails runs",
         "StepReleased": "attempts runs",
         "RuleRevised": "limits learn caching streaks teaching",
@@ -97,6 +99,9 @@ def test_in_a_story_each_agent_runs_on_its_sides_and_keeps_to_what_it_declares()
     day.teach_rule("bo")
     day.flag(day.teach("cy", used=["tax"], price=1))
     day.release("tax")
+    for number in range(140):
+        day.empty({"id": f"s{number}", "plugin": "wide", "action": "list"}, uow_id="wide")
+    day.end("wide")
     day.send("shadow-mode-set", enabled=True)
     day.send("user-erased")
     day.days_pass(400)
