@@ -16,7 +16,7 @@ from habitus.memory.roles.messages import Checkout
 from habitus.memory.roles.ranking import LEAVES, RANKINGS
 from habitus.memory.roles.records import BLUEPRINT, CHECKOUTS, ENTRIES, PATTERNS
 from habitus.memory.roles.scratch import SCRATCH
-from habitus.memory.uows import UOWS, UowEnded, UowForgotten
+from habitus.memory.uows import PATH_PIECES, UOWS, UowEnded, UowForgotten
 from habitus.schemas.outputs import MemoryView
 from habitus.schemas.roles import ScratchWritten, UowCheckedOut
 
@@ -56,7 +56,7 @@ AGENT = Agent(
         on(UowForgotten, scratch.forget),
     ),
     reads=(BACKLOG, HORIZON, PATTERNS, TOMBSTONES),
-    writes=(CHECKOUTS, ENTRIES, LEAVES, RANKINGS, SCRATCH, UOWS),
+    writes=(CHECKOUTS, ENTRIES, LEAVES, PATH_PIECES, RANKINGS, SCRATCH, UOWS),
     emits=(MemoryView,),
     sends=(Checkout,),
     prefetch=(
