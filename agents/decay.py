@@ -1,7 +1,11 @@
 """Moves an entry that nobody has used for long to the archive, and back if an admin asks."""
 
+from collections.abc import Sequence
+
 from habitus.memory.kernel.agent import Agent, on, when_due
-from habitus.memory.roles import decay
+from habitus.memory.kernel.prefetch import ReadSet, before_due
+from habitus.memory.kernel.tables import Address
+from habitus.memory.roles import decay, entries
 from habitus.memory.roles.backlog import BACKLOG
 from habitus.memory.roles.messages import (
     Disinherited,
@@ -10,10 +14,15 @@ from habitus.memory.roles.messages import (
     RuleWithdrawn,
 )
 from habitus.memory.roles.ranking import LEAVES, RANKINGS
-from habitus.memory.roles.records import ARCHIVE, CHILDREN, ENTRIES, HOLDERS, PATTERNS
+from habitus.memory.roles.records import ARCHIVE, CHILDREN, ENTRIES, HOLDERS, PATTERNS, Entry
 from habitus.memory.roles.signals import PatternSupported
 from habitus.schemas.outputs import MemoryChanged
 from habitus.schemas.roles import MemoryRestored
+
+
+def _prefetch_stale(reads: ReadSet, due: Sequence[tuple[Address, Entry]]) -> None:
+    entries.load_for_removal(reads.view("", ""), due)
+
 
 AGENT = Agent(
     name="decay",
@@ -29,4 +38,5 @@ AGENT = Agent(
     emits=(MemoryChanged,),
     sends=(Disinherited, Inherited, RulePromoted, RuleWithdrawn),
     announces=(PatternSupported,),
+    prefetch=(before_due(Entry, _prefetch_stale),),
 )

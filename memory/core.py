@@ -134,6 +134,11 @@ class Core:
             self.state.keep()
         page = self.state.due(ctx.lane, tenant, ctx.time, self.policy.page_size)
         self.state.prefetch(page)
+        batch: defaultdict[type, list[Any]] = defaultdict(list)
+        for address in page:
+            if type(record := self.state.get(address)) in self._topology.prefetches:
+                batch[type(record)].append((address, record))
+        self._load(ReadSet(self.state, self.policy), batch)
         for address in page:
             self._handle_due(
                 ctx.child(derive(*address), tenant=address[1], owner=address[2]), address

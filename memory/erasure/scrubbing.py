@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from habitus.memory.erasure.messages import EraseTraces
-from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Address, Record, Table, compound
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS, Listing
 from habitus.memory.roles import entries, harvest
@@ -39,6 +39,7 @@ class Search:
     scrub: Callable[[HandlerContext, EraseTraces, Address, Any], bool]
     text: str | None = None  # by default the person's name
     applies: Callable[[EraseTraces], bool] = lambda _: True
+    load: Callable[[View, list[tuple[Address, Any]]], None] = lambda *_: None  # what `scrub` reads
 
 
 def _anonymised(parts: list[Any], person: str) -> list[Any]:
@@ -152,7 +153,7 @@ SEARCHES: dict[Side, list[Search]] = {
     # A tick moves an entry to the archive, and an admin may bring it back.
     "role": [
         Search(ARCHIVE, _archived),
-        Search(ENTRIES, _entry),
+        Search(ENTRIES, _entry, load=entries.load_for_removal),
         Search(ARCHIVE, _archived),
         Search(RELIANCES, _reliance),
         Search(LISTINGS, _listing, text=""),

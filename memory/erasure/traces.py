@@ -43,7 +43,9 @@ def _scrub_page(ctx: HandlerContext, message: EraseTraces, search: Search) -> Ad
     room = ctx.policy.page_size
     most = room * _PAGES_SEEN
     rows = ctx.state.walk(ctx.lane, start, message.one_role, text, most + 1)
-    ctx.state.prefetch(address for address, holds in rows if holds)
+    named = [address for address, holds in rows if holds]
+    ctx.state.prefetch(named)
+    search.load(ctx, [(one, record) for one in named[:room] if (record := ctx.state.get(one))])
     for place, (address, holds) in enumerate(rows):
         if place == most or not room:
             return address

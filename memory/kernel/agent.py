@@ -74,7 +74,7 @@ class Topology:
         every = [prefetch for agent in agents for prefetch in agent.prefetch]
         self.prefetches = {
             subject: [prefetch for prefetch in every if _is_for(prefetch, subject)]
-            for subject in classes
+            for subject in {*classes, *(prefetch.subject for prefetch in every)}
         }
         self.prefetched_messages = {p.subject.__name__ for p in every} & self.decoders.keys()
 

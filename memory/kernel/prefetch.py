@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from habitus.memory.kernel.context import View
 from habitus.memory.kernel.messages import Envelope, Message
 from habitus.memory.kernel.state import State
-from habitus.memory.kernel.tables import Address, Bucket, Lane, Table, short
+from habitus.memory.kernel.tables import Address, Bucket, Lane, R, Table, short
 from habitus.schemas.envelope import Event
 from habitus.schemas.policy import Policy
 
@@ -73,6 +73,13 @@ def before_message(
     subject: type[_M], add_reads: Callable[[ReadSet, Sequence[tuple[Envelope, _M]]], None]
 ) -> Prefetch:
     """As `before`, for the messages of exactly this class."""
+    return Prefetch(subject, add_reads)
+
+
+def before_due(
+    subject: type[R], add_reads: Callable[[ReadSet, Sequence[tuple[Address, R]]], None]
+) -> Prefetch:
+    """As `before`, for the records of this class in a tick's page of due rows."""
     return Prefetch(subject, add_reads)
 
 

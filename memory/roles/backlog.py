@@ -7,6 +7,7 @@ import msgspec
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, StoredStruct, Table
 from habitus.memory.roles.messages import ByParent, NextRolePage
+from habitus.schemas.policy import Policy
 from habitus.schemas.times import SECOND
 
 Place = tuple[str, str]  # a pattern's key and digest
@@ -60,6 +61,11 @@ JOBS = Table("role_job", Job)  # by id
 BACKLOG = Table("role_backlog", Backlog)
 
 
+def page_size(policy: Policy) -> int:
+    """Half the usual, since a checkout waits for a page on each of its two lanes."""
+    return (policy.page_size + 1) // 2
+
+
 def is_spreading(view: View) -> bool:
     """Whether a pattern that is stored as healthy may be about to go into quarantine."""
     backlog = view.get(BACKLOG)
@@ -91,7 +97,7 @@ def take_turn(ctx: HandlerContext, message: NextRolePage) -> Job | None:
     backlog = ctx.get(BACKLOG)
     if backlog is None or message.job not in backlog.jobs:
         return None
-    if message.job == backlog.jobs[0] and backlog.spent - message.spent < ctx.policy.page_size:
+    if message.job == backlog.jobs[0] and backlog.spent - message.spent < page_size(ctx.policy):
         return ctx.edit(JOBS, message.job)
     if message.rounds < MOST_ROUNDS:
         again = NextRolePage(job=message.job, spent=backlog.spent, rounds=message.rounds + 1)
@@ -102,7 +108,7 @@ def take_turn(ctx: HandlerContext, message: NextRolePage) -> Job | None:
 def end_turn(ctx: HandlerContext, job: Job, spent: int, *, done: bool) -> None:
     backlog = ctx.edit(BACKLOG)
     assert backlog is not None, "a stored job is in the backlog"
-    backlog.spent += spent
+    backlog.spent, backlog.due = backlog.spent + spent, _overdue(ctx)
     if not done:
         ctx.send_to_role(ctx.owner, NextRolePage(job=job.id, spent=backlog.spent))
         return

@@ -32,8 +32,10 @@ def _top(
     def is_healthy(entry: Entry | None) -> bool:
         return not (entry is None or entry.is_toxic or foresight.hides(pattern_of(view, entry)))
 
-    groups = (BLUEPRINT, actor_id) if actor_id else (BLUEPRINT,)
-    ranked = heapq.merge(*(ranking.healthy(view, group) for group in groups))
+    # While a quarantine spreads, an entry that is not yet marked may override nothing.
+    rival = None if backlog.is_spreading(view) else actor_id
+    playbook = ranking.healthy(view, actor_id) if actor_id else ()
+    ranked = heapq.merge(ranking.healthy(view, BLUEPRINT, rival), playbook)
     shown: list[Entry] = []
     hidden, size = 0, min(limit, view.policy.page_size)
     while len(shown) < limit and (page := list(islice(ranked, size))):

@@ -1,6 +1,9 @@
 """Adding, counting and removing entries, with their pattern's sums kept true."""
 
-from habitus.memory.kernel.context import HandlerContext
+from collections.abc import Iterable
+
+from habitus.memory.kernel.context import HandlerContext, View
+from habitus.memory.kernel.tables import Address
 from habitus.memory.roles import backlog, lineage, ranking
 from habitus.memory.roles.messages import RulePromoted, RuleWithdrawn
 from habitus.memory.roles.ranking import RANKINGS
@@ -63,6 +66,29 @@ def add(
     if shared is not None and shared.digest != pattern.digest and shared.rival_holders is not None:
         shared.rival_holders = max(shared.rival_holders, pattern.holders)
     return entry
+
+
+def load_for_removal(view: View, found: Iterable[tuple[Address, Entry]]) -> None:
+    """Load together what `remove` reads. The entries may be of any roles."""
+    roles: dict[tuple[str, str], list[Entry]] = {}
+    for address, entry in found:
+        roles.setdefault(address[1:3], []).append(entry)
+    views = [(View(view.state, view.policy, view.lane, *role), roles[role]) for role in roles]
+    view.state.prefetch(
+        address
+        for role, some in views
+        for entry in some
+        for address in (
+            role.address(PATTERNS, entry.digest, entry.key),
+            role.address(ENTRIES, entry.key, BLUEPRINT),
+            role.address(RANKINGS, "", entry.group),
+            role.address(RANKINGS, "", BLUEPRINT),
+            role.address(backlog.BACKLOG),
+        )
+    )
+    for role, some in views:
+        shared = role.get_many(ENTRIES, {(entry.key, BLUEPRINT) for entry in some})
+        ranking.load_for(role, some + shared)
 
 
 def remove(ctx: HandlerContext, entry: Entry) -> Pattern:

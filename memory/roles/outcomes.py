@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import compound
-from habitus.memory.roles import deferring, entries, harvest, reliance
+from habitus.memory.roles import backlog, deferring, entries, harvest, reliance
 from habitus.memory.roles.ancestry import Foresight
 from habitus.memory.roles.lineage import Sources
 from habitus.memory.roles.messages import Flag, Lesson, Outcome
@@ -29,7 +29,7 @@ _LINKS_PER_LESSON = 4  # so many rows of lineage cost as much as the lesson itse
 
 
 def lessons_per_page(policy: Policy, outcome: Outcome) -> int:
-    return max(1, policy.page_size // (1 + len(outcome.used) // _LINKS_PER_LESSON))
+    return max(1, backlog.page_size(policy) // (1 + len(outcome.used) // _LINKS_PER_LESSON))
 
 
 def take_outcome(ctx: HandlerContext, outcome: Outcome) -> None:
@@ -117,7 +117,7 @@ def take_flag(ctx: HandlerContext, flag: Flag) -> None:
 
 
 def _blame(ctx: HandlerContext, flag: Flag) -> None:
-    found, size = _by_pattern(flag.traces), ctx.policy.page_size
+    found, size = _by_pattern(flag.traces), backlog.page_size(ctx.policy)
     if len(found) > size:  # no foresight covers a rule, which answers on the users' lanes
         found.sort(key=lambda traces: traces[0].action is None)
     page, rest = found[:size], found[size:]

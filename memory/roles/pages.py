@@ -3,6 +3,8 @@
 Each step goes by how its pattern stands now, so what came between two pages cannot mislead it.
 """
 
+from itertools import islice
+
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.roles import ancestry, backlog, entries, lineage, notices, ranking, standing
 from habitus.memory.roles.ancestry import ROUND_TRIP
@@ -40,7 +42,7 @@ def go_on(ctx: HandlerContext, message: NextRolePage) -> None:
     if (job := backlog.take_turn(ctx, message)) is not None:
         page = _Page(ctx, job)
         done = page.run()
-        backlog.end_turn(ctx, job, ctx.policy.page_size - page.room, done=done)
+        backlog.end_turn(ctx, job, backlog.page_size(ctx.policy) - page.room, done=done)
 
 
 def follow(ctx: HandlerContext, job: Job, pattern: Pattern, *, changed: bool = True) -> None:
@@ -54,7 +56,7 @@ def follow(ctx: HandlerContext, job: Job, pattern: Pattern, *, changed: bool = T
 
 class _Page:
     def __init__(self, ctx: HandlerContext, job: Job) -> None:
-        self.room = ctx.policy.page_size  # in rows. A step may overdraw it a little.
+        self.room = backlog.page_size(ctx.policy)  # in rows. A step may overdraw it a little.
         self._ctx, self._job, self._toxic = ctx, job, job.kind == "quarantine"
         self._unfinished = backlog.unfinished(ctx) | {job.id}
         self._news: dict[str, ByParent] = {}  # by heir
@@ -270,12 +272,20 @@ class _Page:
     def _purge(self) -> bool:
         """Whether all are gone."""
         ctx, visits = self._ctx, self._job.visits
-        for visit, stored in self._load_holders():
+        found = self._load_holders()
+        places = (
+            (pattern.key, holder)
+            for _, pattern in found
+            if pattern is not None
+            for holder in keys_after(ctx, HOLDERS, pattern.id, "", len(found))
+        )
+        ranking.load_for(ctx, ctx.get_many(ENTRIES, islice(places, len(found))))
+        for visit, stored in found:
             # A release, and perhaps a new quarantine with a `due` of its own, may have come first.
             if stored is not None and stored.is_toxic and stored.due is None:
                 most = max(1, self.room // _ENTRY)
                 rows = stored.holders + ctx.count(ARCHIVE, visit.key)
-                self.room -= ROUND_TRIP + _ENTRY * min(most, rows)
+                self.room -= _ENTRY * min(most, max(1, rows))
                 pattern = entries.editable(ctx, visit.key, visit.digest)
                 if (after := standing.purge_some(ctx, pattern, visit.after, most)) is not None:
                     visit.after = after

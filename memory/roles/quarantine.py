@@ -11,7 +11,6 @@ from habitus.memory.roles import backlog, entries, pages, standing
 from habitus.memory.roles.backlog import JOBS, Job, Link, Place, Visit
 from habitus.memory.roles.messages import ByParent, MarkEntries, ParentReleased, PurgeMore
 from habitus.memory.roles.records import (
-    ARCHIVE,
     PATTERNS,
     Pattern,
     blueprint_copy,
@@ -21,8 +20,6 @@ from habitus.memory.roles.records import (
 from habitus.memory.roles.signals import LearnedFromToxic, ToxicUowTraced
 from habitus.memory.uows import Trace
 from habitus.schemas.roles import MemoryQuarantined, MemoryReleased
-
-_FEW = 8  # a tick purges a whole page of patterns, so each may take only so many rows with it
 
 
 def new_job(
@@ -82,7 +79,7 @@ def follow_toxic_parents(ctx: HandlerContext, learned: LearnedFromToxic) -> None
 def quarantine_by_hand(ctx: HandlerContext, event: MemoryQuarantined) -> None:
     named = [(p.key, p.digest) for p in patterns_named(ctx, event.key, event.digest)]
     # No foresight covers a rule, which answers on the users' lanes. It has a value for each action.
-    size = len(named) if event.key.startswith("rule:") else ctx.policy.page_size
+    size = len(named) if event.key.startswith("rule:") else backlog.page_size(ctx.policy)
     now, later = named[:size], named[size:]
     patterns = [entries.editable(ctx, *place) for place in now]
     hidden = [pattern for pattern in patterns if standing.blame(ctx, pattern)]
@@ -123,12 +120,10 @@ def release_unless_held(ctx: HandlerContext, pattern: Pattern) -> None:
 def purge(ctx: HandlerContext, stored: Pattern) -> None:
     pattern = entries.editable(ctx, stored.key, stored.digest)
     pattern.due = None
-    if not pattern.is_toxic:
-        entries.tidy(ctx, pattern)
-    elif backlog.last_job(ctx) or pattern.holders + ctx.count(ARCHIVE, pattern.key) >= _FEW:
+    if pattern.is_toxic:
         _purge_later(ctx, Visit(pattern.key, pattern.digest))
     else:
-        standing.purge_some(ctx, pattern, "", _FEW)
+        entries.tidy(ctx, pattern)
 
 
 def purge_next_page(ctx: HandlerContext, message: PurgeMore) -> None:

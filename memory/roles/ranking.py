@@ -6,7 +6,7 @@ in leaves under a list of their first places.
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from zlib import crc32
 
 from habitus.memory.kernel.context import HandlerContext, View
@@ -37,15 +37,50 @@ def place_of(entry: Entry) -> Place:
     return _LAST if entry.is_toxic else -entry.confidence_score, entry.key
 
 
-def healthy(view: View, group: str) -> Iterator[tuple[float, str, str]]:
-    """The places, each with its group, of the entries that are not marked as toxic."""
+class _Healthy:
+    """The healthy keys of a stored ranking, so that many can be passed over quickly."""
+
+    def __init__(self) -> None:
+        self.leaves: dict[str, dict[str, float]] = {}  # by number: each key's score, in order
+        self.keys: dict[str, int] = {}  # in how many leaves, as a key that moves is in two at first
+
+    def update(self, key: str, record: Leaf | None) -> None:
+        before = self.leaves.pop(key, {})
+        after = {name: score for score, name in record.places if score < _LAST} if record else {}
+        if after:
+            self.leaves[key] = after
+        for name in after.keys() - before.keys():
+            self.keys[name] = self.keys.get(name, 0) + 1
+        for name in before.keys() - after.keys():
+            if left := self.keys.pop(name) - 1:
+                self.keys[name] = left
+
+
+def healthy(view: View, group: str, rival: str | None = None) -> Iterator[tuple[float, str, str]]:
+    """The places, each with its group, of the entries that are not marked as toxic.
+
+    Some of those whose keys are as healthy in the group `rival` may be left out.
+    """
     places: Iterable[Place]
     if (ranking := view.get(RANKINGS, "", group)) is None:
         places = sorted(map(place_of, view.scan(ENTRIES, group)))
     else:
-        leaves = (view.get(LEAVES, str(number), group) for number in ranking.leaves)
-        places = (place for leaf in leaves if leaf for place in leaf.places)
+        places = _stored(view, group, ranking, rival)
     return ((*place, group) for place in takewhile(lambda place: place[0] < _LAST, places))
+
+
+def _stored(view: View, group: str, ranking: Ranking, rival: str | None) -> Iterator[Place]:
+    """An actor who taught the top of the blueprint overrides it all, and sees what is below."""
+    numbers, given = map(str, ranking.leaves), 0
+    for number in numbers:
+        for leaf in view.get_many(LEAVES, [(number, group)]):
+            yield from leaf.places
+            given += len(leaf.places)
+        if given >= _LEAF and rival is not None and view.get(RANKINGS, "", rival) is not None:
+            own, overridden = (view.index(LEAVES, _Healthy, one) for one in (group, rival))
+            for scores in filter(None, map(own.leaves.get, numbers)):
+                for key in filterfalse(overridden.keys.__contains__, scores):
+                    yield scores[key], key
 
 
 def store_if_large(ctx: HandlerContext, group: str) -> None:
@@ -68,7 +103,7 @@ def move(ctx: HandlerContext, entry: Entry, before: Place | None) -> None:
     elif (place := place_of(entry)) != before:
         index, places = _leaf(ctx, group, ranking, place)
         insort(places, place)
-        _repair(ctx, group, ranking, index, places)
+        _store(ctx, group, ranking, index, places)
         if before is not None:
             remove(ctx, group, before)
 
@@ -77,7 +112,7 @@ def remove(ctx: HandlerContext, group: str, place: Place) -> None:
     if (ranking := ctx.get(RANKINGS, "", group)) is not None:
         index, places = _leaf(ctx, group, ranking, place)
         del places[bisect_left(places, place) : bisect_right(places, place)]
-        _repair(ctx, group, ranking, index, places)
+        _store(ctx, group, ranking, index, places)
 
 
 def load_for(view: View, entries: list[Entry]) -> None:
@@ -96,32 +131,33 @@ def _index(ranking: Ranking, place: Place) -> int:
     return max(0, bisect_right(ranking.firsts, place) - 1)
 
 
-def _leaf(
-    ctx: HandlerContext, group: str, ranking: Ranking, place: Place
-) -> tuple[int, list[Place]]:
+def _leaf(view: View, group: str, ranking: Ranking, place: Place) -> tuple[int, list[Place]]:
+    """Where in the list the place's leaf is, and a copy of its places."""
     index = _index(ranking, place)
-    leaf = ctx.edit(LEAVES, str(ranking.leaves[index]), group)
+    leaf = view.get(LEAVES, str(ranking.leaves[index]), group)
     assert leaf is not None, "a ranking lists only leaves that exist"
-    return index, leaf.places
+    return index, list(leaf.places)
 
 
-def _repair(
+def _store(
     ctx: HandlerContext, group: str, stored: Ranking, index: int, places: list[Place]
 ) -> None:
-    """After a change to a leaf. The list names no key that has gone, and goes with the last."""
-    if 0 < len(places) <= _LEAF and places[0] == stored.firsts[index]:
-        return
+    """A changed leaf. The list names no key that has gone, and goes with the last."""
+    key, half = str(stored.leaves[index]), places[_LEAF // 2 :] if len(places) > _LEAF else []
+    if places:
+        ctx.put(LEAVES, Leaf(places=places[: _LEAF // 2] if half else places), key, group)
+        if places[0] == stored.firsts[index] and not half:
+            return
     ranking = ctx.edit(RANKINGS, "", group) or stored
     if not places:
-        ctx.drop(LEAVES, str(ranking.leaves[index]), group)
+        ctx.drop(LEAVES, key, group)
         del ranking.firsts[index], ranking.leaves[index]
         if not ranking.leaves:
             ctx.drop(RANKINGS, "", group)
         return
     ranking.firsts[index] = places[0]
-    if len(places) > _LEAF:
-        number, half = max(ranking.leaves) + 1, places[_LEAF // 2 :]
-        del places[_LEAF // 2 :]
+    if half:
+        number = max(ranking.leaves) + 1
         ctx.put(LEAVES, Leaf(places=half), str(number), group)
         ranking.firsts.insert(index + 1, half[0])
         ranking.leaves.insert(index + 1, number)

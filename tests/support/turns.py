@@ -55,7 +55,12 @@ class Turns(MemoryEvents, Events):
 
     def __init__(self, caches=False, **policy):
         super().__init__()
-        self.policy, self.store, self.caches, self.slow = Policy(**policy), CountingStore(), caches, False
+        self.policy, self.store, self.caches, self.slow = (
+            Policy(**policy),
+            CountingStore(),
+            caches,
+            False,
+        )
         self.post, self.costs, self.outputs = deque(), [], Caused({}, [])
         self._core = None
 

@@ -1,11 +1,14 @@
 """What must hold in any order of events, however late the messages between lanes are."""
 
 from collections import Counter
+from functools import partial
+from itertools import product
 from random import Random
 
 import pytest
 
-from habitus.memory.roles import queries, records
+from habitus.memory.roles import queries, ranking, records
+from habitus.memory.roles.checkout import show_memory
 from habitus.memory.roles.queries import explain
 from habitus.memory.roles.records import ENTRIES, HOLDERS, PATTERNS, split_parent
 from habitus.memory.rules.records import RULES
@@ -21,6 +24,12 @@ RULE = "rule:list:mails"
 VALUES = {"a": [1, 2], "b": [1, 2], "c": [1], "d": [1], "e": [1]}
 PATHS = [("read", "pay"), ("read", "ask")]
 ACTIONS = {"proceed": "continue", "stop": "stop"}
+
+
+@pytest.fixture(autouse=True)
+def small_leaves(monkeypatch):
+    """So that these few entries have their order stored."""
+    monkeypatch.setattr(ranking, "_LEAF", 2)
 
 
 class World(MemoryEvents, Events):
@@ -179,6 +188,16 @@ def check_sums(world):
                 assert (entry.successes, entry.failures) == (pattern.successes, pattern.failures)
 
 
+def check_views(world):
+    """Against a plain sort of all the entries."""
+    healthy = [(role, entry) for role, entry in world.rows(ENTRIES) if not entry.is_toxic]
+    for role, actor, limit in product(ROLES, TEAM, (1, 50)):
+        held = {e.key: e for who in ("", actor) for r, e in healthy if (r, e.group) == (role, who)}
+        best = sorted(held.values(), key=lambda entry: (-entry.confidence_score, entry.key))
+        view = world.lanes.read(partial(queries.memory, role_id=role, actor_id=actor, limit=limit))
+        assert list(view.items()) == list(show_memory(best[:limit]).items())
+
+
 def check_lineage_rows(world):
     links = [(role, parent) for role, p in world.rows(PATTERNS) for parent in p.parents]
     assert len(world.rows(records.CHILDREN)) == len(links)
@@ -224,7 +243,7 @@ def test_with_releases_and_ticks_nothing_toxic_is_used_and_the_books_balance(see
     world = World(seed, forgiving=True)
     for _ in range(3):
         world.run(50)
-        for check in (check_sums, check_lineage_rows, check_rules, check_preview):
+        for check in (check_sums, check_views, check_lineage_rows, check_rules, check_preview):
             check(world)
 
 
