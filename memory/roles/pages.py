@@ -84,14 +84,14 @@ class _Page:
             self._release_heirs()
         return done
 
-    def _load(self, places: list[Place]) -> None:
+    def _load_patterns(self, places: list[Place]) -> None:
         self.room -= ROUND_TRIP
         self._ctx.get_many(PATTERNS, [(digest, key) for key, digest in places])
 
     def _take_roots(self) -> None:
         ctx, job = self._ctx, self._job
         roots, job.roots = job.roots[: self.room], job.roots[self.room :]
-        self._load(roots)
+        self._load_patterns(roots)
         self.room -= len(roots)
         for key, digest in roots:
             if self._toxic:
@@ -127,7 +127,7 @@ class _Page:
                 break
             links.pop()
         self.room -= len(found) + len(near) // 4
-        self._load([place for _, place in found])
+        self._load_patterns([place for _, place in found])
         for link, (key, digest) in found:
             if child := ctx.get(PATTERNS, digest, key):
                 (self._take if self._toxic else self._clear)(link, child)
@@ -177,7 +177,7 @@ class _Page:
     def _look_for_cycles(self) -> None:
         """Only now that all else is released, as most doubts have gone by then."""
         ctx, job = self._ctx, self._job
-        self._load(job.doubts[-self.room :])
+        self._load_patterns(job.doubts[-self.room :])
         while job.doubts and not job.links:
             key, digest = job.doubts.pop()
             self.room -= 1
@@ -191,7 +191,7 @@ class _Page:
 
     def _load_holders(self) -> list[tuple[Visit, Pattern | None]]:
         ctx, visits = self._ctx, self._job.visits[: -(-self.room // _ENTRY)]
-        self._load([(visit.key, visit.digest) for visit in visits])
+        self._load_patterns([(visit.key, visit.digest) for visit in visits])
         found = [(visit, ctx.get(PATTERNS, visit.digest, visit.key)) for visit in visits]
         buckets = [ctx.bucket(HOLDERS, pattern.id) for _, pattern in found if pattern]
         if self._job.kind == "purge":
@@ -223,14 +223,14 @@ class _Page:
                 break
         del self._job.visits[: len(ended)]
         self.room -= _ENTRY * max(len(places), len(ended))
-        self._mark(ctx.get_many(ENTRIES, places))
+        self._mark_entries(ctx.get_many(ENTRIES, places))
         if not self._toxic:
             for pattern in filter(None, ended):
                 entries.tidy(ctx, entries.editable(ctx, pattern.key, pattern.digest))
             for key in dict.fromkeys(pattern.key for pattern in ended if pattern):
                 ctx.announce(KeyContested(key))
 
-    def _mark(self, found: list[Entry]) -> None:
+    def _mark_entries(self, found: list[Entry]) -> None:
         """Only in the job's own direction: a later job sees to a pattern that has turned again."""
         ctx, toxic, cause = self._ctx, self._toxic, self._job.cause
         ranking.load_for(ctx, found)

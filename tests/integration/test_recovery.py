@@ -8,13 +8,16 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.structs import TopicPartition
 
+from benchmarks.fairness.scenes import Script, quarantine
 from habitus.engine.interfaces import Commit
 from habitus.engine.outbox import OutboxRow, Refuse, Send, pack
+from habitus.memory.roles import queries
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.partitions import Lane, Position, partition_of
 from habitus.storage.postgres.journal import Journal
 from habitus.streams.clients import running
 from tests.support.deployment import eventually, run
+from tests.support.maintenance import habitus, publish, settled
 from tests.support.story import Events
 from tests.support.workload import ENTRIES, by_id, parse_lines, simulated, workload
 
@@ -59,6 +62,31 @@ def test_a_backlog_is_read_in_order_through_two_kills(deployment):
         assert applied(deployment) < len(events)
     deployment.start_worker(HABITUS_WORKER_ID="one", **SMALL_BATCHES)
     assert_ends_as_simulated(deployment, events)
+
+
+def test_a_wide_quarantine_goes_on_after_a_kill_and_replays(deployment):
+    def toxic():
+        return deployment.sql("SELECT count(*) FROM workflow_role_attributes WHERE is_toxic")[0][0]
+
+    scene, pages = (
+        quarantine(Script(), 300),
+        {"HABITUS_WORKER_ID": "one", "HABITUS_PAGE_SIZE": "10"},
+    )
+    worker = deployment.start_worker(**pages)
+    publish(deployment, scene.script.events[:-1])
+    publish(deployment, scene.script.events[-1:], wait=False)
+    eventually(toxic)
+    worker.kill()
+    worker.wait()
+    assert toxic() < 301
+    assert deployment.read(lambda reader: queries.memory(reader, "buyer", "ada")) == {}
+
+    deployment.start_worker(**pages)
+    eventually(lambda: deployment.outputs("notifications"))
+    settled(deployment)
+    outputs = deployment.outputs("memory-changes", "notifications", "dead-letters")
+    scene.check([output for output in outputs if output.get("change") != "harvested"], toxic())
+    assert habitus(deployment, "replay", "--verify").stdout.startswith("No difference in")
 
 
 def test_a_worker_that_lost_its_lane_cannot_commit(deployment):
