@@ -26,7 +26,7 @@ from habitus.memory.roles.messages import (
     RuleWithdrawn,
 )
 from habitus.memory.roles.notices import NOTICES
-from habitus.memory.roles.outcomes import lessons_per_page
+from habitus.memory.roles.outcomes import next_lessons
 from habitus.memory.roles.ranking import LEAVES, RANKINGS
 from habitus.memory.roles.records import (
     ARCHIVE,
@@ -58,7 +58,7 @@ def _prefetch_outcomes(reads: ReadSet, batch: Sequence[tuple[Envelope, Outcome]]
             reads.row(CHECKOUTS, tenant, role_id, compound(outcome.user_id, outcome.uow_id))
         for key in outcome.used:
             wanted.add((tenant, role_id, outcome.actor_id, key, ""))
-        for one in outcome.relied_on or outcome.lessons[: lessons_per_page(policy, outcome)]:
+        for one in outcome.relied_on or next_lessons(policy, outcome):
             wanted.add((tenant, role_id, one.actor_id, one.key, one.digest))
     _prefetch_keys(reads, wanted)
 
@@ -68,7 +68,7 @@ def _prefetch_held(reads: ReadSet, batch: Sequence[tuple[Envelope, Outcome]]) ->
     for envelope, outcome in batch:
         if outcome.used or len(outcome.lessons) > 1:
             view = reads.view(envelope.tenant, envelope.owner)
-            page = outcome.lessons[: lessons_per_page(view.policy, outcome)]
+            page = next_lessons(view.policy, outcome)
             places = [(key, one) for key in outcome.used for one in (outcome.actor_id, BLUEPRINT)]
             for entry in view.get_many(ENTRIES, places + [(one.key, one.actor_id) for one in page]):
                 reads.row(PATTERNS, view.tenant, view.owner, entry.digest, entry.key)

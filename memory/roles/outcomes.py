@@ -26,10 +26,15 @@ from habitus.schemas.policy import Policy
 
 _INDEPENDENT = Sources()
 _LINKS_PER_LESSON = 4  # so many rows of lineage cost as much as the lesson itself
+_MOST_PAGES_AT_ONCE = 8
 
 
-def lessons_per_page(policy: Policy, outcome: Outcome) -> int:
-    return max(1, backlog.page_size(policy) // (1 + len(outcome.used) // _LINKS_PER_LESSON))
+def next_lessons(policy: Policy, outcome: Outcome) -> list[Lesson]:
+    """Only a very large ending is paged, since its user's next events may overtake its pages."""
+    size = backlog.page_size(policy) // (1 + len(outcome.used) // _LINKS_PER_LESSON) or 1
+    if len(outcome.lessons) <= size * _MOST_PAGES_AT_ONCE and outcome.deferral is None:
+        return outcome.lessons
+    return outcome.lessons[:size]
 
 
 def take_outcome(ctx: HandlerContext, outcome: Outcome) -> None:
@@ -46,14 +51,14 @@ def take_outcome(ctx: HandlerContext, outcome: Outcome) -> None:
         flag = Flag(outcome.user_id, outcome.uow_id, traces, counted=False, toxic=outcome.toxic)
         _blame(ctx, flag)
     elif outcome.lessons:
-        _learn(ctx, outcome, used, outcome.lessons[: lessons_per_page(ctx.policy, outcome)])
+        _learn(ctx, outcome, used, next_lessons(ctx.policy, outcome))
 
 
 def _go_on(ctx: HandlerContext, outcome: Outcome, used: Reliance | None) -> None:
     if waiting := deferring.still_waiting(ctx, outcome.deferral):
         ctx.send_to_role(ctx.owner, replace(outcome, deferral=waiting))
         return
-    page = outcome.lessons[: lessons_per_page(ctx.policy, outcome)]
+    page = next_lessons(ctx.policy, outcome)
     people = [outcome.user_id, *(lesson.actor_id for lesson in page)]
     erased = deferring.erased(ctx, outcome.deferral, people)
     if outcome.user_id in erased:

@@ -75,12 +75,21 @@ def test_no_turn_of_a_quarantine_a_release_or_a_purge_does_more_than_a_page(shap
 
 def test_no_turn_of_a_harvest_a_flag_or_a_decay_does_more_than_a_page():
     story = Turns(page_size=PAGE)
-    assert_paged(story, lambda: story.teach("ada", **named(300)), "harvested", 300)
-    ended = story.teach("ben", **named(300, 300))
+    assert_paged(story, lambda: story.teach("ada", **named(450)), "harvested", 450)
+    ended = story.teach("ben", **named(300, 450))
     assert_paged(story, lambda: story.flag(ended), "quarantined", 300)
     assert [(n["user_id"], n["count"]) for n in notified(story.outputs)] == [("ben", 300)]
     story.days_pass(31)
-    assert_paged(story, lambda: story.days_pass(60), "archived", 300)
+    assert_paged(story, lambda: story.days_pass(60), "archived", 450)
+
+
+def test_a_checkout_right_behind_an_ending_of_a_few_pages_sees_all_its_lessons():
+    story = Turns(page_size=PAGE)
+    story.slow = True
+    story.teach("ada", **named(400))
+    story.check_out("ada", limit=500)
+    story.settle()
+    assert len(story.outputs.one("memory-view")["memory"]) == 400
 
 
 def test_an_erasure_loads_a_page_of_entries_together_and_leaves_no_ranking():
