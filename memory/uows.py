@@ -46,7 +46,7 @@ class Trace(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Start(StoredStruct):
-    """An attempt that runs or waits. Its `key` is that of its waiter, if it has one."""
+    """An attempt that runs or waits. If it has a waiter, they have the same `key`."""
 
     key: str
     name: str

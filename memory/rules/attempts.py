@@ -7,7 +7,7 @@ from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules import impact, learn, limits, questions, slots, starts
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.index import own_rules
-from habitus.memory.rules.waiters import StepReleased, Waiter, uow_of
+from habitus.memory.rules.waiters import StepReleased, Waiter, next_key, uow_of
 from habitus.memory.shards import carry_over, make_room, shard_of, steps_of
 from habitus.memory.uows import (
     UOWS,
@@ -66,7 +66,8 @@ def begin(
             return
     elif waiter is None and not guarded:
         return
-    key = waiter.key if waiter else ""
+    # A line is in the order of its keys, so there even a step that never waits needs one.
+    key = waiter.key if waiter else next_key(ctx) if twins and twins.lines else ""
     start = Start(key=key, name=case.name, attempt=case.attempt, guarded=guarded)
     starts.add(ctx, uow, case.step_id, start)
 

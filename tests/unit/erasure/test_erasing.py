@@ -13,6 +13,7 @@ from habitus.schemas.policy import Policy
 from tests.support.lanes import Lanes
 from tests.support.marked import COLLEAGUES, MARK, PERSON, POLICY, live_a_life, work_with_colleagues
 from tests.support.story import Story
+from tests.support.wide import ONLY_IN_WIDE_WORK
 
 PATH = "path:check > book"
 
@@ -50,6 +51,7 @@ def entries(story):
 def test_nothing_is_left_of_someone_who_used_every_feature(story):
     nobodys = {CLOCK.kind, TOMBSTONES.kind, HORIZON.kind, "switches", "role_rule", "heir"}
     nobodys |= {"quarantined_rule", catalogue.BALLOTS.kind}  # a ballot names nobody but by a hash
+    nobodys |= ONLY_IN_WIDE_WORK  # test_rule_pages.py erases these
     # A new table fails here until the story puts the person in it.
     assert marked(story.simulator.rows()) == set(TABLES) - nobodys
     erase(story).one("notification", kind="user_erased")

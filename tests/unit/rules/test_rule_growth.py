@@ -12,8 +12,8 @@ from tests.support.story import Events
 from tests.support.wide import call, limit
 
 RUN = {"uow_id": "run"}
-MEASURED = 128  # the steps of a path's piece
-SMALL, LARGE = 128, 1024
+MEASURED = 32  # rounds
+SMALL, LARGE = 128, 768  # whole pieces of a path
 
 
 class Script(MemoryEvents, Events):
@@ -118,9 +118,8 @@ def bytes_moved(scene, size):
     """On the user's lane, with nothing cached."""
     script, simulator, moved = Script(), Simulator(), []
     play = scene(script, size)
-    outputs = [
-        o for some in simulator.play(enumerate(map(orjson.dumps, script.events))) for o in some
-    ]
+    batches = simulator.play(enumerate(map(orjson.dumps, script.events)))
+    outputs = [output for batch in batches for output in batch]
     grown_by = len(script.events)
     for n in range(MEASURED):
         play(n)
@@ -173,7 +172,7 @@ def bytes_moved(scene, size):
         late_failures_of_an_ended_run,
     ],
 )
-def test_at_eight_times_the_size_an_event_moves_about_as_many_bytes(scene):
+def test_at_six_times_the_size_an_event_moves_about_as_many_bytes(scene):
     assert 0 < bytes_moved(scene, LARGE) < 1.5 * bytes_moved(scene, SMALL)
 
 

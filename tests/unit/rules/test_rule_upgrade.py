@@ -6,7 +6,7 @@ import pytest
 
 from habitus.memory.kernel.tables import Lane, Row
 from tests.support.released import run_released
-from tests.support.rules import kinds_stored, saved
+from tests.support.rules import kinds_stored, on_step, rule_of, saved
 from tests.support.story import Story
 
 EARLIER = """
@@ -22,9 +22,18 @@ story.answer(story.approval("refund"), "approve", remember=True, when=when)
 for number in range(12):
     for attempt in (1, 6):
         story.failed("crm.get", "503", uow_id=f"outage{number}", attempt=attempt)
+story.rule("map", "parallel_limit", {"step_pattern": "map*"}, "limit", {"max_parallel": 70})
+story.rule("pause", "rate_limit_pause", {"step_pattern": "map*"}, "delay", {"delay_ms": 1})
+long = {"uow_id": "long", "role_id": "buyer"}
+mapped = [story.started(f"map{number}", **long).id for number in range(300)]
+asked = [story.empty(**long).id for _ in range(150)]
+signed = story.approval("sign", **long).id
+for _ in range(2):
+    story.failed("flaky", **long)
 rows = story.simulator.rows().items()
 stored = [[*bucket, key, body.decode()] for bucket, bodies in rows for key, body in bodies.items()]
-print(json.dumps({"waits": waits.id, "events": story.events, "rows": stored}))
+ids = {"waits": waits.id, "mapped": mapped, "asked": asked, "signed": signed}
+print(json.dumps({**ids, "events": story.events, "rows": stored}))
 """
 
 
@@ -51,6 +60,7 @@ def test_its_slots_are_given_back_and_its_waiters_go_on(story, earlier, ending):
     caused = story.step(ending, "job", uow_id="runs", status="COMPLETED")
     assert caused.released == {earlier["waits"]: "proceed"}
     story.end("runs")
+    story.end("long")
     assert "slot" in kinds_stored(story)
     story.completed("job", uow_id="waits")
     assert "slot" not in kinds_stored(story)
@@ -63,3 +73,30 @@ def test_its_remembered_approvals_start_at_zero(story):
 
 def test_its_learned_retries_come_back_after_an_outage(story):
     assert saved(story.completed("crm.get"), "updated")["status"] == "active"
+
+
+def test_its_long_run_goes_on_in_shards(story, earlier):
+    mapped = earlier["mapped"]
+    for number in range(100):
+        caused = story.completed(f"map{number}", uow_id="long")
+        assert caused.released == {mapped[70 + number]: "proceed"}
+    assert len(story.simulator.rows()["uow", "default", "ada", ""]["long"]) < 6000
+    assert list(story.send("rule-deleted", rule_id="map").released) == mapped[170:]
+    story.rule("again", "auto_retry", on_step("flaky"), "retry", {"max_attempts": 3})
+    assert story.failed("flaky", "503", uow_id="long").verdict == "fail"  # its third attempt
+    story.end("long")
+    assert rule_of(story, "pause")["success_count"] == 300
+
+
+@pytest.mark.parametrize(("question", "choice"), [("asked", "continue"), ("signed", "approve")])
+def test_the_questions_of_its_long_run_are_answered(story, earlier, question, choice):
+    waiting = earlier["asked"] if question == "asked" else [earlier["signed"]]
+    caused = story.send("decision-made", request_id=waiting[0], choice=choice)
+    assert list(caused.released) == waiting
+
+
+def test_its_long_run_ends_and_leaves_only_the_other_runs_steps(story):
+    assert not story.end("long").released
+    story.end("waits")
+    story.end("runs")
+    assert not kinds_stored(story) & {"slot", "waiter", "uow_shard", "key_node", "path_piece"}
