@@ -99,6 +99,7 @@ def unpark(ctx: HandlerContext, key: str, queue: str) -> Waiter | None:
     """Take it out of its queue. None if it has gone, or its UOW has ended since it came."""
     if (waiter := ctx.edit(WAITERS, key, queue)) is None:
         return None
+    uow = uow_of(ctx, waiter) if still_waits(ctx, waiter) else None  # it may read the waiter's row
     ctx.drop(WAITERS, key, queue)
     if waiter.empty or not queue.startswith(QUESTION_QUEUE):  # an approval has one waiter
         ordered.removed(ctx, WAITERS, key, queue)
@@ -106,9 +107,8 @@ def unpark(ctx: HandlerContext, key: str, queue: str) -> Waiter | None:
         ticket, group = waiter.inside.pop()
         ctx.drop(INSIDE, ticket, group)
         ordered.removed(ctx, INSIDE, ticket, group)
-    if not still_waits(ctx, waiter):
+    if uow is None:
         return None
-    uow = uow_of(ctx, waiter)
     _note_gone(ctx, uow, waiter)
     _note_queue(ctx, uow, waiter, "")
     return waiter

@@ -82,7 +82,7 @@ def test_its_long_run_goes_on_in_shards(story, earlier):
         assert caused.released == {mapped[70 + number]: "proceed"}
     assert len(story.simulator.rows()["uow", "default", "ada", ""]["long"]) < 6000
     assert list(story.send("rule-deleted", rule_id="map").released) == mapped[170:]
-    story.rule("again", "auto_retry", on_step("flaky"), "retry", {"max_attempts": 3})
+    story.rule("again", "auto_retry", on_step("flaky"), "retry", {"max_attempts": 2})
     assert story.failed("flaky", "503", uow_id="long").verdict == "fail"  # its third attempt
     story.end("long")
     assert rule_of(story, "pause")["success_count"] == 300
