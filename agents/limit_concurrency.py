@@ -6,6 +6,7 @@ agent sees to the other ways: the step is abandoned, its UOW or its lease ends, 
 
 from habitus.memory.backlog import BACKLOG, JOBS, NextTurn, PageDue
 from habitus.memory.kernel.agent import Agent, on, when_due
+from habitus.memory.kernel.sweeps import RowsDue
 from habitus.memory.ordered import NODES
 from habitus.memory.rules import attempts, limits
 from habitus.memory.rules.lifecycle import RuleRevised
@@ -31,6 +32,7 @@ AGENT = Agent(
         on(StepsCleared, attempts.close_all),
         on(StepsCleared, limits.look_behind),
         on(PageDue, limits.wake_page),
+        on(RowsDue, limits.load_due),
         when_due(SLOTS, limits.end_lease),
         on(RuleRevised, limits.follow_rule),
     ),

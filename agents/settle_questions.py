@@ -10,6 +10,7 @@ from habitus.memory import ordered
 from habitus.memory.backlog import BACKLOG, JOBS, NextTurn, PageDue
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
+from habitus.memory.kernel.sweeps import RowsDue
 from habitus.memory.ordered import NODES
 from habitus.memory.roles.messages import RuleUsed
 from habitus.memory.rules import answers, questions, waiters
@@ -67,6 +68,7 @@ AGENT = Agent(
     sides=("user",),
     consumes=(
         on(DecisionMade, answers.answer),
+        on(RowsDue, answers.load_due),
         when_due(QUESTIONS, answers.time_out),
         on(PageDue, answers.release_page),
         on(UowEnded, questions.drop_waiters),

@@ -10,8 +10,8 @@ from habitus.memory.uows import Shards
 from habitus.schemas.steps import Status
 from habitus.schemas.times import SECOND
 
-_MOST_STEPS = 128  # a step takes several rows, and a command
-_MOST_STEPS_WHEN_DUE = 8  # a sweep's page has many due rows
+_MOST_STEPS = 64  # a step takes several rows, and a command
+_MOST_STEPS_WHEN_DUE = 2  # a sweep's page has many due rows
 _PATIENCE = 300 * SECOND
 
 

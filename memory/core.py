@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ from habitus.memory.kernel.messages import (
 )
 from habitus.memory.kernel.prefetch import ReadSet, load_batch
 from habitus.memory.kernel.state import State
+from habitus.memory.kernel.sweeps import RowsDue
 from habitus.memory.kernel.tables import TABLES, Address, Lane, SourceError, encode
 from habitus.schemas.dead_letters import dead_letter, with_original
 from habitus.schemas.envelope import Event, Tick
@@ -134,6 +136,9 @@ class Core:
             self.state.keep()
         page = self.state.due(ctx.lane, tenant, ctx.time, self.policy.page_size)
         self.state.prefetch(page)
+        if page and ctx.lane.side == "user":
+            with suppress(Refusal):  # a row that cannot be read is refused below
+                self._handle(ctx, RowsDue, RowsDue(page))
         for address in page:
             self._handle_due(
                 ctx.child(derive(*address), tenant=address[1], owner=address[2]), address

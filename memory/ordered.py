@@ -1,29 +1,35 @@
 """The keys of a group in order, and their number, without loading a group that is large.
 
-Such a group gets a trie of its keys, a row for each node, until it is empty again. The nodes stay
-small for the keys that `waiters.next_key` gives. Whoever adds or deletes a row says so here.
+Such a group gets a B+ tree of its keys, a row for each node, until it is empty again. Whoever adds
+or deletes a row says so here.
 """
 
-from bisect import bisect_left, insort
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterator
 from typing import Any
+
+import msgspec
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.prefetch import ReadSet
 from habitus.memory.kernel.tables import Record, Table, short
 
 _MOST_LOADED = 64  # rows
-_CUTS = (0, 8, 10, 12, 14, None)  # where each level's part of a key begins
-_LEAF = len(_CUTS) - 2
+_MOST_IN_A_NODE = 32  # keys
 _ROOT = "0"
 
 
 class Node(Record):
-    parts: list[str]
-    size: int = 0  # in the root: how many rows the group has
+    """Beside `children`, the keys are the bounds between them. Only an empty node is removed."""
+
+    keys: list[str]
+    children: list[str] = msgspec.field(default_factory=list)
+    # In the root: how many rows the group has, and how many other nodes were ever made.
+    size: int = 0
+    made: int = 0
 
 
-NODES = Table("key_node", Node)  # grouped by table and group, by level and prefix
+NODES = Table("key_node", Node)  # grouped by table and group, by number
 
 
 def count(view: View, table: Table[Any], group: str) -> int:
@@ -34,7 +40,7 @@ def count(view: View, table: Table[Any], group: str) -> int:
 def keys(view: View, table: Table[Any], group: str, start: str = "") -> Iterator[str]:
     """From `start` on. The group must not change while they are read."""
     if view.get(NODES, _ROOT, name := _name(table, group)) is not None:
-        return _below(view, name, 0, "", start)
+        return _below(view, name, _ROOT, start)
     loaded = view.state.keys(view.bucket(table, group))
     return map(loaded.__getitem__, range(bisect_left(loaded, start), len(loaded)))
 
@@ -45,24 +51,32 @@ def first(view: View, table: Table[Any], group: str, start: str = "") -> str | N
 
 def added(ctx: HandlerContext, table: Table[Any], key: str, group: str) -> None:
     if (root := ctx.edit(NODES, _ROOT, name := _name(table, group))) is not None:
-        root.size += 1
-        _insert(ctx, name, short(key))
+        _insert(ctx, name, root, short(key))
     elif ctx.count(table, group) > _MOST_LOADED:
-        _build(ctx, name, ctx.keys(table, group))
+        root = ctx.put(NODES, Node(keys=[]), _ROOT, name)
+        for stored in ctx.keys(table, group):
+            _insert(ctx, name, root, stored)
 
 
 def removed(ctx: HandlerContext, table: Table[Any], key: str, group: str) -> None:
     if (root := ctx.edit(NODES, _ROOT, name := _name(table, group))) is None:
         return
-    root.size -= 1
-    for place, part in _path(short(key)):
-        node = ctx.edit(NODES, place, name)
-        if node is None or part not in node.parts:  # its user is being erased
+    for number, node, place in _path(ctx, name, key := short(key)):
+        if node.children:
+            del node.children[place], node.keys[max(place - 1, 0) : max(place, 1)]
+        elif node.keys[place - 1 : place] == [key]:
+            del node.keys[place - 1]
+            root.size -= 1
+        if node.keys or node.children:
             return
-        node.parts.remove(part)
-        if node.parts:
-            return
-        ctx.drop(NODES, place, name)
+        ctx.drop(NODES, number, name)
+
+
+def load(view: View, table: Table[Any], groups: Collection[str]) -> None:
+    """Load together the roots of the large ones, and all of the others."""
+    view.get_many(NODES, [(_ROOT, _name(table, group)) for group in groups])
+    small = [group for group in groups if view.get(NODES, _ROOT, _name(table, group)) is None]
+    view.state.prefetch_groups([view.bucket(table, group) for group in small])
 
 
 def prefetch_root(reads: ReadSet, table: Table[Any], tenant: str, owner: str, group: str) -> None:
@@ -81,38 +95,44 @@ def _name(table: Table[Any], group: str) -> str:
     return f"{table.kind}/{group}"
 
 
-def _path(key: str) -> Iterator[tuple[str, str]]:
-    """From the leaf up: each node's own key, and the part of `key` that it holds."""
-    for level in range(_LEAF, -1, -1):
-        yield f"{level}{key[: _CUTS[level]]}", key[_CUTS[level] : _CUTS[level + 1]]
+def _path(ctx: HandlerContext, name: str, key: str) -> Iterator[tuple[str, Node, int]]:
+    """From the leaf up: each node, ready to be changed, and how many of its keys are not above."""
+    places, number = [], _ROOT
+    while (node := ctx.get(NODES, number, name)) is not None:
+        places.append((number, place := bisect_right(node.keys, key)))
+        if not node.children:
+            break
+        number = node.children[place]
+    # A node is missing only while its user is being erased.
+    for number, place in reversed(places) if node else ():
+        if edited := ctx.edit(NODES, number, name):
+            yield number, edited, place
 
 
-def _insert(ctx: HandlerContext, name: str, key: str) -> None:
-    for place, part in _path(key):
-        if (node := ctx.edit(NODES, place, name)) is not None:
-            insort(node.parts, part)
+def _insert(ctx: HandlerContext, name: str, root: Node, key: str) -> None:
+    def store(keys: list[str], children: list[str]) -> str:
+        root.made += 1
+        ctx.put(NODES, Node(keys=keys, children=children), str(root.made), name)
+        return str(root.made)
+
+    root.size += 1
+    upper: list[str] = []  # the new half of the node below, which begins at `key`
+    for _, node, place in _path(ctx, name, key):
+        node.keys.insert(place, key)
+        node.children[place + 1 : place + 1] = upper
+        if len(node.keys) <= _MOST_IN_A_NODE:
             return
-        ctx.put(NODES, Node(parts=[part]), place, name)
+        key = node.keys[half := len(node.keys) // 2]
+        upper = [store(node.keys[half + bool(node.children) :], node.children[half + 1 :])]
+        del node.keys[half:], node.children[half + 1 :]
+        if node is root:
+            root.keys, root.children = [key], [store(root.keys, root.children), *upper]
 
 
-def _build(ctx: HandlerContext, name: str, in_order: list[str]) -> None:
-    nodes: dict[str, Node] = {}
-    for key in in_order:
-        for place, part in _path(key):
-            if place in nodes:
-                nodes[place].parts.append(part)
-                break
-            nodes[place] = ctx.put(NODES, Node(parts=[part]), place, name)
-    nodes[_ROOT].size = len(in_order)
-
-
-def _below(view: View, name: str, level: int, prefix: str, start: str) -> Iterator[str]:
-    node = view.get(NODES, f"{level}{prefix}", name)
-    least = start[: _CUTS[level + 1]]
-    for part in node.parts if node else ():
-        if (key := prefix + part) < least:
-            continue
-        if level == _LEAF:
-            yield key
-        else:
-            yield from _below(view, name, level + 1, key, start)
+def _below(view: View, name: str, number: str, start: str) -> Iterator[str]:
+    if (node := view.get(NODES, number, name)) is None:
+        return
+    if not node.children:
+        yield from node.keys[bisect_left(node.keys, start) :]
+    for child in node.children[bisect_right(node.keys, start) :]:
+        yield from _below(view, name, child, start)

@@ -6,8 +6,7 @@ event reads and writes a few small rows, however large its UOW is.
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.messages import Signal
-from habitus.memory.kernel.tables import Address
-from habitus.memory.uows import SHARDS, Shard, Shards, Steps, Uow
+from habitus.memory.uows import SHARDS, UOWS, Shard, Shards, Steps, Uow
 from habitus.schemas.ids import derive
 
 MOST_IN_A_UOW, _MOST_IN_A_SHARD = 48, 16  # entries
@@ -36,11 +35,14 @@ def shard_of(ctx: HandlerContext, uow: Uow, key: str) -> Shard:
 
 
 def read_shard(view: View, shards: Shards, key: str) -> Shard:
-    return view.state.get(address_of(view, shards, key)) or Shard()
+    return view.get(SHARDS, *_place(shards, key)) or Shard()
 
 
-def address_of(view: View, shards: Shards, key: str) -> Address:
-    return view.address(SHARDS, str(_number(shards, key)), shards.group)
+def load(view: View, wanted: list[tuple[str, str]]) -> None:
+    """Load together the rows with these entries, each given by its UOW's id and its key."""
+    uows = view.get_many(UOWS, {(uow_id, "") for uow_id, _ in wanted})
+    large = {uow.id: uow.shards for uow in uows if uow.shards}
+    view.get_many(SHARDS, {_place(large[uow], key) for uow, key in wanted if uow in large})
 
 
 def make_room(ctx: HandlerContext, uow: Uow, step_id: str) -> Steps:
@@ -61,7 +63,7 @@ def spread_if_large(ctx: HandlerContext, uow: Uow) -> None:
 
 def carry_over(ctx: HandlerContext, uow: Uow, remains: Shards, step_id: str) -> None:
     """Take from the UOW's remains whether the step is a write that has yet to complete."""
-    if old := ctx.edit(SHARDS, str(_number(remains, step_id)), remains.group):
+    if old := ctx.edit(SHARDS, *_place(remains, step_id)):
         if unfinished := old.approval_steps.pop(step_id, 0):
             steps_of(ctx, uow, step_id).approval_steps[step_id] = unfinished
         if unfinished := old.write_steps.pop(step_id, 0):
@@ -85,6 +87,10 @@ def _size_of_uow(uow: Uow) -> int:
         + len(uow.ambiguous_steps)
         + len(uow.waiting)
     )
+
+
+def _place(shards: Shards, key: str) -> tuple[str, str]:
+    return str(_number(shards, key)), shards.group
 
 
 def _number(shards: Shards, key: str) -> int:

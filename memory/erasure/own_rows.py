@@ -66,7 +66,7 @@ def erase_page(ctx: HandlerContext, message: EraseRows) -> None:
 def _next_rows(ctx: HandlerContext) -> list[Address]:
     """Every page starts at the top, so it also finds what a tick wrote since the last.
 
-    A tick between two pages must find what each row needs. So the backlog and the tries go before
+    A tick between two pages must find what each row needs. So the backlog and the trees go before
     the rows that they lead to, then the waiters, and the UOWs and their shards last.
     What hides a cache's old outputs goes after them.
     """

@@ -5,6 +5,7 @@ from itertools import islice
 from habitus.memory import backlog, ordered, uows
 from habitus.memory.backlog import PageDue, Release
 from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.sweeps import RowsDue, due_by_owner
 from habitus.memory.rules import questions
 from habitus.memory.rules.apply import go_on, record
 from habitus.memory.rules.case import Case
@@ -41,6 +42,12 @@ def answer(ctx: HandlerContext, event: DecisionMade) -> None:
 
 def time_out(ctx: HandlerContext, question: Question) -> None:
     _close(ctx, question, None)
+
+
+def load_due(ctx: HandlerContext, due: RowsDue) -> None:
+    most = backlog.page_size(ctx, when_due=True)
+    for view, found in due_by_owner(ctx, due, QUESTIONS):
+        load_ahead(view, {question.queue: most for question in found})
 
 
 def release_page(ctx: HandlerContext, page: PageDue) -> None:
@@ -88,7 +95,7 @@ def _release(ctx: HandlerContext, work: Release, most: int) -> None:
     queue = queue_of_question(work.request_id)
     keys = list(islice(ordered.keys(ctx, WAITERS, queue), most + 1))
     if len(keys) > 1:
-        load_ahead(ctx, queue, most)
+        load_ahead(ctx, {queue: most})
     if len(keys) > most:
         backlog.defer(ctx, queue, work)
     for key in keys[:most]:

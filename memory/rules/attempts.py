@@ -186,6 +186,10 @@ def follow_release(ctx: HandlerContext, released: StepReleased) -> None:
 
 def close_all(ctx: HandlerContext, ended: UowEnded | UowForgotten | StepsCleared) -> None:
     for steps in ended.steps:
+        if len(steps.starts) > 1:
+            held = (start.slots for twins in steps.starts.values() for start in twins.open)
+            places = [(key, rule_id) for keys in held for rule_id, key in keys.items()]
+            limits.load_for_freeing(ctx, ctx.get_many(slots.SLOTS, places))
         for step_id in list(steps.slots):
             slots.upgrade(steps, ended.uow_id, step_id)
         while steps.starts:

@@ -4,9 +4,12 @@ A queue that has room for more than a page of its waiters is a job in the backlo
 done, whoever comes joins the queue.
 """
 
-from habitus.memory import backlog, ordered
+from collections import Counter
+
+from habitus.memory import backlog, ordered, shards
 from habitus.memory.backlog import Lend, PageDue, Wake
-from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.context import HandlerContext, View
+from habitus.memory.kernel.sweeps import RowsDue, due_by_owner
 from habitus.memory.kernel.tables import compound
 from habitus.memory.rules import impact, slots
 from habitus.memory.rules.case import Case
@@ -244,6 +247,17 @@ def _deadlocked(ctx: HandlerContext, rule_id: str, stuck: frozenset[str]) -> tup
     return found
 
 
+def load_due(ctx: HandlerContext, due: RowsDue) -> None:
+    for view, found in due_by_owner(ctx, due, SLOTS):
+        load_for_freeing(view, found)
+
+
+def load_for_freeing(view: View, freed: list[Slot]) -> None:
+    """Load together these slots' holders, and the waiters who are going to get them."""
+    shards.load(view, [(one.uow_id, one.step_id) for slot in freed for one in slot.holders])
+    load_ahead(view, Counter(queue_of_limit(slot.rule_id) for slot in freed))
+
+
 def end_lease(ctx: HandlerContext, slot: Slot) -> None:
     slots.expire(ctx, slot)
     _wake(ctx, [slot.rule_id])
@@ -275,7 +289,7 @@ def _follow_limit(ctx: HandlerContext, rule_id: str) -> None:
     if is_deleted := ctx.get(RULES, rule_id) is None:
         slots.drop_some(ctx, rule_id, most)
     if not _is_full(ctx, rule_id):
-        load_ahead(ctx, queue, most)
+        load_ahead(ctx, {queue: most})
     _wake(ctx, [rule_id])
     if is_deleted and ordered.count(ctx, SLOTS, rule_id):
         backlog.defer(ctx, queue, Wake(rule_id=rule_id))

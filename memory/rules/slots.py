@@ -49,7 +49,7 @@ def take(ctx: HandlerContext, waiter: Waiter, rule_id: str, due: int) -> Holder:
     if (start := starts.find(ctx, uow, step_id, waiter.key)) is None:  # it began to wait under 0.1
         starts.add(ctx, uow, step_id, start := Start(key=waiter.key, name=waiter.name, attempt=0))
     key = borrowable(ctx, waiter, rule_id) or waiter.key
-    if (slot := ctx.edit(SLOTS, key, rule_id)) is None:
+    if key == waiter.key or (slot := ctx.edit(SLOTS, key, rule_id)) is None:
         slot = Slot(rule_id=rule_id, uow_id=uow.id, step_id=step_id, key=key)
         ctx.put(SLOTS, slot, key, rule_id)
         ordered.added(ctx, SLOTS, key, rule_id)

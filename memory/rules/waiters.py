@@ -1,6 +1,6 @@
 """Steps that wait for an answer or for a slot. A waiter holds none of its step's `data`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 import msgspec
@@ -142,17 +142,16 @@ def places_in(steps: Iterable[Steps]) -> list[tuple[str, str]]:
     return found
 
 
-def load_ahead(view: View, queue: str, most: int) -> None:
-    """Load together what the release of a queue's first waiters reads."""
-    keys = islice(ordered.keys(view, WAITERS, queue), most)
-    waiters = view.get_many(WAITERS, [(key, queue) for key in keys])
-    uows = {uow.id: uow for uow in view.get_many(UOWS, {(w.uow_id, "") for w in waiters})}
-    view.state.prefetch(
-        shards.address_of(view, uow.shards, key)
-        for waiter in waiters
-        if (uow := uows.get(waiter.uow_id)) and uow.shards
-        for key in (waiter.step_id, waiter.event_id)
-    )
+def load_ahead(view: View, queues: Mapping[str, int]) -> None:
+    """Load together what the release of each queue's first so many waiters reads."""
+    ordered.load(view, WAITERS, queues)
+    places = [
+        (key, queue)
+        for queue, most in queues.items()
+        for key in islice(ordered.keys(view, WAITERS, queue), most)
+    ]
+    waiters = view.get_many(WAITERS, places)
+    shards.load(view, [(w.uow_id, key) for w in waiters for key in (w.step_id, w.event_id)])
 
 
 def move_to_shards(ctx: HandlerContext, sharded: UowSharded) -> None:

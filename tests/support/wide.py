@@ -92,10 +92,10 @@ def bustle(story, chance, events=300, ids=12):
 
 @contextmanager
 def cramped():
-    """Whatever can leave a UOW's row, or get a trie, does so at once."""
+    """Whatever can leave a UOW's row, or get a B+ tree, does so at once."""
     with (
         patch.multiple(shards, MOST_IN_A_UOW=1, _MOST_IN_A_SHARD=3),
-        patch.object(ordered, "_MOST_LOADED", 1),
+        patch.multiple(ordered, _MOST_LOADED=1, _MOST_IN_A_NODE=2),
         patch.object(starts, "_MOST_IN_PLACE", 1),
     ):
         yield

@@ -10,6 +10,7 @@ from habitus.agents.topology import AGENTS, TOPOLOGY
 from habitus.engine.simulator import Simulator
 from habitus.memory.kernel.agent import EVERY_USER_TABLE
 from habitus.memory.kernel.messages import Backdated, Sweep
+from habitus.memory.kernel.sweeps import RowsDue
 from habitus.memory.kernel.tables import Table
 from habitus.schemas.catalog import EVENT_TYPES
 from tests.support.footprints import core_modules, footprint, traced
@@ -47,8 +48,8 @@ def test_an_agent_loads_ahead_only_from_its_own_tables(agent):
 def test_whatever_is_sent_is_consumed_and_whatever_is_consumed_is_sent():
     consumed = {s for agent in AGENTS for s, _ in agent.consumes if not isinstance(s, Table)}
     sent = {kind for agent in AGENTS for kind in (*agent.sends, *agent.announces)}
-    # The core itself consumes the one, and sends the other.
-    assert names({*consumed, Sweep}) == names({*sent, Backdated, *EVENT_TYPES.values()})
+    # The core itself consumes the one, and sends the others.
+    assert names({*consumed, Sweep}) == names({*sent, Backdated, RowsDue, *EVENT_TYPES.values()})
 
 
 def test_every_table_has_a_writer_and_at_most_one_handler_of_its_due_rows():
@@ -82,6 +83,7 @@ def test_the_handlers_of_a_signal_keep_their_order():
         "UowEnded": "apply questions attempts impact recoveries lessons scratch trails runs",
         "UowForgotten": "questions attempts scratch runs",
         "StepsCleared": "questions attempts limits impact recoveries",
+        "RowsDue": "answers limits",
         "PageDue": "endings answers limits caching",
         "StepAnswered": "caching streaks profiles repeats recoveries trails runs",
         "StepReleased": "attempts runs",

@@ -1,6 +1,6 @@
 """What an event reads and writes does not grow with its run or its queue."""
 
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import orjson
 import pytest
@@ -9,9 +9,10 @@ from habitus.engine.simulator import Simulator
 from tests.support.memory_story import MemoryEvents
 from tests.support.rules import on_step
 from tests.support.story import Events
-from tests.support.wide import call, limit
+from tests.support.wide import Paged, call, limit
 
 RUN = {"uow_id": "run"}
+WIDE = 300
 MEASURED = 32  # rounds
 SMALL, LARGE = 128, 768  # whole pieces of a path
 
@@ -184,3 +185,56 @@ def test_a_short_run_is_one_row(story):
         story.started(call(n, effect="write"), role_id="buyer", **RUN)
         story.completed(call(n), **RUN)
     assert sum(map(len, story.simulator.rows().values())) == before + 1
+
+
+def a_deleted_limit(s):
+    a_mapped_task(s, WIDE)
+    s.send("rule-deleted", rule_id="llm")
+
+
+def a_raised_limit(s):
+    a_mapped_task(s, WIDE)
+    limit(s, WIDE)
+
+
+def an_answer(s):
+    steps_behind_one_question(s, WIDE)
+    s.send("decision-made", request_id=s.events[0]["id"], choice="continue")
+
+
+def approvals_that_time_out(s):
+    open_approvals(s, WIDE)
+    s.later(days=8)
+    s.tick()
+
+
+def leases_that_end(s):
+    a_mapped_task(s, 2 * WIDE, most=WIDE)
+    s.later(days=2)
+    s.tick()
+
+
+def an_ending_that_frees_slots(s):
+    a_mapped_task(s, 2 * WIDE, most=WIDE, uow=lambda n: f"run{n // WIDE}")
+    s.end("run0")
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        a_deleted_limit,
+        a_raised_limit,
+        an_answer,
+        approvals_that_time_out,
+        leases_that_end,
+        an_ending_that_frees_slots,
+    ],
+)
+def test_pages_ask_the_store_less_than_once_for_each_step(scene):
+    scene(paged := Paged())
+    before, store = len(paged.turns), paged.lanes.store
+    paged.lanes.restart()
+    with patch.multiple(store, load=Mock(wraps=store.load), scan=Mock(wraps=store.scan)):
+        paged.lanes.settle()
+        calls = store.load.call_count + store.scan.call_count
+    assert 0 < calls < len(paged.commands(before))
