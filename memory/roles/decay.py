@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.sweeps import RoleRowsDue
 from habitus.memory.roles import backlog, entries, lineage
 from habitus.memory.roles.ancestry import Foresight
 from habitus.memory.roles.records import (
@@ -23,6 +24,11 @@ from habitus.memory.values import memory_key
 from habitus.schemas.errors import Refusal
 from habitus.schemas.roles import MemoryRestored
 from habitus.schemas.times import DAY
+
+
+def load_ahead(ctx: HandlerContext, due: RoleRowsDue) -> None:
+    found = ((one, ctx.state.get(one)) for one in due.addresses if one[0] == ENTRIES.kind)
+    entries.load_for_removal(ctx, found)
 
 
 def review(ctx: HandlerContext, entry: Entry) -> None:
