@@ -24,6 +24,8 @@ from habitus.schemas.outputs import DeadLetter, RuleCommand
 from habitus.schemas.partitions import Lane, partition_of, role_key
 from habitus.schemas.policy import Policy
 
+_COMMAND = RuleCommand.TYPE  # a model's class attribute is slow to read
+
 
 @dataclass(frozen=True, slots=True)
 class EngineConfig:
@@ -40,7 +42,7 @@ class EngineConfig:
     replaying: bool = False
 
 
-class Input(msgspec.Struct):
+class Input(msgspec.Struct, gc=False):
     """A record that is applied if it has a `fingerprint`, and else forwarded or refused."""
 
     decoded: DecodedRecord
@@ -74,51 +76,54 @@ class Dispatcher:
         self._clock, self._loopback = config.clock, config.loopback
         self._most_output = config.most_output
 
-    def route(self, lane: Lane, decoded: DecodedRecord) -> Input:
-        if (event := decoded.event) is not None:
-            if not self._loopback and (home := self._next_lane(lane, event)) is not None:
-                return Input(decoded, belongs_to=home)
+    def route(self, lane: Lane, records: list[DecodedRecord]) -> list[Input]:
+        inputs = []
+        at_home: set[str] = set()  # users of this lane
+        for decoded in records:
+            if (event := decoded.event) is None:
+                inputs.append(_message(lane, decoded))
+                continue
+            if not self._loopback and not (event.user_id in at_home and event.SIDE == "user"):
+                if (home := self._next_lane(lane, event)) is not None:
+                    inputs.append(Input(decoded, belongs_to=home))
+                    continue
+                if event.SIDE == "user":
+                    at_home.add(event.user_id)
             one = Input(decoded, fingerprint(event.tenant, event.user_id, event.id))
             if ORIGIN in decoded.headers:
                 one.delivery = fingerprint("", "", encode(decoded.origin).decode())
-            return one
-        if decoded.refusal is None:
-            try:
-                envelope = decode_envelope(decoded.record.value)
-            except msgspec.DecodeError as error:
-                decoded.refusal = Refusal("malformed", f"not a message between workers: {error}")
-            else:
-                identity = fingerprint(envelope.tenant, lane.name, f"\x00{envelope.id}")
-                return Input(decoded, identity, envelope, delivery=identity)
-        return Input(decoded)
+            inputs.append(one)
+        return inputs
 
     def handle(
         self, core: Core, lane: Lane, inputs: list[Input], known: set[bytes], output: BatchOutput
     ) -> None:
         """`known` holds the fingerprints met before, and gains those met now."""
-        items, name = output.items, lane.name
+        items, seen, name = output.items, output.seen, lane.name
         for one in inputs:
             if output.size > self._most_output:
                 raise Oversized
-            record, before = one.decoded.record, len(items)
+            decoded = one.decoded
             if one.belongs_to is not None:
-                items.append(self._forward(one.decoded, one.belongs_to))
+                items.append(self._forward(decoded, one.belongs_to))
                 output.points_to_records = True
                 continue
-            wait = one.decoded.headers.get(WAIT)
-            ticket = wait[:200].decode(errors="replace") if wait else ""
+            ticket, before = "", 0
+            if decoded.headers and (wait := decoded.headers.get(WAIT)):
+                ticket, before = wait[:200].decode(errors="replace"), len(items)
             repeat = one.fingerprint in known or one.delivery in known
             next_tickets: list[str] = []
             if not repeat:
-                home = self._home(one.decoded.event, lane) if self._loopback else lane
+                home = self._home(decoded.event, lane) if self._loopback else lane
                 effects = self._apply(core, home, one, output)
                 if met := one.delivery if effects is None else one.fingerprint:
                     known.add(met)
-                    output.seen.append((met, record.timestamp, record.offset, name, record.topic))
+                    record = decoded.record
+                    seen.append((met, record.timestamp, record.offset, name, record.topic))
                 if effects is not None:
                     self._publish(effects.outputs, output)
                     if effects.messages and self._loopback:
-                        self._deliver(core, home, effects.messages, one.decoded, output)
+                        self._deliver(core, home, effects.messages, decoded, output)
                     elif effects.messages:
                         next_tickets = self._send(lane, effects.messages, ticket, output)
             if ticket:
@@ -128,7 +133,7 @@ class Dispatcher:
         """None if it is at home. An event for a role goes by way of its user's lane, behind that
         user's earlier ones."""
         users = partition_of(event.user_id, self._partitions)
-        side, _ = event.home
+        side = event.SIDE
         if lane == ("user", users):
             if side == "user":
                 return None
@@ -153,7 +158,7 @@ class Dispatcher:
         arrived = decoded.record.timestamp if self._clock else None
         try:
             if decoded.event is not None:
-                signed = decoded.headers.get(SERVED)
+                signed = decoded.headers and decoded.headers.get(SERVED)
                 served = verify_decision(core.policy, decoded.event, signed) if signed else None
                 return core.apply(lane, decoded.event, arrived=arrived, served=served)
             if envelope is not None:
@@ -180,7 +185,7 @@ class Dispatcher:
             key = one.get("user_id") or one.get("role_id") or ""
             output.items.append(Send(self._topics.output_of[kind], key, value))
             output.size += len(value)
-            if kind == RuleCommand.TYPE:
+            if kind == _COMMAND:
                 output.verdicts[one["verdict"]] += 1
             elif kind == DeadLetter.TYPE:
                 output.dead_letters[one["reason"]] += 1
@@ -229,3 +234,16 @@ class Dispatcher:
             source["topic"] = self._topics.inbox[to.side]
         letter = dead_letter(refusal, raw, source, cause.record.timestamp)
         return with_original(letter, raw) | {"caused_by": envelope.root}
+
+
+def _message(lane: Lane, decoded: DecodedRecord) -> Input:
+    """A record that is no event: another lane's message, or else one to refuse."""
+    if decoded.refusal is None:
+        try:
+            envelope = decode_envelope(decoded.record.value)
+        except msgspec.DecodeError as error:
+            decoded.refusal = Refusal("malformed", f"not a message between workers: {error}")
+        else:
+            identity = fingerprint(envelope.tenant, lane.name, f"\x00{envelope.id}")
+            return Input(decoded, identity, envelope, delivery=identity)
+    return Input(decoded)

@@ -19,13 +19,14 @@ from habitus.engine.ordering import bisect_batch, in_order
 from habitus.engine.outbox import Item
 from habitus.engine.records import Batch, DecodedRecord, LaneBatch, count_records, position_of
 from habitus.memory.core import Core
-from habitus.memory.kernel.state import State
+from habitus.memory.kernel.state import CannotUndo, State
 from habitus.schemas.errors import HabitusError, Refusal, blame
 from habitus.schemas.partitions import Lane
 
 Inputs = dict[Lane, list[Input]]
 _WORTH_A_LOOK_UP = 500  # records
 _AT_A_STRETCH = 64  # inputs, between the pauses that keep earlier commits moving
+_WARY_BATCHES = 20  # so that a fault which recurs does not make every batch run twice
 
 
 class Engine:
@@ -41,7 +42,7 @@ class Engine:
         self.progress: dict[Lane, Progress] = {}
         self._store, self._log, self._config = store, log, config
         self._scheduler, self._dispatcher = scheduler or Scheduler(), Dispatcher(config)
-        self._core = self._new_core()
+        self._core, self._wary_for = self._new_core(), 0
 
     def run(self, batch: Batch) -> None:
         """A batch that cannot be committed is halved, until the record at fault can be refused."""
@@ -68,13 +69,26 @@ class Engine:
     def _commit(self, batch: Batch, refusal: Refusal | None = None) -> Commit:
         """With a `refusal`, every record becomes a dead letter for that reason."""
         try:
-            commit = self._process(batch, refusal)
+            commit = self._decide(batch, refusal)
             self._store.commit(commit)
         except BaseException:
             self._scheduler.settle()
             self.forget()  # the cache holds what the store does not
             raise
         return commit
+
+    def _decide(self, batch: Batch, refusal: Refusal | None) -> Commit:
+        """With no means to undo one input, unless this batch or one just before it needs them."""
+        state = self._core.state
+        state.keeps_copies = self._wary_for > 0
+        self._wary_for = max(self._wary_for - 1, 0)
+        try:
+            return self._process(batch, refusal)
+        except CannotUndo:
+            self._scheduler.settle()
+        state.roll_back()
+        state.keeps_copies, self._wary_for = True, _WARY_BATCHES
+        return self._process(batch, refusal)
 
     def _process(self, batch: Batch, refusal: Refusal | None) -> Commit:
         began, parts = time.monotonic(), []
@@ -109,7 +123,7 @@ class Engine:
                 Input(DecodedRecord(one.record, one.headers, one.forwarded_from, refusal=refusal))
                 for one in ordered
             ]
-        return [self._dispatcher.route(lane, one) for one in ordered]
+        return self._dispatcher.route(lane, ordered)
 
     def _look_up(self, inputs: list[Input]) -> set[bytes]:
         """The fingerprints of the repeats. Meanwhile the core loads what it is going to read."""

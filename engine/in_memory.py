@@ -4,6 +4,8 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
+from msgspec.structs import astuple
+
 from habitus.engine.interfaces import Commit
 from habitus.engine.reader import Selection
 from habitus.memory.kernel.tables import Address, Bucket, Lane, Row
@@ -66,7 +68,7 @@ class InMemoryStore:
         self.seen.update([seen[0] for seen in commit.seen])
 
     def store(self, rows: Iterable[Row]) -> None:
-        for address, lane, body, due in rows:
+        for address, lane, body, due in map(astuple, rows):
             bucket = self.buckets.setdefault(address[:4], {})
             if body is not None:
                 if not bucket:

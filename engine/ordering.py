@@ -21,7 +21,7 @@ def read_record(record: LogRecord, topics: Topics, policy: Policy) -> DecodedRec
     value, topic, time = record.value, record.topic, record.timestamp
     if not value or value.isspace():
         return None
-    headers = headers_of(record)
+    headers = headers_of(record) if record.headers else {}
     decoded = DecodedRecord(record, headers)
     if topic in topics.inboxes:
         if ORIGIN not in headers:

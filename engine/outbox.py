@@ -17,7 +17,7 @@ from habitus.schemas.partitions import Position
 Originals = Mapping[Position, LogRecord]
 
 
-class _Item(msgspec.Struct, array_like=True, tag=True):
+class _Item(msgspec.Struct, array_like=True, tag=True, gc=False):
     pass
 
 

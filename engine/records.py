@@ -12,7 +12,7 @@ from habitus.schemas.partitions import Lane, Position
 FILE = ""  # the topic of a record that was read from a file; its offset is its line
 
 
-class LogRecord(msgspec.Struct):
+class LogRecord(msgspec.Struct, gc=False):
     """aiokafka's records have these fields too, and are used as they come."""
 
     topic: str
@@ -37,7 +37,7 @@ class Origin(msgspec.Struct, array_like=True):
         return {"line": position.offset} if position.topic == FILE else position._asdict()
 
 
-class DecodedRecord(msgspec.Struct):
+class DecodedRecord(msgspec.Struct, gc=False):
     """With neither `event` nor `refusal`, it is a message from another lane."""
 
     record: LogRecord

@@ -67,22 +67,43 @@ class Core:
     ) -> Effects:
         if arrived is not None and type(event) is Tick:
             raise Refusal("invalid_event", "type: only workers send ticks while the clock is on")
-        tenant, event_id, time = event.tenant, event.id, event.time
-        clock = self._clock(lane, tenant)
+        state, tenant, event_id, time = self.state, event.tenant, event.id, event.time
+        clock = state.get((CLOCK.kind, tenant, lane.name, "", ""))
         stamp = _stamp(clock, time if arrived is None else arrived)
-        cause = Cause(event_id, event_id, time, stamp, served)
-        scope = f"event\x00{tenant}\x00{event.user_id}\x00{event_id}"
-        ctx = self._context(lane, tenant, event.home[1], cause, scope)
+        ctx = HandlerContext(
+            state,
+            self.policy,
+            lane,
+            tenant,
+            event.user_id if event.SIDE == "user" else event.home[1],
+            Cause(event_id, event_id, time, stamp, served),
+            time,
+            stamp,
+            f"event\x00{tenant}\x00{event.user_id}\x00{event_id}",
+            Effects([], []),
+            self._handlers,
+        )
         if clock is not None and clock.wary_until is not None and time < clock.wary_until:
             self._handle(ctx, Backdated, Backdated(event))
         self._handle(ctx, type(event), event)
         return ctx.effects
 
     def deliver(self, lane: Lane, envelope: Envelope, *, arrived: int | None = None) -> Effects:
-        clock = self._clock(lane, envelope.tenant)
+        clock = self.state.get((CLOCK.kind, envelope.tenant, lane.name, "", ""))
         stamp = _stamp(clock, envelope.stamp if arrived is None else arrived)
-        cause = Cause(envelope.id, envelope.root, envelope.time, stamp)
-        ctx = self._context(lane, envelope.tenant, envelope.owner, cause, envelope.scope)
+        ctx = HandlerContext(
+            self.state,
+            self.policy,
+            lane,
+            envelope.tenant,
+            envelope.owner,
+            Cause(envelope.id, envelope.root, envelope.time, stamp),
+            envelope.time,
+            stamp,
+            envelope.scope,
+            Effects([], []),
+            self._handlers,
+        )
         if envelope.kind == Sweep.__name__:
             self._sweep(ctx)
             return ctx.effects
@@ -101,19 +122,8 @@ class Core:
         except Exception:
             return  # a bug must cost only the event that meets it, not the whole batch
 
-    def _clock(self, lane: Lane, tenant: str) -> Clock | None:
-        clock: Clock | None = self.state.get((CLOCK.kind, tenant, lane.name, "", ""))
-        return clock
-
-    def _context(
-        self, lane: Lane, tenant: str, owner: str, cause: Cause, scope: str
-    ) -> HandlerContext:
-        return HandlerContext(
-            self.state, self.policy, lane, tenant, owner, cause, scope, Effects(), self._handlers
-        )
-
     def _handle(self, ctx: HandlerContext, subject: object, value: object) -> None:
-        outputs, messages = len(ctx.effects.outputs), len(ctx.effects.messages)
+        """A failure leaves the effects as they are, for the caller to drop."""
         try:
             for handler in self._handlers[subject]:
                 handler(ctx, value)
@@ -121,7 +131,6 @@ class Core:
             raise
         except Exception as error:
             self.state.undo()
-            del ctx.effects.outputs[outputs:], ctx.effects.messages[messages:]
             raise (error if isinstance(error, Refusal) else blame(error)) from None
         self.state.keep()
 
@@ -146,9 +155,11 @@ class Core:
     def _handle_due(self, ctx: HandlerContext, address: Address) -> None:
         if not self._is_due(address, ctx.time):
             return
+        outputs, messages = len(ctx.effects.outputs), len(ctx.effects.messages)
         try:
             self._handle(ctx, TABLES[address[0]], self.state.get(address))
         except Refusal as refusal:
+            del ctx.effects.outputs[outputs:], ctx.effects.messages[messages:]
             tick = {"id": ctx.cause.root, "tenant": ctx.tenant, "time": format_time(ctx.time)}
             letter = dead_letter(refusal, encode(tick), {"row": list(address)}, ctx.time)
             ctx.emit_json(with_original(letter, encode(tick)))

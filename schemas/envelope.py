@@ -81,6 +81,7 @@ class Event(Struct):
     """A subclass that sets `TYPE` is an input type, once its module is in `catalog.py`."""
 
     TYPE: ClassVar[str]
+    SIDE: ClassVar[Side] = "user"  # that of its `home`
 
     id: Id
     user_id: Name
@@ -108,6 +109,8 @@ class Event(Struct):
 class RoleEvent(Event):
     """An event that is applied to a role's state, whoever sends it."""
 
+    SIDE = "role"
+
     role_id: Name
 
     @property
@@ -117,6 +120,8 @@ class RoleEvent(Event):
 
 class TenantEvent(Event):
     """An event that is applied to state that the whole tenant shares. Its owner is ""."""
+
+    SIDE = "role"
 
     @property
     def home(self) -> tuple[Side, str]:

@@ -17,26 +17,26 @@ _LONG_NUMBER, _BACKSLASH = b"0" * 19, ord("\\")
 
 def parse_json(raw: bytes, max_depth: int) -> Any:
     """A NUL or a lone surrogate becomes U+FFFD, and an integer past 64 bits its digits as text."""
-    shapes = raw.translate(_SHAPES)
     try:
-        exact = _is_exact(raw, shapes)
-        value = orjson.loads(raw) if exact else _parse_carefully(raw, max_depth)
+        if is_plain(raw, max_depth):
+            return orjson.loads(raw)
+        if is_plain(raw, len(raw)):  # it has many brackets, and may be deep
+            _check_depth(value := orjson.loads(raw), max_depth)
+            return value
     except orjson.JSONDecodeError:
-        value = _parse_carefully(raw, max_depth)
-    if shapes.count(b"{") > max_depth:
-        _check_depth(value, max_depth)
-    return value
+        pass
+    return _parse_carefully(raw, max_depth)
 
 
 def is_plain(raw: bytes, max_depth: int) -> bool:
     """Whether any strict JSON parser may stand in for `parse_json`."""
     shapes = raw.translate(_SHAPES)
-    return shapes.count(b"{") <= max_depth and _is_exact(raw, shapes)
-
-
-def _is_exact(raw: bytes, shapes: bytes) -> bool:
     # orjson would round a long integer, which could make two ids equal. `find` is faster than `in`.
-    return shapes.find(_LONG_NUMBER) < 0 and (_BACKSLASH not in raw or raw.find(b"\\u0000") < 0)
+    return (
+        shapes.count(b"{") <= max_depth
+        and shapes.find(_LONG_NUMBER) < 0
+        and (_BACKSLASH not in raw or raw.find(b"\\u0000") < 0)
+    )
 
 
 def clean_text(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from habitus.memory.kernel.tables import Address, Bucket, Source
+from habitus.memory.kernel.tables import Address, Bucket, Row, Source
 
 # What Python spends beside the bodies themselves, in bytes.
 _GROUP_BYTES, _ROW_BYTES = 380, 130
@@ -68,22 +68,21 @@ class Group:
         bodies = self._bodies
         return self._hold(_unpack(zlib.decompress(self._packed))) if bodies is None else bodies
 
-    def store(self, key: str, body: bytes | None) -> bool:
-        """False if that changes nothing."""
-        bodies = self.bodies()
+    def store(self, key: str, body: bytes | None) -> bytes | None:
+        """Returns what was there."""
+        bodies = self._bodies or self.bodies()
         before = bodies.get(key)
-        if before == body:
-            return False
         growth = 0 if before is None else -_ROW_BYTES - len(before)
         if body is None:
-            del bodies[key]
+            bodies.pop(key, None)
         else:
             bodies[key] = body
             growth += _ROW_BYTES + len(body)
-        self.unpacked += growth
-        self.add_size(growth - len(self._packed))
-        self._packed = b""
-        return True
+        if growth or self._packed:
+            self.unpacked += growth
+            self.add_size(growth - len(self._packed))
+            self._packed = b""
+        return before
 
     def pack(self) -> None:
         """Compress the bodies until they are next read. The indexes stay as they are."""
@@ -180,18 +179,23 @@ class Cache:
                 group.used = self.batch
                 self._loaded.append(group)
 
-    def store(self, address: Address, body: bytes | None) -> bool:
-        """False if the row is known to be like that already."""
-        before = self._young.pop(address, _UNKNOWN)
-        if before is _UNKNOWN:
-            before = self._old.pop(address, _UNKNOWN)
-        else:
-            self._young_weight -= _SINGLE_ROW_BYTES + len(before or b"")
-        group = self.groups.get(address[:4])
-        if group is not None:
-            return group.store(address[4], body)
-        self._hold(address, body)
-        return before != body
+    def store(self, rows: Iterable[Row]) -> list[Row]:
+        """Returns them, less those that are known to be like that already."""
+        changed, young, old, groups = [], self._young, self._old, self.groups
+        for row in rows:
+            address, body = row.address, row.body
+            before = young.pop(address, _UNKNOWN)
+            if before is _UNKNOWN:
+                before = old.pop(address, _UNKNOWN)
+            else:
+                self._young_weight -= _SINGLE_ROW_BYTES + len(before or b"")
+            if (group := groups.get(address[:4])) is None:
+                self._hold(address, body)
+            else:
+                before = group.store(address[4], body)
+            if before != body:
+                changed.append(row)
+        return changed
 
     def end_batch(self) -> None:
         """Nothing is dropped at any other time."""

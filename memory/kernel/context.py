@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from habitus.memory.kernel.messages import Destination, Envelope, Message, Signal
 from habitus.memory.kernel.state import State, X
@@ -17,14 +18,18 @@ from habitus.schemas.times import DAY, format_time
 Handler = Callable[["HandlerContext", Any], None]
 
 
-class View:
-    """The rows of one owner in one tenant, and those of the lane that the owner lives on."""
+class View(msgspec.Struct, eq=False, gc=False):
+    """The rows of one owner in one tenant, and those of the lane that the owner lives on.
 
-    __slots__ = ("lane", "owner", "policy", "state", "tenant")
+    Every event calls `get`, `edit` and `index` several times, so each first looks among what the
+    batch has used, with no further call. A key that needs shortening is never found there.
+    """
 
-    def __init__(self, state: State, policy: Policy, lane: Lane, tenant: str, owner: str) -> None:
-        self.state, self.policy, self.lane = state, policy, lane
-        self.tenant, self.owner = tenant, owner
+    state: State
+    policy: Policy
+    lane: Lane
+    tenant: str
+    owner: str
 
     def bucket(self, table: Table[Any], group: str = "") -> Bucket:
         owner = self.lane.name if table.per_lane else self.owner
@@ -37,8 +42,9 @@ class View:
         return table.kind, self.tenant, owner, group, key
 
     def get(self, table: Table[R], key: str = "", group: str = "") -> R | None:
-        record: R | None = self.state.get(self.address(table, key, group))
-        return record
+        owner = self.lane.name if table.per_lane else self.owner
+        record: Any = self.state.records.get((table.kind, self.tenant, owner, group, key))
+        return record or self.state.get(self.address(table, key, group))  # type: ignore[no-any-return]
 
     def keys(self, table: Table[Any], group: str = "") -> list[str]:
         """A group's stored keys, in order. Long keys are shortened, but `get` accepts them."""
@@ -64,7 +70,8 @@ class View:
     def index(self, table: Table[Any], build: Callable[[], X], group: str = "") -> X:
         """A cached index of a group. Change an indexed table with `put`, never with `edit`."""
         owner = self.lane.name if table.per_lane else self.owner
-        return self.state.index((table.kind, self.tenant, owner, group and short(group)), build)
+        found: X | None = self.state.indexes.get((build, table.kind, self.tenant, owner, group))
+        return self.state.index(self.bucket(table, group), build) if found is None else found
 
 
 class Reader(Protocol):
@@ -116,46 +123,35 @@ class HandlerContext(View):
     run, whatever the batch sizes or the number of partitions.
     """
 
-    __slots__ = ("_handlers", "_issued", "cause", "effects", "scope", "stamp", "time")
-
-    def __init__(
-        self,
-        state: State,
-        policy: Policy,
-        lane: Lane,
-        tenant: str,
-        owner: str,
-        cause: Cause,
-        scope: str,
-        effects: Effects,
-        handlers: Mapping[object, Sequence[Handler]],
-    ) -> None:
-        self.state, self.policy, self.lane = state, policy, lane
-        self.tenant, self.owner = tenant, owner
-        self.cause, self.scope, self.effects = cause, scope, effects
-        self.time, self.stamp = cause.time, cause.stamp
-        self._handlers, self._issued = handlers, 0
+    cause: Cause
+    time: int  # and `stamp`: the cause's
+    stamp: int
+    scope: str
+    effects: Effects
+    _handlers: Mapping[object, Sequence[Handler]]
+    _issued: int = 0
 
     def child(
         self, subject: str, *, owner: str | None = None, tenant: str | None = None
     ) -> "HandlerContext":
         """A context for one of the many things that a paged job visits, with ids of its own."""
-        return HandlerContext(
-            self.state,
-            self.policy,
-            self.lane,
-            self.tenant if tenant is None else tenant,
-            self.owner if owner is None else owner,
-            cause=self.cause,
+        return replace(
+            self,
+            tenant=self.tenant if tenant is None else tenant,
+            owner=self.owner if owner is None else owner,
             scope=derive(self.scope, subject),
-            effects=self.effects,
-            handlers=self._handlers,
+            _issued=0,
         )
 
     def edit(self, table: Table[R], key: str = "", group: str = "") -> R | None:
         """A record that may be mutated until this input has been handled."""
-        record: R | None = self.state.edit(self.address(table, key, group), self.lane)
-        return record
+        state, owner = self.state, self.lane.name if table.per_lane else self.owner
+        record: Any = state.editable.get((table.kind, self.tenant, owner, group, key))
+        if record is None:
+            record = state.edit(self.address(table, key, group), self.lane)
+        else:
+            state.is_touched = True
+        return record  # type: ignore[no-any-return]
 
     def put(self, table: Table[R], record: R, key: str = "", group: str = "") -> R:
         self.state.put(self.address(table, key, group), self.lane, record)

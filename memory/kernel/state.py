@@ -1,7 +1,7 @@
 """The records of one batch over a `Cache`: uncommitted changes, and undo."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from habitus.memory.kernel.cache import Cache, Group, LazyIndex
@@ -22,30 +22,49 @@ _UNREAD: Any = object()
 _AS_COMMITTED = b""  # no body is empty
 
 
+class CannotUndo(Exception):
+    """An input failed after it had changed a record, while no copies were being kept."""
+
+
 class State:
-    """Answers never depend on what is cached. Only `edit`ed or `put` records may be mutated."""
+    """Answers never depend on what is cached. Only `edit`ed or `put` records may be mutated.
+
+    To `undo` an input it keeps a copy of each record that the input changes. That is costly, and
+    nearly always in vain, so the engine turns `keeps_copies` off. If an input then has to be
+    undone after all, the engine has to `roll_back` the whole batch and run it again with copies.
+    """
 
     def __init__(self, source: Source, capacity: int = 100_000) -> None:
+        self.keeps_copies = True
+        self.is_touched = False  # since `keep`
         self._source, self._cache = source, Cache(source, capacity)
         self._groups = self._cache.groups
-        self._records: dict[Address, Record | None] = {}
+        self._begin_batch()
+
+    def _begin_batch(self) -> None:
+        # What a `View` may use with no call to `get`, `edit` or `index`.
+        self.records: dict[Address, Record | None] = {}
+        self.editable: dict[Address, Record | None] = {}
+        self.indexes: dict[tuple[object, str, str, str, str], Any] = {}  # by builder and bucket
+
         self._changed: dict[Address, Lane] = {}
         # The changes are sorted into their groups only when someone asks.
         self._unsorted: list[Address] = []
         self._sorted: dict[Bucket, dict[Address, None]] = {}
         self._undo: dict[Address, bytes | None] = {}
+        self.is_touched = False
 
     def get(self, address: Address) -> Any:
-        record = self._records.get(address, _UNREAD)
+        record = self.records.get(address, _UNREAD)
         if record is _UNREAD:
             body = self._cache.body(address)
             record = None if body is None else TABLES[address[0]].decode(body)
-            self._records[address] = record
+            self.records[address] = record
         return record
 
     def prefetch(self, addresses: Iterable[Address]) -> None:
         """Load in one call what would otherwise be loaded row by row."""
-        self._cache.prefetch([address for address in addresses if address not in self._records])
+        self._cache.prefetch([address for address in addresses if address not in self.records])
 
     def prefetch_groups(self, buckets: Iterable[Bucket]) -> None:
         self._cache.prefetch_groups(buckets)
@@ -75,19 +94,18 @@ class State:
             for key, record in rows:
                 found.update(key, record)
             group.indexes[build] = found
+        self.indexes[build, *bucket] = found
         return found
 
     def edit(self, address: Address, lane: Lane) -> Any:
-        record = self._records.get(address) or self.get(address)
-        if record is not None and address not in self._undo:
+        if (record := self.get(address)) is not None:
             self._mark(address, lane, record)
         return record
 
     def put(self, address: Address, lane: Lane, record: Record | None) -> None:
         """None deletes the row. What was there is not loaded."""
-        if address not in self._undo:
-            self._mark(address, lane, self._records.get(address))
-        self._records[address] = record
+        self._mark(address, lane, record)
+        self.records[address] = record
         if (group := self._groups.get(address[:4])) is not None:
             _update_indexes(group, address[4], record)
 
@@ -98,7 +116,7 @@ class State:
         stored = self._source.due(lane, tenant, now, limit + len(changed))
         found = [(due, address) for due, address in stored if address not in changed]
         for address in changed:
-            record = self._records[address]
+            record = self.records[address]
             if record is not None and record.due is not None and record.due <= now:
                 found.append((record.due, address))
         return [address for _, address in sorted(found)[:limit]]
@@ -113,53 +131,73 @@ class State:
         }
         stored = self._source.walk(lane, start, one_owner, text, limit + len(changed))
         found = [row for row in stored if row[0] not in changed]
-        found += [(a, True) for a in changed if a >= start and self._records[a] is not None]
+        found += [(a, True) for a in changed if a >= start and self.records[a] is not None]
         return sorted(found)[:limit]
 
     def keep(self) -> None:
         """The changes so far can no longer be undone."""
-        self._undo.clear()
+        self.is_touched = False
+        if self._undo:
+            self._undo.clear()
 
     def undo(self) -> None:
         """Take back every change since `keep`."""
-        for address, body in self._undo.items():
-            if body is _AS_COMMITTED:
-                del self._records[address], self._changed[address]
-            else:
-                self._records[address] = None if body is None else TABLES[address[0]].decode(body)
-            if (group := self._groups.get(address[:4])) is not None:
-                _update_indexes(group, address[4], self.get(address))
-        self._undo.clear()
+        if self.is_touched and not self.keeps_copies:
+            raise CannotUndo
+        self._restore(self._undo)
+        self.keep()
+
+    def roll_back(self) -> None:
+        """Take back every change of the batch."""
+        self._restore(dict.fromkeys(self._changed, _AS_COMMITTED))
+        self._begin_batch()
 
     def take_changes(self) -> list[Row]:
         """The caller must store these before the next read, or throw this `State` away.
 
         A row that is known to have ended as it began is left out.
         """
-        rows, records, store = [], self._records, self._cache.store
-        for address, lane in self._changed.items():
-            record = records[address]
-            body = None if record is None else encode(record)
-            if store(address, body):
-                rows.append(Row(address, lane, body, None if record is None else record.due))
-        self._records, self._changed, self._unsorted, self._sorted = {}, {}, [], {}
-        self._undo.clear()
+        records = self.records
+        rows = self._cache.store(
+            Row(address, lane, None, None)
+            if (record := records[address]) is None
+            else Row(address, lane, encode(record), record.due)
+            for address, lane in self._changed.items()
+        )
+        self._begin_batch()
         self._cache.end_batch()
         return rows
+
+    def _restore(self, bodies: Mapping[Address, bytes | None]) -> None:
+        for address, body in bodies.items():
+            if body is _AS_COMMITTED:
+                del self.records[address], self._changed[address]
+            else:
+                self.records[address] = None if body is None else TABLES[address[0]].decode(body)
+            if (group := self._groups.get(address[:4])) is not None:
+                _update_indexes(group, address[4], self.get(address))
 
     def _changes(self, bucket: Bucket) -> Iterator[tuple[str, Record | None]]:
         for address in self._unsorted:
             self._sorted.setdefault(address[:4], {})[address] = None
         self._unsorted.clear()
         changed = filter(self._changed.__contains__, self._sorted.get(bucket, ()))
-        return ((address[4], self._records[address]) for address in changed)
+        return ((address[4], self.records[address]) for address in changed)
 
-    def _mark(self, address: Address, lane: Lane, before: Record | None) -> None:
-        if address in self._changed:
-            self._undo[address] = None if before is None else encode(before)
-        else:
-            self._undo[address], self._changed[address] = _AS_COMMITTED, lane
+    def _mark(self, address: Address, lane: Lane, record: Record | None) -> None:
+        """The row is about to become `record`, or to be changed through it."""
+        self.is_touched = True
+        is_first = address not in self._changed
+        if is_first:
+            self._changed[address] = lane
             self._unsorted.append(address)
+        if not self.keeps_copies:
+            self.editable[address] = record
+        elif is_first:
+            self._undo[address] = _AS_COMMITTED
+        elif address not in self._undo:
+            before = self.records[address]
+            self._undo[address] = None if before is None else encode(before)
 
 
 def _update_indexes(group: Group, key: str, record: Record | None) -> None:

@@ -1,7 +1,7 @@
 """How state is addressed, and what the core needs from whoever stores it."""
 
 from collections.abc import Collection
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -62,7 +62,7 @@ def compound(*parts: str) -> str:
     return "/".join([part.replace("%", "%25").replace("/", "%2F") for part in parts])
 
 
-class Row(NamedTuple):
+class Row(msgspec.Struct, gc=False):
     """A change to store. A `body` of None deletes the row."""
 
     address: Address

@@ -1,11 +1,12 @@
 """Connections to Postgres, pooled or pinned, and its failures as errors that a person can read."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Protocol
 
 import asyncpg
+import orjson
 
 from habitus.engine.interfaces import Unstorable
 from habitus.memory.kernel.tables import SourceError
@@ -192,3 +193,12 @@ async def pinned(url: str) -> AsyncIterator[Pinned]:
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def as_array(values: Sequence[object]) -> str:
+    """For `array_of`. asyncpg spends a microsecond on each element of an array parameter."""
+    return orjson.dumps(values).decode()
+
+
+def as_columns(rows: Sequence[Sequence[object]], width: int) -> list[str]:
+    return list(map(as_array, list(zip(*rows, strict=True)) or [()] * width))

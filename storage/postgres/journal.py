@@ -11,7 +11,7 @@ from habitus.memory.kernel.tables import Row
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import derive
 from habitus.schemas.partitions import Lane
-from habitus.storage.postgres.connection import SQL, Database
+from habitus.storage.postgres.connection import SQL, Database, as_array, as_columns
 
 _FORGET_AT_ONCE = 10_000
 
@@ -32,21 +32,26 @@ class Journal:
         }
 
     async def already_seen(self, fingerprints: list[bytes]) -> set[bytes]:
-        return {row[0] for row in await self._database.fetch(SQL["already_seen"], fingerprints)}
+        rows = await self._database.fetch(SQL["already_seen"], b"".join(fingerprints))
+        return {row[0] for row in rows}
 
     async def commit(self, commits: list[Commit]) -> None:
         """All or nothing. It fails if another worker has taken one of the lanes since."""
         steps, rows, seen, outbox = joined(commits)
-        flat = [
-            (tenant, kind, owner, group, key, lane.name, due, body and body.decode())
-            for (kind, tenant, owner, group, key), lane, body, due in rows
-        ]
+        addresses = [row.address for row in rows]
+        kinds, tenants, *places = as_columns(addresses, 5)
         await self._database.execute(
             SQL["commit_batch"],
             orjson.dumps(steps).decode(),
             self._policy_digest,
-            *_columns(flat, 8),
-            *_columns(seen, 5),
+            tenants,
+            kinds,
+            *places,
+            as_array([row.lane.name for row in rows]),
+            as_array([row.due for row in rows]),
+            b"\x01".join([row.body or b"null" for row in rows]).decode(),
+            b"".join([one[0] for one in seen]),
+            *(as_array([one[column] for one in seen]) for column in range(1, 5)),
             *_columns(outbox, 4),
         )
 

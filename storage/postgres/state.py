@@ -18,7 +18,7 @@ from habitus.schemas.ids import fingerprint_range
 from habitus.schemas.partitions import Lane, Position
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import Settings
-from habitus.storage.postgres.connection import SQL, Connection, Database
+from habitus.storage.postgres.connection import SQL, Connection, Database, as_columns
 from habitus.storage.postgres.migrate import check_migrated
 
 _GROUPS_AT_ONCE = 600  # an answer takes several times the memory of the rows that are kept of it
@@ -32,14 +32,14 @@ class PostgresSource:
 
     def load(self, addresses: Collection[Address]) -> dict[Address, bytes]:
         wanted = list(addresses)
-        rows = wait_for(self._connection.fetch(SQL["load_rows"], *zip(*wanted, strict=True)))
-        return {wanted[place - 1]: body.encode() for place, body in rows if body is not None}
+        rows = wait_for(self._connection.fetch(SQL["load_rows"], *as_columns(wanted, 5)))
+        return {wanted[place - 1]: body.encode() for place, body in rows}
 
     def scan(self, buckets: Collection[Bucket]) -> dict[Bucket, dict[str, bytes]]:
         found: dict[Bucket, dict[str, bytes]] = {}
         left = iter(buckets)
         while wanted := list(islice(left, _GROUPS_AT_ONCE)):
-            rows = wait_for(self._connection.fetch(SQL["scan_buckets"], *zip(*wanted, strict=True)))
+            rows = wait_for(self._connection.fetch(SQL["scan_buckets"], *as_columns(wanted, 4)))
             for place, key, body in rows:
                 found.setdefault(wanted[place - 1], {})[key] = body.encode()
         return found

@@ -2,15 +2,16 @@
 
 -- name: load_rows
 -- The rows at these addresses. The subquery keeps the plan to one index probe an address.
-SELECT a.place, (SELECT s.body FROM state s
-                 WHERE (s.tenant, s.kind, s.owner, s.grp, s.key) = (a.tenant, a.kind, a.owner, a.grp, a.key))
-FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[])
-    WITH ORDINALITY AS a (kind, tenant, owner, grp, key, place);
+SELECT a.place, s.body
+FROM unnest(array_of($1), array_of($2), array_of($3), array_of($4), array_of($5))
+    WITH ORDINALITY AS a (kind, tenant, owner, grp, key, place),
+    LATERAL (SELECT body FROM state
+             WHERE (tenant, kind, owner, grp, key) = (a.tenant, a.kind, a.owner, a.grp, a.key) OFFSET 0) AS s;
 
 -- name: scan_buckets
 -- Every row of these groups.
 SELECT b.place, s.key, s.body
-FROM unnest($1::text[], $2::text[], $3::text[], $4::text[])
+FROM unnest(array_of($1), array_of($2), array_of($3), array_of($4))
     WITH ORDINALITY AS b (kind, tenant, owner, grp, place),
     LATERAL (SELECT key, body FROM state
              WHERE (tenant, kind, owner, grp) = (b.tenant, b.kind, b.owner, b.grp) OFFSET 0) AS s;
@@ -34,15 +35,20 @@ RETURNING lane, epoch, batch, offsets::text, through;
 INSERT INTO policies VALUES ($1, $2::text::jsonb) ON CONFLICT DO NOTHING;
 
 -- name: already_seen
-SELECT f FROM unnest($1::bytea[]) AS f, LATERAL (SELECT FROM seen WHERE fingerprint = f OFFSET 0) AS s;
+SELECT already_seen(fingerprints_in($1));
 
 -- name: find_seen
 -- The inputs whose fingerprints lie in a range.
 SELECT topic, lane, "offset", at FROM seen WHERE fingerprint BETWEEN $1 AND $2 ORDER BY at LIMIT 100;
 
 -- name: commit_batch
-SELECT commit_batch($1::text::jsonb, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
-                    $16, $17, $18, $19);
+-- The bodies come as one text, with a character between them that no JSON holds.
+SELECT commit_batch(
+    $1::text::jsonb, $2,
+    array_of($3), array_of($4), array_of($5), array_of($6), array_of($7), array_of($8),
+    array_of($9)::bigint[], string_to_array($10, chr(1), 'null'),
+    fingerprints_in($11), array_of($12)::bigint[], array_of($13)::bigint[], array_of($14), array_of($15),
+    $16, $17, $18, $19);
 
 -- name: unsent
 SELECT lane, sink, batch, payload FROM outbox WHERE lane = ANY ($1) ORDER BY lane, batch;

@@ -148,7 +148,7 @@ class SqliteStore:
             "INSERT INTO state (kind, tenant, owner, grp, key, lane, due, body) "
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
             "ON CONFLICT DO UPDATE SET due = excluded.due, body = excluded.body",
-            [(*at, lane.name, due, body.decode()) for at, lane, body, due in commit.rows if body],
+            [(*r.address, r.lane.name, r.due, r.body.decode()) for r in commit.rows if r.body],
         )
         many(
             "INSERT OR IGNORE INTO seen VALUES (?, ?, ?, ?)",

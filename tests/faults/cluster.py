@@ -22,7 +22,8 @@ _PATIENCE = 180  # seconds
 _FULL_COMMITS, _ALL_COMMITS = 1, 2
 _RUNS_IN_A_FULL_COMMIT = 4
 _WORKER = "current_setting('faults.worker', true)::int"
-_GATES = f"""BEGIN
+_GATES = f"""
+BEGIN
     IF cardinality(array_positions(row_kind, 'uow')) >= {_RUNS_IN_A_FULL_COMMIT} THEN
         PERFORM pg_advisory_xact_lock_shared({_WORKER}, {_FULL_COMMITS});
     END IF;
@@ -46,7 +47,7 @@ class Cluster:
         self.database = Database(self.settings.postgres_url)
 
     async def __aenter__(self):
-        await edit_commit_batch(self.database, "BEGIN", _GATES)
+        await edit_commit_batch(self.database, "\nBEGIN", _GATES)
         return self
 
     async def __aexit__(self, *error):
