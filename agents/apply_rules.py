@@ -38,6 +38,8 @@ from habitus.schemas.steps import StepCompleted, StepEvent, StepFailed, StepStar
 
 def _prefetch_questions(reads: ReadSet, events: Sequence[StepEvent]) -> None:
     for event in events:
+        if event.client_verdict is not None:
+            reads.row(SEQUENCE, event.tenant, event.user_id)
         empty = empty_fields(event) if event.expects else ()
         if empty or event.step.is_approval:
             user = event.tenant, event.user_id

@@ -21,6 +21,7 @@ from habitus.schemas.access import AccessSettings
 from habitus.schemas.envelope import Json
 from habitus.schemas.settings import Settings, from_environment
 from habitus.service import background
+from habitus.service.rule_feed import RuleFeed
 
 _BUSIEST = "events"  # routes are tried in order
 
@@ -50,6 +51,7 @@ def create_app(settings: Settings) -> FastAPI:
             background.without_workers(backend),
         ):
             yield
+            app.state.rule_feed.close()
 
     # FastAPI's own documentation pages load scripts from the network.
     app = _Described(
@@ -66,6 +68,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_middleware(Measure)
     problems.add_handlers(app)
     app.state.keyring, app.state.mcp = keyring, mcp.create_transport()
+    app.state.rule_feed = RuleFeed(backend)
     for module in sorted(iter_modules(routes.__path__), key=lambda one: one.name != _BUSIEST):
         app.include_router(import_module(f"{routes.__name__}.{module.name}").router)
     app.include_router(mcp.router)

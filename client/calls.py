@@ -39,6 +39,10 @@ class Call:
     repeated = False
     # Keeps a cache from serving another function of the same name.
     variant: str | None = None
+    # Its run goes on in other processes, whose events must not overtake this step's.
+    hands_over = False
+    # This process is going to leave the step's run, and to send all of its events then.
+    run_is_open_here = False
 
     def __init__(
         self, habitus: "Habitus", pace: Pace, step: Step, envelope: Json, key: str | None = None

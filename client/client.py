@@ -28,7 +28,7 @@ F = TypeVar("F", bound=Function)
 
 
 class Health(NamedTuple):
-    away: bool  # the breaker is open
+    away: bool  # several requests in a row have failed
     buffered: int
     dropped: int
     refused: int
@@ -107,7 +107,7 @@ class Habitus:
     def health(self) -> Health:
         link = self.connection.link
         outbox = link.outbox
-        return Health(link.breaker.is_open, len(outbox), outbox.dropped, outbox.refused)
+        return Health(link.breaker.is_away, len(outbox), outbox.dropped, outbox.refused)
 
     def close(self) -> None:
         """Try for one deadline to send what is buffered, and stop. Python's exit does the same."""
@@ -140,6 +140,7 @@ class Habitus:
         error: BaseException | None = None
         try:
             call = Call(self, pace, declared.step, run.envelope).of(declared.function, *given)
+            call.run_is_open_here = around is not None and around.is_open_here
             call.variant, call.repeated = declared.variant, hosts.is_being_retried()
             return await self.execute(call)
         except BaseException as raised:
@@ -155,6 +156,7 @@ class Habitus:
         from habitus.client import embedded  # it loads the whole engine
 
         embedded.check_database(settings)
+        settings.local_decisions = False  # the file is at hand, and each step is on it at once
         return Connection(settings, partial(embedded.EmbeddedTransport, settings), Clock())
 
     async def _decide(self, pace: Pace, event: Mapping[str, Any]) -> RuleCommand | None:

@@ -7,15 +7,17 @@ holds for a whole request, name look-up included.
 import asyncio
 import os
 import socket
+import sys
 import threading
 import time
-import uuid
 import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from habitus.client.copies import Copies
 from habitus.client.link import Link, Silence
+from habitus.client.outbox import Letter
 from habitus.client.settings import ClientSettings
 from habitus.client.transport import Transport
 from habitus.schemas.envelope import Json
@@ -24,6 +26,7 @@ from habitus.schemas.times import format_time
 
 T = TypeVar("T")
 Work = Callable[[Link], Coroutine[Any, Any, T]]
+_LINGER_SECONDS = 0.02  # for more verdicts to share a request
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -78,11 +81,12 @@ class Background:
         running.add_done_callback(pass_on)
         return outcome
 
-    def publish(self, event: Json) -> bool:
+    def post(self, letter: Letter, linger: float) -> bool:
         """In order with whatever this thread submits next. False if it has just been closed."""
+        loop, outbox = self._loop, self.link.outbox
         with self._handing:
-            if self._open:
-                self._loop.call_soon_threadsafe(self.link.publish, event)
+            if self._open and outbox.post(letter):
+                loop.call_soon_threadsafe(loop.call_later, linger, outbox.collect)
             return self._open
 
     def close(self) -> None:
@@ -120,6 +124,7 @@ class Connection:
         self, settings: ClientSettings, transport: Callable[[], Transport], clock: Clock
     ) -> None:
         self.settings, self.clock, self._transport = settings, clock, transport
+        self.copies, self._pid = Copies(), os.getpid()
         self._background: Background | None = None
         self._starting = threading.Lock()
 
@@ -127,15 +132,29 @@ class Connection:
     def link(self) -> Link:
         return self._started().link
 
+    @property
+    def may_vanish(self) -> bool:
+        """A forked child, or a pool's, tends to end with none of Python's exit handlers."""
+        processes = sys.modules.get("multiprocessing.process")
+        return self._pid != os.getpid() or bool(processes and processes.parent_process())
+
     def stamped(self, event: Json) -> Json:
         """With the id and the time that it keeps, however late it is sent."""
         now = format_time(round(self.clock.now() * 1000))
         given = {name: value for name, value in event.items() if value is not None}
-        return {"id": uuid.uuid4().hex, "time": now, **given}
+        return {"id": os.urandom(16).hex(), "time": now, **given}
 
     def publish(self, event: Json) -> None:
-        while not self._started().publish(event):
-            pass
+        self._post(self.link.letter(event), 0)
+
+    def report(self, event: Json, raw: bytes) -> None:
+        """An event that has been decided here."""
+        self._post(Letter.of(event, raw), _LINGER_SECONDS)
+
+    def decide_step(
+        self, event: Json, seconds: float, if_away: bytes | None
+    ) -> Future[RuleCommand | Silence]:
+        return self._submit(lambda link: link.decide_step(event, seconds, if_away), Silence.AWAY)
 
     def decide(self, event: Json, seconds: float) -> Future[RuleCommand | Silence]:
         return self._submit(lambda link: link.decide(event, seconds), Silence.AWAY)
@@ -144,14 +163,22 @@ class Connection:
         return self._submit(lambda link: link.command(event, number, wait), Silence.NOT_YET)
 
     def flush(self, seconds: float | None = None) -> Future[bool]:
-        """By default it waits up to the deadline, and not at all while the breaker is open."""
         if seconds is None:
-            seconds = 0 if self.link.breaker.is_open else self.settings.deadline_seconds
+            return self.catch_up(self.settings.deadline_seconds)
         return self._submit(lambda link: link.flush(seconds), False)
+
+    def catch_up(self, seconds: float) -> Future[bool]:
+        """A flush that does not wait while habitus is known to be away."""
+        seconds = 0 if self.link.breaker.is_away else seconds
+        return self._submit(lambda link: link.flush(seconds, is_routine=True), False)
 
     def close(self) -> None:
         if self._background is not None:
             self._background.close()
+
+    def _post(self, letter: Letter, linger: float) -> None:
+        while not self._started().post(letter, linger):
+            pass
 
     def _submit(self, work: Work[T], if_cut_short: T) -> Future[T]:
         """Another thread may close the client at any moment, and this one's step must go on."""
@@ -163,6 +190,7 @@ class Connection:
         if self._background is None or not self._background.is_alive:
             with self._starting:
                 if self._background is None or not self._background.is_alive:
-                    self._background = Background(Link(self.settings, self._transport()))
+                    link = Link(self.settings, self._transport(), self.copies)
+                    self._background = Background(link)
                     weakref.finalize(self, self._background.close)
         return self._background

@@ -1,22 +1,30 @@
 """A step's events and their commands, through any `ask` and `wait`, up to a last verdict."""
 
+import logging
 import math
 import time
 from concurrent.futures import Future
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from habitus.client.calls import Call, Progress
 from habitus.client.errors import Rejected, Stopped, Unanswered
 from habitus.client.link import Silence
 from habitus.client.questions import Answer, Question
 from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import RuleCommand
 
+if TYPE_CHECKING:
+    from habitus.client.deciding import Ruling
+
+log = logging.getLogger("habitus.client")
 APPROVAL = "human_approval"
 _POLL_SECONDS, _PAUSE_SECONDS = 20, 0.25
 _SHARE_OF_TIME = 0.1  # of what the engine allows a step, one request may take this much
 _HALTS = {"reject": "reject", "stop": "stop", "once": "stop", "skip": "skip_remaining"}
+_STARTED = "step-started"
 _AWAY = "away"  # in place of a verdict: the event is in the buffer
 
 
@@ -25,6 +33,8 @@ class Dialogue:
         self._call, self._pace, self._connection = call, call.pace, call.habitus.connection
         self._settings = self._connection.settings
         self._sending: Future[RuleCommand | Silence] | None = None
+        self._holds_state = False  # habitus may keep something for it, such as a slot
+        self._said_write = False
 
     def event(self, event_type: str, about: Json, *, approval: bool = False, **fields: Any) -> Json:
         """`about` holds further fields of its `step`."""
@@ -37,14 +47,68 @@ class Dialogue:
             {"type": event_type, **call.envelope, "step": named, **fields}
         )
 
-    async def send(self, event: Json) -> Progress:
-        self._sending = self._connection.decide(event, self._deadline())
-        answer = await self._pace.result(self._sending)
+    async def send(self, event: Json, attempt: int = 1) -> Progress:
+        """`attempt` is the number as far as it is known here, for an event that names none."""
+        connection = self._connection
         # The data is left out, since an engine may store what it is given here.
         sent = {name: value for name, value in event.items() if name not in ("data", "error")}
+        ruling, is_current = self._rule_on(event, attempt)
+        # An ending that frees a slot or fills a cache must be there before the step returns.
+        self._holds_state |= ruling is None or not ruling.is_final
+        if ruling is not None and is_current and not self._holds_state:
+            connection.report(event, ruling.raw)
+            if self._must_be_sent(event, ruling):
+                await self._pace.result(connection.catch_up(self._deadline()))
+            return _ruled(sent, ruling)
+        if self._settings.local_decisions:
+            self._sending = connection.decide_step(event, self._deadline(), ruling and ruling.raw)
+        else:
+            self._sending = connection.decide(event, self._deadline())
+        answer = await self._pace.result(self._sending)
         if isinstance(answer, RuleCommand):
+            self._holds_state |= event["type"] == _STARTED
             return _progress(sent, answer, 1)
-        return Progress(sent, _AWAY if answer is Silence.AWAY and _needs_approval(sent) else None)
+        if answer is Silence.REFUSED:
+            return Progress(sent)
+        if ruling is not None and (ruling.verdict or not _needs_approval(sent)):
+            return _ruled(sent, ruling)
+        return Progress(sent, _AWAY if _needs_approval(sent) else None)
+
+    def _rule_on(self, event: Json, attempt: int) -> "tuple[Ruling | None, bool]":
+        """What the last known rules say, and whether there is no use in asking for newer ones."""
+        if not self._settings.local_decisions:
+            return None, False
+        deciding, call, link = _deciding(), self._call, self._connection.link
+        effect = event["step"].get("effect")
+        # habitus remembers that an earlier attempt was a write, and only this call's are known.
+        saw_start = call.first_attempt in (1, None) and not (self._said_write and effect is None)
+        self._said_write |= effect == "write"
+        found = self._connection.copies.find(str(event["user_id"]), event.get("role_id"))
+        if found is None or (call.repeated and "error" in event and "attempt" not in event):
+            return None, False
+        try:
+            ruling = deciding.rule_on(
+                found[0],
+                event,
+                attempt=attempt,
+                saw_start=saw_start,
+                only_needed=self._settings.send == "needed",
+            )
+        except Refusal:  # habitus is going to say why
+            return None, False
+        except Exception:  # as for a type of rule that is newer than this client
+            log.debug("%s cannot be decided here", call.step.name, exc_info=True)
+            return None, False
+        return ruling, link.breaker.is_away or (found[1] and not link.outbox.holds_a_change)
+
+    def _must_be_sent(self, event: Json, ruling: "Ruling") -> bool:
+        call, connection = self._call, self._connection
+        if (link := connection.link).breaker.is_away:
+            return False
+        if event["type"] == _STARTED and ruling.verdict == "proceed":
+            return link.outbox.is_crowded
+        is_at_risk = call.hands_over or (not call.run_is_open_here and connection.may_vanish)
+        return is_at_risk or link.outbox.is_crowded
 
     def tell(self, event: Json) -> None:
         """With no wait for an answer, but not before the event that is still on its way."""
@@ -134,6 +198,19 @@ class Dialogue:
 
     def _deadline(self) -> float:
         return min(self._settings.deadline_seconds, self._call.seconds_left() * _SHARE_OF_TIME)
+
+
+@cache
+def _deciding() -> ModuleType:
+    """On the step's own thread: on the link's, the import would use up other steps' deadlines."""
+    from habitus.client import deciding
+
+    return deciding
+
+
+def _ruled(event: Json, ruling: "Ruling") -> Progress:
+    decision = ruling.decision
+    return Progress(event, ruling.verdict, decision.params, ruling.reason, decision.delay_ms, 1)
 
 
 def _progress(event: Json, command: RuleCommand, number: int) -> Progress:

@@ -41,7 +41,7 @@ class EmbeddedTransport:
         self._backend, self._tenant = EmbeddedBackend(_engine_settings(settings)), settings.tenant
         self._quiet_until = 0.0
 
-    async def decide(self, event: bytes) -> Json:
+    async def decide(self, event: bytes, *, in_order: bool = False) -> Json:
         with self._session() as session:
             return (await events.answer_step(session, self._completed(session, event))).command
 

@@ -223,7 +223,7 @@ class Execution:
         attempt = None if counts_itself else self._nest.number
         self._is_open = False
         event = self._event("step-failed", attempt=attempt, error=failure, data=self._inputs)
-        now = await self._dialogue.send(event)
+        now = await self._dialogue.send(event, self._nest.number)
         # A server of version 0.1 reads none of these fields.
         unsafe = self._nest.is_write and not (turned_away or _repeats_writes(now))
         if unsafe or (failure.get("permanent") and now.verdict == "retry"):

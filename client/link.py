@@ -7,29 +7,37 @@ from collections.abc import Callable
 from enum import Enum, auto
 from weakref import WeakSet
 
-from habitus.client.outbox import Outbox
+from habitus.client.copies import Copies, Follower
+from habitus.client.outbox import Letter, Outbox
 from habitus.client.projection import FieldProjection
 from habitus.client.questions import CHOICES
 from habitus.client.settings import ClientSettings
-from habitus.client.transport import Transport, encode
+from habitus.client.transport import RuleSource, Transport, encode
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal, Unavailable
 from habitus.schemas.outputs import RuleCommand
 
 log = logging.getLogger("habitus.client")
 _NEEDS_SECONDS, _MOST_NEEDS = 10, 4096
+_LATE = "no answer in time"
 
 
 class Breaker:
+    """Only verdicts that did not come open it. Undelivered events count toward `is_away`."""
+
     def __init__(
         self, failures: int, seconds: float, now: Callable[[], float] = time.monotonic
     ) -> None:
         self._limit, self._seconds, self._now = failures, seconds, now
-        self._failures, self._closed_from = 0, 0.0
+        self._failures, self._undelivered, self._closed_from = 0, 0, 0.0
 
     @property
     def is_open(self) -> bool:
         return self._failures >= self._limit
+
+    @property
+    def is_away(self) -> bool:
+        return self._failures >= self._limit or self._undelivered >= self._limit
 
     def allows(self) -> bool:
         """An open breaker lets one call through in each period, to find out."""
@@ -41,16 +49,30 @@ class Breaker:
         return True
 
     def failed(self, error: Exception) -> None:
-        if not self._failures:
-            cause = "no answer in time" if isinstance(error, TimeoutError) else str(error)
-            log.warning("habitus is away (%s); steps run without it", cause or repr(error))
+        self._warn(_LATE if isinstance(error, TimeoutError) else str(error) or repr(error))
         self._failures += 1
         self._closed_from = self._now() + self._seconds
 
     def succeeded(self) -> None:
-        if self._failures:
+        if self._failures or self._undelivered:
             log.info("habitus is back")
-        self._failures = 0
+        self._failures = self._undelivered = 0
+
+    def note_delivery(self, fault: str | None) -> None:
+        if fault is not None:
+            self._warn(fault)
+            self._undelivered += 1
+        elif not self._failures:
+            self.succeeded()
+        else:
+            self._undelivered = 0
+            # Where all is decided locally, no call would find out. One more failure opens it again.
+            if self.is_open and self._now() >= self._closed_from:
+                self._failures = self._limit - 1
+
+    def _warn(self, cause: str) -> None:
+        if not (self._failures or self._undelivered):
+            log.warning("habitus is away (%s); steps run without it", cause)
 
 
 class Silence(Enum):
@@ -62,16 +84,41 @@ class Silence(Enum):
 
 
 class Link:
-    """All of it runs on one loop, so none of it needs a lock."""
+    """Its coroutines all run on one loop, so nothing needs a lock."""
 
-    def __init__(self, settings: ClientSettings, transport: Transport) -> None:
-        self._settings, self._transport = settings, transport
-        self.outbox = Outbox(transport, settings.buffer_events, settings.buffer_bytes)
-        self.breaker = Breaker(settings.breaker_failures, settings.breaker_seconds)
+    def __init__(self, settings: ClientSettings, transport: Transport, copies: Copies) -> None:
+        self._settings, self._transport, self._copies = settings, transport, copies
+        self.breaker = breaker = Breaker(settings.breaker_failures, settings.breaker_seconds)
+        self.outbox = Outbox(
+            transport, settings.buffer_events, settings.buffer_bytes, breaker.note_delivery
+        )
+        self._follower: Follower | None = None
+        if settings.local_decisions and isinstance(transport, RuleSource):
+            seconds = settings.deadline_seconds
+            self._follower = Follower(copies, transport, seconds, lambda: breaker.is_away)
         self._needs: dict[tuple[str, str], tuple[float, FieldProjection]] = {}
         self._deciding: WeakSet[asyncio.Task[RuleCommand | Silence]] = WeakSet()
 
-    async def decide(self, event: Json, seconds: float) -> RuleCommand | Silence:
+    async def decide_step(
+        self, event: Json, seconds: float, if_away: bytes | None
+    ) -> RuleCommand | Silence:
+        """As `decide`, and from then on the user's rules are followed.
+
+        An answer shows that the key may act for this user, so no poll is refused because of them.
+        """
+        until = time.monotonic() + seconds
+        answer = await self.decide(event, seconds, if_away)
+        if isinstance(answer, RuleCommand):
+            subject = str(event["user_id"]), event.get("role_id")
+            if self._follower is None:
+                self._copies.want(*subject)
+            else:
+                await self._follower.follow(*subject, until - time.monotonic())
+        return answer
+
+    async def decide(
+        self, event: Json, seconds: float, if_away: bytes | None = None
+    ) -> RuleCommand | Silence:
         """An event that gets no answer is buffered. If it did arrive, its repeat is ignored."""
         if (task := asyncio.current_task()) is not None:
             self._deciding.add(task)
@@ -80,7 +127,9 @@ class Link:
                 async with asyncio.timeout(seconds):
                     await self.outbox.catch_up()
                     await self._refresh_needs(event)
-                    answer = await self._transport.decide(encode(self._cut(event)))
+                    in_order = self._follower is not None and self.outbox.holds_a_change
+                    raw = encode(self._cut(event))
+                    answer = await self._transport.decide(raw, in_order=in_order)
                 command = _command_for(event, answer)
             except Refusal as refusal:
                 self.outbox.note_refusal(refusal.detail)
@@ -90,7 +139,7 @@ class Link:
             else:
                 self.breaker.succeeded()
                 return command
-        self.publish(event)
+        self.outbox.add(Letter.of(event, if_away) if if_away else self.letter(event))
         return Silence.AWAY
 
     async def command(self, event: Json, number: int, wait: float) -> RuleCommand | Silence:
@@ -105,13 +154,19 @@ class Link:
             log.debug("no command for %s: %r", event["id"], error)
             return Silence.AWAY
 
-    def publish(self, event: Json) -> None:
-        self.outbox.add(self._cut(event))
+    def letter(self, event: Json) -> Letter:
+        """For any thread."""
+        return Letter.of(self._cut(event))
 
-    async def flush(self, seconds: float) -> bool:
+    async def flush(self, seconds: float, *, is_routine: bool = False) -> bool:
+        """A routine one that runs out of time is a sign of an outage."""
         try:
             async with asyncio.timeout(seconds):
                 await self.outbox.catch_up()
+        except TimeoutError:
+            if seconds > 0 and is_routine:
+                self.breaker.note_delivery(_LATE)
+            return False
         except Exception:
             return False
         return True
@@ -123,6 +178,8 @@ class Link:
             await asyncio.wait(deciding)
         if not await self.flush(until - time.monotonic()):
             log.warning("habitus is away, and %d events were never sent", len(self.outbox))
+        if self._follower is not None:
+            await self._follower.stop()
         await self._transport.close()
 
     def _cut(self, event: Json) -> Json:

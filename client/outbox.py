@@ -2,8 +2,13 @@
 
 import asyncio
 import logging
-from collections import OrderedDict
+import math
+import re
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from habitus.client.transport import Transport, encode
 from habitus.schemas.envelope import Json
@@ -13,13 +18,49 @@ log = logging.getLogger("habitus.client")
 _BATCH_EVENTS, _BATCH_BYTES = 500, 512 * 1024
 _SEND_SECONDS = 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
+_CROWD_EVENTS, _CROWD_BYTES = 4 * _BATCH_EVENTS, 4 * _BATCH_BYTES
+_SETTLE_SECONDS = 2  # from when habitus has a change of rules until every copy must show it
+# Event types, however they are spelled.
+_ABOUT_RULES = re.compile("rule|decision|insight|shadow|erased|flagged|memory|promotion", re.I)
 Key = tuple[str, str]
 
 
-class Outbox:
-    """Used on the link's loop alone. When it is full, the oldest events go."""
+class Letter(NamedTuple):
+    key: Key
+    raw: bytes
+    may_change_rules: bool
 
-    def __init__(self, transport: Transport, most_events: int, most_bytes: int) -> None:
+    @classmethod
+    def of(cls, event: Json, raw: bytes | None = None) -> "Letter":
+        key = str(event.get("user_id")), str(event["id"])
+        return cls(key, raw or encode(event), raw is None and _may_change_rules(event))
+
+
+def _may_change_rules(event: Json) -> bool:
+    if event.get("choice") in ("approve", "reject") and not event.get("remember"):
+        return False
+    return _ABOUT_RULES.search(str(event.get("type"))) is not None
+
+
+class Outbox:
+    """When it is full, the oldest events go. `on_attempt` is told each one's fault, or None.
+
+    Any thread may `post`, and read its properties. The rest is for the link's loop alone.
+    """
+
+    def __init__(
+        self,
+        transport: Transport,
+        most_events: int,
+        most_bytes: int,
+        on_attempt: Callable[[str | None], None] = lambda fault: None,
+    ) -> None:
+        self._on_attempt = on_attempt
+        self._posted: deque[Letter] = deque()
+        self._posted_bytes = 0  # about: threads add to it with no lock
+        self._is_expected = False  # a `collect` is going to come
+        self._last_change: Key | None = None
+        self._settled_from = 0.0
         self.dropped = self.refused = 0
         self._transport, self._most_events, self._most_bytes = transport, most_events, most_bytes
         self._waiting: OrderedDict[Key, bytes] = OrderedDict()
@@ -30,14 +71,43 @@ class Outbox:
         self._begun = self._ended = 0  # attempts
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        return len(self._waiting) + len(self._posted)
 
-    def add(self, event: Json) -> None:
-        key = str(event.get("user_id")), str(event["id"])
-        if key not in self._waiting:
-            self._waiting[key] = raw = encode(event)
-            self._bytes += len(raw)
-        while len(self) > self._most_events or self._bytes > self._most_bytes:
+    @property
+    def is_crowded(self) -> bool:
+        """Steps are outrunning habitus, and should wait for it before anything is dropped."""
+        size = self._bytes + self._posted_bytes
+        most_events, most_bytes = self._most_events // 2, self._most_bytes // 2
+        return len(self) >= min(_CROWD_EVENTS, most_events) or size >= min(_CROWD_BYTES, most_bytes)
+
+    @property
+    def holds_a_change(self) -> bool:
+        """This client has published something that its copies of the rules may not show yet."""
+        return time.monotonic() < self._settled_from
+
+    def post(self, letter: Letter) -> bool:
+        """True if the caller has to see to a `collect`."""
+        if letter.may_change_rules:
+            self._last_change, self._settled_from = letter.key, math.inf
+        self._posted_bytes += len(letter.raw)
+        self._posted.append(letter)
+        was_expected, self._is_expected = self._is_expected, True
+        return not was_expected
+
+    def collect(self) -> None:
+        self._is_expected, self._posted_bytes = False, 0
+        while self._posted:
+            self._add(self._posted.popleft())
+
+    def add(self, letter: Letter) -> None:
+        self.post(letter)
+        self.collect()
+
+    def _add(self, letter: Letter) -> None:
+        if letter.key not in self._waiting:
+            self._waiting[letter.key] = letter.raw
+            self._bytes += len(letter.raw)
+        while len(self._waiting) > self._most_events or self._bytes > self._most_bytes:
             self._remove(next(iter(self._waiting)))
             self.dropped += 1
             if not self._overflowing:
@@ -48,6 +118,7 @@ class Outbox:
 
     async def catch_up(self) -> None:
         """Returns once all that waits now is sent. Raises `Unavailable` if an attempt fails."""
+        self.collect()
         newest, earlier = next(reversed(self._waiting), None), self._begun
         while newest in self._waiting:
             self._hurry.set()
@@ -61,6 +132,7 @@ class Outbox:
         while self._waiting:
             self._begun += 1
             self._fault = await self._send(self._batch())
+            self._on_attempt(self._fault)
             self._ended = self._begun
             self._hurry.clear()
             self._tried.set()
@@ -106,3 +178,5 @@ class Outbox:
 
     def _remove(self, key: Key) -> None:
         self._bytes -= len(self._waiting.pop(key, b""))
+        if key == self._last_change:
+            self._settled_from = time.monotonic() + _SETTLE_SECONDS

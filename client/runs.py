@@ -1,5 +1,6 @@
 """A unit of work: the steps called inside one `with` block, and how it ended."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar, Token
 from typing import Any, Literal, Self, TypedDict, Unpack
@@ -31,11 +32,17 @@ class Run:
         self.envelope = envelope
         self._connection = connection
         self._report: Json = {}
+        self._pid = os.getpid()
         self._token: Token[tuple[Run, ...]]
 
     @property
     def id(self) -> str:
         return str(self.envelope["uow_id"])
+
+    @property
+    def is_open_here(self) -> bool:
+        """A forked child inherits the run, but is not the one to leave it."""
+        return self._pid == os.getpid()
 
     def report(self, **fields: Unpack[Report]) -> None:
         self._report |= Snapshot(dict(fields)).data

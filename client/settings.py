@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     api_key: str
     tenant: str
     send: Literal["all", "needed"]
+    local_decisions: bool
     deadline_seconds: float
     breaker_failures: int
     breaker_seconds: float
@@ -46,6 +47,7 @@ class ClientSettings(FromEnvironment):
     api_key: SecretStr | None = None
     tenant: Tenant | None = None
     send: Literal["all", "needed"] = "all"
+    local_decisions: bool = True
     deadline_seconds: PositiveFloat = 2
     breaker_failures: PositiveInt = 3
     breaker_seconds: NonNegativeFloat = 10

@@ -1,10 +1,10 @@
-"""The four things that the client asks of habitus, and how they go over HTTP."""
+"""What the client asks of habitus, and how that goes over HTTP."""
 
 import asyncio
 import json
 import logging
 import time
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 from urllib.parse import quote
 
 import httpx
@@ -16,12 +16,14 @@ from habitus.schemas.errors import Refusal, Unavailable
 log = logging.getLogger("habitus.client")
 _LONGEST_PAUSE, _WARNING_SECONDS = 60, 60
 _LOOPBACK = ("all://127.0.0.1", "all://localhost", "all://[::1]")
+_as_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 
 class Transport(Protocol):
     """Raises `Refusal` if the request is at fault. Any other error means that habitus is away."""
 
-    async def decide(self, event: bytes) -> Json: ...
+    async def decide(self, event: bytes, *, in_order: bool = False) -> Json:
+        """With `in_order`, not before all that has been published is applied."""
 
     async def publish(self, events: list[bytes], /) -> list[str]:
         """What was wrong with those that were refused."""
@@ -32,6 +34,14 @@ class Transport(Protocol):
     async def rules(self, user_id: str, step_name: str) -> list[Json]: ...
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class RuleSource(Protocol):
+    """A transport to a habitus that is far enough away for a copy of the rules to be worth it."""
+
+    async def copies(self, users: list[Json], wait: float) -> bytes:
+        """Those of the users' rules that have changed, as soon as any has, or after `wait`."""
 
 
 class HttpTransport:
@@ -52,8 +62,9 @@ class HttpTransport:
             mounts=dict.fromkeys(_LOOPBACK),  # no proxy from the environment for these
         )
 
-    async def decide(self, event: bytes) -> Json:
-        command: Json = await self._request("POST", "/v1/decide", content=event)
+    async def decide(self, event: bytes, *, in_order: bool = False) -> Json:
+        path = "/v1/decide?in_order=true" if in_order else "/v1/decide"
+        command: Json = await self._request("POST", path, content=event)
         return command
 
     async def publish(self, events: list[bytes]) -> list[str]:
@@ -75,13 +86,23 @@ class HttpTransport:
             offset = page["next_offset"]
         return rules
 
+    async def copies(self, users: list[Json], wait: float) -> bytes:
+        url, body = self._settings.find_api() + "/v1/rule-copies", {"users": users, "wait": wait}
+        response = await self._send("POST", url, content=encode(body))
+        if response.status_code in (404, 405) and _problem(response):  # not a proxy's
+            raise Refusal("not_found", "the server is of an earlier version")
+        return self._checked(response).content
+
     async def close(self) -> None:
         await self._http.aclose()
 
     async def _request(self, method: str, path: str, **parts: Any) -> Any:
         response = await self._send(method, self._settings.find_api() + path, **parts)
+        return None if self._checked(response).status_code == 204 else response.json()
+
+    def _checked(self, response: httpx.Response) -> httpx.Response:
         if response.is_success:
-            return None if response.status_code == 204 else response.json()
+            return response
         problem = _problem(response)
         # A wrong key or a proxy's error is no fault of the events, so they are kept.
         if response.status_code in (400, 404, 413, 422) and "reason" in problem:
@@ -117,8 +138,7 @@ class HttpTransport:
 
 def encode(event: Json) -> bytes:
     """A lone surrogate is passed on, for habitus to replace."""
-    text = json.dumps(event, ensure_ascii=False, separators=(",", ":"), default=str)
-    return text.encode(errors="surrogatepass")
+    return _as_text(event).encode(errors="surrogatepass")
 
 
 def _user(user_id: str) -> str:

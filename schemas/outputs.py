@@ -21,6 +21,8 @@ Verdict = Literal[
     "approve",
     "reject",
 ]
+# Of a verdict that a client gave itself: the rules give it, gave it in its version, or never did.
+Standing = Literal["current", "outdated", "refuted"]
 RuleChange = Literal["created", "updated", "adapted", "disabled", "expired", "deleted"]
 MemoryChange = Literal[
     "harvested",
@@ -55,6 +57,15 @@ class ShadowVerdict(Model):
     verdict: Verdict
 
 
+class CheckedVerdict(Model):
+    """What a client reported, where the rules as they are would not have given it."""
+
+    standing: Standing
+    verdict: Verdict
+    rule_id: str | None
+    version: int
+
+
 class RuleCommand(Output):
     """The answer to a step event."""
 
@@ -70,6 +81,7 @@ class RuleCommand(Output):
     params: Json
     reason: str
     shadow: list[ShadowVerdict] | None = None
+    client_verdict: CheckedVerdict | None = None
 
 
 class Option(Model):

@@ -16,6 +16,7 @@ from habitus.schemas.envelope import (
     Upper,
     limits,
 )
+from habitus.schemas.outputs import Verdict
 
 RESERVED_KEY_PREFIXES = ("path:", "when:", "rule:")
 Text = Annotated[str, *limits(max_length=1024)]
@@ -24,7 +25,7 @@ Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 Choice = Literal["continue", "stop", "skip", "once", "approve", "reject"]
 StepEffect = Literal["read", "idempotent", "write"]
 Count = Annotated[int, *limits(ge=1, le=2**53)]
-MOST_CALLERS = 256
+MOST_CALLERS, MOST_ACTED = 256, 16
 _RANDOM_KEY = re.compile("[0-9a-f-]{12}")
 
 
@@ -92,12 +93,26 @@ class Metrics(Struct):
     cost_usd: Amount | None = None
 
 
+class ClientVerdict(Struct):
+    """What the client decided by itself, from its copy of the rules at `version`.
+
+    `acted` has the ids of the user's rules that had a part in it.
+    """
+
+    verdict: Annotated[Verdict, Lower]
+    version: Annotated[int, *limits(ge=0, le=2**53)]
+    rule_id: Annotated[str, *limits(max_length=4096)] | None = None
+    delay_ms: Annotated[int, *limits(ge=0, le=2**53)] = 0
+    acted: Annotated[list[Id], *limits(max_length=MOST_ACTED)] | None = None
+
+
 class StepEvent(Event):
     uow_id: Id
     step: Step
     attempt: Count | None = None
     data: Any = None
     expects: list[Id] | None = None
+    client_verdict: ClientVerdict | None = None
 
 
 class StepStarted(StepEvent):

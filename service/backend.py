@@ -1,5 +1,7 @@
 """What the use cases stand on. `habitus.drivers` has two: the full stack, and one SQLite file."""
 
+import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
@@ -7,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 from habitus.engine.interfaces import Location
 from habitus.engine.publishing import Publisher
 from habitus.engine.records import LogRecord
+from habitus.engine.topics import Topics
 from habitus.memory.kernel.cache import X
 from habitus.memory.kernel.context import Reader
 from habitus.memory.kernel.tables import Table
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from habitus.service.webhook import Webhook
 
 T = TypeVar("T")
+_LOOK_SECONDS = 0.1
 Spans = Mapping[tuple[str, int], tuple[int, int]]  # by topic and partition: a first and an end
 
 
@@ -83,6 +87,9 @@ class RuleCache(Protocol):
     def is_repeat(self, request: bytes) -> Awaitable[bool]:
         """Whether an event with this fingerprint has been applied. It is asked at once."""
 
+    def changes(self) -> AsyncGenerator[set[str] | None, None]:
+        """As `Backend.rule_changes`."""
+
 
 class Backend(ABC):
     """Use it in `async with`. Each part connects when it is first needed."""
@@ -108,6 +115,22 @@ class Backend(ABC):
     def rule_cache(self) -> RuleCache | None:
         """None if the engine itself is near enough to answer every step."""
         return None
+
+    def rule_changes(self) -> AsyncGenerator[set[str] | None, None]:
+        """Whose rules may have changed: `derive(tenant, user_id)`, or `derive(tenant)` for all of
+        a tenant's users. None means anyone's, and comes first."""
+        return self._appends() if self.rule_cache is None else self.rule_cache.changes()
+
+    async def _appends(self) -> AsyncGenerator[set[str] | None, None]:
+        """With no rule cache an event is applied as it is logged, and the log's end tells."""
+        topics, before = Topics(self.settings.topic_prefix), None
+        while True:
+            began = time.monotonic()
+            spans = await self.log.held([topics.events, *topics.inboxes])
+            if spans != before:
+                before = spans
+                yield None
+            await asyncio.sleep(max(_LOOK_SECONDS, time.monotonic() - began))
 
     @abstractmethod
     def open_database(self, connections: int) -> Database:

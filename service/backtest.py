@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from habitus.engine.simulator import Simulator
 from habitus.memory.rules.commands import first_among
 from habitus.schemas.envelope import Event, Json
@@ -57,6 +59,8 @@ class Backtest:
         # Shadow mode would hide the very difference that is being looked for.
         if replaced or isinstance(event, ShadowModeSet):
             return
+        if isinstance(event, StepEvent) and event.client_verdict is not None:
+            event = replace(event, client_verdict=None)  # it would stand on both sides
         self._counts["events"] += 1
         self._meet_user(event)
         before = _apply(self._without, event)

@@ -38,9 +38,14 @@ class Decided(NamedTuple):
     path: Literal["mirror", "stream", "repeat"]  # a label of the server's metrics
 
 
-async def decide(backend: Backend, event: StepEvent, raw: bytes) -> Decided:
-    """`raw` must hold the event's time, so that the stream decides by the same one."""
-    if command := await _serve(backend, event, raw):
+async def decide(
+    backend: Backend, event: StepEvent, raw: bytes, *, in_order: bool = False
+) -> Decided:
+    """`raw` must hold the event's time, so that the stream decides by the same one.
+
+    With `in_order` the answer follows all of the user's events that the log has, applied or not.
+    """
+    if not in_order and (command := await _serve(backend, event, raw)):
         return Decided(command, "mirror")
     (chain,) = await backend.publisher.follow([Outgoing(raw, event.user_id, event.TYPE)])
     outcome = await backend.publisher.in_time(chain.begun)
@@ -55,7 +60,7 @@ async def decide(backend: Backend, event: StepEvent, raw: bytes) -> Decided:
 
 async def _serve(backend: Backend, event: StepEvent, raw: bytes) -> Json | None:
     """The command from the rule cache, once its event is sent. None if the engine must answer."""
-    if (cache := backend.rule_cache) is None:
+    if (cache := backend.rule_cache) is None or event.client_verdict is not None:
         return None
     request = fingerprint(event.tenant, event.user_id, event.id)
     try:

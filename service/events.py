@@ -9,7 +9,7 @@ import orjson
 from habitus.engine.publishing import Outgoing
 from habitus.schemas.clock import wall_clock
 from habitus.schemas.decode import Headers, decode_event, read_fields
-from habitus.schemas.envelope import Json
+from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.steps import StepEvent
 from habitus.schemas.times import format_time
@@ -44,24 +44,34 @@ async def apply(session: Session, raws: Sequence[bytes]) -> list[Json]:
 async def publish(session: Session, raws: Sequence[bytes]) -> dict[int, Refusal]:
     """Bad events among good ones become dead letters. Returns their faults, by their places."""
     await session.admit(raws)
-    faults = {n: fault for n, raw in enumerate(raws) if (fault := _fault(session, raw))}
+    read = [_read(session, raw) for raw in raws]
+    faults = {n: one for n, one in enumerate(read) if isinstance(one, Refusal)}
     if faults and len(faults) == len(raws):
         raise faults[0]
-    await session.backend.publisher.send([Outgoing.of(raw) for raw in raws])
+    outgoing = [
+        Outgoing.of(raw)
+        if isinstance(one, Refusal)
+        else Outgoing(raw, one.user_id or None, one.TYPE)
+        for raw, one in zip(raws, read, strict=True)
+    ]
+    if any(isinstance(one, StepEvent) and one.client_verdict for one in read):
+        # On their types' own topics, each would wait for Kafka to acknowledge the one before.
+        for event in outgoing:
+            event.type = None
+    await session.backend.publisher.send(outgoing)
     return faults
 
 
-async def answer_step(session: Session, raw: bytes) -> decide.Decided:
+async def answer_step(session: Session, raw: bytes, *, in_order: bool = False) -> decide.Decided:
     await session.admit([raw])
     event = decode_event(raw, session.settings, time=0)
     if not isinstance(event, StepEvent):
         raise Refusal("invalid_event", "type: only step events get a command")
-    return await decide.decide(session.backend, event, raw)
+    return await decide.decide(session.backend, event, raw, in_order=in_order)
 
 
-def _fault(session: Session, raw: bytes) -> Refusal | None:
+def _read(session: Session, raw: bytes) -> Event | Refusal:
     try:
-        decode_event(raw, session.settings, time=0)
+        return decode_event(raw, session.settings, time=0)
     except Refusal as refusal:
         return refusal
-    return None

@@ -59,7 +59,11 @@ class LocalHabitus(Habitus):
     ) -> Iterator[Self]:
         """Inside the block, the program's own client and all its steps are answered locally."""
         real = client.connection
-        chosen: Options = {"send": real.settings.send} | options
+        chosen: Options = {
+            "send": real.settings.send,
+            "local_decisions": real.settings.local_decisions,
+            **options,
+        }
         with cls(client.user_id, ask=client.ask, policy=policy, **chosen) as local:
             client.connection = local.connection
             try:
@@ -84,8 +88,14 @@ class LocalHabitus(Habitus):
 
     @contextmanager
     def away(self) -> Iterator[None]:
-        """An outage. What was buffered meanwhile has arrived when the block ends."""
+        """An outage. What was buffered meanwhile has arrived when the block ends.
+
+        As with a server, the rules go on holding for the users who have had a step before it.
+        """
         self.flush()
+        copies = self.connection.copies
+        if wanted := copies.wanted():
+            copies.take(wanted, self._transport.copies_now(wanted))
         self._transport.away = True
         try:
             yield

@@ -4,10 +4,14 @@ import asyncio
 import json
 import threading
 import time
+from functools import partial
 
 from habitus.engine.simulator import Simulator
+from habitus.memory.kernel.tables import encode
+from habitus.memory.rules.copies import changed_copies
 from habitus.memory.rules.queries import RuleFilter, list_rules
 from habitus.memory.uows import UOWS
+from habitus.schemas.copies import Wanted
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal, Unavailable
 from habitus.schemas.outputs import DeadLetter, RuleCommand
@@ -39,7 +43,7 @@ class SimulatedTransport:
                     self._commands.setdefault(key, []).append(output)
             return outputs
 
-    async def decide(self, event: bytes) -> Json:
+    async def decide(self, event: bytes, *, in_order: bool = False) -> Json:
         self._check()
         self.apply(event)
         if not (commands := self._commands_for(json.loads(event))):
@@ -73,6 +77,11 @@ class SimulatedTransport:
         with self.lock:
             wanted = RuleFilter(step=step_name)
             return self.simulator.read(TENANT, lambda reader: list_rules(reader, user_id, wanted))
+
+    def copies_now(self, users: list[Json]) -> bytes:
+        wanted = [Wanted(**one) for one in users]
+        with self.lock:
+            return encode(self.simulator.read(TENANT, partial(changed_copies, wanted=wanted)))
 
     async def close(self) -> None:
         """What was learned stays."""

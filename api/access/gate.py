@@ -23,7 +23,8 @@ from habitus.service.session import Session
 
 _READS = ("GET", "HEAD")
 _ANONYMOUS = {via: Principal("anonymous", via=via) for via in ("http", "console", "mcp")}
-_STEPS = "POST /v1/decide"  # an engine with the wrong key would fill the trail
+# An engine with the wrong key would fill the trail.
+_STEPS = ("POST /v1/decide", "POST /v1/rule-copies")
 _LONGEST_TENANT = 100
 _PUBLIC_BYTES = 32 * 1024  # the sign-in form
 
@@ -51,7 +52,8 @@ class Gate:
         try:
             self._guard.check(scope, headers)
             if not found.grant.public:
-                caller = request.state.caller = await self._identify(request, headers)
+                identify = request.state.identify_again = partial(self._identify, request, headers)
+                caller = request.state.caller = await identify()
                 most_bytes = self._authorise(caller, scope, found)
             elif not self._keyring.locked:
                 self._guard.check_host(scope, headers)
@@ -118,7 +120,7 @@ async def _send_audited(caller: Session, action: str, send: Send, message: Messa
     """Before the answer leaves, so that whoever has it finds the trail complete."""
     if message["type"] == "http.response.start":
         status = message["status"]
-        if status == 403 and caller.who.tenant is not None and action != _STEPS:
+        if status == 403 and caller.who.tenant is not None and action not in _STEPS:
             with suppress(HabitusError):
                 entries = [audit.Entry(caller.tenant, action)]
                 await audit.record(caller.backend.store.database, caller.who, entries, "denied")

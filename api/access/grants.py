@@ -44,6 +44,7 @@ _TABLE = {
     _BOTH: """
         POST /v1/events
         POST /v1/decide
+        POST /v1/rule-copies
         POST /v1/recall
         POST /v1/uows/{uow_id}/checkout
         GET /v1/roles/{role_id}/memory

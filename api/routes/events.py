@@ -54,11 +54,25 @@ async def publish_events(
     return _json(202, {"accepted": len(raws) - len(faults), "refused": refused})
 
 
-@router.post("/v1/decide", openapi_extra=_takes(_EVENT), response_model=RuleCommand)
+# Read by hand, since FastAPI's checks of a parameter would slow every call down.
+_IN_ORDER = {
+    "name": "in_order",
+    "in": "query",
+    "description": "`true` has the stream answer, behind the user's earlier events.",
+    "schema": {"type": "boolean"},
+}
+
+
+@router.post(
+    "/v1/decide",
+    openapi_extra=_takes(_EVENT) | {"parameters": [_IN_ORDER]},
+    response_model=RuleCommand,
+)
 async def decide(request: Request, caller: Caller) -> Response:
     """Answer a step event with its command. The same id always gets the same command."""
     body = parse_json(await request.body(), caller.settings.max_event_depth)
-    command, path = await events.answer_step(caller, _prepared(request, caller, body))
+    raw, in_order = _prepared(request, caller, body), request.query_params.get("in_order") == "true"
+    command, path = await events.answer_step(caller, raw, in_order=in_order)
     decided_from[path].inc()
     return _json(200, command)
 

@@ -63,6 +63,9 @@ ROWS = {
     "stream_p99": Row(
         "Publish to command, beside the bare loop", "stream", "habitus", "aiokafka", "p99_ms", 3
     ),
+    "client_step": Row(
+        "A step decided in the client, beside asking", "step", "local", "asking", "added_us", 0.05
+    ),
     "tenfold": Row("Ten times the state, beside the base", "scale", "tenfold", "base", _COST, 1.3),
     "hot_user": Row("One user has half the load", "skew", "hot_user", "base", _COST, 1.3),
     "hot_role": Row("One role has half the load", "skew", "hot_role", "base", _COST, 1.3),

@@ -30,6 +30,11 @@ _TABLES = {
         "server_cpu_us": "server's CPU, µs",
         "peak_mb": "peak MB",
     },
+    "A step that does nothing": {
+        "added_us": "time added, µs",
+        "client_us": "client's CPU, µs",
+        "server_us": "server's CPU, µs",
+    },
     "Bytes an event": {
         "wal_bytes": "WAL",
         "state_bytes": "`state`",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 
-from benchmarks.speed import calls, deciders
+from benchmarks.speed import calls, deciders, steps
 from benchmarks.speed.arena import Arena, say
 from benchmarks.speed.check import BenchmarkError
 from benchmarks.speed.drain import Figures
@@ -38,7 +38,12 @@ class Run:
             with self._surviving("drain"):
                 self._drains([peer for peer in PEERS if peer in wanted])
         self.arena.dismiss("faust", "quix")
-        rows = {"stream_p99": self._stream, "scale_10x": self._scale, "decide_p99": self._calls}
+        rows = {
+            "stream_p99": self._stream,
+            "scale_10x": self._scale,
+            "client_step": self._steps,
+            "decide_p99": self._calls,
+        }
         for name, row in rows.items():  # the last stops our worker
             if name in wanted:
                 with self._surviving(name):
@@ -62,9 +67,9 @@ class Run:
             with self._surviving(f"drain/{name}"):
                 arena.contestant(name)
         self._in_turns("drain", names, lambda n, r: arena.drain(arena.contestant(n), traffic(r)))
-        events, steps = traffic(0).events, len(traffic(0).expected)
+        events, answered = traffic(0).events, len(traffic(0).expected)
         mix = {kind: n / len(events) for kind, n in Counter(e["type"] for e in events).items()}
-        self.facts["mix"] = mix | {"step events matched": traffic(0).matched / steps}
+        self.facts["mix"] = mix | {"step events matched": traffic(0).matched / answered}
         self.facts["bytes_at_rest"] = run(bytes_at_rest(arena.deployment.settings.postgres_url))
 
     def _stream(self) -> None:
@@ -77,6 +82,18 @@ class Run:
         traffic = cache(lambda repeat: self.arena.traffic(round(rate * self.options.seconds)))
         self._in_turns("stream", both, lambda n, r: stream_latency(both[n], traffic(r), rate))
 
+    def _steps(self) -> None:
+        deployment = self.arena.contestant("habitus").deployment
+        server = calls.start_ours(deployment)
+
+        def cost(name: str, repeat: int) -> Figures:
+            if name == "tenacity":
+                return steps.tenacity_cost(steps.STEPS[name])
+            return steps.step_cost(deployment, server, steps.STEPS[name], local=name == "local")
+
+        self._in_turns("step", steps.STEPS, cost)
+        server.process.kill()
+
     def _calls(self) -> None:
         worker = self.arena.contestant("habitus")
         ours, bare = calls.start_ours(worker.deployment), calls.start_bare(worker.deployment)
@@ -85,8 +102,8 @@ class Run:
 
         def call(name: str, repeat: int) -> Figures:
             traffic = self.arena.traffic(2 * count, open_uows=count // 40 + 1)
-            steps = (event for event in traffic.events if "step" in event)
-            events = [event for event in steps if name == "every_step" or calls.is_quick(event)]
+            of_steps = (event for event in traffic.events if "step" in event)
+            events = [event for event in of_steps if name == "every_step" or calls.is_quick(event)]
             return calls.call_latency(servers[name], events[:count], traffic)
 
         self.facts["decide_first_calls"] = calls.warm_up(ours, self.arena.history())

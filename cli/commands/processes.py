@@ -65,11 +65,16 @@ def serve() -> None:
     except OSError as error:
         raise HabitusError(f"cannot listen on {settings.host}:{settings.port}: {error}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    config = uvicorn.Config(
-        create_app(settings), log_config=None, access_log=False, timeout_graceful_shutdown=5
-    )
+    api = create_app(settings)
+    config = uvicorn.Config(api, log_config=None, access_log=False, timeout_graceful_shutdown=5)
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            api.state.rule_feed.close()  # the application is told only once all requests are over
+            await super().shutdown(sockets)
+
     log.info("serving", host=settings.host, port=settings.port)
-    uvicorn.Server(config).run([listener])
+    Server(config).run([listener])
 
 
 def _settings() -> Settings:

@@ -29,6 +29,7 @@ _SHARE_TO_WAIT = 0.9  # of the time left, so that there is some to report in
 
 class ActivityCall(Call):
     passes = (CancelledError, Parked)
+    hands_over = True
 
     def __init__(
         self,

@@ -4,9 +4,17 @@ import msgspec
 
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.rules import attempts, impact, learn, limits, questions, teaching
+from habitus.memory.rules import (
+    attempts,
+    client_verdicts,
+    impact,
+    learn,
+    limits,
+    questions,
+    teaching,
+)
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision
-from habitus.memory.rules.commands import annotate, first_command, outright
+from habitus.memory.rules.commands import SELF_SERVED, annotate, first_command, outright
 from habitus.memory.rules.match import decide, decide_step, matching
 from habitus.memory.rules.signals import StepAnswered
 from habitus.memory.rules.triggers import as_number, empty_fields, look_up
@@ -19,7 +27,6 @@ from habitus.schemas.steps import (
 )
 
 _decode_decision = msgspec.json.Decoder(Decision).decode
-_SERVED_VERDICTS = (None, "retry", "skip", "skip_remaining", "stop", "fallback")
 
 
 def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
@@ -31,10 +38,16 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
     is_alone = attempts.follow(ctx, uow, event, case)
 
     matches = matching(ctx, case)
-    served = None if ctx.cause.served is None else _served(ctx.cause.served, case)
-    if kind == FAILED and served is None and learn.count_failure(ctx, event.step, case, matches):
-        matches = matching(ctx, case)
-    decision = served or decide_step(ctx, matches, case, event.step)
+    if (said := event.client_verdict) is None:
+        served = None if ctx.cause.served is None else _served(ctx.cause.served, case)
+        if kind == FAILED and not served and learn.count_failure(ctx, event.step, case, matches):
+            matches = matching(ctx, case)
+        decision = served or decide_step(ctx, matches, case, event.step)
+    else:
+        standing, matches, decision = client_verdicts.check(ctx, said, event.step, case, matches)
+        served = None if standing == "refuted" else decision
+        if kind == FAILED and standing == "current":
+            learn.count_failure(ctx, event.step, case, matches)
 
     verdict, reason = outright(decision, case)
     may_wait = not served and (case.expects or case.needs_approval or decision.limits)
@@ -47,6 +60,8 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
         command = go_on(ctx, waiter, reason)
         command["params"] = decision.params | command["params"]
         annotate(command, decision)
+    if said is not None and standing != "current":
+        command["client_verdict"] = client_verdicts.show(said, standing)
 
     if verdict == "approve" and place is not None:
         uows.note_approval(ctx, uow, place, "approve")
@@ -90,7 +105,7 @@ def _served(served: bytes, case: Case) -> Decision | None:
         decision = _decode_decision(served)
     except msgspec.DecodeError:
         return None
-    return decision if decision.verdict in _SERVED_VERDICTS else None
+    return decision if decision.verdict in SELF_SERVED else None
 
 
 def _waiter(

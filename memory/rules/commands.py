@@ -4,15 +4,17 @@ from habitus.memory.kernel.tables import encode
 from habitus.memory.rules import learn, safety
 from habitus.memory.rules.case import FAILED, Case, Decision
 from habitus.memory.rules.index import Indexes
-from habitus.memory.rules.match import decide_step, matching
+from habitus.memory.rules.match import Match, decide_step, matching
 from habitus.memory.rules.triggers import empty_fields
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.ids import command_id
 from habitus.schemas.outputs import RuleCommand, Verdict
-from habitus.schemas.steps import StepEffect, StepEvent
+from habitus.schemas.steps import Step, StepEffect, StepEvent
 from habitus.schemas.times import format_time
 
 _TYPE = RuleCommand.TYPE
+# What rules may decide outside the stream. None of these approves.
+SELF_SERVED = (None, "retry", "skip", "skip_remaining", "stop", "fallback")
 
 
 def outright(decision: Decision, case: Case) -> tuple[Verdict, str]:
@@ -66,16 +68,41 @@ def decide_stateless(
 ) -> tuple[Json, bytes] | None:
     """The command, and the decision for the stream to adopt. None if the stream must answer."""
     case = Case.of(event, event.attempt or 1, None, unknown_effect)
-    if case.needs_approval or (case.kind == FAILED and event.attempt is None):
-        return None
     matches = matching(indexes, case)
-    if any(match.rule.type.KEEPS_STATE for match in matches) or learn.may_teach(case, matches):
+    if needs_the_stream(event, case, matches) or hangs_on_its_start(case, matches):
         return None
-    may_have_happened = case.error is not None and not case.error.turned_away
-    if may_have_happened and any(match.rule.verdict in safety.REPEATING for match in matches):
-        return None  # only the stream saw the step's start, and knows if it needed approval
     decision = decide_step(indexes, matches, case, event.step)
-    may_ask = decision.verdict is None and case.kind != FAILED
-    if may_ask and not set(empty_fields(case)) <= set(decision.waived):
+    if has_a_question(decision, case):
         return None
     return first_command(event, decision, *outright(decision, case)), encode(decision)
+
+
+def needs_the_stream(event: StepEvent, case: Case, matches: list[Match]) -> bool:
+    """Whether a person, a count or a rule's state has a part in the answer."""
+    if case.needs_approval or (case.kind == FAILED and event.attempt is None):
+        return True
+    return keeps_state(matches) or learn.may_teach(case, matches)
+
+
+def keeps_state(matches: list[Match]) -> bool:
+    return any(match.rule.type.KEEPS_STATE for match in matches)
+
+
+def hangs_on_its_start(case: Case, matches: list[Match]) -> bool:
+    """Only who saw the step's start knows if it needed approval, and so must not be repeated."""
+    may_have_happened = case.error is not None and not case.error.turned_away
+    return may_have_happened and any(match.rule.verdict in safety.REPEATING for match in matches)
+
+
+def has_a_question(decision: Decision, case: Case) -> bool:
+    if decision.verdict is not None or case.kind == FAILED:
+        return False
+    return case.needs_approval or any(field not in decision.waived for field in empty_fields(case))
+
+
+def decide_without_state(
+    indexes: Indexes, matches: list[Match], case: Case, step: Step
+) -> Decision:
+    """The rules that keep state are passed over."""
+    stateless = [match for match in matches if not match.rule.type.KEEPS_STATE]
+    return decide_step(indexes, stateless, case, step)

@@ -8,10 +8,10 @@ queue, the count of attempts) is read off the command that the event really got.
 import orjson
 
 from habitus.memory.kernel.context import Reader, View
-from habitus.memory.rules import safety
+from habitus.memory.rules import client_verdicts, safety
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import Rule, precedence
-from habitus.memory.rules.lifecycle import rules_as_of
+from habitus.memory.rules.lifecycle import rules_as_of, rules_at
 from habitus.memory.rules.match import effect_of, is_waived
 from habitus.memory.rules.records import VERSIONS, StoredRule, definition, show_time
 from habitus.memory.rules.triggers import ABSENT, look_up
@@ -36,7 +36,13 @@ _NO_RULE_GIVES = ("proceed", "ask", "fail")
 
 def explain_step(reader: Reader, event: StepEvent, command: Json) -> Json:
     """`command` is the event's first. `rules` is None if history no longer reaches that far."""
-    rules = rules_as_of(reader, event.user_id, command.get("rules_version", ""))
+    said = event.client_verdict
+    checked = said and (command.get("client_verdict") or client_verdicts.show(said, "current"))
+    rules: list[StoredRule] | None
+    if checked and checked["standing"] == "outdated":
+        rules = rules_at(reader, event.user_id, checked["version"])
+    else:
+        rules = rules_as_of(reader, event.user_id, command.get("rules_version", ""))
     trial = _Trial(event, command, rules or [])
     named = next((rule for rule in rules or () if rule.id == command["rule_id"]), None)
     tried = [trial.outcome(rule) for rule in sorted(rules or (), key=precedence)]
@@ -51,7 +57,7 @@ def explain_step(reader: Reader, event: StepEvent, command: Json) -> Json:
         "reason": command["reason"],
         "winner": _winner(reader.view(event.user_id), event, command["rule_id"], named),
         "rules": None if rules is None else tried,
-    }
+    } | ({"client_verdict": checked} if checked else {})
 
 
 class _Trial:

@@ -9,6 +9,7 @@ from habitus.memory.rules.index import Fingerprint
 from habitus.memory.rules.records import (
     RULE_COUNTS,
     RULES,
+    SEQUENCE,
     VERSIONS,
     ChangedBy,
     RuleVersion,
@@ -161,6 +162,34 @@ def _last_version(view: View, rule_id: str) -> int:
 
 def forget_version(ctx: HandlerContext, version: RuleVersion) -> None:
     ctx.delete(VERSIONS, version.key, version.rule.id)
+
+
+def last_change(view: View) -> int:
+    """The number of the user's latest change of rules. It is the version of a client's copy."""
+    sequence = view.get(SEQUENCE)
+    return 0 if sequence is None else sequence.last
+
+
+def rule_at(view: View, rule_id: str, number: int) -> tuple[StoredRule | None, int | None]:
+    """The rule as the user's change of this number left it, and the time of its next change.
+
+    The rule is None if there was none, or history no longer reaches it.
+    """
+    versions = view.scan(VERSIONS, rule_id) if number < last_change(view) else []
+    later = [version for version in versions if version.number > number]
+    if not later:
+        return view.get(RULES, rule_id), None
+    earlier = versions[: -len(later)]
+    stood = earlier and earlier[-1].change != "deleted"
+    return earlier[-1].rule if stood else None, later[0].time
+
+
+def rules_at(reader: Reader, user_id: str, number: int) -> list[StoredRule]:
+    view = reader.view(user_id)
+    ids = {version.rule.id for _, version in reader.rows(VERSIONS, owner=user_id)}
+    ids |= {rule.id for rule in view.scan(RULES)}
+    view.state.prefetch_groups([view.bucket(VERSIONS, rule_id) for rule_id in ids])
+    return [rule for rule_id in ids if (rule := rule_at(view, rule_id, number)[0])]
 
 
 def rules_as_of(reader: Reader, user_id: str, rules_version: str) -> list[StoredRule] | None:

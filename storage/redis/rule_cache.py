@@ -1,21 +1,23 @@
 """The Redis copy of the tables that `/v1/decide` reads. It may be lost at any time."""
 
+import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 from redis.asyncio import Redis
+from redis.asyncio.client import PubSub
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisError
+from redis.exceptions import RedisError, ResponseError
 
 from habitus.memory.kernel.cache import Group, LazyIndex, MemoryBudget, X
-from habitus.memory.kernel.tables import Bucket, Table, short
+from habitus.memory.kernel.tables import TABLES, Bucket, Table, short
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.ids import derive
 from habitus.schemas.partitions import Lane, partition_of
@@ -29,6 +31,7 @@ _COPY_SECONDS = 3600
 _REPEAT_SECONDS = 3600
 _REST_SECONDS = 2
 _BYTES_KEPT = 200_000_000
+_SILENT_SECONDS = 0.4
 _GROUPS_A_CALL = 100  # keeps each call well within Redis's time-out
 
 # ARGV: the version and the rows of each key.
@@ -133,10 +136,34 @@ class RuleCache:
         self._cache_of = lru_cache(maxsize=1)(lambda installation_id: CopyCache(_BYTES_KEPT))
 
     async def refresh_many(self, lanes: Mapping[Bucket, str]) -> None:
-        """Copy groups from Postgres. `lanes` has the name of each one's lane."""
+        """Copy groups from Postgres, and say so. `lanes` has the name of each one's lane."""
         groups = list(lanes.items())
         for start in range(0, len(groups), _GROUPS_A_CALL):
-            await self._fill(dict(groups[start : start + _GROUPS_A_CALL]))
+            some = dict(groups[start : start + _GROUPS_A_CALL])
+            await self._fill(some)
+            subjects = {
+                derive(tenant) if TABLES[kind].per_lane else derive(tenant, owner)
+                for kind, tenant, owner, _ in some
+            }
+            channel = await self._channel()
+            # If Redis's access rules forbid the channel, nobody can be listening on it either.
+            with self._redis_errors(), suppress(ResponseError):
+                await self._redis.publish(channel, " ".join(subjects))
+
+    async def changes(self) -> AsyncGenerator[set[str] | None, None]:
+        """What `refresh_many` says. While Redis is away or silent, anything may be changing."""
+        while True:
+            channel = await self._channel()
+            with suppress(RedisError, OSError):
+                async with self._redis.pubsub() as listener:
+                    await listener.subscribe(channel)
+                    while message := await _next_message(listener):
+                        if message["type"] == "subscribe":
+                            yield None
+                        elif message["type"] == "message":
+                            yield set(message["data"].decode(errors="replace").split())
+            yield None
+            await asyncio.sleep(_SILENT_SECONDS)
 
     async def read_once(
         self, tenant: str, user_id: str, groups: list[tuple[Table[Any], str]], request: bytes
@@ -178,6 +205,10 @@ class RuleCache:
         await self._repeats.close()
         await self._redis.aclose()
 
+    async def _channel(self) -> str:
+        """Not by the installation's id, which a restore changes under the listeners."""
+        return f"habitus:changes:{(await self._store.installation()).topic_prefix}"
+
     async def _fill(self, lanes: Mapping[Bucket, str]) -> dict[Bucket, tuple[int, bytes]]:
         """Returns the version and the rows of each group."""
         with self._redis_errors():
@@ -203,6 +234,14 @@ class RuleCache:
         except (RedisError, OSError) as error:
             self._resting_until = time.monotonic() + _REST_SECONDS
             raise Unavailable(f"Redis: {error}") from None
+
+
+async def _next_message(listener: PubSub) -> Any:
+    """None if Redis does not even answer a ping."""
+    if (message := await listener.get_message(timeout=_SILENT_SECONDS)) is not None:
+        return message
+    await listener.ping()
+    return await listener.get_message(timeout=_SILENT_SECONDS)
 
 
 def _keys(installation: Installation, *names: tuple[str, ...]) -> list[str]:

@@ -76,6 +76,9 @@ class Stack:
         rows = ({key: orjson.loads(body) for key, body in one.items()} for one in groups)
         return [(self.batch, orjson.dumps(one).decode()) for one in rows]
 
+    async def publish(self, channel, message):
+        pass
+
     async def eval(self, script, count, *arguments):
         keys, values = arguments[:count], arguments[count:]
         if "HSET" in script:

@@ -1,0 +1,90 @@
+"""Deciding a step event here, with the core's own matcher, from a copy of its user's rules.
+
+It loads a part of the core, so it is imported by the first step and not with the client.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+
+from habitus.client.projection import FieldProjection
+from habitus.client.transport import encode
+from habitus.memory.rules import commands
+from habitus.memory.rules.case import FAILED, Case, Decision
+from habitus.memory.rules.copies import FORMAT, Copies, RuleCopy
+from habitus.memory.rules.index import RuleIndex
+from habitus.memory.rules.match import matching
+from habitus.memory.rules.records import ROLE_RULES, RULES, definition
+from habitus.schemas.decode import decode_event
+from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
+from habitus.schemas.policy import Policy
+from habitus.schemas.steps import MOST_ACTED, ClientVerdict, StepEvent
+
+_LIMITS = Policy()
+_encode_verdict = msgspec.json.Encoder().encode
+
+
+class Ruling(NamedTuple):
+    """One that is not `is_final` holds only if habitus is away."""
+
+    is_final: bool
+    verdict: str | None
+    reason: str
+    decision: Decision
+    raw: bytes  # the event as it is to be sent, with the verdict if that is to be recorded
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+def read_copies(answer: bytes) -> list[RuleCopy | None]:
+    """Raises `Refusal` for those of a server that decides otherwise."""
+    if msgspec.json.decode(answer, type=_Format).format != FORMAT:
+        raise Refusal("not_found", "its rules are of another format")
+    return msgspec.json.decode(answer, type=Copies).copies
+
+
+def rule_on(
+    copy: RuleCopy, fields: Json, *, attempt: int, saw_start: bool, only_needed: bool
+) -> Ruling | None:
+    """None if the copy says nothing safe. `attempt` stands in if the event names none.
+
+    The event is read back from the bytes that are sent, so the stream sees the very same one.
+    """
+    raw = encode(_needs(copy, fields).cut(fields) if only_needed else fields)
+    event = decode_event(raw, _LIMITS, time=0)
+    assert isinstance(event, StepEvent)
+    case = Case.of(event, event.attempt or attempt, None, copy.unknown_effect)
+    matches = matching(copy.as_indexes, case)
+    if not saw_start and commands.hangs_on_its_start(case, matches):
+        return None
+    decision = commands.decide_without_state(copy.as_indexes, matches, case, event.step)
+    if decision.verdict not in commands.SELF_SERVED:
+        return None
+    can_report = len(decision.acted) <= MOST_ACTED and (case.kind != FAILED or event.attempt)
+    asks = commands.needs_the_stream(event, case, matches)
+    is_final = bool(can_report) and not (asks or commands.has_a_question(decision, case))
+    verdict, reason = commands.outright(decision, case)
+    if is_final or (can_report and decision.verdict):
+        said = ClientVerdict(
+            verdict=verdict,
+            version=copy.version,
+            rule_id=decision.rule_id,
+            delay_ms=decision.delay_ms,
+            acted=decision.acted or None,
+        )
+        raw = b'%b,"client_verdict":%b}' % (raw[:-1], _encode_verdict(said))
+    if decision.params:  # a rule's default is the caller's to change
+        decision.params = msgspec.json.decode(_encode_verdict(decision.params))
+    return Ruling(is_final, verdict if is_final else decision.verdict, reason, decision, raw)
+
+
+def _needs(copy: RuleCopy, fields: Json) -> FieldProjection:
+    step = fields["step"]
+    groups = (RULES, ""), (ROLE_RULES, str(fields.get("role_id")))
+    indexes = (copy.as_indexes.index(table, RuleIndex, group) for table, group in groups)
+    name = f"{step['plugin']}_{step['action']}"
+    rules = (rule for index in indexes for rule in index.for_step(name, step["id"]))
+    return FieldProjection.of([definition(rule.stored) for rule in rules])
