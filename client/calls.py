@@ -2,7 +2,7 @@
 
 import inspect
 import math
-import uuid
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -49,7 +49,7 @@ class Call:
     ) -> None:
         self.habitus, self.pace, self.step, self.envelope = habitus, pace, step, envelope
         # Two calls that run side by side must not share an id: they would swap cached outputs.
-        self.step_id = f"{step.name}:{(key or uuid.uuid4().hex[:12])[-255:]}"
+        self.step_id = f"{step.name}:{(key or os.urandom(6).hex())[-255:]}"
         self.function: Function | None = None
         self.args: Sequence[Any] = ()
         self.kwargs: Mapping[str, Any] = {}

@@ -176,6 +176,7 @@ class Habitus:
         """Each task brings its own copy, and they share one thread, buffer and breaker."""
         vars(self).update(state)
         own = self._connect(state["connection"])
+        own.was_unpickled = True
         self.connection = _unpickled.setdefault(self._identity, own)
 
 

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from habitus.client.copies import Copies
 from habitus.client.link import Link, Silence
-from habitus.client.outbox import Letter
+from habitus.client.outbox import Encoded
 from habitus.client.settings import ClientSettings
 from habitus.client.transport import Transport
 from habitus.schemas.envelope import Json
@@ -81,11 +81,11 @@ class Background:
         running.add_done_callback(pass_on)
         return outcome
 
-    def post(self, letter: Letter, linger: float) -> bool:
+    def post(self, event: Encoded, linger: float) -> bool:
         """In order with whatever this thread submits next. False if it has just been closed."""
         loop, outbox = self._loop, self.link.outbox
         with self._handing:
-            if self._open and outbox.post(letter):
+            if self._open and outbox.post(event):
                 loop.call_soon_threadsafe(loop.call_later, linger, outbox.collect)
             return self._open
 
@@ -125,6 +125,7 @@ class Connection:
     ) -> None:
         self.settings, self.clock, self._transport = settings, clock, transport
         self.copies, self._pid = Copies(), os.getpid()
+        self.was_unpickled = False
         self._background: Background | None = None
         self._starting = threading.Lock()
 
@@ -135,8 +136,10 @@ class Connection:
     @property
     def may_vanish(self) -> bool:
         """A forked child, or a pool's, tends to end with none of Python's exit handlers."""
+        if self.was_unpickled or self._pid != os.getpid():
+            return True
         processes = sys.modules.get("multiprocessing.process")
-        return self._pid != os.getpid() or bool(processes and processes.parent_process())
+        return bool(processes and processes.parent_process())
 
     def stamped(self, event: Json) -> Json:
         """With the id and the time that it keeps, however late it is sent."""
@@ -145,11 +148,12 @@ class Connection:
         return {"id": os.urandom(16).hex(), "time": now, **given}
 
     def publish(self, event: Json) -> None:
-        self._post(self.link.letter(event), 0)
+        self._post(self.link.encoded(event), 0)
+        self.copies.note_published(event)  # only now, so that whoever sees it asks behind the event
 
     def report(self, event: Json, raw: bytes) -> None:
         """An event that has been decided here."""
-        self._post(Letter.of(event, raw), _LINGER_SECONDS)
+        self._post(Encoded.of(event, raw), _LINGER_SECONDS)
 
     def decide_step(
         self, event: Json, seconds: float, if_away: bytes | None
@@ -176,8 +180,8 @@ class Connection:
         if self._background is not None:
             self._background.close()
 
-    def _post(self, letter: Letter, linger: float) -> None:
-        while not self._started().post(letter, linger):
+    def _post(self, event: Encoded, linger: float) -> None:
+        while not self._started().post(event, linger):
             pass
 
     def _submit(self, work: Work[T], if_cut_short: T) -> Future[T]:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -19,10 +20,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("habitus.client")
 T = TypeVar("T")
-_MOST_RULES = 50_000
+_MOST_RULES, _MOST_CHANGES = 50_000, 4096
 _IDLE_SECONDS = 60  # a user who has had a step since then does not make way for another
 _POLL_SECONDS, _BETWEEN_POLLS = 20, 0.05
 _FIRST_PAUSE, _PAUSE_WHILE_AWAY, _LONGEST_PAUSE, _PAUSE_IF_UNSUPPORTED = 0.25, 0.7, 10, 60
+# The types of event that may change their own user's rules, however they are spelled.
+_ABOUT_RULES = re.compile("rule|decision|insight|shadow|erased", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -36,19 +39,40 @@ class Held:
 
 
 class Copies:
-    """They outlive a `close` and a fork. Any thread reads them, and the link's loop writes."""
+    """They outlive a `close` and a fork. Any thread may `find` and `note_published`.
+
+    `changes` has, by user, the last event of this client's that their copy may not show yet.
+    """
 
     def __init__(self) -> None:
         self.held: dict[str, Held] = {}
+        self.changes: dict[str, Json] = {}
         self.current_until = 0.0  # by `time.monotonic`: a frozen process has heard of no change
+        self._outdated: set[str] = set()  # since the request that is on its way was made
 
     def find(self, user_id: str, role_id: object) -> "tuple[RuleCopy, bool] | None":
         """The last known copy, and whether it is current."""
         if (held := self.held.get(user_id)) is None or (copy := held.copy) is None:
             return None
         now = held.used = time.monotonic()
-        is_current = held.tag == copy.tag and now < self.current_until
-        return copy, is_current and (role_id is None or str(role_id) in copy.role_rules)
+        # In this order, since `note_applied` clears the tag before it forgets the change.
+        is_current = user_id not in self.changes and held.tag == copy.tag
+        has_role = role_id is None or str(role_id) in copy.role_rules
+        return copy, is_current and has_role and now < self.current_until
+
+    def note_published(self, event: Json) -> None:
+        teaches_nothing = event.get("choice") in ("approve", "reject") and not event.get("remember")
+        if _ABOUT_RULES.search(str(event.get("type"))) and not teaches_nothing:
+            if len(self.changes) >= _MOST_CHANGES:  # the poll is going to bring them all the same
+                self.changes.clear()
+            self.changes[str(event.get("user_id"))] = event
+
+    def note_applied(self, user_id: str, change: Json) -> bool:
+        """True if the user's copy is now to be fetched again."""
+        is_held = self._outdate(user_id)
+        if (last := self.changes.pop(user_id, change)) is not change:
+            self.changes.setdefault(user_id, last)
+        return is_held
 
     def want(self, user_id: str, role_id: object) -> bool:
         """False if that adds nothing, or there is no room."""
@@ -59,10 +83,10 @@ class Copies:
         elif role_id is None or str(role_id) in held.role_ids or len(held.role_ids) == MOST_ROLES:
             return False
         held.role_ids += () if role_id is None else (str(role_id),)
-        held.tag = ""
-        return True
+        return self._outdate(user_id)
 
     def wanted(self) -> list[Json]:
+        self._outdated.clear()
         return [
             {"user_id": user_id, "role_ids": held.role_ids, "tag": held.tag}
             for user_id, held in list(self.held.items())
@@ -73,7 +97,7 @@ class Copies:
 
         for one, copy in zip(wanted, read_copies(answer), strict=True):
             if copy is not None and (held := self.held.get(one["user_id"])) is not None:
-                held.copy, held.tag = copy, copy.tag if held.role_ids == one["role_ids"] else ""
+                held.copy, held.tag = copy, "" if one["user_id"] in self._outdated else copy.tag
         while len(self.held) > 1 and self._rules() > 2 * _MOST_RULES:
             del self.held[self._idlest()]
 
@@ -82,6 +106,12 @@ class Copies:
         self.current_until = 0
         for held in list(self.held.values()):
             held.tag = ""
+
+    def _outdate(self, user_id: str) -> bool:
+        if (held := self.held.get(user_id)) is not None:
+            held.tag = ""
+            self._outdated.add(user_id)
+        return held is not None
 
     def _make_room(self) -> bool:
         while len(self.held) >= MOST_USERS or self._rules() >= _MOST_RULES:
@@ -110,17 +140,17 @@ class Follower:
         self._answered, self._is_failing = asyncio.Event(), False
         copies.doubt()
 
-    async def follow(self, user_id: str, role_id: object, seconds: float) -> None:
-        """Waits for a user's first copy, so that an outage just after their first step finds it."""
-        is_new, is_first = self._copies.want(user_id, role_id), False
+    async def follow(self, user_id: str, is_due: bool, seconds: float) -> None:
+        """Waits for a copy that is due, so that an outage just after this step finds it."""
         if self._task is None or self._task.done():
-            self._task, is_first = asyncio.create_task(self._poll_for_ever()), True
-        if is_new:
-            self._interrupt()
+            self._task, is_due = asyncio.create_task(self._poll_for_ever()), True
+        if not is_due:
+            return
+        self._interrupt()
         held = self._copies.held.get(user_id)
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while (is_new or is_first) and held and not held.tag and not self._is_failing:
+                while held and not held.tag and not self._is_failing:
                     await self._answered.wait()
 
     async def stop(self) -> None:

@@ -3,6 +3,8 @@
 It loads a part of the core, so it is imported by the first step and not with the client.
 """
 
+import os
+import threading
 from typing import NamedTuple
 
 import msgspec
@@ -23,6 +25,12 @@ from habitus.schemas.steps import MOST_ACTED, ClientVerdict, StepEvent
 
 _LIMITS = Policy()
 _encode_verdict = msgspec.json.Encoder().encode
+# An index compiles its rules as it is read, so a second thread could miss one.
+_reading = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_reading.acquire, after_in_parent=_reading.release, after_in_child=_reading.release
+    )
 
 
 class Ruling(NamedTuple):
@@ -57,7 +65,8 @@ def rule_on(
     event = decode_event(raw, _LIMITS, time=0)
     assert isinstance(event, StepEvent)
     case = Case.of(event, event.attempt or attempt, None, copy.unknown_effect)
-    matches = matching(copy.as_indexes, case)
+    with _reading:
+        matches = matching(copy.as_indexes, case)
     if not saw_start and commands.hangs_on_its_start(case, matches):
         return None
     decision = commands.decide_without_state(copy.as_indexes, matches, case, event.step)
@@ -86,5 +95,6 @@ def _needs(copy: RuleCopy, fields: Json) -> FieldProjection:
     groups = (RULES, ""), (ROLE_RULES, str(fields.get("role_id")))
     indexes = (copy.as_indexes.index(table, RuleIndex, group) for table, group in groups)
     name = f"{step['plugin']}_{step['action']}"
-    rules = (rule for index in indexes for rule in index.for_step(name, step["id"]))
+    with _reading:
+        rules = [rule for index in indexes for rule in index.for_step(name, step["id"])]
     return FieldProjection.of([definition(rule.stored) for rule in rules])

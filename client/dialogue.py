@@ -99,7 +99,7 @@ class Dialogue:
         except Exception:  # as for a type of rule that is newer than this client
             log.debug("%s cannot be decided here", call.step.name, exc_info=True)
             return None, False
-        return ruling, link.breaker.is_away or (found[1] and not link.outbox.holds_a_change)
+        return ruling, found[1] or link.breaker.is_away
 
     def _must_be_sent(self, event: Json, ruling: "Ruling") -> bool:
         call, connection = self._call, self._connection

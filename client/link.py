@@ -8,7 +8,7 @@ from enum import Enum, auto
 from weakref import WeakSet
 
 from habitus.client.copies import Copies, Follower
-from habitus.client.outbox import Letter, Outbox
+from habitus.client.outbox import Encoded, Outbox
 from habitus.client.projection import FieldProjection
 from habitus.client.questions import CHOICES
 from habitus.client.settings import ClientSettings
@@ -105,19 +105,22 @@ class Link:
         """As `decide`, and from then on the user's rules are followed.
 
         An answer shows that the key may act for this user, so no poll is refused because of them.
+        One that the stream gave shows too that what was published before has been applied.
         """
-        until = time.monotonic() + seconds
-        answer = await self.decide(event, seconds, if_away)
+        until, copies = time.monotonic() + seconds, self._copies
+        user_id, role_id = str(event["user_id"]), event.get("role_id")
+        change = copies.changes.get(user_id) if self._follower is not None else None
+        answer = await self.decide(event, seconds, if_away, in_order=change is not None)
         if isinstance(answer, RuleCommand):
-            subject = str(event["user_id"]), event.get("role_id")
-            if self._follower is None:
-                self._copies.want(*subject)
-            else:
-                await self._follower.follow(*subject, until - time.monotonic())
+            is_due = copies.want(user_id, role_id)
+            if change is not None:
+                is_due |= copies.note_applied(user_id, change)
+            if self._follower is not None:
+                await self._follower.follow(user_id, is_due, until - time.monotonic())
         return answer
 
     async def decide(
-        self, event: Json, seconds: float, if_away: bytes | None = None
+        self, event: Json, seconds: float, if_away: bytes | None = None, *, in_order: bool = False
     ) -> RuleCommand | Silence:
         """An event that gets no answer is buffered. If it did arrive, its repeat is ignored."""
         if (task := asyncio.current_task()) is not None:
@@ -127,7 +130,6 @@ class Link:
                 async with asyncio.timeout(seconds):
                     await self.outbox.catch_up()
                     await self._refresh_needs(event)
-                    in_order = self._follower is not None and self.outbox.holds_a_change
                     raw = encode(self._cut(event))
                     answer = await self._transport.decide(raw, in_order=in_order)
                 command = _command_for(event, answer)
@@ -139,7 +141,7 @@ class Link:
             else:
                 self.breaker.succeeded()
                 return command
-        self.outbox.add(Letter.of(event, if_away) if if_away else self.letter(event))
+        self.outbox.add(Encoded.of(event, if_away) if if_away else self.encoded(event))
         return Silence.AWAY
 
     async def command(self, event: Json, number: int, wait: float) -> RuleCommand | Silence:
@@ -154,9 +156,9 @@ class Link:
             log.debug("no command for %s: %r", event["id"], error)
             return Silence.AWAY
 
-    def letter(self, event: Json) -> Letter:
+    def encoded(self, event: Json) -> Encoded:
         """For any thread."""
-        return Letter.of(self._cut(event))
+        return Encoded.of(self._cut(event))
 
     async def flush(self, seconds: float, *, is_routine: bool = False) -> bool:
         """A routine one that runs out of time is a sign of an outage."""

@@ -2,9 +2,6 @@
 
 import asyncio
 import logging
-import math
-import re
-import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,27 +16,16 @@ _BATCH_EVENTS, _BATCH_BYTES = 500, 512 * 1024
 _SEND_SECONDS = 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
 _CROWD_EVENTS, _CROWD_BYTES = 4 * _BATCH_EVENTS, 4 * _BATCH_BYTES
-_SETTLE_SECONDS = 2  # from when habitus has a change of rules until every copy must show it
-# Event types, however they are spelled.
-_ABOUT_RULES = re.compile("rule|decision|insight|shadow|erased|flagged|memory|promotion", re.I)
 Key = tuple[str, str]
 
 
-class Letter(NamedTuple):
+class Encoded(NamedTuple):
     key: Key
     raw: bytes
-    may_change_rules: bool
 
     @classmethod
-    def of(cls, event: Json, raw: bytes | None = None) -> "Letter":
-        key = str(event.get("user_id")), str(event["id"])
-        return cls(key, raw or encode(event), raw is None and _may_change_rules(event))
-
-
-def _may_change_rules(event: Json) -> bool:
-    if event.get("choice") in ("approve", "reject") and not event.get("remember"):
-        return False
-    return _ABOUT_RULES.search(str(event.get("type"))) is not None
+    def of(cls, event: Json, raw: bytes | None = None) -> "Encoded":
+        return cls((str(event.get("user_id")), str(event["id"])), raw or encode(event))
 
 
 class Outbox:
@@ -56,11 +42,9 @@ class Outbox:
         on_attempt: Callable[[str | None], None] = lambda fault: None,
     ) -> None:
         self._on_attempt = on_attempt
-        self._posted: deque[Letter] = deque()
+        self._posted: deque[Encoded] = deque()
         self._posted_bytes = 0  # about: threads add to it with no lock
         self._is_expected = False  # a `collect` is going to come
-        self._last_change: Key | None = None
-        self._settled_from = 0.0
         self.dropped = self.refused = 0
         self._transport, self._most_events, self._most_bytes = transport, most_events, most_bytes
         self._waiting: OrderedDict[Key, bytes] = OrderedDict()
@@ -80,17 +64,10 @@ class Outbox:
         most_events, most_bytes = self._most_events // 2, self._most_bytes // 2
         return len(self) >= min(_CROWD_EVENTS, most_events) or size >= min(_CROWD_BYTES, most_bytes)
 
-    @property
-    def holds_a_change(self) -> bool:
-        """This client has published something that its copies of the rules may not show yet."""
-        return time.monotonic() < self._settled_from
-
-    def post(self, letter: Letter) -> bool:
+    def post(self, event: Encoded) -> bool:
         """True if the caller has to see to a `collect`."""
-        if letter.may_change_rules:
-            self._last_change, self._settled_from = letter.key, math.inf
-        self._posted_bytes += len(letter.raw)
-        self._posted.append(letter)
+        self._posted_bytes += len(event.raw)
+        self._posted.append(event)
         was_expected, self._is_expected = self._is_expected, True
         return not was_expected
 
@@ -99,14 +76,14 @@ class Outbox:
         while self._posted:
             self._add(self._posted.popleft())
 
-    def add(self, letter: Letter) -> None:
-        self.post(letter)
+    def add(self, event: Encoded) -> None:
+        self.post(event)
         self.collect()
 
-    def _add(self, letter: Letter) -> None:
-        if letter.key not in self._waiting:
-            self._waiting[letter.key] = letter.raw
-            self._bytes += len(letter.raw)
+    def _add(self, event: Encoded) -> None:
+        if event.key not in self._waiting:
+            self._waiting[event.key] = event.raw
+            self._bytes += len(event.raw)
         while len(self._waiting) > self._most_events or self._bytes > self._most_bytes:
             self._remove(next(iter(self._waiting)))
             self.dropped += 1
@@ -132,7 +109,8 @@ class Outbox:
         while self._waiting:
             self._begun += 1
             self._fault = await self._send(self._batch())
-            self._on_attempt(self._fault)
+            if self._fault is not None:
+                self._on_attempt(self._fault)
             self._ended = self._begun
             self._hurry.clear()
             self._tried.set()
@@ -156,6 +134,7 @@ class Outbox:
             faults = [refusal.detail]
         except Exception as error:
             return str(error) or repr(error)
+        self._on_attempt(None)  # for each part of a batch, which may be slow under a rate limit
         for fault in faults:
             self.note_refusal(fault)
         for key in batch:
@@ -178,5 +157,3 @@ class Outbox:
 
     def _remove(self, key: Key) -> None:
         self._bytes -= len(self._waiting.pop(key, b""))
-        if key == self._last_change:
-            self._settled_from = time.monotonic() + _SETTLE_SECONDS

@@ -3,10 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, TypedDict, get_args
+from weakref import WeakKeyDictionary
 
 from habitus.schemas.envelope import Json, Label
 from habitus.schemas.steps import StepEffect
+
+_signatures: WeakKeyDictionary[FunctionType, inspect.Signature] = WeakKeyDictionary()
 
 
 class Scope(TypedDict, total=False):
@@ -74,7 +78,7 @@ def arguments_of(
 ) -> Json:
     """A call's arguments by name, with defaults, and with `**kwargs` among the others."""
     try:
-        signature = inspect.signature(function)
+        signature = _signature(function)
         bound = signature.bind(*args, **kwargs)
     except (TypeError, ValueError):  # the call itself will say what is wrong
         return {"args": list(args), **kwargs}
@@ -85,3 +89,12 @@ def arguments_of(
             rest = named.pop(parameter.name)
             named |= {parameter.name: rest} if rest.keys() & named.keys() else rest
     return named
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Working it out costs a tenth of a whole step."""
+    if not isinstance(function, FunctionType):
+        return inspect.signature(function)
+    if (found := _signatures.get(function)) is None:
+        found = _signatures[function] = inspect.signature(function)
+    return found

@@ -18,7 +18,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=("habitus", *NAMES), help="rows; habitus is our drain alone")
-    add("--repeats", type=_positive, default=3, help="of each measurement (3)")
+    add("--repeats", type=_positive, default=5, help="of each measurement (5)")
     add("--events", type=_positive, default=60_000, help="in one drain (60,000)")
     add("--seconds", type=_positive, default=10, help="of one latency measurement (10)")
     add("--profile", action="store_true", help="sample one drain of our worker, in place of rows")

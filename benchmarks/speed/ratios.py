@@ -47,9 +47,9 @@ class Result(NamedTuple):
 _RATE = "events_per_second"
 _COST = "worker_and_postgres_cpu_us"
 ROWS = {
-    "faust": Row("One worker, beside a stock Faust agent", "drain", "habitus", "faust", _RATE, 2),
-    "aiokafka": Row("Beside a bare aiokafka loop", "drain", "habitus", "aiokafka", _RATE, 0.2),
-    "quix": Row("Beside Quix Streams", "drain", "habitus", "quix", _RATE, 1),
+    "faust": Row("One worker, beside a stock Faust agent", "drain", "habitus", "faust", _RATE, 6),
+    "aiokafka": Row("Beside a bare aiokafka loop", "drain", "habitus", "aiokafka", _RATE, 0.16),
+    "quix": Row("Beside Quix Streams", "drain", "habitus", "quix", _RATE, 0.65),
     "zen": Row(
         "A decision among 50 rules, beside ZEN", "decision", "habitus", "zen", "cpu_us", 0.1
     ),

@@ -93,6 +93,8 @@ def impact(report: Json) -> Iterator[str]:
 def explanation(told: Json) -> Iterator[str]:
     yield f"{told['type']} of {told['step_name']}, for {told['user_id']}, at {told['time']}"
     yield f"Answer: {told['verdict']}. {told['reason']}"
+    if said := told.get("client_verdict"):
+        yield f"The client gave itself {said['verdict']}, which is {said['standing']}."
     if winner := told["winner"]:
         yield f"Rule {winner['rule_id']} was {winner['origin']}{_birth(winner)}."
     rules = told["rules"]

@@ -1,7 +1,8 @@
 """Checking a verdict that a client gave itself. Its word is only a hint at which rules to try.
 
 The rules decide again, as they are and, if need be, as they were in the client's copy. Whatever is
-counted, sent or taught comes from that decision, and nothing of it from the client.
+counted or taught comes from that decision, and nothing of it from the client. Alerts and
+escalations need no obeying, so they follow the rules as they are, whatever the client says.
 """
 
 from typing import NamedTuple
@@ -46,7 +47,7 @@ def check(
         if _is_borne_out(said, then, case, may_wait=keeps_state(earlier)):
             if holds_now:
                 return Checked("current", matches, decision)
-            return Checked("outdated", earlier, _credited(then, matches, just_changed))
+            return Checked("outdated", earlier, _credited(then, decision, matches, just_changed))
     return Checked("refuted", matches, _uncredited(decision, said))
 
 
@@ -93,7 +94,9 @@ def _matching_then(
     return own + [match for match in matches if match.promoted], just_changed
 
 
-def _credited(then: Decision, matches: list[Match], just_changed: set[str]) -> Decision:
+def _credited(
+    then: Decision, now: Decision, matches: list[Match], just_changed: set[str]
+) -> Decision:
     """Naming an old version must not bring back a rule that a person or a quarantine took away."""
     standing = [match.rule for match in matches if not match.shadow]
     credited = just_changed | {rule.id for rule in standing}
@@ -102,7 +105,8 @@ def _credited(then: Decision, matches: list[Match], just_changed: set[str]) -> D
         rules_version="",
         acted=[rule_id for rule_id in then.acted if rule_id in credited],
         exhausted=[rule_id for rule_id in then.exhausted if rule_id in credited],
-        notices=[notice for notice in then.notices if notice.rule_id in credited],
+        notices=now.notices,
+        counted=now.counted,
         uses=[use for use in then.uses if any(rule.stored.teaches == use for rule in standing)],
     )
 
@@ -110,7 +114,7 @@ def _credited(then: Decision, matches: list[Match], just_changed: set[str]) -> D
 def _uncredited(decision: Decision, said: ClientVerdict) -> Decision:
     """The rules' own answer stands, so a lie opens no door. But the client did not obey them."""
     if decision.verdict == "approve":  # nobody would be told of it, so a person is asked
-        decision = Decision(rules_version=decision.rules_version, limits=decision.limits)
+        decision = replace(decision, verdict=None, rule_id=None, reason="", params={})
     note = f"The client reported {said.verdict}, which its rules could not have given."
     reason = f"{decision.reason} {note}".lstrip()
-    return replace(decision, reason=reason, acted=[], exhausted=[], counted=[], notices=[], uses=[])
+    return replace(decision, reason=reason, acted=[], exhausted=[], uses=[])

@@ -33,10 +33,7 @@ Groups = dict[tuple[Table[Any], str], dict[str, Any]]
 
 
 class RuleCopy(msgspec.Struct, dict=True):
-    """`version` is the number of the user's last change of rules. `tag` changes with any part.
-
-    It is never changed, so threads may share it.
-    """
+    """`version` is the number of the user's last change of rules. `tag` changes with any part."""
 
     tag: str
     version: int

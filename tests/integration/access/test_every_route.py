@@ -25,7 +25,7 @@ MARKED = {
     *(f"{USER}/{name}" for name in ("rules", "rules/{rule_id}", "rulebook", "decisions")),
     *(f"{USER}/{name}" for name in ("procedures", "shortcuts", "explain/{event_id}", "playbook")),
     *("/v1/recall", "/v1/commands", "/v1/uows/{uow_id}/scratch", "/v1/roles/{role_id}/memory"),
-    *("/v1/decide", "/v1/events", "/v1/uows/{uow_id}/checkout", "/mcp", "/"),
+    *("/v1/decide", "/v1/events", "/v1/rule-copies", "/v1/uows/{uow_id}/checkout", "/mcp", "/"),
     *(f"/console/{name}" for name in ("rules", "rules.csv", "rule", "procedures", "decisions")),
 }
 MARKED |= {f"{USER}/commands", "/console/decisions/latest", "/console/decisions/explanation"}
@@ -75,6 +75,7 @@ def body_for(path, tenant):
     bodies = {
         "/v1/events": [STEP | named | {"id": "listed"}],
         "/v1/decide": STEP | named | {"id": "decided"},
+        "/v1/rule-copies": {"users": [{"user_id": "ada"}]},
         "/v1/recall": {"user_id": "ada", "query": "dog"},
         "/mcp": tool_call("list_procedures"),
         "/checkout": {"user_id": "ada", "role_id": "buyer"},
@@ -223,6 +224,7 @@ def test_an_engine_reaches_every_users_work_and_changes_no_rule_or_memory(plante
     }
     assert reached == {
         *(("POST", path) for path in ("/v1/events", "/v1/decide", "/v1/recall", "/mcp")),
+        ("POST", "/v1/rule-copies"),
         ("POST", "/v1/uows/{uow_id}/checkout"),
         ("PATCH", "/v1/uows/{uow_id}/scratch"),
         ("POST", "/decisions/{request_id}"),
@@ -237,6 +239,7 @@ def test_a_user_is_held_to_their_own_name_wherever_it_is_written(planted):
     as_bo = {"user_id": "bo", "tenant": planted.name}
     for answer in (
         bo.post("/v1/recall", json={"user_id": "ada", "query": "dog"}),
+        bo.post("/v1/rule-copies", json={"users": [{"user_id": "bo"}, {"user_id": "ada"}]}),
         bo.post("/v1/uows/open/checkout", json={"user_id": "ada", "role_id": "buyer"}),
         bo.post("/v1/uows/u/checkout", json={"user_id": "bo", "role_id": "r", "actor_id": "ada"}),
         bo.post("/v1/events", json=[nested | as_bo, nested]),

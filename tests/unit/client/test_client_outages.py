@@ -9,7 +9,7 @@ import pytest
 from habitus.client import Habitus, Unanswered
 from habitus.client.connection import Connection
 from habitus.client.link import Breaker
-from habitus.client.outbox import Letter, Outbox
+from habitus.client.outbox import Encoded, Outbox
 from habitus.client.subscriber import Recent
 from habitus.schemas.errors import HabitusError
 from habitus.testing import LocalHabitus
@@ -139,7 +139,7 @@ async def test_a_flush_is_not_failed_by_a_request_that_was_already_under_way():
         return []
 
     outbox = Outbox(SimpleNamespace(publish=publish), 10, 10_000)
-    outbox.add(Letter.of(NOTE | {"id": "1"}))
+    outbox.add(Encoded.of(NOTE | {"id": "1"}))
     await asyncio.sleep(0)
     await asyncio.gather(outbox.catch_up(), answers.put("away"), answers.put("back"))
     assert len(outbox) == 0
