@@ -18,22 +18,21 @@ from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.learn import ERROR_WATCHES
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.limits import queue_of_limit
-from habitus.memory.rules.profiles import PROFILES
 from habitus.memory.rules.questions import POOLS, QUESTIONS, pool_key
 from habitus.memory.rules.records import (
     OPT_OUTS,
     ROLE_RULES,
-    RULE_COUNTS,
     RULES,
     SEQUENCE,
     SWITCHES,
     VERSIONS,
 )
-from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered, StartAnswered
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
+from habitus.memory.rules.stats import STATS_TABLES
 from habitus.memory.rules.triggers import empty_fields
-from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING, STREAKS, CacheResult
+from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING, CacheResult
 from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import PATH_PIECES, SHARDS, UOWS, UowEnded
@@ -62,7 +61,7 @@ def _prefetch_error_watches(reads: ReadSet, events: Sequence[StepFailed]) -> Non
 
 def _prefetch_rule_state(reads: ReadSet, events: Sequence[StepStarted]) -> None:
     """Which slots and cached outputs a step needs depends on its user's rules."""
-    views = {user: reads.view(*user) for user in {(e.tenant, e.user_id) for e in events}}
+    views = {user: reads.view(*user) for user in reads.users}
     views = {u: v for u, v in views.items() if own_rules(v).actions & {"cache", "limit"}}
     limits = set()
     for event in events if views else ():
@@ -100,8 +99,9 @@ AGENT = Agent(
         on(StepFailed, apply.answer_step),
         on(UowEnded, apply.notify_of_completion),
     ),
-    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, PROFILES, ROLE_RULES, STREAKS, SWITCHES),
+    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, ROLE_RULES, SWITCHES),
     writes=(
+        *STATS_TABLES,
         BACKLOG,
         ERROR_WATCHES,
         INSIDE,
@@ -111,7 +111,6 @@ AGENT = Agent(
         POOLS,
         QUESTIONS,
         RULES,
-        RULE_COUNTS,
         SEQUENCE,
         SHARDS,
         SLOTS,
@@ -123,8 +122,15 @@ AGENT = Agent(
     ),
     emits=(DecisionRequest, Notification, RuleChanged, RuleCommand),
     sends=(NextTurn, RuleUsed),
-    announces=(RuleRevised, StepAnswered, StepReleased, UowSharded),
-    preloads=(RULES, RULE_COUNTS, OPT_OUTS),
+    announces=(
+        RuleRevised,
+        CompletionAnswered,
+        FailureAnswered,
+        StartAnswered,
+        StepReleased,
+        UowSharded,
+    ),
+    preloads=(RULES, OPT_OUTS),
     prefetch=(
         before(StepStarted, _prefetch_questions),
         before(StepCompleted, _prefetch_questions),

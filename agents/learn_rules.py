@@ -11,8 +11,9 @@ from habitus.memory.rules import learn
 from habitus.memory.rules.learn import ERROR_WATCHES
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.questions import OPTIONS
-from habitus.memory.rules.records import OPT_OUTS, RULE_COUNTS, RULES, SEQUENCE, VERSIONS
+from habitus.memory.rules.records import OPT_OUTS, RULES, SEQUENCE, VERSIONS
 from habitus.memory.rules.signals import AnswerGiven
+from habitus.memory.rules.stats import STATS_TABLES
 from habitus.memory.rules.teaching import QUARANTINED_RULES
 from habitus.memory.uows import PATH_PIECES, UOWS
 from habitus.schemas.outputs import Notification, RuleChanged
@@ -35,7 +36,7 @@ AGENT = Agent(
         when_due(ERROR_WATCHES, learn.forget_errors),
     ),
     reads=(QUARANTINED_RULES,),
-    writes=(ERROR_WATCHES, OPT_OUTS, PATH_PIECES, RULES, RULE_COUNTS, SEQUENCE, UOWS, VERSIONS),
+    writes=(*STATS_TABLES, ERROR_WATCHES, OPT_OUTS, PATH_PIECES, RULES, SEQUENCE, UOWS, VERSIONS),
     emits=(Notification, RuleChanged),
     announces=(RuleRevised,),
     prefetch=(before(DecisionMade, _prefetch_sequence),),

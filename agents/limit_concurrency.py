@@ -10,9 +10,10 @@ from habitus.memory.ordered import NODES
 from habitus.memory.rules import attempts, limits
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.questions import POOLS, QUESTIONS
-from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULE_COUNTS, RULES, SWITCHES
+from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULES, SWITCHES
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
+from habitus.memory.rules.stats import STATS_TABLES
 from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import SHARDS, UOWS, StepsCleared, UowEnded, UowForgotten
@@ -36,13 +37,13 @@ AGENT = Agent(
     ),
     reads=(ROLE_RULES, RULES, OPT_OUTS, SWITCHES),
     writes=(
+        *STATS_TABLES,
         BACKLOG,
         INSIDE,
         JOBS,
         NODES,
         POOLS,
         QUESTIONS,
-        RULE_COUNTS,
         SHARDS,
         SLOTS,
         TICKETS,

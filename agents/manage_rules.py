@@ -9,8 +9,9 @@ from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.rules import editing, lifecycle, shared
 from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.records import RULE_COUNTS, RULES, SEQUENCE, SWITCHES, VERSIONS
+from habitus.memory.rules.records import RULES, SEQUENCE, SWITCHES, VERSIONS
 from habitus.memory.rules.shared import SwitchesSet
+from habitus.memory.rules.stats import STATS_TABLES
 from habitus.schemas.outputs import RuleChanged
 from habitus.schemas.rules import RuleDeleted, RuleEdited, RuleRestored, RuleSaved, ShadowModeSet
 
@@ -36,7 +37,7 @@ AGENT = Agent(
         on(ShadowModeSet, shared.set_shadow_mode),
         on(SwitchesSet, shared.set_switches),
     ),
-    writes=(RULES, RULE_COUNTS, SEQUENCE, SWITCHES, VERSIONS),
+    writes=(*STATS_TABLES, RULES, SEQUENCE, SWITCHES, VERSIONS),
     emits=(RuleChanged,),
     sends=(SwitchesSet,),
     announces=(RuleRevised,),

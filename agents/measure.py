@@ -4,13 +4,16 @@ A rule that scores low turns itself off, or asks its owner for a look.
 """
 
 from habitus.memory.kernel.agent import Agent, on, when_due
-from habitus.memory.rules import impact, profiles
+from habitus.memory.kernel.prefetch import before
+from habitus.memory.rules import impact, profiles, stats
 from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.profiles import PROFILES, RunMeasured
-from habitus.memory.rules.records import RULE_COUNTS, RULES, SEQUENCE, VERSIONS
-from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.profiles import TokensMeasured
+from habitus.memory.rules.records import RULES, SEQUENCE, VERSIONS
+from habitus.memory.rules.signals import CompletionAnswered
+from habitus.memory.rules.stats import PROFILES, STATS, STATS_TABLES
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import SHARDS, StepsCleared, UowEnded
+from habitus.schemas.envelope import Event
 from habitus.schemas.outputs import Notification, RuleChanged
 
 AGENT = Agent(
@@ -18,13 +21,17 @@ AGENT = Agent(
     doc=__doc__,
     sides=("user",),
     consumes=(
-        on(StepAnswered, profiles.measure),
-        when_due(PROFILES, profiles.forget),
+        on(CompletionAnswered, profiles.measure),
+        when_due(PROFILES, stats.forget_profile),
+        when_due(STATS, stats.forget_unused_profiles),
         on(UowEnded, impact.settle_with_uow),
         on(StepsCleared, impact.settle_with_uow),
     ),
-    writes=(PROFILES, RULES, RULE_COUNTS, SEQUENCE, SHARDS, VERSIONS),
+    writes=(*STATS_TABLES, RULES, SEQUENCE, SHARDS, VERSIONS),
     emits=(Notification, RuleChanged),
-    announces=(RuleRevised, RunMeasured, UowSharded),
-    preloads=(PROFILES,),
+    announces=(RuleRevised, TokensMeasured, UowSharded),
+    prefetch=(
+        before(Event, stats.prefetch),
+        before(Event, stats.prefetch_apart, second_round=True),
+    ),
 )

@@ -15,11 +15,18 @@ from habitus.memory.rules.insights.offers import INSIGHTS
 from habitus.memory.rules.insights.recoveries import FAILED_STEPS, RECOVERIES
 from habitus.memory.rules.insights.repeats import REPEATS
 from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.profiles import PROFILES, RunMeasured
+from habitus.memory.rules.profiles import TokensMeasured
 from habitus.memory.rules.questions import OPTIONS
-from habitus.memory.rules.records import RULE_COUNTS, RULES, SEQUENCE, VERSIONS
-from habitus.memory.rules.signals import ApprovalAnswered, StepAnswered
+from habitus.memory.rules.records import RULES, SEQUENCE, VERSIONS
+from habitus.memory.rules.signals import (
+    ApprovalAnswered,
+    CompletionAnswered,
+    FailureAnswered,
+    StartAnswered,
+)
+from habitus.memory.rules.stats import STATS_TABLES, may_use_tokens
 from habitus.memory.uows import StepsCleared, UowEnded
+from habitus.schemas.envelope import Event
 from habitus.schemas.outputs import Notification, RuleChanged
 from habitus.schemas.rules import InsightApplied, InsightDismissed
 from habitus.schemas.steps import DecisionMade, StepFailed
@@ -31,6 +38,12 @@ def _prefetch_recoveries(reads: ReadSet, events: Sequence[StepFailed]) -> None:
         reads.row(FAILED_STEPS, *user, compound(event.uow_id, event.step.id))
         reads.group(RECOVERIES, *user)
         reads.group(INSIGHTS, *user)
+
+
+def _prefetch_repeats(reads: ReadSet, _: object) -> None:
+    for user in reads.users:
+        if may_use_tokens(reads.view(*user)):
+            reads.group(REPEATS, *user)
 
 
 def _prefetch_approvals(reads: ReadSet, events: Sequence[DecisionMade]) -> None:
@@ -45,10 +58,12 @@ AGENT = Agent(
     doc=__doc__,
     sides=("user",),
     consumes=(
-        on(RunMeasured, repeats.count_run),
-        on(StepAnswered, repeats.follow_step),
+        on(TokensMeasured, repeats.count_run),
+        on(StartAnswered, repeats.note_input),
+        on(CompletionAnswered, repeats.forget_input),
         when_due(REPEATS, repeats.forget),
-        on(StepAnswered, recoveries.follow_step),
+        on(FailureAnswered, recoveries.note_failure),
+        on(CompletionAnswered, recoveries.count_recovery),
         on(UowEnded, recoveries.drop_failures),
         on(StepsCleared, recoveries.drop_failures),
         when_due(FAILED_STEPS, recoveries.forget_failure),
@@ -58,20 +73,22 @@ AGENT = Agent(
         on(InsightApplied, offers.apply),
         on(InsightDismissed, offers.dismiss),
     ),
-    reads=(PROFILES,),
     writes=(
+        *STATS_TABLES,
         APPROVALS,
         FAILED_STEPS,
         INSIGHTS,
         RECOVERIES,
         REPEATS,
         RULES,
-        RULE_COUNTS,
         SEQUENCE,
         VERSIONS,
     ),
     emits=(Notification, RuleChanged),
     announces=(RuleRevised,),
-    preloads=(REPEATS,),
-    prefetch=(before(StepFailed, _prefetch_recoveries), before(DecisionMade, _prefetch_approvals)),
+    prefetch=(
+        before(Event, _prefetch_repeats, second_round=True),
+        before(StepFailed, _prefetch_recoveries),
+        before(DecisionMade, _prefetch_approvals),
+    ),
 )

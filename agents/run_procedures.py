@@ -12,7 +12,7 @@ from habitus.memory.procedures import catalogue, dialogue, runs, saving, shortcu
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS
 from habitus.memory.procedures.records import PROCEDURES, RUNS, SHORTCUTS, USAGE
 from habitus.memory.procedures.trails import PAGES
-from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered, StartAnswered
 from habitus.memory.rules.waiters import StepReleased
 from habitus.memory.uows import UOWS, UowEnded, UowForgotten
 from habitus.schemas.procedures import (
@@ -44,10 +44,14 @@ AGENT = Agent(
         on(ShortcutDeleted, shortcuts.delete),
         on(Utterance, dialogue.handle_utterance),
         # Trails leave out a run's own calls, so they must look before its last result ends it.
-        on(StepAnswered, trails.note_step),
+        on(StartAnswered, trails.note_start),
+        on(CompletionAnswered, trails.note_result),
+        on(FailureAnswered, trails.note_result),
         on(UowEnded, trails.store),
         when_due(PAGES, trails.forget_page),
-        on(StepAnswered, runs.follow_answer),
+        on(StartAnswered, runs.follow_answer),
+        on(CompletionAnswered, runs.follow_answer),
+        on(FailureAnswered, runs.follow_answer),
         on(StepReleased, runs.follow_release),
         on(UowEnded, runs.end_with_uow),
         on(UowForgotten, runs.forget_with_uow),

@@ -14,12 +14,10 @@ from habitus.memory.ordered import NODES
 from habitus.memory.roles.messages import RuleUsed
 from habitus.memory.rules import answers, questions, waiters
 from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.profiles import PROFILES
 from habitus.memory.rules.questions import OPTIONS, POOLS, QUESTIONS, queue_of_question
 from habitus.memory.rules.records import (
     OPT_OUTS,
     ROLE_RULES,
-    RULE_COUNTS,
     RULES,
     SEQUENCE,
     SWITCHES,
@@ -28,7 +26,8 @@ from habitus.memory.rules.records import (
 from habitus.memory.rules.signals import AnswerGiven, ApprovalAnswered
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
-from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING, STREAKS
+from habitus.memory.rules.stats import STATS_TABLES
+from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING
 from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import (
@@ -75,8 +74,9 @@ AGENT = Agent(
         on(UowSharded, waiters.move_to_shards),
         when_due(TICKETS, waiters.forget_ticket),
     ),
-    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, PROFILES, ROLE_RULES, STREAKS, SWITCHES),
+    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, ROLE_RULES, SWITCHES),
     writes=(
+        *STATS_TABLES,
         BACKLOG,
         INSIDE,
         JOBS,
@@ -85,7 +85,6 @@ AGENT = Agent(
         POOLS,
         QUESTIONS,
         RULES,
-        RULE_COUNTS,
         SEQUENCE,
         SHARDS,
         SLOTS,

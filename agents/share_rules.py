@@ -17,11 +17,11 @@ from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.records import (
     OPT_OUTS,
     ROLE_RULES,
-    RULE_COUNTS,
     RULES,
     SEQUENCE,
     VERSIONS,
 )
+from habitus.memory.rules.stats import STATS_TABLES
 from habitus.memory.rules.teaching import QUARANTINED_RULES, TEACHERS
 from habitus.schemas.outputs import RuleChanged
 
@@ -36,10 +36,10 @@ AGENT = Agent(
         on(RuleStanding, shared.follow_standing),
     ),
     writes=(
+        *STATS_TABLES,
         QUARANTINED_RULES,
         ROLE_RULES,
         RULES,
-        RULE_COUNTS,
         SEQUENCE,
         OPT_OUTS,
         TEACHERS,

@@ -9,8 +9,9 @@ from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.rules import caching, streaks
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.records import RULES
-from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING, STREAKS
+from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered, StartAnswered
+from habitus.memory.rules.stats import STATS_TABLES
+from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import SHARDS
 from habitus.schemas.rules import CacheInvalidated
@@ -20,17 +21,18 @@ AGENT = Agent(
     doc=__doc__,
     sides=("user",),
     consumes=(
-        on(StepAnswered, caching.follow_step),
+        on(StartAnswered, caching.note_keys),
+        on(CompletionAnswered, caching.store_output),
         on(CacheInvalidated, caching.invalidate),
         on(RuleRevised, caching.follow_rule),
         on(PageDue, caching.empty_page),
         when_due(CACHED_OUTPUTS, caching.expire),
-        on(StepAnswered, streaks.follow_step),
+        on(FailureAnswered, streaks.lengthen),
+        on(CompletionAnswered, streaks.end),
         on(RuleRevised, streaks.follow_rule),
     ),
     reads=(RULES,),
-    writes=(BACKLOG, CACHED_OUTPUTS, EMPTYING, JOBS, SHARDS, STREAKS),
+    writes=(*STATS_TABLES, BACKLOG, CACHED_OUTPUTS, EMPTYING, JOBS, SHARDS),
     sends=(NextTurn,),
     announces=(UowSharded,),
-    preloads=(STREAKS,),
 )

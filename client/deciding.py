@@ -82,7 +82,7 @@ def rule_on(
             version=copy.version,
             rule_id=decision.rule_id,
             delay_ms=decision.delay_ms,
-            acted=decision.acted or None,
+            acted=list(decision.acted) or None,
         )
         raw = b'%b,"client_verdict":%b}' % (raw[:-1], _encode_verdict(said))
     if decision.params:  # a rule's default is the caller's to change

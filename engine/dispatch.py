@@ -160,7 +160,7 @@ class Dispatcher:
             if decoded.event is not None:
                 signed = decoded.headers and decoded.headers.get(SERVED)
                 served = verify_decision(core.policy, decoded.event, signed) if signed else None
-                return core.apply(lane, decoded.event, arrived=arrived, served=served)
+                return core.apply(lane, decoded.event, arrived, served)
             if envelope is not None:
                 if envelope.tenant == EVERY_TENANT:  # a worker's tick is in the log's time
                     envelope.time = min(envelope.time, decoded.record.timestamp)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from habitus.agents.topology import new_core
 from habitus.engine.dispatch import BatchOutput, Dispatcher, EngineConfig, Input
@@ -94,16 +95,16 @@ class Engine:
         began, parts = time.monotonic(), []
         for part in _parts(batch):
             inputs = {lane: self._decode(lane, some, refusal) for lane, some in part.items()}
-            parts.append((inputs, self._scheduler.start(partial(self._look_up, _flat(inputs)))))
+            parts.append((inputs, self._scheduler.start(partial(self._look_up, inputs))))
             self._scheduler.pause()
 
+        records = [one.decoded.record for inputs, _ in parts for one in _flat(inputs)]
         output, items = BatchOutput(), {}
         for inputs, repeats in parts:
             known = repeats()
             for lane, some in inputs.items():
                 items[lane] = self._handle(lane, some, known, output)
 
-        records = [one.decoded.record for inputs, _ in parts for one in _flat(inputs)]
         return Commit(
             {lane: self._advanced(lane, some, refusal) for lane, some in batch.items()},
             self._core.state.take_changes(),
@@ -125,26 +126,36 @@ class Engine:
             ]
         return self._dispatcher.route(lane, ordered)
 
-    def _look_up(self, inputs: list[Input]) -> set[bytes]:
+    def _look_up(self, part: Inputs) -> set[bytes]:
         """The fingerprints of the repeats. Meanwhile the core loads what it is going to read."""
-        wanted = [one.fingerprint for one in inputs if one.fingerprint]
-        wanted += [one.delivery for one in inputs if one.delivery and not one.envelope]
+        wanted, events, messages = [], [], []
+        for one in _flat(part):
+            if one.fingerprint is None:
+                continue
+            wanted.append(one.fingerprint)
+            if one.envelope is not None:
+                messages.append(one.envelope)
+            elif one.decoded.event is not None:
+                events.append(one.decoded.event)
+                if one.delivery is not None:
+                    wanted.append(one.delivery)
         repeats = self._scheduler.start(partial(self._store.already_seen, wanted))
-        if events := [one.decoded.event for one in inputs if one.fingerprint and one.decoded.event]:
+        if events:
             self._core.prefetch(events)
-        if messages := [one.envelope for one in inputs if one.envelope]:
+        if messages:
             self._core.prefetch_messages(messages)
         return repeats()
 
     def _handle(
         self, lane: Lane, inputs: list[Input], known: set[bytes], output: BatchOutput
     ) -> list[Item]:
+        """It empties `inputs`: an event is cheapest to free while the processor has it cached."""
         output.items, output.size = [], 0
-        for start in range(0, len(inputs), _AT_A_STRETCH):
-            if start:
+        while inputs:
+            self._dispatcher.handle(self._core, lane, inputs[:_AT_A_STRETCH], known, output)
+            del inputs[:_AT_A_STRETCH]
+            if inputs:
                 self._scheduler.pause()
-            stretch = inputs[start : start + _AT_A_STRETCH]
-            self._dispatcher.handle(self._core, lane, stretch, known, output)
         return output.items
 
     def _advanced(self, lane: Lane, batch: LaneBatch, refusal: Refusal | None) -> Progress:
@@ -173,4 +184,4 @@ def _parts(batch: Batch) -> Iterator[Batch]:
 
 
 def _flat(inputs: Inputs) -> list[Input]:
-    return [one for some in inputs.values() for one in some]
+    return list(chain.from_iterable(inputs.values()))

@@ -43,7 +43,7 @@ class Core:
     def prefetch(self, events: Sequence[Event]) -> None:
         """Load together what the agents are going to read for these events."""
         reads, kinds = ReadSet(self.state, self.policy), self._topology.preloaded_kinds
-        users = {(event.tenant, event.user_id) for event in events}
+        users = reads.users = {(event.tenant, event.user_id) for event in events}
         reads.groups = {(kind, tenant, user, "") for tenant, user in users for kind in kinds}
         batch: defaultdict[type, list[Event]] = defaultdict(list)
         for event in events:
@@ -63,11 +63,12 @@ class Core:
         self._load(ReadSet(self.state, self.policy), batch)
 
     def apply(
-        self, lane: Lane, event: Event, *, arrived: int | None = None, served: bytes | None = None
+        self, lane: Lane, event: Event, arrived: int | None = None, served: bytes | None = None
     ) -> Effects:
-        if arrived is not None and type(event) is Tick:
+        state, kind = self.state, type(event)
+        if kind is Tick and arrived is not None:
             raise Refusal("invalid_event", "type: only workers send ticks while the clock is on")
-        state, tenant, event_id, time = self.state, event.tenant, event.id, event.time
+        tenant, user_id, event_id, time = event.tenant, event.user_id, event.id, event.time
         clock = state.get((CLOCK.kind, tenant, lane.name, "", ""))
         stamp = _stamp(clock, time if arrived is None else arrived)
         ctx = HandlerContext(
@@ -75,17 +76,17 @@ class Core:
             self.policy,
             lane,
             tenant,
-            event.user_id if event.SIDE == "user" else event.home[1],
+            user_id if kind.SIDE == "user" else event.home[1],
             Cause(event_id, event_id, time, stamp, served),
             time,
             stamp,
-            f"event\x00{tenant}\x00{event.user_id}\x00{event_id}",
+            f"event\x00{tenant}\x00{user_id}\x00{event_id}",
             Effects([], []),
             self._handlers,
         )
         if clock is not None and clock.wary_until is not None and time < clock.wary_until:
             self._handle(ctx, Backdated, Backdated(event))
-        self._handle(ctx, type(event), event)
+        self._handle(ctx, kind, event)
         return ctx.effects
 
     def deliver(self, lane: Lane, envelope: Envelope, *, arrived: int | None = None) -> Effects:

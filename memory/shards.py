@@ -11,6 +11,7 @@ from habitus.memory.uows import SHARDS, Shard, Shards, Steps, Uow
 from habitus.schemas.ids import derive
 
 MOST_IN_A_UOW, _MOST_IN_A_SHARD = 48, 16  # entries
+_WEIGHED_EVERY = 8  # step events
 _ENTRIES = [name for name in Shard.__struct_fields__ if name != "due"]
 _OF_A_UOW = [name for name in _ENTRIES if name in Uow.__struct_fields__]
 
@@ -46,6 +47,10 @@ def address_of(view: View, shards: Shards, key: str) -> Address:
 def make_room(ctx: HandlerContext, uow: Uow, step_id: str) -> Steps:
     """`steps_of`, before an event adds to them."""
     if uow.shards is None:
+        uow.unweighed -= 1
+        if uow.unweighed >= 0:
+            return uow
+        uow.unweighed = _WEIGHED_EVERY - 1
         if _size_of_uow(uow) <= MOST_IN_A_UOW:
             return uow
     elif size_of_shard(shard_of(ctx, uow, step_id)) > _MOST_IN_A_SHARD:

@@ -7,7 +7,7 @@ import msgspec
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Record, StoredStruct, Table
-from habitus.schemas.steps import Status, StepEvent, UowCompleted
+from habitus.schemas.steps import Status, UowCompleted
 
 # A long run's steps are moved out in pieces, so that its row stays small.
 _STEPS_PER_PIECE = 128
@@ -118,6 +118,7 @@ class Uow(_UowUpToDue, kw_only=True):
     shards: Shards | None = None
     remains: Shards | None = None  # those that it had when it ended
     other_pieces: int = 0  # beside those of its path
+    unweighed: int = 0  # step events until its size is next looked at
 
 
 class Shard(Record):
@@ -198,12 +199,13 @@ def touch(ctx: HandlerContext, uow_id: str) -> Uow:
     return uow
 
 
-def add_to_path(ctx: HandlerContext, uow: Uow, event: StepEvent) -> int | None:
+def add_to_path(
+    ctx: HandlerContext, uow: Uow, role_id: str, actor_id: str, name: str
+) -> int | None:
     """Returns the step's place in the path, or None if it teaches nothing."""
-    if event.role_id is None or uow.status is not None:
+    if uow.status is not None:
         return None
-    step = PathStep(role_id=event.role_id, actor_id=event.actor, name=event.step.name)
-    uow.latest_steps.append(step)
+    uow.latest_steps.append(PathStep(role_id, actor_id, name))
     uow.path_length += 1
     if len(uow.latest_steps) == _STEPS_PER_PIECE:
         ctx.put(PATH_PIECES, PathPiece(steps=uow.latest_steps), f"{uow.path_length:012}", uow.id)

@@ -11,10 +11,7 @@ DAY = 24 * HOUR
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _NUMBER = re.compile(r"-?\d{1,20}(\.\d+)?", re.ASCII)
-_USUAL = re.compile(r"2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(Z|[+-]\d\d:\d\d)", re.ASCII)
-_LONGEST_USUAL = 35
 _FRACTIONS = [f".{rest:03d}Z" for rest in range(SECOND)]
-_MILLISECONDS = {text[:4]: rest for rest, text in enumerate(_FRACTIONS)}
 # As seconds this is the year 5138, and as milliseconds 1973.
 _MILLISECONDS_FROM = 100_000_000_000
 # The years 2 to 9000, which leaves room to add any retention and any zone's offset.
@@ -24,12 +21,11 @@ _EARLIEST, _LATEST = -62_100_000_000_000, 221_845_392_000_000
 def parse_time(value: object) -> int:
     """RFC 3339 (UTC if it has no zone), or epoch seconds or milliseconds."""
     if isinstance(value, str):
-        # Events that come together mostly differ only in their milliseconds.
-        rest = _MILLISECONDS.get(value[19:23]) if len(value) <= _LONGEST_USUAL else None
-        if rest is not None:
-            second = _start_of_second(value[:19], value[23:].lstrip("0123456789"))
-            if second is not None:
-                return second + rest
+        if len(value) > 19 and value[4] == "-":  # the usual spelling needs no more than this
+            try:
+                return check_time((datetime.fromisoformat(value) - _EPOCH) // _MILLISECOND)
+            except (ValueError, TypeError):
+                pass
         value = _from_text(value.strip())
     if isinstance(value, datetime):
         aware = value if value.tzinfo else value.replace(tzinfo=UTC)
@@ -45,11 +41,6 @@ def check_time(milliseconds: float) -> int:
     if not _EARLIEST <= milliseconds <= _LATEST:
         raise ValueError("outside the years 2 to 9000")
     return round(milliseconds)
-
-
-@lru_cache(maxsize=1024)
-def _start_of_second(local: str, zone: str) -> int | None:
-    return parse_time(local + zone) if _USUAL.fullmatch(local + zone) else None
 
 
 def _from_text(text: str) -> datetime | float | None:

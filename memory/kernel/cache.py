@@ -122,6 +122,7 @@ class Cache:
         self._old: dict[Address, bytes | None] = {}
         self._young_weight = 0
         self.groups: dict[Bucket, Group] = {}
+        self.grouped_kinds: set[str] = set()  # no row of another kind is in a group
         self._budget = MemoryBudget()
         self._loaded: list[Group] = []  # in this batch
         self.batch = 0
@@ -132,13 +133,13 @@ class Cache:
             group.release()
 
     def body(self, address: Address) -> bytes | None:
-        group = self.groups.get(address[:4])
-        if group is not None:
+        if address[0] in self.grouped_kinds and (group := self.groups.get(address[:4])):
             group.used = self.batch
             return group.bodies().get(address[4])
-        if address not in self._young:
+        if (body := self._young.get(address, _UNKNOWN)) is _UNKNOWN:
             self.prefetch([address])
-        return self._young[address]
+            return self.body(address)
+        return body
 
     def group(self, bucket: Bucket) -> Group:
         if bucket not in self.groups:
@@ -148,13 +149,13 @@ class Cache:
         return group
 
     def prefetch(self, addresses: Iterable[Address]) -> None:
-        missing = set()
+        missing, young, old = set(), self._young, self._old
         for address in addresses:
-            if address in self._young:
+            if address in young:
                 continue
-            if address in self._old:
-                self._hold(address, self._old.pop(address))
-            elif (group := self.groups.get(address[:4])) is not None:
+            if address in old:
+                self._hold(address, old.pop(address))
+            elif address[0] in self.grouped_kinds and (group := self.groups.get(address[:4])):
                 group.used = self.batch
             else:
                 missing.add(address)
@@ -177,6 +178,7 @@ class Cache:
                     continue
                 group = self.groups[bucket] = Group(found.get(bucket, {}), self._budget)
                 group.used = self.batch
+                self.grouped_kinds.add(bucket[0])
                 self._loaded.append(group)
 
     def store(self, rows: Iterable[Row]) -> list[Row]:
@@ -184,15 +186,16 @@ class Cache:
         changed, young, old, groups = [], self._young, self._old, self.groups
         for row in rows:
             address, body = row.address, row.body
-            before = young.pop(address, _UNKNOWN)
-            if before is _UNKNOWN:
+            if address[0] in self.grouped_kinds and (group := groups.get(address[:4])):
+                before = group.store(address[4], body)
+                young.pop(address, None)
+                old.pop(address, None)
+            elif (before := young.get(address, _UNKNOWN)) is _UNKNOWN:
                 before = old.pop(address, _UNKNOWN)
-            else:
-                self._young_weight -= _SINGLE_ROW_BYTES + len(before or b"")
-            if (group := groups.get(address[:4])) is None:
                 self._hold(address, body)
             else:
-                before = group.store(address[4], body)
+                young[address] = body
+                self._young_weight += len(body or b"") - len(before or b"")
             if before != body:
                 changed.append(row)
         return changed

@@ -37,14 +37,16 @@ class View(msgspec.Struct, eq=False, gc=False):
 
     def address(self, table: Table[Any], key: str = "", group: str = "") -> Address:
         owner = self.lane.name if table.per_lane else self.owner
-        if len(key) + len(group) > LONGEST_KEY:
-            key, group = short(key), short(group)
-        return table.kind, self.tenant, owner, group, key
+        return _as_stored((table.kind, self.tenant, owner, group, key))
 
     def get(self, table: Table[R], key: str = "", group: str = "") -> R | None:
         owner = self.lane.name if table.per_lane else self.owner
-        record: Any = self.state.records.get((table.kind, self.tenant, owner, group, key))
-        return record or self.state.get(self.address(table, key, group))  # type: ignore[no-any-return]
+        record: Any = self.state.records.get(
+            address := (table.kind, self.tenant, owner, group, key)
+        )
+        if record is None:
+            record = self.state.get(_as_stored(address))
+        return record  # type: ignore[no-any-return]
 
     def keys(self, table: Table[Any], group: str = "") -> list[str]:
         """A group's stored keys, in order. Long keys are shortened, but `get` accepts them."""
@@ -69,9 +71,17 @@ class View(msgspec.Struct, eq=False, gc=False):
 
     def index(self, table: Table[Any], build: Callable[[], X], group: str = "") -> X:
         """A cached index of a group. Change an indexed table with `put`, never with `edit`."""
-        owner = self.lane.name if table.per_lane else self.owner
-        found: X | None = self.state.indexes.get((build, table.kind, self.tenant, owner, group))
-        return self.state.index(self.bucket(table, group), build) if found is None else found
+        name = build, table, self.tenant, self.lane if table.per_lane else self.owner, group
+        found: X | None = self.state.indexes.get(name)
+        if found is None:
+            found = self.state.indexes[name] = self.state.index(self.bucket(table, group), build)
+        return found
+
+
+def _as_stored(address: Address) -> Address:
+    if len(address[3]) + len(address[4]) <= LONGEST_KEY:
+        return address
+    return *address[:3], short(address[3]), short(address[4])
 
 
 class Reader(Protocol):
@@ -146,9 +156,9 @@ class HandlerContext(View):
     def edit(self, table: Table[R], key: str = "", group: str = "") -> R | None:
         """A record that may be mutated until this input has been handled."""
         state, owner = self.state, self.lane.name if table.per_lane else self.owner
-        record: Any = state.editable.get((table.kind, self.tenant, owner, group, key))
+        record: Any = state.editable.get(address := (table.kind, self.tenant, owner, group, key))
         if record is None:
-            record = state.edit(self.address(table, key, group), self.lane)
+            record = state.edit(_as_stored(address), self.lane)
         else:
             state.is_touched = True
         return record  # type: ignore[no-any-return]

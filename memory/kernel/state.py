@@ -1,6 +1,7 @@
 """The records of one batch over a `Cache`: uncommitted changes, and undo."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -38,18 +39,18 @@ class State:
         self.keeps_copies = True
         self.is_touched = False  # since `keep`
         self._source, self._cache = source, Cache(source, capacity)
-        self._groups = self._cache.groups
+        self._groups, self._grouped_kinds = self._cache.groups, self._cache.grouped_kinds
         self._begin_batch()
 
     def _begin_batch(self) -> None:
         # What a `View` may use with no call to `get`, `edit` or `index`.
         self.records: dict[Address, Record | None] = {}
         self.editable: dict[Address, Record | None] = {}
-        self.indexes: dict[tuple[object, str, str, str, str], Any] = {}  # by builder and bucket
+        self.indexes: dict[tuple[object, ...], Any] = {}  # as `View.index` names them
 
         self._changed: dict[Address, Lane] = {}
-        # The changes are sorted into their groups only when someone asks.
-        self._unsorted: list[Address] = []
+        # The changes are sorted into their groups only when someone asks about their kind.
+        self._unsorted: defaultdict[str, list[Address]] = defaultdict(list)
         self._sorted: dict[Bucket, dict[Address, None]] = {}
         self._undo: dict[Address, bytes | None] = {}
         self.is_touched = False
@@ -94,7 +95,6 @@ class State:
             for key, record in rows:
                 found.update(key, record)
             group.indexes[build] = found
-        self.indexes[build, *bucket] = found
         return found
 
     def edit(self, address: Address, lane: Lane) -> Any:
@@ -106,7 +106,7 @@ class State:
         """None deletes the row. What was there is not loaded."""
         self._mark(address, lane, record)
         self.records[address] = record
-        if (group := self._groups.get(address[:4])) is not None:
+        if address[0] in self._grouped_kinds and (group := self._groups.get(address[:4])):
             _update_indexes(group, address[4], record)
 
     def due(self, lane: Lane, tenant: str | None, now: int, limit: int) -> list[Address]:
@@ -157,14 +157,15 @@ class State:
 
         A row that is known to have ended as it began is left out.
         """
-        records = self.records
+        records, changed = self.records, self._changed
+        self._begin_batch()
+        # Each record is freed as soon as it is encoded, while the processor still has it cached.
         rows = self._cache.store(
             Row(address, lane, None, None)
-            if (record := records[address]) is None
+            if (record := records.pop(address)) is None
             else Row(address, lane, encode(record), record.due)
-            for address, lane in self._changed.items()
+            for address, lane in changed.items()
         )
-        self._begin_batch()
         self._cache.end_batch()
         return rows
 
@@ -178,9 +179,8 @@ class State:
                 _update_indexes(group, address[4], self.get(address))
 
     def _changes(self, bucket: Bucket) -> Iterator[tuple[str, Record | None]]:
-        for address in self._unsorted:
+        for address in self._unsorted.pop(bucket[0], ()):
             self._sorted.setdefault(address[:4], {})[address] = None
-        self._unsorted.clear()
         changed = filter(self._changed.__contains__, self._sorted.get(bucket, ()))
         return ((address[4], self.records[address]) for address in changed)
 
@@ -190,7 +190,7 @@ class State:
         is_first = address not in self._changed
         if is_first:
             self._changed[address] = lane
-            self._unsorted.append(address)
+            self._unsorted[address[0]].append(address)
         if not self.keeps_copies:
             self.editable[address] = record
         elif is_first:

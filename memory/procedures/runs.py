@@ -86,7 +86,9 @@ def _end_with(ctx: HandlerContext, uow: Uow, ending: Ending) -> None:
 
 
 def follow_answer(ctx: HandlerContext, answered: StepAnswered) -> None:
-    run = ctx.edit(RUNS, answered.uow.id) if answered.uow.runs_procedure else None
+    if not answered.uow.runs_procedure:
+        return
+    run = ctx.edit(RUNS, answered.uow.id)
     pause, case = run and run.pause, answered.case
     if not run or not pause or pause.has_result or pause.fields.get("step_id") != case.step_id:
         return

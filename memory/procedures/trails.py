@@ -8,8 +8,8 @@ import msgspec
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, StoredStruct, Table
-from habitus.memory.rules.case import STARTED
-from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.case import Case
+from habitus.memory.rules.signals import StartAnswered, StepAnswered
 from habitus.memory.uows import UowEnded
 
 _LONGEST_TRAIL = 64
@@ -36,21 +36,26 @@ def latest(view: View) -> list[Trail]:
     return [trail for page in pages for trail in page.trails][-view.policy.discovery_window :]
 
 
-def note_step(ctx: HandlerContext, answered: StepAnswered) -> None:
-    """Starts make the trail, or results if the engine reports no starts.
-
-    A step that comes several times in a row is noted twice, which marks it as a loop.
-    """
-    uow, case = answered.uow, answered.case
-    if uow.status is not None or uow.runs_procedure:
-        return
-    if case.kind == STARTED:
+def note_start(ctx: HandlerContext, answered: StartAnswered) -> None:
+    uow = answered.uow
+    if uow.status is None and not uow.runs_procedure:
         uow.trail_of_starts = True
-    elif uow.trail_of_starts:
-        return
-    trail, name = uow.trail, case.name[:_LONGEST_NAME]
-    if case.attempt == 1 and len(trail) < _LONGEST_TRAIL and trail[-2:] != [name, name]:
-        trail.append(name)
+        _extend(uow.trail, answered.case)
+
+
+def note_result(ctx: HandlerContext, answered: StepAnswered) -> None:
+    """Results make the trail only if the engine reports no starts."""
+    uow = answered.uow
+    if not uow.trail_of_starts and uow.status is None and not uow.runs_procedure:
+        _extend(uow.trail, answered.case)
+
+
+def _extend(trail: list[str], case: Case) -> None:
+    """A step that comes several times in a row is noted twice, which marks it as a loop."""
+    if case.attempt == 1 and len(trail) < _LONGEST_TRAIL:
+        name = case.name[:_LONGEST_NAME]
+        if name not in trail or trail[-2:] != [name, name]:
+            trail.append(name)
 
 
 def store(ctx: HandlerContext, ended: UowEnded) -> None:

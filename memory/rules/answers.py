@@ -8,6 +8,7 @@ from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules import questions
 from habitus.memory.rules.apply import go_on, record
 from habitus.memory.rules.case import Case
+from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.match import decide, matching
 from habitus.memory.rules.questions import OPTIONS, QUESTIONS, Kind, Question, queue_of_question
 from habitus.memory.rules.signals import AnswerGiven, ApprovalAnswered, Subject
@@ -132,7 +133,7 @@ def _resume(ctx: HandlerContext, waiter: Waiter, reason: str) -> None:
         decision = decide([m for m in learned if m.rule.trigger.field == field], case)
         if decision.verdict is None and not decision.waived:
             break
-        record(ctx, uow_of(ctx, waiter), case, decision)
+        record(ctx, uow_of(ctx, waiter), case, own_rules(ctx), decision)
         if decision.verdict is not None:
             command(ctx, waiter, decision.verdict, decision.reason, rule_id=decision.rule_id)
             return

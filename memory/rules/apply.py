@@ -13,10 +13,16 @@ from habitus.memory.rules import (
     questions,
     teaching,
 )
-from habitus.memory.rules.case import FAILED, STARTED, Case, Decision
+from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.commands import SELF_SERVED, annotate, first_command, outright
+from habitus.memory.rules.index import RuleIndex, own_rules
 from habitus.memory.rules.match import decide, decide_step, matching
-from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.signals import (
+    CompletionAnswered,
+    FailureAnswered,
+    StartAnswered,
+    StepAnswered,
+)
 from habitus.memory.rules.triggers import as_number, empty_fields, look_up
 from habitus.memory.rules.waiters import Waiter, next_key
 from habitus.memory.uows import Uow, UowEnded
@@ -27,49 +33,58 @@ from habitus.schemas.steps import (
 )
 
 _decode_decision = msgspec.json.Decoder(Decision).decode
+_ANSWERED: dict[str, type[StepAnswered]] = {
+    STARTED: StartAnswered,
+    COMPLETED: CompletionAnswered,
+    FAILED: FailureAnswered,
+}
 
 
 def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
-    uow, step_id = uows.touch(ctx, event.uow_id), event.step.id
-    failures = attempts.failures(ctx, uow, step_id)
+    uow, step, rules = uows.touch(ctx, event.uow_id), event.step, own_rules(ctx)
+    failures = attempts.failures(ctx, uow, step.id) if uow.failures or uow.shards else 0
     case = Case.of(event, event.attempt or failures + 1, ctx, ctx.policy.unknown_effect)
     kind, uow.agent_id = case.kind, case.agent_id or uow.agent_id
-    place = uows.add_to_path(ctx, uow, event) if kind == STARTED and case.attempt == 1 else None
+    place = None
+    if kind == STARTED and case.attempt == 1 and case.role_id is not None:
+        place = uows.add_to_path(ctx, uow, case.role_id, event.actor_id or ctx.owner, case.name)
     is_alone = attempts.follow(ctx, uow, event, case)
 
-    matches = matching(ctx, case)
+    matches = matching(ctx, case, rules)
     if (said := event.client_verdict) is None:
         served = None if ctx.cause.served is None else _served(ctx.cause.served, case)
-        if kind == FAILED and not served and learn.count_failure(ctx, event.step, case, matches):
-            matches = matching(ctx, case)
-        decision = served or decide_step(ctx, matches, case, event.step)
+        if kind == FAILED and not served and learn.count_failure(ctx, step, case, matches):
+            matches = matching(ctx, case, rules)
+        decision = served or decide_step(rules, matches, case, step)
     else:
-        standing, matches, decision = client_verdicts.check(ctx, said, event.step, case, matches)
+        standing, matches, decision = client_verdicts.check(ctx, said, step, case, matches)
         served = None if standing == "refuted" else decision
         if kind == FAILED and standing == "current":
-            learn.count_failure(ctx, event.step, case, matches)
+            learn.count_failure(ctx, step, case, matches)
 
     verdict, reason = outright(decision, case)
-    may_wait = not served and (case.expects or case.needs_approval or decision.limits)
+    may_wait = (case.expects or case.needs_approval or decision.limits) and not served
     waiter = _waiter(ctx, event, case, decision, place) if may_wait else None
     if kind == STARTED and verdict == "proceed":
-        attempts.begin(ctx, uow, case, decision, waiter)
+        attempts.begin(ctx, uow, case, rules, decision, waiter)
     if waiter is None:
         command = ctx.emit_json(first_command(event, decision, verdict, reason))
     else:
-        command = go_on(ctx, waiter, reason)
+        command = annotate(go_on(ctx, waiter, reason), decision)
         command["params"] = decision.params | command["params"]
-        annotate(command, decision)
     if said is not None and standing != "current":
         command["client_verdict"] = client_verdicts.show(said, standing)
 
     if verdict == "approve" and place is not None:
         uows.note_approval(ctx, uow, place, "approve")
     if matches or served:
-        record(ctx, uow, case, decision)
+        record(ctx, uow, case, rules, decision)
     if kind != STARTED:
-        attempts.count_ending(ctx, uow, event.step, case, decision)
-    ctx.announce(StepAnswered(event, case, matches, decision, command, uow, failures, is_alone))
+        attempts.count_ending(ctx, uow, case, decision)
+        if kind == COMPLETED and rules.auto_disabled_retries:
+            learn.reenable_retries(ctx, step)
+    answered = _ANSWERED[kind]
+    ctx.announce(answered(event, case, rules, matches, decision, command, uow, failures, is_alone))
 
 
 def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
@@ -79,7 +94,7 @@ def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
     return limits.admit(ctx, waiter, reason)
 
 
-def record(ctx: HandlerContext, uow: Uow, case: Case, decision: Decision) -> None:
+def record(ctx: HandlerContext, uow: Uow, case: Case, rules: RuleIndex, decision: Decision) -> None:
     """Send the decision's notifications, and count the rules that acted."""
     for notice in decision.notices:
         ctx.notify(
@@ -91,10 +106,8 @@ def record(ctx: HandlerContext, uow: Uow, case: Case, decision: Decision) -> Non
         )
     for use in decision.uses:
         teaching.note_use(ctx, uow, use)
-    for rule_id in decision.acted:
-        impact.count(ctx, uow, case.step_id, rule_id)
     if decision.acted:
-        impact.note_decision(ctx, case, decision)
+        impact.count(ctx, uow, case, rules, decision)
 
 
 def _served(served: bytes, case: Case) -> Decision | None:
@@ -131,7 +144,7 @@ def _waiter(
         place_in_path=place,
         empty=empty,
         needs_approval=case.needs_approval,
-        limits=decision.limits,
+        limits=list(decision.limits),
         bound_by=bound_by,
         bound_value=float(bound) if bound is not None and -1e300 < bound < 1e300 else None,
         rule_id=decision.rule_id,
@@ -146,4 +159,4 @@ def notify_of_completion(ctx: HandlerContext, ended: UowEnded) -> None:
         case.agent_id = ended.event.agent_id or ended.uow.agent_id
         if matches := matching(ctx, case):
             case.name = f"Run {ended.uow.id}"  # only now: the index caches its lookups by name
-            record(ctx, ended.uow, case, decide(matches, case))
+            record(ctx, ended.uow, case, own_rules(ctx), decide(matches, case))

@@ -4,9 +4,9 @@ Only those that hold something are followed: a place in a queue, a slot, or a ca
 """
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.rules import impact, learn, limits, questions, slots, starts
+from habitus.memory.rules import impact, limits, questions, slots, starts
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
-from habitus.memory.rules.index import own_rules
+from habitus.memory.rules.index import RuleIndex
 from habitus.memory.rules.waiters import StepReleased, Waiter, next_key, uow_of
 from habitus.memory.shards import carry_over, make_room, shard_of, steps_of
 from habitus.memory.uows import (
@@ -38,7 +38,7 @@ def follow(ctx: HandlerContext, uow: Uow, event: StepEvent, case: Case) -> bool:
     approvals, writes = steps.approval_steps, steps.write_steps
     if approvals and case.kind == STARTED and case.attempt == 1 and approvals.get(step.id) == 0:
         del approvals[step.id]  # only now is it a new step
-    if step.is_approval or step.id in approvals:
+    if (step.type and step.is_approval) or step.id in approvals:
         case.is_write = True
         approvals[step.id] = _unfinished(approvals.get(step.id, 0), step, case)
     elif step.effect == "write" or step.id in writes:
@@ -53,10 +53,15 @@ def follow(ctx: HandlerContext, uow: Uow, event: StepEvent, case: Case) -> bool:
 
 
 def begin(
-    ctx: HandlerContext, uow: Uow, case: Case, decision: Decision, waiter: Waiter | None
+    ctx: HandlerContext,
+    uow: Uow,
+    case: Case,
+    rules: RuleIndex,
+    decision: Decision,
+    waiter: Waiter | None,
 ) -> None:
     """No rule gave a verdict, so the step is going to run, or to wait."""
-    guarded = bool(decision.limits) or _is_under_a_cache(ctx, case)
+    guarded = bool(decision.limits) or ("cache" in rules.actions and _is_under_a_cache(rules, case))
     steps = uow if uow.shards is None else shard_of(ctx, uow, case.step_id)
     if (twins := steps.starts.get(case.step_id)) is not None:
         others = starts.foremost(ctx, uow, twins)
@@ -77,7 +82,7 @@ def failures(ctx: HandlerContext, uow: Uow, step_id: str) -> int:
     return (uow if uow.shards is None else shard_of(ctx, uow, step_id)).failures.get(step_id, 0)
 
 
-def count_ending(ctx: HandlerContext, uow: Uow, step: Step, case: Case, decision: Decision) -> None:
+def count_ending(ctx: HandlerContext, uow: Uow, case: Case, decision: Decision) -> None:
     step_id = case.step_id
     steps = uow if uow.shards is None else shard_of(ctx, uow, step_id)
     applications = steps.applications.get(step_id)
@@ -89,7 +94,6 @@ def count_ending(ctx: HandlerContext, uow: Uow, step: Step, case: Case, decision
         steps.failures.pop(step_id, None)
         if applications:
             impact.settle_retries(ctx, applications)
-        learn.reenable_retries(ctx, step)
 
 
 def _unfinished(before: int, step: Step, case: Case) -> int:
@@ -100,10 +104,9 @@ def _unfinished(before: int, step: Step, case: Case) -> int:
     return max(before + (is_another and not step.names_one_call), 1)
 
 
-def _is_under_a_cache(ctx: HandlerContext, case: Case) -> bool:
+def _is_under_a_cache(rules: RuleIndex, case: Case) -> bool:
     """Even if the rule's trigger does not hold, since it may hold for this step's twin."""
-    rules = own_rules(ctx)
-    return "cache" in rules.actions and any(
+    return any(
         rule.stored.action == "cache" and rule.in_force(case.agent_id, case.time)
         for rule in rules.for_step(case.name, case.step_id, STARTED)
     )

@@ -3,10 +3,10 @@
 from habitus.memory import backlog
 from habitus.memory.backlog import Empty, PageDue
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.rules.case import COMPLETED, STARTED, Case
+from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import Rule, own_rules
 from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.signals import CompletionAnswered, StartAnswered
 from habitus.memory.rules.types import (
     CACHED_OUTPUTS,
     EMPTYING,
@@ -15,24 +15,31 @@ from habitus.memory.rules.types import (
     CacheResult,
     Emptying,
 )
-from habitus.memory.shards import shard_of
+from habitus.memory.shards import steps_of
 from habitus.schemas.ids import derive
 from habitus.schemas.rules import CacheInvalidated
 from habitus.schemas.times import SECOND
 
 
-def follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
-    case, uow = answered.case, answered.uow
-    steps = uow if uow.shards is None else shard_of(ctx, uow, case.step_id)
-    pending = steps.cache_keys
-    if case.kind == STARTED:
-        pending.pop(case.step_id, None)
-        will_run = answered.decision.verdict is None
-        if will_run and answered.is_alone and case.step_id not in steps.approval_steps:
-            for rule, _, shadow in answered.matches:
-                if key := _key_to_fill(ctx, rule, case, shadow):
-                    pending.setdefault(case.step_id, {})[rule.id] = key
-    elif pending and case.kind == COMPLETED and answered.is_alone:
+def note_keys(ctx: HandlerContext, answered: StartAnswered) -> None:
+    uow = answered.uow
+    if not (uow.cache_keys or uow.shards or "cache" in answered.rules.actions):
+        return
+    case = answered.case
+    steps = steps_of(ctx, uow, case.step_id)
+    steps.cache_keys.pop(case.step_id, None)
+    will_run = answered.decision.verdict is None
+    if will_run and answered.is_alone and case.step_id not in steps.approval_steps:
+        for match in answered.matches:
+            if key := _key_to_fill(ctx, match.rule, case, match.shadow):
+                steps.cache_keys.setdefault(case.step_id, {})[match.rule.id] = key
+
+
+def store_output(ctx: HandlerContext, answered: CompletionAnswered) -> None:
+    uow = answered.uow
+    if (uow.cache_keys or uow.shards) and answered.is_alone:
+        case = answered.case
+        pending = steps_of(ctx, uow, case.step_id).cache_keys
         for rule_id, key in pending.pop(case.step_id, {}).items():
             _store(ctx, rule_id, key, case.data)
 

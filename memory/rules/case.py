@@ -50,6 +50,7 @@ class Case(msgspec.Struct, gc=False):
         unknown_effect: StepEffect = "idempotent",
     ) -> "Case":
         kind, step = event.TYPE, event.step
+        is_approval = step.type is not None and step.is_approval
         return cls(
             kind,
             step.name,
@@ -62,11 +63,11 @@ class Case(msgspec.Struct, gc=False):
             event.expects,
             getattr(event, "error", None) if kind == FAILED else None,
             attempt,
-            kind == STARTED and step.is_approval,
+            is_approval and kind == STARTED,
             view,
             event.id,
             step.variant,
-            step.is_approval or (step.effect or unknown_effect) == "write",
+            is_approval or (step.effect or unknown_effect) == "write",
         )
 
     @property
@@ -94,10 +95,6 @@ class Effect(StoredStruct):
     counts: bool = False  # the failure lengthens the rule's streak
     exhausted: bool = False  # the rule has no attempts left
 
-    @property
-    def acts(self) -> bool:
-        return bool(self.verdict or self.waives or self.delay_ms or self.notice)
-
 
 class Decision(StoredStruct):
     """What all the rules together do to one case. `verdict` is None if none gave one."""
@@ -107,14 +104,14 @@ class Decision(StoredStruct):
     reason: str = ""
     delay_ms: int = 0
     params: Json = msgspec.field(default_factory=dict)
-    waived: list[str] = msgspec.field(default_factory=list)
-    notices: list[Notice] = msgspec.field(default_factory=list)
-    shadow: list[Json] = msgspec.field(default_factory=list)
-    uses: list[RuleUse] = msgspec.field(default_factory=list)
+    waived: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    shadow: tuple[Json, ...] = ()
+    uses: tuple[RuleUse, ...] = ()
     rules_version: str = ""
 
     # Ids of the user's own rules.
-    acted: list[str] = msgspec.field(default_factory=list)
-    limits: list[str] = msgspec.field(default_factory=list)
-    counted: list[str] = msgspec.field(default_factory=list)
-    exhausted: list[str] = msgspec.field(default_factory=list)
+    acted: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()
+    counted: tuple[str, ...] = ()
+    exhausted: tuple[str, ...] = ()

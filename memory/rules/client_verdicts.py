@@ -37,7 +37,7 @@ class Checked(NamedTuple):
 def check(
     ctx: HandlerContext, said: ClientVerdict, step: Step, case: Case, matches: list[Match]
 ) -> Checked:
-    decision, latest = decide_step(ctx, matches, case, step), last_change(ctx)
+    decision, latest = decide_step(own_rules(ctx), matches, case, step), last_change(ctx)
     holds_now = _is_borne_out(said, decision, case, may_wait=bool(decision.limits))
     if holds_now and said.version == latest:
         return Checked("current", matches, decision)
@@ -103,11 +103,13 @@ def _credited(
     return replace(
         then,
         rules_version="",
-        acted=[rule_id for rule_id in then.acted if rule_id in credited],
-        exhausted=[rule_id for rule_id in then.exhausted if rule_id in credited],
+        acted=tuple(rule_id for rule_id in then.acted if rule_id in credited),
+        exhausted=tuple(rule_id for rule_id in then.exhausted if rule_id in credited),
         notices=now.notices,
         counted=now.counted,
-        uses=[use for use in then.uses if any(rule.stored.teaches == use for rule in standing)],
+        uses=tuple(
+            use for use in then.uses if any(rule.stored.teaches == use for rule in standing)
+        ),
     )
 
 
@@ -117,4 +119,4 @@ def _uncredited(decision: Decision, said: ClientVerdict) -> Decision:
         decision = replace(decision, verdict=None, rule_id=None, reason="", params={})
     note = f"The client reported {said.verdict}, which its rules could not have given."
     reason = f"{decision.reason} {note}".lstrip()
-    return replace(decision, reason=reason, acted=[], exhausted=[], uses=[])
+    return replace(decision, reason=reason, acted=(), exhausted=(), uses=())

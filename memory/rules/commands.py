@@ -3,7 +3,7 @@
 from habitus.memory.kernel.tables import encode
 from habitus.memory.rules import learn, safety
 from habitus.memory.rules.case import FAILED, Case, Decision
-from habitus.memory.rules.index import Indexes
+from habitus.memory.rules.index import Indexes, own_rules
 from habitus.memory.rules.match import Match, decide_step, matching
 from habitus.memory.rules.triggers import empty_fields
 from habitus.schemas.envelope import Event, Json
@@ -45,16 +45,16 @@ def first_command(event: StepEvent, decision: Decision, verdict: Verdict, reason
         "params": decision.params,
         "reason": reason,
     }
-    annotate(command, decision)
-    return command
+    return annotate(command, decision)
 
 
-def annotate(command: Json, decision: Decision) -> None:
+def annotate(command: Json, decision: Decision) -> Json:
     """Add what only a step's first command carries."""
     if decision.shadow:
-        command["shadow"] = decision.shadow
+        command["shadow"] = list(decision.shadow)
     if decision.rules_version:
         command["rules_version"] = decision.rules_version
+    return command
 
 
 def first_among(outputs: list[Json], event: Event) -> Json | None:
@@ -71,7 +71,7 @@ def decide_stateless(
     matches = matching(indexes, case)
     if needs_the_stream(event, case, matches) or hangs_on_its_start(case, matches):
         return None
-    decision = decide_step(indexes, matches, case, event.step)
+    decision = decide_step(own_rules(indexes), matches, case, event.step)
     if has_a_question(decision, case):
         return None
     return first_command(event, decision, *outright(decision, case)), encode(decision)
@@ -105,4 +105,4 @@ def decide_without_state(
 ) -> Decision:
     """The rules that keep state are passed over."""
     stateless = [match for match in matches if not match.rule.type.KEEPS_STATE]
-    return decide_step(indexes, stateless, case, step)
+    return decide_step(own_rules(indexes), stateless, case, step)

@@ -1,13 +1,14 @@
 """Counting what each rule did, how that turned out, and what it saved."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision
-from habitus.memory.rules.index import Rule, own_rules
+from habitus.memory.rules.index import Rule, RuleIndex, own_rules
 from habitus.memory.rules.lifecycle import amend, disable
-from habitus.memory.rules.profiles import METRICS, profile_of
-from habitus.memory.rules.records import Day, RuleCounts, edit_counts
+from habitus.memory.rules.stats import Day, RuleCounts, edit_counts, profile_of
 from habitus.memory.rules.triggers import empty_fields
 from habitus.memory.rules.types import title
 from habitus.memory.shards import shard_of
@@ -17,12 +18,15 @@ from habitus.schemas.times import DAY
 DAYS_KEPT = 30
 
 
-def count(ctx: HandlerContext, uow: Uow, step_id: str, rule_id: str) -> None:
-    """The rule acted on the step. A stop has thereby done its job, and counts as a success."""
-    rule = own_rules(ctx).live(rule_id)  # a served decision may name a rule that has gone since
-    application = rule and _add_application(ctx, uow, step_id, rule)
-    if rule and application and rule.verdict == "stop":
-        _settle(ctx, application, success=True)
+def count(ctx: HandlerContext, uow: Uow, case: Case, rules: RuleIndex, decision: Decision) -> None:
+    """Count the rules that acted. A stop has thereby done its job, and counts as a success."""
+    for rule_id in decision.acted:
+        rule = rules.live(rule_id)  # a served decision may name a rule that has gone since
+        application = rule and _add_application(ctx, uow, case.step_id, rule)
+        if rule and application and rule.verdict == "stop":
+            _settle(ctx, rules, application, success=True)
+    if (decision.verdict or decision.waived) and case.kind != FAILED:
+        _credit(ctx, case, rules, decision)
 
 
 def count_wait(ctx: HandlerContext, uow: Uow, step_id: str, rule_id: str) -> None:
@@ -38,9 +42,7 @@ def _add_application(ctx: HandlerContext, uow: Uow, step_id: str, rule: Rule) ->
     applications = steps.applications.setdefault(step_id, [])
     if applications and any(a.rule_id == rule_id and a.era == stored.era for a in applications):
         return None
-    application = Application(
-        rule_id=rule_id, era=stored.era, open=rule.type.SETTLES, retry=rule.verdict == "retry"
-    )
+    application = Application(rule_id, stored.era, rule.type.SETTLES, rule.verdict == "retry")
     applications.append(application)
     counts = edit_counts(ctx, rule_id)
     counts.applied += 1
@@ -52,30 +54,38 @@ def _add_application(ctx: HandlerContext, uow: Uow, step_id: str, rule: Rule) ->
 
 
 def settle_retries(
-    ctx: HandlerContext, applications: list[Application], exhausted: list[str] | None = None
+    ctx: HandlerContext, applications: list[Application], exhausted: Sequence[str] | None = None
 ) -> None:
     """Their step completed, or else the rules in `exhausted` ran out of attempts."""
     for application in applications:
         if application.retry and (exhausted is None or application.rule_id in exhausted):
-            _settle(ctx, application, success=exhausted is None)
+            _settle(ctx, own_rules(ctx), application, success=exhausted is None)
 
 
 def settle_with_uow(ctx: HandlerContext, ended: UowEnded | StepsCleared) -> None:
-    for steps in ended.steps if ended.status in ("COMPLETED", "FAILED") else ():
-        for applications in steps.applications.values():
-            for application in applications:
-                _settle(ctx, application, success=ended.status == "COMPLETED")
+    if ended.status in ("COMPLETED", "FAILED"):
+        rules, success = own_rules(ctx), ended.status == "COMPLETED"
+        for steps in ended.steps:
+            for applications in steps.applications.values():
+                for application in applications:
+                    _settle(ctx, rules, application, success=success)
 
 
-def _settle(ctx: HandlerContext, application: Application, *, success: bool) -> None:
-    was_open, application.open = application.open, False
-    rule = own_rules(ctx).get(application.rule_id) if was_open else None
+def _settle(
+    ctx: HandlerContext, rules: RuleIndex, application: Application, *, success: bool
+) -> None:
+    if not application.open:
+        return
+    application.open = False
+    rule = rules.get(application.rule_id)
     if rule is None or rule.stored.era != application.era:
         return
     counts = edit_counts(ctx, rule.id)
-    counts.successes += success
-    counts.failures += not success
-    counts.errors_prevented += success and FAILED in rule.type.READS
+    if success:
+        counts.successes += 1
+        counts.errors_prevented += FAILED in rule.type.READS
+    else:
+        counts.failures += 1
     if rule.stored.status == "active":
         _review(ctx, rule, counts)
 
@@ -107,17 +117,15 @@ def _act_on_low_score(ctx: HandlerContext, rule: Rule, counts: RuleCounts) -> No
         ctx.notify("rule_needs_review", message, rule_id=rule.id)
 
 
-def note_decision(ctx: HandlerContext, case: Case, decision: Decision) -> None:
+def _credit(ctx: HandlerContext, case: Case, rules: RuleIndex, decision: Decision) -> None:
     """Credit the user's own rules with the questions and the run that they made needless."""
-    if case.kind == FAILED or (decision.verdict is None and not decision.waived):
-        return
     empty = empty_fields(case)
-    for rule in filter(None, map(own_rules(ctx).live, decision.acted)):
+    for rule in filter(None, map(rules.live, decision.acted)):
         if rule.stored.action == "continue":
             edit_counts(ctx, rule.id).questions_spared += rule.trigger.field in empty
         elif decision.verdict is not None and rule.id == decision.rule_id:
             counts = edit_counts(ctx, rule.id)
-            unwaived = any(field not in decision.waived for field in empty)
+            unwaived = bool(empty) and any(field not in decision.waived for field in empty)
             counts.questions_spared += unwaived or case.needs_approval
             if case.kind == STARTED and _avoids_the_run(decision):
                 _credit_run(ctx, counts, case.name)
@@ -131,17 +139,19 @@ def _avoids_the_run(decision: Decision) -> bool:
 
 def _credit_run(ctx: HandlerContext, counts: RuleCounts, step_name: str) -> None:
     counts.runs_avoided += 1
-    profile = profile_of(ctx, step_name)
-    for metric in METRICS:
-        if profile is not None and (mean := profile.mean(metric)) is not None:
-            counts.saved[metric] = counts.saved.get(metric, 0) + mean
-            if metric == "cost_usd":
-                today = _today(ctx, counts)
-                today.cost_usd = (today.cost_usd or 0) + mean
+    if (profile := profile_of(ctx, step_name)) is None:
+        return
+    for metric, total in profile.totals.items():
+        mean = total / profile.runs[metric]
+        counts.saved[metric] = counts.saved.get(metric, 0) + mean
+        if metric == "cost_usd":
+            today = _today(ctx, counts)
+            today.cost_usd = (today.cost_usd or 0) + mean
 
 
 def _today(ctx: HandlerContext, counts: RuleCounts) -> Day:
-    today = counts.days.setdefault(ctx.stamp // DAY, Day())
-    if len(counts.days) > DAYS_KEPT:
-        del counts.days[min(counts.days)]
+    if (today := counts.days.get(number := ctx.stamp // DAY)) is None:
+        today = counts.days[number] = Day()
+        if len(counts.days) > DAYS_KEPT:
+            del counts.days[min(counts.days)]
     return today

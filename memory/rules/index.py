@@ -18,7 +18,6 @@ from habitus.memory.rules.triggers import Glob, Test, Trigger, glob
 from habitus.memory.rules.types import RULE_TYPES
 from habitus.memory.values import rule_key
 from habitus.schemas.ids import SEPARATOR, derive
-from habitus.schemas.outputs import Verdict
 
 # About what Python spends, in bytes, beside a multiple of the JSON.
 _RULE_BYTES, _SHARED_PART_BYTES = 380, 900
@@ -51,7 +50,17 @@ class Rule:
     `weight` is about how many bytes it added to what other rules already took.
     """
 
-    __slots__ = ("_params", "holds", "id", "shadow", "stored", "trigger", "type", "weight")
+    __slots__ = (
+        "_params",
+        "holds",
+        "id",
+        "shadow",
+        "stored",
+        "trigger",
+        "type",
+        "verdict",
+        "weight",
+    )
 
     def __init__(self, stored: StoredRule) -> None:
         self.weight = _RULE_BYTES
@@ -78,12 +87,8 @@ class Rule:
             params=params.written,
             updated_at=stored.created_at if never_changed else stored.updated_at,
         )
+        self.verdict = self.type.ACTIONS[stored.action]  # that its action gives, if any
         self.holds = _while_in_force(self.stored, trigger.holds)
-
-    @property
-    def verdict(self) -> Verdict | None:
-        """The one that its action gives, if it gives any."""
-        return self.type.ACTIONS[self.stored.action]
 
     @property
     def order(self) -> tuple[int, bool, int, str]:

@@ -7,7 +7,6 @@ from habitus.memory.kernel.messages import Signal
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.index import Fingerprint
 from habitus.memory.rules.records import (
-    RULE_COUNTS,
     RULES,
     SEQUENCE,
     VERSIONS,
@@ -17,6 +16,7 @@ from habitus.memory.rules.records import (
     next_number,
     show_rule,
 )
+from habitus.memory.rules.stats import counts_of, drop_counts, edit_counts
 from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import RuleChange, RuleChanged
 
@@ -89,7 +89,7 @@ def enable(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
 def delete(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
     ctx.delete(RULES, rule.id)
     _publish(ctx, RuleRevised(rule, None, "deleted", by))
-    ctx.delete(RULE_COUNTS, rule.id)
+    drop_counts(ctx, rule.id)
 
 
 def expire(ctx: HandlerContext, rule: StoredRule) -> None:
@@ -114,7 +114,8 @@ def _inherit(ctx: HandlerContext, rule: StoredRule, before: StoredRule) -> Store
             rule, deactivated_by=before.deactivated_by, deactivated_at=before.deactivated_at
         )
     elif before.deactivated_by == "low_score":
-        if counts := ctx.edit(RULE_COUNTS, rule.id):
+        if counts_of(ctx, rule.id):
+            counts = edit_counts(ctx, rule.id)
             counts.successes = counts.failures = 0
             counts.review_asked = False
         return rule

@@ -98,7 +98,8 @@ def _would_jump(ctx: HandlerContext, waiter: Waiter, rule_id: str) -> bool:
 def _add_newer_limits(ctx: HandlerContext, waiter: Waiter) -> None:
     """Those saved while it waited, unless they need its `data` or `context`, which are gone."""
     case = Case(waiter.kind, waiter.name, waiter.step_id, ctx.time, waiter.agent_id)
-    for rule, _, shadow in matching(ctx, case):
+    for match in matching(ctx, case):
+        rule, shadow = match.rule, match.shadow
         if isinstance(rule.type, ParallelLimit) and not shadow and rule.id not in waiter.limits:
             waiter.limits.append(rule.id)
 

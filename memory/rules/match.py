@@ -1,11 +1,14 @@
 """Which rules match a case, and what they decide together. Nothing here changes state."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 
 from habitus.memory.kernel.tables import Table, short
 from habitus.memory.rules import safety
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision, Effect
-from habitus.memory.rules.index import Indexes, Rule, RuleIndex
+from habitus.memory.rules.index import Indexes, Rule, RuleIndex, own_rules
 from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULES, SWITCHES
 from habitus.memory.rules.triggers import empty_fields, escape
 from habitus.memory.rules.types import ParallelLimit, title
@@ -13,7 +16,7 @@ from habitus.memory.values import rule_key
 from habitus.schemas.steps import Step
 
 
-class Match(NamedTuple):
+class Match(msgspec.Struct, gc=False):
     rule: Rule
     promoted: bool
     shadow: bool
@@ -35,16 +38,15 @@ def groups_read(role_id: str | None) -> list[tuple[Table[Any], str]]:
     return groups if role_id is None else [*groups, (ROLE_RULES, role_id), (OPT_OUTS, "")]
 
 
-def matching(indexes: Indexes, case: Case) -> list[Match]:
-    """The rules whose triggers hold, in order: the user's own, and then the role's."""
+def matching(indexes: Indexes, case: Case, own: RuleIndex | None = None) -> list[Match]:
+    """The rules whose triggers hold, in order: the user's `own`, and then the role's."""
     name, step_id, kind, found = case.name, case.step_id, case.kind, []
-    for rule in indexes.index(RULES, RuleIndex).for_step(name, step_id, kind):
+    for rule in (own or own_rules(indexes)).for_step(name, step_id, kind):
         if rule.holds(case):
             found.append(Match(rule, False, rule.shadow))
     if case.role_id is not None:
-        for rule in indexes.index(ROLE_RULES, RuleIndex, case.role_id).for_step(
-            name, step_id, kind
-        ):
+        promoted = indexes.index(ROLE_RULES, RuleIndex, case.role_id)
+        for rule in promoted.for_step(name, step_id, kind) if promoted.actions else ():
             if rule.holds(case) and not _has_opted_out(indexes, rule, case):
                 found.append(Match(rule, True, False))
     if found and in_shadow_mode(indexes):
@@ -65,72 +67,74 @@ def _has_opted_out(indexes: Indexes, rule: Rule, case: Case) -> bool:
 
 def effect_of(rule: Rule, case: Case) -> Effect | None:
     """None if the rule is passed over."""
-    return _allowed(rule.type.effect(rule.stored, case), case)
+    effect = rule.type.effect(rule.stored, case)
+    return None if effect is None or (effect.verdict and safety.forbids(effect, case)) else effect
 
 
-def _allowed(effect: Effect | None, case: Case) -> Effect | None:
-    return None if effect is None or safety.forbids(effect, case) else effect
-
-
-def is_waived(rule: Rule, waived: list[str]) -> bool:
+def is_waived(rule: Rule, waived: Sequence[str]) -> bool:
     """A limit holds whatever its priority, so no earlier rule can waive it."""
     return rule.trigger.field in waived and not isinstance(rule.type, ParallelLimit)
 
 
 def decide(matches: list[Match], case: Case) -> Decision:
     decision = Decision()
-    for rule, promoted, shadow in matches:
-        if shadow:
-            _report(decision, rule, case)
-        elif decision.verdict is None and not is_waived(rule, decision.waived):
-            effect = effect_of(rule, case)
-            if effect is not None:
-                _take(decision, effect, rule, promoted)
-    if decision.verdict is None and case.error is not None and (why := safety.why_final(case)):
+    for match in matches:
+        if match.shadow:
+            _report(decision, match.rule, case)
+        elif decision.verdict is not None:
+            continue
+        elif not (decision.waived and is_waived(match.rule, decision.waived)) and (
+            effect := effect_of(match.rule, case)
+        ):
+            _take(decision, effect, match)
+    if case.error is not None and decision.verdict is None and (why := safety.why_final(case)):
         decision.reason = f"{decision.reason} {why}".lstrip()
     return decision
 
 
-def decide_step(indexes: Indexes, matches: list[Match], case: Case, step: Step) -> Decision:
+def decide_step(own: RuleIndex, matches: list[Match], case: Case, step: Step) -> Decision:
     """`decide`, noting which version of the user's rules did."""
     decision = decide(matches, case)
     if case.is_write and case.kind == STARTED and not (step.effect or step.is_approval):
         decision.params["effect"] = "write"  # by the setting, which the engine cannot see
-    decision.rules_version = indexes.index(RULES, RuleIndex).version.text
+    decision.rules_version = own.version.text
     return decision
 
 
-def _take(decision: Decision, effect: Effect, rule: Rule, promoted: bool) -> None:
+def _take(decision: Decision, effect: Effect, match: Match) -> None:
+    rule, verdict, waives, notice = match.rule, effect.verdict, effect.waives, effect.notice
     if effect.why:
-        sentence = f"{'Promoted rule' if promoted else 'Rule'} {title(rule.stored)} {effect.why}."
-        decision.reason = f"{decision.reason} {sentence}".lstrip()
-    if effect.verdict or (effect.waives and decision.rule_id is None):
-        decision.verdict, decision.rule_id = effect.verdict, rule.id
-    if effect.waives:
-        decision.waived.append(effect.waives)
+        who = "Promoted rule" if match.promoted else "Rule"
+        sentence = f"{who} {title(rule.stored)} {effect.why}."
+        decision.reason = f"{decision.reason} {sentence}" if decision.reason else sentence
+    if verdict or (waives and decision.rule_id is None):
+        decision.verdict, decision.rule_id = verdict, rule.id
+    if waives:
+        decision.waived += (waives,)
     if effect.params:
         decision.params |= effect.params
-    decision.delay_ms = max(decision.delay_ms, effect.delay_ms)
-    if effect.notice:
-        effect.notice.rule_id = rule.id
-        decision.notices.append(effect.notice)
+    if effect.delay_ms > decision.delay_ms:
+        decision.delay_ms = effect.delay_ms
+    if notice:
+        notice.rule_id = rule.id
+        decision.notices += (notice,)
     if rule.stored.teaches:
-        decision.uses.append(rule.stored.teaches)
-    if effect.acts and not promoted:
-        decision.acted.append(rule.id)
+        decision.uses += (rule.stored.teaches,)
+    if (verdict or waives or effect.delay_ms or notice) and not match.promoted:
+        decision.acted += (rule.id,)
     if effect.limits:
-        decision.limits.append(rule.id)
+        decision.limits += (rule.id,)
     if effect.counts:
-        decision.counted.append(rule.id)
+        decision.counted += (rule.id,)
     if effect.exhausted:
-        decision.exhausted.append(rule.id)
+        decision.exhausted += (rule.id,)
 
 
 def _report(decision: Decision, rule: Rule, case: Case) -> None:
     """A shadow rule reports the verdict that it would lead to if it were the only rule."""
-    effect = _allowed(rule.type.shadow_effect(rule.stored, case), case)
-    if effect is None:
+    effect = rule.type.shadow_effect(rule.stored, case)
+    if effect is None or safety.forbids(effect, case):
         return
     asks = case.needs_approval or any(field != effect.waives for field in empty_fields(case))
     verdict = effect.verdict or ("fail" if case.kind == FAILED else "ask" if asks else "proceed")
-    decision.shadow.append({"rule_id": rule.id, "verdict": verdict, "action": rule.stored.action})
+    decision.shadow += ({"rule_id": rule.id, "verdict": verdict, "action": rule.stored.action},)

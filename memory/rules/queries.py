@@ -10,7 +10,6 @@ from habitus.memory.rules.index import precedence
 from habitus.memory.rules.insights.offers import INSIGHTS, InsightStatus, show_insight
 from habitus.memory.rules.questions import QUESTIONS, Question, show_question
 from habitus.memory.rules.records import (
-    RULE_COUNTS,
     RULES,
     SWITCHES,
     VERSIONS,
@@ -19,6 +18,7 @@ from habitus.memory.rules.records import (
     show_rule,
     show_time,
 )
+from habitus.memory.rules.stats import load_counts
 from habitus.memory.rules.triggers import glob
 from habitus.memory.rules.waiters import WAITERS
 from habitus.schemas.envelope import Json
@@ -62,7 +62,7 @@ def list_rules(
     rows = [row for row in reader.rows(RULES, owner=user_id) if not wanted or wanted.keeps(row[1])]
     page = sorted(rows, key=lambda row: (row[0], precedence(row[1])))[offset:][:limit]
     for owner in dict.fromkeys(owner for owner, _ in page):
-        reader.view(owner).count(RULE_COUNTS)  # one query for all of that user's counts
+        load_counts(reader.view(owner))
     return [show_rule(reader.view(owner), rule) for owner, rule in page]
 
 

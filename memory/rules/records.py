@@ -5,7 +5,8 @@ from typing import Literal
 import msgspec
 
 from habitus.memory.kernel.context import HandlerContext, View
-from habitus.memory.kernel.tables import Record, StoredStruct, Table
+from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.rules.stats import RuleCounts, counts_of
 from habitus.memory.uows import RuleUse
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import RuleChange
@@ -62,40 +63,6 @@ class RuleVersion(Record):
         return f"{self.number:016}"
 
 
-class Day(StoredStruct, array_like=True):
-    applications: int = 0
-    cost_usd: float | None = None
-
-
-class _CountsUpToDue(Record, array_like=True):
-    applied: int = 0
-    successes: int = 0
-    failures: int = 0
-    first_applied_at: int | None = None
-    last_applied_at: int | None = None
-    last_applied_uow: str | None = None
-
-    errors_prevented: int = 0
-    questions_spared: int = 0
-    runs_avoided: int = 0
-    saved: dict[str, float] = msgspec.field(default_factory=dict)  # by metric, if ever known
-    days: dict[int, Day] = msgspec.field(default_factory=dict)  # by days since 1970
-
-
-class RuleCounts(_CountsUpToDue, kw_only=True):
-    review_asked: bool = False  # its owner has been told of its low score
-
-    @property
-    def settled(self) -> int:
-        return self.successes + self.failures
-
-    @property
-    def score(self) -> float:
-        if not self.settled:
-            return 0.5
-        return max(0.0, (self.successes - self.failures / 2) / self.settled)
-
-
 class OptOut(Record):
     """A `rule:` key whose promoted rule this user has opted out of."""
 
@@ -111,7 +78,6 @@ class Sequence(Record):
 
 
 RULES = Table("rule", StoredRule, in_rule_cache=True)
-RULE_COUNTS = Table("rule_counts", RuleCounts)
 VERSIONS = Table("rule_version", RuleVersion)  # grouped by rule id
 OPT_OUTS = Table("spared", OptOut, in_rule_cache=True)
 ROLE_RULES = Table("role_rule", StoredRule, per_lane=True, in_rule_cache=True)  # grouped by role
@@ -132,10 +98,6 @@ def next_number(ctx: HandlerContext) -> int:
     sequence = ctx.edit(SEQUENCE) or ctx.put(SEQUENCE, Sequence())
     sequence.last += 1
     return sequence.last
-
-
-def edit_counts(ctx: HandlerContext, rule_id: str) -> RuleCounts:
-    return ctx.edit(RULE_COUNTS, rule_id) or ctx.put(RULE_COUNTS, RuleCounts(), rule_id)
 
 
 def definition(rule: StoredRule) -> Json:
@@ -159,7 +121,7 @@ def definition(rule: StoredRule) -> Json:
 
 def show_rule(view: View, rule: StoredRule) -> Json:
     """The whole rule, with its counts."""
-    counts = view.get(RULE_COUNTS, rule.id) or RuleCounts()
+    counts = counts_of(view, rule.id) or RuleCounts()
     return definition(rule) | {
         "auto_disable": rule.auto_disable,
         "user_id": view.owner,

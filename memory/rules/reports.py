@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from habitus.memory.kernel.context import Reader, View
 from habitus.memory.rules.editing import existing
 from habitus.memory.rules.impact import DAYS_KEPT
-from habitus.memory.rules.records import RULE_COUNTS, RULES, RuleCounts, StoredRule, show_time
+from habitus.memory.rules.records import RULES, StoredRule, show_time
+from habitus.memory.rules.stats import RuleCounts, counts_of, load_counts
 from habitus.schemas.envelope import Json
 from habitus.schemas.times import DAY, HOUR, format_time
 
@@ -39,7 +40,7 @@ def rule_impact(reader: Reader, user_id: str, rule_id: str, now: int) -> Json:
 def user_impact(reader: Reader, user_id: str, now: int) -> Json:
     """Over the rules that the user has now. Scores are of those with a settled application."""
     view = reader.view(user_id)
-    view.count(RULE_COUNTS)  # one query for all the counts
+    load_counts(view)
     rules = [(rule, _counts(view, rule)) for rule in view.scan(RULES)]
     every = [counts for _, counts in rules]
     scores = [counts.score for counts in every if counts.settled]
@@ -67,7 +68,7 @@ def user_impact(reader: Reader, user_id: str, now: int) -> Json:
 
 
 def _counts(view: View, rule: StoredRule) -> RuleCounts:
-    return view.get(RULE_COUNTS, rule.id) or RuleCounts()
+    return counts_of(view, rule.id) or RuleCounts()
 
 
 def _total(amounts: Iterable[float | None]) -> float | None:

@@ -4,27 +4,42 @@ from typing import NamedTuple
 
 from habitus.memory.kernel.messages import Signal
 from habitus.memory.rules.case import Case, Decision
+from habitus.memory.rules.index import RuleIndex
 from habitus.memory.rules.match import Match
 from habitus.memory.rules.waiters import Waiter
 from habitus.memory.uows import Uow
 from habitus.schemas.envelope import Json
-from habitus.schemas.steps import DecisionMade, StepEvent
+from habitus.schemas.steps import DecisionMade, StepCompleted, StepEvent
 
 
 class StepAnswered(Signal):
-    """A step event has its first command. `failures` are those before this event.
+    """A step event has its first command. An agent follows only the subclasses that it needs.
 
-    `is_alone` is false if another step, or another attempt, may be mistaken for this one.
+    `rules` are the user's own, and `failures` those before this event. `is_alone` is false if
+    another step, or another attempt, may be mistaken for this one.
     """
 
     event: StepEvent
     case: Case
+    rules: RuleIndex
     matches: list[Match]
     decision: Decision
     command: Json
     uow: Uow
     failures: int
     is_alone: bool
+
+
+class StartAnswered(StepAnswered):
+    pass
+
+
+class CompletionAnswered(StepAnswered):
+    event: StepCompleted
+
+
+class FailureAnswered(StepAnswered):
+    pass
 
 
 class ApprovalAnswered(Signal):

@@ -1,23 +1,27 @@
 """Counting the failures in a row that `escalate_on_failure` rules wait for."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.rules.case import COMPLETED, FAILED
-from habitus.memory.rules.index import own_rules
+from habitus.memory.kernel.tables import short
+from habitus.memory.rules.case import FAILED
 from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.signals import StepAnswered
-from habitus.memory.rules.types import STREAKS, EscalateOnFailure, Streak
+from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered
+from habitus.memory.rules.stats import edit_stats, end_streak, has_streaks
+from habitus.memory.rules.types import EscalateOnFailure
 
 
-def follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
-    case = answered.case
-    for rule_id in answered.decision.counted:
-        streak = ctx.edit(STREAKS, rule_id) or ctx.put(STREAKS, Streak(failures=0), rule_id)
-        streak.failures += 1
-    if case.kind == COMPLETED and ctx.count(STREAKS):
-        for rule in own_rules(ctx).for_step(case.name, case.step_id, FAILED):
+def lengthen(ctx: HandlerContext, answered: FailureAnswered) -> None:
+    for key in map(short, answered.decision.counted):
+        streaks = edit_stats(ctx).streaks
+        streaks[key] = streaks.get(key, 0) + 1
+
+
+def end(ctx: HandlerContext, answered: CompletionAnswered) -> None:
+    if "escalate" in answered.rules.actions and has_streaks(ctx):
+        case = answered.case
+        for rule in answered.rules.for_step(case.name, case.step_id, FAILED):
             escalates = rule.stored.rule_type == EscalateOnFailure.NAME
             if escalates and rule.in_force(case.agent_id, case.time):
-                ctx.delete(STREAKS, rule.id)
+                end_streak(ctx, rule.id)
 
 
 def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
@@ -25,4 +29,4 @@ def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:
     if before is None or before.rule_type != EscalateOnFailure.NAME:
         return
     if after is None or (after.trigger, after.params) != (before.trigger, before.params):
-        ctx.delete(STREAKS, before.id)
+        end_streak(ctx, before.id)

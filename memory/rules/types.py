@@ -12,6 +12,7 @@ from habitus.memory.kernel.context import View
 from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Effect, Notice
 from habitus.memory.rules.records import StoredRule
+from habitus.memory.rules.stats import streak_of
 from habitus.memory.rules.triggers import ABSENT, as_number, data_test, look_up
 from habitus.memory.values import keyed_hash
 from habitus.schemas.envelope import Id, Json
@@ -320,13 +321,6 @@ class AlertOnCondition(RuleType):
         return Effect(notice=Notice(kind="alert", message=message, severity=self.severity))
 
 
-class Streak(Record):
-    failures: int
-
-
-STREAKS = Table("streak", Streak)  # by rule id
-
-
 class EscalateOnFailure(RuleType):
     NAME = "escalate_on_failure"
     READS = (FAILED,)
@@ -339,8 +333,7 @@ class EscalateOnFailure(RuleType):
     severity: Text = "high"
 
     def effect(self, rule: StoredRule, case: Case) -> Effect:
-        streak = case.view.get(STREAKS, rule.id) if case.view else None
-        if (streak.failures if streak else 0) + 1 != self.after:
+        if (streak_of(case.view, rule.id) if case.view else 0) + 1 != self.after:
             return Effect(counts=True)
         message = self.message or f"{case.name} failed, which makes {self.after} in a row."
         notice = Notice(kind="escalation", message=message, severity=self.severity)

@@ -1,4 +1,4 @@
-"""A client that follows its rules as it would a server's, with the simulator in that one's place."""
+"""A client that follows its rules as it would a server's, with the simulator in its place."""
 
 import asyncio
 import json

@@ -6,11 +6,10 @@ import re2
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table, compound
 from habitus.memory.rules import safety
-from habitus.memory.rules.case import COMPLETED, FAILED
 from habitus.memory.rules.insights.offers import Insight, offer, was_offered
 from habitus.memory.rules.learn import BUSY_CODES
 from habitus.memory.rules.profiles import keep_while_used
-from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered
 from habitus.memory.rules.triggers import escape
 from habitus.memory.rules.types import LEARNED_JITTER, AutoRetry
 from habitus.memory.uows import StepsCleared, UowEnded
@@ -33,23 +32,25 @@ FAILED_STEPS = Table("failed_step", FailedStep)  # by UOW and step id
 RECOVERIES = Table("recoveries", Recoveries)  # by insight id
 
 
-def follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
-    case = answered.case
-    if case.kind == FAILED and (code := _unhandled_code(answered)):
-        key = compound(answered.uow.id, case.step_id)
+def note_failure(ctx: HandlerContext, answered: FailureAnswered) -> None:
+    if code := _unhandled_code(answered):
+        key = compound(answered.uow.id, answered.case.step_id)
         step = ctx.edit(FAILED_STEPS, key) or ctx.put(FAILED_STEPS, FailedStep(key=key), key)
         if code in step.codes or len(step.codes) < _MOST_CODES:
             step.codes[code] = step.codes.get(code, 0) + 1
         keep_while_used(ctx, step)
-    elif case.kind == COMPLETED and answered.failures:
-        key = compound(answered.uow.id, case.step_id)
+
+
+def count_recovery(ctx: HandlerContext, answered: CompletionAnswered) -> None:
+    if answered.failures:
+        key = compound(answered.uow.id, answered.case.step_id)
         if failed := ctx.get(FAILED_STEPS, key):
             ctx.delete(FAILED_STEPS, key)
             for code, failures in failed.codes.items():
-                _count(ctx, case.name, code, failures)
+                _count(ctx, answered.case.name, code, failures)
 
 
-def _unhandled_code(answered: StepAnswered) -> str | None:
+def _unhandled_code(answered: FailureAnswered) -> str | None:
     code = answered.case.error.code if answered.case.error else None
     if not code or code in BUSY_CODES or len(code) > _LONGEST_CODE:
         return None

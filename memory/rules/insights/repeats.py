@@ -7,11 +7,12 @@ import msgspec
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.rules.case import COMPLETED, STARTED, Case
+from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.insights.offers import Insight, offer
-from habitus.memory.rules.profiles import Profile, RunMeasured, keep_while_used, profile_of
-from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.profiles import TokensMeasured, keep_while_used
+from habitus.memory.rules.signals import CompletionAnswered, StartAnswered
+from habitus.memory.rules.stats import Profile, profile_of
 from habitus.memory.rules.triggers import escape
 from habitus.memory.rules.types import CacheResult
 from habitus.memory.values import keyed_hash
@@ -35,17 +36,25 @@ class Repeats(Record):
 REPEATS = Table("repeats", Repeats)  # by step name
 
 
-def follow_step(ctx: HandlerContext, answered: StepAnswered) -> None:
+def note_input(ctx: HandlerContext, answered: StartAnswered) -> None:
     case, running = answered.case, answered.uow.inputs
-    if case.kind in (STARTED, COMPLETED):
+    if running:
         running.pop(case.step_id, None)
-    will_run = answered.decision.verdict is None and not case.is_write  # no cache is for those
-    if case.kind == STARTED and will_run and case.data is not None:
-        running[case.step_id] = _hash(ctx, [case.data, case.variant] if case.variant else case.data)
-        if len(running) > _RUNNING_STEPS:
-            del running[next(iter(running))]
-        if ctx.count(REPEATS) and _is_costly(ctx, profile_of(ctx, case.name)):
-            _note_fields(ctx, case)
+    if answered.decision.verdict is not None or case.is_write or case.data is None:
+        return  # no cache is for those
+    profile = profile_of(ctx, case.name)
+    if profile is not None and "tokens" not in profile.runs:
+        return
+    running[case.step_id] = _hash(ctx, [case.data, case.variant] if case.variant else case.data)
+    if len(running) > _RUNNING_STEPS:
+        del running[next(iter(running))]
+    if _is_costly(ctx, profile):
+        _note_fields(ctx, case)
+
+
+def forget_input(ctx: HandlerContext, answered: CompletionAnswered) -> None:
+    if running := answered.uow.inputs:
+        running.pop(answered.case.step_id, None)
 
 
 def _hash(ctx: HandlerContext, value: Any) -> str:
@@ -68,10 +77,10 @@ def _note_fields(ctx: HandlerContext, case: Case) -> None:
     seen.fields = [] if seen.irregular else fields
 
 
-def count_run(ctx: HandlerContext, run: RunMeasured) -> None:
+def count_run(ctx: HandlerContext, run: TokensMeasured) -> None:
     case, profile = run.answered.case, run.profile
     given = run.answered.uow.inputs.get(case.step_id)
-    if "tokens" not in profile.runs or (given is None and not ctx.get(REPEATS, case.name)):
+    if given is None and not ctx.get(REPEATS, case.name):
         return
     seen = ctx.edit(REPEATS, case.name) or ctx.put(REPEATS, Repeats(name=case.name), case.name)
     keep_while_used(ctx, seen)

@@ -4,7 +4,7 @@ import pytest
 
 from habitus.drivers.replay.verifying import differing_fields
 from habitus.memory.kernel.tables import encode
-from habitus.memory.rules.records import RULE_COUNTS, RuleCounts
+from habitus.memory.rules.stats import RULE_COUNTS, RuleCounts
 
 
 def test_a_row_stored_as_an_array_has_its_fields_named():
