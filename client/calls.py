@@ -2,7 +2,7 @@
 
 import inspect
 import math
-import uuid
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,13 +39,17 @@ class Call:
     repeated = False
     # Keeps a cache from serving another function of the same name.
     variant: str | None = None
+    # Its run goes on in other processes, whose events must not overtake this step's.
+    hands_over = False
+    # This process is going to leave the step's run, and to send all of its events then.
+    run_is_open_here = False
 
     def __init__(
         self, habitus: "Habitus", pace: Pace, step: Step, envelope: Json, key: str | None = None
     ) -> None:
         self.habitus, self.pace, self.step, self.envelope = habitus, pace, step, envelope
         # Two calls that run side by side must not share an id: they would swap cached outputs.
-        self.step_id = f"{step.name}:{(key or uuid.uuid4().hex[:12])[-255:]}"
+        self.step_id = f"{step.name}:{(key or os.urandom(6).hex())[-255:]}"
         self.function: Function | None = None
         self.args: Sequence[Any] = ()
         self.kwargs: Mapping[str, Any] = {}

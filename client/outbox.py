@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
-from collections import OrderedDict
+from collections import OrderedDict, deque
+from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from habitus.client.transport import Transport, encode
 from habitus.schemas.envelope import Json
@@ -13,13 +15,36 @@ log = logging.getLogger("habitus.client")
 _BATCH_EVENTS, _BATCH_BYTES = 500, 512 * 1024
 _SEND_SECONDS = 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
+_CROWD_EVENTS, _CROWD_BYTES = 4 * _BATCH_EVENTS, 4 * _BATCH_BYTES
 Key = tuple[str, str]
 
 
-class Outbox:
-    """Used on the link's loop alone. When it is full, the oldest events go."""
+class Encoded(NamedTuple):
+    key: Key
+    raw: bytes
 
-    def __init__(self, transport: Transport, most_events: int, most_bytes: int) -> None:
+    @classmethod
+    def of(cls, event: Json, raw: bytes | None = None) -> "Encoded":
+        return cls((str(event.get("user_id")), str(event["id"])), raw or encode(event))
+
+
+class Outbox:
+    """When it is full, the oldest events go. `on_attempt` is told each one's fault, or None.
+
+    Any thread may `post`, and read its properties. The rest is for the link's loop alone.
+    """
+
+    def __init__(
+        self,
+        transport: Transport,
+        most_events: int,
+        most_bytes: int,
+        on_attempt: Callable[[str | None], None] = lambda fault: None,
+    ) -> None:
+        self._on_attempt = on_attempt
+        self._posted: deque[Encoded] = deque()
+        self._posted_bytes = 0  # about: threads add to it with no lock
+        self._is_expected = False  # a `collect` is going to come
         self.dropped = self.refused = 0
         self._transport, self._most_events, self._most_bytes = transport, most_events, most_bytes
         self._waiting: OrderedDict[Key, bytes] = OrderedDict()
@@ -30,14 +55,36 @@ class Outbox:
         self._begun = self._ended = 0  # attempts
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        return len(self._waiting) + len(self._posted)
 
-    def add(self, event: Json) -> None:
-        key = str(event.get("user_id")), str(event["id"])
-        if key not in self._waiting:
-            self._waiting[key] = raw = encode(event)
-            self._bytes += len(raw)
-        while len(self) > self._most_events or self._bytes > self._most_bytes:
+    @property
+    def is_crowded(self) -> bool:
+        """Steps are outrunning habitus, and should wait for it before anything is dropped."""
+        size = self._bytes + self._posted_bytes
+        most_events, most_bytes = self._most_events // 2, self._most_bytes // 2
+        return len(self) >= min(_CROWD_EVENTS, most_events) or size >= min(_CROWD_BYTES, most_bytes)
+
+    def post(self, event: Encoded) -> bool:
+        """True if the caller has to see to a `collect`."""
+        self._posted_bytes += len(event.raw)
+        self._posted.append(event)
+        was_expected, self._is_expected = self._is_expected, True
+        return not was_expected
+
+    def collect(self) -> None:
+        self._is_expected, self._posted_bytes = False, 0
+        while self._posted:
+            self._add(self._posted.popleft())
+
+    def add(self, event: Encoded) -> None:
+        self.post(event)
+        self.collect()
+
+    def _add(self, event: Encoded) -> None:
+        if event.key not in self._waiting:
+            self._waiting[event.key] = event.raw
+            self._bytes += len(event.raw)
+        while len(self._waiting) > self._most_events or self._bytes > self._most_bytes:
             self._remove(next(iter(self._waiting)))
             self.dropped += 1
             if not self._overflowing:
@@ -48,6 +95,7 @@ class Outbox:
 
     async def catch_up(self) -> None:
         """Returns once all that waits now is sent. Raises `Unavailable` if an attempt fails."""
+        self.collect()
         newest, earlier = next(reversed(self._waiting), None), self._begun
         while newest in self._waiting:
             self._hurry.set()
@@ -61,6 +109,8 @@ class Outbox:
         while self._waiting:
             self._begun += 1
             self._fault = await self._send(self._batch())
+            if self._fault is not None:
+                self._on_attempt(self._fault)
             self._ended = self._begun
             self._hurry.clear()
             self._tried.set()
@@ -84,6 +134,7 @@ class Outbox:
             faults = [refusal.detail]
         except Exception as error:
             return str(error) or repr(error)
+        self._on_attempt(None)  # for each part of a batch, which may be slow under a rate limit
         for fault in faults:
             self.note_refusal(fault)
         for key in batch:

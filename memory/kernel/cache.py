@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from habitus.memory.kernel.tables import Address, Bucket, Source
+from habitus.memory.kernel.tables import Address, Bucket, Row, Source
 
 # What Python spends beside the bodies themselves, in bytes.
 _GROUP_BYTES, _ROW_BYTES = 380, 130
@@ -68,22 +68,21 @@ class Group:
         bodies = self._bodies
         return self._hold(_unpack(zlib.decompress(self._packed))) if bodies is None else bodies
 
-    def store(self, key: str, body: bytes | None) -> bool:
-        """False if that changes nothing."""
-        bodies = self.bodies()
+    def store(self, key: str, body: bytes | None) -> bytes | None:
+        """Returns what was there."""
+        bodies = self._bodies or self.bodies()
         before = bodies.get(key)
-        if before == body:
-            return False
         growth = 0 if before is None else -_ROW_BYTES - len(before)
         if body is None:
-            del bodies[key]
+            bodies.pop(key, None)
         else:
             bodies[key] = body
             growth += _ROW_BYTES + len(body)
-        self.unpacked += growth
-        self.add_size(growth - len(self._packed))
-        self._packed = b""
-        return True
+        if growth or self._packed:
+            self.unpacked += growth
+            self.add_size(growth - len(self._packed))
+            self._packed = b""
+        return before
 
     def pack(self) -> None:
         """Compress the bodies until they are next read. The indexes stay as they are."""
@@ -123,6 +122,7 @@ class Cache:
         self._old: dict[Address, bytes | None] = {}
         self._young_weight = 0
         self.groups: dict[Bucket, Group] = {}
+        self.grouped_kinds: set[str] = set()  # no row of another kind is in a group
         self._budget = MemoryBudget()
         self._loaded: list[Group] = []  # in this batch
         self.batch = 0
@@ -133,13 +133,13 @@ class Cache:
             group.release()
 
     def body(self, address: Address) -> bytes | None:
-        group = self.groups.get(address[:4])
-        if group is not None:
+        if address[0] in self.grouped_kinds and (group := self.groups.get(address[:4])):
             group.used = self.batch
             return group.bodies().get(address[4])
-        if address not in self._young:
+        if (body := self._young.get(address, _UNKNOWN)) is _UNKNOWN:
             self.prefetch([address])
-        return self._young[address]
+            return self.body(address)
+        return body
 
     def group(self, bucket: Bucket) -> Group:
         if bucket not in self.groups:
@@ -149,13 +149,13 @@ class Cache:
         return group
 
     def prefetch(self, addresses: Iterable[Address]) -> None:
-        missing = set()
+        missing, young, old = set(), self._young, self._old
         for address in addresses:
-            if address in self._young:
+            if address in young:
                 continue
-            if address in self._old:
-                self._hold(address, self._old.pop(address))
-            elif (group := self.groups.get(address[:4])) is not None:
+            if address in old:
+                self._hold(address, old.pop(address))
+            elif address[0] in self.grouped_kinds and (group := self.groups.get(address[:4])):
                 group.used = self.batch
             else:
                 missing.add(address)
@@ -178,20 +178,27 @@ class Cache:
                     continue
                 group = self.groups[bucket] = Group(found.get(bucket, {}), self._budget)
                 group.used = self.batch
+                self.grouped_kinds.add(bucket[0])
                 self._loaded.append(group)
 
-    def store(self, address: Address, body: bytes | None) -> bool:
-        """False if the row is known to be like that already."""
-        before = self._young.pop(address, _UNKNOWN)
-        if before is _UNKNOWN:
-            before = self._old.pop(address, _UNKNOWN)
-        else:
-            self._young_weight -= _SINGLE_ROW_BYTES + len(before or b"")
-        group = self.groups.get(address[:4])
-        if group is not None:
-            return group.store(address[4], body)
-        self._hold(address, body)
-        return before != body
+    def store(self, rows: Iterable[Row]) -> list[Row]:
+        """Returns them, less those that are known to be like that already."""
+        changed, young, old, groups = [], self._young, self._old, self.groups
+        for row in rows:
+            address, body = row.address, row.body
+            if address[0] in self.grouped_kinds and (group := groups.get(address[:4])):
+                before = group.store(address[4], body)
+                young.pop(address, None)
+                old.pop(address, None)
+            elif (before := young.get(address, _UNKNOWN)) is _UNKNOWN:
+                before = old.pop(address, _UNKNOWN)
+                self._hold(address, body)
+            else:
+                young[address] = body
+                self._young_weight += len(body or b"") - len(before or b"")
+            if before != body:
+                changed.append(row)
+        return changed
 
     def end_batch(self) -> None:
         """Nothing is dropped at any other time."""

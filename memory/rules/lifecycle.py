@@ -7,8 +7,8 @@ from habitus.memory.kernel.messages import Signal
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.index import Fingerprint
 from habitus.memory.rules.records import (
-    RULE_COUNTS,
     RULES,
+    SEQUENCE,
     VERSIONS,
     ChangedBy,
     RuleVersion,
@@ -16,6 +16,7 @@ from habitus.memory.rules.records import (
     next_number,
     show_rule,
 )
+from habitus.memory.rules.stats import counts_of, drop_counts, edit_counts
 from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import RuleChange, RuleChanged
 
@@ -88,7 +89,7 @@ def enable(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
 def delete(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
     ctx.delete(RULES, rule.id)
     _publish(ctx, RuleRevised(rule, None, "deleted", by))
-    ctx.delete(RULE_COUNTS, rule.id)
+    drop_counts(ctx, rule.id)
 
 
 def expire(ctx: HandlerContext, rule: StoredRule) -> None:
@@ -113,7 +114,8 @@ def _inherit(ctx: HandlerContext, rule: StoredRule, before: StoredRule) -> Store
             rule, deactivated_by=before.deactivated_by, deactivated_at=before.deactivated_at
         )
     elif before.deactivated_by == "low_score":
-        if counts := ctx.edit(RULE_COUNTS, rule.id):
+        if counts_of(ctx, rule.id):
+            counts = edit_counts(ctx, rule.id)
             counts.successes = counts.failures = 0
             counts.review_asked = False
         return rule
@@ -161,6 +163,34 @@ def _last_version(view: View, rule_id: str) -> int:
 
 def forget_version(ctx: HandlerContext, version: RuleVersion) -> None:
     ctx.delete(VERSIONS, version.key, version.rule.id)
+
+
+def last_change(view: View) -> int:
+    """The number of the user's latest change of rules. It is the version of a client's copy."""
+    sequence = view.get(SEQUENCE)
+    return 0 if sequence is None else sequence.last
+
+
+def rule_at(view: View, rule_id: str, number: int) -> tuple[StoredRule | None, int | None]:
+    """The rule as the user's change of this number left it, and the time of its next change.
+
+    The rule is None if there was none, or history no longer reaches it.
+    """
+    versions = view.scan(VERSIONS, rule_id) if number < last_change(view) else []
+    later = [version for version in versions if version.number > number]
+    if not later:
+        return view.get(RULES, rule_id), None
+    earlier = versions[: -len(later)]
+    stood = earlier and earlier[-1].change != "deleted"
+    return earlier[-1].rule if stood else None, later[0].time
+
+
+def rules_at(reader: Reader, user_id: str, number: int) -> list[StoredRule]:
+    view = reader.view(user_id)
+    ids = {version.rule.id for _, version in reader.rows(VERSIONS, owner=user_id)}
+    ids |= {rule.id for rule in view.scan(RULES)}
+    view.state.prefetch_groups([view.bucket(VERSIONS, rule_id) for rule_id in ids])
+    return [rule for rule_id in ids if (rule := rule_at(view, rule_id, number)[0])]
 
 
 def rules_as_of(reader: Reader, user_id: str, rules_version: str) -> list[StoredRule] | None:
