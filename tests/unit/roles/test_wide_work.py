@@ -4,7 +4,10 @@ from random import Random
 
 import pytest
 
+from habitus.memory.kernel.tables import encode
 from habitus.memory.roles import queries
+from habitus.memory.roles.messages import MarkEntries, PurgeMore
+from habitus.memory.values import digest
 from tests.support.memory_story import TEAM, keys
 from tests.support.turns import Turns
 
@@ -195,6 +198,40 @@ def test_an_erasure_amid_the_pages_leaves_nothing_of_the_person(turns):
     story.settle()
     assert "zelda" not in repr(story.store.buckets)
     assert [one["count"] for one in notified(story.outputs) if one["user_id"] == "ben"] == [51]
+
+
+def drop(story, *kinds):
+    story.store.buckets = {b: rows for b, rows in story.store.buckets.items() if b[0] not in kinds}
+
+
+def test_a_large_playbook_with_no_ranking_as_version_0_1_stored_it_gets_one_at_checkout():
+    story = Turns()
+    fan(story, 300)
+    story.teach("ada", k299=1)
+    before = shown(story, "ada")
+    drop(story, "ranking", "ranking_leaf")
+    assert list(shown(story, "ada")) == sees(story) == list(before)
+    assert sees(story)[:2] == ["k299", "k0"]
+    assert story.costs[-1].read < 150
+
+
+@pytest.mark.parametrize("change", ["quarantined", "purged"])
+def test_the_next_page_that_version_0_1_asked_for_is_done(change):
+    story, pattern = Turns(page_size=10), {"key": "root", "digest": digest(1)}
+    crowd(story, 30)
+    quarantining = change == "quarantined"
+    if not quarantining:
+        quarantine(story)
+    story.slow = True
+    quarantine(story) if quarantining else story.days_pass(31)
+    while story.post[0][1].kind != "NextRolePage":
+        story.turn()
+    drop(story, "role_job", "role_backlog")
+    old = MarkEntries(**pattern, after="") if quarantining else PurgeMore(**pattern)
+    _, envelope = story.post[0]
+    envelope.kind, envelope.body = type(old).__name__, encode(old)
+    story.settle()
+    assert len(story.outputs.changes(change)) == 31
 
 
 def tangle(story, chance):
