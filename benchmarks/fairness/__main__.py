@@ -1,6 +1,6 @@
 """How late one tenant's answers are while another does wide work, on Kafka, Postgres and Redis.
 
-It exits with 1 if an answer is wrong, or more than half a second later than is usual at rest.
+It exits with 1 if an answer is wrong, or more than half a second later than the fastest at rest.
 """
 
 import argparse
@@ -68,7 +68,6 @@ def measure(worker: Worker, scene: Scene) -> Json:
     bystander = Bystander(worker.kafka, worker.topics, tenant)
     worker.send(bystander.script.events + setup)
     worker.settle()
-    at_rest = bystander.ask_until(lambda: time.sleep(_AT_REST_SECONDS))
     outputs: list[Json] = []
     took = []
 
@@ -87,7 +86,8 @@ def measure(worker: Worker, scene: Scene) -> Json:
         worker.wait_until(lambda: worker.entries(tenant) == scene.entries_left)
         took.append(time.perf_counter() - began)
 
-    with ExitStack() as stack:
+    with bystander, ExitStack() as stack:
+        at_rest = bystander.ask_until(lambda: time.sleep(_AT_REST_SECONDS))
         topics = {worker.topics.output_of[output_type] for output_type in _CHECKED}
         readers = [stack.enter_context(closing(Reader(worker.kafka, one))) for one in topics]
         for reader in readers:
@@ -99,13 +99,13 @@ def measure(worker: Worker, scene: Scene) -> Json:
 
 
 def _compare(at_rest: list[float], meanwhile: list[float]) -> dict[str, int]:
-    usual = statistics.median(at_rest)
+    """Lateness counts from the fastest answer at rest, so a busy machine excuses none."""
     seconds = {
-        "at_rest_p50_ms": usual,
+        "at_rest_p50_ms": statistics.median(at_rest),
         "at_rest_max_ms": max(at_rest),
         "p50_ms": statistics.median(meanwhile),
         "max_ms": max(meanwhile),
-        "late_ms": max(meanwhile) - usual,
+        "late_ms": max(meanwhile) - min(at_rest),
     }
     return {"count": len(meanwhile)} | {name: round(1000 * one) for name, one in seconds.items()}
 
@@ -145,6 +145,7 @@ def main() -> int:
                 print(f"{name} failed: {error}", file=sys.stderr)
                 return 1
             _show(name, results[name])
+        del worker  # and its producer, which would complain of the broker's end
     given.out.parent.mkdir(parents=True, exist_ok=True)
     given.out.write_bytes(orjson.dumps(results, option=orjson.OPT_INDENT_2))
     late = [one["late_ms"] for result in results.values() for one in result["answers"].values()]

@@ -4,7 +4,6 @@ import itertools
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
 
 import orjson
 
@@ -49,26 +48,35 @@ class Bystander:
             skip(script, "r", "check", user_id=user)
             script.teach(user, role_id=role, tax="Y")
 
+    def __enter__(self) -> "Bystander":
+        """Connects, and asks for a while, so that no timed question waits for a connection."""
+        topics = (self._topics.output_of[output.TYPE] for output in (RuleCommand, MemoryView))
+        self._engine = Engine(self._kafka, 0)
+        self._readers = [Reader(self._kafka, topic) for topic in topics]
+        for reader in self._readers:
+            reader.listen()
+        self.ask_until(lambda: time.sleep(1))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for reader in self._readers:
+            reader.close()
+        del self._engine
+
     def ask_until(self, work: Callable[[], object]) -> dict[str, list[float]]:
         """By kind of question: the seconds from when each was due to be sent until its answer."""
-        engine, asked = Engine(self._kafka, 0), dict[str, tuple[str, float]]()
-        with ExitStack() as stack, ThreadPoolExecutor(2) as pool:
-            topics = (self._topics.output_of[output.TYPE] for output in (RuleCommand, MemoryView))
-            readers = [stack.enter_context(closing(Reader(self._kafka, one))) for one in topics]
-            for reader in readers:
-                reader.listen()
-            start, sent = time.perf_counter() + 1, Future[int]()  # by then all are connected
-            listening = pool.submit(self._receive, readers, sent)
+        asked, sent = dict[str, tuple[str, float]](), Future[int]()
+        with ThreadPoolExecutor(2) as pool:
+            listening, working = pool.submit(self._receive, sent), pool.submit(work)
+            start = time.perf_counter()
             try:
-                sleep_until(start)
-                working = pool.submit(work)
                 for number, (kind, event) in enumerate(self._questions()):
                     sleep_until(due := start + number / _RATE)
                     asked[event["id"]] = kind, due
-                    engine.send(record_of(event, self._topics))
+                    self._engine.send(record_of(event, self._topics))
                     if working.done():
                         break
-                engine.flush()
+                self._engine.flush()
             finally:
                 sent.set_result(len(asked))
             working.result()
@@ -84,13 +92,13 @@ class Bystander:
             yield f"step, {place} partition", step.event
             yield f"checkout, {place} partition", self.script.check_out(user, role_id=role).event
 
-    def _receive(self, readers: list[Reader], sent: Future[int]) -> dict[str, float]:
+    def _receive(self, sent: Future[int]) -> dict[str, float]:
         answered: dict[str, float] = {}
         ours, latest = f'"{self.script.tenant}"'.encode(), time.perf_counter()
         while not sent.done() or len(answered) < sent.result():
             if time.perf_counter() > latest + _PATIENCE_SECONDS:
                 raise BenchmarkError("an answer to the other tenant never came")
-            for reader in readers:
+            for reader in self._readers:
                 while (message := reader.poll(0.001)) is not None:
                     if ours in message.value():
                         answer, latest = orjson.loads(message.value()), time.perf_counter()
