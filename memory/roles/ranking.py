@@ -17,7 +17,7 @@ Place = tuple[float, str]  # minus the confidence, and the key
 
 _LAST = 1.0  # the place of toxic entries, which nobody reads as far as
 _LEAF = 128  # the most places in a leaf, and the most entries that are read whole
-_SAMPLE = 16
+_SAMPLE = 64  # one new key in so many prompts a count of its group
 
 
 class Leaf(Record):

@@ -20,6 +20,8 @@ PLACES = {
     "Day": "applications cost_usd",
     "Trail": "completed steps",
     "Awaiting": "recall_id stamp",
+    "Visit": "key digest after",
+    "Link": "parent digests partly after",
 }
 
 
