@@ -61,8 +61,11 @@ def _prefetch_error_watches(reads: ReadSet, events: Sequence[StepFailed]) -> Non
 
 def _prefetch_rule_state(reads: ReadSet, events: Sequence[StepStarted]) -> None:
     """Which slots and cached outputs a step needs depends on its user's rules."""
-    views = {user: reads.view(*user) for user in reads.users}
-    views = {u: v for u, v in views.items() if own_rules(v).actions & {"cache", "limit"}}
+    views = {
+        (user.tenant, user.owner): user
+        for user in reads.users
+        if not own_rules(user).actions.isdisjoint(("cache", "limit"))
+    }
     limits = set()
     for event in events if views else ():
         if (view := views.get(user := (event.tenant, event.user_id))) is None:

@@ -42,8 +42,8 @@ def _prefetch_recoveries(reads: ReadSet, events: Sequence[StepFailed]) -> None:
 
 def _prefetch_repeats(reads: ReadSet, _: object) -> None:
     for user in reads.users:
-        if may_use_tokens(reads.view(*user)):
-            reads.group(REPEATS, *user)
+        if may_use_tokens(user):
+            reads.group(REPEATS, user.tenant, user.owner)
 
 
 def _prefetch_approvals(reads: ReadSet, events: Sequence[DecisionMade]) -> None:

@@ -4,7 +4,6 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 import msgspec
-import orjson
 
 from habitus.engine.interfaces import Seen
 from habitus.engine.outbox import Acknowledge, Forward, Item, Refuse, Send
@@ -99,7 +98,7 @@ class Dispatcher:
         self, core: Core, lane: Lane, inputs: list[Input], known: set[bytes], output: BatchOutput
     ) -> None:
         """`known` holds the fingerprints met before, and gains those met now."""
-        items, seen, name = output.items, output.seen, lane.name
+        items, name = output.items, lane.name
         for one in inputs:
             if output.size > self._most_output:
                 raise Oversized
@@ -108,26 +107,25 @@ class Dispatcher:
                 items.append(self._forward(decoded, one.belongs_to))
                 output.points_to_records = True
                 continue
-            ticket, before = "", 0
-            if decoded.headers and (wait := decoded.headers.get(WAIT)):
-                ticket, before = wait[:200].decode(errors="replace"), len(items)
-            repeat = one.fingerprint in known or one.delivery in known
-            next_tickets: list[str] = []
-            if not repeat:
-                home = self._home(decoded.event, lane) if self._loopback else lane
-                effects = self._apply(core, home, one, output)
-                if met := one.delivery if effects is None else one.fingerprint:
-                    known.add(met)
-                    record = decoded.record
-                    seen.append((met, record.timestamp, record.offset, name, record.topic))
-                if effects is not None:
-                    self._publish(effects.outputs, output)
-                    if effects.messages and self._loopback:
-                        self._deliver(core, home, effects.messages, decoded, output)
-                    elif effects.messages:
-                        next_tickets = self._send(lane, effects.messages, ticket, output)
+            ticket = _ticket(decoded) if decoded.headers else ""
+            if one.fingerprint in known or (one.delivery and one.delivery in known):
+                items += [Acknowledge(ticket, [], True, 0)] if ticket else ()
+                continue
+            before, next_tickets = len(items), None
+            home = self._home(decoded.event, lane) if self._loopback else lane
+            effects = self._apply(core, home, one, output)
+            if met := one.delivery if effects is None else one.fingerprint:
+                known.add(met)
+                record = decoded.record
+                output.seen.append((met, record.timestamp, record.offset, name, record.topic))
+            if effects is not None:
+                self._publish(effects.outputs, output)
+                if effects.messages and self._loopback:
+                    self._deliver(core, home, effects.messages, decoded, output)
+                elif effects.messages:
+                    next_tickets = self._send(lane, effects.messages, ticket, output)
             if ticket:
-                items.append(Acknowledge(ticket, next_tickets, repeat, len(items) - before))
+                items.append(Acknowledge(ticket, next_tickets or [], False, len(items) - before))
 
     def _next_lane(self, lane: Lane, event: Event) -> Lane | None:
         """None if it is at home. An event for a role goes by way of its user's lane, behind that
@@ -181,7 +179,7 @@ class Dispatcher:
 
     def _publish(self, outputs: list[Json], output: BatchOutput) -> None:
         for one in outputs:
-            kind, value = one["type"], orjson.dumps(one)
+            kind, value = one["type"], encode(one)  # orjson would hold on to 8 KB for each
             key = one.get("user_id") or one.get("role_id") or ""
             output.items.append(Send(self._topics.output_of[kind], key, value))
             output.size += len(value)
@@ -234,6 +232,11 @@ class Dispatcher:
             source["topic"] = self._topics.inbox[to.side]
         letter = dead_letter(refusal, raw, source, cause.record.timestamp)
         return with_original(letter, raw) | {"caused_by": envelope.root}
+
+
+def _ticket(decoded: DecodedRecord) -> str:
+    """Empty unless the record's sender waits for a receipt."""
+    return decoded.headers.get(WAIT, b"")[:200].decode(errors="replace")
 
 
 def _message(lane: Lane, decoded: DecodedRecord) -> Input:

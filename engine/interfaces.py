@@ -52,7 +52,8 @@ class Commit:
     def outbox(self) -> list[OutboxRow]:
         """What a store must keep until it is sent, if the log is not in the same transaction."""
         outbox = []
-        cached = [row for row in self.rows if TABLES[row.address[0]].in_rule_cache]
+        kinds = {kind for kind, table in TABLES.items() if table.in_rule_cache}
+        cached = [row for row in self.rows if row.address[0] in kinds]
         for lane, step in self.progress.items():
             if items := self.items.get(lane):
                 outbox.append(OutboxRow(lane.name, "kafka", step.batch, pack(items)))

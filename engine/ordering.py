@@ -1,18 +1,19 @@
 """Decoding a batch's records, putting them in order, and bisecting a batch in that order."""
 
 from contextlib import suppress
-from itertools import groupby
+from itertools import accumulate, chain, groupby, repeat
 from operator import attrgetter
 
 import msgspec
 
 from habitus.engine.records import Batch, DecodedRecord, LaneBatch, LogRecord, Origin, headers_of
 from habitus.engine.topics import DEFAULT_TIME, ORIGIN, SEQUENCE, TYPES_WITH_A_TOPIC, Topics
-from habitus.schemas.decode import decode_event
+from habitus.schemas.decode import decode_event, decode_plain_events
 from habitus.schemas.errors import Refusal, blame
 from habitus.schemas.policy import Policy
 
 _RANKS = {name: rank for rank, name in enumerate((*TYPES_WITH_A_TOPIC, "result-flagged"))}
+_HEEDED = frozenset((DEFAULT_TIME, "ce_specversion"))  # headers that change what is decoded
 _decode_origin = msgspec.json.Decoder(Origin).decode
 
 
@@ -43,6 +44,24 @@ def read_record(record: LogRecord, topics: Topics, policy: Policy) -> DecodedRec
     return decoded
 
 
+def _read_topic(records: list[LogRecord], topics: Topics, policy: Policy) -> list[DecodedRecord]:
+    """`read_record` for each, with its `order`. Usually they can all be decoded together."""
+    topic, times = records[0].topic, [record.timestamp for record in records]
+    headers = [headers_of(record) if record.headers else {} for record in records]
+    orders, raws = accumulate(times, max), [record.value for record in records]
+    if topic not in topics.inboxes and all(raws) and _HEEDED.isdisjoint(chain(*headers)):
+        with suppress(Exception):  # `read_record` lays the blame on the right record
+            if events := decode_plain_events(raws, times, policy, topics.type_of.get(topic)):
+                nothing = repeat(None)
+                return list(map(DecodedRecord, records, headers, nothing, events, nothing, orders))
+    found = []
+    for record, order in zip(records, orders, strict=True):
+        if decoded := read_record(record, topics, policy):
+            decoded.order = order
+            found.append(decoded)
+    return found
+
+
 def in_order(part: LaneBatch, topics: Topics, policy: Policy) -> list[DecodedRecord]:
     """By the log's time, and within a topic by offset. It depends on the records alone, so the
     ranges of offsets that made up each batch are all that a replay needs."""
@@ -50,23 +69,20 @@ def in_order(part: LaneBatch, topics: Topics, policy: Policy) -> list[DecodedRec
         return part.decoded
     records = []
     for topic in sorted(part.records, key=topics.consumed.index):
-        latest = 0
-        for record in part.records[topic]:
-            if record.timestamp > latest:
-                latest = record.timestamp
-            if decoded := read_record(record, topics, policy):
-                decoded.order = latest
-                records.append(decoded)
+        if part.records[topic]:
+            records += _read_topic(part.records[topic], topics, policy)
     if len(part.records) == 1:
         return records
     records.sort(key=attrgetter("order"))
-    return [a for _, tied in groupby(records, attrgetter("order")) for a in _untie(list(tied))]
+    ordered: list[DecodedRecord] = []
+    for _, same_time in groupby(records, attrgetter("order")):
+        tied = list(same_time)
+        ordered += tied if tied[0].record.topic == tied[-1].record.topic else _untie(tied)
+    return ordered
 
 
 def _untie(tied: list[DecodedRecord]) -> list[DecodedRecord]:
     """Each user's records are sorted among themselves, so that no other user's can hold one up."""
-    if tied[0].record.topic == tied[-1].record.topic:
-        return tied
     places: dict[str | None, list[int]] = {}
     for place, decoded in enumerate(tied):
         places.setdefault(decoded.event.user_id if decoded.event else None, []).append(place)

@@ -43,7 +43,8 @@ class Core:
     def prefetch(self, events: Sequence[Event]) -> None:
         """Load together what the agents are going to read for these events."""
         reads, kinds = ReadSet(self.state, self.policy), self._topology.preloaded_kinds
-        users = reads.users = {(event.tenant, event.user_id) for event in events}
+        users = {(event.tenant, event.user_id) for event in events}
+        reads.users = [reads.view(*user) for user in users]
         reads.groups = {(kind, tenant, user, "") for tenant, user in users for kind in kinds}
         batch: defaultdict[type, list[Event]] = defaultdict(list)
         for event in events:

@@ -5,9 +5,10 @@ single pass. All others are parsed and normalised, and then held to the same str
 """
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, reduce
+from itertools import repeat
 from operator import or_
 from typing import Any
 
@@ -55,6 +56,17 @@ def decode_event(
         return _with_time(convert(fields, struct), time)
     except ValueError as error:
         raise Refusal("invalid_event", str(error)) from None
+
+
+def decode_plain_events(
+    raws: Sequence[bytes], times: Iterable[int], policy: Policy, topic_type: str | None
+) -> list[Event] | None:
+    """As `decode_event` with no headers, but faster. None unless each fits as it stands."""
+    fit = max(map(len, raws)) <= policy.max_event_bytes
+    if fit and all(map(is_plain, raws, repeat(policy.max_event_depth))):
+        with suppress(ValueError):
+            return list(map(_with_time, map(_decoder(topic_type).decode, raws), times))
+    return None
 
 
 @cache

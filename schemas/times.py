@@ -23,9 +23,11 @@ def parse_time(value: object) -> int:
     if isinstance(value, str):
         if len(value) > 19 and value[4] == "-":  # the usual spelling needs no more than this
             try:
-                return check_time((datetime.fromisoformat(value) - _EPOCH) // _MILLISECOND)
+                time = (datetime.fromisoformat(value) - _EPOCH) // _MILLISECOND
             except (ValueError, TypeError):
                 pass
+            else:
+                return time if _EARLIEST <= time <= _LATEST else check_time(time)
         value = _from_text(value.strip())
     if isinstance(value, datetime):
         aware = value if value.tzinfo else value.replace(tzinfo=UTC)

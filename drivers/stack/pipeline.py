@@ -6,6 +6,8 @@ Commits are stored and sent in order, while the engine is at work on the next ba
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection
+from itertools import chain
+from operator import itemgetter
 from typing import Generic, TypeVar
 
 from habitus.drivers.stack.outbox_relay import Outbox
@@ -26,7 +28,7 @@ class _Layer:
 
     def __init__(self, commit: Commit) -> None:
         self.bodies = {row.address: row.body for row in commit.rows}
-        self.fingerprints = {one[0] for one in commit.seen}
+        self.fingerprints = set(map(itemgetter(0), commit.seen))
 
 
 class _Stage(Generic[T]):
@@ -112,9 +114,10 @@ class Pipeline:
     def scan(self, buckets: Collection[Bucket]) -> dict[Bucket, dict[str, bytes]]:
         layers, wanted = list(self._layers), set(buckets)
         found = self._source.scan(buckets)
+        kinds = {bucket[0] for bucket in wanted}
         for layer in layers:
             for address, body in layer.bodies.items():
-                if (bucket := address[:4]) not in wanted:
+                if address[0] not in kinds or (bucket := address[:4]) not in wanted:
                     continue
                 if body is None:
                     found.get(bucket, {}).pop(address[4], None)
@@ -178,7 +181,7 @@ class Pipeline:
     async def _send(self, commits: list[Commit]) -> None:
         sent = await self._outbox.send(
             [row for commit in commits for row in commit.outbox],
-            [item for commit in commits for items in commit.items.values() for item in items],
+            list(chain(*(items for commit in commits for items in commit.items.values()))),
             {place: record for commit in commits for place, record in commit.originals.items()},
         )
         for commit in commits:

@@ -24,7 +24,7 @@ class ReadSet:
 
     def __init__(self, state: State, policy: Policy) -> None:
         self._state, self._policy = state, policy
-        self.users: set[tuple[str, str]] = set()  # of the batch's events, with their tenants
+        self.users: list[View] = []  # of the batch's events; read them only in a second round
         self.rows: set[Address] = set()
         self.groups: set[Bucket] = set()
 

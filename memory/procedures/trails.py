@@ -7,7 +7,7 @@ or two when it fills the page, and a user's rows never outgrow `discovery_window
 import msgspec
 
 from habitus.memory.kernel.context import HandlerContext, View
-from habitus.memory.kernel.tables import Record, StoredStruct, Table
+from habitus.memory.kernel.tables import Record, StoredStruct, Table, encode
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.signals import StartAnswered, StepAnswered
 from habitus.memory.uows import UowEnded
@@ -25,15 +25,17 @@ class Trail(StoredStruct, array_like=True):
 class Page(Record):
     key: str = ""  # "" is the page being filled
     number: int = 0
-    trails: list[Trail] = msgspec.field(default_factory=list)
+    trails: list[msgspec.Raw] = msgspec.field(default_factory=list)  # only discovery decodes them
 
 
 PAGES = Table("trail_page", Page)
+_decode_trail = msgspec.json.Decoder(Trail).decode
 
 
 def latest(view: View) -> list[Trail]:
     pages = sorted(view.scan(PAGES), key=lambda page: (not page.key, page.number))
-    return [trail for page in pages for trail in page.trails][-view.policy.discovery_window :]
+    trails = [trail for page in pages for trail in page.trails]
+    return list(map(_decode_trail, trails[-view.policy.discovery_window :]))
 
 
 def note_start(ctx: HandlerContext, answered: StartAnswered) -> None:
@@ -62,7 +64,7 @@ def store(ctx: HandlerContext, ended: UowEnded) -> None:
     if ended.status == "CANCELLED" or not ended.uow.trail:
         return
     page = ctx.edit(PAGES) or ctx.put(PAGES, Page())
-    page.trails.append(Trail(completed=ended.status == "COMPLETED", steps=list(ended.uow.trail)))
+    page.trails.append(msgspec.Raw(encode(Trail(ended.status == "COMPLETED", ended.uow.trail))))
     page.due = ctx.after_days(ctx.policy.uow_retention_days)
     if len(page.trails) == _TRAILS_PER_PAGE:
         key = str(page.number % -(-ctx.policy.discovery_window // _TRAILS_PER_PAGE))

@@ -124,19 +124,19 @@ def load_counts(view: View) -> None:
 
 def prefetch(reads: ReadSet, _: object) -> None:
     for user in reads.users:
-        reads.row(STATS, *user)
+        reads.row(STATS, user.tenant, user.owner)
 
 
 def prefetch_apart(reads: ReadSet, _: object) -> None:
     """For the round after the users' `Stats`."""
     for user in reads.users:
-        stats = reads.view(*user).get(STATS)
+        stats = user.get(STATS)
         if stats is None or stats.counts_apart:
-            reads.group(RULE_COUNTS, *user)
+            reads.group(RULE_COUNTS, user.tenant, user.owner)
         if stats is None or stats.profiles_apart:
-            reads.group(PROFILES, *user)
+            reads.group(PROFILES, user.tenant, user.owner)
         if stats is None:
-            reads.group(STREAKS, *user)
+            reads.group(STREAKS, user.tenant, user.owner)
 
 
 def edit_stats(ctx: HandlerContext) -> Stats:

@@ -309,14 +309,18 @@ def minutes(condition: Json) -> list[range]:
 def _time_test(condition: Json) -> Callable[[Case], bool]:
     zone, spans = ZoneInfo(condition.get("timezone", "UTC")), tuple(minutes(condition))
     days = frozenset(DAYS.index(day) for day in condition.get("days") or DAYS)
-    return lambda case: _holds_at(case.time // SECOND, zone, days, spans)
+    return _shared_time_test(zone, days, spans)
 
 
-@lru_cache(maxsize=1024)  # events that come together mostly share their second
-def _holds_at(second: int, zone: ZoneInfo, days: frozenset[int], spans: tuple[range, ...]) -> bool:
-    local = to_datetime(second * SECOND).astimezone(zone)
-    minute = local.hour * 60 + local.minute
-    return local.weekday() in days and any(minute in span for span in spans)
+@lru_cache(maxsize=1024)
+def _shared_time_test(zone: ZoneInfo, days: frozenset[int], spans: tuple[range, ...]) -> Test:
+    @lru_cache(maxsize=32)  # events that come together mostly share their second
+    def holds_at(second: int) -> bool:
+        local = to_datetime(second * SECOND).astimezone(zone)
+        minute = local.hour * 60 + local.minute
+        return local.weekday() in days and any(minute in span for span in spans)
+
+    return lambda case: holds_at(case.time // SECOND)
 
 
 def _context_test(labels: Json) -> Test:

@@ -1,6 +1,7 @@
 """A worker's writes: taking lanes, committing batches, and emptying the outbox."""
 
 from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -40,6 +41,7 @@ class Journal:
         steps, rows, seen, outbox = joined(commits)
         addresses = [row.address for row in rows]
         kinds, tenants, *places = as_columns(addresses, 5)
+        fingerprints, *locations = _columns(seen, 5)
         await self._database.execute(
             SQL["commit_batch"],
             orjson.dumps(steps).decode(),
@@ -50,8 +52,8 @@ class Journal:
             as_array([row.lane.name for row in rows]),
             as_array([row.due for row in rows]),
             b"\x01".join([row.body or b"null" for row in rows]).decode(),
-            b"".join([one[0] for one in seen]),
-            *(as_array([one[column] for one in seen]) for column in range(1, 5)),
+            b"".join(fingerprints),
+            *map(as_array, locations),
             *_columns(outbox, 4),
         )
 
@@ -81,7 +83,7 @@ def joined(commits: list[Commit]) -> tuple[list[Progress], list[Row], list[Seen]
     if len(commits) > 1:
         rows = list({row.address: row for one in commits for row in one.rows}.values())
     steps = [step for one in commits for step in one.progress.values()]
-    seen = [seen for one in commits for seen in one.seen]
+    seen = list(chain(*(one.seen for one in commits)))
     outbox = [row for one in commits for row in one.outbox]
     return steps, rows, seen, outbox
 
