@@ -272,26 +272,15 @@ class RuleIndex(LazyIndex):
     def for_step(self, name: str, step_id: str, kind: str | None = None) -> tuple[Rule, ...]:
         """The live rules that fit the step, and read `kind` if given, in the order of trying."""
         found = self._lookups.get((kind, name, step_id))
-        if found is None:
-            keys = {*self._patterns.candidates(name), *self._patterns.candidates(step_id)}
-            rules = [
-                rule
-                for rule in map(self._rule, keys)
-                if rule
-                and (kind is None or kind in rule.type.READS)
-                and rule.trigger.fits_step(name, step_id)
-            ]
-            if len(self._lookups) >= _LOOKUPS_REMEMBERED:
-                self._forget_lookups()
-            found = tuple(sorted(rules, key=attrgetter("order")))
-            shared = _interned_lookup(lookup := (kind, name, step_id))
-            self._lookups[shared] = found
-            weight = _LOOKUP_BYTES + 8 * len(found)
-            if shared is lookup:  # no other index is known to hold these names
-                weight += _NEW_STEP_BYTES + len(name) + len(step_id)
-            self._lookups_weight += weight
-            self._add_size(weight)
-        return found
+        if found is not None:
+            return found
+        if not step_id.startswith(f"{name}:"):
+            return self._look_up(name, step_id, kind)
+        # Such an id names one call, and would only crowd out the look-ups that come again.
+        by_name = self.for_step(name, name, kind)
+        keys = {*self._patterns.candidates(step_id)}.difference([rule.id for rule in by_name])
+        by_id = [rule for rule in self._fitting(keys, name, step_id, kind) if rule not in by_name]
+        return tuple(sorted([*by_name, *by_id], key=attrgetter("order"))) if by_id else by_name
 
     def about(self, memory_key: str) -> list[StoredRule]:
         """The rules, whatever their status, that answer the question of a `rule:` key."""
@@ -302,6 +291,29 @@ class RuleIndex(LazyIndex):
                     self._by_rule_key.setdefault(question, set()).add(key)
         rules = map(self._stored, self._by_rule_key.get(memory_key, ()))
         return sorted(filter(None, rules), key=attrgetter("saved", "id"))
+
+    def _look_up(self, name: str, step_id: str, kind: str | None) -> tuple[Rule, ...]:
+        keys = {*self._patterns.candidates(name), *self._patterns.candidates(step_id)}
+        found = tuple(sorted(self._fitting(keys, name, step_id, kind), key=attrgetter("order")))
+        if len(self._lookups) >= _LOOKUPS_REMEMBERED:
+            self._forget_lookups()
+        shared = _interned_lookup(lookup := (kind, name, step_id))
+        self._lookups[shared] = found
+        weight = _LOOKUP_BYTES + 8 * len(found)
+        if shared is lookup:  # no other index is known to hold these names
+            weight += _NEW_STEP_BYTES + len(name) + len(step_id)
+        self._lookups_weight += weight
+        self._add_size(weight)
+        return found
+
+    def _fitting(self, keys: set[str], name: str, step_id: str, kind: str | None) -> list[Rule]:
+        return [
+            rule
+            for rule in map(self._rule, keys)
+            if rule
+            and (kind is None or kind in rule.type.READS)
+            and rule.trigger.fits_step(name, step_id)
+        ]
 
     def _rule(self, key: str) -> Rule | None:
         rule = self._rules.get(key)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import orjson
 
 import habitus.agents.topology  # noqa: F401 (it declares the tables)
-from habitus.memory.kernel.tables import TABLES
+from habitus.memory.kernel.tables import TABLES, encode
 
 _COUNTERS = {
     "entry": ("successes", "failures", "votes", "is_toxic"),
@@ -50,7 +50,12 @@ class Census:
 
     def add_row(self, kind, tenant, owner, group, key, body):
         self.rows[kind] += 1
-        if kind in _COUNTERS:
+        if kind == "stats":
+            stats = TABLES[kind].decode(body)
+            for inner, records in (("rule_counts", stats.counts), ("step_profile", stats.profiles)):
+                for name, record in records.items():
+                    self.add_row(inner, tenant, owner, group, name, encode(record))
+        elif kind in _COUNTERS:
             record = TABLES[kind].decode(body)
             counters = tuple(getattr(record, name) for name in _COUNTERS[kind])
             self.counters[kind, tenant, owner, group, key] = counters

@@ -83,7 +83,9 @@ def test_the_handlers_of_a_signal_keep_their_order():
         "UowForgotten": "questions attempts scratch runs",
         "StepsCleared": "questions attempts limits impact recoveries",
         "PageDue": "endings answers limits caching",
-        "StepAnswered": "caching streaks profiles repeats recoveries trails runs",
+        "StartAnswered": "caching repeats trails runs",
+        "CompletionAnswered": "caching streaks profiles repeats recoveries trails runs",
+        "FailureAnswered": "streaks recoveries trails runs",
         "StepReleased": "attempts runs",
         "RuleRevised": "limits learn caching streaks teaching",
     }

@@ -74,7 +74,7 @@ def test_what_is_kept_about_inputs_levels_off_and_goes_when_unused(story):
     assert size() == full
     story.later(days=92)
     story.tick()
-    assert not {"repeats", "step_profile"} & kinds_stored(story)
+    assert not {"repeats", "stats"} & kinds_stored(story)
 
 
 def recover(story, code="E.1", completes_in=None):
