@@ -11,7 +11,6 @@ from habitus.schemas.steps import Status
 from habitus.schemas.times import SECOND
 
 _MOST_STEPS = 64  # a step takes several rows, and a command
-_MOST_STEPS_WHEN_DUE = 2  # a sweep's page has many due rows
 _PATIENCE = 300 * SECOND
 
 
@@ -89,9 +88,9 @@ class PageDue(Signal):
     work: Work
 
 
-def page_size(view: View, *, when_due: bool = False) -> int:
+def page_size(view: View) -> int:
     """How many steps one input may release or clear."""
-    return min(view.policy.page_size, _MOST_STEPS_WHEN_DUE if when_due else _MOST_STEPS)
+    return min(view.policy.page_size, _MOST_STEPS)
 
 
 def is_deferred(view: View, name: str) -> bool:

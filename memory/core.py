@@ -20,7 +20,7 @@ from habitus.memory.kernel.messages import (
 )
 from habitus.memory.kernel.prefetch import ReadSet, load_batch
 from habitus.memory.kernel.state import State
-from habitus.memory.kernel.sweeps import RowsDue
+from habitus.memory.kernel.sweeps import MOST_OUTPUTS, RowsDue
 from habitus.memory.kernel.tables import TABLES, Address, Lane, SourceError, encode
 from habitus.schemas.dead_letters import dead_letter, with_original
 from habitus.schemas.envelope import Event, Tick
@@ -136,16 +136,20 @@ class Core:
             self.state.keep()
         page = self.state.due(ctx.lane, tenant, ctx.time, self.policy.page_size)
         self.state.prefetch(page)
-        if page and ctx.lane.side == "user":
+        of_users, more = ctx.lane.side == "user", len(page) == self.policy.page_size
+        if page and of_users:
             with suppress(Refusal):  # a row that cannot be read is refused below
                 self._handle(ctx, RowsDue, RowsDue(page))
         for address in page:
+            if of_users and len(ctx.effects.outputs) >= MOST_OUTPUTS:
+                more = True
+                break
             self._handle_due(
                 ctx.child(derive(*address), tenant=address[1], owner=address[2]), address
             )
-        if len(page) == self.policy.page_size:
+        if more:
             ctx.resume(Sweep())
-        elif ctx.lane.side == "user":
+        elif of_users:
             ctx.resume(Sweep(), to="role_lane")
 
     def _handle_due(self, ctx: HandlerContext, address: Address) -> None:

@@ -90,8 +90,8 @@ def _keep_writes(steps: Steps, kept: Steps) -> None:
 
 
 def _take_page(ctx: HandlerContext, work: Clear, *, when_due: bool = False) -> list[Shard]:
-    """Take the next shards out of the state, and defer the rest."""
-    room, group, taken = backlog.page_size(ctx, when_due=when_due), work.shards.group, []
+    """Take the next shards out of the state, and defer the rest. A sweep has time for one."""
+    room, group, taken = 1 if when_due else backlog.page_size(ctx), work.shards.group, []
     numbers = range(work.start, min(work.start + room // 4 + 1, work.shards.count))
     ctx.state.prefetch(ctx.address(SHARDS, str(number), group) for number in numbers)
     for number in numbers:

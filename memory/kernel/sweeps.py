@@ -7,6 +7,8 @@ from habitus.memory.kernel.context import View
 from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Address, R, Table
 
+MOST_OUTPUTS = 64  # after which a page of users' rows ends early
+
 
 class RowsDue(Signal):
     """Users' rows that are about to be handled. Only speed may depend on this signal."""
@@ -15,9 +17,9 @@ class RowsDue(Signal):
 
 
 def due_by_owner(view: View, due: RowsDue, table: Table[R]) -> Iterator[tuple[View, list[R]]]:
+    """As many of the table's rows as the page can handle, if each has an output."""
     found: defaultdict[tuple[str, str], list[R]] = defaultdict(list)
-    for address in due.addresses:
-        if address[0] == table.kind:
-            found[address[1:3]].append(view.state.get(address))
+    for address in [a for a in due.addresses if a[0] == table.kind][:MOST_OUTPUTS]:
+        found[address[1:3]].append(view.state.get(address))
     for (tenant, owner), records in found.items():
         yield View(view.state, view.policy, view.lane, tenant, owner), records

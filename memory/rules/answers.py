@@ -45,14 +45,13 @@ def time_out(ctx: HandlerContext, question: Question) -> None:
 
 
 def load_due(ctx: HandlerContext, due: RowsDue) -> None:
-    most = backlog.page_size(ctx, when_due=True)
     for view, found in due_by_owner(ctx, due, QUESTIONS):
-        load_ahead(view, {question.queue: most for question in found})
+        load_ahead(view, {question.queue: 1 for question in found})
 
 
 def release_page(ctx: HandlerContext, page: PageDue) -> None:
     if isinstance(page.work, Release):
-        _release(ctx, page.work, backlog.page_size(ctx))
+        _release(ctx, page.work)
 
 
 def _answer_unasked(ctx: HandlerContext, event: DecisionMade) -> None:
@@ -85,14 +84,14 @@ def _close(ctx: HandlerContext, question: Question, choice: str | None) -> None:
     questions.close(ctx, question)
     work = Release(request_id=question.request_id, field=question.field, choice=choice)
     if question.waiter_key is None:
-        _release(ctx, work, backlog.page_size(ctx, when_due=choice is None))
+        _release(ctx, work)
     elif waiter := unpark(ctx, question.waiter_key, question.queue):
         _tell(ctx, waiter, work)
 
 
-def _release(ctx: HandlerContext, work: Release, most: int) -> None:
+def _release(ctx: HandlerContext, work: Release) -> None:
     """The oldest steps behind the closed question."""
-    queue = queue_of_question(work.request_id)
+    queue, most = queue_of_question(work.request_id), backlog.page_size(ctx)
     keys = list(islice(ordered.keys(ctx, WAITERS, queue), most + 1))
     if len(keys) > 1:
         load_ahead(ctx, {queue: most})

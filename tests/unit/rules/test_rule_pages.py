@@ -250,3 +250,13 @@ def test_with_events_between_its_pages_nobody_is_told_twice_or_left_waiting(seed
     last = [c["event_id"] for c in paged.commands() if c["verdict"] not in ("ask", "wait")]
     assert len(set(last)) == len(last)
     assert not paged.kinds_stored() & {"uow", "path_piece", *OF_STEPS}
+
+
+def test_a_tick_stops_many_approvals_in_turns():
+    paged = Paged()
+    waiting = [paged.approval(f"pay{n}", **RUN).id for n in range(WIDE)]
+    before = len(paged.turns)
+    time_out(paged, waiting)
+    paged.lanes.settle()
+    assert [c["event_id"] for c in paged.commands(before) if c["verdict"] == "stop"] == waiting
+    assert max(map(len, paged.turns)) == 64
