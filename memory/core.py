@@ -146,20 +146,19 @@ class Core:
             self.state.keep()
         page = self.state.due(ctx.lane, tenant, ctx.time, self.policy.page_size)
         self.state.prefetch(page)
-        of_users, more = ctx.lane.side == "user", len(page) == self.policy.page_size
-        if page and of_users:
+        if page and ctx.lane.side == "user":
             with suppress(Refusal):  # a row that cannot be read is refused below
                 self._handle(ctx, RowsDue, RowsDue(page))
         for address in page:
-            if of_users and len(ctx.effects.outputs) >= MOST_OUTPUTS:
-                more = True
-                break
+            if ctx.lane.side == "user" and len(ctx.effects.outputs) >= MOST_OUTPUTS:
+                ctx.resume(Sweep())
+                return
             self._handle_due(
                 ctx.child(derive(*address), tenant=address[1], owner=address[2]), address
             )
-        if more:
+        if len(page) == self.policy.page_size:
             ctx.resume(Sweep())
-        elif of_users:
+        elif ctx.lane.side == "user":
             ctx.resume(Sweep(), to="role_lane")
 
     def _handle_due(self, ctx: HandlerContext, address: Address) -> None:
