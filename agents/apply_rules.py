@@ -30,7 +30,7 @@ from habitus.memory.rules.records import (
 from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered, StartAnswered
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
-from habitus.memory.rules.stats import STATS_TABLES
+from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.rules.triggers import empty_fields
 from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING, CacheResult
 from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
@@ -102,9 +102,8 @@ AGENT = Agent(
         on(StepFailed, apply.answer_step),
         on(UowEnded, apply.notify_of_completion),
     ),
-    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, ROLE_RULES, SWITCHES),
+    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, PROFILES, ROLE_RULES, SWITCHES),
     writes=(
-        *STATS_TABLES,
         BACKLOG,
         ERROR_WATCHES,
         INSIDE,
@@ -114,9 +113,12 @@ AGENT = Agent(
         POOLS,
         QUESTIONS,
         RULES,
+        RULE_COUNTS,
         SEQUENCE,
         SHARDS,
         SLOTS,
+        STATS,
+        STREAKS,
         TICKETS,
         TWINS,
         UOWS,

@@ -13,7 +13,7 @@ from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.questions import OPTIONS
 from habitus.memory.rules.records import OPT_OUTS, RULES, SEQUENCE, VERSIONS
 from habitus.memory.rules.signals import AnswerGiven
-from habitus.memory.rules.stats import STATS_TABLES
+from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.rules.teaching import QUARANTINED_RULES
 from habitus.memory.uows import PATH_PIECES, UOWS
 from habitus.schemas.outputs import Notification, RuleChanged
@@ -35,8 +35,19 @@ AGENT = Agent(
         on(RuleRevised, learn.follow_rule),
         when_due(ERROR_WATCHES, learn.forget_errors),
     ),
-    reads=(QUARANTINED_RULES,),
-    writes=(*STATS_TABLES, ERROR_WATCHES, OPT_OUTS, PATH_PIECES, RULES, SEQUENCE, UOWS, VERSIONS),
+    reads=(PROFILES, QUARANTINED_RULES),
+    writes=(
+        ERROR_WATCHES,
+        OPT_OUTS,
+        PATH_PIECES,
+        RULES,
+        RULE_COUNTS,
+        SEQUENCE,
+        STATS,
+        STREAKS,
+        UOWS,
+        VERSIONS,
+    ),
     emits=(Notification, RuleChanged),
     announces=(RuleRevised,),
     prefetch=(before(DecisionMade, _prefetch_sequence),),

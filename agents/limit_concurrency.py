@@ -14,7 +14,7 @@ from habitus.memory.rules.questions import POOLS, QUESTIONS
 from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULES, SWITCHES
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
-from habitus.memory.rules.stats import STATS_TABLES
+from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import SHARDS, UOWS, StepsCleared, UowEnded, UowForgotten
@@ -37,17 +37,19 @@ AGENT = Agent(
         when_due(SLOTS, limits.end_lease),
         on(RuleRevised, limits.follow_rule),
     ),
-    reads=(ROLE_RULES, RULES, OPT_OUTS, SWITCHES),
+    reads=(OPT_OUTS, PROFILES, ROLE_RULES, RULES, SWITCHES),
     writes=(
-        *STATS_TABLES,
         BACKLOG,
         INSIDE,
         JOBS,
         NODES,
         POOLS,
         QUESTIONS,
+        RULE_COUNTS,
         SHARDS,
         SLOTS,
+        STATS,
+        STREAKS,
         TICKETS,
         TWINS,
         UOWS,

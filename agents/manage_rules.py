@@ -11,7 +11,7 @@ from habitus.memory.rules import editing, lifecycle, shared
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.records import RULES, SEQUENCE, SWITCHES, VERSIONS
 from habitus.memory.rules.shared import SwitchesSet
-from habitus.memory.rules.stats import STATS_TABLES
+from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.schemas.outputs import RuleChanged
 from habitus.schemas.rules import RuleDeleted, RuleEdited, RuleRestored, RuleSaved, ShadowModeSet
 
@@ -37,7 +37,8 @@ AGENT = Agent(
         on(ShadowModeSet, shared.set_shadow_mode),
         on(SwitchesSet, shared.set_switches),
     ),
-    writes=(*STATS_TABLES, RULES, SEQUENCE, SWITCHES, VERSIONS),
+    reads=(PROFILES,),
+    writes=(RULES, RULE_COUNTS, SEQUENCE, STATS, STREAKS, SWITCHES, VERSIONS),
     emits=(RuleChanged,),
     sends=(SwitchesSet,),
     announces=(RuleRevised,),

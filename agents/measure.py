@@ -10,7 +10,7 @@ from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.profiles import TokensMeasured
 from habitus.memory.rules.records import RULES, SEQUENCE, VERSIONS
 from habitus.memory.rules.signals import CompletionAnswered
-from habitus.memory.rules.stats import PROFILES, STATS, STATS_TABLES
+from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import SHARDS, StepsCleared, UowEnded
 from habitus.schemas.envelope import Event
@@ -27,7 +27,7 @@ AGENT = Agent(
         on(UowEnded, impact.settle_with_uow),
         on(StepsCleared, impact.settle_with_uow),
     ),
-    writes=(*STATS_TABLES, RULES, SEQUENCE, SHARDS, VERSIONS),
+    writes=(PROFILES, RULES, RULE_COUNTS, SEQUENCE, SHARDS, STATS, STREAKS, VERSIONS),
     emits=(Notification, RuleChanged),
     announces=(RuleRevised, TokensMeasured, UowSharded),
     prefetch=(

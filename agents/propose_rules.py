@@ -24,7 +24,13 @@ from habitus.memory.rules.signals import (
     FailureAnswered,
     StartAnswered,
 )
-from habitus.memory.rules.stats import STATS_TABLES, may_use_tokens
+from habitus.memory.rules.stats import (
+    PROFILES,
+    RULE_COUNTS,
+    STATS,
+    STREAKS,
+    may_use_tokens,
+)
 from habitus.memory.uows import StepsCleared, UowEnded
 from habitus.schemas.envelope import Event
 from habitus.schemas.outputs import Notification, RuleChanged
@@ -73,15 +79,18 @@ AGENT = Agent(
         on(InsightApplied, offers.apply),
         on(InsightDismissed, offers.dismiss),
     ),
+    reads=(PROFILES,),
     writes=(
-        *STATS_TABLES,
         APPROVALS,
         FAILED_STEPS,
         INSIGHTS,
         RECOVERIES,
         REPEATS,
         RULES,
+        RULE_COUNTS,
         SEQUENCE,
+        STATS,
+        STREAKS,
         VERSIONS,
     ),
     emits=(Notification, RuleChanged),

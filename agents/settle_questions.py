@@ -27,7 +27,7 @@ from habitus.memory.rules.records import (
 from habitus.memory.rules.signals import AnswerGiven, ApprovalAnswered
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
-from habitus.memory.rules.stats import STATS_TABLES
+from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING
 from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
 from habitus.memory.shards import UowSharded
@@ -76,9 +76,8 @@ AGENT = Agent(
         on(UowSharded, waiters.move_to_shards),
         when_due(TICKETS, waiters.forget_ticket),
     ),
-    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, ROLE_RULES, SWITCHES),
+    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, PROFILES, ROLE_RULES, SWITCHES),
     writes=(
-        *STATS_TABLES,
         BACKLOG,
         INSIDE,
         JOBS,
@@ -87,9 +86,12 @@ AGENT = Agent(
         POOLS,
         QUESTIONS,
         RULES,
+        RULE_COUNTS,
         SEQUENCE,
         SHARDS,
         SLOTS,
+        STATS,
+        STREAKS,
         TICKETS,
         TWINS,
         UOWS,

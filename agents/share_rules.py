@@ -21,7 +21,7 @@ from habitus.memory.rules.records import (
     SEQUENCE,
     VERSIONS,
 )
-from habitus.memory.rules.stats import STATS_TABLES
+from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.rules.teaching import QUARANTINED_RULES, TEACHERS
 from habitus.schemas.outputs import RuleChanged
 
@@ -35,13 +35,16 @@ AGENT = Agent(
         on(RuleWithdrawn, shared.withdraw),
         on(RuleStanding, shared.follow_standing),
     ),
+    reads=(PROFILES,),
     writes=(
-        *STATS_TABLES,
+        OPT_OUTS,
         QUARANTINED_RULES,
         ROLE_RULES,
         RULES,
+        RULE_COUNTS,
         SEQUENCE,
-        OPT_OUTS,
+        STATS,
+        STREAKS,
         TEACHERS,
         VERSIONS,
     ),

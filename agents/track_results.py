@@ -10,7 +10,7 @@ from habitus.memory.rules import caching, streaks
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.records import RULES
 from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered, StartAnswered
-from habitus.memory.rules.stats import STATS_TABLES
+from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import SHARDS
@@ -31,8 +31,8 @@ AGENT = Agent(
         on(CompletionAnswered, streaks.end),
         on(RuleRevised, streaks.follow_rule),
     ),
-    reads=(RULES,),
-    writes=(*STATS_TABLES, BACKLOG, CACHED_OUTPUTS, EMPTYING, JOBS, SHARDS),
+    reads=(PROFILES, RULES, RULE_COUNTS),
+    writes=(BACKLOG, CACHED_OUTPUTS, EMPTYING, JOBS, SHARDS, STATS, STREAKS),
     sends=(NextTurn,),
     announces=(UowSharded,),
 )

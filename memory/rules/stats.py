@@ -82,7 +82,6 @@ STATS = Table("stats", Stats)
 RULE_COUNTS = Table("rule_counts", RuleCounts)  # by rule id
 PROFILES = Table("step_profile", Profile)  # by step name
 STREAKS = Table("streak", Streak)  # by rule id, until the user has `Stats`
-STATS_TABLES = (STATS, RULE_COUNTS, PROFILES, STREAKS)
 
 
 def counts_of(view: View, rule_id: str) -> RuleCounts | None:

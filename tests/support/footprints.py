@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from habitus import memory
 from habitus.memory.kernel.agent import EVERY_USER_TABLE
-from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.messages import Message, Signal
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import TABLES, Table
@@ -164,6 +164,9 @@ def traced(agents, topology):
             patch.dict(topology.handlers, handlers),
             *(spy(State, method, "reads", table) for method in ("get", "keys", "index")),
             *(spy(State, method, "writes", table) for method in ("put", "edit")),
+            # What the batch has used before is found without asking the state.
+            *(spy(View, method, "reads", lambda table, *_: table) for method in ("get", "index")),
+            spy(HandlerContext, "edit", "writes", lambda table, *_: table),
             spy(HandlerContext, "emit_json", "emits", lambda output: OUTPUT_TYPES[output["type"]]),
             spy(HandlerContext, "_send", "emits", lambda to, owner, message, *_: type(message)),
             spy(HandlerContext, "announce", "emits", type),

@@ -75,6 +75,9 @@ class Services:
         self._committing = True
         try:
             async with self._call():
+                if self._dice.random() < 0.2:  # now and then slow enough for others to gather
+                    for _ in range(10 * self._longest_wait):
+                        await asyncio.sleep(0)
                 self._store(steps, rows, seen, outbox)
         finally:
             self._committing = False

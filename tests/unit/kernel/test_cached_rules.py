@@ -67,6 +67,17 @@ def test_steps_that_never_repeat_their_ids_stay_within_the_bound():
     assert held < 4_500_000  # with the 1.7 MB of look-ups that all indexes share
 
 
+def test_a_step_whose_id_names_one_call_gets_the_rules_for_its_name_and_for_its_id():
+    patterns = ["pay", "pay:1*", "*2", "pay:12", "p?y:*", "*", "pay:13", "other", "*y"]
+    rules = [
+        msgspec.structs.replace(RETRY, id=pattern, trigger={"step_pattern": pattern}, saved=-number)
+        for number, pattern in enumerate(patterns)
+    ]
+    index = State(source_of(*rules)).index(bucket(), RuleIndex)
+    assert [rule.id for rule in index.for_step("pay", "pay:12")] == [*patterns[:6], "*y"]
+    assert [rule.id for rule in index.for_step("pay", "pay:7")] == ["pay", "p?y:*", "*", "*y"]
+
+
 async def test_two_lanes_that_load_a_group_at_once_get_the_same_one():
     class Slow(InMemoryStore):
         def scan(self, buckets):

@@ -7,7 +7,7 @@ from habitus.engine.simulator import Simulator
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane, SourceError
 from habitus.memory.rules.questions import QUESTIONS
-from habitus.memory.rules.signals import StepAnswered
+from habitus.memory.rules.signals import StartAnswered
 from habitus.memory.uows import UOWS
 from habitus.schemas.decode import decode_event
 from habitus.schemas.errors import Refusal
@@ -27,7 +27,7 @@ def decoded(caused):
 def test_a_bug_costs_one_event_and_changes_nothing(monkeypatch):
     simulator, event = Simulator(), Events().empty().event
     with monkeypatch.context() as patch:
-        patch.setitem(TOPOLOGY.handlers, StepAnswered, [broken])
+        patch.setitem(TOPOLOGY.handlers, StartAnswered, [broken])
         (letter,) = simulator.send(event)
     assert letter["reason"] == "internal_error"
     assert "KeyError in broken" in letter["detail"] and "private" not in letter["detail"]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from habitus.memory.kernel.tables import Lane, Row
+from habitus.memory.rules.stats import profile_of
 from tests.support.released import run_released
 from tests.support.rules import kinds_stored, on_step, rule_of, saved
 from tests.support.story import Story
@@ -30,6 +31,9 @@ asked = [story.empty(**long).id for _ in range(150)]
 signed = story.approval("sign", **long).id
 for _ in range(2):
     story.failed("flaky", **long)
+story.rule("tell", "escalate_on_failure", {"step_pattern": "bank"}, "escalate", {"after": 2})
+story.failed("bank")
+story.completed("report", metrics={"cost_usd": 4})
 rows = story.simulator.rows().items()
 stored = [[*bucket, key, body.decode()] for bucket, bodies in rows for key, body in bodies.items()]
 ids = {"waits": waits.id, "mapped": mapped, "asked": asked, "signed": signed}
@@ -100,3 +104,13 @@ def test_its_long_run_ends_and_leaves_only_the_other_runs_steps(story):
     story.end("waits")
     story.end("runs")
     assert not kinds_stored(story) & {"slot", "waiter", "uow_shard", "key_node", "path_piece"}
+
+
+def test_its_counts_profiles_and_streaks_go_on(story):
+    before = rule_of(story, "pause")["applied_count"]
+    story.started("map", uow_id="new")
+    assert (before, rule_of(story, "pause")["applied_count"]) == (300, 301)
+    assert story.failed("bank").of("notification", kind="escalation")
+    story.completed("report", metrics={"cost_usd": 2})
+    assert story.read(lambda r: profile_of(r.view("ada"), "report").mean("cost_usd")) == 3
+    assert not kinds_stored(story) & {"step_profile", "streak"}

@@ -1,11 +1,12 @@
 import orjson
+import pytest
 from aiokafka import ConsumerRecord
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from habitus.engine.ordering import bisect_batch, in_order
-from habitus.engine.records import LaneBatch, count_records
-from habitus.engine.topics import Topics
+from habitus.engine.ordering import bisect_batch, in_order, read_record
+from habitus.engine.records import LaneBatch, LogRecord, count_records
+from habitus.engine.topics import DEFAULT_TIME, Topics
 from habitus.schemas.partitions import Lane
 from habitus.schemas.policy import Policy
 from habitus.streams.watermark import WatermarkMerge
@@ -179,3 +180,35 @@ def test_a_topic_that_is_held_back_is_paused_by_its_bytes_too():
     merge = WatermarkMerge(dict.fromkeys(log, 0), limit=2000)
     merge.add(ENDED, log[ENDED], 10)
     assert merge.full_topics() == [ENDED]
+
+
+def started(**fields):
+    return orjson.dumps({"id": "e", "user_id": "ada", "uow_id": "u", "step": {"id": "a"}, **fields})
+
+
+@pytest.mark.parametrize(
+    ("value", "headers"),
+    [
+        (started(time="2026-03-02T10:00:00.5+01:00"), [("habitus-seq", b"1")]),
+        (started(), [(DEFAULT_TIME, b"1772445600000")]),
+        (started(), [("ce_specversion", b"1.0"), ("ce_id", b"other")]),
+        (started(Time=1772445600), []),
+        (started(time="yesterday"), []),
+        (started(data="\0"), []),
+        (started(data=7).replace(b"7", b"7" * 30), []),
+        (started(data=7).replace(b"7", b"[" * 5000 + b"]" * 5000), []),
+        (started(data="x" * POLICY.max_event_bytes), []),
+        (b" ", []),
+        (None, []),
+    ],
+    ids=lambda _: "",
+)
+def test_a_record_is_decoded_among_others_as_it_is_alone(value, headers):
+    def essence(decoded):
+        return decoded.event, decoded.refusal and decoded.refusal.detail
+
+    records = [LogRecord(STARTED, 0, offset, 5, started()) for offset in range(3)]
+    records[1] = LogRecord(STARTED, 0, 1, 5, value, None, headers)
+    alone = filter(None, (read_record(record, TOPICS, POLICY) for record in records))
+    together = in_order(LaneBatch({STARTED: records}, {}), TOPICS, POLICY)
+    assert list(map(essence, together)) == list(map(essence, alone))
