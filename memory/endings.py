@@ -92,12 +92,12 @@ def _keep_writes(steps: Steps, kept: Steps) -> None:
 def _take_page(ctx: HandlerContext, work: Clear, *, when_due: bool = False) -> list[Shard]:
     """Take the next shards out of the state, and defer the rest. A sweep has time for one."""
     room, group, taken = 1 if when_due else backlog.page_size(ctx), work.shards.group, []
-    numbers = range(work.start, min(work.start + room // 4 + 1, work.shards.count))
+    numbers = range(work.start, min(work.start + room // 2 + 1, work.shards.count))
     ctx.state.prefetch(ctx.address(SHARDS, str(number), group) for number in numbers)
     for number in numbers:
         if shard := ctx.edit(SHARDS, str(number), group):
             taken.append(shard)
-            room -= size_of_shard(shard) + sum(len(s.open[1:]) for s in shard.starts.values())
+            room -= _count_steps(shard)
             _keep_writes(shard, kept := Shard())
             if size_of_shard(kept) and not work.forgotten:
                 ctx.put(SHARDS, kept, str(number), group)
@@ -108,6 +108,12 @@ def _take_page(ctx: HandlerContext, work: Clear, *, when_due: bool = False) -> l
     if number + 1 < work.shards.count:
         _defer(ctx, replace(work, start=number + 1))
     return taken
+
+
+def _count_steps(shard: Shard) -> int:
+    """Roughly, since a step may have an entry of each kind."""
+    followed = len(shard.twins) + sum(len(starts.open) for starts in shard.starts.values())
+    return max(followed, len(shard.waiting_events), len(shard.applications), len(shard.failures))
 
 
 def _defer(ctx: HandlerContext, work: Clear) -> None:
