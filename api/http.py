@@ -24,12 +24,12 @@ RuleId = Annotated[Name, Path()]
 USER = "/v1/users/{user_id}"
 
 
-async def _session(request: Request) -> Session:
+async def caller_of(request: Request) -> Session:
     caller: Session = request.scope["state"]["caller"]  # the gate's
     return caller
 
 
-Caller = Annotated[Session, Depends(_session)]
+Caller = Annotated[Session, Depends(caller_of)]
 
 
 async def _document(request: Request, caller: Caller) -> Any:

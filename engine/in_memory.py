@@ -1,8 +1,11 @@
 """A state store that keeps its rows in dicts, as the other stores would hold them."""
 
 import heapq
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from itertools import islice, takewhile
+from typing import Any
 
 from msgspec.structs import astuple
 
@@ -15,8 +18,11 @@ class InMemoryStore:
     def __init__(self) -> None:
         self.buckets: dict[Bucket, dict[str, bytes]] = {}
         self.seen: set[bytes] = set()
-        self._due: defaultdict[Lane, dict[Address, int]] = defaultdict(dict)
         self._lanes: dict[Bucket, Lane] = {}
+        self._due_at: dict[Address, int] = {}
+        # Both in order. A kind's addresses are listed from its first walk on.
+        self._due: defaultdict[tuple[Lane, str], list[tuple[int, Address]]] = defaultdict(list)
+        self._addresses: dict[str, list[Address]] = {}
 
     def load(self, addresses: Collection[Address]) -> dict[Address, bytes]:
         return {a: body for a in addresses if (body := self.buckets.get(a[:4], {}).get(a[4]))}
@@ -27,21 +33,22 @@ class InMemoryStore:
     def due(
         self, lane: Lane, tenant: str | None, now: int, limit: int
     ) -> list[tuple[int, Address]]:
-        rows = self._due[lane].items()
-        found = ((due, a) for a, due in rows if due <= now and tenant in (None, a[1]))
-        return heapq.nsmallest(limit, found)
+        tenants = [t for home, t in self._due if home == lane] if tenant is None else [tenant]
+        rows = heapq.merge(*(self._due.get((lane, one), ()) for one in tenants))
+        return list(islice(takewhile(lambda row: row[0] <= now, rows), limit))
 
     def walk(
         self, lane: Lane, start: Address, one_owner: bool, text: str, limit: int
     ) -> list[tuple[Address, bool]]:
-        shared, wanted = 3 if one_owner else 2, text.encode()
-        found = (
-            ((*bucket, key), wanted in body)
-            for bucket, bodies in self.buckets.items()
-            if bucket[:shared] == start[:shared] and self._lanes.get(bucket) == lane
-            for key, body in bodies.items()
-        )
-        return heapq.nsmallest(limit, (row for row in found if row[0] >= start))
+        kind, shared, wanted = start[0], 3 if one_owner else 2, text.encode()
+        if kind not in self._addresses:
+            buckets = (item for item in self.buckets.items() if item[0][0] == kind)
+            self._addresses[kind] = sorted((*b, key) for b, bodies in buckets for key in bodies)
+        addresses = self._addresses[kind]
+        onward = map(addresses.__getitem__, range(bisect_left(addresses, start), len(addresses)))
+        within = takewhile(lambda address: address[:shared] == start[:shared], onward)
+        found = islice((a for a in within if self._lanes.get(a[:4]) == lane), limit)
+        return [(address, wanted in self.buckets[address[:4]][address[4]]) for address in found]
 
     def select(self, wanted: Selection) -> list[tuple[str, bytes | str]]:
         owner, group, key = map(wanted.where.get, ("owner", "grp", "key"))
@@ -70,6 +77,9 @@ class InMemoryStore:
     def store(self, rows: Iterable[Row]) -> None:
         for address, lane, body, due in map(astuple, rows):
             bucket = self.buckets.setdefault(address[:4], {})
+            listed = self._addresses.get(address[0])
+            if listed is not None and (address[4] in bucket) == (body is None):
+                _toggle(listed, address)
             if body is not None:
                 if not bucket:
                     self._lanes[address[:4]] = lane
@@ -79,10 +89,24 @@ class InMemoryStore:
                 if not bucket:
                     del self.buckets[address[:4]]
                     self._lanes.pop(address[:4], None)
-            if due is None:
-                self._due[lane].pop(address, None)
-            else:
-                self._due[lane][address] = due
+            if due != self._due_at.get(address):
+                self._reschedule(address, lane, due)
+
+    def _reschedule(self, address: Address, lane: Lane, due: int | None) -> None:
+        if (before := self._due_at.pop(address, None)) is not None:
+            _toggle(self._due[lane, address[1]], (before, address))
+        if due is not None:
+            self._due_at[address] = due
+            _toggle(self._due[lane, address[1]], (due, address))
 
     def _buckets_of(self, kind: str, tenant: str) -> list[tuple[Bucket, dict[str, bytes]]]:
         return [item for item in self.buckets.items() if item[0][:2] == (kind, tenant)]
+
+
+def _toggle(in_order: list[Any], item: tuple[Any, ...]) -> None:
+    """Put it in its place or, if it is there, take it out."""
+    place = bisect_left(in_order, item)
+    if in_order[place : place + 1] == [item]:
+        del in_order[place]
+    else:
+        in_order.insert(place, item)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
-from habitus.api.http import Caller
+from habitus.api.http import Caller, caller_of
 from habitus.api.metrics import decided_from
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
@@ -54,7 +54,7 @@ async def publish_events(
     return _json(202, {"accepted": len(raws) - len(faults), "refused": refused})
 
 
-# Read by hand, since FastAPI's checks of a parameter would slow every call down.
+# Read by hand, since FastAPI's parameters and dependencies would slow every call down.
 _IN_ORDER = {
     "name": "in_order",
     "in": "query",
@@ -68,8 +68,9 @@ _IN_ORDER = {
     openapi_extra=_takes(_EVENT) | {"parameters": [_IN_ORDER]},
     response_model=RuleCommand,
 )
-async def decide(request: Request, caller: Caller) -> Response:
+async def decide(request: Request) -> Response:
     """Answer a step event with its command. The same id always gets the same command."""
+    caller = await caller_of(request)
     body = parse_json(await request.body(), caller.settings.max_event_depth)
     raw, in_order = _prepared(request, caller, body), request.query_params.get("in_order") == "true"
     command, path = await events.answer_step(caller, raw, in_order=in_order)

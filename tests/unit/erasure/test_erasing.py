@@ -52,6 +52,7 @@ def test_nothing_is_left_of_someone_who_used_every_feature(story):
     nobodys = {CLOCK.kind, TOMBSTONES.kind, HORIZON.kind, "switches", "role_rule", "heir"}
     nobodys |= {"quarantined_rule", catalogue.BALLOTS.kind}  # a ballot names nobody but by a hash
     nobodys |= ONLY_IN_WIDE_WORK  # test_rule_pages.py erases these
+    nobodys |= {"rule_counts", "step_profile", "streak"}  # and test_rule_stats.py and _upgrade.py
     # A new table fails here until the story puts the person in it.
     assert marked(story.simulator.rows()) == set(TABLES) - nobodys
     erase(story).one("notification", kind="user_erased")

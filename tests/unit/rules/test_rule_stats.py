@@ -68,3 +68,13 @@ def test_a_profile_goes_when_its_own_step_has_long_been_unused(story):
     story.later(days=days + 2)
     story.tick()
     assert not kinds_stored(story) & {"stats", "step_profile"}
+
+
+def test_an_erasure_takes_those_that_are_apart_too(story):
+    for number in range(MANY):
+        skip(story, f"r{number}", f"s{number}")
+        story.started(f"s{number}")
+        story.completed(f"other{number}", metrics={"duration_ms": 1})
+    assert {"stats", "rule_counts", "step_profile"} <= kinds_stored(story)
+    story.send("user-erased")
+    assert not {"stats", "rule_counts", "step_profile"} & kinds_stored(story)

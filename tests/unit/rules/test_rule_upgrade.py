@@ -114,3 +114,9 @@ def test_its_counts_profiles_and_streaks_go_on(story):
     story.completed("report", metrics={"cost_usd": 2})
     assert story.read(lambda r: profile_of(r.view("ada"), "report").mean("cost_usd")) == 3
     assert not kinds_stored(story) & {"step_profile", "streak"}
+
+
+def test_its_streaks_are_erased_with_their_user(story):
+    assert "streak" in kinds_stored(story)
+    story.send("user-erased")
+    assert "streak" not in kinds_stored(story)
