@@ -1,17 +1,18 @@
 """Fetching the lanes' records from where the store says that they stand, and making batches."""
 
 import asyncio
-import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
+from time import monotonic
 from typing import Protocol
 
 import structlog
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
 from habitus.engine.records import LaneBatch
-from habitus.engine.topics import Topics
+from habitus.engine.topics import SERVED, Topics
 from habitus.schemas.envelope import Side
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.partitions import Lane
@@ -25,7 +26,7 @@ Offsets = Mapping[TopicPartition, int]
 # on its way.
 _IDLE_SECONDS, _HELD_SECONDS, _ON_ITS_WAY_SECONDS = 0.5, 0.05, 0.005
 _FETCHES_TO_CATCH_UP = 3
-_ROLES_YIELD_SECONDS = 0.1
+_BULK_SECONDS = 0.1  # how long records gather, if no step waits for them
 log = structlog.get_logger()
 
 # Longer than a heartbeat, so that a worker that lost its lanes hears of it before it claims again.
@@ -55,7 +56,8 @@ class Fetcher:
         }
         self._merge_of = {tp: self._merges[n] for n, some in self._places.items() for tp in some}
         self._positions, self._paused = dict(starts), set[TopicPartition]()
-        self._wait = self._roles_taken_at = 0.0
+        self._wait = self._taken_at = self._roles_taken_at = 0.0
+        self._is_awaited = False  # whether someone may be waiting for a record in hand
         reader.unsubscribe()
         if starts:
             reader.assign(list(starts))
@@ -68,6 +70,11 @@ class Fetcher:
             await asyncio.sleep(_IDLE_SECONDS)
             return {}
         await self._fetch(self._wait)
+        # An event that the server has answered keeps nobody waiting, so such events go in bulk.
+        while not (self._is_awaited or self._paused):
+            if (left := self._taken_at + _BULK_SECONDS - monotonic()) <= 0:
+                break
+            await self._fetch(left)
         ends = await self._prove()
         for _ in range(_FETCHES_TO_CATCH_UP):
             if all(self._positions[tp] >= end or tp in self._paused for tp, end in ends.items()):
@@ -75,10 +82,12 @@ class Fetcher:
             await self._fetch(_ON_ITS_WAY_SECONDS)
         batches = self._take("user")
         # Nobody's step waits for a role, so while users keep it busy their messages go in bulk.
-        if not batches or time.monotonic() > self._roles_taken_at + _ROLES_YIELD_SECONDS:
+        if not batches or monotonic() > self._roles_taken_at + _BULK_SECONDS:
             batches |= self._take("role")
-            self._roles_taken_at = time.monotonic()
+            self._roles_taken_at = monotonic()
         holding = [merge for merge in self._merges.values() if merge]
+        if batches:
+            self._taken_at, self._is_awaited = monotonic(), self._is_awaited and bool(holding)
         stuck = not batches and not any(merge.needs_proof for merge in holding)
         self._wait = _IDLE_SECONDS if not holding else _HELD_SECONDS if stuck else 0
         return batches
@@ -104,6 +113,7 @@ class Fetcher:
             raise HabitusError(
                 "Kafka holds a record with a header name that is not UTF-8"
             ) from None
+        self._is_awaited = self._is_awaited or not all(map(_is_served, chain(*fetched.values())))
         for tp, before in self._positions.items():
             if (position := await self._reader.position(tp)) != before:
                 self._merge_of[tp].add(tp.topic, fetched.get(tp, ()), position)
@@ -116,6 +126,10 @@ class Fetcher:
         for lane, proof in proofs.items():
             proof.ends = {tp.topic: ends[tp] for tp in self._places[lane]}
         return ends
+
+
+def _is_served(record: ConsumerRecord) -> bool:
+    return any(name == SERVED for name, _ in record.headers)
 
 
 class Group(Protocol):
@@ -184,8 +198,8 @@ class LaneConsumer:
         self._watcher.record_poll()
         try:
             async with kafka_errors():
-                if time.monotonic() > self._stayed_at + _REPORT_SECONDS:
-                    self._stayed_at = time.monotonic()
+                if monotonic() > self._stayed_at + _REPORT_SECONDS:
+                    self._stayed_at = monotonic()
                     await group.stay()
                     return []  # the lanes may have changed meanwhile
                 if self._fetcher is None:
@@ -243,7 +257,7 @@ class LaneConsumer:
 
     def _report(self, group: Group) -> None:
         idle = self._reporting is None or self._reporting.done()
-        if not idle or time.monotonic() < self._reported_at + _REPORT_SECONDS:
+        if not idle or monotonic() < self._reported_at + _REPORT_SECONDS:
             return
         sent, self._owner.sent = self._owner.sent, {}
         self._unreported |= {
@@ -253,7 +267,7 @@ class LaneConsumer:
         }
         if self._unreported:
             self._reporting = asyncio.create_task(_report(group, self._unreported))
-            self._reported_at = time.monotonic()
+            self._reported_at = monotonic()
 
 
 async def _report(group: Group, unreported: dict[TopicPartition, int]) -> None:

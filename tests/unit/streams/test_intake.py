@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from aiokafka import ConsumerRecord, TopicPartition
 
-from habitus.engine.topics import Topics
+from habitus.engine.topics import SERVED, Topics
 from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams import consumer
@@ -20,7 +20,8 @@ LETTERS = TopicPartition(TOPICS.inbox["role"], 0)
 class Kafka:
     """Each fetch brings one record for each partition in it, with the timestamp given."""
 
-    def __init__(self, *fetches, ends):
+    def __init__(self, *fetches, ends, served=()):
+        self.served = served  # the timestamps of those that the server has answered
         self.fetches, self.ends, self.positions, self.waits = list(fetches), ends, {}, []
 
     def seek(self, tp, offset):
@@ -35,7 +36,8 @@ class Kafka:
         self.waits.append(timeout_ms)
         records = {}
         for tp, at in (self.fetches.pop(0) if self.fetches else {}).items():
-            records[tp] = [ConsumerRecord(*tp, self.positions[tp], at, 1, b"", b"{}", 0, 0, 2, ())]
+            place, headers = (*tp, self.positions[tp]), [(SERVED, b"")] * (at in self.served)
+            records[tp] = [ConsumerRecord(*place, at, 1, b"", b"{}", 0, 0, 2, headers)]
             self.positions[tp] += 1
         return records
 
@@ -77,6 +79,16 @@ async def test_an_open_transaction_holds_its_lane_back_without_spinning_and_no_o
     fetcher = intake_of(kafka)
     assert [list(await fetcher.batches()) for _ in range(3)] == [[ROLES], [], []]
     assert kafka.waits[-1] > 0
+
+
+async def test_served_events_gather_until_one_comes_that_is_waited_for(monkeypatch):
+    monkeypatch.setattr(consumer, "_BULK_SECONDS", 60)
+    kafka = Kafka(*({FIRST: at} for at in range(100, 106)), ends={}, served=(101, 102, 105))
+    fetcher = intake_of(kafka)
+    taken = [timestamps((await fetcher.batches())[USERS]) for _ in range(3)]
+    assert taken == [[100], [101, 102, 103], [104]]
+    monkeypatch.setattr(consumer, "_BULK_SECONDS", 0.01)
+    assert timestamps((await fetcher.batches())[USERS]) == [105]
 
 
 async def test_offsets_that_kafka_did_not_take_are_reported_again(monkeypatch):
