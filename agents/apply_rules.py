@@ -30,7 +30,7 @@ from habitus.memory.rules.records import (
 from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered, StartAnswered
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
-from habitus.memory.rules.stats import STATS_TABLES
+from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.rules.triggers import empty_fields
 from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING, CacheResult
 from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
@@ -61,8 +61,11 @@ def _prefetch_error_watches(reads: ReadSet, events: Sequence[StepFailed]) -> Non
 
 def _prefetch_rule_state(reads: ReadSet, events: Sequence[StepStarted]) -> None:
     """Which slots and cached outputs a step needs depends on its user's rules."""
-    views = {user: reads.view(*user) for user in reads.users}
-    views = {u: v for u, v in views.items() if own_rules(v).actions & {"cache", "limit"}}
+    views = {
+        (user.tenant, user.owner): user
+        for user in reads.users
+        if not own_rules(user).actions.isdisjoint(("cache", "limit"))
+    }
     limits = set()
     for event in events if views else ():
         if (view := views.get(user := (event.tenant, event.user_id))) is None:
@@ -99,9 +102,8 @@ AGENT = Agent(
         on(StepFailed, apply.answer_step),
         on(UowEnded, apply.notify_of_completion),
     ),
-    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, ROLE_RULES, SWITCHES),
+    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, PROFILES, ROLE_RULES, SWITCHES),
     writes=(
-        *STATS_TABLES,
         BACKLOG,
         ERROR_WATCHES,
         INSIDE,
@@ -111,9 +113,12 @@ AGENT = Agent(
         POOLS,
         QUESTIONS,
         RULES,
+        RULE_COUNTS,
         SEQUENCE,
         SHARDS,
         SLOTS,
+        STATS,
+        STREAKS,
         TICKETS,
         TWINS,
         UOWS,

@@ -24,7 +24,13 @@ from habitus.memory.rules.signals import (
     FailureAnswered,
     StartAnswered,
 )
-from habitus.memory.rules.stats import STATS_TABLES, may_use_tokens
+from habitus.memory.rules.stats import (
+    PROFILES,
+    RULE_COUNTS,
+    STATS,
+    STREAKS,
+    may_use_tokens,
+)
 from habitus.memory.uows import StepsCleared, UowEnded
 from habitus.schemas.envelope import Event
 from habitus.schemas.outputs import Notification, RuleChanged
@@ -42,8 +48,8 @@ def _prefetch_recoveries(reads: ReadSet, events: Sequence[StepFailed]) -> None:
 
 def _prefetch_repeats(reads: ReadSet, _: object) -> None:
     for user in reads.users:
-        if may_use_tokens(reads.view(*user)):
-            reads.group(REPEATS, *user)
+        if may_use_tokens(user):
+            reads.group(REPEATS, user.tenant, user.owner)
 
 
 def _prefetch_approvals(reads: ReadSet, events: Sequence[DecisionMade]) -> None:
@@ -73,15 +79,18 @@ AGENT = Agent(
         on(InsightApplied, offers.apply),
         on(InsightDismissed, offers.dismiss),
     ),
+    reads=(PROFILES,),
     writes=(
-        *STATS_TABLES,
         APPROVALS,
         FAILED_STEPS,
         INSIGHTS,
         RECOVERIES,
         REPEATS,
         RULES,
+        RULE_COUNTS,
         SEQUENCE,
+        STATS,
+        STREAKS,
         VERSIONS,
     ),
     emits=(Notification, RuleChanged),

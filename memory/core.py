@@ -20,7 +20,7 @@ from habitus.memory.kernel.messages import (
 )
 from habitus.memory.kernel.prefetch import ReadSet, load_batch
 from habitus.memory.kernel.state import State
-from habitus.memory.kernel.sweeps import RoleRowsDue, RowsDue
+from habitus.memory.kernel.sweeps import MOST_OUTPUTS, RoleRowsDue, RowsDue
 from habitus.memory.kernel.tables import TABLES, Address, Lane, SourceError, encode
 from habitus.schemas.dead_letters import dead_letter, with_original
 from habitus.schemas.envelope import Event, Tick
@@ -45,7 +45,8 @@ class Core:
     def prefetch(self, events: Sequence[Event]) -> None:
         """Load together what the agents are going to read for these events."""
         reads, kinds = ReadSet(self.state, self.policy), self._topology.preloaded_kinds
-        users = reads.users = {(event.tenant, event.user_id) for event in events}
+        users = {(event.tenant, event.user_id) for event in events}
+        reads.users = [reads.view(*user) for user in users]
         reads.groups = {(kind, tenant, user, "") for tenant, user in users for kind in kinds}
         batch: defaultdict[type, list[Event]] = defaultdict(list)
         for event in events:
@@ -151,6 +152,9 @@ class Core:
             with suppress(Refusal):  # a row that cannot be read is refused below
                 self._handle(ctx, signal, signal(page))
         for address in page:
+            if len(ctx.effects.outputs) >= MOST_OUTPUTS:
+                ctx.resume(Sweep())
+                return
             self._handle_due(
                 ctx.child(derive(*address), tenant=address[1], owner=address[2]), address
             )

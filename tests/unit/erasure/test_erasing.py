@@ -54,6 +54,7 @@ def test_nothing_is_left_of_someone_who_used_every_feature(story):
     nobodys |= ONLY_IN_WIDE_WORK  # test_rule_pages.py erases these
     # And test_wide_work.py these.
     nobodys |= {"ranking", "ranking_leaf", "role_backlog", "role_job", "notice", "warned"}
+    nobodys |= {"rule_counts", "step_profile", "streak"}  # and test_rule_stats.py and _upgrade.py
     # A new table fails here until the story puts the person in it.
     assert marked(story.simulator.rows()) == set(TABLES) - nobodys
     erase(story).one("notification", kind="user_erased")
