@@ -55,7 +55,7 @@ class Worker(Contestant):
             read = sum(sum(orjson.loads(offsets).values()) for offsets, _ in rows)
             return not rows[0][1] and read >= sum(sum(reader.ends(topic)) for topic in topics)
 
-        topics = {*self.topics.type_of, *self.topics.inbox.values()}
+        topics = self.topics.consumed
         with closing(Reader(self.kafka, self.answers)) as reader:
             self.wait_until(is_idle)
 

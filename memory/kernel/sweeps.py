@@ -7,7 +7,7 @@ from habitus.memory.kernel.context import View
 from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Address, R, Table
 
-MOST_OUTPUTS = 64  # after which a page of users' rows ends early
+MOST_OUTPUTS = 64  # after which a page of due rows ends early
 
 
 class RowsDue(Signal):

@@ -71,9 +71,9 @@ def traffic():
 
 def test_a_cold_batch_asks_the_store_only_a_few_times(rules, traffic):
     _, source = play(traffic, rules, batch=len(traffic))
-    # A scan and a load for events and for messages, two clocks, the switches and two roles' rules.
+    # A scan and a load for events, a load for messages, two clocks, the switches, two roles' rules.
     # One more scan finds out whether users with no `Stats` have counts in rows of their own.
-    assert source.calls == 10
+    assert source.calls == 9
 
 
 def test_cached_outputs_and_slots_are_loaded_with_the_batch():
