@@ -12,6 +12,7 @@ from habitus.memory.erasure.messages import EraseTraces, PlantTombstone
 from habitus.memory.erasure.scrubbing import SEARCHES, Search
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Address, encode
+from habitus.memory.roles import backlog
 
 _PAGES_SEEN = 10  # one message looks through so many pages of rows, and changes one
 
@@ -40,8 +41,8 @@ def _scrub_page(ctx: HandlerContext, message: EraseTraces, search: Search) -> Ad
     owner = ctx.owner if message.one_role else ""
     start = (search.table.kind, ctx.tenant, *(message.start or (owner, "", "")))
     text = _as_stored(message.person) if search.text is None else search.text
-    room = ctx.policy.page_size
-    most = room * _PAGES_SEEN
+    most = ctx.policy.page_size * _PAGES_SEEN
+    room = ctx.policy.page_size if ctx.lane.side == "user" else backlog.page_size(ctx.policy)
     rows = ctx.state.walk(ctx.lane, start, message.one_role, text, most + 1)
     named = [address for address, holds in rows if holds]
     ctx.state.prefetch(named)
