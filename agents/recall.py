@@ -1,10 +1,13 @@
-"""Stores a user's conversations, the log of recalls, and each version of the recall playbook.
+"""Stores a user's conversations with their index, the log of recalls, and the recall playbook.
 
-Searching and the nightly jobs run outside the core, and send their results here as events.
+Searching, embedding and the nightly jobs run outside the core, and send their results as events.
 """
 
 from habitus.memory.kernel.agent import Agent, on, when_due
-from habitus.memory.recall import conversations, versions
+from habitus.memory.kernel.prefetch import before
+from habitus.memory.recall import conversations, index, vectors, versions
+from habitus.memory.recall.index import ENTRIES, TOTALS
+from habitus.memory.recall.postings import BLOCKS, HEADS
 from habitus.memory.recall.records import (
     LAST_RUN,
     MEMORIES,
@@ -14,6 +17,7 @@ from habitus.memory.recall.records import (
     SLOTS,
     VERSIONS,
 )
+from habitus.memory.recall.vectors import CELLS, SPACES, VECTORS
 from habitus.schemas.recall import (
     BulletDeleted,
     CompressionApplied,
@@ -21,11 +25,14 @@ from habitus.schemas.recall import (
     DailyDigest,
     DayDigested,
     MemoriesCompressed,
+    MemoriesEmbedded,
+    MemoriesIndexed,
     PlaybookChanged,
     PlaybookEvolved,
     PlaybookRolledBack,
     RecallFeedback,
     RecallServed,
+    VectorsDropped,
 )
 
 AGENT = Agent(
@@ -38,11 +45,19 @@ AGENT = Agent(
         on(RecallFeedback, conversations.take_feedback),
         when_due(RECALLS, conversations.expire),
         on(MemoriesCompressed, conversations.compress),
+        on(MemoriesIndexed, index.index_page),
+        on(MemoriesEmbedded, vectors.store_vectors),
+        on(VectorsDropped, vectors.drop_page),
         on(DayDigested, conversations.publish_digest),
         on(PlaybookEvolved, versions.adopt),
         on(PlaybookRolledBack, versions.roll_back),
         on(BulletDeleted, versions.delete_bullet),
     ),
-    writes=(LAST_RUN, MEMORIES, PLACES, PROFILES, RECALLS, SLOTS, VERSIONS),
+    writes=(
+        *(LAST_RUN, MEMORIES, PLACES, PROFILES, RECALLS, SLOTS, VERSIONS),
+        *(BLOCKS, ENTRIES, HEADS, TOTALS),
+        *(CELLS, SPACES, VECTORS),
+    ),
+    prefetch=(before(ConversationTurn, index.prefetch_turns),),
     emits=(CompressionApplied, DailyDigest, PlaybookChanged),
 )

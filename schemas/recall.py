@@ -27,6 +27,8 @@ _COUNTED = {"next": 10, "previous": 10, "recent": 36_500}
 Outcome = Literal["helpful", "harmful", "continued", "abandoned"]
 Query = Annotated[str, *limits(max_length=10_000)]
 MemoryIds = Annotated[list[Id], *limits(max_length=1000)]
+ModelId = Annotated[str, *limits(min_length=1, max_length=64)]
+_BASE64 = r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
 
 class Frozen(Model):
@@ -203,6 +205,39 @@ class MemoriesCompressed(Event):
     TYPE = "memories-compressed"
 
     merges: list[Merge]
+
+
+class MemoriesIndexed(Event):
+    """Adds a page of the memories that an earlier release stored to the user's index."""
+
+    TYPE = "memories-indexed"
+
+
+class Embedding(Model):
+    place: Count
+    digest: Name = Field(description="Of the memory as it was read.")
+    vector: Annotated[str, StringConstraints(pattern=_BASE64)] = Field(
+        description="A signed byte for each dimension, in base64. Its length is 127."
+    )
+
+
+class MemoriesEmbedded(Event):
+    """A page of the vectors that a model gave to the memories before the place `through`."""
+
+    TYPE = "memories-embedded"
+
+    model: ModelId
+    dimensions: Annotated[int, *limits(ge=1, le=16_384)]
+    through: Count
+    vectors: Annotated[list[Embedding], *limits(max_length=100)]
+
+
+class VectorsDropped(Event):
+    """Deletes a page of the vectors of a model that is no longer used."""
+
+    TYPE = "vectors-dropped"
+
+    model: ModelId
 
 
 class Highlight(Model):

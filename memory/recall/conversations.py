@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.recall.index import PAGE, index_more, reindex
 from habitus.memory.recall.records import (
     MEMORIES,
     PLACES,
@@ -59,6 +60,7 @@ def remember(ctx: HandlerContext, event: ConversationTurn) -> None:
     ctx.put(MEMORIES, memory, ordinal(memory.place))
     ctx.put(PLACES, Place(place=memory.place), event.id)
     profile.turns += 1
+    index_more(ctx, profile, 2)  # two, so that an index that is behind gains on the turns
     profile.latest_turn = max(event.time, profile.latest_turn or event.time)
     if event.role not in MACHINE_ROLES:
         _note_that_it_went_on(ctx, profile)
@@ -86,6 +88,7 @@ def log_recall(ctx: HandlerContext, event: RecallServed) -> None:
     profile.signals += 1
     profile.awaiting.append(Awaiting(recall_id=event.id, stamp=ctx.stamp))
     del profile.awaiting[:-_MOST_AWAITING]
+    index_more(ctx, profile, PAGE)
 
 
 def take_feedback(ctx: HandlerContext, event: RecallFeedback) -> None:
@@ -151,19 +154,21 @@ def fingerprint(memories: Iterable[Memory]) -> str:
 
 def compress(ctx: HandlerContext, event: MemoriesCompressed) -> None:
     ctx.get_many(MEMORIES, ((ordinal(p), "") for merge in event.merges for p in merge.places))
-    compressed = sum(_merge(ctx, merge) for merge in event.merges)
-    if compressed and (profile := ctx.edit(PROFILES)):
+    changed = [place for merge in event.merges for place in _merge(ctx, merge)]
+    if changed and (profile := ctx.edit(PROFILES)):
         profile.rewrites += 1
-    ctx.emit(CompressionApplied, user_id=ctx.owner, compressed=compressed)
+        reindex(ctx, changed)
+    ctx.emit(CompressionApplied, user_id=ctx.owner, compressed=len(changed))
 
 
-def _merge(ctx: HandlerContext, merge: Merge) -> int:
+def _merge(ctx: HandlerContext, merge: Merge) -> list[int]:
+    """Returns the places that it changed."""
     memories = ctx.get_many(MEMORIES, ((ordinal(p), "") for p in dict.fromkeys(merge.places)))
     if fingerprint(memories) != merge.digest or any(memory.marked for memory in memories):
-        return 0
+        return []
     kept = ctx.edit(MEMORIES, ordinal(merge.places[0]))
     if kept is None:
-        return 0
+        return []
     in_order = sorted(memories, key=lambda memory: memory.place)
     kept.sources = [source for memory in in_order for source in memory.sources or [memory.id]]
     kept.text = merge.text
@@ -171,4 +176,4 @@ def _merge(ctx: HandlerContext, merge: Merge) -> int:
         ctx.delete(MEMORIES, ordinal(absorbed.place))
         for source in absorbed.sources or [absorbed.id]:
             ctx.put(PLACES, Place(place=kept.place), source)
-    return len(memories)
+    return [memory.place for memory in memories]

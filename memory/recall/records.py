@@ -15,7 +15,7 @@ class Awaiting(StoredStruct, array_like=True):
 class Profile(Record):
     """`born` tells a user from an earlier one of the same name who was erased.
 
-    Turns are only ever appended, except when `rewrites` goes up. An index relies on that.
+    Turns are only ever appended, except when `rewrites` goes up. A corpus relies on that.
     """
 
     born: str
@@ -31,6 +31,10 @@ class Profile(Record):
     bullets_issued: dict[str, int] = msgspec.field(default_factory=dict)  # by id prefix
     evolved_at: int | None = None
     signals_evolved: int = 0
+
+    # The index is right up to this place. Release 0.1.0 drops the field when it changes a profile,
+    # and so whatever it did to the memories is looked at again.
+    indexed: int = 0
 
 
 class Memory(Record):

@@ -1,6 +1,6 @@
 """One query against a corpus: how well each memory matches, and how a playbook ranks them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,27 +9,64 @@ from numpy.typing import NDArray
 
 from habitus.memory.recall.corpus import Corpus, Rows, Scores
 from habitus.memory.recall.periods import named_period
-from habitus.memory.recall.words import is_character, korean_noun, lone_han, phrases, stems, terms
+from habitus.memory.recall.words import (
+    PHRASE_END,
+    is_character,
+    korean_noun,
+    lone_han,
+    phrases,
+    stems,
+    terms,
+)
 from habitus.schemas.recall import Bullet, Clause, Condition, Effect
 from habitus.schemas.times import DAY
 
 _MOST_TERMS, _MOST_IN_A_PASSAGE, _MOST_PHRASES = 200, 20, 20
-_GUESS = 0.5  # the weight of a character that may or may not be a word
+GUESS = 0.5  # the weight of a character that may or may not be a word
 
 
-class Search:
+class Query:
+    """What is asked. `named` is for whoever knows the speakers to fill in."""
+
+    def __init__(self, query: str, labels: dict[str, str], now: int) -> None:
+        self.query, self.labels, self.now = query, labels, now
+        every = phrases(query)
+        characters = (part for phrase in every for part in phrase if is_character(part))
+        self.stems = frozenset(stems(query)).union(characters)
+        self.terms = list(dict.fromkeys(terms(query)))[-_MOST_TERMS:]
+        recent = (tuple(phrase[-_MOST_TERMS:]) for phrase in every[-_MOST_PHRASES:])
+        self.phrases = [list(phrase) for phrase in dict.fromkeys(recent)]
+        self.period = named_period(query, now)
+        self.named: list[str] = []
+
+    def holds(self, condition: Condition) -> bool:
+        return all(self._holds(clause) for clause in condition)
+
+    def _holds(self, clause: Clause) -> bool:
+        if clause.subject == "context":
+            label = self.labels.get((clause.key or "").casefold())
+            return any(label == value.casefold() for value in clause.values)
+        if clause.subject == "query":
+            return any(self.stems.issuperset(stems(value) or [""]) for value in clause.values)
+        found = {"speaker": self.named, "date": self.period}
+        return any(found.get(value) for value in clause.values)
+
+
+def guesses(phrase: list[str], is_known: Callable[[str], bool]) -> list[str]:
+    """What may be a word of one character in a phrase, as it is `spelled`."""
+    noun = korean_noun(phrase)
+    lone = dict.fromkeys(lone_han("".join(phrase), is_known))
+    return [PHRASE_END + noun, *lone] if noun else list(lone)
+
+
+class Search(Query):
     """`horizon` hides the turns that came later, so a logged recall can be played again."""
 
     def __init__(
         self, corpus: Corpus, query: str, labels: dict[str, str], now: int, horizon: int
     ) -> None:
-        self.corpus, self.query, self.labels = corpus, query, labels
-        self._phrases = phrases(query)
-        characters = (part for phrase in self._phrases for part in phrase if is_character(part))
-        self.stems = frozenset(stems(query)).union(characters)
-        self._terms = list(dict.fromkeys(terms(query)))[-_MOST_TERMS:]
-        self._horizon = horizon
-        self.period = named_period(query, now)
+        super().__init__(query, labels, now)
+        self.corpus, self._horizon = corpus, horizon
         self.named = [name for name, parts in corpus.speakers.items() if parts & self.stems]
 
     @cached_property
@@ -39,11 +76,8 @@ class Search:
     @cached_property
     def relevance(self) -> Scores:
         """What recall ranks by when the playbook is empty. The best match scores 1."""
-        by_words = self._scaled(self._with_phrases(self.corpus.match(self._terms)))
+        by_words = self._scaled(self._with_phrases(self.corpus.match(self.terms)))
         return self._scaled(by_words + self._meaning)
-
-    def holds(self, condition: Condition) -> bool:
-        return all(self._holds(clause) for clause in condition)
 
     def acted_on(self, bullet: Bullet) -> Scores:
         """The feature of a bullet's effect.
@@ -70,19 +104,11 @@ class Search:
 
     @cached_property
     def _meaning(self) -> Scores:
-        """Counted from the typical memory, since a model's cosines have no natural zero."""
-        cosines = self.corpus.similarity(self.query)
-        if not cosines.any() or not self.visible.any():
-            return cosines * 0
-        typical = np.median(cosines[self.visible]) if self.visible.sum() > 1 else 0
-        return self._scaled(np.maximum(cosines - typical, 0))
+        return self._scaled(np.maximum(self.corpus.similarity(self.query, self.visible), 0))
 
     def _with_phrases(self, scores: Scores) -> Scores:
         """Adds what pairs miss in scripts without spaces: short words, and a phrase's order."""
-        if not self._phrases:
-            return scores
-        recent = (tuple(each[-_MOST_TERMS:]) for each in self._phrases[-_MOST_PHRASES:])
-        for phrase in map(list, dict.fromkeys(recent)):
+        for phrase in self.phrases:
             guessed = self._guessed(phrase)
             scores += guessed
             if (whole := self._having_whole(phrase)).any():
@@ -95,26 +121,14 @@ class Search:
         """Korean marks its words, so there a syllable alone is whole only as a word."""
         if len(phrase) == 1 and (noun := korean_noun(phrase)):
             return self.corpus.characters.match_noun(noun) > 0
-        return self.corpus.characters.match(phrase) > 0
+        return self.corpus.characters.in_a_row(phrase)
 
     def _guessed(self, phrase: list[str]) -> Scores:
         """The scores of what may be a word of one character in the phrase."""
-        characters, found = self.corpus.characters, np.zeros(len(self.corpus))
-        if noun := korean_noun(phrase):
-            found += characters.match_noun(noun)
-        lone = lone_han("".join(phrase), lambda pair: self.corpus.knows(pair, self._horizon))
-        for character in dict.fromkeys(lone):
-            found += characters.match([character])
-        return _GUESS * found
-
-    def _holds(self, clause: Clause) -> bool:
-        if clause.subject == "context":
-            label = self.labels.get((clause.key or "").casefold())
-            return any(label == value.casefold() for value in clause.values)
-        if clause.subject == "query":
-            return any(self.stems.issuperset(stems(value) or [""]) for value in clause.values)
-        found = {"speaker": self.named, "date": self.period}
-        return any(found.get(value) for value in clause.values)
+        found = np.zeros(len(self.corpus))
+        for guess in guesses(phrase, lambda pair: self.corpus.knows(pair, self._horizon)):
+            found += self.corpus.characters.match(guess)
+        return GUESS * found
 
     def _scaled(self, scores: Scores) -> Scores:
         scores = scores * self.visible
@@ -136,7 +150,7 @@ class Search:
             return self._meaning
         counts = corpus.column(target).astype(np.float64)
         if target in ("long", "novel"):
-            return counts / (counts + max(1.0, counts.sum() / max(1, len(counts))))
+            return counts / (counts + max(1.0, corpus.usual(target)))
         return counts
 
     def _widened(self, target: str, distance: int) -> Scores:
@@ -154,7 +168,7 @@ class Search:
     def _passage(self) -> Scores:
         """Each term counts once, at its best within two turns either way."""
         total = np.zeros(len(self.corpus))
-        for term in self._terms[-_MOST_IN_A_PASSAGE:]:
+        for term in self.terms[-_MOST_IN_A_PASSAGE:]:
             scores = self.corpus.match([term]) * self.visible
             total += np.max([scores, *(self._moved(scores, by) for by in (-2, -1, 1, 2))], axis=0)
         return self._scaled(total)
@@ -175,7 +189,7 @@ class Search:
         times = self.corpus.column("time")
         if target == "recent" and self.visible.any():
             # Counted from the latest turn, so that a long absence does not empty the period.
-            return np.asarray(times > times[self.visible].max() - days * DAY, dtype=np.float64)
+            return (times > self.corpus.latest_time(self.visible) - days * DAY).astype(np.float64)
         start, end = self.period or (0, 0)
         return ((times >= start) & (times < end)).astype(np.float64)
 
@@ -210,16 +224,16 @@ def rank(search: Search, bullets: Sequence[Bullet], k: int) -> Ranking:
         scores += effect.weight * values
         if effect.weight > 0 and reaches_out(bullet.when or (), effect):
             reached |= values > 0
-    rows = _best(scores, np.flatnonzero(reached & allowed), k)
+    rows = best_rows(scores, np.flatnonzero(reached & allowed), k)
     # A filter or a demotion shows in what is missing from the result.
-    unfiltered = _best(scores, np.flatnonzero(reached & search.visible), k)
-    plain = _best(search.relevance, np.flatnonzero(search.relevance), k)
+    unfiltered = best_rows(scores, np.flatnonzero(reached & search.visible), k)
+    plain = best_rows(search.relevance, np.flatnonzero(search.relevance), k)
     touched = np.concatenate([rows, unfiltered, plain])
     shaped_by = [bullet.id for bullet, values in acted if values[touched].any()]
     return Ranking(rows.tolist(), scores[rows].tolist(), shaped_by)
 
 
-def _best(scores: Scores, rows: Rows, k: int) -> Rows:
+def best_rows(scores: Scores, rows: Rows, k: int) -> Rows:
     if len(rows) > k:
         rows = rows[scores[rows] >= np.partition(scores[rows], -k)[-k]]
     return rows[np.lexsort((-rows, -scores[rows]))[:k]]

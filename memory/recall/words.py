@@ -34,6 +34,8 @@ _KOREAN_NOUN = re.compile(
     "([\uac00-\ud7af])"
     "(?:에서|에게|한테|으로|부터|까지|처럼|보다|하고|이랑|[에로랑와과])?[이가은는을를의도만]?"
 )
+# In no word. It ends each phrase, so that no match runs on into the next.
+PHRASE_END = "\u00b6"
 _ACCENT = re.compile("[\u0300-\u036f]")
 _NOT = re.compile(r"(?:\bca|\bwo)?n['\u2019]t\b|\bcannot\b")
 
@@ -98,6 +100,17 @@ def phrases(text: str) -> list[list[str]]:
 def korean_noun(phrase: list[str]) -> str | None:
     """Its first syllable, if the rest is particles: a noun that no pair finds in another case."""
     return found[1] if (found := _KOREAN_NOUN.fullmatch("".join(phrase))) else None
+
+
+def spelled(text: str) -> list[str]:
+    """The characters of its phrases. The end of each is marked, with its Korean noun if any."""
+    ended = ([*phrase, PHRASE_END + (korean_noun(phrase) or "")] for phrase in phrases(text))
+    return [part for phrase in ended for part in phrase]
+
+
+def is_sought_character(part: str) -> bool:
+    """Whether a query can ask for this part of what is `spelled`."""
+    return is_character(part.removeprefix(PHRASE_END))
 
 
 def lone_han(text: str, is_known: Callable[[str], bool]) -> list[str]:

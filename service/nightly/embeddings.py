@@ -1,24 +1,43 @@
 """Sentence embeddings from an ONNX model, by its name on Hugging Face or from a folder."""
 
+import hashlib
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from habitus.memory.recall.corpus import Embed, Vectors
+from habitus.memory.recall.corpus import Vectors
+from habitus.memory.recall.geometry import quantised
 from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.schemas.ids import derive
 
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 _MOST_TOKENS, _REMEMBERED = 256, 10_000
 
 
 @cache
-def load(name: str | None) -> Embed | None:
-    return None if name is None else _Embedder(name)
+def load(name: str | None) -> "Embedder | None":
+    return None if name is None else Embedder(name)
 
 
-class _Embedder:
+def describe(name: str) -> tuple[str, int]:
+    """The model's id, and how many dimensions it gives."""
+    embed = load(name)
+    assert embed is not None
+    return embed.id, embed([""]).shape[1]
+
+
+def encode(name: str, texts: Sequence[str]) -> list[bytes]:
+    """As vectors are stored."""
+    embed = load(name)
+    assert embed is not None
+    return [vector.tobytes() for vector in quantised(embed(texts))]
+
+
+class Embedder:
+    """Its `id` comes from its files, so it is the same by any name, and changes with them."""
+
     def __init__(self, name: str) -> None:
         try:
             import onnxruntime
@@ -27,6 +46,7 @@ class _Embedder:
             tokenizer, model = _find(name)
         except ImportError:
             raise HabitusError("HABITUS_EMBEDDING_MODEL needs `habitus[embeddings]`") from None
+        self.id = derive(_digest(tokenizer), _digest(model))[:16]
         described = Tokenizer.from_file(tokenizer)
         described.padding, described.truncation = None, Truncation(max_length=_MOST_TOKENS)
         self._tokenizer = described.compile()
@@ -48,6 +68,11 @@ class _Embedder:
         inputs = {name: known.get(name, np.zeros_like(ids)) for name in self._inputs}
         vector = self._session.run(None, inputs)[0][0].mean(axis=0)
         return np.asarray(vector / (np.linalg.norm(vector) or 1))
+
+
+def _digest(path: str) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _find(name: str) -> list[str]:

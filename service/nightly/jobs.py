@@ -45,8 +45,9 @@ from habitus.service.nightly import embeddings
 from habitus.service.nightly.llm import ModelFailure, brief, consult
 from habitus.service.nightly.subprocesses import run_in_subprocess
 from habitus.service.nightly.users import User
+from habitus.service.nightly.vectors import drop_others, embed_new
 
-_MERGES_A_PAGE = 200  # so that rule commands never wait long behind one
+_MEMORIES_A_PAGE = 100  # so that rule commands never wait long behind one
 _ATTEMPTS = 3
 log = structlog.get_logger()
 _LONGEST_HIGHLIGHT = 4000
@@ -92,16 +93,16 @@ async def compress(user: User, days: float, now: int, *, dry_run: bool = False) 
 def _pages(memories: Sequence[Memory], before: int, policy: Policy) -> list[list[Json]]:
     """A merge that no event could hold is left out."""
     pages: list[list[Json]] = []
-    room, most_bytes = 0, policy.max_event_bytes // 2
+    room, places, most_bytes = 0, 0, policy.max_event_bytes // 2
     for merge in plan(memories, before, policy.compress_passage_characters):
         size = len(merge.model_dump_json().encode()) + 1
         if size > most_bytes:
             continue
-        if size > room or len(pages[-1]) == _MERGES_A_PAGE:
+        if size > room or places >= _MEMORIES_A_PAGE:
             pages.append([])
-            room = most_bytes
+            room, places = most_bytes, 0
         pages[-1].append(merge.model_dump())
-        room -= size
+        room, places = room - size, places + len(merge.places)
     return pages
 
 
@@ -128,7 +129,7 @@ async def evolve(
             return unchanged(status="skipped")
         write = partial(user.write, PlaybookEvolved.TYPE, now, base_version=start.profile.version)
         try:
-            result = await _work(user, start, settings, proposals)
+            result = await _work(user, start, settings, proposals, now)
         except ModelFailure as failure:
             await write(failed=True, evidence={"note": str(failure)})
             return unchanged(status="failed", reason=str(failure))
@@ -164,7 +165,7 @@ def _start(reader: Reader, user_id: str, days: DateRange, now: int) -> _Start:
 
 
 async def _work(
-    user: User, start: _Start, settings: NightlySettings, proposals: Sequence[Proposal]
+    user: User, start: _Start, settings: NightlySettings, proposals: Sequence[Proposal], now: int
 ) -> cycle.Evolution:
     memories, material = await user.memories(start.profile.turns), start.material
     proposed = [as_bullet(proposal, "user") for proposal in proposals]
@@ -173,11 +174,16 @@ async def _work(
         proposed += [as_bullet(proposal, "model") for proposal in opinion.proposals]
         material = replace(material, verdicts=opinion.verdicts)
     material = replace(material, proposed=proposed)
-    return await run_in_subprocess(_evolve, memories, material, settings.embedding_model)
+    model, vectors = settings.embedding_model, {}
+    if model is not None:
+        vectors = await user.vectors(await embed_new(user, model, run_in_subprocess, now), memories)
+    return await run_in_subprocess(_evolve, memories, vectors, material, model)
 
 
-def _evolve(memories: list[Memory], material: cycle.Material, model: str | None) -> cycle.Evolution:
-    return cycle.evolve(Corpus(memories, embeddings.load(model)), material)
+def _evolve(
+    memories: list[Memory], vectors: dict[int, bytes], material: cycle.Material, model: str | None
+) -> cycle.Evolution:
+    return cycle.evolve(Corpus(memories, embeddings.load(model), vectors), material)
 
 
 async def run_jobs(user: User, settings: NightlySettings, night: int, now: int) -> None:
@@ -195,6 +201,8 @@ async def run_jobs(user: User, settings: NightlySettings, night: int, now: int) 
             )
     if "compress" in jobs:
         await compress(user, settings.compress_after_days, now)
+    if (model := settings.embedding_model) is not None:
+        await drop_others(user, await embed_new(user, model, run_in_subprocess, now), now)
 
 
 async def _publish_digest(user: User, zone: str, night: int, now: int) -> None:

@@ -1,60 +1,81 @@
-"""Answering a recall from an index that is kept, and only ever given the new turns."""
+"""Answering a recall from the stored index, or from the whole history while it has none."""
 
 import asyncio
 import uuid
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from weakref import WeakValueDictionary
 
 from habitus.memory.kernel.context import Reader
+from habitus.memory.recall.candidates import stored_search
 from habitus.memory.recall.corpus import Corpus
 from habitus.memory.recall.records import PROFILES, Memory, Profile, labels_of
-from habitus.memory.recall.search import Search, rank
+from habitus.memory.recall.search import Query, Search, rank
+from habitus.memory.recall.vectors import SPACES
 from habitus.memory.recall.versions import bullets_at
 from habitus.schemas.clock import wall_clock
+from habitus.schemas.errors import Refusal
 from habitus.schemas.nightly import Recalled, RecallReply, RecallRequest
 from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.parsing import clean_text
 from habitus.schemas.recall import Bullet, RecallServed
 from habitus.service.nightly import embeddings
+from habitus.service.nightly.embeddings import Embedder
 from habitus.service.nightly.users import Access, User
+from habitus.service.nightly.vectors import embed_new
 
 _LOGGED = 50  # of the memories served
-_COST_OF_AN_INDEX = 100  # an empty one takes about the room of this many memories
+_COST_OF_A_CORPUS = 100  # an empty one takes about the room of this many memories
+_Key = tuple[str, str]  # a tenant and a user
 
 
-@dataclass
-class _Index:
-    corpus: Corpus | None = None
-    of: tuple[str, int] = ("", 0)
-    turns: int = 0
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+@dataclass(frozen=True, slots=True)
+class _Found:
+    """There is no `reply` while the user's index is not whole."""
+
+    profile: Profile
+    bullets: list[Bullet]
+    reply: RecallReply | None
+
+
+@dataclass(frozen=True, slots=True)
+class _Held:
+    corpus: Corpus
+    of: tuple[str, int]
+    turns: int
 
 
 class Recaller:
-    """Keeps the indexes of the users who asked last. An answer reflects every applied turn."""
+    """An answer reflects every applied turn. Only histories that lack an index are kept here."""
 
     def __init__(self, settings: NightlySettings) -> None:
         self._settings = settings
-        self._indexes: OrderedDict[tuple[str, str], _Index] = OrderedDict()
-        self._sizes: dict[tuple[str, str], int] = {}
-        self._held = 0
+        self._locks: WeakValueDictionary[_Key, asyncio.Lock] = WeakValueDictionary()
+        self._held: OrderedDict[_Key, _Held] = OrderedDict()
+        self._size = 0
 
     async def recall(
         self, access: Access, request: RecallRequest, now: int | None = None
     ) -> RecallReply:
         """Returns once the recall is logged, so feedback can follow at once."""
         user, now = User.named(access, request.user_id), wall_clock() if now is None else now
-        index = self._indexes.setdefault((access.tenant, user.id), _Index())
-        async with index.lock:
-            try:
-                profile, bullets = await user.read(_playbook)
-                corpus = await self._refreshed(index, user, profile)
-                reply = await asyncio.to_thread(_answer, corpus, profile, bullets, request, now)
-            except asyncio.CancelledError:
-                index.corpus = None  # a thread may still be at work on it
-                raise
-            finally:
-                self._keep((access.tenant, user.id), index)
+        query = Query(clean_text(request.query), labels_of(request.context), now)
+        lock = self._locks.setdefault((access.tenant, user.id), asyncio.Lock())
+        embed = None
+        if (model := self._settings.embedding_model) is not None:
+            embed = await asyncio.to_thread(_warmed_up, model, query)
+            # A worker of release 0.1.0 refuses vectors, and then they are made for the corpus.
+            async with lock:
+                with suppress(Refusal):
+                    await embed_new(user, model, asyncio.to_thread, now)
+        found = await user.read(partial(_from_the_index, query=query, k=request.k, embed=embed))
+        if (reply := found.reply) is None:
+            async with lock:
+                reply = await self._from_the_history(user, found, query, request.k, embed)
+        else:
+            self.forget(access.tenant, user.id)
         await user.write(
             RecallServed.TYPE,
             now,
@@ -62,56 +83,64 @@ class Recaller:
             query=request.query,
             k=request.k,
             context=request.context,
-            horizon=profile.turns,
+            horizon=found.profile.turns,
             served=[memory.id for memory in reply.memories[:_LOGGED]],
             bullets=reply.bullets,
         )
         return reply
 
     def forget(self, tenant: str, user_id: str) -> None:
-        """Frees an erased user's index. It would never be answered from in any case."""
-        self._indexes.pop((tenant, user_id), None)
-        self._held -= self._sizes.pop((tenant, user_id), 0)
+        """Frees what is held of a user. An erased one's would never be answered from again."""
+        if held := self._held.pop((tenant, user_id), None):
+            self._size -= _COST_OF_A_CORPUS + len(held.corpus)
 
-    async def _refreshed(self, index: _Index, user: User, profile: Profile) -> Corpus:
-        corpus = index.corpus
-        if corpus is None or index.of != (profile.born, profile.rewrites):
-            embed = await asyncio.to_thread(embeddings.load, self._settings.embedding_model)
-            corpus, index.corpus, index.turns = Corpus(embed=embed), None, 0
-        if index.turns < profile.turns:
-            new = await user.memories(profile.turns, index.turns)
-            index.corpus = None  # until it is whole again
-            await asyncio.to_thread(corpus.extend, new)
-        index.corpus, index.turns = corpus, profile.turns
-        index.of = profile.born, profile.rewrites
-        return corpus
-
-    def _keep(self, key: tuple[str, str], index: _Index) -> None:
-        size = _COST_OF_AN_INDEX + len(index.corpus or ())
-        self._held += size - self._sizes.get(key, 0)
-        self._indexes[key], self._sizes[key] = index, size
-        self._indexes.move_to_end(key)
-        while self._held > self._settings.recall_cache_memories and len(self._indexes) > 1:
-            self._held -= self._sizes.pop(self._indexes.popitem(last=False)[0], 0)
+    async def _from_the_history(
+        self, user: User, found: _Found, query: Query, k: int, embed: Embedder | None
+    ) -> RecallReply:
+        key, profile = (user.access.tenant, user.id), found.profile
+        held, of = self._held.get(key), (profile.born, profile.rewrites)
+        self.forget(*key)  # if this is cancelled, a thread may still be at work on the corpus
+        if held is None or held.of != of:
+            held = _Held(Corpus(embed=embed), of, 0)
+        new = await user.memories(profile.turns, held.turns)
+        vectors = await user.vectors(embed.id, new) if embed else {}
+        await asyncio.to_thread(held.corpus.extend, new, vectors)
+        search = Search(held.corpus, query.query, query.labels, query.now, profile.turns)
+        reply = await asyncio.to_thread(_answer, search, profile, found.bullets, k)
+        self._held[key] = _Held(held.corpus, of, max(held.turns, profile.turns))
+        self._size += _COST_OF_A_CORPUS + len(held.corpus)
+        while self._size > self._settings.recall_cache_memories and len(self._held) > 1:
+            self.forget(*next(iter(self._held)))
+        return reply
 
 
-def _playbook(reader: Reader, user_id: str) -> tuple[Profile, list[Bullet]]:
+def _warmed_up(model: str, query: Query) -> Embedder | None:
+    """It remembers the query's vector, so no model runs while a snapshot is open."""
+    if embed := embeddings.load(model):
+        embed([query.query])
+    return embed
+
+
+def _from_the_index(
+    reader: Reader, user_id: str, query: Query, k: int, embed: Embedder | None
+) -> _Found:
     view = reader.view(user_id)
     profile = view.get(PROFILES) or Profile(born="", since=0)
-    return profile, bullets_at(view, profile.version) or []
+    bullets = bullets_at(view, profile.version) or []
+    space = view.get(SPACES, embed.id) if embed else None
+    if profile.indexed < profile.turns or (embed and profile.turns and space is None):
+        return _Found(profile, bullets, None)
+    search = stored_search(view, profile, query, bullets, k, embed, space)
+    return _Found(profile, bullets, _answer(search, profile, bullets, k))
 
 
-def _answer(
-    corpus: Corpus, profile: Profile, bullets: list[Bullet], request: RecallRequest, now: int
-) -> RecallReply:
-    query, labels = clean_text(request.query), labels_of(request.context)
-    search = Search(corpus, query, labels, now, profile.turns)
-    ranking = rank(search, bullets, request.k)
+def _answer(search: Search, profile: Profile, bullets: list[Bullet], k: int) -> RecallReply:
+    ranking = rank(search, bullets, k)
     advice = [b for b in bullets if b.effect is None and search.holds(b.when or ())]
     found = zip(ranking.rows, ranking.scores, strict=True)
     return RecallReply(
         recall_id=f"recall_{uuid.uuid4().hex}",
-        memories=[_shown(corpus.memories[row], score) for row, score in found],
+        memories=[_shown(search.corpus.memories[row], score) for row, score in found],
         bullets=[*ranking.shaped_by, *(bullet.id for bullet in advice)],
         playbook_version=profile.version,
         advice=[_for_the_prompt(bullet) for bullet in advice] or None,

@@ -5,23 +5,19 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 import structlog
 from cronsim import CronSim
 
-from habitus.memory.kernel.context import Reader
 from habitus.schemas.clock import wall_clock
-from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.settings import from_environment
 from habitus.schemas.times import format_time, parse_time, to_datetime
 from habitus.service.backend import Backend, Database
-from habitus.service.nightly.users import User
+from habitus.service.nightly.users import Tenant, User
 
-T = TypeVar("T")
 log = structlog.get_logger()
 Work = Callable[[str, str, int], Awaitable[None]]  # tenant, user, night
 
@@ -85,18 +81,6 @@ class Schedule:
                 await self.database.query("renew", tenant, user_id, self.lease_seconds)
 
 
-@dataclass(frozen=True, slots=True)
-class _Tenant:
-    tenant: str
-    backend: Backend
-
-    async def read(self, query: Callable[[Reader], T]) -> T:
-        return await self.backend.store.read(self.tenant, query)
-
-    async def write(self, event: Json) -> list[Json]:
-        return await self.backend.publisher.write({**event, "tenant": self.tenant})
-
-
 async def run(backend: Backend) -> None:
     """The background task."""
     nightly = from_environment(NightlySettings)
@@ -106,7 +90,7 @@ async def run(backend: Backend) -> None:
     async def work(tenant: str, user_id: str, night: int) -> None:
         # A worker whose users hold no conversations never loads numpy.
         jobs = await asyncio.to_thread(import_module, "habitus.service.nightly.jobs")
-        user = User(_Tenant(tenant, backend), user_id)
+        user = User(Tenant(tenant, backend), user_id)
         await jobs.run_jobs(user, nightly, night, wall_clock())
 
     schedule = Schedule(backend.store.database, nightly, work)

@@ -154,6 +154,13 @@ WITH RECURSIVE hop AS (
 )
 SELECT DISTINCT owner FROM hop WHERE owner <> '' ORDER BY owner LIMIT $3;
 
+-- name: unindexed
+-- The next users of a tenant whose index has not reached their latest turn.
+SELECT owner FROM state
+WHERE tenant = $1 AND kind = 'conversation_profile' AND owner > $2
+  AND coalesce((body ->> 'indexed')::bigint, 0) < coalesce((body ->> 'turns')::bigint, 0)
+ORDER BY owner LIMIT $3;
+
 -- name: last_night
 -- The first worker ever to ask starts the schedule: nights before that are not made up for.
 WITH started AS (INSERT INTO nightly_schedule (night) VALUES ($1) ON CONFLICT DO NOTHING)

@@ -138,6 +138,12 @@ WITH RECURSIVE hop (kind, owner, hops) AS (
 )
 SELECT DISTINCT owner FROM hop WHERE owner <> '' ORDER BY owner LIMIT $3;
 
+-- name: unindexed
+SELECT owner FROM state
+WHERE tenant = $1 AND kind = 'conversation_profile' AND owner > $2
+  AND coalesce(json_extract(body, '$.indexed'), 0) < coalesce(json_extract(body, '$.turns'), 0)
+ORDER BY owner LIMIT $3;
+
 -- name: last_night
 INSERT OR IGNORE INTO nightly_schedule VALUES (1, $1);
 SELECT night FROM nightly_schedule WHERE changes() = 0;
