@@ -16,12 +16,12 @@ from habitus.schemas.nightly_settings import NightlySettings
 from habitus.schemas.settings import from_environment
 from habitus.service import erasure, webhook
 from habitus.service.backend import Backend
-from habitus.service.nightly import scheduler
+from habitus.service.nightly import backfill, scheduler
 
 log = structlog.get_logger()
 Task = Callable[[Backend], Awaitable[None]]
 
-TASKS: list[Task] = [webhook.run, scheduler.run, erasure.run]
+TASKS: list[Task] = [webhook.run, scheduler.run, backfill.run, erasure.run]
 
 
 async def keep_running(task: Task, backend: Backend) -> None:
