@@ -28,8 +28,9 @@ _OF_USERS = _OF_ENGINES | {
     *("playbook-rolled-back", "bullet-deleted"),
 }
 _SENDS = {"engine": _OF_ENGINES, "user": _OF_USERS}
-_UNAUDITED = TRAFFIC | {"recall-served"}
-_UNAUDITED_OF_MODELS = STEPS | {"uow-checked-out", "recall-served"}
+_OF_A_RECALL = {"recall-served", "memories-embedded"}
+_UNAUDITED = TRAFFIC | _OF_A_RECALL
+_UNAUDITED_OF_MODELS = STEPS | {"uow-checked-out"} | _OF_A_RECALL
 _NAMING = (
     *("role_id", "key", "digest", "rule_id", "insight_id", "request_id", "bullet_id", "name"),
     *("recall_id", "uow_id", "version", "choice", "enabled"),

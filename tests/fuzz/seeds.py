@@ -37,6 +37,14 @@ _SIMPLE_EVENTS = {
         "highlights": [{"role": "u", "text": "t", "createdAt": ""}],
     },
     "memories-compressed": {"merges": [{"places": [0, 1], "digest": "d", "text": "t"}]},
+    "memories-indexed": {},
+    "memories-embedded": {
+        "model": "m",
+        "dimensions": 3,
+        "through": 2,
+        "vectors": [{"place": 0, "digest": "d", "vector": "fwAA"}],
+    },
+    "vectors-dropped": {"model": "m"},
     "user-erased": {},
 }
 

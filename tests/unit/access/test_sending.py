@@ -20,6 +20,7 @@ GOVERNING = {
     *("result-flagged", "memory-released", "memory-restored", "memory-quarantined", "tick"),
     *("promotion-approved", "promotion-rejected", "shadow-mode-set", "user-erased"),
     *("recall-served", "playbook-evolved", "memories-compressed", "day-digested"),
+    *("memories-indexed", "memories-embedded", "vectors-dropped"),
 }
 
 
