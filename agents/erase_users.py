@@ -9,6 +9,7 @@ from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.kernel.agent import EVERY_USER_TABLE, Agent, on
 from habitus.memory.kernel.messages import CLOCK, Backdated
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS
+from habitus.memory.recall.backlog import BACKLOG
 from habitus.memory.roles.messages import Disinherited, RulePromoted, RuleWithdrawn
 from habitus.memory.roles.records import (
     ARCHIVE,
@@ -40,6 +41,7 @@ AGENT = Agent(
     writes=(
         EVERY_USER_TABLE,
         ARCHIVE,
+        BACKLOG,
         BALLOTS,
         CHECKOUTS,
         CHILDREN,

@@ -5,7 +5,8 @@ Searching, embedding and the nightly jobs run outside the core, and send their r
 
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import before
-from habitus.memory.recall import conversations, index, vectors, versions
+from habitus.memory.recall import backlog, conversations, index, vectors, versions
+from habitus.memory.recall.backlog import ALLOWANCE, BACKLOG, IndexBacklog
 from habitus.memory.recall.index import ENTRIES, TOTALS
 from habitus.memory.recall.postings import BLOCKS, HEADS
 from habitus.memory.recall.records import (
@@ -45,6 +46,8 @@ AGENT = Agent(
         on(RecallFeedback, conversations.take_feedback),
         when_due(RECALLS, conversations.expire),
         on(MemoriesCompressed, conversations.compress),
+        on(IndexBacklog, backlog.index_backlog),
+        when_due(ALLOWANCE, backlog.expire),
         on(MemoriesIndexed, index.index_page),
         on(MemoriesEmbedded, vectors.store_vectors),
         on(VectorsDropped, vectors.drop_page),
@@ -55,9 +58,10 @@ AGENT = Agent(
     ),
     writes=(
         *(LAST_RUN, MEMORIES, PLACES, PROFILES, RECALLS, SLOTS, VERSIONS),
-        *(BLOCKS, ENTRIES, HEADS, TOTALS),
+        *(ALLOWANCE, BACKLOG, BLOCKS, ENTRIES, HEADS, TOTALS),
         *(CELLS, SPACES, VECTORS),
     ),
+    sends=(IndexBacklog,),
     prefetch=(before(ConversationTurn, index.prefetch_turns),),
     emits=(CompressionApplied, DailyDigest, PlaybookChanged),
 )

@@ -108,6 +108,9 @@ channels:
       playbook-rolled-back: {$ref: '#/components/messages/playbook-rolled-back'}
       bullet-deleted: {$ref: '#/components/messages/bullet-deleted'}
       memories-compressed: {$ref: '#/components/messages/memories-compressed'}
+      memories-indexed: {$ref: '#/components/messages/memories-indexed'}
+      memories-embedded: {$ref: '#/components/messages/memories-embedded'}
+      vectors-dropped: {$ref: '#/components/messages/vectors-dropped'}
       day-digested: {$ref: '#/components/messages/day-digested'}
       user-erased: {$ref: '#/components/messages/user-erased'}
   replies:
@@ -434,6 +437,27 @@ components:
       name: memories-compressed
       payload: {$ref: '#/components/schemas/MemoriesCompressed'}
       summary: A page of the result of a run of compress.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
+    memories-indexed:
+      name: memories-indexed
+      payload: {$ref: '#/components/schemas/MemoriesIndexed'}
+      summary: Adds a page of the memories that the user's index lacks, such as an earlier release's.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
+    memories-embedded:
+      name: memories-embedded
+      payload: {$ref: '#/components/schemas/MemoriesEmbedded'}
+      summary: A page of the vectors that a model gave to the memories before the place `through`.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
+    vectors-dropped:
+      name: vectors-dropped
+      payload: {$ref: '#/components/schemas/VectorsDropped'}
+      summary: Deletes a page of the vectors of a model that is no longer used.
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
@@ -861,6 +885,15 @@ components:
       required: [kind, target]
       title: Effect
       type: object
+    Embedding:
+      properties:
+        place: {maximum: 1000000000000, minimum: 0, type: integer}
+        digest: {description: Of the memory as it was read., maxLength: 255, minLength: 1, type: string}
+        vector: {description: 'A signed byte for each dimension, in base64. Its length is 127.', pattern: '^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$',
+          type: string}
+      required: [place, digest, vector]
+      title: Embedding
+      type: object
     Error:
       description: '`tries` counts the requests of this attempt, if a library made several by itself.'
       properties:
@@ -981,6 +1014,31 @@ components:
         type: {type: string, const: memories-compressed}
       required: [type, id, user_id, merges]
       title: MemoriesCompressed
+      type: object
+      allOf:
+      - {$ref: '#/components/schemas/Envelope'}
+    MemoriesEmbedded:
+      description: A page of the vectors that a model gave to the memories before the place `through`.
+      properties:
+        model: {maxLength: 64, minLength: 1, type: string}
+        dimensions: {maximum: 16384, minimum: 1, type: integer}
+        through: {maximum: 1000000000000, minimum: 0, type: integer}
+        vectors:
+          items: {$ref: '#/components/schemas/Embedding'}
+          maxItems: 100
+          type: array
+        type: {type: string, const: memories-embedded}
+      required: [type, id, user_id, model, dimensions, through, vectors]
+      title: MemoriesEmbedded
+      type: object
+      allOf:
+      - {$ref: '#/components/schemas/Envelope'}
+    MemoriesIndexed:
+      description: Adds a page of the memories that the user's index lacks, such as an earlier release's.
+      properties:
+        type: {type: string, const: memories-indexed}
+      required: [type, id, user_id]
+      title: MemoriesIndexed
       type: object
       allOf:
       - {$ref: '#/components/schemas/Envelope'}
@@ -2080,6 +2138,16 @@ components:
         type: {type: string, const: utterance}
       required: [type, id, user_id, uow_id, text]
       title: Utterance
+      type: object
+      allOf:
+      - {$ref: '#/components/schemas/Envelope'}
+    VectorsDropped:
+      description: Deletes a page of the vectors of a model that is no longer used.
+      properties:
+        model: {maxLength: 64, minLength: 1, type: string}
+        type: {type: string, const: vectors-dropped}
+      required: [type, id, user_id, model]
+      title: VectorsDropped
       type: object
       allOf:
       - {$ref: '#/components/schemas/Envelope'}

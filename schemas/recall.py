@@ -208,7 +208,7 @@ class MemoriesCompressed(Event):
 
 
 class MemoriesIndexed(Event):
-    """Adds a page of the memories that an earlier release stored to the user's index."""
+    """Adds a page of the memories that the user's index lacks, such as an earlier release's."""
 
     TYPE = "memories-indexed"
 

@@ -15,6 +15,7 @@ from habitus.drivers.replay.history import query, read_lanes
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.kernel.messages import CLOCK
 from habitus.memory.kernel.tables import TABLES
+from habitus.memory.recall.backlog import ALLOWANCE, BACKLOG
 from habitus.memory.rules.records import ROLE_RULES, SWITCHES
 from habitus.memory.rules.teaching import QUARANTINED_RULES, TEACHERS
 from habitus.schemas.errors import HabitusError
@@ -27,8 +28,8 @@ from habitus.streams.rereading import Span
 # Every `per_lane` table is one or the other. A row that goes with a user names them as `user_id`.
 SAME_ON_EVERY_LANE = [
     table.kind for table in (CLOCK, ROLE_RULES, SWITCHES, QUARANTINED_RULES, TOMBSTONES, HORIZON)
-]
-WITH_THEIR_USER = [TEACHERS.kind]
+] + [ALLOWANCE.kind]
+WITH_THEIR_USER = [TEACHERS.kind, BACKLOG.kind]
 _PAGE = 10_000
 
 

@@ -12,6 +12,7 @@ from habitus.memory.erasure.tombstones import (
 )
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import TABLES, Address, Record
+from habitus.memory.recall.backlog import BACKLOG
 from habitus.memory.rules.records import StoredRule
 from habitus.memory.rules.teaching import TEACHERS, use_key
 from habitus.memory.rules.waiters import WAITERS, Waiter
@@ -33,6 +34,7 @@ def erase_page(ctx: HandlerContext, message: EraseRows) -> None:
     digest, page = pseudonym(ctx.policy, ctx.tenant, ctx.owner), ctx.child(str(message.page))
     if message.page == 0:
         tombstones.store(ctx, digest, message.stone)
+        ctx.delete(BACKLOG, ctx.owner)
     addresses = _next_rows(ctx)
     ctx.state.prefetch(addresses)
     for address in addresses:

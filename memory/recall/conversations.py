@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.recall.index import PAGE, index_more, reindex
+from habitus.memory.recall.backlog import index_latest
+from habitus.memory.recall.index import index_more, reindex
 from habitus.memory.recall.records import (
     MEMORIES,
     PLACES,
@@ -60,7 +61,7 @@ def remember(ctx: HandlerContext, event: ConversationTurn) -> None:
     ctx.put(MEMORIES, memory, ordinal(memory.place))
     ctx.put(PLACES, Place(place=memory.place), event.id)
     profile.turns += 1
-    index_more(ctx, profile, 2)  # two, so that an index that is behind gains on the turns
+    index_latest(ctx, profile)
     profile.latest_turn = max(event.time, profile.latest_turn or event.time)
     if event.role not in MACHINE_ROLES:
         _note_that_it_went_on(ctx, profile)
@@ -88,7 +89,7 @@ def log_recall(ctx: HandlerContext, event: RecallServed) -> None:
     profile.signals += 1
     profile.awaiting.append(Awaiting(recall_id=event.id, stamp=ctx.stamp))
     del profile.awaiting[:-_MOST_AWAITING]
-    index_more(ctx, profile, PAGE)
+    index_more(ctx, profile)  # a history that is in use catches up, even with no background task
 
 
 def take_feedback(ctx: HandlerContext, event: RecallFeedback) -> None:

@@ -13,21 +13,15 @@ import msgspec
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.prefetch import ReadSet
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.recall.postings import (
-    HEADS,
-    change_postings,
-    heads_of,
-    latest_places,
-    posting,
-)
+from habitus.memory.recall.postings import change_postings, heads_of, latest_places, posting
 from habitus.memory.recall.records import MEMORIES, PLACES, PROFILES, Memory, Profile, ordinal
 from habitus.memory.recall.vectors import drop_vectors, text_digest
 from habitus.memory.recall.words import is_sought_character, spelled, terms
 from habitus.schemas.recall import ConversationTurn, MemoriesIndexed
 from habitus.schemas.times import DAY
 
-PAGE = 100  # memories
-_PAGE_CHARACTERS = 50_000
+# Work is counted in characters of text, and a user and a memory each cost as much as so many.
+PAGE, _A_USER, _A_MEMORY = 20_000, 1000, 200
 _MOST_TOKENS = 20_000  # of one memory, each of which is a row to write
 
 
@@ -91,26 +85,25 @@ def prefetch_turns(reads: ReadSet, events: Sequence[ConversationTurn]) -> None:
         reads.row(PROFILES, *owner)
         reads.row(TOTALS, *owner)
         reads.row(PLACES, *owner, event.id)
-        reads.row(HEADS, *owner, token("conversation", event.conversation_id))
-        for term in set(terms(event.text[:_PAGE_CHARACTERS])):
-            reads.row(HEADS, *owner, term)
 
 
 def index_page(ctx: HandlerContext, _: MemoriesIndexed) -> None:
     if profile := ctx.edit(PROFILES):
-        index_more(ctx, profile, PAGE)
+        index_more(ctx, profile)
 
 
-def index_more(ctx: HandlerContext, profile: Profile, most: int) -> None:
-    """Up to `most` of the places that the index has not reached."""
-    places, size = range(profile.indexed, min(profile.turns, profile.indexed + most)), 0
+def index_more(ctx: HandlerContext, profile: Profile, most: int = PAGE) -> int:
+    """The next places that the index has not reached, for about `most` work. Returns the work."""
+    end = min(profile.turns, profile.indexed + 1 + most // _A_MEMORY)
+    places, work = range(profile.indexed, end), _A_USER
     for memory in ctx.get_many(MEMORIES, ((ordinal(place), "") for place in places)):
-        if (size := size + len(memory.text)) > _PAGE_CHARACTERS:
+        if (work := work + _A_MEMORY + len(memory.text)) >= most:
             places = range(places.start, memory.place + 1)
             break
     if places:
         drop_vectors(ctx, _reconcile(ctx, places))
         profile.indexed = places.stop
+    return work
 
 
 def reindex(ctx: HandlerContext, places: Sequence[int]) -> None:
@@ -148,7 +141,7 @@ def _reconcile(ctx: HandlerContext, places: Sequence[int]) -> list[int]:
         _link(ctx, place, entry, ends, replaces=place in old)
     for name in added.keys() & removed.keys():
         added[name], removed[name] = added[name] - removed[name], removed[name] - added[name]
-    change_postings(ctx, {name: sorted(some) for name, some in added.items()}, removed)
+    change_postings(ctx, added, removed)
     _count(totals, old.values(), -1)
     _count(totals, new.values(), 1)
     totals.end = max([totals.end, *(place + 1 for place in new)])

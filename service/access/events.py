@@ -28,7 +28,7 @@ _OF_USERS = _OF_ENGINES | {
     *("playbook-rolled-back", "bullet-deleted"),
 }
 _SENDS = {"engine": _OF_ENGINES, "user": _OF_USERS}
-_OF_A_RECALL = {"recall-served", "memories-embedded"}
+_OF_A_RECALL = {"recall-served", "memories-indexed", "memories-embedded"}
 _UNAUDITED = TRAFFIC | _OF_A_RECALL
 _UNAUDITED_OF_MODELS = STEPS | {"uow-checked-out"} | _OF_A_RECALL
 _NAMING = (

@@ -42,7 +42,7 @@ def _next_page(reader: Reader, user_id: str, model: str, dimensions: int) -> _Pa
     view = reader.view(user_id)
     profile, space = view.get(PROFILES), view.get(SPACES, model)
     start, stale = (space.through, space.stale) if space else (0, [])
-    if profile is None or not (left := len(stale) + profile.turns - start):
+    if profile is None or not (left := len(stale) + max(0, profile.turns - start)):
         return None
     fitting = view.policy.max_event_bytes // 2 // (dimensions * 4 // 3 + _BESIDE_A_VECTOR)
     most = max(1, min(PAGE, fitting))

@@ -1,5 +1,6 @@
 """A person who has used every feature, among colleagues. All that is theirs bears a mark."""
 
+from habitus.schemas.ids import derive
 from tests.support.fuzzing import PROCEDURE
 
 MARK = "zq7mark"
@@ -43,6 +44,7 @@ def live_a_life(story, user=PERSON, mark=MARK):
     story.send("utterance", uow_id="talk", text=f'When I say "{mark}", tidy mail', **own)
     story.send("utterance", uow_id="talk", text=mark, **own)
     story.send("conversation-turn", conversation_id="c", role="user", text=f"{mark} dog", **own)
+    _fill_the_index(story, user, mark)
     story.send("recall-served", query="dog", k=1, horizon=1, served=[], bullets=[], **own)
     bullet = {"section": "retrieval_strategies", "words": f"Prefer {mark}"}
     operations = [{"op": "ADD", "bullet": bullet}]
@@ -56,6 +58,17 @@ def live_a_life(story, user=PERSON, mark=MARK):
     story.end(f"{mark}-c", insights=[{"key": "bad", "value": mark}], **buyer)
     story.send("result-flagged", uow_id=f"{mark}-c", **own)
     return story.empty("inbox.wait", uow_id=f"{mark}-waits", **own)
+
+
+def _fill_the_index(story, user, mark):
+    """Enough turns for a block of postings, and a vector."""
+    for _ in range(63):
+        said = story.send(
+            "conversation-turn", conversation_id="c", role="user", text=mark, user_id=user
+        )
+    vector = {"place": 63, "digest": derive(said.id, mark), "vector": "fwAA"}
+    model = {"model": "m", "dimensions": 3, "through": 64}
+    story.send("memories-embedded", vectors=[vector], user_id=user, **model)
 
 
 def work_with_colleagues(story, long_run=130):

@@ -50,6 +50,7 @@ def entries(story):
 def test_nothing_is_left_of_someone_who_used_every_feature(story):
     nobodys = {CLOCK.kind, TOMBSTONES.kind, HORIZON.kind, "switches", "role_rule", "heir"}
     nobodys |= {"quarantined_rule", catalogue.BALLOTS.kind}  # a ballot names nobody but by a hash
+    nobodys |= {"index_allowance", "index_backlog"}  # only while a message is on its way
     # A new table fails here until the story puts the person in it.
     assert marked(story.simulator.rows()) == set(TABLES) - nobodys
     erase(story).one("notification", kind="user_erased")

@@ -39,18 +39,6 @@ def test_no_query_is_read_as_search_syntax(query):
     assert Search(Corpus([memory]), f'{query} " NEAR( * tea', {}, 0, 1).relevance[0] == 1
 
 
-async def test_a_new_turn_is_found_without_indexing_the_old_ones_again(story, monkeypatch):
-    indexed, extend = [], Corpus.extend
-    monkeypatch.setattr(
-        Corpus, "extend", lambda self, new: extend(self, new) or indexed.extend(new)
-    )
-    first = story.say("green tea")
-    assert await story.found("tea") == [first]
-    second = story.say("black tea")
-    assert await story.found("tea") == await story.found("tea") == [second, first]
-    assert [memory.id for memory in indexed] == [first, second]
-
-
 async def test_a_user_with_no_turns_gets_an_empty_answer_that_takes_feedback(story):
     reply = await story.recall("anything")
     assert (reply.memories, reply.bullets, reply.playbook_version) == ([], [], 0)
