@@ -1,5 +1,6 @@
 """A long made-up history with the statistics of talk, queries on it, and a stand-in for a model."""
 
+import re
 import zlib
 from functools import cache, lru_cache
 from itertools import islice
@@ -7,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from habitus.memory.recall.bullets import NAMES_A_DATE, NAMES_A_SPEAKER, compose
+from habitus.memory.recall.records import MEMORIES, PLACES, PROFILES
 from habitus.memory.recall.words import terms
 from habitus.schemas.recall import Effect
 from habitus.schemas.times import DAY, parse_time, to_datetime
@@ -84,6 +86,12 @@ def queries(history, count):
         "one common word": [str(rng.choice(common)) for _ in range(count)],
         "three common words": [" ".join(rng.choice(common, 3, False)) for _ in range(count)],
     }
+
+
+def without_index(rows):
+    """What release 0.1.0 would have stored, of rows that are each an address and a body."""
+    kinds = {table.kind for table in (MEMORIES, PLACES, PROFILES)}
+    return [(at, re.sub(rb',"indexed":\d+', b"", body)) for at, body in rows if at[0] in kinds]
 
 
 class WordVectors:

@@ -1,0 +1,1 @@
+"""How the cost of a recall, and of remembering a turn, grows with the history."""
