@@ -28,6 +28,7 @@ _BEYOND_K, _WIDENED_BEYOND_K = 100, 20  # memories, by each rough ranking
 _DEEPER = (1, 4, 16)  # while filters hide nearly all of them
 _MOST_DAYS, _CONVERSATIONS = 400, 3
 _HIDDEN = -1000.0
+_NONE: Rows = np.zeros(0, np.int64)
 
 
 class _Rough(NamedTuple):
@@ -48,9 +49,9 @@ def stored_search(
 ) -> Search:
     """A search of the memories that may be among the best `k`. The index must be whole."""
     history = History(view.get(TOTALS) or Totals(), profile.latest_turn or 0, space)
-    by_words, pool = _by_words(view, history, query), set[int]()
+    (by_words, read), pool = _by_words(view, history, query), set[int]()
     acting = [(b, b.effect) for b in bullets if b.effect and query.holds(b.when or ())]
-    by_playbook = _by_playbook(view, history, query, acting, by_words)
+    by_playbook = _by_playbook(view, history, query, acting, by_words, read)
     by_meaning = _by_meaning(view, space, query, embed)
     if named := query.named[:1]:  # so that the search, too, finds that a speaker is named
         pool.update(latest_places(view, token("named", named[0]), 1))
@@ -72,8 +73,8 @@ def stored_search(
     return search_of(pool | _around(view, search, bullets, widening, k)) if widening else search
 
 
-def _by_words(view: View, history: History, query: Query) -> _Rough:
-    """It also tells the query which speakers it names."""
+def _by_words(view: View, history: History, query: Query) -> tuple[_Rough, list[Rows]]:
+    """With the postings that it read. It also tells the query which speakers it names."""
     names = {token("named", stem): stem for stem in sorted(query.stems)}
     weights = dict.fromkeys(map(_token_of, query.terms), 1.0)
     pairs = (term for phrase in query.phrases for term in terms("".join(phrase)))
@@ -84,7 +85,8 @@ def _by_words(view: View, history: History, query: Query) -> _Rough:
             name = token("character", guess)
             weights[name] = weights.get(name, 0) + GUESS
     found = _postings(view, history, weights, _BLOCKS)
-    return _scaled(_sum((weights[name], _bm25(history, name, found)) for name in found))
+    rough = _sum((weights[name], _bm25(history, name, found)) for name in found)
+    return _scaled(rough), list(found.values())
 
 
 def _by_playbook(
@@ -93,6 +95,7 @@ def _by_playbook(
     query: Query,
     acting: Sequence[tuple[Bullet, Effect]],
     by_words: _Rough,
+    read: list[Rows],
 ) -> _Rough:
     """With the effects that postings can tell. The others only reorder what was chosen."""
     tokens = [_tokens_of(effect, query, history) for _, effect in acting]
@@ -101,11 +104,13 @@ def _by_playbook(
     for (bullet, effect), names in zip(acting, tokens, strict=True):
         if effect.kind == "expand":
             rough = _scaled(_sum((1, _bm25(history, name, found)) for name in names))
+        elif effect.target == "long":
+            rough = _long(history, np.concatenate([_NONE, *read, *found.values()]))
         elif effect.target == "memory":
             at = view.get(PLACES, effect.value or "")
             rough = _marked(np.array([at.place] if at else [], dtype=np.int64))
         else:
-            places, having = _sum((1, _marked(_places(found, name))) for name in names)
+            places, having = _sum((1, _marked(_places(found.get(name, _NONE)))) for name in names)
             rough = _marked(places[having >= (len(names) if effect.target == "term" else 1)])
         parts.append((_HIDDEN if effect.kind == "filter" else effect.weight, rough))
         if effect.kind != "filter" and effect.weight > 0 and reaches_out(bullet.when or (), effect):
@@ -171,8 +176,15 @@ def _postings(view: View, history: History, tokens: Iterable[str], blocks: int) 
     return {name: np.frombuffer(packed, dtype="<i8") for name, packed in found.items()}
 
 
-def _places(found: Mapping[str, Rows], name: str) -> Rows:
-    return found.get(name, np.zeros(0, np.int64)) >> postings.PLACE_SHIFT & postings.PLACE_MASK
+def _places(some: Rows) -> Rows:
+    return some >> postings.PLACE_SHIFT & postings.PLACE_MASK
+
+
+def _long(history: History, some: Rows) -> _Rough:
+    lengths, totals = some & postings.LENGTH_MASK, history.totals
+    places, first = np.unique(_places(some), return_index=True)
+    usual = max(1.0, (totals.speaker + totals.said) / max(1, totals.memories))
+    return _Rough(places, lengths[first] / (lengths[first] + usual))
 
 
 def _bm25(history: History, name: str, found: Mapping[str, Rows]) -> _Rough:
@@ -181,9 +193,8 @@ def _bm25(history: History, name: str, found: Mapping[str, Rows]) -> _Rough:
     kind, _, sought = name.rpartition(":")
     counts = found[name] >> postings.COUNT_SHIFT & postings.COUNT_MASK
     census = history.census(of_characters=bool(kind))
-    return _Rough(
-        _places(found, name), census.bm25(sought, counts, found[name] & postings.LENGTH_MASK)
-    )
+    lengths = found[name] & postings.LENGTH_MASK
+    return _Rough(_places(found[name]), census.bm25(sought, counts, lengths))
 
 
 def _marked(places: Rows) -> _Rough:
@@ -192,7 +203,7 @@ def _marked(places: Rows) -> _Rough:
 
 def _sum(parts: Iterable[tuple[float, _Rough]]) -> _Rough:
     """Of weighted parts, whose places may be in any order."""
-    every = [(0.0, _marked(np.zeros(0, np.int64))), *parts]
+    every = [(0.0, _marked(_NONE)), *parts]
     places, at = np.unique(np.concatenate([part.places for _, part in every]), return_inverse=True)
     scores = np.concatenate([weight * part.scores for weight, part in every])
     return _Rough(places, np.bincount(at, scores, len(places)).astype(np.float64))

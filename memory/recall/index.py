@@ -152,7 +152,7 @@ def _postings(entries: dict[int, Entry]) -> dict[str, set[int]]:
     found: defaultdict[str, set[int]] = defaultdict(set)
     for place, entry in entries.items():
         words, characters = f"{entry.speaker} {entry.said}".split(), entry.characters.split()
-        own = dict.fromkeys(entry.facets, posting(place))
+        own = dict.fromkeys(entry.facets, posting(place, 0, len(words)))
         for term, count in Counter(words).items():
             own[term] = posting(place, count, len(words))
         for character, count in Counter(filter(is_sought_character, characters)).items():

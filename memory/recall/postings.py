@@ -40,8 +40,9 @@ BLOCKS = Table("conversation_postings", Block)  # grouped by token
 Changes = Mapping[str, Set[int]]  # postings, by token
 
 
-def posting(place: int, count: int = 1, length: int = 1) -> int:
-    tier = len(_TIERS) - bisect_left(_TIERS, length // count)
+def posting(place: int, count: int, length: int) -> int:
+    """A facet has the `count` 0, and so its postings sort by place alone."""
+    tier = len(_TIERS) - bisect_left(_TIERS, length // count) if count else 0
     size = min(count, COUNT_MASK) << COUNT_SHIFT | min(length, LENGTH_MASK)
     return tier << _TIER_SHIFT | place << PLACE_SHIFT | size
 
@@ -70,7 +71,7 @@ def best_postings(view: View, heads: Mapping[str, Head], blocks: int) -> dict[st
 
 
 def latest_places(view: View, token: str, most: int) -> list[int]:
-    """Of a token whose postings differ only in their places. The latest comes last."""
+    """Of a facet. The latest comes last."""
     heads = heads_of(view, [token])
     enough = token in heads and len(heads[token].waiting) >= 8 * most
     found = best_postings(view, heads, 0 if enough else 1 + most // (_BLOCK // 4)).get(token, b"")
