@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from habitus.memory.recall.queries import profile_of
 from tests.promises import surfaces
 from tests.promises.old_stack import (
     EXPORTS,
@@ -166,6 +167,13 @@ def test_open_work_goes_on(today):
     busy.send("utterance", user_id=user, uow_id=f"{user}-tidies", text="yes")
     (step,) = busy.publish()
     assert (step["action"], step["arguments"]) == ("delete_task", {"id": "t7"})
+
+
+def test_the_worker_indexes_the_stored_conversations_unasked(today):
+    def indexed():
+        return today.deployment.read(lambda reader: profile_of(reader, "ada"), "kept").indexed
+
+    assert eventually(indexed, 30) == 2
 
 
 def test_conversations_are_recalled_and_the_erased_stay_erased(today):
