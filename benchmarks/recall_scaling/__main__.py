@@ -18,6 +18,7 @@ from benchmarks.recall_scaling import histories, neighbours, stores
 from benchmarks.recall_scaling.histories import MORE_TURNS, NOW, PLAYBOOKS, History
 from benchmarks.recall_scaling.stores import Simulated, Stored, Timed
 from benchmarks.speed.check import BenchmarkError
+from habitus.cli.collector import tune_gc
 from habitus.memory.recall.queries import profile_of
 from habitus.service.nightly.users import User
 from tests.support.services import running_services
@@ -114,6 +115,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--vectors", action="store_true", help="also search by meaning")
     parser.add_argument("--folder", type=Path, default=Path("build/recall-scaling"))
     options = parser.parse_args(arguments)
+    tune_gc()
     options.folder.mkdir(parents=True, exist_ok=True)
     histories.use_model(model := "words" if options.vectors else None)
     table = Table(_LEAST_AGREEMENT)

@@ -54,21 +54,23 @@ def load(turns: int, model: str | None, folder: Path) -> History:
     digest = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources)).hexdigest()
     path = folder / f"{turns}-{model}-{digest[:16]}.pickle"
     if not path.exists():
-        say(f"remembering {turns:,} turns")
-        path.with_suffix(".part").write_bytes(pickle.dumps(asyncio.run(_make(turns, model))))
+        simulator = history.holding(load(turns, None, folder).rows if model else [])
+        say(f"{'embedding' if model else 'remembering'} {turns:,} turns")
+        made = asyncio.run(_make(simulator, turns, model))
+        path.with_suffix(".part").write_bytes(pickle.dumps(made))
         path.with_suffix(".part").rename(path)
     return pickle.loads(path.read_bytes())
 
 
-async def _make(turns: int, model: str | None) -> History:
-    every, simulator = list(history.turns(turns + MORE_TURNS)), Simulator()
-    for outputs in simulator.play(enumerate(map(orjson.dumps, every[:turns]), 1)):
-        if outputs:
-            raise BenchmarkError(f"a turn was refused: {outputs[0]}")
-    user = User(Offline(simulator), "ada")
-    memories, vectors = await user.memories(turns), {}
+async def _make(simulator: Simulator, turns: int, model: str | None) -> History:
+    """With a model, the simulator has the turns already."""
+    every, user = list(history.turns(turns + MORE_TURNS)), User(Offline(simulator), "ada")
     if model:
-        vectors = await user.vectors(await embed_new(user, model, asyncio.to_thread, NOW), memories)
+        await embed_new(user, model, asyncio.to_thread, NOW)
+    elif any(simulator.play(enumerate(map(orjson.dumps, every[:turns]), 1))):
+        raise BenchmarkError("a turn was refused")
+    memories = await user.memories(turns)
+    vectors = await user.vectors(model, memories) if model else {}
     corpus = Corpus(memories, embeddings.load(model), vectors)
     queries, best = history.queries(every[:turns], _QUERIES), {}
     for query in (query for some in queries.values() for query in some):
@@ -78,6 +80,4 @@ async def _make(turns: int, model: str | None) -> History:
             least = ranking.scores[:K][-1] - 1e-9
             found = zip(ranking.rows, ranking.scores, strict=True)
             best[name, query] = {memories[r].id: memories[r].text for r, s in found if s >= least}
-    buckets = simulator.rows().items()
-    rows = [((*bucket, key), body) for bucket, bodies in buckets for key, body in bodies.items()]
-    return History(turns, rows, queries, best, every[turns:])
+    return History(turns, history.rows_in(simulator), queries, best, every[turns:])

@@ -16,8 +16,7 @@ import orjson
 from benchmarks.recall_scaling.histories import NOW, History, K, use_model
 from habitus.drivers.connect import backend_for
 from habitus.engine.publishing import Outgoing
-from habitus.engine.simulator import Simulator
-from habitus.memory.kernel.tables import Lane, Row
+from habitus.memory.kernel.tables import Lane
 from habitus.memory.recall.words import stem
 from habitus.schemas.nightly import RecallReply, RecallRequest
 from habitus.schemas.nightly_settings import NightlySettings
@@ -26,6 +25,7 @@ from habitus.service.nightly.recall import Recaller
 from habitus.service.nightly.users import Access, Offline, Tenant
 from tests.support.deployment import Deployment
 from tests.support.embedded import FileDeployment
+from tests.support.history import holding
 from tests.support.services import Services
 
 _COLUMNS = ["kind", "tenant", "owner", "grp", "key", "lane", "body"]
@@ -59,8 +59,7 @@ class Asker:
 
 class Simulated:
     def __init__(self, history: History, model: str | None) -> None:
-        self.history, self._model, self._simulator = history, model, Simulator()
-        self._simulator.source.store(Row(at, _LANE, body, None) for at, body in history.rows)
+        self.history, self._model, self._simulator = history, model, holding(history.rows)
         self.asker = Asker(Offline(self._simulator), model)
 
     async def ask_after_restart(self, query: str) -> Timed:

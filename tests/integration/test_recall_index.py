@@ -23,12 +23,7 @@ def simulated(embedded):
     assert not any(map(simulator.send, TURNS))
     if embedded:
         run(embed(Offline(simulator)))
-    buckets = simulator.rows().items()
-    return comparable({(*b, k): orjson.loads(v) for b, rows in buckets for k, v in rows.items()})
-
-
-def comparable(rows):
-    return {address: body for address, body in rows.items() if address[2] == "ada"}
+    return {address: orjson.loads(body) for address, body in history.rows_in(simulator)}
 
 
 async def embed(access):
@@ -54,7 +49,7 @@ def test_a_flood_and_its_vectors_are_stored_replayed_restored_and_erased(deploym
 
     deployment.start_worker()
     publish(deployment, [{"id": "x", "type": "user-erased", "user_id": "ada"}])
-    assert comparable(rows_of(deployment)) == {}
+    assert not [address for address in rows_of(deployment) if "ada" in address]
 
 
 def test_a_server_indexes_a_files_earlier_history_and_the_next_answers_alike(tmp_path):

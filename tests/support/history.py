@@ -7,6 +7,8 @@ from itertools import islice
 
 import numpy as np
 
+from habitus.engine.simulator import Simulator
+from habitus.memory.kernel.tables import Lane, Row
 from habitus.memory.recall.bullets import NAMES_A_DATE, NAMES_A_SPEAKER, compose
 from habitus.memory.recall.records import MEMORIES, PLACES, PROFILES
 from habitus.memory.recall.words import terms
@@ -88,8 +90,20 @@ def queries(history, count):
     }
 
 
+def rows_in(simulator):
+    """Each is an address and a body."""
+    buckets = simulator.rows().items()
+    return [((*bucket, key), body) for bucket, bodies in buckets for key, body in bodies.items()]
+
+
+def holding(rows):
+    simulator = Simulator()
+    simulator.source.store(Row(address, Lane("user", 0), body, None) for address, body in rows)
+    return simulator
+
+
 def without_index(rows):
-    """What release 0.1.0 would have stored, of rows that are each an address and a body."""
+    """What release 0.1.0 would have stored of them."""
     kinds = {table.kind for table in (MEMORIES, PLACES, PROFILES)}
     return [(at, re.sub(rb',"indexed":\d+', b"", body)) for at, body in rows if at[0] in kinds]
 

@@ -1,11 +1,14 @@
 """A flood of turns is indexed a page at a time, behind the events that wait."""
 
+from itertools import pairwise
+
 import orjson
 import pytest
 
 from habitus.agents.topology import new_core
 from habitus.engine.in_memory import InMemoryStore
 from habitus.engine.simulator import Simulator
+from habitus.memory.kernel.messages import destinations
 from habitus.memory.kernel.state import State
 from habitus.memory.kernel.tables import Lane
 from habitus.schemas.decode import decode_event
@@ -26,12 +29,14 @@ class OneLane:
 
     def send(self, *events):
         for event in events:
-            decoded = decode_event(orjson.dumps(event), self._core.policy, default_time=0)
+            decoded = decode_event(orjson.dumps(event), self._core.policy, time=0)
             self.waiting += self._core.apply(LANE, decoded).messages
         self.source.store(self._core.state.take_changes())
 
     def deliver(self):
-        self.waiting += self._core.deliver(LANE, self.waiting.pop(0)).messages
+        message = self.waiting.pop(0)
+        for lane in destinations(LANE, message, 1):
+            self.waiting += self._core.deliver(lane, message).messages
         self.send()
 
     def count(self, kind):
@@ -51,7 +56,7 @@ def test_a_flood_is_indexed_in_pages_and_ends_in_the_simulators_state(lane):
         assert len(lane.waiting) == 1
         lane.deliver()
         indexed.append(lane.count("conversation_entry"))
-    assert max(b - a for a, b in zip(indexed, indexed[1:], strict=False)) <= 100
+    assert max(b - a for a, b in pairwise(indexed)) <= 100
     simulator = Simulator()
     assert not any(simulator.play(enumerate(map(orjson.dumps, TURNS), 1)))
     assert lane.source.buckets == simulator.rows()

@@ -7,7 +7,6 @@ import orjson
 import pytest
 
 from habitus.engine.simulator import Simulator
-from habitus.memory.kernel.tables import Lane, Row
 from habitus.memory.recall import postings
 from habitus.memory.recall.conversations import fingerprint
 from habitus.memory.recall.corpus import Corpus
@@ -19,7 +18,7 @@ from habitus.service.nightly.backfill import index_history
 from habitus.service.nightly.recall import Recaller
 from habitus.service.nightly.users import Offline, User
 from tests.support import history
-from tests.support.history import START
+from tests.support.history import START, holding, rows_in
 
 TURNS = list(history.turns(3000))
 QUERIES = [query for some in history.queries(TURNS[:300], 5).values() for query in some]
@@ -29,17 +28,6 @@ def having(turns):
     simulator = Simulator()
     assert not any(simulator.play(enumerate(map(orjson.dumps, turns), 1)))
     return simulator
-
-
-def holding(rows):
-    simulator = Simulator()
-    simulator.source.store(Row(address, Lane("user", 0), body, None) for address, body in rows)
-    return simulator
-
-
-def rows_in(simulator):
-    buckets = simulator.rows().items()
-    return [((*bucket, key), body) for bucket, bodies in buckets for key, body in bodies.items()]
 
 
 def ada(simulator):
