@@ -142,7 +142,7 @@ class Corpus:
         for memory in memories:
             said = terms(memory.text)
             first, last = self._ends.get(memory.conversation_id, (-1, -1))
-            novel = len(set(said).difference(self._terms.rows))
+            novel = sum(term not in self._terms.rows for term in set(said))
             facts = {"novel": novel, "previous": last, "opening": last == first}
             self._add(memory, terms(memory.speaker or ""), said, facts, vectors or {})
 
