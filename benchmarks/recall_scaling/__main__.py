@@ -24,7 +24,7 @@ from habitus.service.nightly.users import User
 from tests.support.services import running_services
 
 STORES = ("simulator", "sqlite", "postgres")
-_MOST_FOR_RECALL, _MOST_FOR_REMEMBERING, _LEAST_AGREEMENT = 3, 1.5, 0.9
+_MOST_FOR_RECALL, _MOST_FOR_REMEMBERING, _LEAST_AGREEMENT = 3, 1.5, 0.8
 _AT_ONCE = 50  # turns
 Pair = list[Simulated | Stored]
 

@@ -45,7 +45,7 @@ class History:
 def use_model(name: str | None) -> None:
     """In this process. A real model would take most of an hour over the turns."""
     model = name and history.WordVectors(name)
-    embeddings.load = lambda _: model
+    embeddings.load = {name: model}.get
 
 
 def load(turns: int, model: str | None, folder: Path) -> History:
