@@ -30,9 +30,9 @@ Pair = list[Simulated | Stored]
 
 
 class Table:
-    def __init__(self, least_agreement: float) -> None:
+    def __init__(self) -> None:
         self.missed: list[str] = []
-        self._least_agreement, self._answers = least_agreement, {}
+        self._answers: dict[tuple, list] = {}
 
     async def recalls(self, name: str, pair: Pair, playbook: str, kind: str | None) -> None:
         """With no `kind`, each is the first of a new process, and there is one of each kind."""
@@ -53,7 +53,7 @@ class Table:
         logging = median(one.logging for one in timed[1])
         more = f"{1000 * logging:9.1f}{mean(shares[0]):8.2f}{mean(shares[1]):6.2f}"
         self._show(name, small, large, _MOST_FOR_RECALL, more)
-        if kind and min(map(mean, shares)) < self._least_agreement:
+        if kind and min(map(mean, shares)) < _LEAST_AGREEMENT:
             self.missed.append(f"{name}: agreement")
 
     async def remembering(self, name: str, pair: Pair) -> None:
@@ -118,7 +118,7 @@ def main(arguments: list[str] | None = None) -> int:
     tune_gc()
     options.folder.mkdir(parents=True, exist_ok=True)
     histories.use_model(model := "words" if options.vectors else None)
-    table = Table(_LEAST_AGREEMENT)
+    table = Table()
     try:
         both = [histories.load(n * options.turns, model, options.folder) for n in (1, 10)]
         asyncio.run(run(table, options.only, both, model))

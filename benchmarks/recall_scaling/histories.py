@@ -5,6 +5,7 @@ import hashlib
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import orjson
 
@@ -39,7 +40,7 @@ class History:
         best = self.best[playbook, query]
         if len(reply.memories) != min(K, len(best)):
             raise BenchmarkError(f"{len(reply.memories)} memories for {query!r}")
-        return sum(best.get(m.id) == m.text for m in reply.memories) / len(reply.memories)
+        return fmean([best.get(one.id) == one.text for one in reply.memories] or [1])
 
 
 def use_model(name: str | None) -> None:
@@ -56,13 +57,13 @@ def load(turns: int, model: str | None, folder: Path) -> History:
     if not path.exists():
         simulator = history.holding(load(turns, None, folder).rows if model else [])
         say(f"{'embedding' if model else 'remembering'} {turns:,} turns")
-        made = asyncio.run(_make(simulator, turns, model))
+        made = asyncio.run(make(simulator, turns, model))
         path.with_suffix(".part").write_bytes(pickle.dumps(made))
         path.with_suffix(".part").rename(path)
     return pickle.loads(path.read_bytes())
 
 
-async def _make(simulator: Simulator, turns: int, model: str | None) -> History:
+async def make(simulator: Simulator, turns: int, model: str | None) -> History:
     """With a model, the simulator has the turns already."""
     every, user = list(history.turns(turns + MORE_TURNS)), User(Offline(simulator), "ada")
     if model:
@@ -77,7 +78,7 @@ async def _make(simulator: Simulator, turns: int, model: str | None) -> History:
         search = Search(corpus, query, {}, NOW, turns)
         for name, bullets in PLAYBOOKS.items():
             ranking = rank(search, bullets, 100 * K)
-            least = ranking.scores[:K][-1] - 1e-9
+            least = min(ranking.scores[:K], default=0) - 1e-9
             found = zip(ranking.rows, ranking.scores, strict=True)
             best[name, query] = {memories[r].id: memories[r].text for r, s in found if s >= least}
     return History(turns, history.rows_in(simulator), queries, best, every[turns:])
