@@ -135,11 +135,9 @@ def start_again(ctx: HandlerContext, _: Backlog) -> None:
 
 
 def _start_chain(ctx: HandlerContext, backlog: Backlog) -> Backlog:
-    """A message's id follows from its cause's, and a sweep is the cause of many."""
-    chain = backlog.chain = ctx.child(NextTurn.__name__).scope
-    backlog.due = ctx.stamp + _PATIENCE
-    cause = Cause(chain, ctx.cause.root, ctx.time, ctx.stamp)
-    _acting_for(ctx, cause, chain).resume(NextTurn(chain=chain))
+    sender = ctx.child(NextTurn.__name__)
+    backlog.chain, backlog.due = sender.scope, ctx.stamp + _PATIENCE
+    sender.resume(NextTurn(chain=backlog.chain))
     return backlog
 
 

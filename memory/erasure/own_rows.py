@@ -14,6 +14,7 @@ from habitus.memory.erasure.tombstones import (
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import TABLES, Address, Record
 from habitus.memory.ordered import NODES
+from habitus.memory.recall.backlog import INDEX_BACKLOG
 from habitus.memory.rules.records import StoredRule
 from habitus.memory.rules.teaching import TEACHERS, use_key
 from habitus.memory.rules.types import EMPTYING
@@ -45,6 +46,7 @@ def erase_page(ctx: HandlerContext, message: EraseRows) -> None:
     digest, page = pseudonym(ctx.policy, ctx.tenant, ctx.owner), ctx.child(str(message.page))
     if message.page == 0:
         tombstones.store(ctx, digest, message.stone)
+        ctx.delete(INDEX_BACKLOG, ctx.owner)
     addresses = _next_rows(ctx)
     ctx.state.prefetch(addresses)
     for address in addresses:

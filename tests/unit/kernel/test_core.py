@@ -105,3 +105,14 @@ def test_with_the_clock_on_the_brokers_time_stamps_and_only_workers_tick(time):
     assert state.get((QUESTIONS.kind, "default", "ada", "", "e0")).due == arrived + 7 * DAY
     with pytest.raises(Refusal, match="only workers"):
         clocked.apply(lane, decoded(events.tick()), arrived=arrived)
+
+
+def test_two_users_events_with_one_id_resume_under_ids_of_their_own():
+    """The engine would drop the second message as a repeat, and leave that erasure half done."""
+    core, events, ids = new_core(State(InMemoryStore()), Policy(page_size=1)), Events(), set()
+    for user in ("ada", "ben"):
+        core.apply(Lane("user", 0), decoded(events.started("a", user_id=user)))
+        erased = decoded(events.send("user-erased", id="same", user_id=user))
+        (message,) = core.apply(Lane("user", 0), erased).messages
+        ids.add(message.id)
+    assert len(ids) == 2
