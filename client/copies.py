@@ -38,6 +38,12 @@ class Held:
     tag: str = ""
 
 
+def subject_of(event: Json) -> tuple[str, str | None]:
+    """Its user and its role, as habitus is going to read them."""
+    role_id = event.get("role_id")
+    return str(event["user_id"]), None if role_id in (None, "") else str(role_id)
+
+
 class Copies:
     """They outlive a `close` and a fork. Any thread may `find` and `note_published`.
 
@@ -50,14 +56,14 @@ class Copies:
         self.current_until = 0.0  # by `time.monotonic`: a frozen process has heard of no change
         self._outdated: set[str] = set()  # since the request that is on its way was made
 
-    def find(self, user_id: str, role_id: object) -> "tuple[RuleCopy, bool] | None":
+    def find(self, user_id: str, role_id: str | None) -> "tuple[RuleCopy, bool] | None":
         """The last known copy, and whether it is current."""
         if (held := self.held.get(user_id)) is None or (copy := held.copy) is None:
             return None
         now = held.used = time.monotonic()
         # In this order, since `note_applied` clears the tag before it forgets the change.
         is_current = user_id not in self.changes and held.tag == copy.tag
-        has_role = role_id is None or str(role_id) in copy.role_rules
+        has_role = role_id is None or role_id in copy.role_rules
         return copy, is_current and has_role and now < self.current_until
 
     def note_published(self, event: Json) -> None:
@@ -74,15 +80,15 @@ class Copies:
             self.changes.setdefault(user_id, last)
         return is_held
 
-    def want(self, user_id: str, role_id: object) -> bool:
+    def want(self, user_id: str, role_id: str | None) -> bool:
         """False if that adds nothing, or there is no room."""
         if (held := self.held.get(user_id)) is None:
             if not self._make_room():
                 return False
             held = self.held[user_id] = Held(time.monotonic())
-        elif role_id is None or str(role_id) in held.role_ids or len(held.role_ids) == MOST_ROLES:
+        elif role_id is None or role_id in held.role_ids or len(held.role_ids) == MOST_ROLES:
             return False
-        held.role_ids += () if role_id is None else (str(role_id),)
+        held.role_ids += () if role_id is None else (role_id,)
         return self._outdate(user_id)
 
     def wanted(self) -> list[Json]:

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from habitus.client.calls import Call, Progress
+from habitus.client.copies import subject_of
 from habitus.client.errors import Rejected, Stopped, Unanswered
 from habitus.client.link import Silence
 from habitus.client.questions import Answer, Question
@@ -83,7 +84,7 @@ class Dialogue:
         # habitus remembers that an earlier attempt was a write, and only this call's are known.
         saw_start = call.first_attempt in (1, None) and not (self._said_write and effect is None)
         self._said_write |= effect == "write"
-        found = self._connection.copies.find(str(event["user_id"]), event.get("role_id"))
+        found = self._connection.copies.find(*subject_of(event))
         if found is None or (call.repeated and "error" in event and "attempt" not in event):
             return None, False
         try:

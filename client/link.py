@@ -7,7 +7,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from weakref import WeakSet
 
-from habitus.client.copies import Copies, Follower
+from habitus.client.copies import Copies, Follower, subject_of
 from habitus.client.outbox import Encoded, Outbox
 from habitus.client.projection import FieldProjection
 from habitus.client.questions import CHOICES
@@ -108,7 +108,7 @@ class Link:
         One that the stream gave shows too that what was published before has been applied.
         """
         until, copies = time.monotonic() + seconds, self._copies
-        user_id, role_id = str(event["user_id"]), event.get("role_id")
+        user_id, role_id = subject_of(event)
         change = copies.changes.get(user_id) if self._follower is not None else None
         answer = await self.decide(event, seconds, if_away, in_order=change is not None)
         if isinstance(answer, RuleCommand):

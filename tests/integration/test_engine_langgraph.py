@@ -12,7 +12,8 @@ from tests.support.clients import (
     retry,
     rule,
 )
-from tests.support.graphs import APPROVAL, Agent, question, said
+from tests.support.following import STOP, Following
+from tests.support.graphs import APPROVAL, Agent, as_tool, question, said
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -141,3 +142,15 @@ def test_a_tool_falls_back_to_another_whose_result_is_then_cached(habitus, agent
     for _ in range(2):
         assert said(agent([("gmail_find", {})], bodies).start()) == ['["é"]', "bye"]
     assert calls == [1]
+
+
+def test_tools_are_decided_in_the_client(kind):
+    with Following() as habitus:
+        habitus.save_rule(STOP)
+        habitus.warm_up()
+        names = ["crm_search", "mail_send"]
+        tools, rounds = [as_tool(n, lambda: "done") for n in names], [[(n, {})] for n in names]
+        with pytest.raises(Stopped):
+            Agent(kind, tools, [HabitusMiddleware(habitus)], *rounds).start()
+        assert habitus.verdicts()[2:] == ["proceed", "proceed", "stop"]
+        assert habitus.source.asked == []

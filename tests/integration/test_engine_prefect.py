@@ -52,6 +52,10 @@ def test_prefect_does_not_retry_a_rejected_task(scenes):
     assert scenes["rejected"]["endings"] == ["CANCELLED"]
 
 
+def test_tasks_are_decided_in_the_client(scenes):
+    assert scenes["decided in the client"] == ["Failed", ["proceed", "proceed", "stop"], []]
+
+
 def test_skip_remaining_completes_the_flow(scenes):
     assert scenes["skip remaining"]["outcome"] == ["Completed", "None", 0]
     assert scenes["skip remaining"]["endings"] == ["COMPLETED"]

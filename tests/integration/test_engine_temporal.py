@@ -23,6 +23,7 @@ from tests.support.clients import (
     retry,
     rule,
 )
+from tests.support.following import Following
 
 address, habitus = temporal.address, temporal.habitus
 
@@ -174,3 +175,22 @@ async def test_an_approval_that_comes_after_the_timeout_runs_nothing(habitus, ma
     habitus.ask, flaky = late_person, Flaky()
     await mailing(flaky, step=Step("mail", "send", approval=True), seconds=2)
     assert flaky.calls == 0 and "approve" in habitus.verdicts()
+
+
+async def test_activities_are_decided_in_the_client_and_reported_as_they_end(address, monkeypatch):
+    monkeypatch.setattr("habitus.client.connection._LINGER_SECONDS", 60)
+
+    async def pay():
+        return "paid"
+
+    with Following() as habitus:
+        habitus.warm_up()
+        bank = temporal.Bank(await Client.connect(address), habitus)
+        async with bank.worker(pay):
+            assert await bank.run() == "paid"
+            assert [e["type"] for e in habitus.source.events].count("step-completed") == 2
+            habitus.save_rule(rule("conditional_skip", "bank_*", "stop"))
+            habitus.warm_up()
+            assert await bank.run() == "Stopped"
+        assert habitus.source.asked == []
+        assert habitus.verdicts()[-1] == "stop" and habitus.rules()[0]["applied_count"] == 1

@@ -100,8 +100,8 @@ class Deployment:
             _until_ready(process, ready.exists)
         return process
 
-    def start_api(self, **variables):
-        with socket.create_server(("127.0.0.1", 0)) as free:
+    def start_api(self, port=0, **variables):
+        with socket.create_server(("127.0.0.1", port)) as free:
             port = free.getsockname()[1]
         process = self.spawn("serve", HABITUS_PORT=str(port), **variables)
         self.api_url = process.url = f"http://127.0.0.1:{port}"

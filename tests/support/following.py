@@ -1,12 +1,16 @@
-"""A client that follows its rules as it would a server's, with the simulator in that one's place."""
+"""A client that follows its rules as it would a server's, on the simulator."""
 
 import asyncio
 import json
 
+from habitus.client import Stopped
 from habitus.client.connection import Connection
 from habitus.client.transport import encode
 from habitus.testing import LocalHabitus
 from habitus.testing.transport import SimulatedTransport
+from tests.support.clients import rule
+
+STOP = rule("conditional_skip", "mail_*", "stop") | {"id": "halt"}
 
 
 class Source(SimulatedTransport):
@@ -59,3 +63,11 @@ class Following(LocalHabitus):
         with self.run(**scope):
             self.step("warm", "up")(lambda: None)()
         self.source.asked.clear()
+
+
+def is_stopped(step):
+    try:
+        step()
+    except Stopped:
+        return True
+    return False

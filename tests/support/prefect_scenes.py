@@ -16,6 +16,7 @@ from habitus.client.prefect import HabitusAdapter
 from habitus.testing import LocalHabitus
 from tests.support import prefect_halts, prefect_reports, prefect_results, prefect_retries
 from tests.support.clients import Busy, Flaky, retry, rule, stopped_habitus
+from tests.support.following import STOP, Following
 
 
 def play(flaky, *rules, adapted=True, away=False, step=None, **options):
@@ -42,6 +43,16 @@ def compared(*errors, **options):
         play(Flaky(*errors), retry(), adapted=adapted, away=True, **options)["outcome"]
         for adapted in (True, False)
     ]
+
+
+def decided_in_the_client():
+    with Following() as habitus:
+        habitus.save_rule(STOP)
+        habitus.warm_up()
+        adapter = HabitusAdapter(habitus)
+        search, send = (adapter.task(task(name=n)(lambda: 1)) for n in ("crm_search", "mail_send"))
+        state = adapter.flow(flow(name="mailing")(lambda: (search(), send())))(return_state=True)
+        return [state.name, habitus.verdicts()[2:], habitus.source.asked]
 
 
 def in_async_code():
@@ -86,6 +97,7 @@ SCENES = {
     "both retry": lambda: play(Flaky(*[Busy()] * 9), retry(max_attempts=2), retries=1),
     "rejected": lambda: play(Flaky(), step=Step("mail", "send", approval=True), retries=2),
     "skip remaining": lambda: play(Flaky(), rule("conditional_skip", "*", "skip_remaining")),
+    "decided in the client": decided_in_the_client,
     "async": in_async_code,
     "pickled": pickled,
     **prefect_halts.SCENES,

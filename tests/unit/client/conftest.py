@@ -26,6 +26,8 @@ class Handler(BaseHTTPRequestHandler):
         status, kind, text = server.fault or (202, "application/json", '{"refused": []}')
         if self.path == "/v1/decide" and server.command is not None:
             text = json.dumps(COMMAND | {"event_id": body["id"]} | server.command())
+        if server.fault is None and self.path == "/v1/rule-copies":  # as in version 0.1
+            status, kind, text = 404, "application/problem+json", '{"detail": "Not Found"}'
         if server.fault is None and self.path == "/v1/events":
             server.accepted += body
         self.send_response(status)

@@ -6,13 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from habitus.client import Habitus, Rejected, Stopped, copies, deciding
+from habitus.client import Habitus, Rejected, copies, deciding
 from habitus.testing import LocalHabitus
 from tests.support.clients import Busy, Flaky, retry, rule
 from tests.support.deployment import eventually
-from tests.support.following import Following
-
-STOP = rule("conditional_skip", "mail_*", "stop") | {"id": "halt"}
+from tests.support.following import STOP, Following, is_stopped
 
 
 @pytest.fixture
@@ -23,14 +21,6 @@ def habitus():
 
 def mail(habitus, function=lambda: "sent", **options):
     return habitus.step("mail", "send", **options)(function)
-
-
-def is_stopped(step):
-    try:
-        step()
-    except Stopped:
-        return True
-    return False
 
 
 def asked(habitus):
@@ -144,6 +134,14 @@ def test_each_user_has_their_own_rules_and_those_beyond_the_bound_ask(habitus, m
     assert [event["user_id"] for event in habitus.source.asked] == ["cy"]
 
 
+def test_an_empty_role_is_none_and_a_new_role_asks_once(habitus):
+    habitus.warm_up(role_id="")
+    for role_id in ("", "buyer", "buyer"):
+        with habitus.run(role_id=role_id):
+            mail(habitus)()
+    assert [event["role_id"] for event in habitus.source.asked] == ["buyer"] * 2
+
+
 def test_threads_that_share_a_fresh_copy_miss_no_rule(habitus):
     for n in range(100):
         habitus.save_rule(rule("conditional_skip", f"p{n}_*", "stop"))
@@ -220,4 +218,5 @@ def test_a_server_that_gives_no_copies_is_asked(server):
     with Habitus("ada", api_url=server.url) as habitus:
         assert is_stopped(mail(habitus)) and is_stopped(mail(habitus))
         assert not habitus.health().away
-    assert [path for path, *_ in server.requests].count("/v1/decide") == 2
+    paths = [path for path, *_ in server.requests]
+    assert (paths.count("/v1/decide"), paths.count("/v1/rule-copies")) == (2, 1)
