@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,8 @@ _BATCH_EVENTS, _BATCH_BYTES = 500, 512 * 1024
 _SEND_SECONDS = 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
 _CROWD_EVENTS, _CROWD_BYTES = 4 * _BATCH_EVENTS, 4 * _BATCH_BYTES
+# After a request this slow, as under a rate limit, little may wait: a step that asks is behind it.
+_SLOW_SECONDS, _WARY_SECONDS, _CROWD_IF_SLOW = 1, 10, 20
 Key = tuple[str, str]
 
 
@@ -45,6 +48,7 @@ class Outbox:
         self._posted: deque[Encoded] = deque()
         self._posted_bytes = 0  # about: threads add to it with no lock
         self._is_expected = False  # a `collect` is going to come
+        self._wary_until = 0.0
         self.dropped = self.refused = 0
         self._transport, self._most_events, self._most_bytes = transport, most_events, most_bytes
         self._waiting: OrderedDict[Key, bytes] = OrderedDict()
@@ -60,9 +64,10 @@ class Outbox:
     @property
     def is_crowded(self) -> bool:
         """Steps are outrunning habitus, and should wait for it before anything is dropped."""
-        size = self._bytes + self._posted_bytes
-        most_events, most_bytes = self._most_events // 2, self._most_bytes // 2
-        return len(self) >= min(_CROWD_EVENTS, most_events) or size >= min(_CROWD_BYTES, most_bytes)
+        crowd = _CROWD_IF_SLOW if time.monotonic() < self._wary_until else _CROWD_EVENTS
+        if len(self) >= min(crowd, self._most_events // 2):
+            return True
+        return self._bytes + self._posted_bytes >= min(_CROWD_BYTES, self._most_bytes // 2)
 
     def post(self, event: Encoded) -> bool:
         """True if the caller has to see to a `collect`."""
@@ -124,6 +129,7 @@ class Outbox:
                 pause = min(pause * 2, _LONGEST_PAUSE)
 
     async def _send(self, batch: dict[Key, bytes]) -> str | None:
+        began = time.monotonic()
         try:
             async with asyncio.timeout(_SEND_SECONDS):
                 faults = await self._transport.publish(list(batch.values()))
@@ -134,6 +140,8 @@ class Outbox:
             faults = [refusal.detail]
         except Exception as error:
             return str(error) or repr(error)
+        if (now := time.monotonic()) - began >= _SLOW_SECONDS:
+            self._wary_until = now + _WARY_SECONDS
         self._on_attempt(None)  # for each part of a batch, which may be slow under a rate limit
         for fault in faults:
             self.note_refusal(fault)

@@ -68,7 +68,9 @@ class HttpTransport:
         return command
 
     async def publish(self, events: list[bytes]) -> list[str]:
-        answer = await self._request("POST", "/v1/events", content=b"[%s]" % b",".join(events))
+        answer = await self._request(
+            "POST", "/v1/events", can_shrink=len(events) > 1, content=b"[%s]" % b",".join(events)
+        )
         return [refused["detail"] for refused in answer["refused"]]
 
     async def command(self, event: Json, number: int, wait: float) -> Json | None:
@@ -116,8 +118,13 @@ class HttpTransport:
             self._tell(logging.ERROR, f"habitus does not accept this client ({fault})")
         raise Unavailable(fault)
 
-    async def _send(self, method: str, url: str, **parts: Any) -> httpx.Response:
-        """After a 429 nothing is sent for as long as it asks. The link bounds the whole."""
+    async def _send(
+        self, method: str, url: str, *, can_shrink: bool = False, **parts: Any
+    ) -> httpx.Response:
+        """After a 429 nothing is sent for as long as it asks. The link bounds the whole.
+
+        A list counts as all of its events, so a long wait for one may be none for its half.
+        """
         while True:
             if (pause := self._paused_until - time.monotonic()) >= self._settings.deadline_seconds:
                 raise Unavailable("HTTP 429: the tenant is over its rate limit")
@@ -127,6 +134,8 @@ class HttpTransport:
             if response.status_code != 429:
                 return response
             self._tell(logging.WARNING, "the tenant is over its rate limit at habitus")
+            if can_shrink and _pause(response) > 1:
+                raise Refusal("too_large", "the tenant's rate limit has no room for this list")
             self._paused_until = time.monotonic() + _pause(response)
 
     def _tell(self, level: int, message: str) -> None:

@@ -28,7 +28,9 @@ class Handler(BaseHTTPRequestHandler):
             text = json.dumps(COMMAND | {"event_id": body["id"]} | server.command())
         if server.fault is None and self.path == "/v1/rule-copies":  # as in version 0.1
             status, kind, text = 404, "application/problem+json", '{"detail": "Not Found"}'
-        if server.fault is None and self.path == "/v1/events":
+        if self.path == "/v1/events" and len(body) > server.most_events:
+            status = 429
+        elif server.fault is None and self.path == "/v1/events":
             server.accepted += body
         self.send_response(status)
         self.send_header("Content-Type", kind)
@@ -45,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as own:
         own.requests, own.accepted, own.fault, own.over = [], [], None, threading.Event()
-        own.command, own.retry_after = None, "1"
+        own.command, own.retry_after, own.most_events = None, "1", 500
         own.url = f"http://127.0.0.1:{own.server_port}"
         threading.Thread(target=own.serve_forever, args=[0.01]).start()
         yield own

@@ -220,3 +220,21 @@ def test_a_server_that_gives_no_copies_is_asked(server):
         assert not habitus.health().away
     paths = [path for path, *_ in server.requests]
     assert (paths.count("/v1/decide"), paths.count("/v1/rule-copies")) == (2, 1)
+
+
+def test_a_list_that_a_rate_limit_would_hold_up_is_sent_in_parts(server):
+    server.most_events, server.retry_after = 10, "5"
+    with Habitus("ada", api_url=server.url) as habitus:
+        for n in range(100):
+            habitus.publish({"id": n, "type": "step-started"})
+        assert habitus.flush() and habitus.health() == (False, 0, 0, 0)
+    assert [event["id"] for event in server.accepted] == list(range(100))
+
+
+def test_after_a_slow_request_few_events_wait(habitus, monkeypatch):
+    monkeypatch.setattr("habitus.client.outbox._SLOW_SECONDS", 0)
+    monkeypatch.setattr("habitus.client.connection._LINGER_SECONDS", 60)
+    habitus.warm_up()
+    send = mail(habitus)
+    with habitus.run():
+        assert max(send() and habitus.health().buffered for _ in range(100)) < 20
