@@ -640,6 +640,23 @@ components:
       required: [id]
       title: Caller
       type: object
+    CheckedVerdict:
+      description: What a client reported, where the rules as they are would not have given it.
+      properties:
+        standing:
+          enum: [current, outdated, refuted]
+          type: string
+        verdict:
+          enum: [proceed, ask, wait, retry, fail, skip, skip_remaining, stop, fallback, use_cached, approve, reject]
+          type: string
+        rule_id:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        version: {type: integer}
+      required: [standing, verdict, rule_id, version]
+      title: CheckedVerdict
+      type: object
     Clause:
       description: 'Holds if a label of the `context`, a word of the `query`, or the kind of thing that the
 
@@ -659,6 +676,30 @@ components:
           type: array
       required: [subject, values]
       title: Clause
+      type: object
+    ClientVerdict:
+      description: 'What the client decided by itself, from its copy of the rules at `version`.
+
+
+        `acted` has the ids of the user''s rules that had a part in it.'
+      properties:
+        verdict:
+          enum: [approve, ask, fail, fallback, proceed, reject, retry, skip, skip_remaining, stop, use_cached, wait]
+          type: string
+        version: {maximum: 9007199254740992, minimum: 0, type: integer}
+        rule_id:
+          anyOf:
+          - {maxLength: 4096, type: string}
+          - {type: 'null'}
+        delay_ms: {default: 0, maximum: 9007199254740992, minimum: 0, type: integer}
+        acted:
+          anyOf:
+          - items: {maxLength: 1024, minLength: 1, type: string}
+            maxItems: 16
+            type: array
+          - {type: 'null'}
+      required: [verdict, version]
+      title: ClientVerdict
       type: object
     CompressionApplied:
       additionalProperties: true
@@ -1588,6 +1629,10 @@ components:
           - items: {$ref: '#/components/schemas/ShadowVerdict'}
             type: array
           - {type: 'null'}
+        client_verdict:
+          anyOf:
+          - {$ref: '#/components/schemas/CheckedVerdict'}
+          - {type: 'null'}
       required: [id, type, time, tenant, caused_by, event_id, user_id, uow_id, step_id, verdict, rule_id, delay_ms, params, reason]
       title: RuleCommand
       type: object
@@ -1837,6 +1882,10 @@ components:
           - items: {maxLength: 1024, minLength: 1, type: string}
             type: array
           - {type: 'null'}
+        client_verdict:
+          anyOf:
+          - {$ref: '#/components/schemas/ClientVerdict'}
+          - {type: 'null'}
         metrics:
           anyOf:
           - {$ref: '#/components/schemas/Metrics'}
@@ -1865,6 +1914,10 @@ components:
           - items: {maxLength: 1024, minLength: 1, type: string}
             type: array
           - {type: 'null'}
+        client_verdict:
+          anyOf:
+          - {$ref: '#/components/schemas/ClientVerdict'}
+          - {type: 'null'}
         error: {$ref: '#/components/schemas/Error'}
         type: {type: string, const: step-failed}
       required: [id, user_id, uow_id, step, error]
@@ -1889,6 +1942,10 @@ components:
           anyOf:
           - items: {maxLength: 1024, minLength: 1, type: string}
             type: array
+          - {type: 'null'}
+        client_verdict:
+          anyOf:
+          - {$ref: '#/components/schemas/ClientVerdict'}
           - {type: 'null'}
         type: {type: string, const: step-started}
       required: [id, user_id, uow_id, step]
