@@ -89,7 +89,7 @@ class Run:
         def cost(name: str, repeat: int) -> Figures:
             if name == "tenacity":
                 return steps.tenacity_cost(steps.STEPS[name])
-            return steps.step_cost(deployment, server, steps.STEPS[name], local=name == "local")
+            return steps.step_cost(deployment, server, name)
 
         self._in_turns("step", steps.STEPS, cost)
         server.process.kill()

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 import httpx
 import orjson
@@ -21,7 +22,7 @@ from habitus.schemas.envelope import Json
 from habitus.service.session import Session
 from tests.support.deployment import Deployment
 
-STEPS = {"local": 5000, "asking": 300, "tenacity": 5000}
+STEPS = {"local": 5000, "asking": 300, "local_with_run": 300, "tenacity": 5000}
 _WARM_UP = 20
 _EVENTS_OF_A_STEP = ("step-started", "step-completed", "uow-completed")
 
@@ -35,12 +36,18 @@ def tenacity_cost(steps: int) -> Figures:
     return {"added_us": _added_us(retried, steps, lambda: True)}
 
 
-def step_cost(deployment: Deployment, server: Server, steps: int, *, local: bool) -> Figures:
+def step_cost(deployment: Deployment, server: Server, way: str) -> Figures:
     """Each step is a unit of work by itself, of a user who has 50 rules. The time runs until
-    the server has taken the last event, with the worker at work on the same cores."""
+    the server has taken the last event, with the worker at work on the same cores.
+
+    `local_with_run` puts each in a `with` block, whose end waits until its events are sent.
+    """
     url, user_id = f"http://127.0.0.1:{server.port}", rulebook.user_id(0)
+    steps, local = STEPS[way], way != "asking"
     with Habitus(user_id, api_url=url, local_decisions=local, deadline_seconds=30) as habitus:
         step = habitus.step("crm", "nothing", effect="read")(nothing)
+        if way == "local_with_run":
+            step = partial(_in_a_run, habitus, step)
         for number in range(_WARM_UP):
             step(number)
         habitus.flush()
@@ -69,6 +76,11 @@ def check_recorded(events: list[Json], commands: list[Json], steps: int, *, loca
         raise BenchmarkError(f"some steps were {'not ' * local}decided in the client")
     if any("client_verdict" in command for command in commands):
         raise BenchmarkError("the stream did not bear out a verdict of the client's")
+
+
+def _in_a_run(habitus: Habitus, step: Callable[[int], None], number: int) -> None:
+    with habitus.run():
+        step(number)
 
 
 def _added_us(step: Callable[[int], None], steps: int, flush: Callable[[], bool]) -> float:

@@ -12,9 +12,11 @@ from benchmarks.speed.calls import is_quick
 from benchmarks.speed.check import BenchmarkError, check_commands, check_echoes
 from benchmarks.speed.load import Answer, Load
 from benchmarks.speed.rows import Run
+from benchmarks.speed.steps import check_recorded
 from habitus.engine.simulator import Simulator
 from habitus.memory.rules.commands import decide_stateless
 from habitus.schemas.decode import decode_event
+from tests.support.following import Following
 
 SMALL = Load(users=12, roles=2, open_uows=30)
 
@@ -137,3 +139,17 @@ def test_a_ratio_is_the_median_of_its_repeats_and_scale_is_the_worst_of_three():
     assert ratios.headline(found) == {"scale_10x": 1.25}
     del samples["skew"]["hot_role"]
     assert ratios.headline(ratios.results(samples)) == {}
+
+
+def test_a_step_counts_only_if_it_was_decided_as_claimed_and_recorded():
+    with Following() as habitus:
+        habitus.warm_up()
+        habitus.step("crm", "nothing")(list)()
+        events, commands = habitus.events()[3:], habitus.outputs("rule-command")[2:]
+    check_recorded(events, commands, 1, local=True)
+    refuted = [command | {"client_verdict": {}} for command in commands]
+    for wrong in ((events[1:], commands), (events, commands[1:]), (events, refuted)):
+        with pytest.raises(BenchmarkError):
+            check_recorded(*wrong, 1, local=True)
+    with pytest.raises(BenchmarkError, match="decided in the client"):
+        check_recorded(events, commands, 1, local=False)
