@@ -16,6 +16,7 @@ from tests.integration.test_client_deciding_live import (
     test_a_change_reaches_the_client_within_a_second,
     test_a_false_verdict_over_http_is_recorded_as_such,
     test_a_poll_ends_for_its_own_users_change_alone,
+    test_a_promotion_and_shadow_mode_reach_the_client,
     test_with_habitus_stopped_a_stop_still_stops_and_afterwards_the_counts_are_right,
 )
 from tests.integration.test_client_live import (

@@ -13,6 +13,7 @@ from tests.support.clients import Busy, Flaky, retry, run_python
 from tests.support.deployment import eventually
 from tests.support.following import STOP, is_stopped
 from tests.support.maintenance import habitus as command
+from tests.support.rules import promoting
 from tests.support.story import Events
 
 LIE = {"verdict": "approve", "version": 2, "rule_id": "halt", "acted": ["halt"]}
@@ -68,6 +69,22 @@ def test_a_change_reaches_the_client_within_a_second(live):
         assert send() == "sent"
     standings = {one.get("client_verdict", {}).get("standing") for one in commands(live)}
     assert "refuted" not in standings
+
+
+def test_a_promotion_and_shadow_mode_reach_the_client(live):
+    def goes_on():
+        with habitus.run(role_id="buyer"):
+            return step([])
+
+    with client(live, deadline_seconds=30) as habitus:
+        step = habitus.step("a", "b")(lambda x: "ran")
+        assert goes_on() == "ran"
+        asked = asked_so_far(live)
+        promoting(live)
+        eventually(lambda: goes_on() is None, 10)
+        live.http.put("/v1/shadow-mode", json={"enabled": True}).raise_for_status()
+        eventually(goes_on, 10)
+        assert asked_so_far(live) == asked
 
 
 def test_with_habitus_stopped_a_stop_still_stops_and_afterwards_the_counts_are_right(deployment):

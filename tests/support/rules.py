@@ -47,3 +47,12 @@ def written(rule_id, rule_type, trigger, action, **params):
     """A rule as it stands in a file or a request."""
     rule = {"id": rule_id, "rule_type": rule_type, "trigger_condition": trigger}
     return rule | {"action": {"type": action, "params": params}}
+
+
+def promoting(story):
+    """The buyers have taught their role to skip the rest when `a_b` has no `x`."""
+    for actor in ("bo", "cy", "di", "ed", "flo"):
+        who = {"user_id": actor, "role_id": "buyer"}
+        story.answer(asked := story.empty("a.b", "x", **who), "skip")
+        story.end(asked.event["uow_id"], **who)
+    return story.events

@@ -16,7 +16,7 @@ from habitus.schemas.decode import decode_event
 from habitus.schemas.policy import Policy
 from habitus.service.backtest import Backtest
 from tests.support import naive_rules
-from tests.support.rules import on_step, rule_of, skip, where, written
+from tests.support.rules import on_step, promoting, rule_of, skip, where, written
 from tests.support.story import Events
 
 RARE_RULES = [
@@ -36,15 +36,6 @@ def copy_of(simulator, tenant="default"):
 
 def ruling_on(copy, event, *, only_needed=False):
     return rule_on(copy, event, attempt=1, saw_start=True, only_needed=only_needed)
-
-
-def promoting(story):
-    """The buyers have taught their role to skip the rest when `a_b` has no `x`."""
-    for actor in ("bo", "cy", "di", "ed", "flo"):
-        who = {"user_id": actor, "role_id": "buyer"}
-        story.answer(asked := story.empty("a.b", "x", **who), "skip")
-        story.end(asked.event["uow_id"], **who)
-    return story.events
 
 
 def scene(rng):

@@ -36,6 +36,7 @@ FULL = {
     "attempt": 2,
     "data": {"items": [1, 2.5, "é", None]},
     "expects": ["items"],
+    "client_verdict": {"verdict": "stop", "version": 2, "rule_id": "r", "acted": ["r"]},
     "metrics": {"tokens": 7},
     "error": {"code": "429"},
 }
