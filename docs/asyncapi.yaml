@@ -108,6 +108,9 @@ channels:
       playbook-rolled-back: {$ref: '#/components/messages/playbook-rolled-back'}
       bullet-deleted: {$ref: '#/components/messages/bullet-deleted'}
       memories-compressed: {$ref: '#/components/messages/memories-compressed'}
+      memories-indexed: {$ref: '#/components/messages/memories-indexed'}
+      memories-embedded: {$ref: '#/components/messages/memories-embedded'}
+      vectors-dropped: {$ref: '#/components/messages/vectors-dropped'}
       day-digested: {$ref: '#/components/messages/day-digested'}
       user-erased: {$ref: '#/components/messages/user-erased'}
   replies:
@@ -437,6 +440,27 @@ components:
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
+    memories-indexed:
+      name: memories-indexed
+      payload: {$ref: '#/components/schemas/MemoriesIndexed'}
+      summary: Adds a page of the memories that the user's index lacks, such as an earlier release's.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
+    memories-embedded:
+      name: memories-embedded
+      payload: {$ref: '#/components/schemas/MemoriesEmbedded'}
+      summary: A page of the vectors that a model gave to the memories before the place `through`.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
+    vectors-dropped:
+      name: vectors-dropped
+      payload: {$ref: '#/components/schemas/VectorsDropped'}
+      summary: Deletes a page of the vectors of a model that is no longer used.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
     day-digested:
       name: day-digested
       payload: {$ref: '#/components/schemas/DayDigested'}
@@ -640,6 +664,23 @@ components:
       required: [id]
       title: Caller
       type: object
+    CheckedVerdict:
+      description: What a client reported, where the rules as they are would not have given it.
+      properties:
+        standing:
+          enum: [current, outdated, refuted]
+          type: string
+        verdict:
+          enum: [proceed, ask, wait, retry, fail, skip, skip_remaining, stop, fallback, use_cached, approve, reject]
+          type: string
+        rule_id:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        version: {type: integer}
+      required: [standing, verdict, rule_id, version]
+      title: CheckedVerdict
+      type: object
     Clause:
       description: 'Holds if a label of the `context`, a word of the `query`, or the kind of thing that the
 
@@ -659,6 +700,30 @@ components:
           type: array
       required: [subject, values]
       title: Clause
+      type: object
+    ClientVerdict:
+      description: 'What the client decided by itself, from its copy of the rules at `version`.
+
+
+        `acted` has the ids of the user''s rules that had a part in it.'
+      properties:
+        verdict:
+          enum: [approve, ask, fail, fallback, proceed, reject, retry, skip, skip_remaining, stop, use_cached, wait]
+          type: string
+        version: {maximum: 9007199254740992, minimum: 0, type: integer}
+        rule_id:
+          anyOf:
+          - {maxLength: 4096, type: string}
+          - {type: 'null'}
+        delay_ms: {default: 0, maximum: 9007199254740992, minimum: 0, type: integer}
+        acted:
+          anyOf:
+          - items: {maxLength: 1024, minLength: 1, type: string}
+            maxItems: 16
+            type: array
+          - {type: 'null'}
+      required: [verdict, version]
+      title: ClientVerdict
       type: object
     CompressionApplied:
       additionalProperties: true
@@ -861,6 +926,15 @@ components:
       required: [kind, target]
       title: Effect
       type: object
+    Embedding:
+      properties:
+        place: {maximum: 1000000000000, minimum: 0, type: integer}
+        digest: {description: Of the memory as it was read., maxLength: 255, minLength: 1, type: string}
+        vector: {description: 'A signed byte for each dimension, in base64. Its length is 127.', pattern: '^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$',
+          type: string}
+      required: [place, digest, vector]
+      title: Embedding
+      type: object
     Error:
       description: '`tries` counts the requests of this attempt, if a library made several by itself.'
       properties:
@@ -981,6 +1055,31 @@ components:
         type: {type: string, const: memories-compressed}
       required: [type, id, user_id, merges]
       title: MemoriesCompressed
+      type: object
+      allOf:
+      - {$ref: '#/components/schemas/Envelope'}
+    MemoriesEmbedded:
+      description: A page of the vectors that a model gave to the memories before the place `through`.
+      properties:
+        model: {maxLength: 64, minLength: 1, type: string}
+        dimensions: {maximum: 16384, minimum: 1, type: integer}
+        through: {maximum: 1000000000000, minimum: 0, type: integer}
+        vectors:
+          items: {$ref: '#/components/schemas/Embedding'}
+          maxItems: 100
+          type: array
+        type: {type: string, const: memories-embedded}
+      required: [type, id, user_id, model, dimensions, through, vectors]
+      title: MemoriesEmbedded
+      type: object
+      allOf:
+      - {$ref: '#/components/schemas/Envelope'}
+    MemoriesIndexed:
+      description: Adds a page of the memories that the user's index lacks, such as an earlier release's.
+      properties:
+        type: {type: string, const: memories-indexed}
+      required: [type, id, user_id]
+      title: MemoriesIndexed
       type: object
       allOf:
       - {$ref: '#/components/schemas/Envelope'}
@@ -1588,6 +1687,10 @@ components:
           - items: {$ref: '#/components/schemas/ShadowVerdict'}
             type: array
           - {type: 'null'}
+        client_verdict:
+          anyOf:
+          - {$ref: '#/components/schemas/CheckedVerdict'}
+          - {type: 'null'}
       required: [id, type, time, tenant, caused_by, event_id, user_id, uow_id, step_id, verdict, rule_id, delay_ms, params, reason]
       title: RuleCommand
       type: object
@@ -1837,6 +1940,10 @@ components:
           - items: {maxLength: 1024, minLength: 1, type: string}
             type: array
           - {type: 'null'}
+        client_verdict:
+          anyOf:
+          - {$ref: '#/components/schemas/ClientVerdict'}
+          - {type: 'null'}
         metrics:
           anyOf:
           - {$ref: '#/components/schemas/Metrics'}
@@ -1865,6 +1972,10 @@ components:
           - items: {maxLength: 1024, minLength: 1, type: string}
             type: array
           - {type: 'null'}
+        client_verdict:
+          anyOf:
+          - {$ref: '#/components/schemas/ClientVerdict'}
+          - {type: 'null'}
         error: {$ref: '#/components/schemas/Error'}
         type: {type: string, const: step-failed}
       required: [id, user_id, uow_id, step, error]
@@ -1889,6 +2000,10 @@ components:
           anyOf:
           - items: {maxLength: 1024, minLength: 1, type: string}
             type: array
+          - {type: 'null'}
+        client_verdict:
+          anyOf:
+          - {$ref: '#/components/schemas/ClientVerdict'}
           - {type: 'null'}
         type: {type: string, const: step-started}
       required: [id, user_id, uow_id, step]
@@ -2080,6 +2195,16 @@ components:
         type: {type: string, const: utterance}
       required: [type, id, user_id, uow_id, text]
       title: Utterance
+      type: object
+      allOf:
+      - {$ref: '#/components/schemas/Envelope'}
+    VectorsDropped:
+      description: Deletes a page of the vectors of a model that is no longer used.
+      properties:
+        model: {maxLength: 64, minLength: 1, type: string}
+        type: {type: string, const: vectors-dropped}
+      required: [type, id, user_id, model]
+      title: VectorsDropped
       type: object
       allOf:
       - {$ref: '#/components/schemas/Envelope'}

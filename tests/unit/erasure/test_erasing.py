@@ -55,6 +55,7 @@ def test_nothing_is_left_of_someone_who_used_every_feature(story):
     # And test_wide_work.py these.
     nobodys |= {"ranking", "ranking_leaf", "role_backlog", "role_job", "notice", "warned"}
     nobodys |= {"rule_counts", "step_profile", "streak"}  # and test_rule_stats.py and _upgrade.py
+    nobodys |= {"index_allowance", "index_backlog"}  # only while a message is on its way
     # A new table fails here until the story puts the person in it.
     assert marked(story.simulator.rows()) == set(TABLES) - nobodys
     erase(story).one("notification", kind="user_erased")
