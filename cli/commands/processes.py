@@ -45,7 +45,8 @@ def worker(
 
             await Worker(settings, on_ready).run()
 
-    asyncio.run(run())
+    with asyncio.Runner(loop_factory=_new_loop) as runner:
+        runner.run(run())
 
 
 @app.command()
@@ -75,6 +76,13 @@ def serve() -> None:
 
     log.info("serving", host=settings.host, port=settings.port)
     Server(config).run([listener])
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    """The one that uvicorn gives the server."""
+    from uvicorn.loops.auto import auto_loop_factory
+
+    return auto_loop_factory()()
 
 
 def _settings() -> Settings:

@@ -19,7 +19,9 @@ from habitus.schemas.partitions import Lane
 from habitus.storage.postgres.journal import Journal
 
 T = TypeVar("T")
-_WAITING_BYTES = 256 * 1024  # before each stage; small commits are stored and sent together
+# Before each stage. Commits that wait are stored and sent together. There is room for the roles'
+# commit behind a full one of the users, so that the engine need not stop for it.
+_WAITING_BYTES = 2 * 1024 * 1024
 _MARK_SECONDS = 0.1
 
 
