@@ -65,7 +65,10 @@ class Gate:
             app = self._app
         if caller is not None and scope["method"] not in _READS:
             send = partial(_send_audited, caller, f"{scope['method']} {found.path}", send)
-        await app(scope, receive, send)
+        try:
+            await app(scope, receive, send)
+        finally:  # or each request would leave a cycle, and collecting those stalls the server
+            scope.get("state", {}).pop("identify_again", None)
 
     async def _identify(self, request: Request, headers: dict[str, bytes]) -> Session:
         keyring = self._keyring
