@@ -111,19 +111,28 @@ class Dispatcher:
             if one.fingerprint in known or (one.delivery and one.delivery in known):
                 items += [Acknowledge(ticket, [], True, 0)] if ticket else ()
                 continue
-            before, next_tickets = len(items), None
+            before, next_tickets, record = len(items), None, decoded.record
             home = self._home(decoded.event, lane) if self._loopback else lane
-            effects = self._apply(core, home, one, output)
-            if met := one.delivery if effects is None else one.fingerprint:
-                known.add(met)
-                record = decoded.record
-                output.seen.append((met, record.timestamp, record.offset, name, record.topic))
-            if effects is not None:
+            arrived = record.timestamp if self._clock else None
+            try:
+                if decoded.event is None:
+                    effects = _deliver_one(core, home, one, arrived)
+                else:
+                    served = _served(core, decoded.event, decoded) if decoded.headers else None
+                    effects = core.apply(home, decoded.event, arrived, served)
+            except Refusal as refusal:
+                met = one.delivery
+                _refuse(one, refusal, output)
+            else:
+                met = one.fingerprint
                 self._publish(effects.outputs, output)
                 if effects.messages and self._loopback:
                     self._deliver(core, home, effects.messages, decoded, output)
                 elif effects.messages:
                     next_tickets = self._send(lane, effects.messages, ticket, output)
+            if met:
+                known.add(met)
+                output.seen.append((met, record.timestamp, record.offset, name, record.topic))
             if ticket:
                 items.append(Acknowledge(ticket, next_tickets or [], False, len(items) - before))
 
@@ -150,32 +159,6 @@ class Dispatcher:
         key = decoded.event.user_id if decoded.event else ""
         position = position_of(decoded.record)
         return Forward(self._topics.inbox[lane.side], key, lane.partition, position, decoded.origin)
-
-    def _apply(self, core: Core, lane: Lane, one: Input, output: BatchOutput) -> Effects | None:
-        decoded, envelope, refusal = one.decoded, one.envelope, one.decoded.refusal
-        arrived = decoded.record.timestamp if self._clock else None
-        try:
-            if decoded.event is not None:
-                signed = decoded.headers and decoded.headers.get(SERVED)
-                served = verify_decision(core.policy, decoded.event, signed) if signed else None
-                return core.apply(lane, decoded.event, arrived, served)
-            if envelope is not None:
-                if envelope.tenant == EVERY_TENANT:  # a worker's tick is in the log's time
-                    envelope.time = min(envelope.time, decoded.record.timestamp)
-                return core.deliver(lane, envelope, arrived=arrived)
-        except Refusal as error:
-            refusal = Refusal(error.reason, error.detail)  # its traceback would hold the batch
-        assert refusal is not None
-        origin, record = decoded.origin, decoded.record
-        letter = dead_letter(
-            refusal, record.value, origin.source, origin.timestamp, decoded.headers
-        )
-        if envelope is not None:
-            letter["caused_by"] = envelope.root
-        output.items.append(Refuse(letter, position_of(record)))
-        output.dead_letters[refusal.reason] += 1
-        output.points_to_records = True
-        return None
 
     def _publish(self, outputs: list[Json], output: BatchOutput) -> None:
         for one in outputs:
@@ -232,6 +215,31 @@ class Dispatcher:
             source["topic"] = self._topics.inbox[to.side]
         letter = dead_letter(refusal, raw, source, cause.record.timestamp)
         return with_original(letter, raw) | {"caused_by": envelope.root}
+
+
+def _served(core: Core, event: Event, decoded: DecodedRecord) -> bytes | None:
+    return verify_decision(core.policy, event, decoded.headers.get(SERVED))
+
+
+def _deliver_one(core: Core, lane: Lane, one: Input, arrived: int | None) -> Effects:
+    """For a record that is no event."""
+    if (envelope := one.envelope) is None:
+        refusal = one.decoded.refusal
+        assert refusal is not None
+        raise Refusal(refusal.reason, refusal.detail)  # its own traceback would hold the batch
+    if envelope.tenant == EVERY_TENANT:  # a worker's tick is in the log's time
+        envelope.time = min(envelope.time, one.decoded.record.timestamp)
+    return core.deliver(lane, envelope, arrived=arrived)
+
+
+def _refuse(one: Input, refusal: Refusal, output: BatchOutput) -> None:
+    origin, record, headers = one.decoded.origin, one.decoded.record, one.decoded.headers
+    letter = dead_letter(refusal, record.value, origin.source, origin.timestamp, headers)
+    if one.envelope is not None:
+        letter["caused_by"] = one.envelope.root
+    output.items.append(Refuse(letter, position_of(record)))
+    output.dead_letters[refusal.reason] += 1
+    output.points_to_records = True
 
 
 def _ticket(decoded: DecodedRecord) -> str:

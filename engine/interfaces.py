@@ -52,8 +52,7 @@ class Commit:
     def outbox(self) -> list[OutboxRow]:
         """What a store must keep until it is sent, if the log is not in the same transaction."""
         outbox = []
-        kinds = {kind for kind, table in TABLES.items() if table.in_rule_cache}
-        cached = [row for row in self.rows if row.address[0] in kinds]
+        cached = [row for row in self.rows if TABLES[row.address[0]].in_rule_cache]
         for lane, step in self.progress.items():
             if items := self.items.get(lane):
                 outbox.append(OutboxRow(lane.name, "kafka", step.batch, pack(items)))

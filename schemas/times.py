@@ -23,7 +23,7 @@ def parse_time(value: object) -> int:
     if isinstance(value, str):
         if len(value) > 19 and value[4] == "-":  # the usual spelling needs no more than this
             try:
-                time = (datetime.fromisoformat(value) - _EPOCH) // _MILLISECOND
+                time = (datetime.fromisoformat(value.upper()) - _EPOCH) // _MILLISECOND
             except (ValueError, TypeError):
                 pass
             else:

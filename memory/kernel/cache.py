@@ -1,6 +1,7 @@
 """Committed rows as the bytes that the `Source` holds, and their indexes, in bounded memory."""
 
 import zlib
+from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import attrgetter
@@ -8,12 +9,13 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from habitus.memory.kernel.tables import Address, Bucket, Row, Source
+from habitus.memory.kernel.tables import Address, Bucket, Record, Row, Source
 
 # What Python spends beside the bodies themselves, in bytes.
 _GROUP_BYTES, _ROW_BYTES = 380, 130
 # The bytes allowed for each unit of capacity.
-_BUDGET_FOR_ROWS, _BUDGET_FOR_GROUPS = 200, 2200
+_BUDGET_FOR_ROWS, _BUDGET_FOR_GROUPS, _BUDGET_FOR_RESIDENTS = 200, 2200, 200
+_DECODED_BYTES = 7  # for each byte of a body
 _SINGLE_ROW_BYTES = 300  # what Python spends on its address and its place in a dict
 _WORTH_PACKING = 4096
 _UNKNOWN = b""  # no body is empty
@@ -105,6 +107,27 @@ class Group:
         self.unpacked = _ROW_BYTES * len(bodies) + sum(map(len, bodies.values()))
         self.add_size(self.unpacked)
         return self._bodies
+
+
+class Residents:
+    """The latest decoded records. Each is kept with its body, and so can never be out of date."""
+
+    def __init__(self, capacity: int) -> None:
+        self._kept: OrderedDict[Address, tuple[bytes, Record]] = OrderedDict()
+        self._room = capacity * _BUDGET_FOR_RESIDENTS
+
+    def take(self, address: Address, body: bytes) -> Record | None:
+        """It is no longer kept, so it may be changed."""
+        kept, record = self._kept.pop(address, (b"", None))
+        self._room += _DECODED_BYTES * len(kept)
+        return record if kept == body else None
+
+    def keep(self, address: Address, body: bytes, record: Record) -> None:
+        """After `take`."""
+        self._kept[address] = body, record
+        self._room -= _DECODED_BYTES * len(body)
+        while self._room < 0:
+            self.take(next(iter(self._kept)), b"")
 
 
 class Cache:

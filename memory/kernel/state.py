@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from habitus.memory.kernel.cache import Cache, Group, LazyIndex
+from habitus.memory.kernel.cache import Cache, Group, LazyIndex, Residents
 from habitus.memory.kernel.cache import X as X
 from habitus.memory.kernel.tables import (
     TABLES,
@@ -40,6 +40,7 @@ class State:
         self.is_touched = False  # since `keep`
         self._source, self._cache = source, Cache(source, capacity)
         self._groups, self._grouped_kinds = self._cache.groups, self._cache.grouped_kinds
+        self._residents = Residents(capacity)
         self._begin_batch()
 
     def _begin_batch(self) -> None:
@@ -49,6 +50,7 @@ class State:
         self.indexes: dict[tuple[object, ...], Any] = {}  # as `View.index` names them
 
         self._changed: dict[Address, Lane] = {}
+        self._staying: set[Address] = set()  # those read of resident tables
         # The changes are sorted into their groups only when someone asks about their kind.
         self._unsorted: defaultdict[str, list[Address]] = defaultdict(list)
         self._sorted: dict[Bucket, dict[Address, None]] = {}
@@ -58,8 +60,13 @@ class State:
     def get(self, address: Address) -> Any:
         record = self.records.get(address, _UNREAD)
         if record is _UNREAD:
-            body = self._cache.body(address)
-            record = None if body is None else TABLES[address[0]].decode(body)
+            if (body := self._cache.body(address)) is None:
+                record = None
+            elif (table := TABLES[address[0]]).resident:
+                record = self._residents.take(address, body) or table.decode(body)
+                self._staying.add(address)
+            else:
+                record = table.decode(body)
             self.records[address] = record
         return record
 
@@ -158,6 +165,7 @@ class State:
         A row that is known to have ended as it began is left out.
         """
         records, changed = self.records, self._changed
+        staying = [(address, records.get(address)) for address in self._staying]
         self._begin_batch()
         # Each record is freed as soon as it is encoded, while the processor still has it cached.
         rows = self._cache.store(
@@ -166,6 +174,9 @@ class State:
             else Row(address, lane, encode(record), record.due)
             for address, lane in changed.items()
         )
+        for address, record in staying:
+            if record is not None and (body := self._cache.body(address)):
+                self._residents.keep(address, body, record)
         self._cache.end_batch()
         return rows
 

@@ -35,15 +35,23 @@ R = TypeVar("R", bound=Record)
 class Table(Generic[R]):
     """A kind of record. Rows belong to a user or a role, or with `per_lane` to the lane itself.
 
-    A table that is `in_rule_cache` is also kept in Redis, a group at a time.
+    A table that is `in_rule_cache` is also kept in Redis, a group at a time. The records of
+    one that is `resident` are used again and again, so the latest stay decoded between batches.
     """
 
     def __init__(
-        self, kind: str, record: type[R], *, per_lane: bool = False, in_rule_cache: bool = False
+        self,
+        kind: str,
+        record: type[R],
+        *,
+        per_lane: bool = False,
+        in_rule_cache: bool = False,
+        resident: bool = False,
     ) -> None:
         if kind in TABLES:
             raise ValueError(f"two tables are named {kind}")
         self.kind, self.per_lane, self.in_rule_cache = kind, per_lane, in_rule_cache
+        self.resident = resident
         self.decode = msgspec.json.Decoder(record).decode
         TABLES[kind] = self
 

@@ -78,7 +78,7 @@ class Stats(Record):
     profiles_apart: int = 0
 
 
-STATS = Table("stats", Stats)
+STATS = Table("stats", Stats, resident=True)
 RULE_COUNTS = Table("rule_counts", RuleCounts)  # by rule id
 PROFILES = Table("step_profile", Profile)  # by step name
 STREAKS = Table("streak", Streak)  # by rule id, until the user has `Stats`
@@ -194,7 +194,7 @@ def end_streak(ctx: HandlerContext, rule_id: str) -> None:
 def forget_profile(ctx: HandlerContext, profile: Profile) -> None:
     ctx.drop(PROFILES, profile.name)
     if stats := ctx.edit(STATS):
-        stats.profiles_apart -= 1
+        stats.profiles_apart = ctx.count(PROFILES)  # version 0.1 may have added some since
         _drop_if_empty(ctx, stats)
 
 

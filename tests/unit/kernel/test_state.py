@@ -18,7 +18,7 @@ class Counter(Record):
     pass
 
 
-COUNTERS = Table("test_counter", Counter)
+COUNTERS = Table("test_counter", Counter, resident=True)
 del TABLES[COUNTERS.kind]  # other tests go through every table
 
 
@@ -38,7 +38,7 @@ class CacheAgreesWithADict(RuleBasedStateMachine):
         super().__init__()
         self.source = InMemoryStore()
         self.state = State(self.source, capacity=1)
-        self.now, self.kept = {}, {}
+        self.now, self.kept, self.committed = {}, {}, {}
 
     @rule(group=GROUP, key=KEY, due=NUMBER | st.none())
     def put_or_delete(self, group, key, due):
@@ -61,10 +61,15 @@ class CacheAgreesWithADict(RuleBasedStateMachine):
         self.state.undo()
         self.now = dict(self.kept)
 
+    @rule()
+    def roll_back(self):
+        self.state.roll_back()
+        self.now, self.kept = dict(self.committed), dict(self.committed)
+
     @rule(capacity=st.sampled_from([None, None, 1, 2, 100]))
     def commit(self, capacity):
         self.source.store(self.state.take_changes())
-        self.kept = dict(self.now)
+        self.kept, self.committed = dict(self.now), dict(self.now)
         if capacity:
             self.state = State(self.source, capacity=capacity)
 
@@ -120,3 +125,16 @@ def test_a_row_that_ends_as_it_began_is_not_written():
     state.put(passing, LANE, None)
     state.edit(kept, LANE).due = 1
     assert state.take_changes() == []
+
+
+def test_a_resident_record_is_decoded_again_only_after_a_change_is_taken_back():
+    source, address = InMemoryStore(), (*bucket("g"), "a")
+    source.buckets = {bucket("g"): {"a": b'{"due":1}'}}
+    state = State(source)
+    (record := state.edit(address, LANE)).due = 2
+    state.take_changes()
+    assert state.edit(address, LANE) is record
+    record.due = 3
+    state.roll_back()
+    state.take_changes()
+    assert state.get(address).due == 2
