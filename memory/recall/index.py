@@ -137,7 +137,7 @@ def _reconcile(ctx: HandlerContext, places: Sequence[int]) -> list[int]:
     for place, entry in new.items():
         said = dict.fromkeys(entry.said.split())
         entry.novel = " ".join(term for term in said if term not in known)
-        known.update(said)
+        known.update(said, entry.speaker.split())
         _link(ctx, place, entry, ends, replaces=place in old)
     for name in added.keys() & removed.keys():
         added[name], removed[name] = added[name] - removed[name], removed[name] - added[name]

@@ -22,6 +22,7 @@ _TIER_SHIFT = 60
 _TIERS = (2, 4, 6, 9, 13, 19, 28)  # of a memory's length for each time that it has the token
 _WAITING, _BLOCK = 64, 512  # so many in a head are filed; the most in a block
 _FENCES = "fences"
+_NOTHING: Set[int] = frozenset()
 
 
 class Head(Record):
@@ -89,15 +90,16 @@ def change_postings(ctx: HandlerContext, added: Changes, removed: Changes) -> No
     flips: dict[str, Sequence[int]] = {}  # each enters its block, or leaves it if it is there
     for token, name in names.items():
         head = heads[name] = ctx.edit(HEADS, name) or ctx.put(HEADS, Head(), name)
-        if going := removed.get(token):
-            waiting = _unpacked(head.waiting)
-            head.waiting = _packed([one for one in waiting if one not in going])
-            head.count -= len(going)
-            if filed := going - set(waiting):
+        coming, going = added.get(token, _NOTHING), removed.get(token, _NOTHING)
+        head.count += len(coming) - len(going)
+        if going:
+            waiting = set(_unpacked(head.waiting))
+            # A filed memory that changes stays filed, or it would pass for the newest.
+            places = {_place(one) for one in going if one not in waiting}
+            if filed := {one for one in (*going, *coming) if _place(one) in places}:
                 flips[name] = sorted(filed)
-        if coming := added.get(token):
-            head.waiting += _packed(sorted(coming, key=_place))
-            head.count += len(coming)
+            head.waiting, coming = b"", waiting.union(coming).difference(going, filed)
+        head.waiting += _packed(sorted(coming, key=_place))
     _change_blocks(ctx, heads, flips)
     while full := {name: head for name, head in heads.items() if len(head.waiting) >= 8 * _WAITING}:
         _change_blocks(ctx, full, {n: _unpacked(h.waiting)[:_WAITING] for n, h in full.items()})

@@ -10,6 +10,7 @@ from habitus.engine.simulator import Simulator
 from habitus.memory.recall import postings
 from habitus.memory.recall.conversations import fingerprint
 from habitus.memory.recall.corpus import Corpus
+from habitus.memory.recall.index import ENTRIES
 from habitus.memory.recall.queries import profile_of
 from habitus.memory.recall.search import Search, rank
 from habitus.schemas.nightly import RecallRequest
@@ -163,6 +164,25 @@ async def test_merged_memories_leave_nothing_in_the_index(seed, monkeypatch):
     # Its word, its speaker's, and six facets. A filed posting takes a block and a row of fences.
     assert (kinds["conversation_entry"], kinds["conversation_token"]) == (1, 8)
     assert kinds["conversation_postings"] <= 2 * 7
+
+
+@pytest.mark.parametrize("count", [64, 70, 128])
+async def test_a_conversation_goes_on_from_its_last_turn_after_old_ones_were_merged(count):
+    turns = [turn | {"conversation_id": "c"} for turn in TURNS[: count + 1]]
+    user = ada(simulator := having(turns[:count]))
+    for memory in await user.memories(62):
+        merge = {"places": [memory.place], "digest": fingerprint([memory]), "text": "zebra"}
+        await user.write("memories-compressed", START, merges=[merge])
+    simulator.send(turns[count])
+    entries = simulator.read("default", lambda reader: reader.view("ada").scan(ENTRIES))
+    assert [entry.previous for entry in entries] == [None, *range(count)]
+    assert [entry.next for entry in entries] == [*range(1, count + 1), None]
+
+
+async def test_a_speakers_name_is_no_new_word_in_a_page_either():
+    singly = rows_in(having([TURNS[0], TURNS[1] | {"text": "Thank you, Ann."}]))
+    await index_history(ada(simulator := holding(history.without_index(singly))))
+    assert dict(rows_in(simulator)) == dict(singly)
 
 
 async def test_a_recall_in_the_middle_of_an_erasure_finds_what_is_left(rows):
