@@ -95,17 +95,12 @@ def _runs(window: list[Outgoing], lockstep: bool) -> list[tuple[list[Outgoing], 
 
 
 async def _ended(chain: Chain, timeout: float | None) -> Outcome:
-    since, told = time.monotonic(), False
-    while not chain.ended.done():
-        await asyncio.wait([chain.ended], timeout=min(_QUIET_SECONDS, timeout or _QUIET_SECONDS))
-        if chain.ended.done():
-            break
-        if timeout is not None and time.monotonic() - since >= timeout:
-            raise Unavailable(f"no worker answered in {timeout:g} s; Kafka keeps what was sent")
-        if not told:
-            say("Waiting for a worker. If none is running, `habitus up` starts one.")
-            told = True
-    return chain.ended.result()
+    since = time.monotonic()
+    if (timeout is None or timeout > _QUIET_SECONDS) and await chain.stalls(_QUIET_SECONDS, since):
+        say("Waiting for a worker. If none is running, `habitus up` starts one.")
+    if timeout is not None and await chain.stalls(timeout, since):
+        raise Unavailable(f"no worker answered in {timeout:g} s; Kafka keeps what was sent")
+    return await chain.ended
 
 
 async def _windows(raws: Iterable[bytes]) -> AsyncIterator[list[Outgoing]]:

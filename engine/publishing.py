@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -50,7 +51,10 @@ class Publisher(ABC):
     async def apply(self, events: Sequence[Outgoing]) -> list[Outcome]:
         """Returns once the events, and all that they caused, are processed."""
         chains = await self.follow(events)
-        return [await self.in_time(chain.ended) for chain in chains]
+        for chain in chains:
+            if await chain.stalls(self._settings.wait_seconds, time.monotonic()):
+                raise self._unanswered()
+        return [chain.ended.result() for chain in chains]
 
     async def write(self, event: Json) -> list[Json]:
         """Apply one event, giving it an id if it has none. Raises `Refusal` for a dead letter."""
@@ -68,10 +72,13 @@ class Publisher(ABC):
             async with asyncio.timeout(self._settings.wait_seconds):
                 return await outcome
         except TimeoutError:
-            raise Unavailable(
-                f"no worker answered in {self._settings.wait_seconds:g} s; "
-                "Kafka has the event, and it will be applied when one does"
-            ) from None
+            raise self._unanswered() from None
+
+    def _unanswered(self) -> Unavailable:
+        return Unavailable(
+            f"no worker answered in {self._settings.wait_seconds:g} s; "
+            "Kafka has the event, and it will be applied when one does"
+        )
 
 
 def _as_json(event: Json) -> bytes:

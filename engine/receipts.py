@@ -5,6 +5,7 @@ the hops that it started. The chain has ended when every hop named has a receipt
 """
 
 import asyncio
+import time
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
@@ -47,6 +48,7 @@ class Chain:
         self.ended: asyncio.Future[Outcome] = asyncio.Future()
         self._receipts: dict[str, Receipt] = {}
         self._awaited = {self.ticket}
+        self._heard_at = time.monotonic()
 
     @classmethod
     def over(cls, outcome: Outcome) -> "Chain":
@@ -58,12 +60,21 @@ class Chain:
     def take(self, receipt: Receipt) -> None:
         if self._receipts.setdefault(receipt.ticket, receipt) is not receipt:
             return  # a hop that was sent again after a crash
+        self._heard_at = time.monotonic()
         self._awaited.discard(receipt.ticket)
         self._awaited.update(t for t in receipt.next_tickets if t not in self._receipts)
         if receipt.ticket == self.ticket and not self.begun.done():
             self.begun.set_result(Outcome(receipt.outputs, receipt.repeat))
         if not self._awaited and not self.ended.done():
             self.ended.set_result(self._outcome())
+
+    async def stalls(self, seconds: float, since: float) -> bool:
+        """Waits for its end, or else for so long with no receipt, counted from `since` at most."""
+        while not self.ended.done():
+            if (left := max(since, self._heard_at) + seconds - time.monotonic()) <= 0:
+                return True
+            await asyncio.wait([self.ended], timeout=left)
+        return False
 
     def _outcome(self) -> Outcome:
         outputs, tickets = [], deque([self.ticket])
