@@ -5,8 +5,19 @@ Each step goes by how its pattern stands now, so what came between two pages can
 
 from itertools import islice
 
+from msgspec.structs import replace
+
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.roles import ancestry, backlog, entries, lineage, notices, ranking, standing
+from habitus.memory.roles import (
+    ancestry,
+    backlog,
+    entries,
+    lineage,
+    notices,
+    ranking,
+    reliance,
+    standing,
+)
 from habitus.memory.roles.ancestry import ROUND_TRIP
 from habitus.memory.roles.backlog import Job, Link, Place, Visit
 from habitus.memory.roles.messages import ByParent, NextRolePage, ParentReleased
@@ -113,15 +124,16 @@ class _Page:
         follow(self._ctx, self._job, pattern)
 
     def _visit_children(self) -> None:
-        ctx, links = self._ctx, self._job.links
+        ctx = self._ctx
+        links = self._job.links = _merged(self._job.links)
         near = links[-self.room :]
         ctx.state.prefetch_groups([ctx.bucket(CHILDREN, link.parent) for link in near])
         found: list[tuple[Link, Place]] = []
         for link in reversed(near):
             ids = keys_after(ctx, CHILDREN, link.parent, link.after, self.room - len(found))
             children = ctx.get_many(CHILDREN, [(one, link.parent) for one in ids])
-            if children and self._still_holds(link):
-                found += [(link, (child.key, child.digest)) for child in children]
+            if children and (current := self._what_still_holds(link)):
+                found += [(current, (child.key, child.digest)) for child in children]
             if len(found) == self.room:
                 link.after = ids[-1]
                 break
@@ -132,14 +144,14 @@ class _Page:
             if child := ctx.get(PATTERNS, digest, key):
                 (self._take if self._toxic else self._clear)(link, child)
 
-    def _still_holds(self, link: Link) -> bool:
+    def _what_still_holds(self, link: Link) -> Link | None:
         """A value of this role may have changed its standing again since the link was noted."""
         role_id, key = split_parent(link.parent)
         if role_id != self._ctx.owner:
-            return True
-        (digest,) = link.digests
-        pattern = self._ctx.get(PATTERNS, digest, key)
-        return self._toxic == (pattern is not None and pattern.is_toxic)
+            return link
+        values = reliance.standing(self._ctx, key, link.digests)
+        digests = [digest for digest, toxic in values.items() if toxic == self._toxic]
+        return replace(link, digests=digests) if digests else None
 
     def _take(self, link: Link, stored: Pattern) -> None:
         """As `lineage.descent` foretells."""
@@ -280,6 +292,7 @@ class _Page:
             for holder in keys_after(ctx, HOLDERS, pattern.id, "", len(found))
         )
         ranking.load_for(ctx, ctx.get_many(ENTRIES, islice(places, len(found))))
+        purged = []
         for visit, stored in found:
             # A release, and perhaps a new quarantine with a `due` of its own, may have come first.
             if stored is not None and stored.is_toxic and stored.due is None:
@@ -290,10 +303,22 @@ class _Page:
                 if (after := standing.purge_some(ctx, pattern, visit.after, most)) is not None:
                     visit.after = after
                     break
+                purged.append(visit.key)
             del visits[0]
             if self.room <= 0:
                 break
+        for key in dict.fromkeys(purged):
+            ctx.announce(KeyContested(key))
         return not visits
+
+
+def _merged(links: list[Link]) -> list[Link]:
+    """Values of one key share a walk through its children, if they are as far along."""
+    found: dict[tuple[str, str], Link] = {}
+    for link in links:
+        if (other := found.setdefault((link.parent, link.after), link)) is not link:
+            other.digests = other.digests + link.digests
+    return list(found.values())
 
 
 def _may_survive(ctx: HandlerContext, job: Job, pattern: Pattern) -> bool:

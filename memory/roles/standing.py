@@ -13,7 +13,6 @@ from habitus.memory.roles.records import (
     blueprint_copy,
     keys_after,
 )
-from habitus.memory.roles.signals import KeyContested
 
 
 def blame(ctx: HandlerContext, pattern: Pattern) -> bool:
@@ -76,7 +75,6 @@ def purge_some(ctx: HandlerContext, pattern: Pattern, after: str, most: int) -> 
     _broadcast(ctx, pattern, "purged")
     pattern.quarantined_at = None
     entries.forget(ctx, pattern)
-    ctx.announce(KeyContested(pattern.key))
     return None
 
 

@@ -1,11 +1,12 @@
 """A role's wide work is done in pages. Costs are counted on a worker with nothing cached."""
 
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 
 from habitus.memory.kernel.tables import encode
-from habitus.memory.roles import queries
+from habitus.memory.roles import promotion, queries
 from habitus.memory.roles.messages import MarkEntries, PurgeMore
 from habitus.memory.values import digest
 from tests.support.memory_story import TEAM, keys
@@ -308,3 +309,24 @@ def test_a_checkout_does_not_read_the_blueprints_entries_that_its_actor_override
     story.caches = False
     assert sees(story)[0] == "zeal"
     assert story.costs[-1].read < 1000  # of 4,500 entries and patterns
+
+
+def test_the_values_of_a_key_share_a_walk_through_its_children():
+    story = Turns(caches=True)
+    for n in range(300):
+        story.teach(f"a{n}", root=n)
+        story.teach(f"a{n}", used=["root"], **{f"k{n}": 1})
+    for work, change in ((quarantine, "quarantined"), (lambda s: s.release("root"), "released")):
+        story.costs.clear()
+        assert len(work(story).changes(change)) == 600
+        assert len(story.costs) < 30
+
+
+def test_a_purge_of_a_keys_values_looks_for_a_successor_once_a_page(monkeypatch):
+    story, looks = Turns(caches=True), Mock(wraps=promotion._consider_rivals)
+    many_values(story, 300)
+    story.admin("memory-quarantined", "new")
+    monkeypatch.setattr(promotion, "_consider_rivals", looks)
+    story.costs.clear()
+    assert len(story.days_pass(31).changes("purged")) == 300
+    assert 0 < looks.call_count <= len(story.costs)
