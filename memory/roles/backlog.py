@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from habitus.memory.kernel.context import HandlerContext, View
+from habitus.memory.kernel.context import Cause, HandlerContext, View
 from habitus.memory.kernel.tables import Record, StoredStruct, Table
 from habitus.memory.roles.messages import ByParent, NextRolePage
 from habitus.schemas.policy import Policy
@@ -14,6 +14,7 @@ Place = tuple[str, str]  # a pattern's key and digest
 
 # A message that waits goes round its lane's topic. It gives up in case a job's own was lost.
 MOST_ROUNDS = 10_000
+_MOST_WAITING = 32  # jobs with a message. The others get theirs as they move up.
 _PATIENCE = 300 * SECOND
 
 
@@ -40,6 +41,8 @@ class Job(Record):
     id: str
     kind: Literal["quarantine", "release", "purge"]
     cause: str
+    time: int = 0  # and `stamp`: the cause's
+    stamp: int = 0
     more: bool = False  # another job of the same cause follows, and will tell the holders
     roots: list[Place] = msgspec.field(default_factory=list)  # yet to be hidden or released
     links: list[Link] = msgspec.field(default_factory=list)  # a stack, which stays small
@@ -87,8 +90,10 @@ def add(ctx: HandlerContext, job: Job, values: ByParent) -> None:
     backlog.jobs.append(job.id)
     if job.kind == "quarantine":
         backlog.quarantines[job.id] = values
+    job.time, job.stamp = ctx.time, ctx.stamp
     ctx.put(JOBS, job, job.id)
-    ctx.send_to_role(ctx.owner, NextRolePage(job=job.id, spent=backlog.spent))
+    if len(backlog.jobs) <= _MOST_WAITING:
+        ctx.send_to_role(ctx.owner, NextRolePage(job=job.id, spent=backlog.spent))
 
 
 def take_turn(ctx: HandlerContext, message: NextRolePage) -> Job | None:
@@ -117,13 +122,24 @@ def end_turn(ctx: HandlerContext, job: Job, spent: int, *, done: bool) -> None:
     backlog.quarantines.pop(job.id, None)
     if not backlog.jobs:
         ctx.drop(BACKLOG)
+    elif len(backlog.jobs) >= _MOST_WAITING:
+        _call_up(ctx, backlog.jobs[_MOST_WAITING - 1], backlog.spent)
+
+
+def _call_up(ctx: HandlerContext, job_id: str, spent: int) -> None:
+    """In the name of the event that began it."""
+    job, sender = ctx.get(JOBS, job_id), ctx.child(job_id)
+    assert job is not None, "a job in the backlog is stored"
+    sender.time, sender.stamp = job.time, max(job.stamp, ctx.stamp)
+    sender.cause = Cause(ctx.cause.id, job.cause, sender.time, sender.stamp)
+    sender.send_to_role(ctx.owner, NextRolePage(job=job_id, spent=spent))
 
 
 def revive(ctx: HandlerContext, stored: Backlog) -> None:
     """A job whose message became a dead letter would hold up the role's others for ever."""
     (ctx.edit(BACKLOG) or stored).due = _overdue(ctx)
-    for job_id in stored.jobs:
-        ctx.send_to_role(ctx.owner, NextRolePage(job=job_id, spent=stored.spent))
+    for job_id in stored.jobs[:_MOST_WAITING]:
+        _call_up(ctx, job_id, stored.spent)
 
 
 def _overdue(ctx: HandlerContext) -> int:

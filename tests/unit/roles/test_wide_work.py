@@ -330,3 +330,23 @@ def test_a_purge_of_a_keys_values_looks_for_a_successor_once_a_page(monkeypatch)
     story.costs.clear()
     assert len(story.days_pass(31).changes("purged")) == 300
     assert 0 < looks.call_count <= len(story.costs)
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_however_many_jobs_wait_few_messages_go_round(lost):
+    story = Turns(caches=True, page_size=PAGE)
+    fan(story, 100)
+    story.teach("ben", **named(150, 100))
+    story.slow = True
+    quarantine(story)
+    sent = [story.admin("memory-quarantined", key) for key in named(150, 100)]
+    if lost:
+        story.post.clear()
+        story.days_pass(0, minutes=6)
+    while story.post:
+        assert len(story.post) <= 32
+        story.turn()
+    told = [one for one in notified(story.outputs) if one["user_id"] == "ben"]
+    assert [one["key"] for one in told] == list(named(150, 100))
+    assert [one["caused_by"] for one in told] == [one.id for one in sent]
+    assert not story.tables() & UNDER_WAY
