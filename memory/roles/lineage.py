@@ -36,6 +36,7 @@ class Sources:
     shown: Mapping[str, Values] = field(default_factory=dict)
     actor_id: str | None = None
     ending: tuple[str, str] | None = None
+    more: bool = False  # as in `Inherited`
 
 
 def begin(ctx: HandlerContext, pattern: Pattern, sources: Sources) -> list[str]:
@@ -75,6 +76,7 @@ def _take_values(
                 keys=[],
                 child=(pattern.key, pattern.digest),
                 ending=sources.ending,
+                more=sources.more,
             )
         messages[role_id].keys.append(key)
         if digests := list(sources.shown.get(parent, ())):

@@ -70,6 +70,8 @@ class Inherited(Message):
 
     The values are those shown to the UOW whose `ending` (its user and its id) taught it or, for
     an entry out of the archive, `digests`. With neither they are unknown.
+
+    With `more`, holders are not told yet of what the answer takes: one with no `keys` will follow.
     """
 
     role_id: str
@@ -78,6 +80,7 @@ class Inherited(Message):
     child: tuple[str, str]  # the pattern's key and digest
     ending: tuple[str, str] | None = None
     digests: dict[str, list[str]] = msgspec.field(default_factory=dict)  # by key
+    more: bool = False
 
 
 class ParentQuarantined(Message):

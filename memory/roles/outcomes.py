@@ -7,7 +7,7 @@ from habitus.memory.kernel.tables import compound
 from habitus.memory.roles import backlog, deferring, entries, harvest, reliance
 from habitus.memory.roles.ancestry import Foresight
 from habitus.memory.roles.lineage import Sources
-from habitus.memory.roles.messages import Flag, Lesson, Outcome
+from habitus.memory.roles.messages import Flag, Inherited, Lesson, Outcome
 from habitus.memory.roles.records import (
     BLUEPRINT,
     ENTRIES,
@@ -93,7 +93,11 @@ def _learn(
         defer = deferring.behind_the_backlog if foresight.unsure else deferring.for_next_page
         rest = replace(outcome, lessons=outcome.lessons[taught:], deferral=defer(ctx, deferred))
         ctx.send_to_role(ctx.owner, rest)
-    if born_toxic or (deferred is not None and not more):
+    if sources.more:
+        if not more:  # its answer comes behind those for the lessons
+            last = Inherited(role_id=ctx.owner, actor_id=None, keys=[], child=("", ""))
+            ctx.send_to_role(outcome.used_in, last)
+    elif born_toxic or (deferred is not None and not more):
         ctx.announce(LearnedFromToxic(born_toxic, more))
 
 
@@ -109,7 +113,9 @@ def _sources(ctx: HandlerContext, outcome: Outcome, used: Reliance | None) -> So
         reliance.values_shown(ctx, used) if used else {key: {} for key in outcome.used}
     )
     shown = {parent_id(outcome.used_in, key): values for key, values in by_key.items()}
-    return Sources(list(shown), shown, outcome.actor_id, (outcome.user_id, outcome.uow_id))
+    several = len(outcome.lessons) > 1 or outcome.deferral is not None
+    ending, more = (outcome.user_id, outcome.uow_id), several and outcome.used_in != ctx.owner
+    return Sources(list(shown), shown, outcome.actor_id, ending, more)
 
 
 def take_flag(ctx: HandlerContext, flag: Flag) -> None:

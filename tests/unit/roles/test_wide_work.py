@@ -350,3 +350,14 @@ def test_however_many_jobs_wait_few_messages_go_round(lost):
     assert [one["key"] for one in told] == list(named(150, 100))
     assert [one["caused_by"] for one in told] == [one.id for one in sent]
     assert not story.tables() & UNDER_WAY
+
+
+@pytest.mark.parametrize("lessons", [1, 2, 60])
+def test_a_holder_is_told_once_of_all_that_an_ending_learned_from_another_roles_quarantine(lessons):
+    story = Turns(page_size=10)
+    story.teach("ada", root=1)
+    quarantine(story)
+    insights = [{"key": key, "value": 1, "role_id": "cfo"} for key in named(lessons)]
+    ended = story.work("ada", used_memory=["root"], insights=insights)
+    assert [(one["role_id"], one["count"]) for one in notified(ended)] == [("cfo", lessons)]
+    assert not story.tables() & UNDER_WAY
