@@ -8,6 +8,7 @@ from typing import Literal
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.roles import backlog, entries, pages, standing
+from habitus.memory.roles.ancestry import Foresight
 from habitus.memory.roles.backlog import JOBS, Job, Link, Place, Visit
 from habitus.memory.roles.messages import ByParent, MarkEntries, ParentReleased, PurgeMore
 from habitus.memory.roles.records import (
@@ -49,12 +50,24 @@ def spread_from_abroad(ctx: HandlerContext, values: ByParent, *, more: bool = Fa
 
 
 def follow_toxic_uow(ctx: HandlerContext, traced: ToxicUowTraced) -> None:
-    struck = [_strike(ctx, trace, traced) for trace in traced.traces]
+    struck, foresight = [], Foresight(ctx)
+    left_to_the_job = traced.paged and not traced.later and not ctx.policy.toxic_failures_survived
+    for trace in traced.traces:
+        if trace.action is not None or not left_to_the_job:
+            struck.append(_strike(ctx, trace, traced))
+        elif not _is_released(ctx, foresight, trace):
+            _strike(ctx, trace, traced)
     doomed = [pattern for pattern in struck if pattern.is_toxic or not _survives(ctx, pattern)]
     hidden = [pattern for pattern in doomed if standing.blame(ctx, pattern)]
     if hidden or traced.paged:
         later = [(trace.key, trace.digest) for trace in traced.later if trace.action is None]
         spread(ctx, hidden, later, more=traced.more)
+
+
+def _is_released(ctx: HandlerContext, foresight: Foresight, trace: Trace) -> bool:
+    """Since the failure's first page, whose job hides what the later ones name."""
+    stored = ctx.get(PATTERNS, trace.digest, trace.key)
+    return not foresight.hides(stored or Pattern(key=trace.key, digest=trace.digest))
 
 
 def _strike(ctx: HandlerContext, trace: Trace, traced: ToxicUowTraced) -> Pattern:

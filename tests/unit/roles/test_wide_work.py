@@ -361,3 +361,18 @@ def test_a_holder_is_told_once_of_all_that_an_ending_learned_from_another_roles_
     ended = story.work("ada", used_memory=["root"], insights=insights)
     assert [(one["role_id"], one["count"]) for one in notified(ended)] == [("cfo", lessons)]
     assert not story.tables() & UNDER_WAY
+
+
+@pytest.mark.parametrize("turns", [1, 3, 6])
+def test_a_release_amid_the_pages_of_a_flag_holds(turns):
+    story = Turns(page_size=10)
+    ended = story.teach("ada", **named(30))
+    story.slow = True
+    story.flag(ended)
+    for _ in range(turns):
+        story.turn()
+    story.release("k29")
+    story.settle()
+    assert list(shown(story, "ada")) == ["k29"]
+    found = story.read(lambda r: queries.patterns(r, "buyer", status="quarantined", limit=99))
+    assert [one.quarantine.uow_id for one in found] == [ended.event["uow_id"]] * 29
