@@ -1,11 +1,12 @@
 """A role's wide work is done in pages. Costs are counted on a worker with nothing cached."""
 
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 
 from habitus.memory.kernel.tables import encode
-from habitus.memory.roles import queries
+from habitus.memory.roles import promotion, queries
 from habitus.memory.roles.messages import MarkEntries, PurgeMore
 from habitus.memory.values import digest
 from tests.support.memory_story import TEAM, keys
@@ -308,3 +309,70 @@ def test_a_checkout_does_not_read_the_blueprints_entries_that_its_actor_override
     story.caches = False
     assert sees(story)[0] == "zeal"
     assert story.costs[-1].read < 1000  # of 4,500 entries and patterns
+
+
+def test_the_values_of_a_key_share_a_walk_through_its_children():
+    story = Turns(caches=True)
+    for n in range(300):
+        story.teach(f"a{n}", root=n)
+        story.teach(f"a{n}", used=["root"], **{f"k{n}": 1})
+    for work, change in ((quarantine, "quarantined"), (lambda s: s.release("root"), "released")):
+        story.costs.clear()
+        assert len(work(story).changes(change)) == 600
+        assert len(story.costs) < 30
+
+
+def test_a_purge_of_a_keys_values_looks_for_a_successor_once_a_page(monkeypatch):
+    story, looks = Turns(caches=True), Mock(wraps=promotion._consider_rivals)
+    many_values(story, 300)
+    story.admin("memory-quarantined", "new")
+    monkeypatch.setattr(promotion, "_consider_rivals", looks)
+    story.costs.clear()
+    assert len(story.days_pass(31).changes("purged")) == 300
+    assert 0 < looks.call_count <= len(story.costs)
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_however_many_jobs_wait_few_messages_go_round(lost):
+    story = Turns(caches=True, page_size=PAGE)
+    fan(story, 100)
+    story.teach("ben", **named(150, 100))
+    story.slow = True
+    quarantine(story)
+    sent = [story.admin("memory-quarantined", key) for key in named(150, 100)]
+    if lost:
+        story.post.clear()
+        story.days_pass(0, minutes=6)
+    while story.post:
+        assert len(story.post) <= 32
+        story.turn()
+    told = [one for one in notified(story.outputs) if one["user_id"] == "ben"]
+    assert [one["key"] for one in told] == list(named(150, 100))
+    assert [one["caused_by"] for one in told] == [one.id for one in sent]
+    assert not story.tables() & UNDER_WAY
+
+
+@pytest.mark.parametrize("lessons", [1, 2, 60])
+def test_a_holder_is_told_once_of_all_that_an_ending_learned_from_another_roles_quarantine(lessons):
+    story = Turns(page_size=10)
+    story.teach("ada", root=1)
+    quarantine(story)
+    insights = [{"key": key, "value": 1, "role_id": "cfo"} for key in named(lessons)]
+    ended = story.work("ada", used_memory=["root"], insights=insights)
+    assert [(one["role_id"], one["count"]) for one in notified(ended)] == [("cfo", lessons)]
+    assert not story.tables() & UNDER_WAY
+
+
+@pytest.mark.parametrize("turns", [1, 3, 6])
+def test_a_release_amid_the_pages_of_a_flag_holds(turns):
+    story = Turns(page_size=10)
+    ended = story.teach("ada", **named(30))
+    story.slow = True
+    story.flag(ended)
+    for _ in range(turns):
+        story.turn()
+    story.release("k29")
+    story.settle()
+    assert list(shown(story, "ada")) == ["k29"]
+    found = story.read(lambda r: queries.patterns(r, "buyer", status="quarantined", limit=99))
+    assert [one.quarantine.uow_id for one in found] == [ended.event["uow_id"]] * 29
