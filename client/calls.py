@@ -73,6 +73,7 @@ class Call:
             return None
         other = Call(self.habitus, plain(self.pace), declared.step, self.envelope)
         other.variant, other.repeated = declared.variant, self.repeated
+        other.hands_over, other.run_is_open_here = self.hands_over, self.run_is_open_here
         other.of(declared.function, self.args, self.kwargs)
         return lambda: self.habitus.execute(other)
 

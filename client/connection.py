@@ -13,6 +13,7 @@ import time
 import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any, TypeVar
 
 from habitus.client.copies import Copies
@@ -27,6 +28,8 @@ from habitus.schemas.times import format_time
 T = TypeVar("T")
 Work = Callable[[Link], Coroutine[Any, Any, T]]
 _LINGER_SECONDS = 0.02  # for more verdicts to share a request
+_IMPORTED_IN = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -52,6 +55,7 @@ class _Loop(asyncio.SelectorEventLoop):
 class Background:
     def __init__(self, link: Link) -> None:
         self.link, self._pid = link, os.getpid()
+        self.misses_the_exit = _is_forked() or not threading.main_thread().is_alive()
         self._loop, self._closing = _Loop(), asyncio.Event()
         # Nothing is handed to the loop after its closing. A signal handler may enter this again.
         self._handing, self._open = threading.RLock(), True
@@ -108,6 +112,15 @@ class Background:
         await self.link.close()
 
 
+def _is_forked() -> bool:
+    """A job queue's worker may import the job, and so this module, only in its child."""
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    except (OSError, ValueError, IndexError):
+        flags = 0
+    return bool(flags & _FORKED_WITHOUT_EXEC) or os.getpid() != _IMPORTED_IN
+
+
 class Clock:
     def now(self) -> float:
         return time.time()
@@ -124,7 +137,7 @@ class Connection:
         self, settings: ClientSettings, transport: Callable[[], Transport], clock: Clock
     ) -> None:
         self.settings, self.clock, self._transport = settings, clock, transport
-        self.copies, self._pid = Copies(), os.getpid()
+        self.copies = Copies()
         self.was_unpickled = False
         self._background: Background | None = None
         self._starting = threading.Lock()
@@ -135,8 +148,11 @@ class Connection:
 
     @property
     def may_vanish(self) -> bool:
-        """A forked child, or a pool's, tends to end with none of Python's exit handlers."""
-        if self.was_unpickled or self._pid != os.getpid():
+        """A forked child, or a pool's, tends to end with none of Python's exit handlers.
+
+        A link that one of those handlers starts is closed by none.
+        """
+        if self.was_unpickled or self._started().misses_the_exit:
             return True
         processes = sys.modules.get("multiprocessing.process")
         return bool(processes and processes.parent_process())

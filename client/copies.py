@@ -1,6 +1,7 @@
 """The copies of users' rules that a client holds, and the one long poll that keeps them current."""
 
 import asyncio
+import json
 import logging
 import random
 import re
@@ -10,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from habitus.client.transport import RuleSource
+from habitus.client.transport import RuleSource, encode
 from habitus.schemas.copies import MOST_ROLES, MOST_USERS
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
@@ -41,7 +42,12 @@ class Held:
 def subject_of(event: Json) -> tuple[str, str | None]:
     """Its user and its role, as habitus is going to read them."""
     role_id = event.get("role_id")
-    return str(event["user_id"]), None if role_id in (None, "") else str(role_id)
+    return _as_sent(event.get("user_id")), None if role_id in (None, "") else _as_sent(role_id)
+
+
+def _as_sent(name: object) -> str:
+    """An enum of texts or numbers is sent as its value, which is not its `str`."""
+    return name if type(name) is str else str(json.loads(encode({"": name}))[""])
 
 
 class Copies:
@@ -71,7 +77,7 @@ class Copies:
         if _ABOUT_RULES.search(str(event.get("type"))) and not teaches_nothing:
             if len(self.changes) >= _MOST_CHANGES:  # the poll is going to bring them all the same
                 self.changes.clear()
-            self.changes[str(event.get("user_id"))] = event
+            self.changes[subject_of(event)[0]] = event
 
     def note_applied(self, user_id: str, change: Json) -> bool:
         """True if the user's copy is now to be fetched again."""

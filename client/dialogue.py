@@ -77,12 +77,13 @@ class Dialogue:
 
     def _rule_on(self, event: Json, attempt: int) -> "tuple[Ruling | None, bool]":
         """What the last known rules say, and whether there is no use in asking for newer ones."""
-        if not self._settings.local_decisions:
+        if not self._settings.local_decisions or "tenant" in event:  # the copies are of one tenant
             return None, False
         deciding, call, link = _deciding(), self._call, self._connection.link
         effect = event["step"].get("effect")
         # habitus remembers that an earlier attempt was a write, and only this call's are known.
-        saw_start = call.first_attempt in (1, None) and not (self._said_write and effect is None)
+        is_first = not call.repeated if call.first_attempt is None else call.first_attempt == 1
+        saw_start = is_first and not (self._said_write and effect is None)
         self._said_write |= effect == "write"
         found = self._connection.copies.find(*subject_of(event))
         if found is None or (call.repeated and "error" in event and "attempt" not in event):

@@ -19,6 +19,7 @@ from habitus.schemas.outputs import RuleCommand
 
 log = logging.getLogger("habitus.client")
 _NEEDS_SECONDS, _MOST_NEEDS = 10, 4096
+_QUIET_SECONDS = 60  # with no verdict missed, after which an outage is taken to be over
 _LATE = "no answer in time"
 
 
@@ -30,6 +31,7 @@ class Breaker:
     ) -> None:
         self._limit, self._seconds, self._now = failures, seconds, now
         self._failures, self._undelivered, self._closed_from = 0, 0, 0.0
+        self._has_warned = False
 
     @property
     def is_open(self) -> bool:
@@ -54,8 +56,7 @@ class Breaker:
         self._closed_from = self._now() + self._seconds
 
     def succeeded(self) -> None:
-        if self._failures or self._undelivered:
-            log.info("habitus is back")
+        self._say_back()
         self._failures = self._undelivered = 0
 
     def note_delivery(self, fault: str | None) -> None:
@@ -65,14 +66,22 @@ class Breaker:
         elif not self._failures:
             self.succeeded()
         else:
+            if self._undelivered or self._now() >= self._closed_from + _QUIET_SECONDS:
+                self._say_back()
             self._undelivered = 0
             # Where all is decided locally, no call would find out. One more failure opens it again.
             if self.is_open and self._now() >= self._closed_from:
                 self._failures = self._limit - 1
 
     def _warn(self, cause: str) -> None:
-        if not (self._failures or self._undelivered):
+        if not self._has_warned:
             log.warning("habitus is away (%s); steps run without it", cause)
+        self._has_warned = True
+
+    def _say_back(self) -> None:
+        if self._has_warned:
+            log.info("habitus is back")
+        self._has_warned = False
 
 
 class Silence(Enum):

@@ -3,14 +3,21 @@
 import asyncio
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum
+from types import SimpleNamespace
 
 import pytest
 
 from habitus.client import Habitus, Rejected, copies, deciding
+from habitus.client.calls import Call
+from habitus.client.steps import Step
+from habitus.client.sync_async import AWAITING
 from habitus.testing import LocalHabitus
 from tests.support.clients import Busy, Flaky, retry, rule
 from tests.support.deployment import eventually
 from tests.support.following import STOP, Following, is_stopped
+from tests.support.rules import promoting
+from tests.support.story import Events
 
 
 @pytest.fixture
@@ -238,3 +245,71 @@ def test_after_a_slow_request_few_events_wait(habitus, monkeypatch):
     send = mail(habitus)
     with habitus.run():
         assert max(send() and habitus.health().buffered for _ in range(100)) < 20
+
+
+@pytest.mark.parametrize("value", ["bo", 7])
+def test_a_user_named_by_an_enum_has_the_rules_of_its_value(habitus, value):
+    user_id = Enum("User", {"BO": value}, type=type(value)).BO
+    habitus.save_rule(STOP, user_id=str(value))
+    habitus.warm_up(user_id=user_id)
+    with habitus.run(user_id=user_id):
+        assert is_stopped(mail(habitus)) and asked(habitus) == []
+
+
+def test_a_role_named_by_an_enum_has_what_it_has_promoted(habitus):
+    role_id = Enum("Role", {"BUYER": "buyer"}, type=str).BUYER
+    for event in promoting(Events()):
+        habitus.apply_elsewhere(event)
+    habitus.warm_up(role_id=role_id)
+    with habitus.run(role_id=role_id):
+        habitus.step("a", "b")(lambda x: pytest.fail("it was not skipped"))([])
+    assert asked(habitus) == []
+
+
+def test_a_run_that_names_another_tenant_has_that_tenants_rules(habitus):
+    habitus.apply_elsewhere({"type": "rule-saved", "rule": STOP, "tenant": "acme"})
+    habitus.warm_up()
+    with habitus.run(tenant="acme"):
+        assert is_stopped(mail(habitus))
+
+
+def engines_call(habitus, function, **traits):
+    call = Call(habitus, AWAITING, Step("mail", "send"), habitus.run("r").envelope, "task")
+    vars(call).update(traits)
+    return habitus.execute(call.of(function, (), {}))
+
+
+async def test_a_write_in_an_engines_earlier_attempt_rules_out_a_fallback(habitus):
+    class Exhausted(Busy):
+        request = SimpleNamespace(headers={"x-stainless-retry-count": "2"})
+
+    pay, spare = habitus.step("bank", "pay", effect="write")(Flaky()), Flaky()
+
+    def pays_and_fails():
+        pay()
+        raise Busy
+
+    habitus.step("spare", "send")(spare)
+    habitus.save_rule(rule("use_fallback_plugin", "mail_*", "fallback", {"plugin": "spare"}))
+    habitus.warm_up()
+    for function, repeated in ((pays_and_fails, False), (Flaky(Exhausted()), True)):
+        with pytest.raises(Busy):
+            await engines_call(habitus, function, first_attempt=None, repeated=repeated)
+    assert spare.calls == 0
+
+
+async def test_a_fallback_is_on_record_before_its_run_goes_on_elsewhere(habitus, monkeypatch):
+    monkeypatch.setattr("habitus.client.connection._LINGER_SECONDS", 60)
+    habitus.step("spare", "send")(Flaky())
+    habitus.save_rule(rule("use_fallback_plugin", "mail_*", "fallback", {"plugin": "spare"}))
+    habitus.warm_up()
+    assert await engines_call(habitus, Flaky(ValueError()), hands_over=True) == "done"
+    assert habitus.health().buffered == 0
+
+
+def test_a_second_outage_is_warned_of_though_no_step_has_asked_since_the_first(habitus, caplog):
+    habitus.warm_up()
+    for _ in range(2):
+        with habitus.away():
+            mail(habitus, lambda to: "sent", expects_input=["to"])([])
+    assert caplog.text.count("habitus is away") == 2
