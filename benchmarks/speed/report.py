@@ -34,6 +34,8 @@ _TABLES = {
         "added_us": "time added, µs",
         "client_us": "client's CPU, µs",
         "server_us": "server's CPU, µs",
+        "change_ms": "a change arrives, ms",
+        "slowest_change_ms": "the slowest, ms",
     },
     "Bytes an event": {
         "wal_bytes": "WAL",

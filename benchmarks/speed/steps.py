@@ -1,5 +1,6 @@
 """What the client adds to a decorated step that does nothing, and what tenacity adds."""
 
+import statistics
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -23,7 +24,8 @@ from habitus.service.session import Session
 from tests.support.deployment import Deployment
 
 STEPS = {"local": 5000, "asking": 300, "local_with_run": 300, "tenacity": 5000}
-_WARM_UP = 20
+_WARM_UP, _CHANGES = 20, 10
+_BETWEEN_CHANGES, _LONGEST_CHANGE = 0.2, 60  # seconds
 _EVENTS_OF_A_STEP = ("step-started", "step-completed", "uow-completed")
 
 
@@ -63,7 +65,39 @@ def step_cost(deployment: Deployment, server: Server, way: str) -> Figures:
         for names in (topics.inputs, [topics.output_of["rule-command"]])
     )
     check_recorded(events, commands, steps, local=local)
-    return {"added_us": added, **cpu}
+    return {"added_us": added, **cpu, **(change_delay(url) if way == "local" else {})}
+
+
+def change_delay(url: str) -> Figures:
+    """From sending a rule to the server until the first step of another client's that obeys it."""
+    user_id, took = f"follower{time.time_ns()}", []
+    with (
+        Habitus(user_id, api_url=url, deadline_seconds=30) as habitus,
+        httpx.Client(base_url=url, timeout=60) as http,
+    ):
+        step = habitus.step("crm", "changing", effect="read")(lambda: None)
+        step()
+        asked = _asked(http)
+        for number in range(_CHANGES):
+            time.sleep(_BETWEEN_CHANGES)  # so that the client's poll is waiting
+            rule = {
+                "id": "changing",
+                "rule_type": "data_fallback",
+                "trigger_condition": {"step_pattern": "crm_changing"},
+                "action": {"type": "fallback", "params": {"default": number}},
+            }
+            event = {"id": str(number), "type": "rule-saved", "user_id": user_id, "rule": rule}
+            began = time.perf_counter()
+            http.post("/v1/events", json=event).raise_for_status()
+            while step() != number:
+                if time.perf_counter() - began > _LONGEST_CHANGE:
+                    raise BenchmarkError("a change of rules did not reach the client")
+                time.sleep(0.002)
+            took.append((time.perf_counter() - began) * 1000)
+        if _asked(http) != asked:
+            raise BenchmarkError("the client asked, and did not follow the changes")
+    _until_applied(url, user_id)
+    return {"change_ms": statistics.median(took), "slowest_change_ms": max(took)}
 
 
 def check_recorded(events: list[Json], commands: list[Json], steps: int, *, local: bool) -> None:
@@ -93,6 +127,11 @@ def _added_us(step: Callable[[int], None], steps: int, flush: Callable[[], bool]
         return time.perf_counter() - began
 
     return (seconds(step) - seconds(nothing)) / steps * 1e6
+
+
+def _asked(http: httpx.Client) -> list[str]:
+    lines = http.get("/metrics").raise_for_status().text.splitlines()
+    return [line for line in lines if line.startswith("habitus_decide_total")]
 
 
 def _own_cpu(process: psutil.Process) -> float:

@@ -1,13 +1,14 @@
 """Deciding in the client, against a real server."""
 
-import statistics
-import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import orjson
+import pytest
 
-from habitus.client import Habitus
+from benchmarks.speed import steps
+from habitus.client import Habitus, copies
+from habitus.client.transport import HttpTransport
 from habitus.streams.clients import new_producer, running
 from tests.support.clients import Busy, Flaky, retry, run_python
 from tests.support.deployment import eventually
@@ -32,6 +33,27 @@ with habitus.run("shared"):
 for _ in range(50):
     step()
 """
+JOB = """
+from habitus.client import Habitus
+
+step = Habitus("ada").step("crm", "search")(lambda: None)
+step(), step(), step()
+"""
+# As a job queue's worker does, it loads the job's code only in the child.
+FORKING_FIRST = f"""
+import os
+
+if (child := os.fork()) == 0:
+    exec({JOB!r})
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+"""
+EXITING = f"""
+import atexit
+
+atexit.register(lambda: (step(), step(), step()))
+{JOB}
+"""
 
 
 def client(live, **options):
@@ -53,22 +75,39 @@ def asked_so_far(live):
     return sum(float(line.split()[-1]) for line in lines if line.startswith("habitus_decide_total"))
 
 
-def test_a_change_reaches_the_client_within_a_second(live):
+def test_a_change_is_announced_to_a_poll_that_waits(live, monkeypatch):
+    """Unannounced, it would come only with the next poll, once this one has run out."""
+    waiting, fetch = [], HttpTransport.copies
+
+    async def watched(transport, users, wait):
+        waiting.append(wait)
+        try:
+            return await fetch(transport, users, wait)
+        finally:
+            waiting.clear()
+
+    monkeypatch.setattr(HttpTransport, "copies", watched)
+    monkeypatch.setattr(copies, "_POLL_SECONDS", 30)
     with client(live, deadline_seconds=30) as habitus:
-        send, took = habitus.step("mail", "send")(lambda: "sent"), []
+        send = habitus.step("mail", "send")(lambda: "sent")
         send()
         asked = asked_so_far(live)
         for status in ("active", "inactive", "active"):
+            eventually(lambda: any(waiting))
+            live.send("cache-invalidated", name="anything")  # the poll has had its first look
             live.send("rule-saved", rule=STOP | {"status": status})
-            began = time.monotonic()
-            eventually(lambda wanted=status == "active": is_stopped(send) == wanted, 10)
-            took.append(time.monotonic() - began)
-        assert statistics.median(took) < 1 and asked_so_far(live) == asked
+            eventually(lambda wanted=status == "active": is_stopped(send) == wanted, 15)
+        assert asked_so_far(live) == asked
 
         habitus.publish({"type": "rule-deleted", "rule_id": "halt"})
         assert send() == "sent"
     standings = {one.get("client_verdict", {}).get("standing") for one in commands(live)}
     assert "refuted" not in standings
+
+
+def test_the_benchmark_follows_changes_with_no_step_asking(shared_deployment, monkeypatch):
+    monkeypatch.setattr(steps, "_CHANGES", 2)
+    assert set(steps.change_delay(shared_deployment.api_url)) == {"change_ms", "slowest_change_ms"}
 
 
 def test_a_promotion_and_shadow_mode_reach_the_client(live):
@@ -165,3 +204,10 @@ def test_steps_of_a_forked_child_and_of_a_program_that_exits_are_recorded(live):
     run_python("-W", "ignore", "-c", FORKING, HABITUS_DEADLINE_SECONDS="30", **where)
     answered = commands(live)
     assert len(answered) == 2 * 53 and sum(one["uow_id"] == "shared" for one in answered) == 4
+
+
+@pytest.mark.parametrize("program, made", [(FORKING_FIRST, 3), (EXITING, 6)], ids=["fork", "exit"])
+def test_steps_are_recorded_where_no_exit_handler_is_going_to_run(live, program, made):
+    where = {"HABITUS_API_URL": live.deployment.api_url, "HABITUS_TENANT": live.tenant}
+    run_python("-c", program, HABITUS_DEADLINE_SECONDS="30", **where)
+    assert len(commands(live)) == 2 * made
