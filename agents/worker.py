@@ -32,7 +32,7 @@ from habitus.streams.reader import partitions_of
 
 log = structlog.get_logger()
 _HAND_OVER_SECONDS = 10
-_FETCH_BYTES = 256 * 1024  # a backlog fills this for every partition
+_FETCH_BYTES = 448 * 1024  # a backlog fills this for every partition
 
 
 class Worker:

@@ -51,7 +51,7 @@ def test_the_targets_notice_a_wrong_answer_and_a_crash_in_the_core(monkeypatch):
     monkeypatch.setattr(Glob, "overlaps", lambda *_: False)
     with pytest.raises(AssertionError):
         TARGETS["globs"](b"a*\n*b\nab")
-    monkeypatch.setattr("habitus.memory.uows.touch", lambda *_: 1 / 0)
+    monkeypatch.setattr("habitus.memory.endings.touch", lambda *_: 1 / 0)
     with pytest.raises(AssertionError, match="ZeroDivisionError"):
         TARGETS["events"](
             b'{"id": 1, "type": "uow-completed", "user_id": 1, "uow_id": 1, "status": "FAILED"}'

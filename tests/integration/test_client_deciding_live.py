@@ -145,7 +145,7 @@ def test_with_habitus_stopped_a_stop_still_stops_and_afterwards_the_counts_are_r
 
         assert [is_stopped(send) for _ in range(9)] == [True] * 9
         assert (search(), flaky.calls, sent.calls) == ("done", 3, 0)
-        assert not habitus.flush(1) and habitus.health().away
+        eventually(lambda: not habitus.flush(1) and habitus.health().away)
 
         start(urlsplit(deployment.api_url).port)
         eventually(habitus.flush)

@@ -227,6 +227,9 @@ def test_an_exported_file_imports_whole(old, today, tmp_path, export):
 
 def fields(value):
     """Its outline, since ids and times are those of another tenant and another moment."""
+    if isinstance(value, dict) and isinstance(outputs := value.get("outputs"), list):
+        # Each type has a topic of its own, so no order between types was promised.
+        value = value | {"outputs": sorted(outputs, key=lambda output: output["type"])}
     if isinstance(value, dict):
         return {name: one if name == "status" else fields(one) for name, one in value.items()}
     return [fields(one) for one in value] if isinstance(value, list) else type(value).__name__
