@@ -53,6 +53,7 @@ services:
 
   postgres:
     image: postgres:17
+    command: [postgres, --shared_buffers=512MB]
     restart: unless-stopped
     ports: ["127.0.0.1:5432:5432"]
     volumes: ["postgres:/var/lib/postgresql/data"]

@@ -155,6 +155,8 @@ class Postgres(Server):
             "port": port,
             "unix_socket_directories": "",  # A socket's path may be only about 100 bytes long.
             "cluster_name": self._title(),
+            # Every event probes the index of `seen`. The default holds that of two million.
+            "shared_buffers": "512MB",
         }
         flags = [f"--{name}={value}" for name, value in options.items()]
         arguments = [*prefix, str(program), "-D", self._cluster.name, *flags]

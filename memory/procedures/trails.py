@@ -9,6 +9,7 @@ import msgspec
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, StoredStruct, Table, encode
 from habitus.memory.rules.case import Case
+from habitus.memory.rules.profiles import keep_while_used
 from habitus.memory.rules.signals import StartAnswered, StepAnswered
 from habitus.memory.uows import UowEnded
 
@@ -65,7 +66,7 @@ def store(ctx: HandlerContext, ended: UowEnded) -> None:
         return
     page = ctx.edit(PAGES) or ctx.put(PAGES, Page())
     page.trails.append(msgspec.Raw(encode(Trail(ended.status == "COMPLETED", ended.uow.trail))))
-    page.due = ctx.after_days(ctx.policy.uow_retention_days)
+    keep_while_used(ctx, page)
     if len(page.trails) == _TRAILS_PER_PAGE:
         key = str(page.number % -(-ctx.policy.discovery_window // _TRAILS_PER_PAGE))
         ctx.put(PAGES, msgspec.structs.replace(page, key=key), key)
