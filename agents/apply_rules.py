@@ -18,6 +18,7 @@ from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.learn import ERROR_WATCHES
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.limits import queue_of_limit
+from habitus.memory.rules.match import is_likely_to
 from habitus.memory.rules.questions import POOLS, QUESTIONS, pool_key
 from habitus.memory.rules.records import (
     OPT_OUTS,
@@ -45,8 +46,12 @@ def _prefetch_questions(reads: ReadSet, events: Sequence[StepEvent]) -> None:
         if event.client_verdict is not None:
             reads.row(SEQUENCE, event.tenant, event.user_id)
         empty = empty_fields(event) if event.expects else ()
-        if empty or event.step.is_approval:
+        if empty or (event.step.type and event.step.is_approval):
             user = event.tenant, event.user_id
+            if len(empty) < 2 and is_likely_to(
+                reads.view(*user), event, "auto_approve", "continue"
+            ):
+                continue
             reads.row(TICKETS, *user)
             reads.row(BACKLOG, *user)
             reads.row(QUESTIONS, *user, event.id)
@@ -56,7 +61,8 @@ def _prefetch_questions(reads: ReadSet, events: Sequence[StepEvent]) -> None:
 
 def _prefetch_error_watches(reads: ReadSet, events: Sequence[StepFailed]) -> None:
     for event in events:
-        reads.group(ERROR_WATCHES, event.tenant, event.user_id)
+        if not is_likely_to(reads.view(event.tenant, event.user_id), event, "retry"):
+            reads.group(ERROR_WATCHES, event.tenant, event.user_id)
 
 
 def _prefetch_rule_state(reads: ReadSet, events: Sequence[StepStarted]) -> None:
@@ -140,6 +146,6 @@ AGENT = Agent(
         before(StepStarted, _prefetch_questions),
         before(StepCompleted, _prefetch_questions),
         before(StepFailed, _prefetch_error_watches),
-        before(StepStarted, _prefetch_rule_state, second_round=True),
+        before(StepStarted, _prefetch_rule_state),
     ),
 )

@@ -15,6 +15,7 @@ from habitus.memory.rules.insights.offers import INSIGHTS
 from habitus.memory.rules.insights.recoveries import FAILED_STEPS, RECOVERIES
 from habitus.memory.rules.insights.repeats import REPEATS
 from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.match import is_likely_to
 from habitus.memory.rules.profiles import TokensMeasured
 from habitus.memory.rules.questions import OPTIONS
 from habitus.memory.rules.records import RULES, SEQUENCE, VERSIONS
@@ -42,8 +43,9 @@ def _prefetch_recoveries(reads: ReadSet, events: Sequence[StepFailed]) -> None:
     for event in events:
         user = event.tenant, event.user_id
         reads.row(FAILED_STEPS, *user, compound(event.uow_id, event.step.id))
-        reads.group(RECOVERIES, *user)
-        reads.group(INSIGHTS, *user)
+        if not is_likely_to(reads.view(*user), event, "retry"):
+            reads.group(RECOVERIES, *user)
+            reads.group(INSIGHTS, *user)
 
 
 def _prefetch_repeats(reads: ReadSet, _: object) -> None:

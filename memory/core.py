@@ -120,6 +120,7 @@ class Core:
 
     def _load(self, reads: ReadSet, batch: Mapping[type, list[Any]]) -> None:
         try:
+            reads.load()  # what is preloaded may say what else is needed
             load_batch(reads, batch, self._topology.prefetches)
         except SourceError:
             raise

@@ -24,7 +24,7 @@ class ReadSet:
 
     def __init__(self, state: State, policy: Policy) -> None:
         self._state, self._policy = state, policy
-        self.users: list[View] = []  # of the batch's events; read them only in a second round
+        self.users: list[View] = []  # of the batch's events
         self.rows: set[Address] = set()
         self.groups: set[Bucket] = set()
 
@@ -37,7 +37,7 @@ class ReadSet:
         self.groups.add((table.kind, tenant, owner, group and short(group)))
 
     def view(self, tenant: str, owner: str) -> View:
-        """For a second round, to look at what the first has loaded."""
+        """To look at what is loaded already."""
         return View(self._state, self._policy, _ANY_LANE, tenant, owner)
 
     def load(self) -> None:
@@ -65,7 +65,7 @@ def before(
 ) -> Prefetch:
     """`add_reads` is called once for a batch, with its events of this class or of a subclass.
 
-    In the `second_round` it may read what the first round has loaded.
+    It may read what is preloaded and, in the `second_round`, what the first has loaded.
     """
     return Prefetch(subject, add_reads, second_round)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from habitus.memory.kernel.context import View
 from habitus.memory.kernel.tables import Table, short
 from habitus.memory.rules import safety
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision, Effect
@@ -13,7 +14,7 @@ from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULES, SWITCHES
 from habitus.memory.rules.triggers import empty_fields, escape
 from habitus.memory.rules.types import ParallelLimit, title
 from habitus.memory.values import rule_key
-from habitus.schemas.steps import Step
+from habitus.schemas.steps import Step, StepEvent
 
 
 class Match(msgspec.Struct, gc=False):
@@ -52,6 +53,13 @@ def matching(indexes: Indexes, case: Case, own: RuleIndex | None = None) -> list
     if found and in_shadow_mode(indexes):
         return [Match(match.rule, match.promoted, True) for match in found]
     return found
+
+
+def is_likely_to(view: View, event: StepEvent, *actions: str) -> bool:
+    """Whether an own rule with such an action holds. A guess, for loading no more than is read."""
+    case = Case.of(event, event.attempt or 1)
+    fitting = own_rules(view).for_step(case.name, case.step_id, case.kind)
+    return any(r.stored.action in actions and not r.shadow and r.holds(case) for r in fitting)
 
 
 def in_shadow_mode(indexes: Indexes) -> bool:

@@ -73,7 +73,7 @@ def test_a_cold_batch_asks_the_store_only_a_few_times(rules, traffic):
     _, source = play(traffic, rules, batch=len(traffic))
     # A scan and a load for events, a load for messages, two clocks, the switches, two roles' rules.
     # One more scan finds out whether users with no `Stats` have counts in rows of their own.
-    assert source.calls == 9
+    assert source.calls == 10
 
 
 def test_cached_outputs_and_slots_are_loaded_with_the_batch():
@@ -89,7 +89,7 @@ def test_cached_outputs_and_slots_are_loaded_with_the_batch():
             steps.started("a", data={"n": number}, uow_id=f"u{number}", user_id=user)
     outputs, source = play(steps.events, rows_after(saves.events), batch=100)
     assert sum(b'"wait"' in output for output in outputs.values()) == 20
-    assert source.calls == 6
+    assert source.calls == 7
 
 
 @pytest.mark.parametrize(("batch", "capacity"), [(1, 100_000), (7, 1), (40, 60)])
