@@ -72,7 +72,7 @@ def traffic():
 def test_a_cold_batch_asks_the_store_only_a_few_times(rules, traffic):
     _, source = play(traffic, rules, batch=len(traffic))
     # A scan and a load for events, a load for messages, two clocks, the switches, two roles' rules.
-    # One more scan finds out whether users with no `Stats` have counts in rows of their own.
+    # Two more scans: for the users' rules, and for counts that those with no `Stats` may have.
     assert source.calls == 10
 
 
