@@ -225,11 +225,18 @@ def test_an_exported_file_imports_whole(old, today, tmp_path, export):
     assert list(differences(yaml.safe_load(file.read_text()), again)) == []
 
 
+def with_each_holder_told_once(answers):
+    """That release sent a notification after each entry. Now one follows them all."""
+    answer = answers[route := "POST /v1/roles/buyer/memory/quarantine"]
+    changes = [one for one in answer["body"]["outputs"] if one["type"] != "notification"]
+    told = {one["user_id"]: one for one in answer["body"]["outputs"] if one not in changes}
+    return answers | {
+        route: answer | {"body": answer["body"] | {"outputs": [*changes, *told.values()]}}
+    }
+
+
 def fields(value):
     """Its outline, since ids and times are those of another tenant and another moment."""
-    if isinstance(value, dict) and isinstance(outputs := value.get("outputs"), list):
-        # Each type has a topic of its own, so no order between types was promised.
-        value = value | {"outputs": sorted(outputs, key=lambda output: output["type"])}
     if isinstance(value, dict):
         return {name: one if name == "status" else fields(one) for name, one in value.items()}
     return [fields(one) for one in value] if isinstance(value, list) else type(value).__name__
@@ -240,7 +247,8 @@ def test_the_routes_that_furnished_the_old_stack_answer_as_they_did(old, today):
     creating = "keys", "create", "--scope", "admin", "--tenant", "new", "--json"
     with caller(today.server.url, habitus(today.deployment, *creating).json["key"]) as http:
         furnish(new := Tenant("new", http), old.release)
-    assert list(differences(fields(old.kept.answers), fields(new.answers))) == []
+    then = with_each_holder_told_once(old.kept.answers)
+    assert list(differences(fields(then), fields(new.answers))) == []
 
 
 @once
