@@ -32,7 +32,7 @@ from habitus.streams.reader import partitions_of
 
 log = structlog.get_logger()
 _HAND_OVER_SECONDS = 10
-_FETCH_BYTES = 448 * 1024  # a backlog fills this for every partition
+_FETCH_BYTES_A_RECORD = 440  # a backlog fills a batch of such records for every partition
 
 
 class Worker:
@@ -92,7 +92,9 @@ class Worker:
         # count what lies behind an open transaction, or that topic would look idle.
         probe = new_consumer(settings, isolation_level="read_uncommitted")
         reader = new_consumer(
-            settings, auto_offset_reset="none", max_partition_fetch_bytes=_FETCH_BYTES
+            settings,
+            auto_offset_reset="none",
+            max_partition_fetch_bytes=settings.batch_records * _FETCH_BYTES_A_RECORD,
         )
         for client in (probe, reader):
             await stack.enter_async_context(running(client))

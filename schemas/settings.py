@@ -71,7 +71,7 @@ class Settings(FromEnvironment, Policy):
 
     worker_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] | None = None
     session_seconds: Annotated[float, Field(ge=6, le=30)] = 8
-    batch_records: PositiveInt = 1000
+    batch_records: PositiveInt = 600
     cache_rows: PositiveInt = 100_000
     skip_lost_records: bool = False
     clock_enabled: bool = True
