@@ -32,7 +32,7 @@ from habitus.streams.reader import partitions_of
 
 log = structlog.get_logger()
 _HAND_OVER_SECONDS = 10
-_FETCH_BYTES_A_RECORD = 440  # a backlog fills a batch of such records for every partition
+_FETCH_BYTES, _USUAL_RECORD_BYTES = 256 * 1024, 430  # a backlog fills a fetch for every partition
 
 
 class Worker:
@@ -94,7 +94,9 @@ class Worker:
         reader = new_consumer(
             settings,
             auto_offset_reset="none",
-            max_partition_fetch_bytes=settings.batch_records * _FETCH_BYTES_A_RECORD,
+            max_partition_fetch_bytes=max(
+                _FETCH_BYTES, settings.batch_records * _USUAL_RECORD_BYTES
+            ),
         )
         for client in (probe, reader):
             await stack.enter_async_context(running(client))
