@@ -13,7 +13,7 @@ from habitus.client import Habitus
 from habitus.storage.sql import read_queries
 from habitus.storage.sqlite.queries import NAMED
 from tests.integration.test_client_deciding_live import (
-    test_a_change_reaches_the_client_within_a_second,
+    test_a_change_is_announced_to_a_poll_that_waits,
     test_a_false_verdict_over_http_is_recorded_as_such,
     test_a_poll_ends_for_its_own_users_change_alone,
     test_a_promotion_and_shadow_mode_reach_the_client,
