@@ -3,7 +3,7 @@
 A user has one such message under way however many jobs there are, so others wait for one page.
 """
 
-from habitus.memory.kernel.context import Cause, HandlerContext, View
+from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.messages import Message, Signal
 from habitus.memory.kernel.tables import Record, StoredStruct, Table
 from habitus.memory.uows import Shards
@@ -120,8 +120,9 @@ def next_page(ctx: HandlerContext, message: NextTurn) -> None:
     if job := ctx.get(JOBS, name):
         ctx.drop(JOBS, name)
         backlog.first = job.next
-        cause = Cause(ctx.cause.id, job.root, job.time, max(job.stamp, ctx.stamp))
-        _acting_for(ctx, cause, job.scope).announce(PageDue(job.work))
+        page = ctx.on_behalf_of(job.root, job.time, job.stamp, name)
+        page.scope = job.scope
+        page.announce(PageDue(job.work))
     if backlog.first is None:
         ctx.drop(BACKLOG)
     else:
@@ -139,9 +140,3 @@ def _start_chain(ctx: HandlerContext, backlog: Backlog) -> Backlog:
     backlog.chain, backlog.due = sender.scope, ctx.stamp + _PATIENCE
     sender.resume(NextTurn(chain=backlog.chain))
     return backlog
-
-
-def _acting_for(ctx: HandlerContext, cause: Cause, scope: str) -> HandlerContext:
-    child = ctx.child("")
-    child.cause, child.time, child.stamp, child.scope = cause, cause.time, cause.stamp, scope
-    return child

@@ -25,6 +25,7 @@ def steps_of(ctx: HandlerContext, uow: Uow, step_id: str) -> Steps:
     """The record with this step's entries, ready to be changed.
 
     Ask again after a call that may make room, as a step's release does. The entries' values stay.
+    What every event runs writes this out, to save the call.
     """
     return uow if uow.shards is None else shard_of(ctx, uow, step_id)
 

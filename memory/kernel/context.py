@@ -153,6 +153,13 @@ class HandlerContext(View):
             _issued=0,
         )
 
+    def on_behalf_of(self, root: str, time: int, stamp: int, subject: str) -> "HandlerContext":
+        """A `child` that acts in the name of an earlier event, as a later page of its job does."""
+        child = self.child(subject)
+        child.time, child.stamp = time, max(stamp, self.stamp)
+        child.cause = Cause(self.cause.id, root, time, child.stamp)
+        return child
+
     def edit(self, table: Table[R], key: str = "", group: str = "") -> R | None:
         """A record that may be mutated until this input has been handled."""
         state, owner = self.state, self.lane.name if table.per_lane else self.owner

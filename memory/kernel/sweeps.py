@@ -23,8 +23,7 @@ class RoleRowsDue(RowsDue):
 def due_by_owner(view: View, due: RowsDue, table: Table[R]) -> Iterator[tuple[View, list[R]]]:
     """As many of the table's rows as the page can handle, if each has an output."""
     found: defaultdict[tuple[str, str], list[R]] = defaultdict(list)
-    most = MOST_OUTPUTS if view.lane.side == "user" else None
-    for address in [a for a in due.addresses if a[0] == table.kind][:most]:
+    for address in [a for a in due.addresses if a[0] == table.kind][:MOST_OUTPUTS]:
         found[address[1:3]].append(view.state.get(address))
     for (tenant, owner), records in found.items():
         yield View(view.state, view.policy, view.lane, tenant, owner), records

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from habitus.memory.kernel.context import Cause, HandlerContext, View
+from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, StoredStruct, Table
 from habitus.memory.roles.messages import ByParent, NextRolePage
 from habitus.schemas.policy import Policy
@@ -127,11 +127,9 @@ def end_turn(ctx: HandlerContext, job: Job, spent: int, *, done: bool) -> None:
 
 
 def _call_up(ctx: HandlerContext, job_id: str, spent: int) -> None:
-    """In the name of the event that began it."""
-    job, sender = ctx.get(JOBS, job_id), ctx.child(job_id)
+    job = ctx.get(JOBS, job_id)
     assert job is not None, "a job in the backlog is stored"
-    sender.time, sender.stamp = job.time, max(job.stamp, ctx.stamp)
-    sender.cause = Cause(ctx.cause.id, job.cause, sender.time, sender.stamp)
+    sender = ctx.on_behalf_of(job.cause, job.time, job.stamp, job_id)
     sender.send_to_role(ctx.owner, NextRolePage(job=job_id, spent=spent))
 
 
