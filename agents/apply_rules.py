@@ -8,6 +8,9 @@ from collections.abc import Sequence
 
 from habitus.memory import ordered
 from habitus.memory.backlog import BACKLOG, JOBS, NextTurn
+from habitus.memory.fleet.health import HEALTH
+from habitus.memory.fleet.messages import CallsEnded, PermitWanted, RequestWithdrawn
+from habitus.memory.fleet.rates import RESERVED
 from habitus.memory.kernel.agent import Agent, on
 from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.ordered import NODES
@@ -16,18 +19,21 @@ from habitus.memory.rules import apply
 from habitus.memory.rules.case import STARTED, Case
 from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.learn import ERROR_WATCHES
-from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.limits import queue_of_limit
 from habitus.memory.rules.match import is_likely_to
+from habitus.memory.rules.protection import SUCCESSES
 from habitus.memory.rules.questions import POOLS, QUESTIONS, pool_key
 from habitus.memory.rules.records import (
     OPT_OUTS,
     ROLE_RULES,
     RULES,
     SEQUENCE,
+    SHARED_RULES,
     SWITCHES,
     VERSIONS,
 )
+from habitus.memory.rules.shared_counts import UNSENT_COUNTS, CountsDue
 from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered, StartAnswered
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
@@ -79,7 +85,9 @@ def _prefetch_rule_state(reads: ReadSet, events: Sequence[StepStarted]) -> None:
         for rule in own_rules(view).for_step(event.step.name, event.step.id, STARTED):
             if rule.stored.action == "limit":
                 limits.add((*user, rule.id))
-            elif type(rule.type) is CacheResult and (key := rule.type.key(view, Case.of(event, 1))):
+            elif type(rule.type) is CacheResult and (
+                key := rule.type.key(view, rule.stored, Case.of(event, 1))
+            ):
                 reads.row(CACHED_OUTPUTS, *user, key, rule.id)
                 reads.row(EMPTYING, *user, rule.id)
     if limits:
@@ -108,7 +116,16 @@ AGENT = Agent(
         on(StepFailed, apply.answer_step),
         on(UowEnded, apply.notify_of_completion),
     ),
-    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, PROFILES, ROLE_RULES, SWITCHES),
+    reads=(
+        CACHED_OUTPUTS,
+        EMPTYING,
+        HEALTH,
+        OPT_OUTS,
+        PROFILES,
+        ROLE_RULES,
+        SHARED_RULES,
+        SWITCHES,
+    ),
     writes=(
         BACKLOG,
         ERROR_WATCHES,
@@ -118,6 +135,7 @@ AGENT = Agent(
         PATH_PIECES,
         POOLS,
         QUESTIONS,
+        RESERVED,
         RULES,
         RULE_COUNTS,
         SEQUENCE,
@@ -125,18 +143,21 @@ AGENT = Agent(
         SLOTS,
         STATS,
         STREAKS,
+        SUCCESSES,
         TICKETS,
         TWINS,
+        UNSENT_COUNTS,
         UOWS,
         VERSIONS,
         WAITERS,
     ),
     emits=(DecisionRequest, Notification, RuleChanged, RuleCommand),
-    sends=(NextTurn, RuleUsed),
+    sends=(CallsEnded, CountsDue, NextTurn, PermitWanted, RequestWithdrawn, RuleUsed),
     announces=(
-        RuleRevised,
         CompletionAnswered,
         FailureAnswered,
+        RuleRevised,
+        SharedRuleRevised,
         StartAnswered,
         StepReleased,
         UowSharded,

@@ -6,6 +6,7 @@ A tombstone stays, so that an event from before the erasure cannot bring them ba
 from habitus.memory.erasure import own_rows, tombstones, traces
 from habitus.memory.erasure.messages import EraseRows, EraseTraces, PlantTombstone
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
+from habitus.memory.fleet.messages import CallsEnded, RequestWithdrawn
 from habitus.memory.kernel.agent import EVERY_USER_TABLE, Agent, on
 from habitus.memory.kernel.messages import CLOCK, Backdated
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS
@@ -43,16 +44,16 @@ AGENT = Agent(
     ),
     reads=(BACKLOG,),
     writes=(
-        EVERY_USER_TABLE,
         ARCHIVE,
-        INDEX_BACKLOG,
         BALLOTS,
         CHECKOUTS,
         CHILDREN,
         CLOCK,
         ENTRIES,
+        EVERY_USER_TABLE,
         HOLDERS,
         HORIZON,
+        INDEX_BACKLOG,
         LEAVES,
         LISTINGS,
         NOTICES,
@@ -66,6 +67,15 @@ AGENT = Agent(
         UOWS,
     ),
     emits=(MemoryChanged, Notification, RuleCommand),
-    sends=(Disinherited, EraseRows, EraseTraces, PlantTombstone, RulePromoted, RuleWithdrawn),
+    sends=(
+        CallsEnded,
+        Disinherited,
+        EraseRows,
+        EraseTraces,
+        PlantTombstone,
+        RequestWithdrawn,
+        RulePromoted,
+        RuleWithdrawn,
+    ),
     announces=(KeyContested,),
 )

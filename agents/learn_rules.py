@@ -9,7 +9,7 @@ from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.rules import learn
 from habitus.memory.rules.learn import ERROR_WATCHES
-from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.questions import OPTIONS
 from habitus.memory.rules.records import OPT_OUTS, RULES, SEQUENCE, VERSIONS
 from habitus.memory.rules.signals import AnswerGiven
@@ -49,6 +49,6 @@ AGENT = Agent(
         VERSIONS,
     ),
     emits=(Notification, RuleChanged),
-    announces=(RuleRevised,),
+    announces=(RuleRevised, SharedRuleRevised),
     prefetch=(before(DecisionMade, _prefetch_sequence),),
 )

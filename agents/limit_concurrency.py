@@ -5,13 +5,17 @@ agent sees to the other ways: the step is abandoned, its UOW or its lease ends, 
 """
 
 from habitus.memory.backlog import BACKLOG, JOBS, NextTurn, PageDue
+from habitus.memory.fleet.health import HEALTH
+from habitus.memory.fleet.messages import CallsEnded, PermitWanted, RequestWithdrawn
+from habitus.memory.fleet.rates import RESERVED
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.sweeps import RowsDue
 from habitus.memory.ordered import NODES
 from habitus.memory.rules import attempts, limits
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.questions import POOLS, QUESTIONS
-from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULES, SWITCHES
+from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULES, SHARED_RULES, SWITCHES
+from habitus.memory.rules.shared_counts import UNSENT_COUNTS, CountsDue
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
 from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
@@ -37,7 +41,7 @@ AGENT = Agent(
         when_due(SLOTS, limits.end_lease),
         on(RuleRevised, limits.follow_rule),
     ),
-    reads=(OPT_OUTS, PROFILES, ROLE_RULES, RULES, SWITCHES),
+    reads=(HEALTH, OPT_OUTS, PROFILES, ROLE_RULES, RULES, SHARED_RULES, SWITCHES),
     writes=(
         BACKLOG,
         INSIDE,
@@ -45,6 +49,7 @@ AGENT = Agent(
         NODES,
         POOLS,
         QUESTIONS,
+        RESERVED,
         RULE_COUNTS,
         SHARDS,
         SLOTS,
@@ -52,10 +57,11 @@ AGENT = Agent(
         STREAKS,
         TICKETS,
         TWINS,
+        UNSENT_COUNTS,
         UOWS,
         WAITERS,
     ),
     emits=(RuleCommand,),
-    sends=(NextTurn,),
+    sends=(CallsEnded, CountsDue, NextTurn, PermitWanted, RequestWithdrawn),
     announces=(StepReleased, UowSharded),
 )

@@ -1,18 +1,21 @@
-"""Saves, edits, restores, deletes and expires a user's rules, and keeps their versions.
+"""Saves, edits, restores, deletes and expires rules, and keeps their versions.
 
-It also sets a tenant's shadow mode, which goes by way of a role lane to every user lane.
+Shared rules and shadow mode are the tenant's. They go from its lane to every user lane, and the
+rules' counts come back as sums.
 """
 
 from collections.abc import Sequence
 
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
-from habitus.memory.rules import editing, lifecycle, shared
-from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.records import RULES, SEQUENCE, SWITCHES, VERSIONS
+from habitus.memory.rules import editing, lifecycle, scopes, shared, shared_counts
+from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
+from habitus.memory.rules.records import RULES, SEQUENCE, SHARED_RULES, SWITCHES, VERSIONS
+from habitus.memory.rules.scopes import SharedRuleSet
 from habitus.memory.rules.shared import SwitchesSet
+from habitus.memory.rules.shared_counts import UNSENT_COUNTS, CountsDue, RulesCounted
 from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
-from habitus.schemas.outputs import RuleChanged
+from habitus.schemas.outputs import Notification, RuleChanged
 from habitus.schemas.rules import RuleDeleted, RuleEdited, RuleRestored, RuleSaved, ShadowModeSet
 
 
@@ -36,11 +39,26 @@ AGENT = Agent(
         when_due(VERSIONS, lifecycle.forget_version),
         on(ShadowModeSet, shared.set_shadow_mode),
         on(SwitchesSet, shared.set_switches),
+        on(SharedRuleRevised, scopes.broadcast),
+        on(SharedRuleSet, scopes.keep_copy),
+        on(CountsDue, shared_counts.send),
+        when_due(UNSENT_COUNTS, shared_counts.send),
+        on(RulesCounted, scopes.add_counts),
     ),
     reads=(PROFILES,),
-    writes=(RULES, RULE_COUNTS, SEQUENCE, STATS, STREAKS, SWITCHES, VERSIONS),
-    emits=(RuleChanged,),
-    sends=(SwitchesSet,),
-    announces=(RuleRevised,),
+    writes=(
+        RULES,
+        RULE_COUNTS,
+        SEQUENCE,
+        SHARED_RULES,
+        STATS,
+        STREAKS,
+        SWITCHES,
+        UNSENT_COUNTS,
+        VERSIONS,
+    ),
+    emits=(Notification, RuleChanged),
+    sends=(RulesCounted, SharedRuleSet, SwitchesSet),
+    announces=(RuleRevised, SharedRuleRevised),
     prefetch=(before(RuleSaved, _prefetch_versions),),
 )

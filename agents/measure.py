@@ -6,9 +6,10 @@ A rule that scores low turns itself off, or asks its owner for a look.
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import before
 from habitus.memory.rules import impact, profiles, stats
-from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.profiles import TokensMeasured
-from habitus.memory.rules.records import RULES, SEQUENCE, VERSIONS
+from habitus.memory.rules.records import RULES, SEQUENCE, SHARED_RULES, VERSIONS
+from habitus.memory.rules.shared_counts import UNSENT_COUNTS, CountsDue
 from habitus.memory.rules.signals import CompletionAnswered
 from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.shards import UowSharded
@@ -27,9 +28,21 @@ AGENT = Agent(
         on(UowEnded, impact.settle_with_uow),
         on(StepsCleared, impact.settle_with_uow),
     ),
-    writes=(PROFILES, RULES, RULE_COUNTS, SEQUENCE, SHARDS, STATS, STREAKS, VERSIONS),
+    reads=(SHARED_RULES,),
+    writes=(
+        PROFILES,
+        RULES,
+        RULE_COUNTS,
+        SEQUENCE,
+        SHARDS,
+        STATS,
+        STREAKS,
+        UNSENT_COUNTS,
+        VERSIONS,
+    ),
     emits=(Notification, RuleChanged),
-    announces=(RuleRevised, TokensMeasured, UowSharded),
+    sends=(CountsDue,),
+    announces=(RuleRevised, SharedRuleRevised, TokensMeasured, UowSharded),
     prefetch=(
         before(Event, stats.prefetch),
         before(Event, stats.prefetch_apart, second_round=True),

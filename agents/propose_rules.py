@@ -14,7 +14,7 @@ from habitus.memory.rules.insights.approvals import APPROVALS
 from habitus.memory.rules.insights.offers import INSIGHTS
 from habitus.memory.rules.insights.recoveries import FAILED_STEPS, RECOVERIES
 from habitus.memory.rules.insights.repeats import REPEATS
-from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.match import is_likely_to
 from habitus.memory.rules.profiles import TokensMeasured
 from habitus.memory.rules.questions import OPTIONS
@@ -96,7 +96,7 @@ AGENT = Agent(
         VERSIONS,
     ),
     emits=(Notification, RuleChanged),
-    announces=(RuleRevised,),
+    announces=(RuleRevised, SharedRuleRevised),
     prefetch=(
         before(Event, _prefetch_repeats, second_round=True),
         before(StepFailed, _prefetch_recoveries),

@@ -8,22 +8,27 @@ from collections.abc import Sequence
 
 from habitus.memory import ordered
 from habitus.memory.backlog import BACKLOG, JOBS, NextTurn, PageDue
+from habitus.memory.fleet.health import HEALTH
+from habitus.memory.fleet.messages import PermitWanted, RequestWithdrawn
+from habitus.memory.fleet.rates import RESERVED
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.kernel.sweeps import RowsDue
 from habitus.memory.ordered import NODES
 from habitus.memory.roles.messages import RuleUsed
 from habitus.memory.rules import answers, questions, waiters
-from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.questions import OPTIONS, POOLS, QUESTIONS, queue_of_question
 from habitus.memory.rules.records import (
     OPT_OUTS,
     ROLE_RULES,
     RULES,
     SEQUENCE,
+    SHARED_RULES,
     SWITCHES,
     VERSIONS,
 )
+from habitus.memory.rules.shared_counts import UNSENT_COUNTS, CountsDue
 from habitus.memory.rules.signals import AnswerGiven, ApprovalAnswered
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
@@ -76,7 +81,16 @@ AGENT = Agent(
         on(UowSharded, waiters.move_to_shards),
         when_due(TICKETS, waiters.forget_ticket),
     ),
-    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, PROFILES, ROLE_RULES, SWITCHES),
+    reads=(
+        CACHED_OUTPUTS,
+        EMPTYING,
+        HEALTH,
+        OPT_OUTS,
+        PROFILES,
+        ROLE_RULES,
+        SHARED_RULES,
+        SWITCHES,
+    ),
     writes=(
         BACKLOG,
         INSIDE,
@@ -85,6 +99,7 @@ AGENT = Agent(
         PATH_PIECES,
         POOLS,
         QUESTIONS,
+        RESERVED,
         RULES,
         RULE_COUNTS,
         SEQUENCE,
@@ -94,13 +109,21 @@ AGENT = Agent(
         STREAKS,
         TICKETS,
         TWINS,
+        UNSENT_COUNTS,
         UOWS,
         VERSIONS,
         WAITERS,
     ),
     emits=(DecisionRequest, Notification, RuleChanged, RuleCommand),
-    sends=(NextTurn, RuleUsed),
-    announces=(AnswerGiven, ApprovalAnswered, RuleRevised, StepReleased, UowSharded),
+    sends=(CountsDue, NextTurn, PermitWanted, RequestWithdrawn, RuleUsed),
+    announces=(
+        AnswerGiven,
+        ApprovalAnswered,
+        RuleRevised,
+        SharedRuleRevised,
+        StepReleased,
+        UowSharded,
+    ),
     prefetch=(
         before(DecisionMade, _prefetch_questions),
         before(DecisionMade, _prefetch_waiters, second_round=True),

@@ -13,7 +13,7 @@ from habitus.memory.roles.messages import (
     RuleWithdrawn,
 )
 from habitus.memory.rules import shared, teaching
-from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.records import (
     OPT_OUTS,
     ROLE_RULES,
@@ -50,5 +50,5 @@ AGENT = Agent(
     ),
     emits=(RuleChanged,),
     sends=(RuleDropped, RuleHeld, RuleStanding),
-    announces=(RuleRevised,),
+    announces=(RuleRevised, SharedRuleRevised),
 )

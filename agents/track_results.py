@@ -8,7 +8,7 @@ from habitus.memory.backlog import BACKLOG, JOBS, NextTurn, PageDue
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.rules import caching, streaks
 from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.records import RULES
+from habitus.memory.rules.records import RULES, SHARED_RULES
 from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered, StartAnswered
 from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING
@@ -31,7 +31,7 @@ AGENT = Agent(
         on(CompletionAnswered, streaks.end),
         on(RuleRevised, streaks.follow_rule),
     ),
-    reads=(PROFILES, RULES, RULE_COUNTS),
+    reads=(PROFILES, RULES, RULE_COUNTS, SHARED_RULES),
     writes=(BACKLOG, CACHED_OUTPUTS, EMPTYING, JOBS, SHARDS, STATS, STREAKS),
     sends=(NextTurn,),
     announces=(UowSharded,),

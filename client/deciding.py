@@ -16,7 +16,7 @@ from habitus.memory.rules.case import FAILED, Case, Decision
 from habitus.memory.rules.copies import FORMAT, Copies, RuleCopy
 from habitus.memory.rules.index import RuleIndex
 from habitus.memory.rules.match import matching
-from habitus.memory.rules.records import ROLE_RULES, RULES, definition
+from habitus.memory.rules.records import ROLE_RULES, RULES, SHARED_RULES, definition
 from habitus.schemas.decode import decode_event
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
@@ -92,7 +92,7 @@ def rule_on(
 
 def _needs(copy: RuleCopy, fields: Json) -> FieldProjection:
     step = fields["step"]
-    groups = (RULES, ""), (ROLE_RULES, str(fields.get("role_id")))
+    groups = (RULES, ""), (SHARED_RULES, ""), (ROLE_RULES, str(fields.get("role_id")))
     indexes = (copy.as_indexes.index(table, RuleIndex, group) for table, group in groups)
     name = f"{step['plugin']}_{step['action']}"
     with _reading:

@@ -86,6 +86,8 @@ channels:
       insight-dismissed: {$ref: '#/components/messages/insight-dismissed'}
       shadow-mode-set: {$ref: '#/components/messages/shadow-mode-set'}
       cache-invalidated: {$ref: '#/components/messages/cache-invalidated'}
+      dependency-paused: {$ref: '#/components/messages/dependency-paused'}
+      dependency-resumed: {$ref: '#/components/messages/dependency-resumed'}
       uow-checked-out: {$ref: '#/components/messages/uow-checked-out'}
       scratch-written: {$ref: '#/components/messages/scratch-written'}
       result-flagged: {$ref: '#/components/messages/result-flagged'}
@@ -113,6 +115,14 @@ channels:
       vectors-dropped: {$ref: '#/components/messages/vectors-dropped'}
       day-digested: {$ref: '#/components/messages/day-digested'}
       user-erased: {$ref: '#/components/messages/user-erased'}
+  memory-changes:
+    address: habitus.memory-changes
+    messages:
+      dependency-changed: {$ref: '#/components/messages/dependency-changed'}
+      procedure-changed: {$ref: '#/components/messages/procedure-changed'}
+      playbook-changed: {$ref: '#/components/messages/playbook-changed'}
+      rule-changed: {$ref: '#/components/messages/rule-changed'}
+      memory-changed: {$ref: '#/components/messages/memory-changed'}
   replies:
     address: habitus.replies
     messages:
@@ -120,13 +130,6 @@ channels:
       compression-applied: {$ref: '#/components/messages/compression-applied'}
       daily-digest: {$ref: '#/components/messages/daily-digest'}
       memory-view: {$ref: '#/components/messages/memory-view'}
-  memory-changes:
-    address: habitus.memory-changes
-    messages:
-      procedure-changed: {$ref: '#/components/messages/procedure-changed'}
-      playbook-changed: {$ref: '#/components/messages/playbook-changed'}
-      rule-changed: {$ref: '#/components/messages/rule-changed'}
-      memory-changed: {$ref: '#/components/messages/memory-changed'}
   rule-commands:
     address: habitus.rule-commands
     messages:
@@ -162,12 +165,12 @@ operations:
   receive-events:
     action: receive
     channel: {$ref: '#/channels/events'}
-  send-replies:
-    action: send
-    channel: {$ref: '#/channels/replies'}
   send-memory-changes:
     action: send
     channel: {$ref: '#/channels/memory-changes'}
+  send-replies:
+    action: send
+    channel: {$ref: '#/channels/replies'}
   send-rule-commands:
     action: send
     channel: {$ref: '#/channels/rule-commands'}
@@ -234,14 +237,14 @@ components:
     rule-saved:
       name: rule-saved
       payload: {$ref: '#/components/schemas/RuleSaved'}
-      summary: Creates or replaces the user's rule of that id. `rule` is a `BehaviorRule`.
+      summary: Creates or replaces the rule of that id in its scope. `rule` is a `BehaviorRule`.
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
     rule-deleted:
       name: rule-deleted
       payload: {$ref: '#/components/schemas/RuleDeleted'}
-      summary: Removes one of the user's rules.
+      summary: Removes a rule.
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
@@ -284,6 +287,20 @@ components:
       name: cache-invalidated
       payload: {$ref: '#/components/schemas/CacheInvalidated'}
       summary: Empties the caches of the rules whose `invalidate_on` lists this name.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
+    dependency-paused:
+      name: dependency-paused
+      payload: {$ref: '#/components/schemas/DependencyPaused'}
+      summary: Holds every start of the plugin, with or without a rule, until `dependency-resumed`.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
+    dependency-resumed:
+      name: dependency-resumed
+      payload: {$ref: '#/components/schemas/DependencyResumed'}
+      summary: Ends a pause. A dependency that is down is tried again at once.
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
@@ -475,6 +492,11 @@ components:
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
+    dependency-changed:
+      name: dependency-changed
+      payload: {$ref: '#/components/schemas/DependencyChanged'}
+      summary: The starts of a plugin go on freely, go on at a learned pace, or are held.
+      correlationId: {location: $message.payload#/caused_by}
     procedure-step:
       name: procedure-step
       payload: {$ref: '#/components/schemas/RunStep'}
@@ -513,7 +535,7 @@ components:
     rule-changed:
       name: rule-changed
       payload: {$ref: '#/components/schemas/RuleChanged'}
-      summary: One of a user's rules changed.
+      summary: A rule changed. Of a shared one, `user_id` is who changed it, or empty if nobody did.
       correlationId: {location: $message.payload#/caused_by}
     memory-changed:
       name: memory-changed
@@ -543,6 +565,15 @@ components:
           anyOf:
           - {maxLength: 255, minLength: 1, type: string}
           - {type: 'null'}
+        scope:
+          default: user
+          enum: [user, role, tenant]
+          type: string
+        role_id:
+          anyOf:
+          - {maxLength: 255, minLength: 1, type: string}
+          - {type: 'null'}
+        enforced: {default: false, type: boolean}
         agent_id:
           anyOf:
           - {maxLength: 255, minLength: 1, type: string}
@@ -911,6 +942,45 @@ components:
       required: [id, type, time, tenant, caused_by, request_id, kind, user_id, uow_id, step_id, field, title, options]
       title: DecisionRequest
       type: object
+    DependencyChanged:
+      additionalProperties: true
+      description: The starts of a plugin go on freely, go on at a learned pace, or are held.
+      properties:
+        id: {type: string}
+        type: {type: string, const: dependency-changed}
+        time: {type: string, format: date-time}
+        tenant: {type: string}
+        caused_by:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        plugin: {type: string}
+        state:
+          enum: [healthy, throttled, down, paused]
+          type: string
+      required: [id, type, time, tenant, caused_by, plugin, state]
+      title: DependencyChanged
+      type: object
+    DependencyPaused:
+      description: Holds every start of the plugin, with or without a rule, until `dependency-resumed`.
+      properties:
+        plugin: {maxLength: 1024, minLength: 1, type: string}
+        type: {type: string, const: dependency-paused}
+      required: [type, id, user_id, plugin]
+      title: DependencyPaused
+      type: object
+      allOf:
+      - {$ref: '#/components/schemas/Envelope'}
+    DependencyResumed:
+      description: Ends a pause. A dependency that is down is tried again at once.
+      properties:
+        plugin: {maxLength: 1024, minLength: 1, type: string}
+        type: {type: string, const: dependency-resumed}
+      required: [type, id, user_id, plugin]
+      title: DependencyResumed
+      type: object
+      allOf:
+      - {$ref: '#/components/schemas/Envelope'}
     Effect:
       description: '`weight` is added to a memory''s score, on a scale where the best match scores 1.'
       properties:
@@ -1635,7 +1705,7 @@ components:
       type: object
     RuleChanged:
       additionalProperties: true
-      description: One of a user's rules changed.
+      description: A rule changed. Of a shared one, `user_id` is who changed it, or empty if nobody did.
       properties:
         id: {type: string}
         type: {type: string, const: rule-changed}
@@ -1682,6 +1752,11 @@ components:
         delay_ms: {type: integer}
         params: {additionalProperties: true, type: object}
         reason: {type: string}
+        rule_scope:
+          anyOf:
+          - enum: [role, tenant]
+            type: string
+          - {type: 'null'}
         shadow:
           anyOf:
           - items: {$ref: '#/components/schemas/ShadowVerdict'}
@@ -1695,12 +1770,17 @@ components:
       title: RuleCommand
       type: object
     RuleDeleted:
-      description: Removes one of the user's rules.
+      description: Removes a rule.
       properties:
         rule_id:
           maxLength: 255
           minLength: 1
           type: [string, number]
+        scope:
+          anyOf:
+          - enum: [role, tenant, user]
+            type: string
+          - {type: 'null'}
         type: {type: string, const: rule-deleted}
       required: [type, id, user_id, rule_id]
       title: RuleDeleted
@@ -1714,6 +1794,11 @@ components:
           maxLength: 255
           minLength: 1
           type: [string, number]
+        scope:
+          anyOf:
+          - enum: [role, tenant, user]
+            type: string
+          - {type: 'null'}
         changes: {type: object}
         type: {type: string, const: rule-edited}
       required: [type, id, user_id, rule_id, changes]
@@ -1728,6 +1813,11 @@ components:
           maxLength: 255
           minLength: 1
           type: [string, number]
+        scope:
+          anyOf:
+          - enum: [role, tenant, user]
+            type: string
+          - {type: 'null'}
         version: {maximum: 9007199254740992, minimum: 1, type: integer}
         type: {type: string, const: rule-restored}
       required: [type, id, user_id, rule_id, version]
@@ -1736,7 +1826,7 @@ components:
       allOf:
       - {$ref: '#/components/schemas/Envelope'}
     RuleSaved:
-      description: Creates or replaces the user's rule of that id. `rule` is a `BehaviorRule`.
+      description: Creates or replaces the rule of that id in its scope. `rule` is a `BehaviorRule`.
       properties:
         rule: {$ref: '#/components/schemas/BehaviorRule'}
         type: {type: string, const: rule-saved}

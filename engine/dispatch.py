@@ -140,7 +140,7 @@ class Dispatcher:
         """None if it is at home. An event for a role goes by way of its user's lane, behind that
         user's earlier ones."""
         users = partition_of(event.user_id, self._partitions)
-        side = event.SIDE
+        side = event.SIDE or event.home[0]
         if lane == ("user", users):
             if side == "user":
                 return None

@@ -45,6 +45,26 @@ class Trace(msgspec.Struct, array_like=True, frozen=True):
     action: str | None = None  # of a `rule:` key
 
 
+class Permit(StoredStruct):
+    """What the tenant's gate gave a start, and is to get back when that ends."""
+
+    ticket: str
+    number: int  # rises with each permit of the tenant
+    moment: int  # at which it may begin
+    slots: dict[str, str] = msgspec.field(default_factory=dict)  # their keys, by the limit's
+    rates: dict[str, float] = msgspec.field(default_factory=dict)  # what it reserved of each
+    plugin: str | None = None  # if it is paced, or a probe
+    is_late: bool = False  # it may have been reported only after it ran
+
+
+class Struggle(StoredStruct):
+    """A protected step that has failed or was held, until it ends for good."""
+
+    since: int
+    excused: int = 0  # attempts that met a 429 or an outage
+    held_since: int | None = None  # its place in line, should it be started again
+
+
 class Start(StoredStruct):
     """An attempt that runs or waits. If it has a waiter, they have the same `key`."""
 
@@ -56,6 +76,7 @@ class Start(StoredStruct):
     queue: str = ""  # in which it waits
     line: str = ""  # of a twin that `Starts.open` had no room for
     lent: list[str] = msgspec.field(default_factory=list)  # such a twin's slots, by rule id
+    permit: Permit | None = None
 
 
 class Starts(StoredStruct):
@@ -119,6 +140,7 @@ class Uow(_UowUpToDue, kw_only=True):
     remains: Shards | None = None  # those that it had when it ended
     other_pieces: int = 0  # beside those of its path
     unweighed: int = 0  # step events until its size is next looked at
+    struggles: dict[str, Struggle] = msgspec.field(default_factory=dict)  # by step id
 
 
 class Shard(Record):
@@ -133,6 +155,7 @@ class Shard(Record):
     approval_steps: dict[str, int] = msgspec.field(default_factory=dict)
     write_steps: dict[str, int] = msgspec.field(default_factory=dict)
     ambiguous_steps: dict[str, bool] = msgspec.field(default_factory=dict)
+    struggles: dict[str, Struggle] = msgspec.field(default_factory=dict)
 
     # In the place of `Uow.waiting`: its entries by event id, and those ids by step id.
     waiting_events: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)

@@ -3,11 +3,21 @@
 import re
 from typing import TypeVar
 
-from habitus.schemas import envelope, erasure, outputs, procedures, recall, roles, rules, steps
+from habitus.schemas import (
+    dependencies,
+    envelope,
+    erasure,
+    outputs,
+    procedures,
+    recall,
+    roles,
+    rules,
+    steps,
+)
 from habitus.schemas.envelope import Event
 from habitus.schemas.outputs import Output
 
-_MODULES = (envelope, steps, rules, roles, procedures, recall, erasure, outputs)
+_MODULES = (envelope, steps, rules, dependencies, roles, procedures, recall, erasure, outputs)
 _T = TypeVar("_T", Event, Output)
 
 

@@ -81,7 +81,7 @@ class Event(Struct):
     """A subclass that sets `TYPE` is an input type, once its module is in `catalog.py`."""
 
     TYPE: ClassVar[str]
-    SIDE: ClassVar[Side] = "user"  # that of its `home`
+    SIDE: ClassVar[Side | None] = "user"  # that of its `home`, unless its fields decide
 
     id: Id
     user_id: Name

@@ -80,6 +80,7 @@ class RuleCommand(Output):
     delay_ms: int
     params: Json
     reason: str
+    rule_scope: Literal["role", "tenant"] | None = None  # if `rule_id` names a shared rule
     shadow: list[ShadowVerdict] | None = None
     client_verdict: CheckedVerdict | None = None
 
@@ -111,7 +112,7 @@ class Conflict(Model):
 
 
 class RuleChanged(Output):
-    """One of a user's rules changed."""
+    """A rule changed. Of a shared one, `user_id` is who changed it, or empty if nobody did."""
 
     TYPE, TOPIC = "rule-changed", "memory-changes"
 

@@ -16,12 +16,14 @@ from habitus.schemas.envelope import (
     Lower,
     Model,
     Name,
+    Side,
     TenantEvent,
     Time,
     Unset,
     limits,
 )
 
+ADMIN = "admin"  # the user who is told what concerns the whole tenant
 LONGEST_NAME = 2200
 DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -30,6 +32,7 @@ Operator = Literal[
     "empty", "not_empty", "exists", "==", "!=", "<", "<=", ">", ">=", "in", "contains"
 ]
 RuleStatus = Literal["active", "inactive", "expired", "shadow"]
+Scope = Literal["user", "role", "tenant"]
 Origin = Literal["user_decision", "insight", "shadow_agent", "manual"]
 Hour = Annotated[float, Field(ge=0, le=24)]
 Pattern = Annotated[str, Field(min_length=1, max_length=4096)]
@@ -98,6 +101,9 @@ class RuleAction(Strict):
 
 class BehaviorRule(Strict):
     id: Name | None = None
+    scope: Annotated[Scope, Lower] = "user"
+    role_id: Annotated[Name | None, Unset] = None
+    enforced: bool = False
     agent_id: Annotated[Name | None, Unset] = None
     rule_type: Annotated[str, Lower]
     trigger_condition: TriggerCondition
@@ -111,6 +117,20 @@ class BehaviorRule(Strict):
     created_from: Annotated[Origin, Lower] = "manual"
     created_from_insight_id: InsightId | None = None
     created_from_snapshot_id: Id | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_scope(self) -> Self:
+        if (self.scope == "role") != (self.role_id is not None):
+            raise ValueError("role_id goes with the scope role, and with no other")
+        if self.enforced and self.scope == "user":
+            raise ValueError("enforced needs the scope role or tenant")
+        return self
+
+
+def is_shared(written: object) -> bool:
+    """Of a rule, or of an event that names one, before either is checked."""
+    scope = written.get("scope") if isinstance(written, dict) else None
+    return scope is not None and str(scope).strip().lower() not in ("", "user")
 
 
 EXAMPLE_RULE: Json = {
@@ -139,36 +159,53 @@ KEPT_FIELDS = frozenset(
 
 
 class RuleSaved(Event):
-    """Creates or replaces the user's rule of that id. `rule` is a `BehaviorRule`."""
+    """Creates or replaces the rule of that id in its scope. `rule` is a `BehaviorRule`."""
 
-    TYPE = "rule-saved"
+    TYPE, SIDE = "rule-saved", None
 
     rule: Json
 
+    @property
+    def home(self) -> tuple[Side, str]:
+        return ("role", "") if is_shared(self.rule) else ("user", self.user_id)
 
-class RuleDeleted(Event):
-    """Removes one of the user's rules."""
+
+class RuleEvent(Event):
+    """It names a rule: the user's own, the tenant's, or with the scope `role` one of `role_id`."""
+
+    SIDE = None
+
+    rule_id: Name
+    scope: Annotated[Scope | None, Lower, Unset] = None
+
+    def __post_init__(self) -> None:
+        if self.scope == "role" and self.role_id is None:
+            raise ValueError("role_id: required for the scope role")
+
+    @property
+    def home(self) -> tuple[Side, str]:
+        return ("user", self.user_id) if self.scope in (None, "user") else ("role", "")
+
+
+class RuleDeleted(RuleEvent):
+    """Removes a rule."""
 
     TYPE = "rule-deleted"
 
-    rule_id: Name
 
-
-class RuleEdited(Event):
+class RuleEdited(RuleEvent):
     """Changes part of a rule. `changes` is a JSON merge patch: null removes a key."""
 
     TYPE = "rule-edited"
 
-    rule_id: Name
     changes: Json
 
 
-class RuleRestored(Event):
+class RuleRestored(RuleEvent):
     """Saves an earlier version of a rule again, as its newest. The rule may have been deleted."""
 
     TYPE = "rule-restored"
 
-    rule_id: Name
     version: Annotated[int, *limits(ge=1, le=2**53)]
 
 

@@ -13,10 +13,11 @@ from habitus.drivers.replay.draining import OfflineWorker, workers_settings
 from habitus.drivers.replay.fencing import hold_workers, leave_mark
 from habitus.drivers.replay.history import query, read_lanes
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
+from habitus.memory.fleet.health import HEALTH
 from habitus.memory.kernel.messages import CLOCK
 from habitus.memory.kernel.tables import TABLES
 from habitus.memory.recall.backlog import ALLOWANCE, INDEX_BACKLOG
-from habitus.memory.rules.records import ROLE_RULES, SWITCHES
+from habitus.memory.rules.records import ROLE_RULES, SHARED_RULES, SWITCHES
 from habitus.memory.rules.teaching import QUARANTINED_RULES, TEACHERS
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.partitions import Lane, partition_of, role_key
@@ -28,7 +29,7 @@ from habitus.streams.rereading import Span
 # Every `per_lane` table is one or the other. A row that goes with a user names them as `user_id`.
 SAME_ON_EVERY_LANE = [
     table.kind for table in (CLOCK, ROLE_RULES, SWITCHES, QUARANTINED_RULES, TOMBSTONES, HORIZON)
-] + [ALLOWANCE.kind]
+] + [ALLOWANCE.kind, SHARED_RULES.kind, HEALTH.kind]
 WITH_THEIR_USER = [TEACHERS.kind, INDEX_BACKLOG.kind]
 _PAGE = 10_000
 

@@ -11,15 +11,17 @@ from habitus.memory.erasure.tombstones import (
     pseudonym,
     set_under_way,
 )
+from habitus.memory.fleet.messages import RequestWithdrawn
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import TABLES, Address, Record
 from habitus.memory.ordered import NODES
 from habitus.memory.recall.backlog import INDEX_BACKLOG
-from habitus.memory.rules.records import StoredRule
+from habitus.memory.rules.permits import send_back
+from habitus.memory.rules.records import TENANT, StoredRule
 from habitus.memory.rules.teaching import TEACHERS, use_key
 from habitus.memory.rules.types import EMPTYING
-from habitus.memory.rules.waiters import WAITERS, Waiter
-from habitus.memory.uows import SHARDS, UOWS, Uow
+from habitus.memory.rules.waiters import WAITERS, Waiter, ticket_of
+from habitus.memory.uows import SHARDS, UOWS, Shard, Uow
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.ids import command_id
 from habitus.schemas.outputs import RuleCommand
@@ -82,6 +84,10 @@ def _next_rows(ctx: HandlerContext) -> list[Address]:
 
 
 def _release(ctx: HandlerContext, record: Record, roles: dict[str, list[str]]) -> None:
+    if isinstance(record, Uow | Shard):
+        starts = [start for twins in record.starts.values() for start in twins.open]
+        for start in (*starts, *(record.twins.values() if isinstance(record, Shard) else ())):
+            send_back(ctx, start.permit)
     if isinstance(record, Uow):
         for role_id in record.traces:
             roles.setdefault(role_id, []).extend([record.id] if record.toxic else [])
@@ -89,6 +95,8 @@ def _release(ctx: HandlerContext, record: Record, roles: dict[str, list[str]]) -
         ctx.delete(TEACHERS, ctx.owner, use_key(record.teaches))
         roles.setdefault(record.teaches.role_id, [])
     elif isinstance(record, Waiter):
+        if record.due is not None:  # it is at the gate
+            ctx.send_to_role(TENANT, RequestWithdrawn(ticket=ticket_of(ctx, record.key)))
         ctx.emit(
             RuleCommand,
             id=command_id(ctx.tenant, ctx.owner, record.event_id, record.commands + 1),

@@ -219,6 +219,9 @@ class HandlerContext(View):
         for handler in self._handlers.get(type(signal), ()):
             handler(self, signal)
 
+    def send_to_user(self, user_id: str, message: Message) -> None:
+        self._send("user", user_id, message, self.new_id())
+
     def send_to_role(self, role_id: str, message: Message) -> None:
         """The role "" is the tenant."""
         self._send("role", role_id, message, self.new_id())

@@ -37,6 +37,7 @@ class Table(Generic[R]):
 
     A table that is `in_rule_cache` is also kept in Redis, a group at a time. The records of
     one that is `resident` are used again and again, so the latest stay decoded between batches.
+    A `punctual` one, which only role lanes have, gets a tick of its own when a row is due.
     """
 
     def __init__(
@@ -47,11 +48,12 @@ class Table(Generic[R]):
         per_lane: bool = False,
         in_rule_cache: bool = False,
         resident: bool = False,
+        punctual: bool = False,
     ) -> None:
         if kind in TABLES:
             raise ValueError(f"two tables are named {kind}")
         self.kind, self.per_lane, self.in_rule_cache = kind, per_lane, in_rule_cache
-        self.resident = resident
+        self.resident, self.punctual = resident, punctual
         self.decode = msgspec.json.Decoder(record).decode
         TABLES[kind] = self
 

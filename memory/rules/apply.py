@@ -10,6 +10,8 @@ from habitus.memory.rules import (
     impact,
     learn,
     limits,
+    permits,
+    protection,
     questions,
     teaching,
 )
@@ -24,7 +26,7 @@ from habitus.memory.rules.signals import (
     StepAnswered,
 )
 from habitus.memory.rules.triggers import as_number, empty_fields, look_up
-from habitus.memory.rules.waiters import Waiter, next_key
+from habitus.memory.rules.waiters import Waiter, command, next_key
 from habitus.memory.uows import Uow, UowEnded
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import (
@@ -51,6 +53,8 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
     is_alone = attempts.follow(ctx, uow, event, case)
 
     matches = matching(ctx, case, rules)
+    if kind == FAILED and case.protection:
+        protection.recall(ctx, uow, case)
     if (said := event.client_verdict) is None:
         served = None if ctx.cause.served is None else _served(ctx.cause.served, case)
         if kind == FAILED and not served and learn.count_failure(ctx, step, case, matches):
@@ -58,22 +62,25 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
         decision = served or decide_step(rules, matches, case, step)
     else:
         standing, matches, decision = client_verdicts.check(ctx, said, step, case, matches)
-        served = None if standing == "refuted" else decision
+        is_paused = kind == STARTED and case.health and case.health.state == "paused"
+        served = None if standing == "refuted" or is_paused else decision
         if kind == FAILED and standing == "current":
             learn.count_failure(ctx, step, case, matches)
 
     verdict, reason = outright(decision, case)
-    may_wait = (case.expects or case.needs_approval or decision.limits) and not served
-    waiter = _waiter(ctx, event, case, decision, place) if may_wait else None
-    if kind == STARTED and verdict == "proceed":
+    may_wait = (
+        case.expects or case.needs_approval or decision.limits or decision.rates or case.health
+    )
+    waiter = _waiter(ctx, event, case, decision, place) if may_wait and not served else None
+    if kind == STARTED and (waiter or verdict == "proceed"):
         attempts.begin(ctx, uow, case, rules, decision, waiter)
     if waiter is None:
-        command = ctx.emit_json(first_command(event, decision, verdict, reason))
+        output = ctx.emit_json(first_command(event, decision, verdict, reason))
     else:
-        command = annotate(go_on(ctx, waiter, reason), decision)
-        command["params"] = decision.params | command["params"]
+        output = annotate(go_on(ctx, waiter, reason), decision)
+        output["params"] = decision.params | output["params"]
     if said is not None and standing != "current":
-        command["client_verdict"] = client_verdicts.show(said, standing)
+        output["client_verdict"] = client_verdicts.show(said, standing)
 
     if verdict == "approve" and place is not None:
         uows.note_approval(ctx, uow, place, "approve")
@@ -81,16 +88,20 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
         record(ctx, uow, case, rules, decision)
     if kind != STARTED:
         attempts.count_ending(ctx, uow, case, decision)
+        if case.protection or case.permit or uow.struggles or uow.shards:
+            protection.note_ending(ctx, uow, case, decision)
         if kind == COMPLETED and rules.auto_disabled_retries:
             learn.reenable_retries(ctx, step)
     answered = _ANSWERED[kind]
-    ctx.announce(answered(event, case, rules, matches, decision, command, uow, failures, is_alone))
+    ctx.announce(answered(event, case, rules, matches, decision, output, uow, failures, is_alone))
 
 
 def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
-    """With no verdict from a rule: empty fields first, then approval, then the limits."""
+    """Empty fields first, then approval, then limits, rates and the dependency."""
     if waiter.empty or waiter.needs_approval:
         return questions.ask(ctx, waiter)
+    if waiter.kind != STARTED:
+        return command(ctx, waiter, "proceed", reason, rule_id=waiter.rule_id)
     return limits.admit(ctx, waiter, reason)
 
 
@@ -125,10 +136,13 @@ def _waiter(
     ctx: HandlerContext, event: StepEvent, case: Case, decision: Decision, place: int | None
 ) -> Waiter | None:
     """None if the step has nothing to get past."""
-    if decision.verdict is not None or case.kind == FAILED:
+    is_approved = decision.verdict == "approve"
+    if (decision.verdict is not None and not is_approved) or case.kind == FAILED:
         return None
-    empty = [field for field in empty_fields(case) if field not in decision.waived]
-    if not (empty or case.needs_approval or decision.limits):
+    empty = [] if is_approved else [f for f in empty_fields(case) if f not in decision.waived]
+    needs_approval = case.needs_approval and not is_approved
+    is_governed = case.kind == STARTED and (decision.limits or decision.rates or case.is_held)
+    if not (empty or needs_approval or is_governed):
         return None
     bound_by = event.step.bound_by if case.needs_approval else None
     bound = as_number(look_up(case.data, bound_by)) if bound_by else None
@@ -143,8 +157,15 @@ def _waiter(
         role_id=case.role_id,
         place_in_path=place,
         empty=empty,
-        needs_approval=case.needs_approval,
+        needs_approval=needs_approval,
         limits=list(decision.limits),
+        protection=case.protection,
+        rates=list(decision.rates),
+        plugin=case.plugin,
+        is_write=case.is_write,
+        is_approved=is_approved,
+        is_late=permits.is_late(ctx),
+        params=decision.params if is_approved else None,
         bound_by=bound_by,
         bound_value=float(bound) if bound is not None and -1e300 < bound < 1e300 else None,
         rule_id=decision.rule_id,

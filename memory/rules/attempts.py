@@ -1,12 +1,12 @@
 """Which attempts of a UOW are open, and which of them a step event is about.
 
-Only those that hold something are followed: a place in a queue, a slot, or a cache's key.
+Only those that hold something are followed: a place in a queue, a slot, a permit or a cache's key.
 """
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules import impact, limits, questions, slots, starts
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
-from habitus.memory.rules.index import RuleIndex
+from habitus.memory.rules.index import RuleIndex, shared_rules
 from habitus.memory.rules.waiters import StepReleased, Waiter, next_key, uow_of
 from habitus.memory.shards import carry_over, make_room, shard_of, steps_of
 from habitus.memory.uows import (
@@ -49,7 +49,7 @@ def follow(ctx: HandlerContext, uow: Uow, event: StepEvent, case: Case) -> bool:
         return True
     if case.kind == STARTED:
         return _replace(ctx, uow, event, twins, case.attempt)
-    return _end(ctx, uow, event, twins)
+    return _end(ctx, uow, event, twins, case)
 
 
 def begin(
@@ -60,8 +60,10 @@ def begin(
     decision: Decision,
     waiter: Waiter | None,
 ) -> None:
-    """No rule gave a verdict, so the step is going to run, or to wait."""
+    """The step is going to run, or to wait."""
     guarded = bool(decision.limits) or ("cache" in rules.actions and _is_under_a_cache(rules, case))
+    if "cache" in case.shared_actions:
+        guarded |= _is_under_a_cache(shared_rules(ctx), case)
     steps = uow if uow.shards is None else shard_of(ctx, uow, case.step_id)
     if (twins := steps.starts.get(case.step_id)) is not None:
         others = starts.foremost(ctx, uow, twins)
@@ -107,7 +109,7 @@ def _unfinished(before: int, step: Step, case: Case) -> int:
 def _is_under_a_cache(rules: RuleIndex, case: Case) -> bool:
     """Even if the rule's trigger does not hold, since it may hold for this step's twin."""
     return any(
-        rule.stored.action == "cache" and rule.in_force(case.agent_id, case.time)
+        rule.stored.action == "cache" and rule.is_for(case)
         for rule in rules.for_step(case.name, case.step_id, STARTED)
     )
 
@@ -142,7 +144,14 @@ def _replace(ctx: HandlerContext, uow: Uow, event: StepEvent, twins: Starts, att
     return not twins.shared
 
 
-def _end(ctx: HandlerContext, uow: Uow, event: StepEvent | StepAbandoned, twins: Starts) -> bool:
+def _end(
+    ctx: HandlerContext,
+    uow: Uow,
+    event: StepEvent | StepAbandoned,
+    twins: Starts,
+    case: Case | None = None,
+) -> bool:
+    """Its permit is left in the `case`, to go back together with how the call ended."""
     step, attempt, others = event.step, event.attempt, starts.foremost(ctx, uow, twins)
     if attempt and attempt <= twins.replaced and all(s.attempt > attempt for s in others):
         return False  # a dead attempt's late word
@@ -155,6 +164,8 @@ def _end(ctx: HandlerContext, uow: Uow, event: StepEvent | StepAbandoned, twins:
     if ended:
         is_alone &= step.name in (ended[0].name, step.id) or not ended[0].name
         twins.failed += twins.shared and event.TYPE != COMPLETED
+        if case is not None:
+            case.permit, ended[0].permit = ended[0].permit, None
         _close(ctx, uow, twins, ended[0])
     if not (twins.open or twins.lines):
         steps_of(ctx, uow, step.id).starts.pop(step.id, None)
@@ -165,7 +176,7 @@ def _close(ctx: HandlerContext, uow: Uow, twins: Starts, start: Start) -> None:
     starts.remove(ctx, uow, twins, start)
     if start.queue:
         questions.withdraw(ctx, start.key, start.queue)
-    if start.slots:
+    if start.slots or start.permit:
         limits.free(ctx, start)
 
 
@@ -179,12 +190,16 @@ def abandon(ctx: HandlerContext, event: StepAbandoned) -> None:
 
 
 def follow_release(ctx: HandlerContext, released: StepReleased) -> None:
-    """A step that has stopped waiting is followed further only if it runs under a guard."""
+    """A step that has stopped waiting is followed further only if it holds something."""
     waiter, verdict = released.waiter, released.command["verdict"]
     uow = uow_of(ctx, waiter)
     start = starts.find(ctx, uow, waiter.step_id, waiter.key)
-    if start and verdict not in ("ask", "wait") and not (verdict == "proceed" and start.guarded):
+    if start is None or verdict in ("ask", "wait"):
+        return
+    if not (verdict in ("proceed", "approve") and (start.guarded or start.permit)):
         starts.forget(ctx, uow, waiter.step_id, start)
+        if start.slots:  # the gate has given up on it
+            limits.free(ctx, start)
 
 
 def close_all(ctx: HandlerContext, ended: UowEnded | UowForgotten | StepsCleared) -> None:

@@ -4,7 +4,7 @@ from habitus.memory import backlog
 from habitus.memory.backlog import Empty, PageDue
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules.case import Case
-from habitus.memory.rules.index import Rule, own_rules
+from habitus.memory.rules.index import Rule, own_rules, rules_with, shared_rules
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.signals import CompletionAnswered, StartAnswered
 from habitus.memory.rules.types import (
@@ -22,17 +22,17 @@ from habitus.schemas.times import SECOND
 
 
 def note_keys(ctx: HandlerContext, answered: StartAnswered) -> None:
-    uow = answered.uow
-    if not (uow.cache_keys or uow.shards or "cache" in answered.rules.actions):
+    uow, case = answered.uow, answered.case
+    has_caches = "cache" in answered.rules.actions or "cache" in case.shared_actions
+    if not (has_caches or uow.cache_keys or uow.shards):
         return
-    case = answered.case
     steps = steps_of(ctx, uow, case.step_id)
     steps.cache_keys.pop(case.step_id, None)
     will_run = answered.decision.verdict is None
     if will_run and answered.is_alone and case.step_id not in steps.approval_steps:
         for match in answered.matches:
             if key := _key_to_fill(ctx, match.rule, case, match.shadow):
-                steps.cache_keys.setdefault(case.step_id, {})[match.rule.id] = key
+                steps.cache_keys.setdefault(case.step_id, {})[match.rule.key] = key
 
 
 def store_output(ctx: HandlerContext, answered: CompletionAnswered) -> None:
@@ -46,7 +46,7 @@ def store_output(ctx: HandlerContext, answered: CompletionAnswered) -> None:
 
 def _key_to_fill(ctx: HandlerContext, rule: Rule, case: Case, shadow: bool) -> str | None:
     cache = rule.type
-    if type(cache) is not CacheResult or (key := cache.key(ctx, case)) is None:
+    if type(cache) is not CacheResult or (key := cache.key(ctx, rule.stored, case)) is None:
         return None
     if not shadow:
         return key
@@ -54,7 +54,7 @@ def _key_to_fill(ctx: HandlerContext, rule: Rule, case: Case, shadow: bool) -> s
 
 
 def _store(ctx: HandlerContext, rule_id: str, key: str, output: object) -> None:
-    rule = own_rules(ctx).live(rule_id)
+    rule = rules_with(ctx, rule_id).live(rule_id)
     if rule and isinstance(rule.type, CacheResult):
         if key.startswith(SHADOW_PREFIX):
             output = None
@@ -68,9 +68,9 @@ def _store(ctx: HandlerContext, rule_id: str, key: str, output: object) -> None:
 
 
 def invalidate(ctx: HandlerContext, event: CacheInvalidated) -> None:
-    for rule in own_rules(ctx).all_live():
+    for rule in (*own_rules(ctx).all_live(), *shared_rules(ctx).all_live()):
         if isinstance(rule.type, CacheResult) and event.name in (rule.type.invalidate_on or ()):
-            _empty(ctx, rule.id)
+            _empty(ctx, rule.key)
 
 
 def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:

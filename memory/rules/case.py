@@ -4,9 +4,10 @@ from typing import Any
 
 import msgspec
 
+from habitus.memory.fleet.health import Health
 from habitus.memory.kernel.context import View
 from habitus.memory.kernel.tables import StoredStruct
-from habitus.memory.uows import RuleUse
+from habitus.memory.uows import Permit, RuleUse
 from habitus.schemas.envelope import Json, Label
 from habitus.schemas.outputs import Verdict
 from habitus.schemas.steps import (
@@ -40,6 +41,19 @@ class Case(msgspec.Struct, gc=False):
     event_id: str = ""
     variant: str | None = None
     is_write: bool = False
+    plugin: str | None = None
+
+    # What `matching` finds beside the rules.
+    health: Health | None = None  # of its plugin, unless that is healthy
+    protection: str | None = None  # the key of the `protect_dependency` rule that it is under
+    shared_actions: frozenset[str] = frozenset()
+    shared_version: str = ""
+
+    # What only the stream knows of a step that ends.
+    permit: Permit | None = None
+    waited_ms: int = 0  # since its first attempt
+    excused: int = 0  # attempts that do not count against its retries
+    in_outage: bool = False
 
     @classmethod
     def of(
@@ -68,7 +82,14 @@ class Case(msgspec.Struct, gc=False):
             event.id,
             step.variant,
             is_approval or (step.effect or unknown_effect) == "write",
+            step.plugin,
         )
+
+    @property
+    def is_held(self) -> bool:
+        """Whether a start has to ask when its dependency takes it."""
+        health = self.health
+        return health is not None and (health.state == "paused" or self.protection is not None)
 
     @property
     def may_have_written(self) -> bool:
@@ -92,6 +113,7 @@ class Effect(StoredStruct):
     waives: str | None = None
     notice: Notice | None = None
     limits: bool = False  # the step needs one of the rule's slots
+    spaces: bool = False  # or a moment of its rate
     counts: bool = False  # the failure lengthens the rule's streak
     exhausted: bool = False  # the rule has no attempts left
 
@@ -109,9 +131,12 @@ class Decision(StoredStruct):
     shadow: tuple[Json, ...] = ()
     uses: tuple[RuleUse, ...] = ()
     rules_version: str = ""
+    shared_version: str = ""
+    rule_scope: str | None = None  # if `rule_id` names a shared rule
 
-    # Ids of the user's own rules.
+    # Keys of own and shared rules.
     acted: tuple[str, ...] = ()
     limits: tuple[str, ...] = ()
+    rates: tuple[str, ...] = ()
     counted: tuple[str, ...] = ()
     exhausted: tuple[str, ...] = ()

@@ -15,12 +15,13 @@ from habitus.memory.rules.commands import (
     SELF_SERVED,
     decide_without_state,
     has_a_question,
-    keeps_state,
+    must_wait_for_habitus,
     outright,
 )
 from habitus.memory.rules.index import Rule, own_rules
 from habitus.memory.rules.lifecycle import last_change, rule_at
 from habitus.memory.rules.match import Match, decide_step, in_shadow_mode
+from habitus.memory.rules.records import is_shared_key
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import Standing
 from habitus.schemas.steps import ClientVerdict, Step
@@ -38,13 +39,14 @@ def check(
     ctx: HandlerContext, said: ClientVerdict, step: Step, case: Case, matches: list[Match]
 ) -> Checked:
     decision, latest = decide_step(own_rules(ctx), matches, case, step), last_change(ctx)
-    holds_now = _is_borne_out(said, decision, case, may_wait=bool(decision.limits))
+    may_wait = must_wait_for_habitus(matches) or not all(map(is_shared_key, decision.limits))
+    holds_now = _is_borne_out(said, decision, case, may_wait=may_wait)
     if holds_now and said.version == latest:
         return Checked("current", matches, decision)
     if said.version <= latest:
         earlier, just_changed = _matching_then(ctx, said, case, matches)
         then = decide_without_state(ctx, earlier, case, step)
-        if _is_borne_out(said, then, case, may_wait=keeps_state(earlier)):
+        if _is_borne_out(said, then, case, may_wait=_had_to_ask(earlier, case)):
             if holds_now:
                 return Checked("current", matches, decision)
             return Checked("outdated", earlier, _credited(then, decision, matches, just_changed))
@@ -69,13 +71,19 @@ def _is_borne_out(said: ClientVerdict, decision: Decision, case: Case, *, may_wa
     return given == (said.verdict, said.rule_id, said.delay_ms)
 
 
+def _had_to_ask(matches: list[Match], case: Case) -> bool:
+    own = (match.rule for match in matches if match.rule.stored.scope == "user")
+    return must_wait_for_habitus(matches) or any(rule.type.needs_state(case) for rule in own)
+
+
 def _matching_then(
     ctx: HandlerContext, said: ClientVerdict, case: Case, matches: list[Match]
 ) -> tuple[list[Match], set[str]]:
     """Also the ids of those that the client cannot yet have known to be changed.
 
     Only rules that fit the step now, or that the client names, are looked up, so the cost is
-    bounded. What a role has promoted and shadow mode have no history, and count as they are.
+    bounded. What a role has promoted and shadow mode have no history, and count as they are. So do
+    shared rules, but for one that is not enforced and has only just been saved.
     """
     fitting = {r.id: r for r in own_rules(ctx).for_step(case.name, case.step_id, case.kind)}
     rules, just_changed = [], set()
@@ -91,7 +99,13 @@ def _matching_then(
                 just_changed.add(rule_id)
     shadow = in_shadow_mode(ctx)
     own = [Match(r, False, shadow or r.shadow) for r in sorted(rules, key=lambda r: r.order)]
-    return own + [match for match in matches if match.promoted], just_changed
+    shared = [m for m in matches if m.rule.stored.scope != "user" and _was_known(m.rule, case)]
+    ordered = sorted(own + shared, key=lambda match: match.rule.order)
+    return ordered + [match for match in matches if match.promoted], just_changed
+
+
+def _was_known(rule: Rule, case: Case) -> bool:
+    return rule.stored.enforced or case.time > rule.stored.updated_at + _GRACE_MS
 
 
 def _credited(
@@ -99,10 +113,11 @@ def _credited(
 ) -> Decision:
     """Naming an old version must not bring back a rule that a person or a quarantine took away."""
     standing = [match.rule for match in matches if not match.shadow]
-    credited = just_changed | {rule.id for rule in standing}
+    credited = just_changed | {rule.key for rule in standing}
     return replace(
         then,
         rules_version="",
+        shared_version="",
         acted=tuple(rule_id for rule_id in then.acted if rule_id in credited),
         exhausted=tuple(rule_id for rule_id in then.exhausted if rule_id in credited),
         notices=now.notices,

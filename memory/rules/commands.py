@@ -2,7 +2,7 @@
 
 from habitus.memory.kernel.tables import encode
 from habitus.memory.rules import learn, safety
-from habitus.memory.rules.case import FAILED, Case, Decision
+from habitus.memory.rules.case import FAILED, STARTED, Case, Decision
 from habitus.memory.rules.index import Indexes, own_rules
 from habitus.memory.rules.match import Match, decide_step, matching
 from habitus.memory.rules.triggers import empty_fields
@@ -54,6 +54,10 @@ def annotate(command: Json, decision: Decision) -> Json:
         command["shadow"] = list(decision.shadow)
     if decision.rules_version:
         command["rules_version"] = decision.rules_version
+    if decision.shared_version:
+        command["shared_version"] = decision.shared_version
+        if decision.rule_scope and command["rule_id"] == decision.rule_id:
+            command["rule_scope"] = decision.rule_scope
     return command
 
 
@@ -81,11 +85,14 @@ def needs_the_stream(event: StepEvent, case: Case, matches: list[Match]) -> bool
     """Whether a person, a count or a rule's state has a part in the answer."""
     if case.needs_approval or (case.kind == FAILED and event.attempt is None):
         return True
-    return keeps_state(matches) or learn.may_teach(case, matches)
+    if case.kind == STARTED and case.is_held:
+        return True
+    return any(m.rule.type.needs_state(case) for m in matches) or learn.may_teach(case, matches)
 
 
-def keeps_state(matches: list[Match]) -> bool:
-    return any(match.rule.type.KEEPS_STATE for match in matches)
+def must_wait_for_habitus(matches: list[Match]) -> bool:
+    """Whether a start is under an enforced limit or rate, which nobody else can keep."""
+    return any(m.rule.stored.enforced and m.rule.type.GOVERNS and not m.shadow for m in matches)
 
 
 def hangs_on_its_start(case: Case, matches: list[Match]) -> bool:
@@ -103,6 +110,6 @@ def has_a_question(decision: Decision, case: Case) -> bool:
 def decide_without_state(
     indexes: Indexes, matches: list[Match], case: Case, step: Step
 ) -> Decision:
-    """The rules that keep state are passed over."""
-    stateless = [match for match in matches if not match.rule.type.KEEPS_STATE]
+    """The rules that keep state are passed over. Protection retries as for a scattered error."""
+    stateless = [m for m in matches if m.rule.protects or not m.rule.type.KEEPS_STATE]
     return decide_step(own_rules(indexes), stateless, case, step)

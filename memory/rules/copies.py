@@ -5,18 +5,21 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from habitus.memory.erasure.tombstones import erased_at
+from habitus.memory.fleet.health import HEALTH, Health
 from habitus.memory.kernel.cache import X
 from habitus.memory.kernel.context import Reader, View
 from habitus.memory.kernel.tables import Table, encode, short
-from habitus.memory.rules.index import Indexes
+from habitus.memory.rules.index import Indexes, shared_rules
 from habitus.memory.rules.lifecycle import last_change
 from habitus.memory.rules.records import (
     OPT_OUTS,
     ROLE_RULES,
     RULES,
     SEQUENCE,
+    SHARED_RULES,
     SWITCHES,
     OptOut,
     StoredRule,
@@ -27,7 +30,7 @@ from habitus.schemas.ids import derive
 from habitus.schemas.steps import StepEffect
 
 # Raise it when the same copy would be decided otherwise. A client of another format asks.
-FORMAT = 1
+FORMAT = 2
 _RULES_AN_ANSWER = 10_000
 Groups = dict[tuple[Table[Any], str], dict[str, Any]]
 
@@ -42,15 +45,20 @@ class RuleCopy(msgspec.Struct, dict=True):
     rules: list[StoredRule]
     role_rules: dict[str, list[StoredRule]]
     opt_outs: list[OptOut]
+    shared_rules: list[StoredRule]  # the tenant's, and those of the roles that were wanted
+    troubled: list[Health]
 
     @cached_property
     def rule_count(self) -> int:
-        return len(self.rules) + sum(map(len, self.role_rules.values())) + len(self.opt_outs)
+        lists = self.rules, self.shared_rules, *self.role_rules.values()
+        return sum(map(len, lists)) + len(self.opt_outs)
 
     @cached_property
     def as_indexes(self) -> Indexes:
         groups: Groups = {
             (RULES, ""): {rule.id: rule for rule in self.rules},
+            (SHARED_RULES, ""): {rule.key: rule for rule in self.shared_rules},
+            (HEALTH, ""): {health.plugin: health for health in self.troubled},
             (SWITCHES, ""): {"": self.switches},
             (OPT_OUTS, ""): {one.key: one for one in self.opt_outs},
         }
@@ -92,7 +100,8 @@ def tags(reader: Reader, wanted: Sequence[Wanted]) -> list[str]:
         for view, one in zip(views, wanted, strict=True)
         for role_id in one.role_ids
     }
-    state.prefetch_groups([*roles, *(view.bucket(OPT_OUTS) for view in views)])
+    tables = OPT_OUTS, SHARED_RULES, HEALTH
+    state.prefetch_groups({*roles, *(view.bucket(table) for view in views for table in tables)})
     promoted = {
         bucket: _digest(view.scan(ROLE_RULES, role_id)) for bucket, (view, role_id) in roles.items()
     }
@@ -104,6 +113,8 @@ def tags(reader: Reader, wanted: Sequence[Wanted]) -> list[str]:
             erasures.get(one.user_id),  # an erasure starts the changes' numbers again
             view.get(SWITCHES),
             view.keys(OPT_OUTS),
+            shared_rules(view).version.text,
+            view.scan(HEALTH),
             {role_id: promoted[view.bucket(ROLE_RULES, role_id)] for role_id in one.role_ids},
         )
         for view, one in zip(views, wanted, strict=True)
@@ -127,10 +138,18 @@ def _copy(view: View, wanted: Wanted, tag: str) -> RuleCopy:
         version=last_change(view),
         unknown_effect=view.policy.unknown_effect,
         switches=view.get(SWITCHES) or Switches(),
-        rules=[rule for rule in view.scan(RULES) if rule.status in ("active", "shadow")],
+        rules=_live(view, RULES),
         role_rules={role_id: view.scan(ROLE_RULES, role_id) for role_id in wanted.role_ids},
         opt_outs=view.scan(OPT_OUTS),
+        shared_rules=[
+            r for r in _live(view, SHARED_RULES) if r.role_id in (None, *wanted.role_ids)
+        ],
+        troubled=[replace(health, only="") for health in view.scan(HEALTH)],
     )
+
+
+def _live(view: View, table: Table[StoredRule]) -> list[StoredRule]:
+    return [rule for rule in view.scan(table) if rule.status in ("active", "shadow")]
 
 
 def _digest(*parts: object) -> str:

@@ -4,34 +4,42 @@ from typing import Any
 
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.rules.lifecycle import delete, save
-from habitus.memory.rules.records import RULES, VERSIONS, StoredRule, definition
+from habitus.memory.rules.records import RULES, VERSIONS, StoredRule, definition, rule_key_in
 from habitus.memory.rules.validate import build_rule, check_privacy, parse_rule
 from habitus.schemas.errors import Refusal
-from habitus.schemas.rules import RuleDeleted, RuleEdited, RuleRestored, RuleSaved
+from habitus.schemas.rules import RuleDeleted, RuleEdited, RuleEvent, RuleRestored, RuleSaved, Scope
 
 
-def existing(view: View, rule_id: str) -> StoredRule:
-    rule = view.get(RULES, rule_id)
+def existing(
+    view: View, rule_id: str, scope: Scope | None = None, role_id: str | None = None
+) -> StoredRule:
+    """`view` is the owner's."""
+    rule = view.get(RULES, rule_key_in(scope, role_id, rule_id))
     if rule is None:
-        raise Refusal("not_found", f"rule_id: this user has no rule {rule_id!r}")
+        raise Refusal("not_found", f"rule_id: this {scope or 'user'} has no rule {rule_id!r}")
     return rule
 
 
+def _named(view: View, event: RuleEvent) -> StoredRule:
+    return existing(view, event.rule_id, event.scope, event.role_id)
+
+
 def save_rule(ctx: HandlerContext, event: RuleSaved) -> None:
-    save(ctx, parse_rule(event.rule, default_id=ctx.new_id()), "person")
+    save(ctx, parse_rule(event.rule, default_id=ctx.new_id()), "person", event.user_id)
 
 
 def edit_rule(ctx: HandlerContext, event: RuleEdited) -> None:
-    before = existing(ctx, event.rule_id)
+    before = _named(ctx, event)
     written = _patched(definition(before), event.changes)
     # A learned rule holds step names that nobody checked, and it must be possible to turn it off.
     check_privacy({key: written.get(key) for key in event.changes})
     rule = build_rule(written, before.id)
-    if rule.id != before.id:
-        raise Refusal("invalid_rule", "rule.id: cannot be changed")
+    for name in ("id", "scope", "role_id"):
+        if getattr(rule, name) != getattr(before, name):
+            raise Refusal("invalid_rule", f"rule.{name}: cannot be changed")
     if event.changes.get("status") and rule.status in ("active", "shadow"):
         _refuse_if_lapsed(ctx, rule)
-    save(ctx, rule, "person")
+    save(ctx, rule, "person", event.user_id)
 
 
 def _refuse_if_lapsed(ctx: HandlerContext, rule: StoredRule) -> None:
@@ -53,12 +61,12 @@ def _patched(target: Any, patch: Any) -> Any:
 
 
 def restore_rule(ctx: HandlerContext, event: RuleRestored) -> None:
-    for version in ctx.scan(VERSIONS, event.rule_id):
+    for version in ctx.scan(VERSIONS, rule_key_in(event.scope, event.role_id, event.rule_id)):
         if version.rule.version == event.version:
-            save(ctx, build_rule(definition(version.rule), event.rule_id), "person")
+            save(ctx, build_rule(definition(version.rule), event.rule_id), "person", event.user_id)
             return
     raise Refusal("not_found", f"version: no version {event.version} of {event.rule_id!r} is kept")
 
 
 def delete_rule(ctx: HandlerContext, event: RuleDeleted) -> None:
-    delete(ctx, existing(ctx, event.rule_id), "person")
+    delete(ctx, _named(ctx, event), "person", event.user_id)

@@ -6,22 +6,22 @@ from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision
-from habitus.memory.rules.index import Rule, RuleIndex, own_rules
+from habitus.memory.rules.index import Rule, RuleIndex, own_rules, rules_with
 from habitus.memory.rules.lifecycle import amend, disable
-from habitus.memory.rules.stats import Day, RuleCounts, edit_counts, profile_of
+from habitus.memory.rules.shared_counts import unsent_counts
+from habitus.memory.rules.stats import DAYS_KEPT, Day, RuleCounts, edit_counts, profile_of
 from habitus.memory.rules.triggers import empty_fields
 from habitus.memory.rules.types import title
 from habitus.memory.shards import shard_of
 from habitus.memory.uows import Application, StepsCleared, Uow, UowEnded
+from habitus.schemas.rules import ADMIN
 from habitus.schemas.times import DAY
-
-DAYS_KEPT = 30
 
 
 def count(ctx: HandlerContext, uow: Uow, case: Case, rules: RuleIndex, decision: Decision) -> None:
     """Count the rules that acted. A stop has thereby done its job, and counts as a success."""
-    for rule_id in decision.acted:
-        rule = rules.live(rule_id)  # a served decision may name a rule that has gone since
+    for key in decision.acted:
+        rule = _live(ctx, rules, key)  # a served decision may name a rule that has gone since
         application = rule and _add_application(ctx, uow, case.step_id, rule)
         if rule and application and rule.verdict == "stop":
             _settle(ctx, rules, application, success=True)
@@ -29,22 +29,31 @@ def count(ctx: HandlerContext, uow: Uow, case: Case, rules: RuleIndex, decision:
         _credit(ctx, case, rules, decision)
 
 
-def count_wait(ctx: HandlerContext, uow: Uow, step_id: str, rule_id: str) -> None:
-    """The rule's limit made the step wait."""
-    if rule := own_rules(ctx).live(rule_id):
+def count_wait(ctx: HandlerContext, uow: Uow, step_id: str, key: str) -> None:
+    """The rule made the step wait."""
+    if rule := rules_with(ctx, key).live(key):
         _add_application(ctx, uow, step_id, rule)
+
+
+def _live(ctx: HandlerContext, own: RuleIndex, key: str) -> Rule | None:
+    return own.live(key) or rules_with(ctx, key).live(key)
+
+
+def _counts(ctx: HandlerContext, rule: Rule) -> RuleCounts:
+    """Ready to be added to."""
+    return (edit_counts if rule.stored.scope == "user" else unsent_counts)(ctx, rule.key)
 
 
 def _add_application(ctx: HandlerContext, uow: Uow, step_id: str, rule: Rule) -> Application | None:
     """None if the rule has acted on this step before."""
-    stored, rule_id = rule.stored, rule.id
+    stored, rule_id = rule.stored, rule.key
     steps = uow if uow.shards is None else shard_of(ctx, uow, step_id)
     applications = steps.applications.setdefault(step_id, [])
     if applications and any(a.rule_id == rule_id and a.era == stored.era for a in applications):
         return None
     application = Application(rule_id, stored.era, rule.type.SETTLES, rule.verdict == "retry")
     applications.append(application)
-    counts = edit_counts(ctx, rule_id)
+    counts = _counts(ctx, rule)
     counts.applied += 1
     counts.last_applied_at, counts.last_applied_uow = ctx.time, uow.id
     if counts.first_applied_at is None:
@@ -77,20 +86,22 @@ def _settle(
     if not application.open:
         return
     application.open = False
-    rule = rules.get(application.rule_id)
+    key = application.rule_id
+    rule = rules.get(key) or rules_with(ctx, key).get(key)
     if rule is None or rule.stored.era != application.era:
         return
-    counts = edit_counts(ctx, rule.id)
+    counts = _counts(ctx, rule)
     if success:
         counts.successes += 1
         counts.errors_prevented += FAILED in rule.type.READS
     else:
         counts.failures += 1
-    if rule.stored.status == "active":
-        _review(ctx, rule, counts)
+    if rule.stored.status == "active" and rule.stored.scope == "user":
+        review(ctx, rule, counts)
 
 
-def _review(ctx: HandlerContext, rule: Rule, counts: RuleCounts) -> None:
+def review(ctx: HandlerContext, rule: Rule, counts: RuleCounts) -> None:
+    """As the rule's owner, once an application of it has been settled."""
     stored, policy, adaptive = rule.stored, ctx.policy, rule.type.adaptive_threshold
     if counts.settled >= policy.auto_disable_settled and counts.score < policy.auto_disable_score:
         _act_on_low_score(ctx, rule, counts)
@@ -107,24 +118,24 @@ def _review(ctx: HandlerContext, rule: Rule, counts: RuleCounts) -> None:
 def _act_on_low_score(ctx: HandlerContext, rule: Rule, counts: RuleCounts) -> None:
     stored = rule.stored
     score = f"{counts.failures} of {counts.settled} applications ended in failure."
-    if stored.auto_disable and rule.type.TURNS_OFF:
+    if stored.auto_disable and rule.type.TURNS_OFF and stored.scope == "user":
         disable(ctx, stored, "low_score")
         message = f"Rule {title(stored)} turned itself off: {score}"
         ctx.notify("rule_auto_disabled", message, rule_id=rule.id)
     elif not counts.review_asked:
         counts.review_asked = True
         message = f"Rule {title(stored)} stays on, but needs a look: {score}"
-        ctx.notify("rule_needs_review", message, rule_id=rule.id)
+        ctx.notify("rule_needs_review", message, rule_id=rule.id, user_id=ctx.owner or ADMIN)
 
 
 def _credit(ctx: HandlerContext, case: Case, rules: RuleIndex, decision: Decision) -> None:
-    """Credit the user's own rules with the questions and the run that they made needless."""
+    """Credit the rules with the questions and the run that they made needless."""
     empty = empty_fields(case)
-    for rule in filter(None, map(rules.live, decision.acted)):
+    for rule in filter(None, [_live(ctx, rules, key) for key in decision.acted]):
         if rule.stored.action == "continue":
-            edit_counts(ctx, rule.id).questions_spared += rule.trigger.field in empty
-        elif decision.verdict is not None and rule.id == decision.rule_id:
-            counts = edit_counts(ctx, rule.id)
+            _counts(ctx, rule).questions_spared += rule.trigger.field in empty
+        elif decision.verdict is not None and rule.verdict == decision.verdict:
+            counts = _counts(ctx, rule)
             unwaived = bool(empty) and any(field not in decision.waived for field in empty)
             counts.questions_spared += unwaived or case.needs_approval
             if case.kind == STARTED and _avoids_the_run(decision):

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from habitus.memory.kernel.cache import Group, LazyIndex, X
 from habitus.memory.kernel.tables import Table, encode, short
 from habitus.memory.rules.case import Case
-from habitus.memory.rules.records import RULES, StoredRule
+from habitus.memory.rules.records import RULES, SHARED_RULES, StoredRule, is_shared_key
 from habitus.memory.rules.triggers import Glob, Test, Trigger, glob
-from habitus.memory.rules.types import RULE_TYPES
+from habitus.memory.rules.types import RULE_TYPES, ProtectDependency
 from habitus.memory.values import rule_key
 from habitus.schemas.ids import SEPARATOR, derive
 
@@ -24,6 +24,7 @@ _RULE_BYTES, _SHARED_PART_BYTES = 380, 900
 _HEADER_BYTES, _BODY_BYTES, _LOOKUP_BYTES, _NEW_STEP_BYTES = 50, 130, 110, 170
 _LIVE = ("active", "shadow")
 _LOOKUPS_REMEMBERED = 512
+_BREADTHS = {"user": 0, "role": 1, "tenant": 2}
 
 
 class _Params:
@@ -39,9 +40,16 @@ _TRIGGERS: WeakValueDictionary[bytes, Trigger] = WeakValueDictionary()
 _PARAMS: WeakValueDictionary[tuple[str, bytes], _Params] = WeakValueDictionary()
 
 
-def precedence(rule: StoredRule) -> tuple[int, bool, int, str]:
+def precedence(rule: StoredRule) -> tuple[int, int, bool, int, str]:
     """Sorts rules into the order in which they are tried."""
-    return -rule.priority, rule.agent_id is None, -rule.saved, rule.id
+    breadth = _BREADTHS[rule.scope]
+    return (
+        -breadth if rule.enforced else breadth,
+        -rule.priority,
+        rule.agent_id is None,
+        -rule.saved,
+        rule.id,
+    )
 
 
 class Rule:
@@ -54,6 +62,8 @@ class Rule:
         "_params",
         "holds",
         "id",
+        "key",
+        "protects",
         "shadow",
         "stored",
         "trigger",
@@ -75,6 +85,7 @@ class Rule:
             params = _PARAMS[key] = _Params(*key)
             self.weight += _SHARED_PART_BYTES + 4 * len(key[1])
         self.id, self.shadow = intern(stored.id), stored.status == "shadow"
+        self.key, self.protects = intern(stored.key), stored.rule_type == ProtectDependency.NAME
         self.trigger, self.type, self._params = trigger, params.checked, params
         # The same values in shared objects, since a worker may hold 200,000 rules.
         never_changed = stored.updated_at == stored.created_at
@@ -91,11 +102,19 @@ class Rule:
         self.holds = _while_in_force(self.stored, trigger.holds)
 
     @property
-    def order(self) -> tuple[int, bool, int, str]:
+    def order(self) -> tuple[int, int, bool, int, str]:
         return precedence(self.stored)
 
     def in_force(self, agent_id: str | None, time: int) -> bool:
         return _in_force(self.stored, agent_id, time)
+
+    def is_for(self, case: Case) -> bool:
+        """Whatever its trigger says."""
+        return _is_for(self.stored, case)
+
+
+def _is_for(rule: StoredRule, case: Case) -> bool:
+    return rule.role_id in (None, case.role_id) and _in_force(rule, case.agent_id, case.time)
 
 
 def _in_force(rule: StoredRule, agent_id: str | None, time: int) -> bool:
@@ -103,11 +122,11 @@ def _in_force(rule: StoredRule, agent_id: str | None, time: int) -> bool:
 
 
 def _while_in_force(rule: StoredRule, holds: Test) -> Test:
-    if rule.agent_id is None and rule.expires_at is None:
+    if rule.agent_id is None and rule.expires_at is None and rule.role_id is None:
         return holds
 
     def holds_now(case: Case) -> bool:
-        return _in_force(rule, case.agent_id, case.time) and holds(case)
+        return _is_for(rule, case) and holds(case)
 
     return holds_now
 
@@ -198,7 +217,7 @@ def _bits(saved: int, version: int) -> int:
 
 
 class RuleIndex(LazyIndex):
-    """The rules of one user or one role.
+    """The rules of one user, the promoted ones of one role, or a tenant's shared ones.
 
     `actions` has that of every live rule, and may have more. `auto_disabled_retries` has the keys
     of the learned retries that turned themselves off.
@@ -255,16 +274,22 @@ class RuleIndex(LazyIndex):
             self._toggle(key, record, present=True)
             self.actions = _interned_actions(self.actions | {record.action})
 
-    def get(self, rule_id: str) -> Rule | None:
+    def get(self, key: str) -> Rule | None:
         """Whatever its status."""
-        return self._rules.get(rule_id) or self._rule(short(rule_id))
+        return self._rules.get(key) or self._rule(short(key))
 
-    def live(self, rule_id: str) -> Rule | None:
+    def live(self, key: str) -> Rule | None:
         """If it is active or in shadow."""
-        if rule := self._rules.get(rule_id):
+        if rule := self._rules.get(key):
             return rule if rule.stored.status in _LIVE else None
-        stored = self._stored(short(rule_id))
-        return self.get(rule_id) if stored is not None and stored.status in _LIVE else None
+        stored = self._stored(short(key))
+        return self.get(key) if stored is not None and stored.status in _LIVE else None
+
+    def active(self, key: str, time: int) -> Rule | None:
+        """If it is active, and has not lapsed."""
+        rule = self.live(key)
+        is_on = rule and not rule.shadow and rule.in_force(rule.stored.agent_id, time)
+        return rule if is_on else None
 
     def all_live(self) -> list[Rule]:
         return list(filter(None, map(self.live, self._keys())))
@@ -278,7 +303,7 @@ class RuleIndex(LazyIndex):
             return self._look_up(name, step_id, kind)
         # Such an id names one call, and would only crowd out the look-ups that come again.
         by_name = self.for_step(name, name, kind)
-        keys = {*self._patterns.candidates(step_id)}.difference([rule.id for rule in by_name])
+        keys = {*self._patterns.candidates(step_id)}.difference([rule.key for rule in by_name])
         by_id = [rule for rule in self._fitting(keys, name, step_id, kind) if rule not in by_name]
         return tuple(sorted([*by_name, *by_id], key=attrgetter("order"))) if by_id else by_name
 
@@ -391,3 +416,13 @@ class Indexes(Protocol):
 
 def own_rules(indexes: Indexes) -> RuleIndex:
     return indexes.index(RULES, RuleIndex)
+
+
+def shared_rules(indexes: Indexes) -> RuleIndex:
+    """As a user's lane has them."""
+    return indexes.index(SHARED_RULES, RuleIndex)
+
+
+def rules_with(indexes: Indexes, key: str) -> RuleIndex:
+    """Where a user's lane finds the rule of this key."""
+    return indexes.index(SHARED_RULES if is_shared_key(key) else RULES, RuleIndex)

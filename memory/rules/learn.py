@@ -183,6 +183,8 @@ def _question_of(rule: StoredRule) -> Json:
 def may_teach(case: Case, matches: list[Match]) -> bool:
     if case.error is None or case.error.code not in BUSY_CODES or not safety.may_teach(case):
         return False
+    if case.protection is not None:
+        return False
     rules = (match.rule.stored for match in matches)
     return not any(rule.rule_type == AutoRetry.NAME and rule.status == "active" for rule in rules)
 

@@ -1,6 +1,9 @@
-"""Creating, replacing, disabling and deleting a user's rules, and keeping their versions."""
+"""Creating, replacing, disabling and deleting rules, and keeping their versions.
 
-from msgspec.structs import replace
+The context is the rule's owner's: a user's, or for a shared rule the tenant's.
+"""
+
+from msgspec.structs import astuple, replace
 
 from habitus.memory.kernel.context import HandlerContext, Reader, View
 from habitus.memory.kernel.messages import Signal
@@ -39,15 +42,21 @@ class RuleRevised(Signal):
         return rule
 
 
+class SharedRuleRevised(RuleRevised):
+    """The same, on the tenant's lane."""
+
+
 def has_room(ctx: HandlerContext) -> bool:
     return ctx.count(RULES) < ctx.policy.max_rules_per_user
 
 
-def save(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> StoredRule:
+def save(ctx: HandlerContext, rule: StoredRule, by: ChangedBy, author: str = "") -> StoredRule:
     """Create the rule, or replace the one with its id and keep that one's counts."""
-    before = ctx.get(RULES, rule.id)
+    before = ctx.get(RULES, rule.key)
     if before is None and not has_room(ctx):
-        raise Refusal("too_large", f"rule: a user may have {ctx.policy.max_rules_per_user} rules")
+        whose, kind = ("user", "") if rule.scope == "user" else ("tenant", " shared")
+        most = ctx.policy.max_rules_per_user
+        raise Refusal("too_large", f"rule: a {whose} may have {most}{kind} rules")
     number = next_number(ctx)
     rule = replace(rule, saved=number, era=number, created_at=ctx.time)
     change: RuleChange = "created"
@@ -57,21 +66,23 @@ def save(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> StoredRule:
             change = "disabled" if before.status != rule.status == "inactive" else "updated"
     if rule.status == "inactive" and rule.deactivated_by is None:
         rule = replace(rule, deactivated_by=by, deactivated_at=ctx.time)
-    return amend(ctx, rule, change, by)
+    return amend(ctx, rule, change, by, author)
 
 
-def amend(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: ChangedBy) -> StoredRule:
+def amend(
+    ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: ChangedBy, author: str = ""
+) -> StoredRule:
     """Store a new version of the rule, and tell everyone."""
-    before = ctx.get(RULES, rule.id)
+    before = ctx.get(RULES, rule.key)
     live = rule.status in ("active", "shadow")
     rule = replace(
         rule,
-        version=(before.version if before else _last_version(ctx, rule.id)) + 1,
+        version=(before.version if before else _last_version(ctx, rule.key)) + 1,
         updated_at=ctx.time,
         due=rule.expires_at if live else None,
     )
-    ctx.put(RULES, rule, rule.id)
-    _publish(ctx, RuleRevised(before, rule, change, by))
+    ctx.put(RULES, rule, rule.key)
+    _publish(ctx, RuleRevised(before, rule, change, by), author)
     return rule
 
 
@@ -86,10 +97,10 @@ def enable(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
     amend(ctx, _inherit(ctx, replace(on, era=next_number(ctx)), rule), "updated", by)
 
 
-def delete(ctx: HandlerContext, rule: StoredRule, by: ChangedBy) -> None:
-    ctx.delete(RULES, rule.id)
-    _publish(ctx, RuleRevised(rule, None, "deleted", by))
-    drop_counts(ctx, rule.id)
+def delete(ctx: HandlerContext, rule: StoredRule, by: ChangedBy, author: str = "") -> None:
+    ctx.delete(RULES, rule.key)
+    _publish(ctx, RuleRevised(rule, None, "deleted", by), author)
+    drop_counts(ctx, rule.key)
 
 
 def expire(ctx: HandlerContext, rule: StoredRule) -> None:
@@ -114,26 +125,29 @@ def _inherit(ctx: HandlerContext, rule: StoredRule, before: StoredRule) -> Store
             rule, deactivated_by=before.deactivated_by, deactivated_at=before.deactivated_at
         )
     elif before.deactivated_by == "low_score":
-        if counts_of(ctx, rule.id):
-            counts = edit_counts(ctx, rule.id)
+        if counts_of(ctx, rule.key):
+            counts = edit_counts(ctx, rule.key)
             counts.successes = counts.failures = 0
             counts.review_asked = False
         return rule
     return replace(rule, era=before.era)
 
 
-def _publish(ctx: HandlerContext, changed: RuleRevised) -> None:
+def _publish(ctx: HandlerContext, changed: RuleRevised, author: str) -> None:
     rule = changed.rule
     saved = changed.change in ("created", "updated")
     ctx.emit(
         RuleChanged,
-        user_id=ctx.owner,
+        user_id=ctx.owner or author,
         change=changed.change,
         rule=show_rule(ctx, rule),
         conflicts=find_conflicts(ctx, rule, ctx.time) if saved else [],
     )
     _keep_version(ctx, rule, changed.change, changed.by)
-    ctx.announce(changed)
+    if rule.scope == "user":
+        ctx.announce(changed)
+    else:
+        ctx.announce(SharedRuleRevised(*astuple(changed)))
 
 
 def _keep_version(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by: ChangedBy) -> None:
@@ -145,14 +159,14 @@ def _keep_version(ctx: HandlerContext, rule: StoredRule, change: RuleChange, by:
         time=ctx.time,
         event_id=ctx.cause.root,
     )
-    ctx.put(VERSIONS, version, version.key, rule.id)
-    keys = ctx.keys(VERSIONS, rule.id)
+    ctx.put(VERSIONS, version, version.key, rule.key)
+    keys = ctx.keys(VERSIONS, rule.key)
     for key in keys[:-VERSIONS_KEPT]:
-        ctx.delete(VERSIONS, key, rule.id)
+        ctx.delete(VERSIONS, key, rule.key)
     if change in ("created", "deleted"):
         due = ctx.after_days(_DAYS_AFTER_DELETION) if change == "deleted" else None
         for key in keys:
-            if kept := ctx.edit(VERSIONS, key, rule.id):
+            if kept := ctx.edit(VERSIONS, key, rule.key):
                 kept.due = due
 
 
@@ -162,7 +176,7 @@ def _last_version(view: View, rule_id: str) -> int:
 
 
 def forget_version(ctx: HandlerContext, version: RuleVersion) -> None:
-    ctx.delete(VERSIONS, version.key, version.rule.id)
+    ctx.delete(VERSIONS, version.key, version.rule.key)
 
 
 def last_change(view: View) -> int:
@@ -187,8 +201,8 @@ def rule_at(view: View, rule_id: str, number: int) -> tuple[StoredRule | None, i
 
 def rules_at(reader: Reader, user_id: str, number: int) -> list[StoredRule]:
     view = reader.view(user_id)
-    ids = {version.rule.id for _, version in reader.rows(VERSIONS, owner=user_id)}
-    ids |= {rule.id for rule in view.scan(RULES)}
+    ids = {version.rule.key for _, version in reader.rows(VERSIONS, owner=user_id)}
+    ids |= {rule.key for rule in view.scan(RULES)}
     view.state.prefetch_groups([view.bucket(VERSIONS, rule_id) for rule_id in ids])
     return [rule for rule_id in ids if (rule := rule_at(view, rule_id, number)[0])]
 
@@ -200,7 +214,7 @@ def rules_as_of(reader: Reader, user_id: str, rules_version: str) -> list[Stored
     """
     if not rules_version:
         return []
-    rules = {rule.id: rule for rule in reader.view(user_id).scan(RULES)}
+    rules = {rule.key: rule for rule in reader.view(user_id).scan(RULES)}
     fingerprint = Fingerprint()
     for rule in rules.values():
         fingerprint.toggle(rule)
@@ -221,6 +235,6 @@ def _steps_back(reader: Reader, user_id: str) -> list[tuple[str, StoredRule | No
     standing: dict[str, StoredRule | None] = {}
     steps = []
     for version in sorted(versions, key=lambda version: version.number):
-        steps.append((version.rule.id, standing.get(version.rule.id)))
-        standing[version.rule.id] = None if version.change == "deleted" else version.rule
+        steps.append((version.rule.key, standing.get(version.rule.key)))
+        standing[version.rule.key] = None if version.change == "deleted" else version.rule
     return steps[::-1]

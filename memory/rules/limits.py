@@ -11,15 +11,15 @@ from habitus.memory.backlog import Lend, PageDue, Wake
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.sweeps import RowsDue, due_by_owner
 from habitus.memory.kernel.tables import compound
-from habitus.memory.rules import impact, slots
+from habitus.memory.rules import impact, permits, slots
 from habitus.memory.rules.case import Case
-from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.match import in_shadow_mode, matching
 from habitus.memory.rules.records import RULES
 from habitus.memory.rules.slots import SLOTS, Holder, Slot
 from habitus.memory.rules.types import ParallelLimit
 from habitus.memory.rules.waiters import (
+    GATE_QUEUE,
     INSIDE,
     WAITERS,
     Inside,
@@ -36,14 +36,13 @@ from habitus.memory.rules.waiters import (
 from habitus.memory.shards import steps_of
 from habitus.memory.uows import UOWS, Start, StepsCleared
 from habitus.schemas.envelope import Json
-from habitus.schemas.times import SECOND
 
 _ROOM = "There is room for this step now."
 _QUEUE = "limit:"
 
 
 def admit(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
-    """`proceed`, taking a slot of each of the step's limits, or `wait` if one is full."""
+    """Go on with a slot of each of the step's own limits, or `wait` if one is full."""
     full = _first_full(ctx, waiter)
     if full is None:
         return _proceed(ctx, waiter, reason)
@@ -60,17 +59,12 @@ def free(ctx: HandlerContext, start: Start) -> None:
     for lender in slots.give_back(ctx, start):
         _wake_inside(ctx, lender)
     _wake(ctx, list(start.slots))
-
-
-def _limit(ctx: HandlerContext, rule_id: str) -> ParallelLimit | None:
-    rule = own_rules(ctx).live(rule_id)
-    if rule and rule.stored.status == "active" and rule.in_force(rule.stored.agent_id, ctx.time):
-        return rule.type if isinstance(rule.type, ParallelLimit) else None
-    return None
+    if start.permit is not None:
+        permits.send_back(ctx, start.permit)
 
 
 def _is_full(ctx: HandlerContext, rule_id: str) -> bool:
-    limit = None if in_shadow_mode(ctx) else _limit(ctx, rule_id)
+    limit = None if in_shadow_mode(ctx) else slots.own_limit(ctx, rule_id)
     return limit is not None and ordered.count(ctx, SLOTS, rule_id) >= limit.max_parallel
 
 
@@ -101,10 +95,12 @@ def _would_jump(ctx: HandlerContext, waiter: Waiter, rule_id: str) -> bool:
 def _add_newer_limits(ctx: HandlerContext, waiter: Waiter) -> None:
     """Those saved while it waited, unless they need its `data` or `context`, which are gone."""
     case = Case(waiter.kind, waiter.name, waiter.step_id, ctx.time, waiter.agent_id)
-    for match in matching(ctx, case):
-        rule, shadow = match.rule, match.shadow
-        if isinstance(rule.type, ParallelLimit) and not shadow and rule.id not in waiter.limits:
-            waiter.limits.append(rule.id)
+    case.role_id, case.plugin = waiter.role_id, waiter.plugin
+    for rule in (match.rule for match in matching(ctx, case) if not match.shadow):
+        keys = waiter.limits if isinstance(rule.type, ParallelLimit) else waiter.rates
+        if rule.type.GOVERNS and rule.key not in keys:
+            keys.append(rule.key)
+    waiter.protection = waiter.protection or case.protection
 
 
 def queue_of_limit(rule_id: str) -> str:
@@ -138,10 +134,9 @@ def _block_callers(ctx: HandlerContext, waiter: Waiter, rule_id: str) -> None:
 def _proceed(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
     holder = None
     for rule_id in waiter.limits:
-        if limit := _limit(ctx, rule_id):
-            due = ctx.stamp + round(limit.lease_seconds * SECOND) + 1
-            holder = slots.take(ctx, waiter, rule_id, due)
-    output = command(ctx, waiter, "proceed", reason, rule_id=waiter.rule_id)
+        if limit := slots.own_limit(ctx, rule_id):
+            holder = slots.take(ctx, waiter, rule_id, limit)
+    output = permits.go_on(ctx, waiter, reason)
     if holder is not None:
         _wake_inside(ctx, holder)
     return output
@@ -260,6 +255,10 @@ def load_for_freeing(view: View, freed: list[Slot]) -> None:
 
 
 def end_lease(ctx: HandlerContext, slot: Slot) -> None:
+    start = slots.start_of(ctx, slot.holders[-1]) if slot.holders else None
+    if start and start.queue == GATE_QUEUE and slots.own_limit(ctx, slot.rule_id):
+        slots.renew_leases(ctx, start)
+        return
     slots.expire(ctx, slot)
     _wake(ctx, [slot.rule_id])
 

@@ -5,16 +5,19 @@ from typing import Any
 
 import msgspec
 
+from habitus.memory.fleet.health import HEALTH
 from habitus.memory.kernel.context import View
 from habitus.memory.kernel.tables import Table, short
 from habitus.memory.rules import safety
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision, Effect
 from habitus.memory.rules.index import Indexes, Rule, RuleIndex, own_rules
-from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULES, SWITCHES
+from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULES, SHARED_RULES, SWITCHES
 from habitus.memory.rules.triggers import empty_fields, escape
-from habitus.memory.rules.types import ParallelLimit, title
+from habitus.memory.rules.types import is_the_vendors, title
 from habitus.memory.values import rule_key
 from habitus.schemas.steps import Step, StepEvent
+
+_CALLED = {"user": "Rule", "role": "The role's rule", "tenant": "The tenant's rule"}
 
 
 class Match(msgspec.Struct, gc=False):
@@ -35,16 +38,28 @@ class Rows:
 
 def groups_read(role_id: str | None) -> list[tuple[Table[Any], str]]:
     """Every (table, group) that `matching` may read."""
-    groups: list[tuple[Table[Any], str]] = [(RULES, ""), (SWITCHES, "")]
+    groups: list[tuple[Table[Any], str]] = [
+        (table, "") for table in (RULES, SHARED_RULES, SWITCHES, HEALTH)
+    ]
     return groups if role_id is None else [*groups, (ROLE_RULES, role_id), (OPT_OUTS, "")]
 
 
 def matching(indexes: Indexes, case: Case, own: RuleIndex | None = None) -> list[Match]:
-    """The rules whose triggers hold, in order: the user's `own`, and then the role's."""
+    """The rules whose triggers hold, in order: the enforced ones, the user's `own`, the other
+    shared ones, and the promoted ones. It notes in the case what it finds beside them."""
     name, step_id, kind, found = case.name, case.step_id, case.kind, []
     for rule in (own or own_rules(indexes)).for_step(name, step_id, kind):
         if rule.holds(case):
             found.append(Match(rule, False, rule.shadow))
+    if (shared := indexes.index(SHARED_RULES, RuleIndex)).version.text:
+        case.shared_actions, case.shared_version, enforced = shared.actions, shared.version.text, 0
+        for rule in shared.for_step(name, step_id, kind):
+            if rule.holds(case):
+                place = enforced if rule.stored.enforced else len(found)
+                found.insert(place, Match(rule, False, rule.shadow))
+                enforced += rule.stored.enforced
+    if case.plugin and (troubled := indexes.index(HEALTH, Rows).by_key):
+        case.health = troubled.get(short(case.plugin))
     if case.role_id is not None:
         promoted = indexes.index(ROLE_RULES, RuleIndex, case.role_id)
         for rule in promoted.for_step(name, step_id, kind) if promoted.actions else ():
@@ -52,6 +67,10 @@ def matching(indexes: Indexes, case: Case, own: RuleIndex | None = None) -> list
                 found.append(Match(rule, True, False))
     if found and in_shadow_mode(indexes):
         return [Match(match.rule, match.promoted, True) for match in found]
+    for match in found:
+        if match.rule.protects and case.plugin and not match.shadow:
+            case.protection = match.rule.key
+            break
     return found
 
 
@@ -80,19 +99,36 @@ def effect_of(rule: Rule, case: Case) -> Effect | None:
 
 
 def is_waived(rule: Rule, waived: Sequence[str]) -> bool:
-    """A limit holds whatever its priority, so no earlier rule can waive it."""
-    return rule.trigger.field in waived and not isinstance(rule.type, ParallelLimit)
+    """A limit or a rate holds whatever its priority, so no earlier rule can waive it."""
+    return rule.trigger.field in waived and not rule.type.GOVERNS
+
+
+def why_barred(rule: Rule, matches: list[Match], case: Case) -> str | None:
+    """Why a rule is passed over for the sake of another, which may have given no verdict."""
+    if rule.verdict not in ("retry", "approve") or rule.stored.enforced:
+        return None
+    if rule.stored.learned_from_errors and case.protection and is_the_vendors(case):
+        return "protection goes before learned retries"
+    for enforced in (m.rule for m in matches if m.rule.stored.enforced and not m.shadow):
+        if (effect := enforced.type.effect(enforced.stored, case)) is None:
+            continue
+        if effect.exhausted or safety.forbids(effect, case) == safety.ONLY_APPROVE:
+            return f"it would get past the enforced rule {title(enforced.stored)}"
+    return None
 
 
 def decide(matches: list[Match], case: Case) -> Decision:
     decision = Decision()
     for match in matches:
+        rule, verdict = match.rule, decision.verdict
         if match.shadow:
-            _report(decision, match.rule, case)
-        elif decision.verdict is not None:
+            _report(decision, rule, case)
+        elif verdict is not None and not (verdict == "approve" and rule.type.GOVERNS):
             continue
-        elif not (decision.waived and is_waived(match.rule, decision.waived)) and (
-            effect := effect_of(match.rule, case)
+        elif (
+            not (decision.waived and is_waived(rule, decision.waived))
+            and (effect := effect_of(rule, case))
+            and not ((case.protection or case.shared_version) and why_barred(rule, matches, case))
         ):
             _take(decision, effect, match)
     if case.error is not None and decision.verdict is None and (why := safety.why_final(case)):
@@ -101,22 +137,23 @@ def decide(matches: list[Match], case: Case) -> Decision:
 
 
 def decide_step(own: RuleIndex, matches: list[Match], case: Case, step: Step) -> Decision:
-    """`decide`, noting which version of the user's rules did."""
+    """`decide`, noting which versions of the user's rules and of the shared ones did."""
     decision = decide(matches, case)
     if case.is_write and case.kind == STARTED and not (step.effect or step.is_approval):
         decision.params["effect"] = "write"  # by the setting, which the engine cannot see
-    decision.rules_version = own.version.text
+    decision.rules_version, decision.shared_version = own.version.text, case.shared_version
     return decision
 
 
 def _take(decision: Decision, effect: Effect, match: Match) -> None:
     rule, verdict, waives, notice = match.rule, effect.verdict, effect.waives, effect.notice
     if effect.why:
-        who = "Promoted rule" if match.promoted else "Rule"
+        who = "Promoted rule" if match.promoted else _CALLED[rule.stored.scope]
         sentence = f"{who} {title(rule.stored)} {effect.why}."
         decision.reason = f"{decision.reason} {sentence}" if decision.reason else sentence
     if verdict or (waives and decision.rule_id is None):
         decision.verdict, decision.rule_id = verdict, rule.id
+        decision.rule_scope = None if rule.stored.scope == "user" else rule.stored.scope
     if waives:
         decision.waived += (waives,)
     if effect.params:
@@ -129,13 +166,15 @@ def _take(decision: Decision, effect: Effect, match: Match) -> None:
     if rule.stored.teaches:
         decision.uses += (rule.stored.teaches,)
     if (verdict or waives or effect.delay_ms or notice) and not match.promoted:
-        decision.acted += (rule.id,)
+        decision.acted += (rule.key,)
     if effect.limits:
-        decision.limits += (rule.id,)
+        decision.limits += (rule.key,)
+    if effect.spaces:
+        decision.rates += (rule.key,)
     if effect.counts:
-        decision.counted += (rule.id,)
+        decision.counted += (rule.key,)
     if effect.exhausted:
-        decision.exhausted += (rule.id,)
+        decision.exhausted += (rule.key,)
 
 
 def _report(decision: Decision, rule: Rule, case: Case) -> None:

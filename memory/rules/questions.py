@@ -3,15 +3,19 @@
 from typing import Literal
 
 from habitus.memory import backlog
+from habitus.memory.fleet.messages import RequestWithdrawn
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table, compound
+from habitus.memory.rules.records import TENANT
 from habitus.memory.rules.waiters import (
+    GATE_QUEUE,
     QUESTION_QUEUE,
     WAITERS,
     Waiter,
     command,
     park,
     places_in,
+    ticket_of,
     unpark,
 )
 from habitus.memory.uows import StepsCleared, UowEnded, UowForgotten
@@ -162,7 +166,9 @@ def withdraw(ctx: HandlerContext, key: str, queue: str) -> None:
     A question about an empty field stays open, since its answer still makes a rule.
     """
     unpark(ctx, key, queue)
-    if is_question(queue):
+    if queue == GATE_QUEUE:
+        ctx.send_to_role(TENANT, RequestWithdrawn(ticket=ticket_of(ctx, key)))
+    elif is_question(queue):
         question = ctx.get(QUESTIONS, queue.removeprefix(QUESTION_QUEUE))
         if question is not None and question.kind == "approval":
             close(ctx, question)

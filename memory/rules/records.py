@@ -9,10 +9,13 @@ from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.rules.stats import RuleCounts, counts_of
 from habitus.memory.uows import RuleUse
 from habitus.schemas.envelope import Json
+from habitus.schemas.ids import derive
 from habitus.schemas.outputs import RuleChange
-from habitus.schemas.rules import Origin, RuleStatus
+from habitus.schemas.rules import Origin, RuleStatus, Scope
 from habitus.schemas.times import format_time
 
+TENANT = ""  # the owner of all shared rules, also a role's
+_SHARED = "\x1f"
 # Who or what changed a rule.
 ChangedBy = Literal["person", "changed_answer", "learning", "low_score", "quarantine", "expiry"]
 
@@ -46,6 +49,24 @@ class StoredRule(Record):
     teaches: RuleUse | None = None
     learned_from_errors: str | None = None  # a key of ERROR_WATCHES
     auto_disable: bool = True
+    scope: Scope = "user"
+    role_id: str | None = None
+    enforced: bool = False
+
+    @property
+    def key(self) -> str:
+        return rule_key_in(self.scope, self.role_id, self.id)
+
+
+def rule_key_in(scope: Scope | None, role_id: str | None, rule_id: str) -> str:
+    """What state names a rule by: an id is unique only within its scope, but a key is in all."""
+    if scope is None or scope == "user":
+        return rule_id
+    return _SHARED + derive((role_id or "") if scope == "role" else "", rule_id)
+
+
+def is_shared_key(key: str) -> bool:
+    return key.startswith(_SHARED) and len(key) == 33
 
 
 class RuleVersion(Record):
@@ -77,8 +98,10 @@ class Sequence(Record):
     last: int = 0
 
 
-RULES = Table("rule", StoredRule, in_rule_cache=True)
-VERSIONS = Table("rule_version", RuleVersion)  # grouped by rule id
+RULES = Table("rule", StoredRule, in_rule_cache=True)  # by key
+VERSIONS = Table("rule_version", RuleVersion)  # grouped by the rule's key
+# Each user lane's copy of the tenant's `RULES`.
+SHARED_RULES = Table("shared_rule", StoredRule, per_lane=True, in_rule_cache=True)
 OPT_OUTS = Table("spared", OptOut, in_rule_cache=True)
 ROLE_RULES = Table("role_rule", StoredRule, per_lane=True, in_rule_cache=True)  # grouped by role
 SWITCHES = Table("switches", Switches, per_lane=True, in_rule_cache=True)
@@ -102,7 +125,7 @@ def next_number(ctx: HandlerContext) -> int:
 
 def definition(rule: StoredRule) -> Json:
     """The part of a rule that a person writes: a `BehaviorRule`."""
-    return {
+    written = {
         "id": rule.id,
         "agent_id": rule.agent_id,
         "name": rule.name,
@@ -116,13 +139,21 @@ def definition(rule: StoredRule) -> Json:
         "created_from": rule.created_from,
         "created_from_insight_id": rule.created_from_insight_id,
         "created_from_snapshot_id": rule.created_from_snapshot_id,
-    } | ({} if rule.auto_disable else {"auto_disable": False})  # ids are derived from this
+    }
+    # Ids are derived from this, so what a user's rule usually lacks is left out.
+    written |= {} if rule.auto_disable else {"auto_disable": False}
+    return written if rule.scope == "user" else written | _scope_of(rule)
+
+
+def _scope_of(rule: StoredRule) -> Json:
+    return {"scope": rule.scope, "role_id": rule.role_id, "enforced": rule.enforced}
 
 
 def show_rule(view: View, rule: StoredRule) -> Json:
-    """The whole rule, with its counts."""
-    counts = counts_of(view, rule.id) or RuleCounts()
+    """The whole rule, with its counts. `view` is its owner's."""
+    counts = counts_of(view, rule.key) or RuleCounts()
     return definition(rule) | {
+        **_scope_of(rule),
         "auto_disable": rule.auto_disable,
         "user_id": view.owner,
         "version": rule.version,

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 from habitus.memory.kernel.context import Reader, View
 from habitus.memory.rules.editing import existing
-from habitus.memory.rules.impact import DAYS_KEPT
 from habitus.memory.rules.records import RULES, StoredRule, show_time
-from habitus.memory.rules.stats import RuleCounts, counts_of, load_counts
+from habitus.memory.rules.stats import DAYS_KEPT, RuleCounts, counts_of, load_counts
 from habitus.schemas.envelope import Json
 from habitus.schemas.times import DAY, HOUR, format_time
 

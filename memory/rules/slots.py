@@ -11,9 +11,12 @@ from habitus.memory import ordered
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, StoredStruct, Table, compound
 from habitus.memory.rules import starts
+from habitus.memory.rules.index import own_rules
+from habitus.memory.rules.types import ParallelLimit
 from habitus.memory.rules.waiters import Waiter, uow_of
 from habitus.memory.shards import read_shard, steps_of
 from habitus.memory.uows import UOWS, Start, Starts, Steps, Uow
+from habitus.schemas.times import SECOND
 
 
 class Holder(StoredStruct):
@@ -44,10 +47,14 @@ def upgrade(steps: Steps, uow_id: str, step_id: str) -> None:
     steps.starts.setdefault(step_id, Starts()).open.append(start)
 
 
-def take(ctx: HandlerContext, waiter: Waiter, rule_id: str, due: int) -> Holder:
+def own_limit(ctx: HandlerContext, rule_id: str) -> ParallelLimit | None:
+    rule = own_rules(ctx).active(rule_id, ctx.time)
+    return rule.type if rule and isinstance(rule.type, ParallelLimit) else None
+
+
+def take(ctx: HandlerContext, waiter: Waiter, rule_id: str, limit: ParallelLimit) -> Holder:
     uow, step_id = uow_of(ctx, waiter), waiter.step_id
-    if (start := starts.find(ctx, uow, step_id, waiter.key)) is None:  # it began to wait under 0.1
-        starts.add(ctx, uow, step_id, start := Start(key=waiter.key, name=waiter.name, attempt=0))
+    start = starts.of_waiter(ctx, uow, step_id, waiter.key, waiter.name)
     key = borrowable(ctx, waiter, rule_id) or waiter.key
     if key == waiter.key or (slot := ctx.edit(SLOTS, key, rule_id)) is None:
         slot = Slot(rule_id=rule_id, uow_id=uow.id, step_id=step_id, key=key)
@@ -56,9 +63,20 @@ def take(ctx: HandlerContext, waiter: Waiter, rule_id: str, due: int) -> Holder:
     elif slot.holders:
         _note_loan(ctx, slot.holders[-1], rule_id, is_lent=True)
     slot.holders.append(Holder(uow_id=uow.id, step_id=step_id, key=waiter.key))
-    slot.due, start.slots[rule_id], start.guarded = due, key, True
+    slot.due, start.slots[rule_id], start.guarded = _lease_end(ctx, limit), key, True
     starts.changed(ctx, uow, step_id, start)
     return slot.holders[-1]
+
+
+def renew_leases(ctx: HandlerContext, start: Start) -> None:
+    """The time that a step is held at the gate does not count against them."""
+    for rule_id, key in start.slots.items():
+        if (limit := own_limit(ctx, rule_id)) and (slot := ctx.edit(SLOTS, key, rule_id)):
+            slot.due = _lease_end(ctx, limit)
+
+
+def _lease_end(ctx: HandlerContext, limit: ParallelLimit) -> int:
+    return ctx.stamp + round(limit.lease_seconds * SECOND) + 1
 
 
 def borrowable(ctx: HandlerContext, waiter: Waiter, rule_id: str) -> str | None:
@@ -97,7 +115,7 @@ def expire(ctx: HandlerContext, slot: Slot) -> None:
         uow = ctx.edit(UOWS, holder.uow_id)
         if uow and (start := starts.find(ctx, uow, holder.step_id, holder.key)):
             del start.slots[slot.rule_id]
-            if start.slots:
+            if start.slots or start.permit or start.queue:
                 starts.changed(ctx, uow, holder.step_id, start)
             else:
                 starts.forget(ctx, uow, holder.step_id, start)

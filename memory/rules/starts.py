@@ -43,6 +43,13 @@ def find(ctx: HandlerContext, uow: Uow, step_id: str, key: str) -> Start | None:
     return shard_of(ctx, uow, key).twins.get(key) if starts.lines else None
 
 
+def of_waiter(ctx: HandlerContext, uow: Uow, step_id: str, key: str, name: str) -> Start:
+    """One that began to wait under version 0.1 had none."""
+    if (start := find(ctx, uow, step_id, key)) is None:
+        add(ctx, uow, step_id, start := Start(key=key, name=name, attempt=0))
+    return start
+
+
 def add(ctx: HandlerContext, uow: Uow, step_id: str, start: Start) -> None:
     starts = steps_of(ctx, uow, step_id).starts.setdefault(step_id, Starts())
     if start.key and (starts.lines or len(starts.open) >= _MOST_IN_PLACE):

@@ -11,6 +11,7 @@ from habitus.memory.kernel.prefetch import ReadSet
 from habitus.memory.kernel.tables import Record, StoredStruct, Table, short
 
 ROOM = 12  # for rules, and for steps
+DAYS_KEPT = 30
 _MOST_STEPS = 1000
 
 

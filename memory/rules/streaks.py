@@ -3,6 +3,7 @@
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import short
 from habitus.memory.rules.case import FAILED
+from habitus.memory.rules.index import shared_rules
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered
 from habitus.memory.rules.stats import edit_stats, end_streak, has_streaks
@@ -16,12 +17,12 @@ def lengthen(ctx: HandlerContext, answered: FailureAnswered) -> None:
 
 
 def end(ctx: HandlerContext, answered: CompletionAnswered) -> None:
-    if "escalate" in answered.rules.actions and has_streaks(ctx):
-        case = answered.case
-        for rule in answered.rules.for_step(case.name, case.step_id, FAILED):
-            escalates = rule.stored.rule_type == EscalateOnFailure.NAME
-            if escalates and rule.in_force(case.agent_id, case.time):
-                end_streak(ctx, rule.id)
+    case, own = answered.case, answered.rules
+    if ("escalate" in own.actions or "escalate" in case.shared_actions) and has_streaks(ctx):
+        for rules in (own, shared_rules(ctx)):
+            for rule in rules.for_step(case.name, case.step_id, FAILED):
+                if rule.stored.rule_type == EscalateOnFailure.NAME and rule.is_for(case):
+                    end_streak(ctx, rule.key)
 
 
 def follow_rule(ctx: HandlerContext, changed: RuleRevised) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from habitus.memory.fleet.outcomes import outcome_of
 from habitus.memory.kernel.context import View
 from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Effect, Notice
@@ -20,7 +21,7 @@ from habitus.schemas.ids import derive
 from habitus.schemas.outputs import Verdict
 from habitus.schemas.rules import DataPattern, Strict
 from habitus.schemas.steps import UowCompleted
-from habitus.schemas.times import SECOND
+from habitus.schemas.times import DAY, SECOND
 
 Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
@@ -36,6 +37,7 @@ _WHAT_IT_DOES = {
 }
 LEARNED_JITTER = 0.5
 _MOST_JITTER_MS = 15_000
+_PROTECTED_BACKOFFS_MS = (1000, 3000, 9000, 27_000, 60_000)
 
 
 class AdaptiveThreshold(Strict):
@@ -51,15 +53,21 @@ class RuleType(Strict):
     READS: ClassVar[tuple[str, ...]]  # the types of event that it is tried on
     ACTIONS: ClassVar[Actions]
     NEEDS: ClassVar[str | None] = None  # a part of the trigger that must be there
+    TAKES_NO: ClassVar[tuple[str, ...]] = ()  # and those that must not
     SETTLES: ClassVar[bool] = True  # false for a type that only notifies
     TURNS_OFF: ClassVar[bool] = True  # false for one that cannot be why a run failed
     KEEPS_STATE: ClassVar[bool] = False  # true if only the stream can answer for it
+    GOVERNS: ClassVar[bool] = False  # true if it applies to a start whichever rule let that run
 
     adaptive_threshold: AdaptiveThreshold | None = None
 
     @abstractmethod
     def effect(self, rule: StoredRule, case: Case) -> Effect | None:
         """Called once the trigger holds. It changes nothing; None passes the rule over."""
+
+    def needs_state(self, case: Case) -> bool:
+        """Whether only the stream can answer this case."""
+        return self.KEEPS_STATE
 
     def shadow_effect(self, rule: StoredRule, case: Case) -> Effect | None:
         """What it would do, for a rule in shadow."""
@@ -166,14 +174,72 @@ class AutoRetry(RuleType):
             backoff = self.backoff_ms * math.pow(self.backoff_multiplier, case.attempt - 1)
         except OverflowError:
             backoff = math.inf if self.backoff_ms else 0
-        asked_for = (case.error and case.error.retry_after_ms) or 0
-        delay = max(round(min(backoff, self.max_backoff_ms)), math.ceil(asked_for))
-        if self.jitter:
-            share = int(derive("jitter", case.event_id)[:8], 16) / 2**32
-            delay += math.floor(share * min(self.jitter * delay, _MOST_JITTER_MS))
+        delay = _retry_delay(case, min(backoff, self.max_backoff_ms), self.jitter)
         params = {"repeat_writes": True} if self.repeat_writes else None
         why = f"retries in {delay} ms ({case.attempt} of {self.max_attempts})"
         return Effect(verdict="retry", params=params, delay_ms=delay, why=why)
+
+
+def _retry_delay(case: Case, backoff_ms: float, jitter: float) -> int:
+    asked_for = (case.error and case.error.retry_after_ms) or 0
+    delay = max(round(backoff_ms), math.ceil(asked_for))
+    if jitter:
+        share = int(derive("jitter", case.event_id)[:8], 16) / 2**32
+        delay += math.floor(share * min(jitter * delay, _MOST_JITTER_MS))
+    return delay
+
+
+class ProtectDependency(RuleType):
+    """Its answers to failures. When a start may go on is for the tenant's gate to say."""
+
+    NAME = "protect_dependency"
+    READS = (STARTED, COMPLETED, FAILED)
+    ACTIONS: ClassVar[Actions] = {"protect": "retry"}
+    TAKES_NO = ("data_pattern", "error_pattern")  # it must see a call's start and its ending
+    TURNS_OFF = False
+    KEEPS_STATE = True
+
+    max_wait_seconds: Seconds = 6 * 3600
+
+    def needs_state(self, case: Case) -> bool:
+        return case.kind == FAILED or (case.kind == STARTED and case.health is not None)
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect | None:
+        if case.error is None or not case.plugin or not is_the_vendors(case):
+            return None
+        if case.error.permanent or case.may_have_written:
+            return None
+        if case.in_outage:
+            backoff, why = _PROTECTED_BACKOFFS_MS[0], f"{case.plugin} is down"
+        elif case.error.code == "429":
+            backoff, why = SECOND * min(2 ** min(case.attempt - 1, 5), 30), "it was too fast"
+        elif (retry := max(case.attempt - case.excused, 1)) <= len(_PROTECTED_BACKOFFS_MS):
+            backoff = _PROTECTED_BACKOFFS_MS[retry - 1]
+            why = f"{retry} of {len(_PROTECTED_BACKOFFS_MS)}"
+        else:
+            return Effect(exhausted=True, why=f"has used its {len(_PROTECTED_BACKOFFS_MS)} retries")
+        delay = _retry_delay(case, backoff, LEARNED_JITTER)
+        if case.waited_ms + delay >= self.max_wait_seconds * SECOND:
+            why = f"gives up, since it waits for {self.max_wait_seconds:g} s at most"
+            return Effect(verdict="stop", exhausted=True, why=why)
+        return Effect(verdict="retry", delay_ms=delay, why=f"retries in {delay} ms ({why})")
+
+    def shadow_effect(self, rule: StoredRule, case: Case) -> Effect | None:
+        return Effect() if case.kind == STARTED and case.plugin else self.effect(rule, case)
+
+    def why_passed_over(self, case: Case) -> str:
+        if not case.plugin:
+            return "the step names no plugin"
+        if case.error is None:
+            return "it holds a start only while the dependency is in trouble"
+        if is_the_vendors(case):
+            return "the step is not safe to repeat"
+        return "the error is neither a 429 nor the vendor's"
+
+
+def is_the_vendors(case: Case) -> bool:
+    """Whether the failure is of a kind that protection answers."""
+    return case.error is not None and outcome_of(case.error) in ("failed", "throttled")
 
 
 class ConditionalSkip(RuleType):
@@ -239,13 +305,38 @@ class ParallelLimit(RuleType):
     READS = (STARTED,)
     ACTIONS: ClassVar[Actions] = {"limit": None}
     TURNS_OFF = False
-    KEEPS_STATE = True
+    KEEPS_STATE = GOVERNS = True
 
     max_parallel: PositiveInt
     lease_seconds: Seconds = 3600
 
     def effect(self, rule: StoredRule, case: Case) -> Effect:
         return Effect(limits=True)
+
+
+class RateLimit(RuleType):
+    NAME = "rate_limit"
+    READS = (STARTED,)
+    ACTIONS: ClassVar[Actions] = {"throttle": None}
+    TURNS_OFF = False
+    KEEPS_STATE = GOVERNS = True
+
+    calls: Annotated[float, Field(ge=0.001, le=1e9)]
+    per_seconds: Seconds
+    burst: Annotated[int, Field(ge=1, le=10**9)] = 1
+
+    @model_validator(mode="after")
+    def _can_be_kept(self) -> Self:
+        if not 0.01 <= self.interval_ms <= 366 * DAY:
+            raise ValueError("needs between one call a year and 100,000 a second")
+        return self
+
+    @property
+    def interval_ms(self) -> float:
+        return self.per_seconds * SECOND / self.calls
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect:
+        return Effect(spaces=True)
 
 
 class CachedOutput(Record):
@@ -278,14 +369,16 @@ class CacheResult(RuleType):
     cache_key_fields: list[Id] | None = None
     invalidate_on: list[Id] | None = None
 
-    def key(self, view: View, case: Case) -> str | None:
+    def key(self, view: View, rule: StoredRule, case: Case) -> str | None:
         """None if a key field is missing."""
         inputs = {} if case.data is None else case.data
         if self.cache_key_fields is not None:
             inputs = {field: look_up(case.data, field) for field in self.cache_key_fields}
             if any(value is ABSENT for value in inputs.values()):
                 return None
-        return keyed_hash(view, [case.name, inputs, *([case.variant] if case.variant else ())])
+        parts = [case.name, inputs, *([case.variant] if case.variant else ())]
+        # Each user has a cache of their own, which a change of a shared rule cannot reach to empty.
+        return keyed_hash(view, parts if rule.scope == "user" else [rule.saved, parts])
 
     def effect(self, rule: StoredRule, case: Case) -> Effect | None:
         cached = self._fresh(rule, case, "")
@@ -298,11 +391,11 @@ class CacheResult(RuleType):
         return Effect(verdict="use_cached" if self._fresh(rule, case, SHADOW_PREFIX) else None)
 
     def _fresh(self, rule: StoredRule, case: Case, prefix: str) -> CachedOutput | None:
-        if case.view is None or (key := self.key(case.view, case)) is None:
+        if case.view is None or (key := self.key(case.view, rule, case)) is None:
             return None
-        cached = case.view.get(CACHED_OUTPUTS, prefix + key, rule.id)
+        cached = case.view.get(CACHED_OUTPUTS, prefix + key, rule.key)
         if cached and 0 <= case.time - cached.stored_at < self.ttl_seconds * SECOND:
-            emptying = case.view.get(EMPTYING, rule.id)
+            emptying = case.view.get(EMPTYING, rule.key)
             return cached if emptying is None or emptying.id == cached.since else None
         return None
 
@@ -333,7 +426,7 @@ class EscalateOnFailure(RuleType):
     severity: Text = "high"
 
     def effect(self, rule: StoredRule, case: Case) -> Effect:
-        if (streak_of(case.view, rule.id) if case.view else 0) + 1 != self.after:
+        if (streak_of(case.view, rule.key) if case.view else 0) + 1 != self.after:
             return Effect(counts=True)
         message = self.message or f"{case.name} failed, which makes {self.after} in a row."
         notice = Notice(kind="escalation", message=message, severity=self.severity)
@@ -369,7 +462,9 @@ _ALL: tuple[type[RuleType], ...] = (
     EscalateOnFailure,
     CacheResult,
     RateLimitPause,
+    RateLimit,
     ParallelLimit,
+    ProtectDependency,
     AutoApproval,
     NotifyOnCompletion,
 )

@@ -7,7 +7,7 @@ from typing import Any
 import re2
 from pydantic import ValidationError
 
-from habitus.memory.rules.records import StoredRule
+from habitus.memory.rules.records import StoredRule, is_shared_key
 from habitus.memory.rules.triggers import Trigger
 from habitus.memory.rules.types import RULE_TYPES, RuleType
 from habitus.schemas.envelope import Json
@@ -23,7 +23,7 @@ _WRITTEN_AS_PHONE = re.compile(
 )
 _DATE = re.compile(r"\d\d[.-]\d\d[.-]\d{4}( \d\d)?")
 _PHONE_FIELD = re.compile(r"phone|mobile|msisdn|(?<![a-z])(tel|fax|cell)(?![a-z])", re.IGNORECASE)
-_NOT_PROSE = {*KEPT_FIELDS, "agent_id", "expires_at", "created_from_snapshot_id"}
+_NOT_PROSE = {*KEPT_FIELDS, "agent_id", "role_id", "expires_at", "created_from_snapshot_id"}
 
 
 def parse_rule(written: Json, default_id: str) -> StoredRule:
@@ -43,6 +43,8 @@ def build_rule(written: Json, default_id: str) -> StoredRule:
         rule = BehaviorRule.model_validate(given)
     except ValidationError as error:
         raise Refusal("invalid_rule", describe(error, "rule")) from None
+    if rule.id is not None and is_shared_key(rule.id):
+        raise Refusal("invalid_rule", "rule.id: must not begin with a control character")
     trigger, params = _plain(rule.trigger_condition), rule.action.params or {}
     try:
         Trigger(trigger)
@@ -74,6 +76,8 @@ def _type_of(rule: BehaviorRule, trigger: Json) -> type[RuleType]:
         raise ValueError(f"action.type: {kind.NAME} takes {', '.join(kind.ACTIONS)}")
     if kind.NEEDS and kind.NEEDS not in trigger:
         raise ValueError(f"trigger_condition.{kind.NEEDS}: required for {kind.NAME}")
+    if part := next((part for part in kind.TAKES_NO if part in trigger), None):
+        raise ValueError(f"trigger_condition.{part}: {kind.NAME} takes none")
     return kind
 
 

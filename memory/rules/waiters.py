@@ -1,4 +1,4 @@
-"""Steps that wait for an answer or for a slot. A waiter holds none of its step's `data`."""
+"""Steps that wait for an answer, a slot or a permit. A waiter holds none of its step's `data`."""
 
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -13,11 +13,12 @@ from habitus.memory.rules import starts
 from habitus.memory.shards import UowSharded, read_shard, shard_of
 from habitus.memory.uows import UOWS, Steps, Uow
 from habitus.schemas.envelope import Json
-from habitus.schemas.ids import command_id
+from habitus.schemas.ids import command_id, derive
 from habitus.schemas.outputs import RuleCommand, Verdict
-from habitus.schemas.times import DAY
+from habitus.schemas.times import DAY, format_time
 
 QUESTION_QUEUE = "question:"
+GATE_QUEUE = "gate:"  # it has no order here: the lines are at the gate
 _MOST_BY_STEP = 8  # a model is refused a second event of a step that waits, so it has fewer
 
 
@@ -35,8 +36,17 @@ class Waiter(Record):
     # What is still to be got past, in this order.
     empty: list[str] = msgspec.field(default_factory=list)
     needs_approval: bool = False
-    limits: list[str] = msgspec.field(default_factory=list)
+    limits: list[str] = msgspec.field(default_factory=list)  # these three name rules by key
+    protection: str | None = None
+    rates: list[str] = msgspec.field(default_factory=list)
 
+    plugin: str | None = None
+    is_write: bool = False
+    is_approved: bool = False  # so its last verdict is `approve`
+    is_late: bool = False  # as in a `Permit`
+    reason: str = ""  # for its last verdict, while it is at the gate
+    params: Json | None = None  # of the rule that approved it
+    not_before: int = 0  # the moment that it has of its own delay and rates, if it took one early
     bound_by: str | None = None
     bound_value: float | None = None
     rule_id: str | None = None  # the first rule that waived a field
@@ -78,6 +88,11 @@ def next_key(ctx: HandlerContext) -> str:
     return f"{ticket.last:016}"
 
 
+def ticket_of(view: View, key: str) -> str:
+    """What the gate knows a waiter by."""
+    return derive(view.owner, key)
+
+
 def uow_of(ctx: HandlerContext, waiter: Waiter) -> Uow:
     uow = ctx.edit(UOWS, waiter.uow_id)
     assert uow is not None, "a UOW's waiters are dropped before it is forgotten"
@@ -88,7 +103,7 @@ def uow_of(ctx: HandlerContext, waiter: Waiter) -> Uow:
 
 def park(ctx: HandlerContext, waiter: Waiter, queue: str, *, opens_it: bool = False) -> None:
     ctx.put(WAITERS, waiter, waiter.key, queue)
-    if not opens_it:
+    if not opens_it and queue != GATE_QUEUE:
         ordered.added(ctx, WAITERS, waiter.key, queue)
     uow = uow_of(ctx, waiter)
     _note_waiting(ctx, uow, waiter, queue)
@@ -101,7 +116,8 @@ def unpark(ctx: HandlerContext, key: str, queue: str) -> Waiter | None:
         return None
     uow = uow_of(ctx, waiter) if still_waits(ctx, waiter) else None  # it may read the waiter's row
     ctx.drop(WAITERS, key, queue)
-    if waiter.empty or not queue.startswith(QUESTION_QUEUE):  # an approval has one waiter
+    # An approval has one waiter, and so no order either.
+    if queue != GATE_QUEUE and (waiter.empty or not queue.startswith(QUESTION_QUEUE)):
         ordered.removed(ctx, WAITERS, key, queue)
     while waiter.inside:
         ticket, group = waiter.inside.pop()
@@ -206,7 +222,9 @@ def command(
     *,
     rule_id: str | None = None,
     params: Json | None = None,
+    at: int | None = None,
 ) -> Json:
+    """`at` is the time that its delay counts from, if that is not its cause's."""
     waiter.commands += 1
     output = ctx.emit(
         RuleCommand,
@@ -218,9 +236,11 @@ def command(
         verdict=verdict,
         rule_id=rule_id,
         delay_ms=waiter.delay_ms if verdict in ("proceed", "approve", "ask", "wait") else 0,
-        params=params or {},
+        params=params or (verdict == "approve" and waiter.params) or {},
         reason=reason,
     )
+    if at is not None:
+        output["time"] = format_time(at)
     if waiter.commands > 1:
         ctx.announce(StepReleased(waiter, output))
     return output

@@ -1,0 +1,77 @@
+"""Hears from the tenant's gate on the users' lanes: of permits, and of each dependency's health.
+
+`apply_rules` asks for a permit, and gives it back when the step reports its end.
+"""
+
+from collections.abc import Sequence
+
+from habitus.memory.fleet import health
+from habitus.memory.fleet.health import HEALTH, HealthChanged
+from habitus.memory.fleet.messages import CallsEnded, PermitGiven, PermitRefused, PermitWanted
+from habitus.memory.fleet.rates import RESERVED
+from habitus.memory.kernel.agent import Agent, on, when_due
+from habitus.memory.kernel.messages import Envelope
+from habitus.memory.kernel.prefetch import ReadSet, before_message
+from habitus.memory.ordered import NODES
+from habitus.memory.rules import permits, protection
+from habitus.memory.rules.protection import SUCCESSES
+from habitus.memory.rules.records import RULES, SHARED_RULES, SWITCHES
+from habitus.memory.rules.shared_counts import UNSENT_COUNTS, CountsDue
+from habitus.memory.rules.slots import SLOTS
+from habitus.memory.rules.starts import TWINS
+from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
+from habitus.memory.rules.waiters import GATE_QUEUE, INSIDE, WAITERS, StepReleased
+from habitus.memory.shards import UowSharded
+from habitus.memory.uows import SHARDS, UOWS
+from habitus.schemas.outputs import RuleCommand
+
+
+def _prefetch_waiters(
+    reads: ReadSet, messages: Sequence[tuple[Envelope, PermitGiven | PermitRefused]]
+) -> None:
+    wanted = [(envelope.tenant, envelope.owner, answer.waiter_key) for envelope, answer in messages]
+    for tenant, user_id, key in wanted:
+        reads.row(WAITERS, tenant, user_id, key, GATE_QUEUE)
+        reads.group(RULES, tenant, user_id)
+    reads.load()
+    for tenant, user_id, key in wanted:
+        if waiter := reads.view(tenant, user_id).get(WAITERS, key, GATE_QUEUE):
+            reads.row(UOWS, tenant, user_id, waiter.uow_id)
+
+
+AGENT = Agent(
+    name="seek_permits",
+    doc=__doc__,
+    sides=("user",),
+    consumes=(
+        on(PermitGiven, permits.take),
+        on(PermitRefused, permits.give_up),
+        on(HealthChanged, health.follow),
+        when_due(WAITERS, permits.ask),
+        when_due(SUCCESSES, protection.send_successes),
+    ),
+    reads=(PROFILES, RULES, SHARED_RULES, SWITCHES),
+    writes=(
+        HEALTH,
+        INSIDE,
+        NODES,
+        RESERVED,
+        RULE_COUNTS,
+        SHARDS,
+        SLOTS,
+        STATS,
+        STREAKS,
+        SUCCESSES,
+        TWINS,
+        UNSENT_COUNTS,
+        UOWS,
+        WAITERS,
+    ),
+    emits=(RuleCommand,),
+    sends=(CallsEnded, CountsDue, PermitWanted),
+    announces=(StepReleased, UowSharded),
+    prefetch=(
+        before_message(PermitGiven, _prefetch_waiters),
+        before_message(PermitRefused, _prefetch_waiters),
+    ),
+)

@@ -1,0 +1,83 @@
+"""The circuit breaker: whether a dependency is down, by its latest calls, and when to probe it."""
+
+from collections import Counter
+
+from habitus.memory.fleet.outcomes import Outcome
+from habitus.memory.kernel.tables import StoredStruct
+from habitus.schemas.times import SECOND
+
+_CALLS_KEPT = 20
+_MOST_OF_ONE_CALLER = 12  # so that a busy caller's failures cannot crowd out the others' successes
+_FEWEST_FAILURES = 8  # more than the attempts of one step, whose own input may be at fault
+_FAILING_SHARE = 0.7
+_KEPT_MS = {"answered": 60 * SECOND, "throttled": 60 * SECOND, "failed": 600 * SECOND}
+LONGEST_PROBE_PAUSE = 30 * SECOND
+PROBE_LEASE = 120 * SECOND  # a probe that has not ended by then is taken for lost
+
+
+class Call(StoredStruct, array_like=True):
+    """`caller` is empty for one of the successes of several."""
+
+    outcome: Outcome
+    caller: str
+    time: int
+
+
+class Outage(StoredStruct):
+    since: int
+    next_probe_at: int
+    only: str = ""  # the caller for whom alone it is down, while nobody else has called
+    probes: int = 0
+    probe: str | None = None  # the ticket of the one that is under way
+    probe_until: int = 0
+
+    def concerns(self, caller: str) -> bool:
+        return self.only in ("", caller)
+
+    def end_probe(self, now: int, *, failed: bool) -> None:
+        """One that told nothing is followed by the next at once."""
+        self.probe, self.probes = None, self.probes + failed
+        pause = min(2 * SECOND << min(self.probes, 8), LONGEST_PROBE_PAUSE) if failed else 0
+        self.next_probe_at = now + pause
+
+
+def begin_outage(now: int, only: str) -> Outage:
+    return Outage(since=now, next_probe_at=now + 2 * SECOND, only=only)
+
+
+def note(recent: list[Call], call: Call, times: int = 1) -> None:
+    recent[:] = [one for one in recent if call.time - one.time <= _KEPT_MS[one.outcome]]
+    recent += [call] * min(times, _CALLS_KEPT)
+    own = [place for place, one in enumerate(recent) if one.caller == call.caller != ""]
+    for place in reversed(own[:-_MOST_OF_ONE_CALLER]):
+        del recent[place]
+    del recent[:-_CALLS_KEPT]
+
+
+def down_for(recent: list[Call]) -> str | None:
+    """Empty if it is down for everyone, a caller if for that one, and None if it is up."""
+    calls = [call for call in recent if call.outcome != "throttled"]
+    suspect = _mostly_failed(calls) or _mostly_failed(calls[-_FEWEST_FAILURES:])
+    if not suspect:
+        return None
+    ((worst, _),) = Counter(c.caller for c in suspect if c.outcome == "failed").most_common(1)
+    others = Counter(call.outcome for call in suspect if call.caller != worst)
+    if others["failed"] > max(others["answered"], 1):
+        return ""
+    return None if _others_succeed(calls, worst) else worst
+
+
+def is_throttled_alone(recent: list[Call], caller: str) -> bool:
+    """As a caller is whose own key has a lower limit. No pace of the others' would help it."""
+    own = [call.outcome for call in recent if call.caller == caller]
+    refused = sum(call.outcome == "throttled" for call in recent)
+    return own.count("throttled") == len(own) == refused > 2 and _others_succeed(recent, caller)
+
+
+def _mostly_failed(calls: list[Call]) -> list[Call]:
+    failures = sum(call.outcome == "failed" for call in calls)
+    return calls if failures >= max(_FEWEST_FAILURES, _FAILING_SHARE * len(calls)) else []
+
+
+def _others_succeed(calls: list[Call], caller: str) -> bool:
+    return any(call.outcome == "answered" and call.caller != caller for call in calls)

@@ -1,0 +1,144 @@
+"""A dependency as the tenant's lane keeps it, and what the endings of its calls do to it."""
+
+import msgspec
+
+from habitus.memory.fleet import breaker
+from habitus.memory.fleet.breaker import Call, Outage
+from habitus.memory.fleet.health import Health, HealthChanged
+from habitus.memory.fleet.messages import Calls
+from habitus.memory.fleet.pace import Pace, begin_pace
+from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.uows import Permit
+from habitus.schemas.dependencies import DependencyChanged, DependencyState
+from habitus.schemas.times import HOUR, SECOND
+
+_CALM = 60 * SECOND  # with no 429 for this long, and nobody waiting, it is healthy again
+_LONGEST_RETRY_AFTER = HOUR  # that one caller's word holds the others for
+_METER_MS = 10 * SECOND
+_STALE = 2 * SECOND  # successes that come as a sum may be older than the failures before them
+_DAYS_KEPT = 30
+
+
+class Dependency(Record):
+    plugin: str
+    since: int  # when it came into its state
+    state: DependencyState = "healthy"  # and `only`: as the users' lanes were last told
+    only: str = ""
+    is_paused: bool = False
+    outage: Outage | None = None
+    pace: Pace | None = None
+    not_before: int = 0  # by a `Retry-After`
+    learned_pace: float | None = None  # calls a second, as it stood at last after a 429
+    held: int = 0
+    rule: str = ""  # the key of the rule under which a call last ended
+
+    recent: list[Call] = msgspec.field(default_factory=list)
+    successes: float = 0  # fading with their age, as of `metered_at`
+    metered_at: int = 0
+
+
+DEPENDENCIES = Table("dependency", Dependency)  # by plugin
+
+
+def edit_dependency(ctx: HandlerContext, plugin: str) -> Dependency:
+    """Whoever changes it ends with `publish`."""
+    known = ctx.edit(DEPENDENCIES, plugin)
+    return known or ctx.put(DEPENDENCIES, Dependency(plugin=plugin, since=ctx.stamp), plugin)
+
+
+def learn(
+    dependency: Dependency, calls: Calls, permit: Permit | None, now: int, next_number: int
+) -> None:
+    """`permit` is the last call's, and `next_number` that of the permit to be given next."""
+    dependency.rule = calls.rule
+    if calls.successes:
+        _note_successes(dependency, calls, now)
+    outcome, outage = calls.outcome, dependency.outage
+    if outcome is None or outcome == "unknown":
+        return
+    breaker.note(dependency.recent, Call(outcome, calls.caller, now))
+    if calls.retry_after_ms and outcome != "answered":
+        until = now + min(calls.retry_after_ms, _LONGEST_RETRY_AFTER)
+        dependency.not_before = max(dependency.not_before, until)
+    is_probe = outage is not None and permit is not None and outage.probe == permit.ticket
+    if outcome == "failed":
+        _note_failure(dependency, now, is_probe=is_probe)
+    elif outage is not None and (is_probe or not outage.concerns(calls.caller)):
+        recover(dependency, now, next_number)
+    if outcome == "answered":
+        _meter(dependency, 1, now)
+        if dependency.pace is not None and permit is not None:
+            dependency.pace.rise(permit.number, now, next_number)
+    elif dependency.outage is None and (outcome == "throttled" or calls.retry_after_ms):
+        _slow_down(dependency, calls, permit, now, next_number)
+
+
+def recover(dependency: Dependency, now: int, next_number: int) -> None:
+    """A vendor that has just come back may take less than it did, so the pace starts low."""
+    dependency.outage, dependency.recent = None, dependency.recent[-1:]
+    dependency.pace = begin_pace(0, now, next_number)
+
+
+def reset(dependency: Dependency) -> None:
+    """Nothing protects it any longer."""
+    dependency.outage = dependency.pace = None
+    dependency.recent, dependency.not_before = [], 0
+
+
+def publish(ctx: HandlerContext, dependency: Dependency) -> None:
+    pace, outage = dependency.pace, dependency.outage
+    if pace is not None and pace.calm_at:
+        dependency.learned_pace = pace.per_second
+    if pace is not None and not dependency.held and ctx.stamp >= pace.calm_at:
+        pace = dependency.pace = None
+    state: DependencyState = "down" if outage else "throttled" if pace else "healthy"
+    state, only = ("paused", "") if dependency.is_paused else (state, outage.only if outage else "")
+    if state != dependency.state:
+        dependency.since = ctx.stamp
+        ctx.emit(DependencyChanged, plugin=dependency.plugin, state=state)
+    if (state, only) != (dependency.state, dependency.only):
+        dependency.state, dependency.only = state, only
+        ctx.broadcast(
+            HealthChanged(health=Health(plugin=dependency.plugin, state=state, only=only))
+        )
+    dependency.due = None if dependency.is_paused else ctx.after_days(_DAYS_KEPT)
+
+
+def _note_successes(dependency: Dependency, calls: Calls, now: int) -> None:
+    _meter(dependency, calls.successes, now)
+    recent = dependency.recent
+    if dependency.outage is None and not (recent and calls.succeeded_at + _STALE < recent[-1].time):
+        call = Call("answered", calls.succeeded_for, calls.succeeded_at)
+        breaker.note(recent, call, calls.successes)
+
+
+def _note_failure(dependency: Dependency, now: int, *, is_probe: bool) -> None:
+    outage, down_for = dependency.outage, breaker.down_for(dependency.recent)
+    if outage is not None:
+        outage.only = "" if down_for == "" else outage.only
+        if is_probe:
+            outage.end_probe(now, failed=True)
+    elif down_for is not None:
+        dependency.outage, dependency.pace = breaker.begin_outage(now, down_for), None
+
+
+def _slow_down(
+    dependency: Dependency, calls: Calls, permit: Permit | None, now: int, next_number: int
+) -> None:
+    if breaker.is_throttled_alone(dependency.recent, calls.caller) and not calls.retry_after_ms:
+        return
+    if (pace := dependency.pace) is None:
+        _meter(dependency, 0, now)
+        per_second = dependency.successes * SECOND / _METER_MS
+        pace = dependency.pace = begin_pace(per_second / 2, now, next_number)
+    elif permit is not None and calls.outcome == "throttled":
+        pace.cut(permit.number, now, next_number)
+    calm_at = now + _CALM if calls.outcome == "throttled" else 0
+    pace.calm_at = max(pace.calm_at, calm_at, dependency.not_before)
+
+
+def _meter(dependency: Dependency, successes: int, now: int) -> None:
+    kept = max(1 - max(now - dependency.metered_at, 0) / _METER_MS, 0)
+    dependency.successes = dependency.successes * kept + successes
+    dependency.metered_at = max(now, dependency.metered_at)

@@ -1,0 +1,198 @@
+"""The last things that a start has to get past: its user's rates, and the tenant's gate.
+
+It waits on its user's lane while the gate, on the tenant's, has its request.
+"""
+
+from math import ceil
+
+from habitus.memory.erasure.tombstones import pseudonym
+from habitus.memory.fleet import rates
+from habitus.memory.fleet.health import HEALTH, Health
+from habitus.memory.fleet.messages import (
+    Calls,
+    CallsEnded,
+    PermitGiven,
+    PermitRefused,
+    PermitWanted,
+    Protection,
+    Request,
+)
+from habitus.memory.kernel.context import HandlerContext, View
+from habitus.memory.kernel.tables import short
+from habitus.memory.rules import impact, slots, starts
+from habitus.memory.rules.index import Rule, rules_with
+from habitus.memory.rules.match import Rows, in_shadow_mode
+from habitus.memory.rules.records import TENANT, is_shared_key
+from habitus.memory.rules.types import ProtectDependency, title
+from habitus.memory.rules.waiters import (
+    GATE_QUEUE,
+    WAITERS,
+    Waiter,
+    command,
+    park,
+    ticket_of,
+    unpark,
+    uow_of,
+)
+from habitus.memory.shards import steps_of
+from habitus.memory.uows import UOWS, Permit, Struggle
+from habitus.schemas.envelope import Json
+from habitus.schemas.outputs import Verdict
+from habitus.schemas.times import HOUR, SECOND
+
+_LATE = SECOND  # a start that took longer to arrive may have come out of a client's buffer
+_ASKS_AGAIN_AFTER = HOUR  # in case a restore has lost the request or its answer
+
+
+def caller_of(view: View) -> str:
+    """Tells the user from others, and does not name them."""
+    return pseudonym(view.policy, view.tenant, view.owner)[:12]
+
+
+def is_out_for(view: View, health: Health) -> bool:
+    """Whether the dependency takes none of this user's calls."""
+    return health.state in ("down", "paused") and health.only in (
+        "",
+        health.only and caller_of(view),
+    )
+
+
+def is_late(ctx: HandlerContext) -> bool:
+    return ctx.stamp - ctx.time > _LATE
+
+
+def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
+    """The step has the slots of its own limits."""
+    health = _holding_health(ctx, waiter)
+    limits, shared_rates = _in_force(ctx, waiter.limits), _in_force(ctx, waiter.rates)
+    if not (health or limits or shared_rates):
+        return _let_go(ctx, waiter, reason, ctx.stamp, ctx.stamp + waiter.delay_ms)
+    if shared_rates:  # so that nothing moves the start from the moment that they give it
+        waiter.not_before = _own_moment(ctx, waiter, ctx.stamp + waiter.delay_ms)
+    if health is not None:
+        rule = _protection(ctx, waiter) if health.state != "paused" else None
+        params = {"held_by": "dependency", "plugin": health.plugin, "state": health.state}
+        why = f"{health.plugin} is {health.state}, so the step waits for its turn."
+    else:
+        rule, params = (limits or shared_rates)[0], {"held_by": "limit" if limits else "rate"}
+        why = f"The step waits for its turn under the shared rule {title(rule.stored)}."
+    output = command(ctx, waiter, "wait", why, rule_id=rule.id if rule else None, params=params)
+    if rule and rule.stored.scope != "user":
+        output["rule_scope"] = rule.stored.scope
+    waiter.reason = reason
+    park(ctx, waiter, GATE_QUEUE)
+    ask(ctx, waiter)
+    return output
+
+
+def ask(ctx: HandlerContext, stored: Waiter) -> None:
+    waiter = ctx.edit(WAITERS, stored.key, GATE_QUEUE) or stored
+    waiter.due = ctx.stamp + _ASKS_AGAIN_AFTER
+    request = Request(
+        ticket=ticket_of(ctx, waiter.key),
+        user_id=ctx.owner,
+        waiter_key=waiter.key,
+        since=ctx.stamp,
+        plugin=waiter.plugin,
+        limits=[key for key in waiter.limits if is_shared_key(key)],
+        rates=[key for key in waiter.rates if is_shared_key(key)],
+        not_before=waiter.not_before,
+    )
+    request.lenders = _lenders(ctx, waiter) if request.limits else {}
+    if (rule := _protection(ctx, waiter)) and isinstance(rule.type, ProtectDependency):
+        struggles = steps_of(ctx, uow_of(ctx, waiter), waiter.step_id).struggles
+        struggle = struggles.setdefault(waiter.step_id, Struggle(since=ctx.stamp))
+        request.since = struggle.held_since = struggle.held_since or ctx.stamp
+        request.protection = Protection(
+            rule=rule.key,
+            caller=caller_of(ctx),
+            deadline=struggle.since + ceil(rule.type.max_wait_seconds * SECOND),
+            is_write=waiter.is_write,
+        )
+    ctx.send_to_role(TENANT, PermitWanted(request=request))
+
+
+def take(ctx: HandlerContext, given: PermitGiven) -> None:
+    permit = given.permit
+    if (waiter := unpark(ctx, given.waiter_key, GATE_QUEUE)) is None:
+        send_back(ctx, permit)
+        return
+    uow, reason = uow_of(ctx, waiter), waiter.reason
+    for key in given.held_by:
+        impact.count_wait(ctx, uow, waiter.step_id, key)
+    if given.is_probe:
+        reason = f"It is this step's turn to find out whether {waiter.plugin} is back."
+    elif given.held_by or permit.plugin:
+        reason = "It is this step's turn."
+    start = starts.of_waiter(ctx, uow, waiter.step_id, waiter.key, waiter.name)
+    if permit.slots or permit.plugin or (permit.rates and permit.moment > given.at):
+        start.permit, permit.is_late = permit, waiter.is_late
+    slots.renew_leases(ctx, start)
+    moment = permit.moment if waiter.not_before else max(permit.moment, given.at + waiter.delay_ms)
+    _let_go(ctx, waiter, reason, given.at, moment)
+
+
+def give_up(ctx: HandlerContext, refused: PermitRefused) -> None:
+    if waiter := unpark(ctx, refused.waiter_key, GATE_QUEUE):
+        steps_of(ctx, uow_of(ctx, waiter), waiter.step_id).struggles.pop(waiter.step_id, None)
+        rule = _protection(ctx, waiter)
+        why = f"The step has waited for {waiter.plugin} for as long as it may."
+        command(ctx, waiter, "stop", why, rule_id=rule.id if rule else None)
+
+
+def send_back(
+    ctx: HandlerContext, permit: Permit | None, calls: Calls | None = None, *, has_run: bool = False
+) -> None:
+    """A step that ends before its moment has not used it: it never ran, or did before it asked."""
+    is_unused = bool(permit and ctx.stamp < permit.moment and (permit.is_late or not has_run))
+    if calls or is_unused or (permit and (permit.slots or permit.plugin)):
+        ctx.send_to_role(TENANT, CallsEnded(calls=calls, permit=permit, is_unused=is_unused))
+
+
+def _let_go(ctx: HandlerContext, waiter: Waiter, reason: str, now: int, moment: int) -> Json:
+    is_timed = bool(waiter.rates) or moment > now + waiter.delay_ms
+    waiter.delay_ms = (moment if waiter.not_before else _own_moment(ctx, waiter, moment)) - now
+    verdict: Verdict = "approve" if waiter.is_approved else "proceed"
+    return command(
+        ctx, waiter, verdict, reason, rule_id=waiter.rule_id, at=now if is_timed else None
+    )
+
+
+def _own_moment(ctx: HandlerContext, waiter: Waiter, earliest: int) -> int:
+    own = [key for key in waiter.rates if not is_shared_key(key)]
+    if not own or in_shadow_mode(ctx):
+        return earliest
+    moment, reserved = rates.reserve(ctx, own, earliest)
+    for key in reserved if moment > earliest else ():
+        impact.count_wait(ctx, uow_of(ctx, waiter), waiter.step_id, key)
+    return moment
+
+
+def _holding_health(ctx: HandlerContext, waiter: Waiter) -> Health | None:
+    health: Health | None = ctx.index(HEALTH, Rows).by_key.get(short(waiter.plugin or ""))
+    if health is None or health.state == "paused":
+        return health
+    is_held = _protection(ctx, waiter) and (health.state == "throttled" or is_out_for(ctx, health))
+    return health if is_held else None
+
+
+def _protection(ctx: HandlerContext, waiter: Waiter) -> Rule | None:
+    key = waiter.protection
+    return rules_with(ctx, key).active(key, ctx.time) if key and not in_shadow_mode(ctx) else None
+
+
+def _in_force(ctx: HandlerContext, keys: list[str]) -> list[Rule]:
+    """The shared ones among them."""
+    found = [rules_with(ctx, key).active(key, ctx.time) for key in keys if is_shared_key(key)]
+    return [rule for rule in found if rule and not in_shadow_mode(ctx)]
+
+
+def _lenders(ctx: HandlerContext, waiter: Waiter) -> dict[str, tuple[str, int]]:
+    permits: list[Permit] = []
+    for uow_id, step_id in waiter.callers:
+        uow = ctx.edit(UOWS, uow_id)
+        twins = uow and steps_of(ctx, uow, step_id).starts.get(step_id)
+        for caller in starts.foremost(ctx, uow, twins) if uow and twins else ():
+            permits += filter(None, [caller.permit])
+    permits.sort(key=lambda permit: permit.number)  # the nearest began last
+    return {limit: (slot, one.number) for one in permits for limit, slot in one.slots.items()}
