@@ -11,6 +11,7 @@ import structlog
 
 from habitus.agents.app import add_agents
 from habitus.drivers.stack import monitoring, periodic
+from habitus.drivers.stack.alarms import Alarms
 from habitus.drivers.stack.backend import StackBackend
 from habitus.drivers.stack.monitoring import Health, monitor
 from habitus.drivers.stack.outbox_relay import Outbox
@@ -86,7 +87,8 @@ class Worker:
         config, journal = await configure()
         outbox = Outbox(settings, journal, rule_cache)
         stack.push_async_callback(outbox.close)
-        runner = Runner(config, PostgresSource(store.database), journal, outbox, configure)
+        alarms = Alarms() if settings.clock_enabled else None
+        runner = Runner(config, PostgresSource(store.database), journal, outbox, configure, alarms)
 
         # End offsets are asked on a connection of their own, where no fetch is waiting. They must
         # count what lies behind an open transaction, or that topic would look idle.
@@ -108,9 +110,11 @@ class Worker:
         await app.start()
 
         self._spawn(stack, periodic.every(2, outbox.catch_up_redis))
-        if settings.clock_enabled:
+        if alarms is not None:
             tick = partial(periodic.tick, runner, outbox, self._topics)
             self._spawn(stack, periodic.every(settings.tick_seconds, tick))
+            ring = partial(periodic.ring, alarms, outbox, self._topics)
+            self._spawn(stack, periodic.every(0, ring))
         if layout.retention_ms is not None:
             forget = partial(periodic.forget_old_records, runner, journal, layout.retention_ms)
             self._spawn(stack, periodic.every(60, forget))

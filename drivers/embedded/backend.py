@@ -1,13 +1,11 @@
 """The service layer's backend on one SQLite file."""
 
-import asyncio
-import logging
-from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from habitus.drivers.embedded.access import FileAccess, FileLog, FilePublisher, FileStore
+from habitus.drivers.embedded.clock import Clock
 from habitus.drivers.embedded.writer import TOPICS, Writer
 from habitus.engine.metrics import as_metrics, tally
 from habitus.schemas.errors import HabitusError
@@ -18,8 +16,6 @@ from habitus.storage.sqlite.file import SqliteFile
 
 if TYPE_CHECKING:
     from habitus.service.webhook import Webhook
-
-log = logging.getLogger("habitus.embedded")  # the client's process may not have set structlog up
 
 
 class EmbeddedBackend(Backend):
@@ -32,8 +28,7 @@ class EmbeddedBackend(Backend):
         self._access, self._writer = FileAccess(self.file), Writer(self.file, self.settings)
         self._store, self._log = FileStore(self._access, self.settings), FileLog(self._access)
         self._publisher = FilePublisher(self._store, self._writer, self.settings)
-        self._clock: asyncio.Task[None] | None = None
-        self._closing = asyncio.Event()
+        self._clock = Clock(self._access.writes, self._writer, self.settings)
 
     @property
     def store(self) -> FileStore:
@@ -73,14 +68,10 @@ class EmbeddedBackend(Backend):
 
     def start_clock(self) -> None:
         """From now until it is closed, it ticks and trims the log. Call it on the event loop."""
-        self._clock = self._clock or asyncio.create_task(self._keep_time())
+        self._clock.start()
 
     async def close(self) -> None:
-        """A trim that has begun is finished, or a short-lived program would never get through."""
-        if self._clock is not None:
-            self._closing.set()
-            await asyncio.wait([self._clock])
-            self._clock, self._closing = None, asyncio.Event()
+        await self._clock.stop()
         await self._access.close()
 
     async def __aenter__(self) -> Self:
@@ -89,21 +80,6 @@ class EmbeddedBackend(Backend):
         except HabitusError:
             await self.close()
             raise
-        await self._keep_up()  # so that even the first read finds nothing overdue
+        await self._clock.keep_up()  # so that even the first read finds nothing overdue
         self.start_clock()
         return self
-
-    async def _keep_time(self) -> None:
-        while not self._closing.is_set():
-            await self._keep_up()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), self.settings.tick_seconds)
-
-    async def _keep_up(self) -> None:
-        try:
-            while await self._access.writes.call(self._writer.keep_up):
-                pass
-        except HabitusError as error:
-            log.warning("put off a tick: %s", error)
-        except Exception:
-            log.exception("a tick failed")

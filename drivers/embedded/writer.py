@@ -1,7 +1,7 @@
 """The engine on the file. Events, all that they cause and their outputs are one transaction."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from habitus.engine.publishing import Outgoing
 from habitus.engine.receipts import Outcome, Receipt, listener_of
 from habitus.engine.recorded import policy_with, recorded_settings
 from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord, position_of
-from habitus.engine.ticks import tick_message
+from habitus.engine.ticks import punctual_rows, tick_message
 from habitus.engine.topics import MAX_RECORD_BYTES, WAIT, Topics
 from habitus.schemas.clock import wall_clock
 from habitus.schemas.erasure import UserErased
@@ -54,6 +54,7 @@ class _Outputs:
 
     def __init__(self, connection: Connection) -> None:
         self.log = SqliteLog(connection)
+        self.has_set_alarm = False
         self.outcomes: dict[int, Outcome] = {}  # by the offset of their event
 
     def send(self, commit: Commit) -> None:
@@ -72,6 +73,7 @@ class _Outputs:
         for record in () if step.ranges else commit.originals.values():
             self.log.leave_out_of_replay(record)
         metrics.record_commit(commit)
+        self.has_set_alarm |= any(row.due is not None for row in punctual_rows(commit))
 
 
 class _CachedEngine:
@@ -90,6 +92,11 @@ class _CachedEngine:
         own, stored = self._engine.progress[LANE], store.progress()
         unchanged = (own.epoch, own.batch) == (stored.epoch, stored.batch)
         return unchanged and store.connection is self._store.connection
+
+    def has_set_alarm(self) -> bool:
+        """Since this was last asked."""
+        answer, self._outputs.has_set_alarm = self._outputs.has_set_alarm, False
+        return answer
 
     def tick(self) -> int:
         """If anything is due. Returns the log's time, which never goes back."""
@@ -148,6 +155,7 @@ class Writer:
     def __init__(self, file: SqliteFile, settings: Settings) -> None:
         self._file, self._settings = file, settings
         self._engine: _CachedEngine | None = None
+        self.on_alarm: Callable[[], object] = lambda: None  # once one that it set is in the file
 
     def apply(self, events: Sequence[Outgoing]) -> list[Applied]:
         applied: list[Applied] = []
@@ -176,6 +184,19 @@ class Writer:
             retention.wipe(self._file, 0)
         return is_old
 
+    def ring(self, within_ms: int) -> int:
+        """Tick if an alarm is due. Returns the time until the next, and `within_ms` at most."""
+        now = wall_clock()
+        with self._file.reading() as connection:
+            store = SqliteStore(self._file, connection)
+            due = store.next_alarm(now + within_ms)
+            if due is None or store.installation().moved_at is not None:
+                return within_ms
+        if due <= now:
+            with self._transaction() as engine:
+                engine.tick()
+        return max(due - now, 0)
+
     def _retention_days(self) -> float:
         """The file remembers it, or one command run without the setting would cut the log short."""
         days = self._settings.retention_days
@@ -202,6 +223,8 @@ class Writer:
                 engine = _CachedEngine(store, self._settings)
             yield engine
         self._engine = engine
+        if engine.has_set_alarm():
+            self.on_alarm()
 
 
 def _as_record(event: Outgoing, now: int) -> LogRecord:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
+from habitus.drivers.stack.alarms import Alarms
 from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.drivers.stack.runner import Runner
 from habitus.engine.outbox import Send, render
@@ -32,6 +33,14 @@ async def tick(runner: Runner, outbox: Outbox, topics: Topics) -> None:
     message = tick_message(wall_clock())
     lanes = [lane for lane in runner.progress if lane.side == "user"]
     ticks = [Send(topics.inbox["user"], "", message, lane.partition) for lane in lanes]
+    await outbox.produce(render([*ticks], {}, topics)[0])
+
+
+async def ring(alarms: Alarms, outbox: Outbox, topics: Topics) -> None:
+    """Wait for the next alarm, and send its lane a tick."""
+    lanes, now = await alarms.until_due()
+    message = tick_message(now, "alarm")
+    ticks = [Send(topics.inbox["role"], "", message, lane.partition) for lane in lanes]
     await outbox.produce(render([*ticks], {}, topics)[0])
 
 

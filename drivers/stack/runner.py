@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
+from habitus.drivers.stack.alarms import Alarms
 from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.drivers.stack.pipeline import Pipeline
 from habitus.engine import metrics
@@ -33,8 +34,9 @@ class Runner:
         journal: Journal,
         outbox: Outbox,
         configure: Configure | None = None,
+        alarms: Alarms | None = None,
     ) -> None:
-        self._configure = configure
+        self._configure, self._alarms = configure, alarms
         self.sent: dict[Lane, Mapping[str, int]] = {}
         self.busy = asyncio.Lock()
         self._config, self._source, self._journal, self._outbox = config, source, journal, outbox
@@ -59,6 +61,8 @@ class Runner:
                 self._start_afresh()
                 progress = await self._journal.claim(lanes)
             await self._outbox.recover(await self._journal.unsent(lanes))
+            if self._alarms is not None:
+                self._alarms.start_from(await self._journal.punctual_rows(lanes))
             self._engine.progress = progress
             return {lane: step.offsets for lane, step in progress.items()}
 
@@ -90,6 +94,8 @@ class Runner:
     def _note_sent(self, commit: Commit) -> None:
         self.sent |= {lane: step.offsets for lane, step in commit.progress.items()}
         metrics.record_commit(commit)
+        if self._alarms is not None:
+            self._alarms.follow(commit)
 
     def _note_failure(self, error: Exception) -> None:
         if may_be_a_records_fault(error):

@@ -8,7 +8,8 @@ import orjson
 
 from habitus.engine.interfaces import Commit, Progress, Seen
 from habitus.engine.outbox import OutboxRow
-from habitus.memory.kernel.tables import Row
+from habitus.engine.ticks import punctual_kinds
+from habitus.memory.kernel.tables import Address, Row
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import derive
 from habitus.schemas.partitions import Lane
@@ -60,6 +61,12 @@ class Journal:
     async def unsent(self, lanes: Collection[Lane]) -> list[OutboxRow]:
         rows = await self._database.fetch(SQL["unsent"], [lane.name for lane in lanes])
         return [OutboxRow(*row) for row in rows]
+
+    async def punctual_rows(self, lanes: Collection[Lane]) -> list[tuple[Lane, Address, int]]:
+        """With the time at which each is due."""
+        by_name = {lane.name: lane for lane in lanes}
+        rows = await self._database.fetch(SQL["punctual_rows"], list(by_name), punctual_kinds())
+        return [(by_name[row[0]], tuple(row)[2:], row[1]) for row in rows]
 
     async def mark_sent(self, rows: list[OutboxRow]) -> None:
         if rows:

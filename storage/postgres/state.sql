@@ -22,6 +22,18 @@ SELECT due, kind, tenant, owner, grp, key FROM state
 WHERE lane = $1 AND due <= $2 AND ($3::text IS NULL OR tenant = $3) AND kind = ANY ($5)
 ORDER BY due, kind, tenant, owner, grp, key LIMIT $4;
 
+-- name: punctual_rows
+-- These lanes' rows of these kinds that have a due time. It hops from tenant to tenant by the key.
+WITH RECURSIVE tenants (name) AS (
+    SELECT min(tenant) FROM state
+    UNION ALL
+    SELECT (SELECT min(tenant) FROM state WHERE tenant > name) FROM tenants WHERE name IS NOT NULL
+)
+SELECT s.* FROM tenants, unnest($2::text[]) AS kinds (name),
+    LATERAL (SELECT lane, due, kind, tenant, owner, grp, key FROM state
+             WHERE tenant = tenants.name AND kind = kinds.name OFFSET 0) AS s
+WHERE s.lane = ANY ($1) AND s.due IS NOT NULL;
+
 -- name: count_by_owner
 SELECT owner, count(*) FROM state WHERE tenant = $1 AND kind = $2 GROUP BY owner ORDER BY owner;
 

@@ -8,6 +8,7 @@ import orjson
 
 from habitus.engine.interfaces import Commit, Location, Progress
 from habitus.engine.reader import Selection
+from habitus.engine.ticks import punctual_kinds
 from habitus.memory.kernel.tables import TABLES, Address, Bucket
 from habitus.schemas.ids import fingerprint_range
 from habitus.schemas.partitions import Lane, Position
@@ -125,6 +126,15 @@ class SqliteStore:
 
     def has_due_rows(self, now: int) -> bool:
         return any(self.due(lane, None, now, 1) for lane in (LANE, Lane("role", 0)))
+
+    def next_alarm(self, until: int) -> int | None:
+        """When the first punctual row is due, if that is by `until`."""
+        rows = self._fetch(
+            "SELECT due FROM state WHERE lane = ? AND due <= ? "
+            "AND +kind IN (SELECT value FROM json_each(?)) ORDER BY due LIMIT 1",
+            *(Lane("role", 0).name, until, orjson.dumps(punctual_kinds()).decode()),
+        )
+        return int(rows[0][0]) if rows else None
 
     def take_snapshot(self) -> None:
         """From here on, a replay needs none of the records that the log has now."""
