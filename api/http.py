@@ -20,6 +20,7 @@ T = TypeVar("T")
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 UserId = Annotated[Name, Path()]
+RoleId = Annotated[Name, Path()]
 RuleId = Annotated[Name, Path()]
 USER = "/v1/users/{user_id}"
 

@@ -1,4 +1,7 @@
-"""Changing rules and answering questions, for routes and commands alike. Each write is an event."""
+"""Changing rules and answering questions, for routes and commands alike. Each write is an event.
+
+`whose` is a user's id or a `Rulebook`. `author` is named for a change of a shared rule.
+"""
 
 import time
 import uuid
@@ -9,10 +12,12 @@ import orjson
 from habitus.engine.publishing import Outgoing
 from habitus.memory.rules import queries, transfer
 from habitus.memory.rules.insights.offers import rule_id_of
+from habitus.memory.rules.rulebooks import Rulebook, Whose
 from habitus.schemas import outputs
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.rules import (
+    ADMIN,
     InsightApplied,
     InsightDismissed,
     RuleDeleted,
@@ -23,7 +28,7 @@ from habitus.schemas.rules import (
 )
 from habitus.schemas.steps import DecisionMade
 from habitus.service.access import audit
-from habitus.service.access.audit import Entry
+from habitus.service.access.events import check_identity, check_scope, entry_for
 from habitus.service.session import Session
 
 _OPERATOR = "operator"  # the sender of a tenant's own events
@@ -34,38 +39,46 @@ def now() -> int:
     return time.time_ns() // 1_000_000
 
 
-async def save_rule(session: Session, user_id: str, rule: Json) -> Json:
+async def save_rule(session: Session, whose: Whose, rule: Json, author: str = ADMIN) -> Json:
     """Like each change of a rule here, it returns the rule with `change` and `conflicts`."""
-    return _changed(await _write(session, RuleSaved, user_id, rule=rule))
+    book = Rulebook.of(whose)
+    check_scope(session.who, rule)
+    return _changed(await _write(session, RuleSaved, book.user_id or author, rule=book.place(rule)))
 
 
-async def edit_rule(session: Session, user_id: str, rule_id: str, changes: Json) -> Json:
-    return _changed(await _write(session, RuleEdited, user_id, rule_id=rule_id, changes=changes))
+async def edit_rule(
+    session: Session, whose: Whose, rule_id: str, changes: Json, author: str = ADMIN
+) -> Json:
+    return await _change(session, RuleEdited, whose, author, rule_id=rule_id, changes=changes)
 
 
-async def restore_rule(session: Session, user_id: str, rule_id: str, version: int) -> Json:
-    return _changed(await _write(session, RuleRestored, user_id, rule_id=rule_id, version=version))
+async def restore_rule(
+    session: Session, whose: Whose, rule_id: str, version: int, author: str = ADMIN
+) -> Json:
+    return await _change(session, RuleRestored, whose, author, rule_id=rule_id, version=version)
 
 
-async def delete_rule(session: Session, user_id: str, rule_id: str) -> Json:
-    return _changed(await _write(session, RuleDeleted, user_id, rule_id=rule_id))
+async def delete_rule(session: Session, whose: Whose, rule_id: str, author: str = ADMIN) -> Json:
+    return await _change(session, RuleDeleted, whose, author, rule_id=rule_id)
 
 
-async def import_rules(session: Session, user_id: str, document: Any) -> Json:
+async def import_rules(session: Session, whose: Whose, document: Any, author: str = ADMIN) -> Json:
     """Nothing is saved unless every rule passes its checks and there is room for all.
 
     `refused` is for what only the stream can know, such as a quarantine.
     """
-    rules = transfer.checked_rules(document, session.settings)
-    await session.read(lambda reader: transfer.check_room(reader, user_id, rules))
-    database = session.backend.store.database
+    book = Rulebook.of(whose)
+    for written in transfer.listed(document):
+        check_scope(session.who, written)
+    rules = transfer.checked_rules(document, session.settings, book)
+    await session.read(lambda reader: transfer.check_room(reader, book, rules))
+    database, user_id = session.backend.store.database, book.user_id or author
     report: Json = {"created": 0, "updated": 0, "conflicts": [], "refused": []}
     for start in range(0, len(rules), _RULES_A_BATCH):
         batch = rules[start : start + _RULES_A_BATCH]
-        events = [_saving(session.tenant, user_id, rule) for rule in batch]
-        entries = [
-            Entry(session.tenant, RuleSaved.TYPE, f"rule_id={r['id']}", user_id) for r in batch
-        ]
+        savings = [_saving(session, user_id, rule) for rule in batch]
+        events = [Outgoing(orjson.dumps(one), user_id, RuleSaved.TYPE) for one in savings]
+        entries = [entry for one in savings if (entry := entry_for(session.who, one))]
         rows = await audit.record(database, session.who, entries)
         outcomes = await session.backend.publisher.apply(events)
         settled = {
@@ -99,6 +112,13 @@ async def _write(session: Session, event: type[Event], user_id: str, **fields: A
     return await session.write({**fields, "type": event.TYPE, "user_id": user_id})
 
 
+async def _change(
+    session: Session, event: type[Event], whose: Whose, author: str, **fields: Any
+) -> Json:
+    book = Rulebook.of(whose)
+    return _changed(await _write(session, event, book.user_id or author, **book.fields, **fields))
+
+
 def _changed(caused: list[Json]) -> Json:
     for output in caused:
         if output["type"] == outputs.DeadLetter.TYPE:
@@ -107,9 +127,10 @@ def _changed(caused: list[Json]) -> Json:
     return {**changed["rule"], "change": changed["change"], "conflicts": changed["conflicts"]}
 
 
-def _saving(tenant: str, user_id: str, rule: Json) -> Outgoing:
-    event = {"id": uuid.uuid4().hex, "type": RuleSaved.TYPE, "tenant": tenant, "user_id": user_id}
-    return Outgoing(orjson.dumps(event | {"rule": rule}), user_id, RuleSaved.TYPE)
+def _saving(session: Session, user_id: str, rule: Json) -> Json:
+    event = {"type": RuleSaved.TYPE, "tenant": session.tenant, "user_id": user_id, "rule": rule}
+    check_identity(session.who, event)
+    return {"id": uuid.uuid4().hex, **event}
 
 
 def _tally(report: Json, rule_id: str, caused: list[Json]) -> audit.Outcome:

@@ -30,7 +30,7 @@ _USERS = Grant(frozenset({"user"}))
 _BOTH = Grant(frozenset({"engine", "user"}))
 _BOTH_BY_QUERY = Grant(_BOTH.scopes, user_in_query="user_id")
 _PAGE = Grant(_USERS.scopes, user_in_query="user")
-_USER = "/v1/users/{user_id}"
+_BASES = {"~": ["/v1/users/{user_id}"], "@": ["/v1", "/v1/roles/{role_id}"]}
 
 _TABLE = {
     ANYONE: """
@@ -56,6 +56,7 @@ _TABLE = {
         GET /schemas/{type_name}.json
         GET ~/commands
         GET ~/rules
+        GET @/rules
         GET ~/decisions
         POST ~/decisions/{request_id}
         GET ~/procedures
@@ -74,6 +75,11 @@ _TABLE = {
         POST ~/rules/{rule_id}/rollback
         GET,POST ~/rulebook
         GET ~/impact
+        GET @/rules/{rule_id}
+        GET @/rules/{rule_id}/versions
+        GET @/rules/{rule_id}/impact
+        GET @/rulebook
+        GET @/impact
         GET ~/explain/{event_id}
         POST ~/backtest
         GET ~/insights
@@ -117,9 +123,10 @@ _TABLE = {
         GET /console/decisions/explanation""",
 }
 GRANTS = {
-    (method, path.replace("~", _USER)): grant
+    (method, base + path[1:]): grant
     for grant, lines in _TABLE.items()
     for methods, path in map(str.split, lines.strip().splitlines())
+    for base in _BASES.get(path[0], ["/"])
     for method in methods.split(",")
 }
 

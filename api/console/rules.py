@@ -33,7 +33,7 @@ Wanted = Annotated[queries.RuleFilter, Depends(_filter)]
 async def list_rules(ctx: Page, wanted: Wanted) -> Response:
     rules, in_shadow = await ctx.session.read(
         lambda reader: (
-            queries.list_rules(reader, ctx.user, wanted, **ctx.window),
+            queries.list_rules(reader, ctx.user, wanted, with_shared=False, **ctx.window),
             queries.shadow_mode(reader),
         )
     )

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from fastapi import HTTPException, Path, Query, Request
 
-from habitus.api.http import Caller, Limit, Page, Paging, id_router
+from habitus.api.http import Caller, Limit, Page, Paging, RoleId, id_router
 from habitus.memory.roles import queries
 from habitus.memory.roles.queries import Explanation, explain
 from habitus.memory.roles.scratch import NotYours
@@ -25,7 +25,6 @@ from habitus.service.roles import Notes
 
 router = id_router("memory")
 
-RoleId = Annotated[Name, Path()]
 UowId = Annotated[Id, Path()]
 _MEMORY = "/v1/roles/{role_id}/memory"
 _SCRATCH = "/v1/uows/{uow_id}/scratch"

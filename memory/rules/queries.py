@@ -1,23 +1,24 @@
-"""Reading a user's rules, questions and insights, for routes, commands and the console."""
+"""Reading rules, questions and insights, for routes, commands and the console."""
 
 from dataclasses import dataclass
 
 from habitus.memory import ordered
 from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.conflicts import find_conflicts
-from habitus.memory.rules.editing import existing
 from habitus.memory.rules.index import precedence
 from habitus.memory.rules.insights.offers import INSIGHTS, InsightStatus, show_insight
 from habitus.memory.rules.questions import QUESTIONS, Question, show_question
 from habitus.memory.rules.records import (
     RULES,
     SWITCHES,
+    TENANT,
     VERSIONS,
     StoredRule,
     definition,
     show_rule,
     show_time,
 )
+from habitus.memory.rules.rulebooks import Rulebook, Whose
 from habitus.memory.rules.stats import load_counts
 from habitus.memory.rules.triggers import glob
 from habitus.memory.rules.waiters import WAITERS
@@ -27,7 +28,10 @@ from habitus.schemas.errors import Refusal
 
 @dataclass(frozen=True)
 class RuleFilter:
-    """`step` keeps the rules whose pattern fits that step; `text` looks in id, name and prose."""
+    """`step` keeps the rules whose pattern fits that step; `text` looks in id, name and prose.
+
+    `role_id` leaves out the rules of other roles.
+    """
 
     status: str | None = None
     rule_type: str | None = None
@@ -35,6 +39,7 @@ class RuleFilter:
     agent_id: str | None = None
     step: str | None = None
     text: str | None = None
+    role_id: str | None = None
 
     def keeps(self, rule: StoredRule) -> bool:
         prose = f"{rule.id}\n{rule.name or ''}\n{rule.description or ''}"
@@ -43,6 +48,7 @@ class RuleFilter:
             and self.rule_type in (None, rule.rule_type)
             and self.created_from in (None, rule.created_from)
             and self.agent_id in (None, rule.agent_id)
+            and (self.role_id is None or rule.role_id in (None, self.role_id))
             and (
                 self.step is None or glob(rule.trigger.get("step_pattern", "*")).matches(self.step)
             )
@@ -52,32 +58,47 @@ class RuleFilter:
 
 def list_rules(
     reader: Reader,
-    user_id: str | None,
+    user_id: Whose | None,
     wanted: RuleFilter | None = None,
     *,
+    with_shared: bool = False,
     limit: int | None = None,
     offset: int = 0,
 ) -> list[Json]:
-    """By user, and then in the order in which they are tried. No `user_id` means every user."""
-    rows = [row for row in reader.rows(RULES, owner=user_id) if not wanted or wanted.keeps(row[1])]
-    page = sorted(rows, key=lambda row: (row[0], precedence(row[1])))[offset:][:limit]
+    """By user, and then in the order in which they are tried. No `user_id` means every user.
+
+    `with_shared` adds the tenant's rules and every role's: around one user's, or ahead of all.
+    """
+    if user_id is None:
+        rows = [row for row in reader.rows(RULES) if with_shared or row[0] != TENANT]
+    else:
+        book = Rulebook.of(user_id)
+        rows = [] if with_shared and book.scope != "user" else _rows(reader, book)
+        rows += reader.rows(RULES, owner=TENANT) if with_shared else []
+    rows = [row for row in rows if not wanted or wanted.keeps(row[1])]
+    rows.sort(key=lambda row: (row[0] if user_id is None else "", precedence(row[1])))
+    page = rows[offset:][:limit]
     for owner in dict.fromkeys(owner for owner, _ in page):
         load_counts(reader.view(owner))
     return [show_rule(reader.view(owner), rule) for owner, rule in page]
 
 
-def get_rule(reader: Reader, user_id: str, rule_id: str, now: int) -> Json:
+def _rows(reader: Reader, book: Rulebook) -> list[tuple[str, StoredRule]]:
+    return [row for row in reader.rows(RULES, owner=book.owner) if book.holds(row[1])]
+
+
+def get_rule(reader: Reader, whose: Whose, rule_id: str, now: int) -> Json:
     """With the conflicts that it has today."""
-    view = reader.view(user_id)
-    rule = existing(view, rule_id)
+    view, rule = Rulebook.of(whose).find(reader, rule_id)
     return show_rule(view, rule) | {"conflicts": find_conflicts(view, rule, now)}
 
 
-def rule_versions(reader: Reader, user_id: str, rule_id: str) -> list[Json]:
+def rule_versions(reader: Reader, whose: Whose, rule_id: str) -> list[Json]:
     """Newest first."""
-    versions = reader.view(user_id).scan(VERSIONS, rule_id)
+    book = Rulebook.of(whose)
+    versions = reader.view(book.owner).scan(VERSIONS, book.key(rule_id))
     if not versions:
-        raise Refusal("not_found", f"rule_id: this user has no rule {rule_id!r}")
+        raise Refusal("not_found", f"rule_id: this {book.scope} has no rule {rule_id!r}")
     return [
         {
             "version": version.rule.version,

@@ -155,7 +155,7 @@ def show_rule(view: View, rule: StoredRule) -> Json:
     return definition(rule) | {
         **_scope_of(rule),
         "auto_disable": rule.auto_disable,
-        "user_id": view.owner,
+        "user_id": view.owner or None,
         "version": rule.version,
         "applied_count": counts.applied,
         "success_count": counts.successes,

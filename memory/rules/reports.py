@@ -1,10 +1,10 @@
-"""The impact of one rule, and of all of a user's rules. A saving never measured is None."""
+"""The impact of one rule, and of all of a rulebook's. A saving never measured is None."""
 
 from collections.abc import Iterable
 
 from habitus.memory.kernel.context import Reader, View
-from habitus.memory.rules.editing import existing
-from habitus.memory.rules.records import RULES, StoredRule, show_time
+from habitus.memory.rules.records import StoredRule, show_time
+from habitus.memory.rules.rulebooks import Rulebook, Whose
 from habitus.memory.rules.stats import DAYS_KEPT, RuleCounts, counts_of, load_counts
 from habitus.schemas.envelope import Json
 from habitus.schemas.times import DAY, HOUR, format_time
@@ -14,9 +14,8 @@ _HIGH_SCORE, _LOW_SCORE = 0.8, 0.3
 _TOP = 5
 
 
-def rule_impact(reader: Reader, user_id: str, rule_id: str, now: int) -> Json:
-    view = reader.view(user_id)
-    counts = _counts(view, existing(view, rule_id))
+def rule_impact(reader: Reader, whose: Whose, rule_id: str, now: int) -> Json:
+    counts = _counts(*Rulebook.of(whose).find(reader, rule_id))
     return {
         "rule_id": rule_id,
         "applied_count": counts.applied,
@@ -36,16 +35,17 @@ def rule_impact(reader: Reader, user_id: str, rule_id: str, now: int) -> Json:
     }
 
 
-def user_impact(reader: Reader, user_id: str, now: int) -> Json:
-    """Over the rules that the user has now. Scores are of those with a settled application."""
-    view = reader.view(user_id)
-    load_counts(view)
-    rules = [(rule, _counts(view, rule)) for rule in view.scan(RULES)]
+def user_impact(reader: Reader, whose: Whose, now: int) -> Json:
+    """Over the rules that it has now. Scores are of those with a settled application."""
+    book = Rulebook.of(whose)
+    load_counts(view := reader.view(book.owner))
+    rules = [(rule, _counts(view, rule)) for rule in book.rules(reader)]
     every = [counts for _, counts in rules]
     scores = [counts.score for counts in every if counts.settled]
     milliseconds = _saved(every, "duration_ms")
     return {
-        "user_id": user_id,
+        "user_id": book.user_id,
+        **book.fields,
         "total_rules": len(rules),
         "active_rules": sum(rule.status == "active" for rule, _ in rules),
         "total_applications": sum(counts.applied for counts in every),
@@ -67,7 +67,7 @@ def user_impact(reader: Reader, user_id: str, now: int) -> Json:
 
 
 def _counts(view: View, rule: StoredRule) -> RuleCounts:
-    return counts_of(view, rule.id) or RuleCounts()
+    return counts_of(view, rule.key) or RuleCounts()
 
 
 def _total(amounts: Iterable[float | None]) -> float | None:

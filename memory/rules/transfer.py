@@ -5,6 +5,7 @@ from typing import Any
 
 from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.records import RULES, definition
+from habitus.memory.rules.rulebooks import Rulebook, Whose
 from habitus.memory.rules.validate import parse_rule
 from habitus.memory.values import digest
 from habitus.schemas.envelope import Json
@@ -16,9 +17,9 @@ _FAULTS_NAMED = 5
 _ENVELOPE_BYTES = 4096
 
 
-def export_rules(reader: Reader, user_id: str) -> Json:
+def export_rules(reader: Reader, whose: Whose) -> Json:
     """Oldest save first, so that importing them breaks ties in priority the same way."""
-    rules = sorted(reader.view(user_id).scan(RULES), key=lambda rule: rule.saved)
+    rules = sorted(Rulebook.of(whose).rules(reader), key=lambda rule: rule.saved)
     return {"rules": [_without_blanks(definition(rule)) for rule in rules]}
 
 
@@ -34,17 +35,17 @@ def _without_blanks(rule: Json) -> Json:
     return {key: value for key, value in rule.items() if value is not None}
 
 
-def checked_rules(document: Any, policy: Policy) -> list[Json]:
+def checked_rules(document: Any, policy: Policy, book: Rulebook | None = None) -> list[Json]:
     """The rules of `{"rules": [...]}`, of a list or of one rule, as they were understood.
 
     Raises `Refusal` unless every one could be saved. A rule with no id gets one from its
-    content, so that importing a file twice makes no copies.
+    content, so that importing a file twice makes no copies. With a `book`, all must be of it.
     """
     rules: dict[str, Json] = {}
     faults: list[Refusal] = []
-    for number, written in enumerate(_listed(document), 1):
+    for number, written in enumerate(listed(document), 1):
         try:
-            rule = _checked(written, policy)
+            rule = _checked(written, policy, book)
             if rule["id"] in rules:
                 raise Refusal("invalid_rule", "rule.id: an earlier rule has the same id")
             rules[rule["id"]] = rule
@@ -58,14 +59,15 @@ def checked_rules(document: Any, policy: Policy) -> list[Json]:
     return list(rules.values())
 
 
-def check_room(reader: Reader, user_id: str, rules: list[Json]) -> None:
-    view = reader.view(user_id)
-    total = view.count(RULES) + sum(view.get(RULES, rule["id"]) is None for rule in rules)
+def check_room(reader: Reader, whose: Whose, rules: list[Json]) -> None:
+    book = Rulebook.of(whose)
+    view, who = reader.view(book.owner), "user" if book.user_id else "tenant"
+    total = view.count(RULES) + sum(view.get(RULES, book.key(r["id"])) is None for r in rules)
     if total > (limit := view.policy.max_rules_per_user):
-        raise Refusal("too_large", f"rules: that would make {total}; a user may have {limit}")
+        raise Refusal("too_large", f"rules: that would make {total}; a {who} may have {limit}")
 
 
-def _listed(document: Any) -> list[Any]:
+def listed(document: Any) -> list[Any]:
     if isinstance(document, dict) and "rules" in document:
         if others := sorted(document.keys() - {"rules"}):
             raise Refusal("invalid_rule", f"{others[0][:80]}: unknown key beside rules")
@@ -75,11 +77,11 @@ def _listed(document: Any) -> list[Any]:
     return document if isinstance(document, list) else [document]
 
 
-def _checked(written: Any, policy: Policy) -> Json:
+def _checked(written: Any, policy: Policy, book: Rulebook | None) -> Json:
     """The rule goes through JSON as its event will, so that it meets the same limits here."""
     if not isinstance(written, dict):
         raise Refusal("invalid_rule", "not a mapping of fields")
-    raw = json.dumps({"rule": written}).encode()
+    raw = json.dumps({"rule": book.place(written) if book else written}).encode()
     if len(raw) + _ENVELOPE_BYTES > policy.max_event_bytes:
         raise Refusal("too_large", f"too large for an event of {policy.max_event_bytes} bytes")
     rule = definition(parse_rule(parse_json(raw, policy.max_event_depth)["rule"], default_id=""))

@@ -5,6 +5,7 @@ from habitus.schemas.catalog import EVENT_TYPES, find_type
 from habitus.schemas.envelope import Event, Json, RoleEvent
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.outputs import RuleChanged
+from habitus.schemas.rules import is_shared
 from habitus.service.access.audit import Entry
 
 STEPS = frozenset({"step-started", "step-completed", "step-failed"})
@@ -20,8 +21,9 @@ TRAFFIC = STEPS | {
 }
 # An engine passes on what a person answered in the engine's own interface.
 _OF_ENGINES = TRAFFIC | {"decision-made", "cache-invalidated"}
+_OF_RULES = ("rule-saved", "rule-edited", "rule-deleted", "rule-restored")
 _OF_USERS = _OF_ENGINES | {
-    *("rule-saved", "rule-edited", "rule-deleted", "rule-restored"),
+    *_OF_RULES,
     *("insight-applied", "insight-dismissed"),
     *("procedure-saved", "procedure-deleted", "shortcut-deleted"),
     *("procedure-published", "procedure-withdrawn", "procedure-voted"),
@@ -67,6 +69,9 @@ def check_event(who: Principal, fields: Json) -> None:
 
 def check_identity(who: Principal, fields: Json) -> None:
     """For any event, also one that a route made."""
+    if who.scope != "admin" and type_of(fields) in _OF_RULES:
+        for part in (fields, fields.get("rule"), fields.get("changes")):
+            check_scope(who, part)
     if who.scope != "user":
         return
     who.check_user(id_text(fields.get("user_id")))
@@ -75,6 +80,12 @@ def check_identity(who: Principal, fields: Json) -> None:
     who.check_actors(id_text(part.get("actor_id")) for part in parts if isinstance(part, dict))
     if fields.get("remediation"):
         raise Forbidden("remediation: it quarantines a role's memory, which a user's key may not")
+
+
+def check_scope(who: Principal, written: object) -> None:
+    """Of a rule, a patch of one, or an event that names one."""
+    if who.scope != "admin" and is_shared(written):
+        raise Forbidden("scope: only an admin's key may change a role's or the tenant's rules")
 
 
 def entry_for(who: Principal, fields: Json) -> Entry | None:
