@@ -22,7 +22,7 @@ def test_held_starts_go_at_their_pace_also_after_a_restart_and_a_replay_agrees(s
         deployment.start_worker()
         eventually(lambda: released(deployment) == set(story.held), 15)
         settled(deployment)
-        alarms = [one for one in deployment.outputs("to-roles") if one["kind"] == "Sweep"]
+        alarms = [one for one in deployment.outputs("to-roles") if one.get("kind") == "Sweep"]
         assert 2 <= len(alarms) <= 2 * len(story.held)
         idle = ends(deployment)
         habitus(deployment, "replay", "--verify")
