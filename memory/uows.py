@@ -60,9 +60,8 @@ class Permit(StoredStruct):
 class Struggle(StoredStruct):
     """A protected step that has failed or was held, until it ends for good."""
 
-    since: int
+    since: int  # which is also its place in line, however often it starts
     excused: int = 0  # attempts that met a 429 or an outage
-    held_since: int | None = None  # its place in line, should it be started again
 
 
 class Start(StoredStruct):

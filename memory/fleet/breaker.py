@@ -30,6 +30,9 @@ class Outage(StoredStruct):
     probes: int = 0
     probe: str | None = None  # the ticket of the one that is under way
     probe_until: int = 0
+    # Whose turn it was last: a start's place in time, and its caller.
+    last_since: int = -1
+    last_caller: str = ""
 
     def concerns(self, caller: str) -> bool:
         return self.only in ("", caller)

@@ -15,6 +15,7 @@ from habitus.schemas.times import HOUR, SECOND
 
 _CALM = 60 * SECOND  # with no 429 for this long, and nobody waiting, it is healthy again
 _LONGEST_RETRY_AFTER = HOUR  # that one caller's word holds the others for
+_BREATH = SECOND // 2  # for the calls that went before there was a pace
 _METER_MS = 10 * SECOND
 _STALE = 2 * SECOND  # successes that come as a sum may be older than the failures before them
 _DAYS_KEPT = 30
@@ -69,7 +70,7 @@ def learn(
     if outcome == "answered":
         _meter(dependency, 1, now)
         if dependency.pace is not None and permit is not None:
-            dependency.pace.rise(permit.number, now, next_number)
+            dependency.pace.rise(permit.number, next_number)
     elif dependency.outage is None and (outcome == "throttled" or calls.retry_after_ms):
         _slow_down(dependency, calls, permit, now, next_number)
 
@@ -131,9 +132,9 @@ def _slow_down(
     if (pace := dependency.pace) is None:
         _meter(dependency, 0, now)
         per_second = dependency.successes * SECOND / _METER_MS
-        pace = dependency.pace = begin_pace(per_second / 2, now, next_number)
+        pace = dependency.pace = begin_pace(per_second / 2, now + _BREATH, next_number)
     elif permit is not None and calls.outcome == "throttled":
-        pace.cut(permit.number, now, next_number)
+        pace.cut(permit.number, next_number)
     calm_at = now + _CALM if calls.outcome == "throttled" else 0
     pace.calm_at = max(pace.calm_at, calm_at, dependency.not_before)
 

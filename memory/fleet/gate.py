@@ -196,7 +196,7 @@ def _holds(ctx: HandlerContext, dependency: Dependency, request: Request, *, is_
     if dependency.is_paused or request.protection is None:
         return dependency.is_paused
     if (outage := dependency.outage) is not None:
-        return outage.concerns(request.protection.caller) and outage.probe != request.ticket
+        return outage.concerns(request.caller) and outage.probe != request.ticket
     if dependency.pace is None:
         return False
     return is_new or _next_moment(dependency) > ctx.stamp + _LONGEST_DELAY
@@ -304,9 +304,15 @@ def _next_probe(
     if outage.probe is not None and outage.probe_until > ctx.stamp:
         return None, outage.probe_until
     _, safe, writes = _lines_of(dependency)
-    held, moment = lines.first(ctx, safe), ceil(_next_moment(dependency))
-    if (due := moment - (_LONGEST_DELAY if held else 0)) > ctx.stamp:
+    is_safe, moment = lines.first(ctx, safe) is not None, ceil(_next_moment(dependency))
+    if (due := moment - (_LONGEST_DELAY if is_safe else 0)) > ctx.stamp:
         return None, due
-    if held := held or lines.first(ctx, writes):
-        outage.probe, outage.probe_until = held.request.ticket, max(moment, ctx.stamp) + PROBE_LEASE
+    # They take turns, and so do their callers: the fault may lie with one's input or account.
+    for held in lines.after(ctx, safe if is_safe else writes, outage.last_since):
+        if held.request.caller != outage.last_caller:
+            break
+    else:
+        held = next(lines.after(ctx, safe if is_safe else writes, outage.last_since))
+    outage.last_since, outage.last_caller = held.request.since, held.request.caller
+    outage.probe, outage.probe_until = held.request.ticket, max(moment, ctx.stamp) + PROBE_LEASE
     return held, None

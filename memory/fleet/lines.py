@@ -1,6 +1,7 @@
 """The lines in which starts are held at the gate, oldest first, and the alarms that move them."""
 
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain, islice
 
 import msgspec
 
@@ -11,7 +12,7 @@ from habitus.memory.kernel.messages import Message
 from habitus.memory.kernel.tables import Record, Table
 from habitus.schemas.times import SECOND
 
-_MOST_A_PAGE = 256
+_MOST_A_PAGE, _MOST_LOOKED_AT = 256, 64
 _PATIENCE = 60 * SECOND  # for the next page's message, which a restore may have lost
 _TICKET_LENGTH = 32
 
@@ -81,6 +82,13 @@ def first(view: View, *lines: str) -> Held | None:
     """The oldest in any of these lines."""
     places = [place for line in lines if (place := ordered.first(view, PLACES, line))]
     return view.get(HELD, min(places)[-_TICKET_LENGTH:]) if places else None
+
+
+def after(view: View, line: str, since: int) -> Iterator[Held]:
+    """The next few who came later than `since`, and then the oldest."""
+    places = chain(*(ordered.keys(view, PLACES, line, start) for start in (f"{since + 1:016}", "")))
+    tickets = (place[-_TICKET_LENGTH:] for place in islice(places, _MOST_LOOKED_AT))
+    return filter(None, (view.get(HELD, ticket) for ticket in tickets))
 
 
 def is_behind_others(view: View, held: Held, line: str) -> bool:

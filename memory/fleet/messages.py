@@ -10,7 +10,6 @@ from habitus.memory.uows import Permit
 
 class Protection(StoredStruct):
     rule: str  # its key
-    caller: str  # stands for the user
     deadline: int
     is_write: bool = False
 
@@ -20,6 +19,7 @@ class Request(StoredStruct):
 
     ticket: str
     user_id: str
+    caller: str  # stands for the user in what is kept of their calls
     waiter_key: str
     since: int  # its place in every line
     plugin: str | None = None

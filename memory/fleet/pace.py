@@ -6,21 +6,22 @@ from habitus.schemas.times import SECOND
 
 FIRST_PER_SECOND = 2.0
 _SLOWEST, _FASTEST = 1 / 30, 100_000.0  # calls a second
-_ROUND = SECOND  # the shortest time between two rises
+_ROUND_SECONDS = 1  # it rises once so many seconds' worth of calls have succeeded
 _FIRST_GAIN, _GAIN_GROWTH = 0.01, 1.25  # after a cut it creeps, and then rises ever faster
-_MILDEST_CUT, _DEEPEST_CUT = 0.85, 0.5
+_BRISK, _BRISK_GAIN = 8, 0.5  # from this pace on, doubling would overshoot by too many calls
+_CUT, _MARGIN = 0.85, 0.9
 _AHEAD_MS, _AHEAD_CALLS = 500, 3
 
 
 class Pace(StoredStruct):
     per_second: float
     next_at: float
-    round_at: int
     # The numbers of the first permits since the last change, and since the last cut.
     round_from: int
     cut_from: int
     gain: float = 1.0  # of the next rise
-    has_succeeded: bool = True  # since the last cut
+    successes: int = 0  # in this round
+    has_succeeded: bool = False  # since the last cut
     is_pressed: bool = False  # a start has had to wait in this round
     calm_at: int = 0  # until then it stays in force, even if nobody waits
 
@@ -36,36 +37,37 @@ class Pace(StoredStruct):
         self.is_pressed |= moment > now
         return moment
 
-    def rise(self, number: int, now: int, next_number: int) -> None:
+    def rise(self, number: int, next_number: int) -> None:
         """The call of this permit has succeeded."""
-        self.has_succeeded |= number >= self.cut_from
-        if number >= self.round_from and self.is_pressed and now - self.round_at >= _ROUND:
+        self.has_succeeded = True
+        self.successes += number >= self.round_from
+        if self.is_pressed and self.successes >= self.per_second * _ROUND_SECONDS:
             self.per_second = min(self.per_second * (1 + self.gain), _FASTEST)
-            self.gain = min(self.gain * _GAIN_GROWTH, 1.0)
-            self._begin_round(now, next_number)
+            most = 1.0 if self.per_second < _BRISK else _BRISK_GAIN
+            self.gain = min(self.gain * _GAIN_GROWTH, most)
+            self._begin_round(next_number)
 
-    def cut(self, number: int, now: int, next_number: int) -> None:
+    def cut(self, number: int, next_number: int) -> None:
         """The call of this permit has met a 429. The steeper the rise was, the deeper the cut."""
         if number < self.cut_from:
             return
         if self.has_succeeded:
-            self.per_second *= min(max(1 / (1 + self.gain) ** 2, _DEEPEST_CUT), _MILDEST_CUT)
+            self.per_second *= min(_MARGIN / (1 + self.gain), _CUT)
             self.gain = _FIRST_GAIN
         else:  # the limit may be anywhere below, and may be back where it was in a moment
-            self.per_second, self.gain = self.per_second * _DEEPEST_CUT, 1.0
+            self.per_second, self.gain = self.per_second / 2, 1.0
         self.per_second = max(self.per_second, _SLOWEST)
         self.cut_from, self.has_succeeded = next_number, False
-        self._begin_round(now, next_number)
+        self._begin_round(next_number)
 
-    def _begin_round(self, now: int, next_number: int) -> None:
-        self.round_at, self.round_from, self.is_pressed = now, next_number, False
+    def _begin_round(self, next_number: int) -> None:
+        self.round_from, self.successes, self.is_pressed = next_number, 0, False
 
 
 def begin_pace(per_second: float, now: int, next_number: int) -> Pace:
     return Pace(
         per_second=max(per_second, FIRST_PER_SECOND),
         next_at=now,
-        round_at=now,
         round_from=next_number,
         cut_from=next_number,
     )

@@ -91,6 +91,7 @@ def ask(ctx: HandlerContext, stored: Waiter) -> None:
     request = Request(
         ticket=ticket_of(ctx, waiter.key),
         user_id=ctx.owner,
+        caller=caller_of(ctx),
         waiter_key=waiter.key,
         since=ctx.stamp,
         plugin=waiter.plugin,
@@ -102,10 +103,9 @@ def ask(ctx: HandlerContext, stored: Waiter) -> None:
     if (rule := _protection(ctx, waiter)) and isinstance(rule.type, ProtectDependency):
         struggles = steps_of(ctx, uow_of(ctx, waiter), waiter.step_id).struggles
         struggle = struggles.setdefault(waiter.step_id, Struggle(since=ctx.stamp))
-        request.since = struggle.held_since = struggle.held_since or ctx.stamp
+        request.since = struggle.since
         request.protection = Protection(
             rule=rule.key,
-            caller=caller_of(ctx),
             deadline=struggle.since + ceil(rule.type.max_wait_seconds * SECOND),
             is_write=waiter.is_write,
         )

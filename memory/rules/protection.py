@@ -54,7 +54,6 @@ def _note_struggle(ctx: HandlerContext, uow: Uow, case: Case, decision: Decision
         struggles.pop(case.step_id, None)
     elif case.protection and is_the_vendors(case):
         struggle = struggles.setdefault(case.step_id, Struggle(since=ctx.stamp))
-        struggle.held_since = None  # so that the steps take turns to probe
         is_throttled = case.error.code == "429"
         struggle.excused = case.attempt if case.in_outage else struggle.excused + is_throttled
 
