@@ -3,7 +3,8 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from habitus.engine.interfaces import Location
@@ -13,9 +14,11 @@ from habitus.engine.topics import Topics
 from habitus.memory.kernel.cache import X
 from habitus.memory.kernel.context import Reader
 from habitus.memory.kernel.tables import Table
+from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.partitions import Position
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import Settings
+from habitus.service.command_feed import CommandFeed
 from habitus.service.readiness import States
 
 if TYPE_CHECKING:
@@ -73,6 +76,9 @@ class LogReader(Protocol):
     ) -> AsyncGenerator[LogRecord, None]:
         """From a time to the present end, or with `follow` for ever."""
 
+    def tail(self, topic: str) -> AsyncGenerator[Sequence[LogRecord], None]:
+        """Pages of what is appended after the first, which is empty. One comes every second."""
+
 
 class CachedGroups(Protocol):
     def index(self, table: Table[Any], build: Callable[[], X], group: str = "") -> X: ...
@@ -95,6 +101,7 @@ class Backend(ABC):
     """Use it in `async with`. Each part connects when it is first needed."""
 
     clock_skew_ms = 60_000  # by how much an output's time in the log may precede its event's
+    tail_seconds = 60  # for how long a tail of the log is kept open, in case it is needed again
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -115,6 +122,11 @@ class Backend(ABC):
     def rule_cache(self) -> RuleCache | None:
         """None if the engine itself is near enough to answer every step."""
         return None
+
+    @cached_property
+    def command_feed(self) -> CommandFeed:
+        topic = Topics(self.settings.topic_prefix).output_of[RuleCommand.TYPE]
+        return CommandFeed(partial(self.log.tail, topic), self.tail_seconds)
 
     def rule_changes(self) -> AsyncGenerator[set[str] | None, None]:
         """Whose rules may have changed: `derive(tenant, user_id)`, or `derive(tenant)` for all of

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import orjson
 
 from habitus.engine.publishing import Outgoing
+from habitus.engine.records import LogRecord
 from habitus.engine.signing import sign_decision
 from habitus.engine.topics import SERVED, Topics
 from habitus.memory.erasure.tombstones import HORIZON
@@ -25,10 +26,12 @@ from habitus.schemas.ids import command_id, fingerprint
 from habitus.schemas.outputs import DeadLetter, RuleCommand
 from habitus.schemas.steps import StepEvent
 from habitus.service.backend import Backend, CachedGroups
+from habitus.service.command_feed import CommandFeed
 from habitus.service.erasure import is_erased
 from habitus.service.session import Session
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1
+_LOOKS_A_SECOND = 50
+_ON_ITS_WAY_SECONDS = 0.05
 _LATELY_MS = 60_000  # also covers the skew between our clock and the brokers'
 _LOOKS_AFTER_THE_END = 5  # a command that is committed reaches the log a moment later
 
@@ -122,21 +125,50 @@ async def next_command(
     wait: float,
     is_gone: Callable[[], Awaitable[bool]] | None = None,
 ) -> bytes | None:
-    """None if it has not come in `wait` seconds. Raises `Refusal` if none will come."""
-    until, pause, misses = time.monotonic() + wait, _FIRST_PAUSE, 0
-    while True:
-        standing = await caller.read(lambda r: _standing(r.view(user_id), uow_id, event_id, number))
-        if standing is not _Standing.WAITS:
-            if command := await _published(caller, user_id, event_id, number):
-                return command
-            misses += standing is _Standing.RUN_ENDED
-        left = until - time.monotonic()
-        if standing is _Standing.RUN_ENDED and (left <= 0 or misses == _LOOKS_AFTER_THE_END):
-            raise Refusal("not_found", "uow_id: it has ended, and this event has no such command")
-        if left <= 0 or (is_gone and await is_gone()):
-            return None
-        await asyncio.sleep(min(pause, left))
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
+    """None if it has not come in `wait` seconds. Raises `Refusal` if none will come.
+
+    The feed brings it. The store is asked only for what the feed cannot know: whether the command
+    came before it listened, and whether the run has ended.
+    """
+    feed, until, misses = caller.backend.command_feed, time.monotonic() + wait, 0
+    wanted, last = (command_id(caller.tenant, user_id, event_id, n) for n in (number, number - 1))
+    with feed.awaiting(wanted, listen=wait > 0) as waiting:
+        if wait > 0 and feed.verdict_of(last) in ("ask", "wait"):
+            await waiting.sleep(min(_pause(feed), wait))
+        while waiting.record is None:
+            was_listening = feed.is_listening
+            standing = await caller.read(
+                lambda reader: _standing(reader.view(user_id), uow_id, event_id, number)
+            )
+            if standing is not _Standing.WAITS:
+                await waiting.sleep(_ON_ITS_WAY_SECONDS if was_listening else 0)
+                if waiting.record is not None:
+                    break
+                if command := await _published(caller, user_id, event_id, number):
+                    return command
+                misses += standing is _Standing.RUN_ENDED
+            left = until - time.monotonic()
+            if standing is _Standing.RUN_ENDED and (left <= 0 or misses == _LOOKS_AFTER_THE_END):
+                raise Refusal(
+                    "not_found", "uow_id: it has ended, and this event has no such command"
+                )
+            if left <= 0 or (is_gone and await is_gone()):
+                return None
+            await waiting.sleep(min(_ON_ITS_WAY_SECONDS if misses else _pause(feed), left))
+    if command := await _unless_erased(caller, waiting.record):
+        return command
+    await asyncio.sleep(min(_pause(feed), until - time.monotonic()))  # or its client would spin
+    return None
+
+
+def _pause(feed: CommandFeed) -> float:
+    """Between two looks at the store, so that all waiting steps together cost it little."""
+    return max(len(feed) / _LOOKS_A_SECOND, 1)
+
+
+async def _unless_erased(caller: Session, record: LogRecord) -> bytes | None:
+    erased = await is_erased(caller.backend.store, orjson.loads(record.value), record.timestamp)
+    return None if erased else record.value
 
 
 def _standing(view: View, uow_id: str, event_id: str, number: int) -> _Standing:
@@ -160,7 +192,6 @@ async def _published(caller: Session, user_id: str, event_id: str, number: int) 
             async with aclosing(reading) as records:
                 async for record in records:
                     raw: bytes = record.value or b""
-                    if wanted.encode() in raw and (command := orjson.loads(raw))["id"] == wanted:
-                        erased = await is_erased(caller.backend.store, command, record.timestamp)
-                        return None if erased else raw
+                    if wanted.encode() in raw and orjson.loads(raw)["id"] == wanted:
+                        return await _unless_erased(caller, record)
     return None

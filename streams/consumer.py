@@ -13,6 +13,7 @@ from aiokafka.errors import OffsetOutOfRangeError
 
 from habitus.engine.records import LaneBatch
 from habitus.engine.topics import SERVED, Topics
+from habitus.engine.urgency import moves_the_gate
 from habitus.schemas.envelope import Side
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.partitions import Lane
@@ -58,6 +59,7 @@ class Fetcher:
         self._positions, self._paused = dict(starts), set[TopicPartition]()
         self._wait = self._taken_at = self._roles_taken_at = 0.0
         self._is_awaited = False  # whether someone may be waiting for a record in hand
+        self._gate_is_awaited, self._role_inbox = False, topics.inbox["role"]
         reader.unsubscribe()
         if starts:
             reader.assign(list(starts))
@@ -81,10 +83,11 @@ class Fetcher:
                 break
             await self._fetch(_ON_ITS_WAY_SECONDS)
         batches = self._take("user")
-        # Nobody's step waits for a role, so while users keep it busy their messages go in bulk.
-        if not batches or monotonic() > self._roles_taken_at + _BULK_SECONDS:
+        # A step waits only for the gate, so while users keep it busy, roles' messages go in bulk.
+        is_time = monotonic() > self._roles_taken_at + _BULK_SECONDS
+        if not batches or is_time or self._gate_is_awaited:
             batches |= self._take("role")
-            self._roles_taken_at = monotonic()
+            self._roles_taken_at, self._gate_is_awaited = monotonic(), False
         holding = [merge for merge in self._merges.values() if merge]
         if batches:
             self._taken_at, self._is_awaited = monotonic(), self._is_awaited and bool(holding)
@@ -114,6 +117,12 @@ class Fetcher:
                 "Kafka holds a record with a header name that is not UTF-8"
             ) from None
         self._is_awaited = self._is_awaited or not all(map(_is_served, chain(*fetched.values())))
+        self._gate_is_awaited = self._gate_is_awaited or any(
+            not record.key and moves_the_gate(record.value)
+            for tp, records in fetched.items()
+            if tp.topic == self._role_inbox
+            for record in records
+        )
         for tp, before in self._positions.items():
             if (position := await self._reader.position(tp)) != before:
                 self._merge_of[tp].add(tp.topic, fetched.get(tp, ()), position)

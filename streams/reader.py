@@ -73,6 +73,19 @@ class KafkaReader:
                 async for record in records:
                     yield record
 
+    async def tail(self, topic: str) -> AsyncGenerator[list[ConsumerRecord], None]:
+        async with running(_reader(self._settings)) as consumer:
+            async with kafka_errors(_SECONDS):
+                ends = await consumer.end_offsets(await partitions_of(consumer, [topic]))
+            consumer.assign(list(ends))
+            for tp, end in ends.items():
+                consumer.seek(tp, end)
+            yield []
+            while True:
+                async with kafka_errors():
+                    fetched = await consumer.getmany(timeout_ms=1000)
+                yield [record for records in fetched.values() for record in records]
+
 
 async def partitions_of(
     consumer: AIOKafkaConsumer, topics: Collection[str], key: str | None = None

@@ -28,7 +28,7 @@ async def await_command(
 ) -> Response:
     """A step event's second, third, ... command. 404 if its UOW ended and none will come.
 
-    A waiting step costs one small read of the store a second. The log is read once it has gone on.
+    It is answered as soon as the command is published.
     """
     command = await next_command(
         caller, user_id, uow_id, event_id, number, wait, request.is_disconnected

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
 from typing import Any, TypeVar
@@ -26,6 +27,7 @@ from habitus.storage.sqlite.state import SqliteStore
 
 T = TypeVar("T")
 POLL_SECONDS = 0.1
+_TAIL_SECONDS = 0.04  # between looks for what other processes have appended
 
 
 class FileAccess:
@@ -34,6 +36,7 @@ class FileAccess:
     def __init__(self, file: SqliteFile) -> None:
         self.file = file
         self.reads, self.writes = CallThread("habitus-reads"), CallThread("habitus-writes")
+        self.appended = asyncio.Event()  # by this process
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         def run() -> T:
@@ -57,6 +60,7 @@ class FileAccess:
         await self.writes.call(self.file.close)
         self.reads.stop()
         self.writes.stop()
+        self.appended = asyncio.Event()  # it may be opened again on another loop
 
 
 class FileStore:
@@ -95,7 +99,9 @@ class FilePublisher(Publisher):
         return [Chain.over(one.outcome) for one in await self._apply(events)]
 
     async def _apply(self, events: Sequence[Outgoing]) -> list[Applied]:
-        return await self._store.database.writes.call(partial(self._writer.apply, events))
+        applied = await self._store.database.writes.call(partial(self._writer.apply, events))
+        self._store.database.appended.set()
+        return applied
 
 
 class FileLog:
@@ -137,6 +143,19 @@ class FileLog:
                 yield entry.record
             if follow and not page:
                 await asyncio.sleep(POLL_SECONDS)
+
+    async def tail(self, topic: str) -> AsyncGenerator[list[LogRecord], None]:
+        position, appended = await self.read(SqliteLog.last_position), self._access.appended
+        yield []
+        while True:
+            appended.clear()
+            page, position = await self.read(
+                partial(SqliteLog.page_after, position=position, topics=[topic])
+            )
+            yield [entry.record for entry in page]
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0 if page else _TAIL_SECONDS):
+                    await appended.wait()
 
     async def read(self, work: Callable[[SqliteLog], T]) -> T:
         return await self._access.read(lambda connection: work(SqliteLog(connection)))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class EmbeddedBackend(Backend):
-    clock_skew_ms = 0
+    clock_skew_ms, tail_seconds = 0, 1
 
     def __init__(self, settings: Settings) -> None:
         assert settings.database is not None
@@ -71,6 +71,7 @@ class EmbeddedBackend(Backend):
         self._clock.start()
 
     async def close(self) -> None:
+        await self.command_feed.close()
         await self._clock.stop()
         await self._access.close()
 

@@ -65,6 +65,6 @@ class StackBackend(Backend):
         return await self.counters.add_spending(self.settings.topic_prefix, spent)
 
     async def close(self) -> None:
-        for name in ("publisher", "rule_cache", "counters", "store"):
+        for name in ("command_feed", "publisher", "rule_cache", "counters", "store"):
             if name in vars(self):
                 await getattr(self, name).close()

@@ -4,10 +4,12 @@ import asyncio
 
 import pytest
 
+from tests.support.deployment import eventually
 from tests.support.embedded import FileDeployment
 from tests.support.holding import held_by_a_pause
 
 ALARMS = "SELECT due FROM state WHERE kind = 'gate_alarm'"
+HELD = "SELECT 1 FROM state WHERE kind = 'held'"
 
 
 @pytest.fixture
@@ -28,9 +30,7 @@ def test_held_starts_go_at_their_pace_whoever_resumed_them(deployment, open_stor
         else:
             await session.write(resumed)
         assert deployment.sql(ALARMS)
-        async with asyncio.timeout(10):
-            while deployment.sql("SELECT 1 FROM state WHERE kind = 'held'"):
-                await asyncio.sleep(0.05)
+        await asyncio.to_thread(eventually, lambda: not deployment.sql(HELD), 10)
 
     deployment.connected(stay_open)
     verdicts = [one["verdict"] for one in deployment.outputs("rule-commands")]

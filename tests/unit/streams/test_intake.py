@@ -3,9 +3,16 @@
 import asyncio
 from types import SimpleNamespace
 
+import msgspec
+import pytest
 from aiokafka import ConsumerRecord, TopicPartition
 
 from habitus.engine.topics import SERVED, Topics
+from habitus.engine.ticks import tick_message
+from habitus.memory.fleet.messages import Calls, CallsEnded, PermitWanted, Request
+from habitus.memory.kernel.messages import decode_envelope
+from habitus.memory.kernel.tables import encode
+from habitus.memory.uows import Permit
 from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams import consumer
@@ -14,13 +21,15 @@ from habitus.streams.consumer import Fetcher
 TOPICS = Topics("habitus.")
 USERS, ROLES = Lane("user", 0), Lane("role", 0)
 FIRST, SECOND = (TopicPartition(topic, 0) for topic in TOPICS.inputs[:2])
+REQUEST = Request(ticket="t", user_id="a", caller="c", waiter_key="k", since=0)
 LETTERS = TopicPartition(TOPICS.inbox["role"], 0)
 
 
 class Kafka:
     """Each fetch brings one record for each partition in it, with the timestamp given."""
 
-    def __init__(self, *fetches, ends, served=()):
+    def __init__(self, *fetches, ends, served=(), value=b"{}"):
+        self.value = value
         self.served = served  # the timestamps of those that the server has answered
         self.fetches, self.ends, self.positions, self.waits = list(fetches), ends, {}, []
 
@@ -37,7 +46,7 @@ class Kafka:
         records = {}
         for tp, at in (self.fetches.pop(0) if self.fetches else {}).items():
             place, headers = (*tp, self.positions[tp]), [(SERVED, b"")] * (at in self.served)
-            records[tp] = [ConsumerRecord(*place, at, 1, b"", b"{}", 0, 0, 2, headers)]
+            records[tp] = [ConsumerRecord(*place, at, 1, b"", self.value, 0, 0, 2, headers)]
             self.positions[tp] += 1
         return records
 
@@ -89,6 +98,26 @@ async def test_served_events_gather_until_one_comes_that_is_waited_for(monkeypat
     assert taken == [[100], [101, 102, 103], [104]]
     monkeypatch.setattr(consumer, "_BULK_SECONDS", 0.01)
     assert timestamps((await fetcher.batches())[USERS]) == [105]
+
+
+@pytest.mark.parametrize(
+    ("message", "is_urgent"),
+    [
+        (PermitWanted(request=REQUEST), True),
+        (CallsEnded(permit=Permit(ticket="t", number=1, moment=0)), True),
+        (None, True),
+        (CallsEnded(calls=Calls(plugin="crm", rule="r", successes=9)), False),
+    ],
+)
+async def test_beside_busy_users_only_what_moves_the_gate_is_taken_at_once(
+    monkeypatch, message, is_urgent
+):
+    monkeypatch.setattr(consumer, "_BULK_SECONDS", 1e12)
+    envelope = decode_envelope(tick_message(0, "tick" if message else "alarm"))
+    if message:
+        envelope.kind, envelope.body = type(message).__name__, msgspec.Raw(encode(message))
+    kafka = Kafka({FIRST: 100, LETTERS: 100}, ends={FIRST: 1}, value=encode(envelope))
+    assert (ROLES in await intake_of(kafka).batches()) == is_urgent
 
 
 async def test_offsets_that_kafka_did_not_take_are_reported_again(monkeypatch):
