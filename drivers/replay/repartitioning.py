@@ -17,7 +17,9 @@ from habitus.memory.fleet.health import HEALTH
 from habitus.memory.kernel.messages import CLOCK
 from habitus.memory.kernel.tables import TABLES
 from habitus.memory.recall.backlog import ALLOWANCE, INDEX_BACKLOG
+from habitus.memory.rules.protection import SUCCESSES
 from habitus.memory.rules.records import ROLE_RULES, SHARED_RULES, SWITCHES
+from habitus.memory.rules.shared_counts import UNSENT_COUNTS
 from habitus.memory.rules.teaching import QUARANTINED_RULES, TEACHERS
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.partitions import Lane, partition_of, role_key
@@ -26,11 +28,12 @@ from habitus.storage.redis.rule_cache import RuleCache
 from habitus.streams.admin import check_no_workers, grow_topics
 from habitus.streams.rereading import Span
 
-# Every `per_lane` table is one or the other. A row that goes with a user names them as `user_id`.
+# Every `per_lane` table is in one of these. A row that goes with a user names them as `user_id`.
 SAME_ON_EVERY_LANE = [
     table.kind for table in (CLOCK, ROLE_RULES, SWITCHES, QUARANTINED_RULES, TOMBSTONES, HORIZON)
 ] + [ALLOWANCE.kind, SHARED_RULES.kind, HEALTH.kind]
 WITH_THEIR_USER = [TEACHERS.kind, INDEX_BACKLOG.kind]
+STAYING = [UNSENT_COUNTS.kind, SUCCESSES.kind]  # sums, which any lane can send to the tenant
 _PAGE = 10_000
 
 
@@ -86,13 +89,14 @@ async def place_rows(database: Pinned, before: int, partitions: int) -> None:
     await database.execute(query(database, "create_homes"))
     async with database.connection() as connection:
         owners = await connection.cursor(
-            query(database, "owners"), SAME_ON_EVERY_LANE, WITH_THEIR_USER
+            query(database, "owners"), SAME_ON_EVERY_LANE + STAYING, WITH_THEIR_USER
         )
         while page := await owners.fetch(_PAGE):
             homes = [(*owner, _home(partitions, *owner).name) for owner in page]
             await connection.copy_records_to_table("homes", records=homes)
     await database.execute("ANALYZE homes")
-    await database.execute(query(database, "move_owned"), SAME_ON_EVERY_LANE + WITH_THEIR_USER)
+    per_lane = SAME_ON_EVERY_LANE + WITH_THEIR_USER + STAYING
+    await database.execute(query(database, "move_owned"), per_lane)
     await database.execute(query(database, "move_with_user"), WITH_THEIR_USER)
     copy = query(database, "copy_to_new_lanes")
     await database.execute(copy, SAME_ON_EVERY_LANE, before, partitions)

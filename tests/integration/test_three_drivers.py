@@ -2,12 +2,14 @@
 
 from datetime import UTC, datetime, timedelta
 
+import orjson
 import pytest
 
 from habitus.engine.publishing import Outgoing
 from habitus.storage.sqlite.queries import NAMED
 from tests.support.deployment import Deployment
 from tests.support.embedded import FileDeployment
+from tests.support.holding import a_teams_day
 from tests.support.mixture import THRESHOLDS, comparable, mixture, rows_of, simulated
 
 SEED = 4
@@ -55,13 +57,19 @@ UNORDERED = ("named_in_tables", "of_every_tenant", "prune")
 
 
 @pytest.fixture(scope="module")
-def both(services, tmp_path_factory):
+def team():
+    return a_teams_day(**THRESHOLDS)
+
+
+@pytest.fixture(scope="module")
+def both(services, tmp_path_factory, team):
     """A stack and a file, each with the `outcomes` of the events, which it had in lockstep."""
 
     async def play(session):
         apply = session.backend.publisher.apply
-        return [(await apply([Outgoing.of(raw)]))[0] for raw in mixture(SEED)]
+        return [(await apply([Outgoing.of(raw)]))[0] for raw in raws]
 
+    raws = mixture(SEED) + [orjson.dumps(event) for event in team.events]
     folder = tmp_path_factory.mktemp("drivers")
     file = FileDeployment(folder, **THRESHOLDS)
     with Deployment(services, folder, partitions=1, **THRESHOLDS) as stack:
@@ -71,8 +79,12 @@ def both(services, tmp_path_factory):
         yield stack, file
 
 
-def test_all_three_give_the_same_outputs_and_reach_the_same_state(both):
-    (stack, file), (outputs, rows) = both, simulated(SEED)
+def test_all_three_give_the_same_outputs_and_reach_the_same_state(both, team):
+    (stack, file), (outputs, rows) = both, simulated(SEED, *map(orjson.dumps, team.events))
+    states = [
+        one["state"] for some in outputs for one in some if one["type"] == "dependency-changed"
+    ]
+    assert {*states[-8:]} == {"down", "throttled", "paused", "healthy"}
     for driver in both:
         assert [comparable(one.outputs) for one in driver.outcomes] == outputs
         assert rows_of(driver) == rows

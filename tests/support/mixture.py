@@ -50,10 +50,10 @@ def mixture(seed):
 
 
 @cache
-def simulated(seed):
+def simulated(seed, *then):
     """Each event's outputs, and the rows at the end."""
-    simulator = Simulator(Policy(**THRESHOLDS))
-    outputs = [comparable(simulator.feed(raw, n)) for n, raw in enumerate(mixture(seed), 1)]
+    simulator, raws = Simulator(Policy(**THRESHOLDS)), [*mixture(seed), *then]
+    outputs = [comparable(simulator.feed(raw, n)) for n, raw in enumerate(raws, 1)]
     buckets = simulator.rows().items()
     return outputs, {(*b, key): json.loads(row) for b, rows in buckets for key, row in rows.items()}
 

@@ -4,7 +4,7 @@ import re
 
 from pydantic import SecretStr
 
-from habitus.drivers.replay.repartitioning import SAME_ON_EVERY_LANE, WITH_THEIR_USER
+from habitus.drivers.replay.repartitioning import SAME_ON_EVERY_LANE, STAYING, WITH_THEIR_USER
 from habitus.engine.recorded import policy_of, recorded_settings
 from habitus.memory.kernel.tables import TABLES
 from habitus.schemas.policy import Policy
@@ -14,7 +14,7 @@ from habitus.storage.postgres.migrate import known_migrations, known_tables
 
 def test_repartition_knows_what_to_do_with_every_table_of_a_lane():
     per_lane = [kind for kind, table in TABLES.items() if table.per_lane]
-    assert sorted(SAME_ON_EVERY_LANE + WITH_THEIR_USER) == sorted(per_lane)
+    assert sorted(SAME_ON_EVERY_LANE + STAYING + WITH_THEIR_USER) == sorted(per_lane)
 
 
 def test_backup_finds_every_table_that_a_migration_makes():
