@@ -16,10 +16,11 @@ from pathlib import Path
 import orjson
 
 from benchmarks.fairness.bystander import Bystander, record_of
-from benchmarks.fairness.scenes import SCENES, Scene, Script
+from benchmarks.fairness.scenes import SCENES, SIZES, USUAL_SIZE, Scene, Script
 from benchmarks.speed.broker import PARTITIONS, Engine, Reader
 from benchmarks.speed.check import BenchmarkError
 from benchmarks.speed.contestants import Contestant
+from benchmarks.speed.meter import cpu_seconds
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import DeadLetter, MemoryChanged, Notification, RuleCommand
 from tests.support.deployment import Deployment
@@ -27,6 +28,7 @@ from tests.support.services import running_services
 
 MOST_LATE_MS = 500
 _AT_REST_SECONDS = 3
+_SENT_AT_ONCE = 20_000  # the producer's queue is bounded
 _CHECKED = [output.TYPE for output in (DeadLetter, MemoryChanged, Notification, RuleCommand)]
 _ENTRIES = "SELECT count(*) FROM workflow_role_attributes WHERE tenant = $1"
 _LANES = "SELECT offsets, (SELECT count(*) FROM outbox) FROM lanes"
@@ -42,7 +44,9 @@ class Worker(Contestant):
 
     def send(self, events: list[Json]) -> None:
         """In this order, though they are for several topics."""
-        for before, event in zip([None, *events], events, strict=False):
+        for number, (before, event) in enumerate(zip([None, *events], events, strict=False)):
+            if number % _SENT_AT_ONCE == 0:
+                self._engine.flush()
             if before is not None and before["type"] != event["type"]:
                 self._engine.flush()
                 self.settle()
@@ -65,7 +69,7 @@ class Worker(Contestant):
 
 def measure(worker: Worker, scene: Scene) -> Json:
     tenant, (*setup, start) = scene.script.tenant, scene.script.events
-    bystander = Bystander(worker.kafka, worker.topics, tenant)
+    bystander = Bystander(worker.kafka, worker.topics, tenant, scene.role)
     worker.send(bystander.script.events + setup)
     worker.settle()
     outputs: list[Json] = []
@@ -80,11 +84,11 @@ def measure(worker: Worker, scene: Scene) -> Json:
                         outputs.append(output)
             return len(outputs) >= len(scene.owed)
 
-        began = time.perf_counter()
+        began, cpu = time.perf_counter(), cpu_seconds(worker.process)
         worker.send([start])
         worker.wait_until(has_all)
         worker.wait_until(lambda: worker.entries(tenant) == scene.entries_left)
-        took.append(time.perf_counter() - began)
+        took.extend([time.perf_counter() - began, cpu_seconds(worker.process) - cpu])
 
     with bystander, ExitStack() as stack:
         at_rest = bystander.ask_until(lambda: time.sleep(_AT_REST_SECONDS))
@@ -95,7 +99,7 @@ def measure(worker: Worker, scene: Scene) -> Json:
         meanwhile = bystander.ask_until(work)
     scene.check(outputs, worker.entries(tenant))
     answers = {kind: _compare(at_rest[kind], seconds) for kind, seconds in meanwhile.items()}
-    return {"seconds": round(took[0], 1), "answers": answers}
+    return {"seconds": round(took[0], 1), "cpu_seconds": round(took[1], 1), "answers": answers}
 
 
 def _compare(at_rest: list[float], meanwhile: list[float]) -> dict[str, int]:
@@ -111,7 +115,7 @@ def _compare(at_rest: list[float], meanwhile: list[float]) -> dict[str, int]:
 
 
 def _show(name: str, result: Json) -> None:
-    print(f"{name}: done in {result['seconds']} s")
+    print(f"{name}: done in {result['seconds']} s, with {result['cpu_seconds']} s of CPU time")
     for kind, figures in result["answers"].items():
         line = (
             "{count:4} answers, median {p50_ms} ms, worst {max_ms} ms"
@@ -124,10 +128,10 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.fairness", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=SCENES, default=list(SCENES), help="scenes (all)")
-    add("--size", type=int, default=20_000, help="patterns, or waiting steps (20,000)")
+    add("--size", type=int, help="patterns, or waiting steps (20,000; in `paused` 100,000)")
     add("--out", type=Path, default=Path("build/fairness.json"), help="(build/fairness.json)")
     given = parser.parse_args()
-    if given.size < 1:
+    if given.size is not None and given.size < 1:
         parser.error("--size must be above zero")
     gc.set_threshold(700, 10, 10**9)  # a full collection would pause the timing threads
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that its services end with it
@@ -139,8 +143,9 @@ def main() -> int:
     ):
         worker = Worker(deployment)
         for name in dict.fromkeys(given.only):
+            size = given.size or SIZES.get(name, USUAL_SIZE)
             try:
-                results[name] = measure(worker, SCENES[name](Script(name), given.size))
+                results[name] = measure(worker, SCENES[name](Script(name), size))
             except BenchmarkError as error:
                 print(f"{name} failed: {error}", file=sys.stderr)
                 return 1

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import orjson
 
-from benchmarks.fairness.scenes import ROLE, USER, Script
+from benchmarks.fairness.scenes import USER, Script
 from benchmarks.speed.broker import PARTITIONS, Engine, Reader, Record
 from benchmarks.speed.check import BenchmarkError
 from benchmarks.speed.latency import sleep_until
@@ -36,13 +36,13 @@ def _name(stem: str, key_of: Callable[[str], str], beside: str, same: bool) -> s
 class Bystander:
     """It has a user and a role on the partitions of the wide work, and two on others."""
 
-    def __init__(self, kafka: str, topics: Topics, wide_tenant: str) -> None:
+    def __init__(self, kafka: str, topics: Topics, wide_tenant: str, wide_role: str) -> None:
         self._kafka, self._topics = kafka, topics
         self.script = script = Script(f"beside-{wide_tenant}")
         self._places = {}
         for place, same in (("same", True), ("other", False)):
             user = _name("user", str, USER, same)
-            beside = role_key(wide_tenant, ROLE)
+            beside = role_key(wide_tenant, wide_role)
             role = _name("role", lambda name: role_key(script.tenant, name), beside, same)
             self._places[place] = user, role
             skip(script, "r", "check", user_id=user)

@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from benchmarks.speed.check import BenchmarkError
+from habitus.memory.rules.records import TENANT
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import MemoryChanged, Notification, RuleCommand
 from tests.support.memory_story import MemoryEvents
 from tests.support.story import Events
 
 USER, ROLE = "ada", "buyer"
-_TAUGHT_AT_ONCE = 100
+_TAUGHT_AT_ONCE = _USERS_AT_THE_GATE = 100
+USUAL_SIZE, SIZES = 20_000, {"paused": 100_000}
 
 Gist = tuple[str, str, str]  # of an output: its type, what it says, and of what
 
@@ -25,6 +28,7 @@ class Scene:
     script: Script
     owed: list[Gist]
     entries_left: int
+    role: str = ROLE  # whose lane has a part in it
 
     def check(self, outputs: Iterable[Json], entries: int) -> None:
         """An output may come twice, as delivery is at least once."""
@@ -72,6 +76,26 @@ def waiting(script: Script, size: int) -> Scene:
     return Scene(script, [(RuleCommand.TYPE, "proceed", step.id) for step in queue], 0)
 
 
+def _at_the_gate(script: Script, size: int, release: Callable[[], object]) -> Scene:
+    users = [USER, *(f"{USER}{number}" for number in range(1, _USERS_AT_THE_GATE))]
+    queue = [script.started("crm.get", user_id=users[n % len(users)]) for n in range(size)]
+    release()
+    return Scene(script, [(RuleCommand.TYPE, "proceed", step.id) for step in queue], 0, TENANT)
+
+
+def paused(script: Script, size: int) -> Scene:
+    script.send("dependency-paused", plugin="crm")
+    return _at_the_gate(script, size, lambda: script.send("dependency-resumed", plugin="crm"))
+
+
+def shared_limit(script: Script, size: int) -> Scene:
+    script.rule("r", "parallel_limit", {}, "limit", {"max_parallel": 1}, scope="tenant")
+    script.started("crm.get")
+    script.tick()  # an event of another type is sent only when this start has its slot
+    delete = partial(script.send, "rule-deleted", rule_id="r", scope="tenant")
+    return _at_the_gate(script, size, delete)
+
+
 def harvest(script: Script, size: int) -> Scene:
     keys = _derive(script, size, at_once=size)
     return Scene(script, _changes("harvested", keys[1:]), len(keys))
@@ -105,5 +129,15 @@ def erasure(script: Script, size: int) -> Scene:
 
 SCENES: dict[str, Callable[[Script, int], Scene]] = {
     scene.__name__: scene
-    for scene in (quarantine, waiting, harvest, release, purge, decay, erasure)
+    for scene in (
+        quarantine,
+        waiting,
+        paused,
+        shared_limit,
+        harvest,
+        release,
+        purge,
+        decay,
+        erasure,
+    )
 }

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.speed import report
-from benchmarks.speed.arena import Arena, Options
+from benchmarks.speed.arena import HEALTHY, Arena, Options
 from benchmarks.speed.check import BenchmarkError
 from benchmarks.speed.ratios import NAMES
 from benchmarks.speed.rows import Run
@@ -21,7 +21,13 @@ def arguments() -> argparse.Namespace:
     add("--repeats", type=_positive, default=5, help="of each measurement (5)")
     add("--events", type=_positive, default=60_000, help="in one drain (60,000)")
     add("--seconds", type=_positive, default=10, help="of one latency measurement (10)")
-    add("--profile", action="store_true", help="sample one drain of our worker, in place of rows")
+    add(
+        "--profile",
+        nargs="?",
+        const="habitus",
+        choices=("habitus", *HEALTHY),
+        help="sample one drain of a worker of ours, in place of rows",
+    )
     add("--out", type=Path, default=Path("build"), help="for bench.json and bench/ (build)")
     add("--quix-python", type=Path, default=Path("build/quix/bin/python"), help="has quixstreams")
     return parser.parse_args()
@@ -36,7 +42,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that its services end with it
     with Arena(options) as arena:
         if given.profile:
-            return _profile(arena)
+            return _profile(arena, given.profile)
         (given.out / "bench.json").unlink(missing_ok=True)
         run = Run(arena)
         run.measure(given.only or NAMES)
@@ -46,10 +52,11 @@ def main() -> int:
     return 1 if run.failures else 0
 
 
-def _profile(arena: Arena) -> int:
+def _profile(arena: Arena, name: str) -> int:
     path = arena.options.folder / "stacks.txt"
     try:
-        worker, traffic = arena.contestant("habitus"), arena.traffic(arena.options.events)
+        worker = arena.contestant(name)
+        traffic = arena.traffic(arena.options.events, healthy=name in HEALTHY)
         with sampling(worker.process.pid, path):
             figures = arena.drain(worker, traffic)
     except BenchmarkError as error:

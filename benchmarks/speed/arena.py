@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.speed import population
+from benchmarks.speed import gate, population
 from benchmarks.speed.broker import PARTITIONS
 from benchmarks.speed.check import BenchmarkError
 from benchmarks.speed.contestants import Contestant, Habitus, delete_changelogs, start_peer
@@ -21,6 +21,7 @@ from benchmarks.speed.meter import server_at
 from tests.support.deployment import Deployment, run
 from tests.support.services import Services, running_services
 
+HEALTHY = ("unprotected", "protected")  # two more of our workers, alike but for one rule
 _SCRIPTS = {"faust": "faust_echo.py", "aiokafka": "bare_loop.py", "quix": "quix_count.py"}
 
 
@@ -72,7 +73,8 @@ class Arena(ExitStack):
         if name not in self._contestants:
             say(f"starting {name}")
             contestant = self._start(name)
-            drain(contestant, self.history(), {}, pause=False)
+            first = self.history(healthy=name in HEALTHY) if name != "gate" else None
+            drain(contestant, first or gate.traffic(100)[1], {}, pause=False)
             self._contestants[name] = contestant
         return self._contestants[name]
 
@@ -97,6 +99,15 @@ class Arena(ExitStack):
             url = self.deployment.settings.postgres_url
             run(population.save_rules(url, self.load, self.options.folder))
             return Habitus(name, self.deployment)
+        if name == "gate":
+            return Habitus(name, self._deploy())
+        if name in HEALTHY:
+            deployment = self._deploy()
+            url = deployment.settings.postgres_url
+            run(population.save_rules(url, self.load, self.options.folder))
+            worker = Habitus(name, deployment)
+            worker.apply([gate.protection()] if name == "protected" else [])
+            return worker
         if name != "quix":
             return start_peer(name, _SCRIPTS[name], self.deployment)
         if not self.options.quix_python.exists():

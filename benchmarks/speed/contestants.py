@@ -77,6 +77,10 @@ class Habitus(Contestant):
             for topics in (self.topics.type_of, [self.topics.inbox["role"]]):
                 self.wait_until(partial(self._has_read, topics, reader))
 
+    def apply(self, events: list[Json]) -> None:
+        for event in events:
+            self.deployment.connected(lambda s, event=event: s.write(event), event["tenant"])
+
     def _has_read(self, topics: Iterable[str], reader: Reader) -> bool:
         lanes = [orjson.loads(row[0]) for row in self.deployment.sql("SELECT offsets FROM lanes")]
         return all(

@@ -51,6 +51,7 @@ class Load:
     hot: Literal["user", "role"] | None = None  # who has half of the UOWs
     open_uows: int = 500  # they take turns, so a UOW's events are this far apart
     seed: int = 1
+    healthy: bool = field(default=False, repr=False)  # no error is a vendor's, or a 429
 
     def setup(self) -> Iterator[Json]:
         for user in range(self.users):
@@ -60,7 +61,7 @@ class Load:
 
     def history(self, part: int = 0) -> Traffic:
         dice, traffic = random.Random(f"{self.seed}/history/{part}"), Traffic()
-        runs = (_Run(dice, traffic, user, user % self.roles) for user in range(self.users))
+        runs = (_Run(self, dice, traffic, user) for user in range(self.users))
         return _interleave(runs, traffic, self.open_uows)
 
     def traffic(self, events: int, part: int = 0) -> Traffic:
@@ -68,7 +69,7 @@ class Load:
         dice, traffic, runs = random.Random(f"{self}/{part}"), Traffic(), []
         while events > 0:
             user = self._pick(dice)
-            runs.append(_Run(dice, traffic, user, user % self.roles))
+            runs.append(_Run(self, dice, traffic, user))
             events -= len(runs[-1].events)
         return _interleave(runs, traffic, self.open_uows)
 
@@ -81,8 +82,8 @@ class Load:
 class _Run:
     """One UOW, as an engine that obeys its commands would report it."""
 
-    def __init__(self, dice: random.Random, traffic: Traffic, user: int, role: int) -> None:
-        self.dice, self.traffic = dice, traffic
+    def __init__(self, load: Load, dice: random.Random, traffic: Traffic, user: int) -> None:
+        self.dice, self.traffic, self.healthy, role = dice, traffic, load.healthy, user % load.roles
         self.habits, self.steps = rulebook.habits(user), rulebook.workflow(role)
         self.plan = dice.choice(["free", "paid"])
         self.events: deque[Json] = deque()
@@ -154,6 +155,8 @@ class _Run:
             if attempt == 3 or self.dice.random() >= FAILURE_RATE:
                 break
             code, message = self.dice.choices(list(ERRORS), list(ERRORS.values()))[0]
+            if self.healthy and code != "400":
+                break
             retry = Answer("retry", "retry", self.habits.backoff_ms * attempt)
             answer = {"500": Answer("fallback", "spare"), "400": Answer("fail")}.get(code, retry)
             error = {"code": code, "message": message}

@@ -50,6 +50,9 @@ ROWS = {
     "faust": Row("One worker, beside a stock Faust agent", "drain", "habitus", "faust", _RATE, 6),
     "aiokafka": Row("Beside a bare aiokafka loop", "drain", "habitus", "aiokafka", _RATE, 0.16),
     "quix": Row("Beside Quix Streams", "drain", "habitus", "quix", _RATE, 0.65),
+    "protected": Row(
+        "Every step protected, beside none", "healthy", "protected", "unprotected", _RATE, 0.9
+    ),
     "zen": Row(
         "A decision among 50 rules, beside ZEN", "decision", "habitus", "zen", "cpu_us", 0.1
     ),
@@ -71,7 +74,7 @@ ROWS = {
     "hot_role": Row("One role has half the load", "skew", "hot_role", "base", _COST, 1.3),
 }
 _SCALES = ("tenfold", "hot_user", "hot_role")
-NAMES = (*(name for name in ROWS if name not in (*_SCALES, "decide_alone")), "scale_10x")
+NAMES = (*(name for name in ROWS if name not in (*_SCALES, "decide_alone")), "scale_10x", "gate")
 
 
 def results(samples: Samples) -> dict[str, Result]:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 
-from benchmarks.speed import calls, deciders, steps
-from benchmarks.speed.arena import Arena, say
+from benchmarks.speed import calls, deciders, gate, steps
+from benchmarks.speed.arena import HEALTHY, Arena, say
 from benchmarks.speed.check import BenchmarkError
 from benchmarks.speed.drain import Figures
 from benchmarks.speed.latency import stream_latency
@@ -19,6 +19,7 @@ from tests.support.deployment import run
 
 PEERS = ("faust", "aiokafka", "quix")
 _DECISIONS = 10_000
+_CALLS_HEARD = "SELECT sum((body ->> 'calls')::int) FROM state WHERE kind = 'dependency_minute'"
 
 
 class Run:
@@ -41,6 +42,8 @@ class Run:
         rows = {
             "stream_p99": self._stream,
             "scale_10x": self._scale,
+            "protected": self._protection,
+            "gate": self._gate,
             "client_step": self._steps,
             "decide_p99": self._calls,
         }
@@ -81,6 +84,33 @@ class Run:
         both = {name: self.arena.contestant(name) for name in ("habitus", "aiokafka")}
         traffic = cache(lambda repeat: self.arena.traffic(round(rate * self.options.seconds)))
         self._in_turns("stream", both, lambda n, r: stream_latency(both[n], traffic(r), rate))
+
+    def _protection(self) -> None:
+        arena = self.arena
+        traffic = cache(lambda repeat: arena.traffic(self.options.events, healthy=True))
+        workers = {name: arena.contestant(name) for name in HEALTHY}
+        self._in_turns("healthy", workers, lambda n, r: arena.drain(workers[n], traffic(r)))
+        heard = workers["protected"].deployment.sql(_CALLS_HEARD)
+        arena.dismiss(*HEALTHY)
+        if not heard[0][0]:
+            del self.samples["healthy"]
+            raise BenchmarkError("the gate has heard of no call, so none was protected")
+
+    def _gate(self) -> None:
+        """It has a worker of its own, so that later rows find our state as it was."""
+        worker = self.arena.contestant("gate")
+        worker.apply(gate.limits())
+        traffic, phases = (
+            cache(lambda _: gate.traffic(self.options.events // 6)),
+            ["starts", "ends"],
+        )
+        self._in_turns(
+            "gate", phases, lambda n, r: self.arena.drain(worker, traffic(r)[phases.index(n)])
+        )
+        server = calls.start_ours(worker.deployment)
+        self._in_turns("start", gate.ANSWERS, lambda name, _: gate.start_latency(server, name))
+        server.process.kill()
+        self.arena.dismiss("gate")
 
     def _steps(self) -> None:
         deployment = self.arena.contestant("habitus").deployment

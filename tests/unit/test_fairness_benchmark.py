@@ -12,7 +12,9 @@ from habitus.memory.roles.records import ENTRIES
 def test_a_scene_accepts_the_simulators_outputs_and_no_others(name):
     scene, simulator = SCENES[name](Script(), 30), Simulator()
     *_, caused = map(simulator.send, scene.script.events)
-    outputs = [output for output in caused if output["type"] != "rule-changed"]
+    outputs = [
+        output for output in caused if output["type"] not in ("rule-changed", "dependency-changed")
+    ]
     entries = len(simulator.read("default", lambda reader: reader.rows(ENTRIES)))
     scene.check(outputs + outputs, entries)
     for wrong in (outputs[1:], [*outputs, outputs[0] | {"id": "another"}]):

@@ -1,13 +1,14 @@
 """The benchmark's load is what its page says, and its checks can fail."""
 
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import orjson
 import pytest
 
-from benchmarks.speed import deciders, ratios, report
+from benchmarks.speed import deciders, gate, ratios, report
 from benchmarks.speed.calls import is_quick
 from benchmarks.speed.check import BenchmarkError, check_commands, check_echoes
 from benchmarks.speed.load import Answer, Load
@@ -86,6 +87,16 @@ def test_a_wrong_missing_or_further_command_is_caught(played, spoil):
     first, *others = played.commands
     with pytest.raises(BenchmarkError):
         check_commands(played.traffic.expected, spoil(first) + others)
+
+
+def test_protection_changes_no_answer_to_the_healthy_load_and_the_gate_gives_what_is_owed():
+    simulator, parts = Simulator(), [replace(SMALL, healthy=True).traffic(1000)]
+    parts += gate.traffic(20) + gate.traffic(20, "own_limit", users=1)
+    for event in (*SMALL.setup(), gate.protection(), *gate.limits()):
+        simulator.send(event)
+    for part in parts:
+        outputs = [output for event in part.events for output in simulator.send(event)]
+        check_commands(part.expected, [one for one in outputs if one["type"] == "rule-command"])
 
 
 def test_a_peer_owes_every_event_a_reply():
