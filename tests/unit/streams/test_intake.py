@@ -7,8 +7,8 @@ import msgspec
 import pytest
 from aiokafka import ConsumerRecord, TopicPartition
 
-from habitus.engine.topics import SERVED, Topics
 from habitus.engine.ticks import tick_message
+from habitus.engine.topics import SERVED, Topics
 from habitus.memory.fleet.messages import Calls, CallsEnded, PermitWanted, Request
 from habitus.memory.kernel.messages import decode_envelope
 from habitus.memory.kernel.tables import encode
