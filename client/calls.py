@@ -6,6 +6,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from habitus.client.errors import Unanswered
 from habitus.client.questions import Answer, Question
 from habitus.client.serialization import Function
 from habitus.client.steps import Step, arguments_of
@@ -14,6 +15,13 @@ from habitus.schemas.envelope import Json
 
 if TYPE_CHECKING:
     from habitus.client.client import Habitus
+
+
+# In place of a verdict: the start is to be given up and made again, with no question asked twice.
+AGAIN = "again"
+
+
+_SHARE_TO_SLEEP = 0.9  # of the time left
 
 
 class Progress(NamedTuple):
@@ -26,6 +34,9 @@ class Progress(NamedTuple):
     delay_ms: int = 0
     number: int = 0  # of the commands that the event has had
     result: Any = None
+
+    def param(self, name: str) -> Any:
+        return (self.params or {}).get(name)
 
 
 class Call:
@@ -96,6 +107,20 @@ class Call:
         """Whether to try again here after that delay. It may raise, to have the engine do so."""
         # A decorated step has a new id in each of its engine's attempts, so nothing counts them.
         return seconds < self.seconds_left() and not (self.repeated and self.first_attempt == 1)
+
+    def may_retry_protected(self, error: Exception, seconds: float) -> bool:
+        """`may_retry` under `protect_dependency`, which has bounds of its own."""
+        return seconds < self.seconds_left()
+
+    async def make_time(self, now: Progress, seconds_left: float) -> float:
+        """For a delay that may not be cut. Returns how much of it is to be slept here.
+
+        It may raise, to have the engine sleep.
+        """
+        if (seconds := now.delay_ms / 1000) >= seconds_left * _SHARE_TO_SLEEP:
+            why = f"its turn is in {seconds:g} s, and its engine leaves it {seconds_left:.3g} s"
+            raise Unanswered(f"{self.step.name} was not started: {why}.")
+        return self.habitus.connection.clock.delay(seconds)
 
     def amend(self, failure: Json, error: Exception, is_write: bool) -> None:
         """Add to a failure's `error` what only the engine knows."""

@@ -167,12 +167,17 @@ class Connection:
         self._post(self.link.encoded(event), 0)
         self.copies.note_published(event)  # only now, so that whoever sees it asks behind the event
 
+    def encoded(self, event: Json) -> bytes:
+        """As it is sent. It starts no link, so the link's own thread may call it."""
+        assert self._background is not None
+        return self._background.link.encoded(event).raw
+
     def report(self, event: Json, raw: bytes) -> None:
         """An event that has been decided here."""
         self._post(Encoded.of(event, raw), _LINGER_SECONDS)
 
     def decide_step(
-        self, event: Json, seconds: float, if_away: bytes | None
+        self, event: Json, seconds: float, if_away: Callable[[], bytes | None]
     ) -> Future[RuleCommand | Silence]:
         return self._submit(lambda link: link.decide_step(event, seconds, if_away), Silence.AWAY)
 

@@ -17,6 +17,7 @@ from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 
 if TYPE_CHECKING:
+    from habitus.client.shared_rules import SharedRules
     from habitus.memory.rules.copies import RuleCopy
 
 log = logging.getLogger("habitus.client")
@@ -54,11 +55,13 @@ class Copies:
     """They outlive a `close` and a fork. Any thread may `find` and `note_published`.
 
     `changes` has, by user, the last event of this client's that their copy may not show yet.
+    `shared` has the shared rules of every copy that there has been.
     """
 
     def __init__(self) -> None:
         self.held: dict[str, Held] = {}
         self.changes: dict[str, Json] = {}
+        self.shared: SharedRules | None = None
         self.current_until = 0.0  # by `time.monotonic`: a frozen process has heard of no change
         self._outdated: set[str] = set()  # since the request that is on its way was made
 
@@ -71,6 +74,14 @@ class Copies:
         is_current = user_id not in self.changes and held.tag == copy.tag
         has_role = role_id is None or role_id in copy.role_rules
         return copy, is_current and has_role and now < self.current_until
+
+    def covering(self, user_id: str, role_id: str | None) -> "RuleCopy | None":
+        """The last known copy, if it has the rules of that role too."""
+        copy = held.copy if (held := self.held.get(user_id)) else None
+        return copy if copy and (role_id is None or role_id in copy.role_rules) else None
+
+    def shared_for(self, role_id: str | None) -> "RuleCopy | None":
+        return None if self.shared is None else self.shared.for_role(role_id)
 
     def note_published(self, event: Json) -> None:
         teaches_nothing = event.get("choice") in ("approve", "reject") and not event.get("remember")
@@ -108,10 +119,30 @@ class Copies:
         from habitus.client.deciding import read_copies
 
         for one, copy in zip(wanted, read_copies(answer), strict=True):
-            if copy is not None and (held := self.held.get(one["user_id"])) is not None:
+            if copy is None:
+                continue
+            self._share(copy)
+            if (held := self.held.get(one["user_id"])) is not None:
                 held.copy, held.tag = copy, "" if one["user_id"] in self._outdated else copy.tag
         while len(self.held) > 1 and self._rules() > 2 * _MOST_RULES:
             del self.held[self._idlest()]
+
+    def take_one(self, wanted: Json, answer: bytes, *, keep: bool) -> None:
+        """One that no poll has brought, and that is not known to stay current."""
+        from habitus.client.deciding import read_copies
+
+        (copy,), user_id = read_copies(answer), wanted["user_id"]
+        assert copy is not None
+        self._share(copy)
+        if keep:
+            self.want(user_id, next(iter(wanted["role_ids"]), None))
+            if (held := self.held.get(user_id)) is not None and held.copy is None:
+                held.copy = copy
+
+    def _share(self, copy: "RuleCopy") -> None:
+        from habitus.client.shared_rules import SharedRules
+
+        self.shared = SharedRules(copy, self.shared)
 
     def doubt(self) -> None:
         """They are fetched whole, since habitus may have been restored from a backup meanwhile."""

@@ -3,22 +3,25 @@
 import logging
 import math
 import time
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import cache, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from habitus.client.calls import Call, Progress
+from habitus.client.calls import AGAIN, Call, Progress
 from habitus.client.copies import subject_of
 from habitus.client.errors import Rejected, Stopped, Unanswered
 from habitus.client.link import Silence
 from habitus.client.questions import Answer, Question
+from habitus.client.replacing import HALTS
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import RuleCommand
+from habitus.schemas.times import SECOND, parse_time
 
 if TYPE_CHECKING:
-    from habitus.client.deciding import Ruling
+    from habitus.client.deciding import Bearing, Ruling
 
 log = logging.getLogger("habitus.client")
 APPROVAL = "human_approval"
@@ -27,15 +30,26 @@ _SHARE_OF_TIME = 0.1  # of what the engine allows a step, one request may take t
 _HALTS = {"reject": "reject", "stop": "stop", "once": "stop", "skip": "skip_remaining"}
 _STARTED = "step-started"
 _AWAY = "away"  # in place of a verdict: the event is in the buffer
+_ENFORCED = {"enforced": True}
+_WENT_ON = {"verdict": "proceed", "version": 0}  # by no rule of the user's own
+_LATE_SECONDS = 2  # a permit that is read later than this may be others' by now
+_REFUSED = (
+    "habitus refused the step's start, and an enforced rule lets it run only by habitus's word."
+)
 
 
 class Dialogue:
-    def __init__(self, call: Call) -> None:
+    """`start_again` gives the step's open start up, and sends another that asks nobody."""
+
+    def __init__(self, call: Call, start_again: Callable[[], Awaitable[Progress]]) -> None:
+        self._start_again = start_again
         self._call, self._pace, self._connection = call, call.pace, call.habitus.connection
         self._settings = self._connection.settings
         self._sending: Future[RuleCommand | Silence] | None = None
         self._holds_state = False  # habitus may keep something for it, such as a slot
         self._said_write = False
+        self._is_enforced = self._was_late = False
+        self.excused = 0  # attempts that protection does not count against its retries
 
     def event(self, event_type: str, about: Json, *, approval: bool = False, **fields: Any) -> Json:
         """`about` holds further fields of its `step`."""
@@ -50,10 +64,15 @@ class Dialogue:
 
     async def send(self, event: Json, attempt: int = 1) -> Progress:
         """`attempt` is the number as far as it is known here, for an event that names none."""
+        return self._as_approved(await self._send(event, attempt))
+
+    async def _send(self, event: Json, attempt: int) -> Progress:
         connection = self._connection
         # The data is left out, since an engine may store what it is given here.
         sent = {name: value for name, value in event.items() if name not in ("data", "error")}
         ruling, is_current = self._rule_on(event, attempt)
+        if ruling is not None and not is_current and connection.link.breaker.is_away:
+            is_current = connection.copies.covering(*subject_of(event)) is not None
         # An ending that frees a slot or fills a cache must be there before the step returns.
         self._holds_state |= ruling is None or not ruling.is_final
         if ruling is not None and is_current and not self._holds_state:
@@ -61,25 +80,71 @@ class Dialogue:
             if self._must_be_sent(event, ruling):
                 await self._pace.result(connection.catch_up(self._deadline()))
             return _ruled(sent, ruling)
-        if self._settings.local_decisions:
-            self._sending = connection.decide_step(event, self._deadline(), ruling and ruling.raw)
-        else:
-            self._sending = connection.decide(event, self._deadline())
+        unaided = cache(partial(self._without_habitus, event, sent, attempt))
+        self._sending = connection.decide_step(event, self._deadline(), lambda: unaided()[1])
         answer = await self._pace.result(self._sending)
         if isinstance(answer, RuleCommand):
             self._holds_state |= event["type"] == _STARTED
-            return _progress(sent, answer, 1)
+            return self._heard(sent, answer, 1)
         if answer is Silence.REFUSED:
-            return Progress(sent)
-        if ruling is not None and (ruling.verdict or not _needs_approval(sent)):
-            return _ruled(sent, ruling)
-        return Progress(sent, _AWAY if _needs_approval(sent) else None)
+            return (
+                Progress(sent, "stop", reason=_REFUSED)
+                if self._must_wait(event)
+                else Progress(sent)
+            )
+        return unaided()[0]
+
+    def _without_habitus(
+        self, event: Json, sent: Json, attempt: int
+    ) -> tuple[Progress, bytes | None]:
+        """Also the event as it is to be buffered, if that is not as it is. For any thread."""
+        ruling, _ = self._rule_on(event, attempt)
+        raw = ruling.raw if ruling else None
+        if ruling is not None and ruling.verdict not in (None, "proceed"):
+            return _ruled(sent, ruling), raw
+        if _needs_approval(sent):
+            return Progress(sent, _AWAY), raw
+        if self._must_wait(event):
+            return Progress(sent, "wait", _ENFORCED), raw
+        if ruling is not None:
+            return _ruled(sent, ruling), raw
+        if (bearing := self._bearing(event)) and bearing.reserves:
+            raw = self._connection.encoded(event | {"client_verdict": _WENT_ON})
+        return Progress(sent), raw
+
+    def _bearing(self, event: Json) -> "Bearing | None":
+        """By the last known rules. None if there are none, or the event is no start."""
+        copies, subject = self._connection.copies, subject_of(event)
+        copy = copies.covering(*subject) if self._settings.local_decisions else None
+        copy = copy or copies.shared_for(subject[1])
+        if copy is None or event["type"] != _STARTED or "tenant" in event:
+            return None
+        try:
+            bearing: Bearing = _deciding().bearing_on(copy, event)
+        except Exception:  # as for a type of rule that is newer than this client
+            log.debug("the rules of %s cannot be read here", self._call.step.name, exc_info=True)
+            return None
+        return bearing
+
+    def _must_wait(self, event: Json) -> bool:
+        """Whether it is a start that may go on only by habitus's word."""
+        if event["type"] != _STARTED:
+            return False
+        bearing = self._bearing(event)
+        if self._is_enforced or (bearing is not None and bearing.must_wait):
+            return True
+        shared = self._connection.copies.shared
+        is_known = bearing is not None and shared is not None and shared.knows(subject_of(event)[1])
+        return self._settings.without_rules == "hold" and not is_known
+
+    def is_protected(self, start: Json) -> bool:
+        return self.excused > 0 or bool((bearing := self._bearing(start)) and bearing.is_protected)
 
     def _rule_on(self, event: Json, attempt: int) -> "tuple[Ruling | None, bool]":
-        """What the last known rules say, and whether there is no use in asking for newer ones."""
+        """What the last known rules say, and whether those are current."""
         if not self._settings.local_decisions or "tenant" in event:  # the copies are of one tenant
             return None, False
-        deciding, call, link = _deciding(), self._call, self._connection.link
+        deciding, call = _deciding(), self._call
         effect = event["step"].get("effect")
         # habitus remembers that an earlier attempt was a write, and only this call's are known.
         is_first = not call.repeated if call.first_attempt is None else call.first_attempt == 1
@@ -93,6 +158,7 @@ class Dialogue:
                 found[0],
                 event,
                 attempt=attempt,
+                excused=self.excused,
                 saw_start=saw_start,
                 only_needed=self._settings.send == "needed",
             )
@@ -101,16 +167,23 @@ class Dialogue:
         except Exception:  # as for a type of rule that is newer than this client
             log.debug("%s cannot be decided here", call.step.name, exc_info=True)
             return None, False
-        return ruling, found[1] or link.breaker.is_away
+        return ruling, found[1]
 
     def _must_be_sent(self, event: Json, ruling: "Ruling") -> bool:
-        call, connection = self._call, self._connection
-        if (link := connection.link).breaker.is_away:
+        if (link := self._connection.link).breaker.is_away:
             return False
         if event["type"] == _STARTED and ruling.verdict == "proceed":
             return link.outbox.is_crowded
-        is_at_risk = call.hands_over or (not call.run_is_open_here and connection.may_vanish)
-        return is_at_risk or link.outbox.is_crowded
+        return self._is_at_risk() or link.outbox.is_crowded
+
+    def _is_at_risk(self) -> bool:
+        call = self._call
+        return call.hands_over or (not call.run_is_open_here and self._connection.may_vanish)
+
+    async def see_off(self) -> None:
+        """An ending that was only told may free a slot, and this process may be about to go."""
+        if self._holds_state and not self._call.hands_over and self._is_at_risk():
+            await self._pace.result(self._connection.catch_up(self._settings.deadline_seconds))
 
     def tell(self, event: Json) -> None:
         """With no wait for an answer, but not before the event that is still on its way."""
@@ -127,6 +200,8 @@ class Dialogue:
                 now = await self._call.once(partial(self._answered, now, question, answer, data))
             elif now.verdict == "wait":
                 now = await self._call.once(partial(self._follow, now, data))
+            elif now.verdict == AGAIN:
+                now = await self._call.once(self._start_again)
             else:
                 break
         return now
@@ -157,41 +232,98 @@ class Dialogue:
             following = await self._next(now, self._deadline())
             if isinstance(following, Progress):
                 return following
-        if answer.choice == "approve":
-            return Progress(now.event, "approve", reason=_said(answer))
         assert now.event is not None
-        return Progress(now.event, _AWAY if _needs_approval(now.event) else None, number=now.number)
+        is_approved = answer.choice == "approve"
+        if _needs_approval(now.event) and not is_approved:
+            return Progress(now.event, _AWAY, number=now.number)
+        if self._must_wait(now.event | {"data": data}):
+            # If habitus has yet to put its question, that is not to be taken for another.
+            verdict = "wait" if now.verdict == "ask" else AGAIN
+            return Progress(now.event, verdict, _ENFORCED, number=now.number)
+        if is_approved:
+            return Progress(now.event, "approve", reason=_said(answer))
+        return Progress(now.event, number=now.number)
 
     async def _follow(self, now: Progress, data: Any) -> Progress:
-        """Wait for the next command. Only an approval sits out an outage."""
+        """Wait for the next command. An open approval and an enforced rule sit out an outage."""
         assert now.event is not None
-        heard = time.monotonic()
+        self._holds_state = True
+        self._is_enforced |= bool(now.param("enforced"))
+        heard, event, unheard = time.monotonic(), now.event | {"data": data}, 0.0
+        awaits_approval = _needs_approval(event) and not is_past_its_questions(now)
         patience = self._settings.patience_seconds or math.inf
         until = heard + min(patience, self._call.seconds_left() * (1 - _SHARE_OF_TIME))
         while (left := until - time.monotonic()) > 0:
-            following = await self._next(now, min(left, _POLL_SECONDS if now.number else 1))
+            following = await self._next(
+                now, min(left, _POLL_SECONDS if now.number else 1), unheard
+            )
             if isinstance(following, Progress):
                 return following
             if following is Silence.REFUSED:
                 raise Stopped("The run was ended while this step waited.")
             if following is Silence.NOT_YET:
-                heard = time.monotonic()
-                if now.number == 0:  # the buffer may have had to drop it
-                    self._connection.publish(now.event | {"data": data})
-            elif _needs_approval(now.event) or self._may_be_a_restart(heard):
+                heard, unheard = time.monotonic(), 0
+                if now.number == 0 and (refused := await self._send_again(now, event, until)):
+                    return refused
+            elif awaits_approval or self._may_be_a_restart(heard) or self._must_wait(event):
                 await self._pace.sleep(
                     min(left, _PAUSE_SECONDS + (time.monotonic() - heard) / 10, 5)
                 )
+                unheard = time.monotonic() - heard
             else:
-                return Progress(now.event)
-        waited_for = "room under a limit" if now.verdict == "wait" else "a person's answer"
-        raise Unanswered(f"{self._call.step.name} ran out of time while waiting for {waited_for}.")
+                return Progress(now.event, "approve" if self._is_approved(now) else None)
+        raise Unanswered(
+            f"{self._call.step.name} ran out of time while waiting for {_awaited(now)}."
+        )
 
-    async def _next(self, now: Progress, wait: float) -> Progress | Silence:
+    async def _send_again(self, now: Progress, event: Json, until: float) -> Progress | None:
+        """The buffer may have had to drop it, or habitus may have refused it."""
+        seconds = self._settings.deadline_seconds
+        if now.verdict != "wait" or until - time.monotonic() < seconds:
+            self._connection.publish(event)
+        elif await self._pace.result(self._connection.decide(event, seconds)) is Silence.REFUSED:
+            return Progress(now.event, "stop", reason=_REFUSED)
+        return None
+
+    async def _next(self, now: Progress, wait: float, unheard: float = 0) -> Progress | Silence:
+        """`unheard` is for how many seconds habitus has been away."""
         assert now.event is not None
         number = now.number + 1
         answer = await self._pace.result(self._connection.command(now.event, number, wait))
-        return _progress(now.event, answer, number) if isinstance(answer, RuleCommand) else answer
+        if not isinstance(answer, RuleCommand):
+            return answer
+        if self._is_enforced and answer.verdict in ("proceed", "approve"):
+            # Never twice in a row, since this machine's clock may be ahead.
+            is_late = max(unheard, self._age(now.event, answer)) > _LATE_SECONDS
+            self._was_late = is_late and not self._was_late
+            if self._was_late:
+                return Progress(now.event, AGAIN, _ENFORCED, number=number)
+        return self._heard(now.event, answer, number)
+
+    def _age(self, event: Json, command: RuleCommand) -> float:
+        """Moments that are all read late, as after a worker's death, would be taken at once."""
+        if not command.params.get("reserved"):
+            return 0
+        given = max(parse_time(command.time), parse_time(event["time"]))
+        return self._connection.clock.now() - given / SECOND
+
+    def _heard(self, event: Json, command: RuleCommand, number: int) -> Progress:
+        verdict, params = command.verdict, command.params
+        self._is_enforced |= verdict == "wait" and bool(params.get("enforced"))
+        return self._as_approved(
+            Progress(event, verdict, params, command.reason, command.delay_ms, number)
+        )
+
+    def _as_approved(self, now: Progress) -> Progress:
+        """A later start of an approved step asks nobody, and no value stands in for that step."""
+        assert now.event is not None
+        is_later = now.event["type"] == _STARTED and not _needs_approval(now.event)
+        if self._call.step.approval and is_later and now.verdict not in (*HALTS, "ask", "wait"):
+            return now._replace(verdict="approve")
+        return now
+
+    def _is_approved(self, now: Progress) -> bool:
+        return self._call.step.approval and is_past_its_questions(now)
 
     def _may_be_a_restart(self, heard: float) -> bool:
         """An outage must not use up the step's time, or it would raise for habitus being away."""
@@ -215,10 +347,19 @@ def _ruled(event: Json, ruling: "Ruling") -> Progress:
     return Progress(event, ruling.verdict, decision.params, ruling.reason, decision.delay_ms, 1)
 
 
-def _progress(event: Json, command: RuleCommand, number: int) -> Progress:
-    return Progress(
-        event, command.verdict, command.params, command.reason, command.delay_ms, number
-    )
+def is_past_its_questions(now: Progress) -> bool:
+    """A start waits for its turn only once it is approved, if it needs to be."""
+    return now.verdict == "wait" and now.param("request_id") is None
+
+
+def _awaited(now: Progress) -> str:
+    if not is_past_its_questions(now):
+        return "a person's answer"
+    if now.number == 0:
+        return "habitus, which is away and alone can keep an enforced rule"
+    if now.param("held_by") == "dependency":
+        return f"{now.param('plugin')}, which is {now.param('state')}"
+    return "its turn under a rate" if now.param("held_by") == "rate" else "room under a limit"
 
 
 def _needs_approval(event: Json) -> bool:

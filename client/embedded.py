@@ -4,13 +4,17 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 
 import orjson
 
 from habitus.client.settings import ClientSettings
 from habitus.drivers.embedded.backend import EmbeddedBackend
+from habitus.memory.kernel.tables import encode
+from habitus.memory.rules.copies import changed_copies
 from habitus.memory.rules.queries import RuleFilter, list_rules
 from habitus.schemas.access import local_principal
+from habitus.schemas.copies import Wanted
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.parsing import clean_text, parse_json
@@ -61,6 +65,10 @@ class EmbeddedTransport:
         wanted = RuleFilter(step=step_name)
         with self._session() as session:
             return await session.read(lambda r: list_rules(r, clean_text(user_id), wanted))
+
+    async def copy(self, user: Json) -> bytes:
+        with self._session() as session:
+            return encode(await session.read(partial(changed_copies, wanted=[Wanted(**user)])))
 
     async def close(self) -> None:
         await self._backend.close()

@@ -46,7 +46,7 @@ class Rejected(Halted):
 
 
 class Unanswered(Halted):
-    """The step's time ran out while it waited for a person, or for room under a limit."""
+    """The step's time ran out while it waited for a person, for its turn or for habitus."""
 
 
 def _would_be_lost(kind: type[Halted]) -> bool:

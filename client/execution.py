@@ -4,9 +4,10 @@ import asyncio
 import inspect
 import json
 import logging
+import math
 import time
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from traceback import walk_tb
 from typing import Any
 
@@ -18,6 +19,7 @@ from habitus.client.dialogue import Dialogue
 from habitus.client.errors import (
     Halted,
     Rejected,
+    Stopped,
     Unanswered,
     behind,
     is_only,
@@ -27,7 +29,7 @@ from habitus.client.failures import describe_failure
 from habitus.client.nesting import Attempt, Duplicate, Nest
 from habitus.client.replacing import HALTS, replacement
 from habitus.client.serialization import Snapshot, pack, was_awaited
-from habitus.client.sync_async import AWAITING, Deferring, awaited, is_async, plain
+from habitus.client.sync_async import AWAITING, BLOCKING, Deferring, awaited, is_async, plain
 from habitus.schemas.envelope import Json
 from habitus.schemas.normalise import convert
 from habitus.schemas.steps import Error, Metrics
@@ -38,7 +40,8 @@ _CANCELLED = {"code": "CANCELLED", "permanent": True}
 
 class Execution:
     def __init__(self, call: Call) -> None:
-        self._call, self._step, self._dialogue = call, call.step, Dialogue(call)
+        self._call, self._step = call, call.step
+        self._dialogue = Dialogue(call, self._start_again)
         self._connection = call.habitus.connection
         self._inputs = Snapshot(call.inputs()).data
         self._arguments = Checkpoint(call.function, call.args, call.kwargs)
@@ -59,6 +62,8 @@ class Execution:
         except BaseException as error:
             if not isinstance(error, Halted) or isinstance(error, Unanswered | Duplicate):
                 self._abandon()
+            if isinstance(error, Exception) or plain(self._call.pace) is BLOCKING:
+                await self._dialogue.see_off()
             raise
         finally:
             is_spent = failed and not self._arguments.can_restore()
@@ -70,7 +75,7 @@ class Execution:
         self._is_open = True
         start = partial(self._start, approval=step.approval, expects=[*step.expects_input] or None)
         now = await call.once(start)
-        self._nest.is_write |= (now.params or {}).get("effect") == "write"
+        self._nest.is_write |= now.param("effect") == "write"
         self._nest.claim()
         if await self._defer_if_due(now) and now.verdict == "wait" and self._nest.may_borrow:
             now = await start()  # what holds the slot may be awaited only after this one
@@ -117,6 +122,12 @@ class Execution:
             self._event("step-started", about, data=self._inputs, **fields)
         )
 
+    async def _start_again(self) -> Progress:
+        self._abandon()
+        # A first attempt would be added to its role's path once more.
+        in_a_path = "role_id" in self._call.envelope and (self._attempt or 1) == 1
+        return await self._start(**({"attempt": 2} if in_a_path else {}))
+
     def _event(self, event_type: str, about: Json | None = None, **fields: Any) -> Json:
         writes = self._nest.is_write or self._nest.holds_a_write
         about = {"effect": "write" if writes else self._step.effect, **(about or {})}
@@ -128,9 +139,9 @@ class Execution:
             self._dialogue.tell(self._event("step-abandoned"))
 
     async def _attempts(self, now: Progress) -> Progress:
-        call, earlier = self._call, None
+        earlier = None
         while (replaced := await self._replacement(now)) is None:
-            await self._sleep(min(now.delay_ms / 1000, call.seconds_left() / 2))
+            await self._pause(now)
             self._arguments.take()
             attempt, began, took_effect = self._nest.attempt(), time.monotonic(), self._took_effect
             self._took_effect = True
@@ -148,6 +159,8 @@ class Execution:
                 now = await self._report(failure, turned_away)
                 if replaced := await self._fall_back(now):
                     return replaced
+                if now.verdict == "stop":
+                    raise Stopped(now.reason) from error
                 if not await self._wait_to_retry(now, error):
                     raise
                 earlier = error
@@ -155,9 +168,18 @@ class Execution:
                 return await self._complete(result, time.monotonic() - began)
             # Its questions and its approval are behind it, but it may need a slot again.
             now = await self._dialogue.settle(await self._start(), self._inputs)
-            if call.step.approval and now.verdict not in HALTS:
-                now = now._replace(verdict="approve")  # no value stands in for what was approved
+            if now.verdict == "stop":
+                raise Stopped(now.reason) from earlier
         return replaced
+
+    async def _pause(self, now: Progress) -> None:
+        """A moment that is reserved for the start is kept. Any other delay yields to the engine."""
+        call = self._call
+        if not now.param("reserved"):
+            await self._sleep(min(now.delay_ms / 1000, call.seconds_left() / 2))
+        elif now.delay_ms:
+            left = min(call.seconds_left(), self._nest.callers_seconds_left)
+            await call.pace.sleep(await call.make_time(now, left))
 
     async def _invoke(self, attempt: Attempt) -> Any:
         call, pace = self._call, self._call.pace
@@ -211,11 +233,18 @@ class Execution:
             return "the attempt may have used up an argument"
         if attempt.failed and any(isinstance(cause, Halted) for cause in behind(error)):
             return "a step inside it was halted"
-        if not self._nest.callers_allow_retries:
+        is_protected = cache(self._is_protected)
+        if not (
+            self._nest.callers_allow_retries(is_protected=False)
+            or self._nest.callers_allow_retries(is_protected=is_protected())
+        ):
             return "its caller has failed, or is itself being retried by its engine"
-        if self._call.repeated and self._nest.number > attempt.number:
+        if self._call.repeated and self._nest.number > attempt.number and not is_protected():
             return "its engine is retrying it, and so was a library or a step inside it"
         return None
+
+    def _is_protected(self) -> bool:
+        return self._dialogue.is_protected(self._event("step-started", data=self._inputs))
 
     async def _report(self, failure: Json, turned_away: bool) -> Progress:
         # Where habitus counts for the engine, it knows only of this step's own attempts.
@@ -237,11 +266,17 @@ class Execution:
 
     async def _wait_to_retry(self, now: Progress, error: Exception) -> bool:
         seconds, longest = now.delay_ms / 1000, self._connection.settings.longest_retry_seconds
-        longest = min(longest, self._nest.callers_seconds_left)
-        if now.verdict != "retry" or seconds > longest or not self._call.may_retry(error, seconds):
+        call, nest, protection = self._call, self._nest, now.param("protection")
+        longest = min(math.inf if protection else longest, nest.callers_seconds_left)
+        if now.verdict != "retry" or seconds > longest:
             return False
+        if not (call.may_retry_protected if protection else call.may_retry)(error, seconds):
+            return False
+        if protection in ("down", "throttled"):
+            nest.excused = self._dialogue.excused = nest.number
         await self._sleep(seconds)
-        if not (self._nest.retry(repeat_writes=_repeats_writes(now)) and self._arguments.restore()):
+        is_counted = nest.retry(repeat_writes=_repeats_writes(now), is_protected=bool(protection))
+        if not (is_counted and self._arguments.restore()):
             return False
         self._own_attempts += 1
         self._attempt = self._attempt and self._nest.number
@@ -282,4 +317,4 @@ def came_out_of_a_step(error: BaseException) -> bool:
 
 
 def _repeats_writes(now: Progress) -> bool:
-    return bool((now.params or {}).get("repeat_writes"))
+    return bool(now.param("repeat_writes"))

@@ -8,14 +8,16 @@ from enum import Enum, auto
 from weakref import WeakSet
 
 from habitus.client.copies import Copies, Follower, subject_of
+from habitus.client.lookups import Lookups
 from habitus.client.outbox import Encoded, Outbox
-from habitus.client.projection import FieldProjection
+from habitus.client.projection import FieldProjection, step_name
 from habitus.client.questions import CHOICES
 from habitus.client.settings import ClientSettings
 from habitus.client.transport import RuleSource, Transport, encode
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal, Unavailable
 from habitus.schemas.outputs import RuleCommand
+from habitus.schemas.steps import StepCompleted
 
 log = logging.getLogger("habitus.client")
 _NEEDS_SECONDS, _MOST_NEEDS = 10, 4096
@@ -105,33 +107,54 @@ class Link:
         if settings.local_decisions and isinstance(transport, RuleSource):
             seconds = settings.deadline_seconds
             self._follower = Follower(copies, transport, seconds, lambda: breaker.is_away)
+        self._lookups = Lookups(settings, transport, copies)
         self._needs: dict[tuple[str, str], tuple[float, FieldProjection]] = {}
         self._deciding: WeakSet[asyncio.Task[RuleCommand | Silence]] = WeakSet()
 
     async def decide_step(
-        self, event: Json, seconds: float, if_away: bytes | None
+        self, event: Json, seconds: float, if_away: Callable[[], bytes | None]
     ) -> RuleCommand | Silence:
         """As `decide`, and from then on the user's rules are followed.
+
+        `if_away` gives what is to be buffered, by all that could be learned of those rules.
 
         An answer shows that the key may act for this user, so no poll is refused because of them.
         One that the stream gave shows too that what was published before has been applied.
         """
         until, copies = time.monotonic() + seconds, self._copies
-        user_id, role_id = subject_of(event)
+        user_id, role_id = subject = subject_of(event)
         change = copies.changes.get(user_id) if self._follower is not None else None
-        answer = await self.decide(event, seconds, if_away, in_order=change is not None)
-        if isinstance(answer, RuleCommand):
-            is_due = copies.want(user_id, role_id)
+        answer = await self._ask(event, seconds, in_order=change is not None)
+        if not isinstance(answer, RuleCommand):
+            try:
+                if event["type"] != StepCompleted.TYPE and self._is_unfollowed(event):
+                    await self._lookups.fetch(subject, seconds, self._settings.deadline_seconds)
+                    if self._follower is not None and user_id in copies.held:
+                        await self._follower.follow(user_id, True, 0)
+            finally:
+                if answer is Silence.AWAY:
+                    raw = if_away()
+                    self.outbox.add(Encoded.of(event, raw) if raw else self.encoded(event))
+        else:
+            is_due = self._settings.local_decisions and copies.want(user_id, role_id)
             if change is not None:
                 is_due |= copies.note_applied(user_id, change)
             if self._follower is not None:
                 await self._follower.follow(user_id, is_due, until - time.monotonic())
+            version = (answer.model_extra or {}).get("shared_version")
+            if version and self._is_unfollowed(event):
+                await self._lookups.keep_up(subject, version, until - time.monotonic())
         return answer
 
-    async def decide(
-        self, event: Json, seconds: float, if_away: bytes | None = None, *, in_order: bool = False
-    ) -> RuleCommand | Silence:
+    async def decide(self, event: Json, seconds: float) -> RuleCommand | Silence:
         """An event that gets no answer is buffered. If it did arrive, its repeat is ignored."""
+        if (answer := await self._ask(event, seconds)) is Silence.AWAY:
+            self.outbox.add(self.encoded(event))
+        return answer
+
+    async def _ask(
+        self, event: Json, seconds: float, *, in_order: bool = False
+    ) -> RuleCommand | Silence:
         if (task := asyncio.current_task()) is not None:
             self._deciding.add(task)
         if self.breaker.allows():
@@ -150,7 +173,6 @@ class Link:
             else:
                 self.breaker.succeeded()
                 return command
-        self.outbox.add(Encoded.of(event, if_away) if if_away else self.encoded(event))
         return Silence.AWAY
 
     async def command(self, event: Json, number: int, wait: float) -> RuleCommand | Silence:
@@ -158,12 +180,17 @@ class Link:
             async with asyncio.timeout(wait + self._settings.deadline_seconds):
                 await self.outbox.catch_up()
                 answer = await self._transport.command(event, number, wait)
-            return Silence.NOT_YET if answer is None else _command_for(event, answer)
+            if answer is None:
+                return Silence.NOT_YET
+            command = _command_for(event, answer)
         except Refusal:
             return Silence.REFUSED
         except Exception as error:
             log.debug("no command for %s: %r", event["id"], error)
             return Silence.AWAY
+        if number == 1:  # the verdict that was missed, so this step's ending may ask again
+            self.breaker.succeeded()
+        return command
 
     def encoded(self, event: Json) -> Encoded:
         """For any thread."""
@@ -193,14 +220,26 @@ class Link:
             await self._follower.stop()
         await self._transport.close()
 
+    def _is_unfollowed(self, event: Json) -> bool:
+        if "tenant" in event:  # the copies are of one tenant
+            return False
+        return self._follower is None or not self._copies.covering(*subject_of(event))
+
     def _cut(self, event: Json) -> Json:
         """Where the rules are not known, as little as possible is sent."""
         if (subject := self._subject(event)) is None:
             return event
-        return self._needs.get(subject, (0, FieldProjection()))[1].cut(event)
+        needs = self._needs.get(subject, (0, FieldProjection()))[1]
+        if (shared := self._copies.shared_for(subject_of(event)[1])) and shared.shared_rules:
+            from habitus.client.deciding import needs_of
+
+            needs |= needs_of(shared, event)
+        return needs.cut(event)
 
     async def _refresh_needs(self, event: Json) -> None:
         subject, now = self._subject(event), time.monotonic()
+        if subject is not None and self._is_unfollowed(event):  # for the shared rules' fields
+            await self._lookups.fetch(subject_of(event), _NEEDS_SECONDS, _NEEDS_SECONDS)
         if subject is None or now < self._needs.get(subject, (0, None))[0]:
             return
         needs = FieldProjection.of(await self._transport.rules(*subject))
@@ -213,9 +252,7 @@ class Link:
         step = event.get("step")
         if self._settings.send == "all" or not isinstance(step, dict):
             return None
-        plugin, action = step.get("plugin"), step.get("action")
-        name = f"{plugin}_{action}" if plugin and action else str(step.get("id"))
-        return str(event.get("user_id")), name
+        return str(event.get("user_id")), step_name(step)
 
 
 def _command_for(event: Json, answer: Json) -> RuleCommand:

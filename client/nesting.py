@@ -46,7 +46,8 @@ class Attempt:
     ledger: _Ledger
     number: int
     is_write: bool
-    allows_retries: bool
+    is_repeated: bool  # by its engine's retries
+    has_failed: bool = False
     is_running: bool = True
     failed: dict[str, Any] = field(default_factory=dict)  # inner steps' last inputs, by name
     refused: Counter[str] = field(default_factory=Counter)  # writes, by name
@@ -87,6 +88,7 @@ class Nest:
         reference = {"id": call.step_id, "uow_id": call.envelope["uow_id"]}
         self._ledger = _Ledger(reference, max(number, call.first_attempt or 1), call.seconds_left)
         self._claimed = False
+        self.excused = 0  # attempts that a dependency's trouble has cost, and no caller pays for
         self._neighbours = _thread.open
         self._neighbours[self] = None
         self.count(0)
@@ -100,9 +102,11 @@ class Nest:
     def holds_a_write(self) -> bool:
         return bool(self._ledger.writes)
 
-    @property
-    def callers_allow_retries(self) -> bool:
-        return all(attempt.allows_retries for attempt in self._above)
+    def callers_allow_retries(self, *, is_protected: bool) -> bool:
+        """The gate bounds what a protected step's retries cost, whoever else retries."""
+        return not any(
+            one.has_failed or (one.is_repeated and not is_protected) for one in self._above
+        )
 
     @property
     def callers_seconds_left(self) -> float:
@@ -143,7 +147,7 @@ class Nest:
             self._claimed = True
 
     def attempt(self, number: int | None = None) -> Attempt:
-        return Attempt(self._ledger, number or self.number, self.is_write, not self._repeated)
+        return Attempt(self._ledger, number or self.number, self.is_write, self._repeated)
 
     def inside(self, attempt: Attempt) -> "_Inside":
         return _Inside((attempt, *self._above))
@@ -153,12 +157,13 @@ class Nest:
         with _lock:
             self._ledger.number += requests
             for one in self._above:
-                one.ledger.number = max(one.ledger.number, self.number)
+                one.ledger.number = max(one.ledger.number, self.number - self.excused)
 
-    def retry(self, *, repeat_writes: bool) -> bool:
+    def retry(self, *, repeat_writes: bool, is_protected: bool) -> bool:
         """Count another attempt, unless a write or a caller's failure has come in between."""
         with _lock:
-            if not (self.callers_allow_retries and self.replace(repeat_writes=repeat_writes)):
+            may_retry = self.callers_allow_retries(is_protected=is_protected)
+            if not (may_retry and self.replace(repeat_writes=repeat_writes)):
                 return False
             self.count(1)
             return True
@@ -203,6 +208,6 @@ class _Inside:
         attempt = self._around[0]
         with _lock:
             attempt.is_running = False
-            attempt.allows_retries &= error is None  # what it left behind must not race its retry
+            attempt.has_failed |= error is not None  # what it left behind must not race its retry
         with suppress(ValueError):  # a coroutine that is collected is closed in any context
             _around.reset(self._token)

@@ -1,6 +1,7 @@
 """Cutting an event down to what the rules about its step read."""
 
 from dataclasses import dataclass, field
+from operator import or_
 from typing import Any
 
 from habitus.client.serialization import MARK, PARTIAL, opaque
@@ -24,6 +25,9 @@ class FieldProjection:
             if rule["status"] in ("active", "shadow"):
                 needs._add(rule["rule_type"], rule["trigger_condition"], rule["action"]["params"])
         return needs
+
+    def __or__(self, other: "FieldProjection") -> "FieldProjection":
+        return FieldProjection(*map(or_, vars(self).values(), vars(other).values()))
 
     def _add(self, rule_type: str, trigger: Json, params: Json) -> None:
         for pattern in filter(
@@ -52,6 +56,11 @@ class FieldProjection:
             # A cache rule that is newer than our list must find no two cut inputs equal.
             event["data"] = kept | {MARK: [PARTIAL, opaque()]}
         return event
+
+
+def step_name(step: Json) -> str:
+    plugin, action = step.get("plugin"), step.get("action")
+    return f"{plugin}_{action}" if plugin and action else str(step.get("id"))
 
 
 def _keep(data: Any, wanted: dict[str, bool]) -> Any:

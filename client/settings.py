@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     tenant: str
     send: Literal["all", "needed"]
     local_decisions: bool
+    without_rules: Literal["run", "hold"]
     deadline_seconds: float
     breaker_failures: int
     breaker_seconds: float
@@ -48,6 +49,7 @@ class ClientSettings(FromEnvironment):
     tenant: Tenant | None = None
     send: Literal["all", "needed"] = "all"
     local_decisions: bool = True
+    without_rules: Literal["run", "hold"] = "run"
     deadline_seconds: PositiveFloat = 2
     breaker_failures: PositiveInt = 3
     breaker_seconds: NonNegativeFloat = 10

@@ -33,6 +33,9 @@ class Transport(Protocol):
 
     async def rules(self, user_id: str, step_name: str) -> list[Json]: ...
 
+    async def copy(self, user: Json) -> bytes:
+        """One user's rules, as `RuleSource.copies` gives them."""
+
     async def close(self) -> None: ...
 
 
@@ -94,6 +97,9 @@ class HttpTransport:
         if response.status_code in (404, 405) and _problem(response):  # not a proxy's
             raise Refusal("not_found", "the server is of an earlier version")
         return self._checked(response).content
+
+    async def copy(self, user: Json) -> bytes:
+        return await self.copies([user], 0)
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -79,6 +79,10 @@ class SimulatedTransport:
             wanted = RuleFilter(step=step_name)
             return self.simulator.read(TENANT, lambda reader: list_rules(reader, user_id, wanted))
 
+    async def copy(self, user: Json) -> bytes:
+        self._check()
+        return self.copies_now([user])
+
     def copies_now(self, users: list[Json]) -> bytes:
         wanted = [Wanted(**one) for one in users]
         with self.lock:

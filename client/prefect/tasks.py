@@ -224,6 +224,8 @@ class TaskCall(Call):
     def may_retry(self, error: Exception, seconds: float) -> bool:
         return self._attempt.may_retry(seconds)
 
+    may_retry_protected = may_retry
+
     def to_value(self, result: Any) -> Any:
         if not isinstance(result, State):
             return result

@@ -9,7 +9,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import CancelledError
 
-from habitus.client.calls import Call, Progress
+from habitus.client.calls import AGAIN, Call, Progress
 from habitus.client.client import Habitus
 from habitus.client.errors import Unanswered
 from habitus.client.questions import Answer, Question
@@ -89,6 +89,8 @@ class ActivityCall(Call):
         is_write = self.step.approval or self.step.effect == "write"
         return not is_write and schedule.left - cost >= schedule.allowed / 2
 
+    may_retry_protected = may_retry
+
     async def once(self, phase: Phase) -> Progress:
         """The first phase is the start, and the one that follows its clearance is the run."""
         if self._is_cleared and not self._has_begun:
@@ -98,13 +100,14 @@ class ActivityCall(Call):
             return await self._wait_after_a_run(phase)
         if self._now is None:
             now = self._resumed or await phase()
-        elif self._has_an_answer:
+        elif self._has_an_answer or self._now.verdict == AGAIN:
             now = await phase()
         else:
             # A place in a limit's queue is not kept: its slot would idle between two attempts.
             now = await self._hold.wait(phase, None if self._now.verdict == "wait" else self._now)
         self._now, self._has_an_answer = now, False
-        if now.verdict == "approve" if self.step.approval else now.verdict not in ("ask", "wait"):
+        is_pending = now.verdict in ("ask", "wait", AGAIN)
+        if now.verdict == "approve" if self.step.approval else not is_pending:
             return await self._clear(now)
         return now
 
@@ -139,7 +142,7 @@ class ActivityCall(Call):
         self._is_cleared = True
         if self._runner.is_dead:
             raise Unanswered(f"{self.step.name} was let through after its time had run out.")
-        if now.verdict not in (None, "proceed", "approve"):
+        if now.verdict not in (None, "proceed", "approve") or now.param("reserved"):
             return now
         self._pause = now.delay_ms / 1000
         pause = await self._hold.let_through(now, self.habitus.connection.clock.delay)

@@ -69,6 +69,7 @@ def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
         return _let_go(ctx, waiter, reason, ctx.stamp, ctx.stamp + waiter.delay_ms)
     if shared_rates:  # so that nothing moves the start from the moment that they give it
         waiter.not_before = _own_moment(ctx, waiter, ctx.stamp + waiter.delay_ms)
+    params: Json
     if health is not None:
         rule = _protection(ctx, waiter) if health.state != "paused" else None
         params = {"held_by": "dependency", "plugin": health.plugin, "state": health.state}
@@ -76,6 +77,8 @@ def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
     else:
         rule, params = (limits or shared_rates)[0], {"held_by": "limit" if limits else "rate"}
         why = f"The step waits for its turn under the shared rule {title(rule.stored)}."
+    if any(one.stored.enforced for one in limits + shared_rates):
+        params["enforced"] = True  # so its engine is to wait even while habitus is away
     output = command(ctx, waiter, "wait", why, rule_id=rule.id if rule else None, params=params)
     if rule and rule.stored.scope != "user":
         output["rule_scope"] = rule.stored.scope
@@ -153,9 +156,12 @@ def _let_go(ctx: HandlerContext, waiter: Waiter, reason: str, now: int, moment: 
     is_timed = bool(waiter.rates) or moment > now + waiter.delay_ms
     waiter.delay_ms = (moment if waiter.not_before else _own_moment(ctx, waiter, moment)) - now
     verdict: Verdict = "approve" if waiter.is_approved else "proceed"
-    return command(
+    output = command(
         ctx, waiter, verdict, reason, rule_id=waiter.rule_id, at=now if is_timed else None
     )
+    if is_timed:  # so its engine is not to cut the delay, as it may a pause
+        output["params"] = output["params"] | {"reserved": True}
+    return output
 
 
 def _own_moment(ctx: HandlerContext, waiter: Waiter, earliest: int) -> int:

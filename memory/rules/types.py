@@ -222,7 +222,11 @@ class ProtectDependency(RuleType):
         if case.waited_ms + delay >= self.max_wait_seconds * SECOND:
             why = f"gives up, since it waits for {self.max_wait_seconds:g} s at most"
             return Effect(verdict="stop", exhausted=True, why=why)
-        return Effect(verdict="retry", delay_ms=delay, why=f"retries in {delay} ms ({why})")
+        kind = (
+            "down" if case.in_outage else "throttled" if case.error.code == "429" else "scattered"
+        )
+        why = f"retries in {delay} ms ({why})"
+        return Effect(verdict="retry", params={"protection": kind}, delay_ms=delay, why=why)
 
     def shadow_effect(self, rule: StoredRule, case: Case) -> Effect | None:
         return Effect() if case.kind == STARTED and case.plugin else self.effect(rule, case)
