@@ -162,7 +162,7 @@ AGENT = Agent(
         StepReleased,
         UowSharded,
     ),
-    preloads=(RULES, OPT_OUTS),
+    preloads=(RULES, OPT_OUTS, SHARED_RULES, SWITCHES, HEALTH),
     prefetch=(
         before(StepStarted, _prefetch_questions),
         before(StepCompleted, _prefetch_questions),

@@ -141,7 +141,7 @@ class Engine:
                     wanted.append(one.delivery)
         repeats = self._scheduler.start(partial(self._store.already_seen, wanted))
         if events:
-            self._core.prefetch(events)
+            self._core.prefetch(events, _tenants_on_user_lanes(part))
         if messages:
             self._core.prefetch_messages(messages)
         return repeats()
@@ -181,6 +181,13 @@ def _parts(batch: Batch) -> Iterator[Batch]:
             part = {}
     if part:
         yield part
+
+
+def _tenants_on_user_lanes(part: Inputs) -> Iterator[tuple[str, Lane]]:
+    for lane, inputs in part.items():
+        if lane.side == "user":
+            tenants = {event.tenant for one in inputs if (event := one.decoded.event)}
+            yield from ((tenant, lane) for tenant in tenants)
 
 
 def _flat(inputs: Inputs) -> list[Input]:

@@ -1,7 +1,7 @@
 """The one entry to the core. Every driver calls it, so they cannot disagree."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -42,12 +42,17 @@ class Core:
         self.state, self.policy = state, policy
         self._topology, self._handlers = topology, topology.handlers
 
-    def prefetch(self, events: Sequence[Event]) -> None:
-        """Load together what the agents are going to read for these events."""
+    def prefetch(self, events: Sequence[Event], lanes: Iterable[tuple[str, Lane]] = ()) -> None:
+        """Load together what the agents are going to read for these events.
+
+        `lanes` are the user lanes that they come on, each with a tenant that it has events of.
+        """
         reads, kinds = ReadSet(self.state, self.policy), self._topology.preloaded_kinds
         users = {(event.tenant, event.user_id) for event in events}
         reads.users = [reads.view(*user) for user in users]
         reads.groups = {(kind, tenant, user, "") for tenant, user in users for kind in kinds}
+        kinds = self._topology.preloaded_lane_kinds
+        reads.groups |= {(kind, tenant, lane.name, "") for tenant, lane in lanes for kind in kinds}
         batch: defaultdict[type, list[Event]] = defaultdict(list)
         for event in events:
             batch[type(event)].append(event)

@@ -51,7 +51,7 @@ class Agent:
     emits: tuple[type[Output], ...] = ()  # to the world
     sends: tuple[type[Message], ...] = ()  # to any lane, to be handled later
     announces: tuple[type[Signal], ...] = ()  # to the agents on its own lane, at once
-    # Loaded ahead of a batch: all that its users have in these tables, and what `prefetch` adds.
+    # Loaded ahead of a batch: what its users and lanes have in these, and what `prefetch` adds.
     preloads: tuple[Table[Any], ...] = ()
     prefetch: tuple[Prefetch, ...] = ()
 
@@ -70,7 +70,9 @@ class Topology:
             for subject in classes
             if issubclass(subject, Message)
         }
-        self.preloaded_kinds = [table.kind for agent in agents for table in agent.preloads]
+        preloads = [table for agent in agents for table in agent.preloads]
+        self.preloaded_kinds = [table.kind for table in preloads if not table.per_lane]
+        self.preloaded_lane_kinds = [table.kind for table in preloads if table.per_lane]
         every = [prefetch for agent in agents for prefetch in agent.prefetch]
         self.prefetches = {
             subject: [prefetch for prefetch in every if _is_for(prefetch, subject)]

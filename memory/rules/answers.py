@@ -122,7 +122,8 @@ def _settle_approval(ctx: HandlerContext, waiter: Waiter, *, approved: bool) -> 
         answer = "approve" if approved else "reject"
         uows.note_approval(ctx, uow_of(ctx, waiter), waiter.place_in_path, answer)
     if approved:
-        waiter.needs_approval, waiter.is_approved, waiter.rule_id = False, True, None
+        waiter.needs_approval, waiter.is_approved = False, True
+        waiter.rule_id = waiter.rule_scope = None
         go_on(ctx, waiter, "A person approved.")
     else:
         command(ctx, waiter, "reject", "A person rejected.")

@@ -169,6 +169,7 @@ def _waiter(
         bound_by=bound_by,
         bound_value=float(bound) if bound is not None and -1e300 < bound < 1e300 else None,
         rule_id=decision.rule_id,
+        rule_scope=decision.rule_scope,
         delay_ms=decision.delay_ms,
         callers=[(one.uow_id or event.uow_id, one.id) for one in event.step.callers or ()],
     )

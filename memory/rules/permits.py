@@ -76,9 +76,7 @@ def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
     else:
         rule, params = (limits or shared_rates)[0], {"held_by": "limit" if limits else "rate"}
         why = f"The step waits for its turn under the shared rule {title(rule.stored)}."
-    output = command(ctx, waiter, "wait", why, rule_id=rule.id if rule else None, params=params)
-    if rule and rule.stored.scope != "user":
-        output["rule_scope"] = rule.stored.scope
+    output = _command_by(ctx, waiter, rule, "wait", why, params)
     waiter.reason = reason
     park(ctx, waiter, GATE_QUEUE)
     ask(ctx, waiter)
@@ -135,9 +133,8 @@ def take(ctx: HandlerContext, given: PermitGiven) -> None:
 def give_up(ctx: HandlerContext, refused: PermitRefused) -> None:
     if waiter := unpark(ctx, refused.waiter_key, GATE_QUEUE):
         steps_of(ctx, uow_of(ctx, waiter), waiter.step_id).struggles.pop(waiter.step_id, None)
-        rule = _protection(ctx, waiter)
         why = f"The step has waited for {waiter.plugin} for as long as it may."
-        command(ctx, waiter, "stop", why, rule_id=rule.id if rule else None)
+        _command_by(ctx, waiter, _protection(ctx, waiter), "stop", why)
 
 
 def send_back(
@@ -149,12 +146,30 @@ def send_back(
         ctx.send_to_role(TENANT, CallsEnded(calls=calls, permit=permit, is_unused=is_unused))
 
 
+def _command_by(
+    ctx: HandlerContext,
+    waiter: Waiter,
+    rule: Rule | None,
+    verdict: Verdict,
+    why: str,
+    params: Json | None = None,
+) -> Json:
+    rule_id, scope = (rule.id, rule.stored.scope) if rule else (None, None)
+    return command(ctx, waiter, verdict, why, rule_id=rule_id, rule_scope=scope, params=params)
+
+
 def _let_go(ctx: HandlerContext, waiter: Waiter, reason: str, now: int, moment: int) -> Json:
     is_timed = bool(waiter.rates) or moment > now + waiter.delay_ms
     waiter.delay_ms = (moment if waiter.not_before else _own_moment(ctx, waiter, moment)) - now
     verdict: Verdict = "approve" if waiter.is_approved else "proceed"
     return command(
-        ctx, waiter, verdict, reason, rule_id=waiter.rule_id, at=now if is_timed else None
+        ctx,
+        waiter,
+        verdict,
+        reason,
+        rule_id=waiter.rule_id,
+        rule_scope=waiter.rule_scope,
+        at=now if is_timed else None,
     )
 
 

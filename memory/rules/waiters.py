@@ -49,7 +49,8 @@ class Waiter(Record):
     not_before: int = 0  # the moment that it has of its own delay and rates, if it took one early
     bound_by: str | None = None
     bound_value: float | None = None
-    rule_id: str | None = None  # the first rule that waived a field
+    rule_id: str | None = None  # the first rule that waived a field, or the one that approved
+    rule_scope: str | None = None  # if that is a shared one
     delay_ms: int = 0
     commands: int = 0
     questions: int = 0
@@ -221,6 +222,7 @@ def command(
     reason: str,
     *,
     rule_id: str | None = None,
+    rule_scope: str | None = None,
     params: Json | None = None,
     at: int | None = None,
 ) -> Json:
@@ -239,6 +241,8 @@ def command(
         params=params or (verdict == "approve" and waiter.params) or {},
         reason=reason,
     )
+    if rule_scope not in (None, "user"):
+        output["rule_scope"] = rule_scope
     if at is not None:
         output["time"] = format_time(at)
     if waiter.commands > 1:

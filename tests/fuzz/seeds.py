@@ -20,6 +20,8 @@ _SIMPLE_EVENTS = {
     "cache-invalidated": {"name": "edited"},
     "step-abandoned": {"uow_id": "open", "step": {"id": "pay", "callers": [{"id": "buy"}]}},
     "shadow-mode-set": {"enabled": True},
+    "dependency-paused": {"plugin": "crm"},
+    "dependency-resumed": {"plugin": "crm"},
     "rule-edited": {"rule_id": "retry", "changes": {"priority": 5, "expires_at": "2027-01-01"}},
     "rule-restored": {"rule_id": "retry", "version": 1},
     "insight-applied": {"insight_id": "retry:crm_get:500"},

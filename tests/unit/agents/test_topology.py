@@ -43,7 +43,7 @@ def test_an_agent_loads_ahead_only_from_its_own_tables(agent):
     ahead = footprint(prefetch.add_reads for prefetch in agent.prefetch)
     assert not ahead.writes
     assert {*ahead.reads, *agent.preloads} <= {*agent.reads, *agent.writes}
-    assert not [table for table in (*ahead.reads, *agent.preloads) if table.per_lane]
+    assert not [table for table in ahead.reads if table.per_lane]
 
 
 def test_whatever_is_sent_is_consumed_and_whatever_is_consumed_is_sent():
@@ -92,6 +92,8 @@ def test_the_handlers_of_a_signal_keep_their_order():
         "FailureAnswered": "streaks recoveries trails runs",
         "StepReleased": "attempts runs",
         "RuleRevised": "limits learn caching streaks teaching",
+        "SharedRuleRevised": "scopes gate",
+        "ShadowModeSet": "shared gate",
     }
 
 
@@ -108,6 +110,12 @@ def test_in_a_story_each_agent_runs_on_its_sides_and_keeps_to_what_it_declares()
     for number in range(140):
         day.empty({"id": f"s{number}", "plugin": "wide", "action": "list"}, uow_id="wide")
     day.end("wide")
+    day.rule("guard", "protect_dependency", {}, "protect", scope="tenant")
+    day.rule("pace", "rate_limit", {}, "throttle", {"calls": 1, "per_seconds": 9})
+    day.send("dependency-paused", plugin="crm")
+    day.started("crm.get", uow_id="held")
+    day.send("dependency-resumed", plugin="crm")
+    day.days_pass(1)
     day.send("shadow-mode-set", enabled=True)
     day.send("user-erased")
     day.days_pass(400)

@@ -21,6 +21,7 @@ PLACES = {
     "Trail": "completed steps",
     "Awaiting": "recall_id stamp",
     "Visit": "key digest after",
+    "Call": "outcome caller time",
     "Link": "parent digests partly after",
 }
 

@@ -42,7 +42,7 @@ def play(events, stored, *, batch, capacity=100_000):
     core = new_core(State(source, capacity), policy)
     for start in range(0, len(events), batch):
         some = [decode_event(orjson.dumps(e), policy, time=0) for e in events[start:][:batch]]
-        core.prefetch(some)
+        core.prefetch(some, [("default", USERS)])
         caused = [core.apply(USERS, event) for event in some]
         envelopes = [envelope for effects in caused for envelope in effects.messages]
         core.prefetch_messages(envelopes)
@@ -71,9 +71,9 @@ def traffic():
 
 def test_a_cold_batch_asks_the_store_only_a_few_times(rules, traffic):
     _, source = play(traffic, rules, batch=len(traffic))
-    # A scan and a load for events, a load for messages, two clocks, the switches, two roles' rules.
+    # A scan and a load for events, a load for messages, two clocks, two roles' rules.
     # Two more scans: for the users' rules, and for counts that those with no `Stats` may have.
-    assert source.calls == 10
+    assert source.calls == 9
 
 
 def test_cached_outputs_and_slots_are_loaded_with_the_batch():
@@ -89,7 +89,7 @@ def test_cached_outputs_and_slots_are_loaded_with_the_batch():
             steps.started("a", data={"n": number}, uow_id=f"u{number}", user_id=user)
     outputs, source = play(steps.events, rows_after(saves.events), batch=100)
     assert sum(b'"wait"' in output for output in outputs.values()) == 20
-    assert source.calls == 7
+    assert source.calls == 6
 
 
 @pytest.mark.parametrize(("batch", "capacity"), [(1, 100_000), (7, 1), (40, 60)])
