@@ -198,7 +198,9 @@ class Execution:
         is_inner = bool(attempt.failed) and came_out_of_a_step(error)
         if is_inner or nest.holds_a_write:
             failure["not_started"] = False
-        if not is_inner:  # an inner step has counted its own
+        if is_inner:
+            failure["inner"] = True
+        else:  # an inner step has counted its own
             nest.count(failure.get("tries", 1) - 1)
         if (why := self._why_final(error, attempt)) is not None:
             log.info("%s is not retried: %s", self._step.name, why)

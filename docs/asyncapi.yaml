@@ -1006,7 +1006,10 @@ components:
       title: Embedding
       type: object
     Error:
-      description: '`tries` counts the requests of this attempt, if a library made several by itself.'
+      description: '`tries` counts the requests of this attempt, if a library made several by itself.
+
+
+        An `inner` error came out of a step inside this one, and says nothing of this one''s plugin.'
       properties:
         code:
           anyOf:
@@ -1031,6 +1034,10 @@ components:
         tries:
           anyOf:
           - {maximum: 9007199254740992, minimum: 1, type: integer}
+          - {type: 'null'}
+        inner:
+          anyOf:
+          - {type: boolean}
           - {type: 'null'}
       title: Error
       type: object

@@ -70,7 +70,10 @@ class Step(Struct):
 
 
 class Error(Struct):
-    """`tries` counts the requests of this attempt, if a library made several by itself."""
+    """`tries` counts the requests of this attempt, if a library made several by itself.
+
+    An `inner` error came out of a step inside this one, and says nothing of this one's plugin.
+    """
 
     code: str | None = None
     message: str | None = None
@@ -78,6 +81,7 @@ class Error(Struct):
     not_started: bool | None = None
     permanent: bool | None = None
     tries: Count | None = None
+    inner: bool | None = None
 
     @property
     def turned_away(self) -> bool:

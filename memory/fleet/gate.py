@@ -182,6 +182,8 @@ def _advance(ctx: HandlerContext, held: Held, *, is_new: bool = False) -> None:
     """A start that has just come, or has left the line of a limit."""
     request = held.request
     dependency = ctx.edit(DEPENDENCIES, request.plugin) if request.plugin else None
+    if dependency and dependency.outage and dependency.outage.probe in request.within:
+        dependency.outage.probe = request.ticket  # the probe cannot end before this step has
     if dependency is None or not _holds(ctx, dependency, request, is_new=is_new):
         _pass_limits(ctx, held, dependency)
         return

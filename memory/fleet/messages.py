@@ -28,6 +28,7 @@ class Request(StoredStruct):
     rates: list[str] = msgspec.field(default_factory=list)
     # By limit: the slot and the permit's number of the nearest step that this one is inside.
     lenders: dict[str, tuple[str, int]] = msgspec.field(default_factory=dict)
+    within: list[str] = msgspec.field(default_factory=list)  # the tickets of such steps
     not_before: int = 0
 
 

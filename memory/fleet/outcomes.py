@@ -17,7 +17,7 @@ _REFUSED = re.compile(r"4\d\d")
 
 
 def outcome_of(error: Error) -> Outcome:
-    code = (error.code or "")[:100]
+    code = "" if error.inner else (error.code or "")[:100]
     if code == "429":
         return "unknown" if error.permanent else "throttled"  # no pace mends a spent quota
     if _FAILED.fullmatch(code):

@@ -97,7 +97,9 @@ def ask(ctx: HandlerContext, stored: Waiter) -> None:
         rates=[key for key in waiter.rates if is_shared_key(key)],
         not_before=waiter.not_before,
     )
-    request.lenders = _lenders(ctx, waiter) if request.limits else {}
+    for permit in _permits_of_callers(ctx, waiter):
+        request.within.append(permit.ticket)
+        request.lenders |= {limit: (slot, permit.number) for limit, slot in permit.slots.items()}
     if (rule := _protection(ctx, waiter)) and isinstance(rule.type, ProtectDependency):
         struggles = steps_of(ctx, uow_of(ctx, waiter), waiter.step_id).struggles
         struggle = struggles.setdefault(waiter.step_id, Struggle(since=ctx.stamp))
@@ -202,12 +204,12 @@ def _in_force(ctx: HandlerContext, keys: list[str]) -> list[Rule]:
     return [rule for rule in found if rule and not in_shadow_mode(ctx)]
 
 
-def _lenders(ctx: HandlerContext, waiter: Waiter) -> dict[str, tuple[str, int]]:
+def _permits_of_callers(ctx: HandlerContext, waiter: Waiter) -> list[Permit]:
+    """The nearest is the last."""
     permits: list[Permit] = []
     for uow_id, step_id in waiter.callers:
         uow = ctx.edit(UOWS, uow_id)
         twins = uow and steps_of(ctx, uow, step_id).starts.get(step_id)
         for caller in starts.foremost(ctx, uow, twins) if uow and twins else ():
             permits += filter(None, [caller.permit])
-    permits.sort(key=lambda permit: permit.number)  # the nearest began last
-    return {limit: (slot, one.number) for one in permits for limit, slot in one.slots.items()}
+    return sorted(permits, key=lambda permit: permit.number)

@@ -119,6 +119,22 @@ def test_a_probe_that_tells_nothing_is_replaced(story, how):
     assert (ended.released, story.crm.state) == ({second.id: "proceed"}, "down")
 
 
+def test_a_step_inside_the_probe_does_not_wait_for_it(story):
+    story.break_down()
+    story.started("crm.sync", uow_id="run")
+    (other,) = hold(story, "bo")
+    inner = {"id": "in", "plugin": "crm", "action": "get", "callers": [{"id": "crm.sync"}]}
+    started = story.started(inner, uow_id="run")
+    assert verdicts(started) == ["wait", "proceed"]
+    assert story.ends(started).released == {other.id: "proceed"}
+
+
+def test_an_inner_steps_error_is_not_held_against_its_callers_plugin(story):
+    for number in range(20):
+        failed = story.failed("crm.get", user_id=f"u{number}", error={"code": "503", "inner": True})
+        assert (failed.verdict, states(failed)) == ("fail", [])
+
+
 def test_a_write_probes_only_if_nothing_else_can(story):
     story.break_down()
     probe, write, read = *hold(story, "ada"), *hold(story, "bo", step=WRITE), *hold(story, "cy")
