@@ -69,6 +69,7 @@ def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
         return _let_go(ctx, waiter, reason, ctx.stamp, ctx.stamp + waiter.delay_ms)
     if shared_rates:  # so that nothing moves the start from the moment that they give it
         waiter.not_before = _own_moment(ctx, waiter, ctx.stamp + waiter.delay_ms)
+    params: Json
     if health is not None:
         rule = _protection(ctx, waiter) if health.state != "paused" else None
         params = {"held_by": "dependency", "plugin": health.plugin, "state": health.state}
@@ -76,9 +77,9 @@ def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
     else:
         rule, params = (limits or shared_rates)[0], {"held_by": "limit" if limits else "rate"}
         why = f"The step waits for its turn under the shared rule {title(rule.stored)}."
-    output = command(ctx, waiter, "wait", why, rule_id=rule.id if rule else None, params=params)
-    if rule and rule.stored.scope != "user":
-        output["rule_scope"] = rule.stored.scope
+    if any(one.stored.enforced for one in limits + shared_rates):
+        params["enforced"] = True  # so its engine is to wait even while habitus is away
+    output = _command_by(ctx, waiter, rule, "wait", why, params)
     waiter.reason = reason
     park(ctx, waiter, GATE_QUEUE)
     ask(ctx, waiter)
@@ -99,7 +100,9 @@ def ask(ctx: HandlerContext, stored: Waiter) -> None:
         rates=[key for key in waiter.rates if is_shared_key(key)],
         not_before=waiter.not_before,
     )
-    request.lenders = _lenders(ctx, waiter) if request.limits else {}
+    for permit in _permits_of_callers(ctx, waiter):
+        request.within.append(permit.ticket)
+        request.lenders |= {limit: (slot, permit.number) for limit, slot in permit.slots.items()}
     if (rule := _protection(ctx, waiter)) and isinstance(rule.type, ProtectDependency):
         struggles = steps_of(ctx, uow_of(ctx, waiter), waiter.step_id).struggles
         struggle = struggles.setdefault(waiter.step_id, Struggle(since=ctx.stamp))
@@ -135,9 +138,8 @@ def take(ctx: HandlerContext, given: PermitGiven) -> None:
 def give_up(ctx: HandlerContext, refused: PermitRefused) -> None:
     if waiter := unpark(ctx, refused.waiter_key, GATE_QUEUE):
         steps_of(ctx, uow_of(ctx, waiter), waiter.step_id).struggles.pop(waiter.step_id, None)
-        rule = _protection(ctx, waiter)
         why = f"The step has waited for {waiter.plugin} for as long as it may."
-        command(ctx, waiter, "stop", why, rule_id=rule.id if rule else None)
+        _command_by(ctx, waiter, _protection(ctx, waiter), "stop", why)
 
 
 def send_back(
@@ -149,13 +151,34 @@ def send_back(
         ctx.send_to_role(TENANT, CallsEnded(calls=calls, permit=permit, is_unused=is_unused))
 
 
+def _command_by(
+    ctx: HandlerContext,
+    waiter: Waiter,
+    rule: Rule | None,
+    verdict: Verdict,
+    why: str,
+    params: Json | None = None,
+) -> Json:
+    rule_id, scope = (rule.id, rule.stored.scope) if rule else (None, None)
+    return command(ctx, waiter, verdict, why, rule_id=rule_id, rule_scope=scope, params=params)
+
+
 def _let_go(ctx: HandlerContext, waiter: Waiter, reason: str, now: int, moment: int) -> Json:
     is_timed = bool(waiter.rates) or moment > now + waiter.delay_ms
     waiter.delay_ms = (moment if waiter.not_before else _own_moment(ctx, waiter, moment)) - now
     verdict: Verdict = "approve" if waiter.is_approved else "proceed"
-    return command(
-        ctx, waiter, verdict, reason, rule_id=waiter.rule_id, at=now if is_timed else None
+    output = command(
+        ctx,
+        waiter,
+        verdict,
+        reason,
+        rule_id=waiter.rule_id,
+        rule_scope=waiter.rule_scope,
+        at=now if is_timed else None,
     )
+    if is_timed:  # so its engine is not to cut the delay, as it may a pause
+        output["params"] = output["params"] | {"reserved": True}
+    return output
 
 
 def _own_moment(ctx: HandlerContext, waiter: Waiter, earliest: int) -> int:
@@ -187,12 +210,12 @@ def _in_force(ctx: HandlerContext, keys: list[str]) -> list[Rule]:
     return [rule for rule in found if rule and not in_shadow_mode(ctx)]
 
 
-def _lenders(ctx: HandlerContext, waiter: Waiter) -> dict[str, tuple[str, int]]:
+def _permits_of_callers(ctx: HandlerContext, waiter: Waiter) -> list[Permit]:
+    """The nearest is the last."""
     permits: list[Permit] = []
     for uow_id, step_id in waiter.callers:
         uow = ctx.edit(UOWS, uow_id)
         twins = uow and steps_of(ctx, uow, step_id).starts.get(step_id)
         for caller in starts.foremost(ctx, uow, twins) if uow and twins else ():
             permits += filter(None, [caller.permit])
-    permits.sort(key=lambda permit: permit.number)  # the nearest began last
-    return {limit: (slot, one.number) for one in permits for limit, slot in one.slots.items()}
+    return sorted(permits, key=lambda permit: permit.number)
