@@ -14,14 +14,18 @@ class Clients:
         self.begun, self.done, self.lost = [], [], []
         self._api_url, self._vendor_url, self._pause = api_url, vendor_url, count / runs_a_second
         self._opener, self._ending = build_opener(ProxyHandler({})), threading.Event()
+        self._connected, self._beginning = threading.Semaphore(0), threading.Event()
         self._threads = [
             threading.Thread(target=self._work, args=[f"user{number}"], daemon=True)
             for number in range(count)
         ]
 
     def start(self):
+        """One after another: a client that has never reached habitus knows of no rule."""
         for thread in self._threads:
             thread.start()
+            self._connected.acquire()
+        self._beginning.set()
 
     def begin_no_more(self):
         self._ending.set()
@@ -33,6 +37,11 @@ class Clients:
         dice = random.Random(user_id)
         with Habitus(user_id, api_url=self._api_url) as habitus:
             fetch = habitus.step("vendor", "fetch", effect="read")(self._fetch)
+            try:
+                habitus.step("own", "set_up")(lambda: None)()
+            finally:
+                self._connected.release()
+            self._beginning.wait()
             self._ending.wait(dice.uniform(0, self._pause))
             while not self._ending.is_set():
                 self.begun.append(path := f"/{user_id}/{dice.getrandbits(64)}")

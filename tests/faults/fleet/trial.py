@@ -54,7 +54,8 @@ class _Trial:
     async def play(self):
         cluster, vendor, clients = self._cluster, self._vendor, self._clients
         self._save_rules()
-        clients.start()
+        await asyncio.to_thread(clients.start)
+        self._say("the clients have connected")
         try:
             await asyncio.sleep(self._options.seconds)
             await cluster.until(lambda: clients.done, "a first run")
