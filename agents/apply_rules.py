@@ -17,7 +17,7 @@ from habitus.memory.ordered import NODES
 from habitus.memory.roles.messages import RuleUsed
 from habitus.memory.rules import apply
 from habitus.memory.rules.case import STARTED, Case
-from habitus.memory.rules.index import own_rules
+from habitus.memory.rules.index import own_rules, shared_rules
 from habitus.memory.rules.learn import ERROR_WATCHES
 from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.limits import queue_of_limit
@@ -106,6 +106,19 @@ def _prefetch_limits(reads: ReadSet, limits: set[tuple[str, str, str]]) -> None:
         ordered.prefetch_if_small(reads, WAITERS, tenant, user_id, queue_of_limit(rule_id))
 
 
+def _prefetch_tickets(reads: ReadSet, events: Sequence[StepStarted]) -> None:
+    """For the tenants whose starts may have to ask the gate."""
+    tenants = {
+        lane.tenant
+        for lane in reads.lanes
+        if lane.count(HEALTH) or not shared_rules(lane).actions.isdisjoint(("limit", "throttle"))
+    }
+    for event in events if tenants else ():
+        if event.tenant in tenants:
+            reads.row(TICKETS, event.tenant, event.user_id)
+            reads.row(BACKLOG, event.tenant, event.user_id)
+
+
 AGENT = Agent(
     name="apply_rules",
     doc=__doc__,
@@ -168,5 +181,6 @@ AGENT = Agent(
         before(StepCompleted, _prefetch_questions),
         before(StepFailed, _prefetch_error_watches),
         before(StepStarted, _prefetch_rule_state),
+        before(StepStarted, _prefetch_tickets),
     ),
 )

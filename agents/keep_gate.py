@@ -3,9 +3,11 @@
 A start that one of them bears on asks for a permit here, and gives it back with how its call ended.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
-from habitus.memory.fleet import gate, history, rates
+from habitus.memory import ordered
+from habitus.memory.fleet import gate, history, lines, rates
 from habitus.memory.fleet.dependencies import DEPENDENCIES
 from habitus.memory.fleet.gate import GATE
 from habitus.memory.fleet.health import HealthChanged
@@ -19,13 +21,13 @@ from habitus.memory.fleet.messages import (
     RequestWithdrawn,
 )
 from habitus.memory.fleet.rates import RESERVED
-from habitus.memory.fleet.slots import SHARED_SLOTS
+from habitus.memory.fleet.slots import SHARED_SLOTS, line_of
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.messages import Envelope
 from habitus.memory.kernel.prefetch import ReadSet, before_message
 from habitus.memory.ordered import NODES
 from habitus.memory.rules.lifecycle import SharedRuleRevised
-from habitus.memory.rules.records import RULES
+from habitus.memory.rules.records import RULES, TENANT
 from habitus.schemas.dependencies import DependencyChanged, DependencyPaused, DependencyResumed
 from habitus.schemas.rules import ShadowModeSet
 
@@ -40,6 +42,22 @@ def _prefetch_withdrawn(
 ) -> None:
     for envelope, withdrawn in messages:
         reads.row(HELD, envelope.tenant, envelope.owner, withdrawn.ticket)
+
+
+def _prefetch_slots(reads: ReadSet, messages: Sequence[tuple[Envelope, CallsEnded]]) -> None:
+    """Those that are given back, the lines of the steps inside them, and who is next for each."""
+    freed, inside = Counter[tuple[str, str]](), []
+    for envelope, permit in ((e, ended.permit) for e, ended in messages if ended.permit):
+        for limit, key in permit.slots.items():
+            freed[envelope.tenant, limit] += 1
+            inside.append((envelope.tenant, TENANT, line_of(limit, permit.number)))
+            reads.row(SHARED_SLOTS, envelope.tenant, TENANT, key, limit)
+            ordered.prefetch_root(reads, PLACES, *inside[-1])
+    reads.load()
+    for line in inside:
+        ordered.prefetch_if_small(reads, PLACES, *line)
+    for (tenant, limit), count in freed.items():
+        lines.load_page(reads.view(tenant, TENANT), line_of(limit), most=count + 1)
 
 
 AGENT = Agent(
@@ -67,6 +85,7 @@ AGENT = Agent(
     emits=(DependencyChanged,),
     sends=(HealthChanged, PermitGiven, PermitRefused, ReleasePage),
     prefetch=(
+        before_message(CallsEnded, _prefetch_slots),
         before_message(PermitWanted, _prefetch_wanted),
         before_message(RequestWithdrawn, _prefetch_withdrawn),
     ),

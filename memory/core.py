@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from habitus.memory.kernel.agent import Topology
-from habitus.memory.kernel.context import Cause, Effects, HandlerContext
+from habitus.memory.kernel.context import Cause, Effects, HandlerContext, View
 from habitus.memory.kernel.messages import (
     CLOCK,
     EVERY_TENANT,
@@ -52,7 +52,8 @@ class Core:
         reads.users = [reads.view(*user) for user in users]
         reads.groups = {(kind, tenant, user, "") for tenant, user in users for kind in kinds}
         kinds = self._topology.preloaded_lane_kinds
-        reads.groups |= {(kind, tenant, lane.name, "") for tenant, lane in lanes for kind in kinds}
+        reads.lanes = [View(self.state, self.policy, lane, tenant, "") for tenant, lane in lanes]
+        reads.groups |= {(k, one.tenant, one.lane.name, "") for one in reads.lanes for k in kinds}
         batch: defaultdict[type, list[Event]] = defaultdict(list)
         for event in events:
             batch[type(event)].append(event)

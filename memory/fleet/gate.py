@@ -93,6 +93,7 @@ def resume(ctx: HandlerContext, event: DependencyResumed) -> None:
         dependencies.recover(dependency, ctx.stamp, _gate(ctx).last + 1)
         dependency.recent = []
     dependency.is_paused = False
+    lines.load_page(ctx, *_lines_of(dependency))
     _release(ctx, dependency)
 
 
@@ -100,6 +101,7 @@ def follow_rule(ctx: HandlerContext, changed: SharedRuleRevised) -> None:
     if (before := changed.before) is None:
         return
     if before.rule_type == ParallelLimit.NAME:
+        lines.load_page(ctx, slots.line_of(before.key))
         _wake(ctx, slots.line_of(before.key))
     elif before.rule_type == ProtectDependency.NAME:
         now = own_rules(ctx).active(before.key, ctx.time)

@@ -95,11 +95,10 @@ def is_behind_others(view: View, held: Held, line: str) -> bool:
     return (ordered.first(view, PLACES, line) or held.place) < held.place
 
 
-def load_page(view: View, *lines: str) -> None:
-    """Load together those who are about to be released."""
-    places = (
-        p for line in lines for p in islice(ordered.keys(view, PLACES, line), page_size(view))
-    )
+def load_page(view: View, *lines: str, most: int | None = None) -> None:
+    """Load together those who are about to be released, and the one who is left in front."""
+    most = most or page_size(view) + 1
+    places = (p for line in lines for p in islice(ordered.keys(view, PLACES, line), most))
     view.state.prefetch([view.address(HELD, place[-_TICKET_LENGTH:]) for place in places])
 
 

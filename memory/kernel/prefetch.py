@@ -25,6 +25,7 @@ class ReadSet:
     def __init__(self, state: State, policy: Policy) -> None:
         self._state, self._policy = state, policy
         self.users: list[View] = []  # of the batch's events
+        self.lanes: list[View] = []  # one for each of their tenants on each of their lanes
         self.rows: set[Address] = set()
         self.groups: set[Bucket] = set()
 

@@ -6,6 +6,7 @@ import orjson
 
 import habitus.agents.topology  # noqa: F401 (it declares the tables)
 from habitus.memory.kernel.tables import TABLES, encode
+from habitus.schemas.ids import command_id
 
 _COUNTERS = {
     "entry": ("successes", "failures", "votes", "is_toxic"),
@@ -16,6 +17,7 @@ _COUNTERS = {
     "step_profile": ("runs",),
     "uow": ("status", "path_length"),
 }
+_BY_TIMING = ("dependency_minute", "rate", "unsent_successes")  # in how many rows they have
 
 
 class Census:
@@ -28,7 +30,7 @@ class Census:
 
     def add_output(self, raw):
         output, body = orjson.loads(raw), hash(raw)
-        if output["type"] == "rule-command" and output["caused_by"] == output["event_id"]:
+        if output["type"] == "rule-command" and _is_first(output):
             self.first_answers[output["tenant"], output["event_id"]].add(body)
         if output["id"] in self._bodies:
             self.redelivered += 1
@@ -49,6 +51,8 @@ class Census:
         return output
 
     def add_row(self, kind, tenant, owner, group, key, body):
+        if kind in _BY_TIMING:
+            return
         self.rows[kind] += 1
         if kind == "stats":
             stats = TABLES[kind].decode(body)
@@ -82,6 +86,10 @@ class Census:
                 "rows whose counters differ": _unequal(self.counters, expected.counters),
             }
         )
+
+
+def _is_first(command):
+    return command["id"] == command_id(command["tenant"], command["user_id"], command["event_id"])
 
 
 def _unequal(found, expected):

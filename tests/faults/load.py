@@ -1,6 +1,7 @@
 """The seeded load, in rounds. All that a round causes has happened before the next begins."""
 
 import random
+from functools import partial
 from itertools import count
 
 import orjson
@@ -8,6 +9,7 @@ import orjson
 from habitus.engine.publishing import Outgoing
 from habitus.schemas.partitions import partition_of
 from tests.support.scenes import USUAL, Cast, abandoned, scandal
+from tests.support.story import Events
 
 _START, _DAY = 1_772_445_600_000, 86_400_000
 _REPEATED, _GARBLED = 0.03, 0.002
@@ -30,6 +32,7 @@ class Load:
 
     def _round(self, number, size):
         self._campaigns += [_campaign(self._cast, self._dice) for _ in range(1 + size // 2000)]
+        self._campaigns.append(_teamwork(f"team{number}", self._dice.sample(self._cast.users, 8)))
         special = [e for campaign in self._campaigns for e in next(campaign, ())]
         # A tick races with its tenant's other events, so that tenant has one or the other.
         season = {"time": _START + number * 50 * _DAY}
@@ -94,6 +97,46 @@ def _campaign(cast, dice):
     yield act(people, use)
     yield act(people[:1], lambda s: s.send("memory-released", role_id=s.role, key=key))
     yield act(people, use)
+
+
+def _teamwork(name, people):
+    """Users meet at their tenant's gate, a round at a time.
+
+    Four take the slots of a shared limit and four wait for them, all under a rate that has room.
+    All wait out a pause, and call a healthy dependency that is protected.
+    """
+    story, first, second = Events("team"), people[:4], people[4:]
+
+    def steps(write, plugin, users):
+        for user in users:
+            write(f"{name}{plugin}.call", user_id=user, uow_id=name)
+
+    def taken():
+        events, story.events = story.events, []
+        for number, event in enumerate(events):
+            event["id"] = f"{name}.{event.pop('time')}.{number}"
+        return events
+
+    for rule_type, plugin, action, params in (
+        ("parallel_limit", "bank", "limit", {"max_parallel": 4}),
+        ("rate_limit", "bank", "throttle", {"calls": 1000, "per_seconds": 1, "burst": 1000}),
+        ("protect_dependency", "crm", "protect", {}),
+    ):
+        trigger = {"step_pattern": f"{name}{plugin}_*"}
+        story.rule(f"{name}-{action}", rule_type, trigger, action, params, scope="tenant")
+    story.send("dependency-paused", plugin=f"{name}mail")
+    yield taken()
+    for plugin, users in (("bank", first), ("mail", people), ("crm", people)):
+        steps(story.started, plugin, users)
+    yield taken()
+    steps(story.started, "bank", second)
+    story.send("dependency-resumed", plugin=f"{name}mail")
+    steps(story.completed, "crm", first)
+    steps(partial(story.failed, code="404"), "crm", second)
+    yield taken()
+    for users in (first, second):
+        steps(story.completed, "bank", users)
+        yield taken()
 
 
 def _wrong_key(user, partitions):

@@ -38,6 +38,7 @@ def test_no_count_depends_on_how_users_interleave():
     changes = "harvested promoted quarantined released archived purged"
     assert census.outputs.keys() >= {
         *(f"rule-command {verdict}" for verdict in verdicts.split()),
+        "dependency-changed",
         *(f"memory-changed {change}" for change in changes.split()),
         *(f"procedure-step {status}" for status in ("call", "confirm", "done", "failed")),
         *(f"dead-letter {reason}" for reason in ("malformed", "invalid_rule", "unknown_request")),

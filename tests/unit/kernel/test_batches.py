@@ -92,6 +92,17 @@ def test_cached_outputs_and_slots_are_loaded_with_the_batch():
     assert source.calls == 6
 
 
+@pytest.mark.parametrize("limit", [10, 1000])
+def test_starts_at_the_gate_and_their_endings_are_not_loaded_one_by_one(limit):
+    saved, steps, users = Events(), Events(), [f"user{number}" for number in range(60)]
+    saved.rule("few", "parallel_limit", {}, "limit", {"max_parallel": limit}, scope="tenant")
+    starts = [steps.started("a", uow_id="u", user_id=user).event for user in users]
+    endings = [steps.completed("a", uow_id="u", user_id=user).event for user in users[:limit]]
+    for before, batch in (([], starts), (starts, endings)):
+        outputs, source = play(batch, rows_after(saved.events + before), batch=100)
+        assert len(outputs) >= len(batch) and source.calls < 18
+
+
 @pytest.mark.parametrize(("batch", "capacity"), [(1, 100_000), (7, 1), (40, 60)])
 def test_neither_the_batch_nor_the_cache_changes_anything(rules, traffic, batch, capacity):
     wanted, whole = play(traffic, rules, batch=len(traffic))
