@@ -35,6 +35,8 @@ def main():
     folder.mkdir(parents=True)
     with running_services() as services:
         report = asyncio.run(play(services, folder, options, say))
+    if "429" not in report["calls"]:
+        report["problems"].append("the vendor's limit was never reached: lower --hidden")
     (folder / "report.json").write_text(json.dumps(report, indent=2) + "\n")
     for name, value in report.items():
         say(f"{name}: {value}")

@@ -6,6 +6,8 @@ from urllib.request import ProxyHandler, build_opener
 
 from habitus.client import Habitus
 
+_CONNECTING_AT_ONCE = 10
+
 
 class Clients:
     """Each makes one run after another, of one call. A run is `lost` if its step raises."""
@@ -21,10 +23,12 @@ class Clients:
         ]
 
     def start(self):
-        """One after another: a client that has never reached habitus knows of no rule."""
-        for thread in self._threads:
-            thread.start()
-            self._connected.acquire()
+        """All connect first: a client that has never reached habitus knows of no rule."""
+        for first in range(0, len(self._threads), _CONNECTING_AT_ONCE):
+            for thread in (some := self._threads[first : first + _CONNECTING_AT_ONCE]):
+                thread.start()
+            for _ in some:
+                self._connected.acquire()
         self._beginning.set()
 
     def begin_no_more(self):

@@ -23,10 +23,10 @@ _LEFT_OVER = "SELECT kind FROM state WHERE kind IN ('held', 'shared_slot', 'wait
 @dataclass(frozen=True)
 class Options:
     clients: int = 200
-    limit: int = 4  # calls at once, as the shared rule has it
-    hidden: float = 15  # calls a second that the vendor takes
-    rate: float = 10  # runs that the clients would begin in a second, if none had to wait
-    seconds: float = 20  # of health before the outage, and of the outage before the kill
+    limit: int = 8  # calls at once, as the shared rule has it
+    hidden: float = 10  # calls a second that the vendor takes
+    rate: float = 7  # runs that the clients would begin in a second, if none had to wait
+    seconds: float = 10  # of health before the outage, and of the outage before the kill
     kills: tuple[str, ...] = ("outage", "drain")
     enforce: bool = True
 

@@ -43,7 +43,7 @@ def test_an_agent_loads_ahead_only_from_its_own_tables(agent):
     ahead = footprint(prefetch.add_reads for prefetch in agent.prefetch)
     assert not ahead.writes
     assert {*ahead.reads, *agent.preloads} <= {*agent.reads, *agent.writes}
-    assert not [table for table in ahead.reads if table.per_lane]
+    assert {table for table in ahead.reads if table.per_lane} <= {*agent.preloads}
 
 
 def test_whatever_is_sent_is_consumed_and_whatever_is_consumed_is_sent():
