@@ -16,20 +16,18 @@ from pathlib import Path
 import orjson
 
 from benchmarks.fairness.bystander import Bystander, record_of
-from benchmarks.fairness.scenes import SCENES, SIZES, USUAL_SIZE, Scene, Script
+from benchmarks.fairness.scenes import CHECKED, SCENES, SIZES, USUAL_SIZE, Scene, Script
 from benchmarks.speed.broker import PARTITIONS, Engine, Reader
 from benchmarks.speed.check import BenchmarkError
 from benchmarks.speed.contestants import Contestant
 from benchmarks.speed.meter import cpu_seconds
 from habitus.schemas.envelope import Json
-from habitus.schemas.outputs import DeadLetter, MemoryChanged, Notification, RuleCommand
 from tests.support.deployment import Deployment
 from tests.support.services import running_services
 
 MOST_LATE_MS = 500
 _AT_REST_SECONDS = 3
 _SENT_AT_ONCE = 20_000  # the producer's queue is bounded
-_CHECKED = [output.TYPE for output in (DeadLetter, MemoryChanged, Notification, RuleCommand)]
 _ENTRIES = "SELECT count(*) FROM workflow_role_attributes WHERE tenant = $1"
 _LANES = "SELECT offsets, (SELECT count(*) FROM outbox) FROM lanes"
 
@@ -80,7 +78,7 @@ def measure(worker: Worker, scene: Scene) -> Json:
             for reader in readers:
                 while (message := reader.poll(0)) is not None:
                     output = orjson.loads(message.value())
-                    if output.get("tenant") == tenant and output["type"] in _CHECKED:
+                    if output.get("tenant") == tenant and output["type"] in CHECKED:
                         outputs.append(output)
             return len(outputs) >= len(scene.owed)
 
@@ -92,7 +90,7 @@ def measure(worker: Worker, scene: Scene) -> Json:
 
     with bystander, ExitStack() as stack:
         at_rest = bystander.ask_until(lambda: time.sleep(_AT_REST_SECONDS))
-        topics = {worker.topics.output_of[output_type] for output_type in _CHECKED}
+        topics = {worker.topics.output_of[output_type] for output_type in CHECKED}
         readers = [stack.enter_context(closing(Reader(worker.kafka, one))) for one in topics]
         for reader in readers:
             reader.listen()

@@ -8,12 +8,13 @@ from functools import partial
 from benchmarks.speed.check import BenchmarkError
 from habitus.memory.rules.records import TENANT
 from habitus.schemas.envelope import Json
-from habitus.schemas.outputs import MemoryChanged, Notification, RuleCommand
+from habitus.schemas.outputs import DeadLetter, MemoryChanged, Notification, RuleCommand
 from tests.support.memory_story import MemoryEvents
 from tests.support.story import Events
 
 USER, ROLE = "ada", "buyer"
 _TAUGHT_AT_ONCE = _USERS_AT_THE_GATE = 100
+CHECKED = [output.TYPE for output in (DeadLetter, MemoryChanged, Notification, RuleCommand)]
 USUAL_SIZE, SIZES = 20_000, {"paused": 100_000}
 
 Gist = tuple[str, str, str]  # of an output: its type, what it says, and of what
