@@ -1,12 +1,14 @@
-"""The demo's story. Every answer that it prints has come back through Kafka."""
+"""The demo's story. But for the outage, every answer that it prints has come back through Kafka."""
 
 import math
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from habitus.cli.demo_outage import tell_outage
 from habitus.schemas.envelope import Json
 from habitus.service.session import Session
 
@@ -16,10 +18,13 @@ _HABIT = ("quote", "order", "pay")
 _COLUMN = 46
 
 
-async def tell(session: Session) -> None:
+async def tell(session: Session, outage_file: Path) -> None:
     stage = _Stage(session)
     for scene in (_asked_once, _rate_limited, _habit_spreads, _habit_fails):
         await scene(stage)
+    stage.scene("An outage costs no run (in simulated time)")
+    for what, answer in tell_outage(outage_file):
+        stage.say(what, answer)
 
 
 class _Stage:
@@ -31,6 +36,10 @@ class _Stage:
         number = next(self._scenes)
         self._console.print(Text(f"{chr(10) * (number > 1)}{number}. {title}", style="bold"))
 
+    def say(self, what: str, answer: str) -> None:
+        left = f"   {what}".ljust(_COLUMN)
+        self._console.print(Text.assemble(left, ("-> ", "dim"), (answer, "cyan")))
+
     def new_run(self) -> str:
         return f"run-{next(self._runs)}"
 
@@ -40,8 +49,7 @@ class _Stage:
     async def show(self, what: str, event_type: str, user: str, **fields: Any) -> list[Json]:
         outputs = await self.send(event_type, user, **fields)
         for line, answer in enumerate(_narrate(outputs)):
-            left = f"   {what if line == 0 else ''}".ljust(_COLUMN)
-            self._console.print(Text.assemble(left, ("-> ", "dim"), (answer, "cyan")))
+            self.say(what if line == 0 else "", answer)
         return outputs
 
     async def work(self, what: str, user: str, steps: tuple[str, ...], **ending: Any) -> None:

@@ -31,7 +31,7 @@ from habitus.service.access import audit
 from habitus.service.access.events import check_identity, check_scope, entry_for
 from habitus.service.session import Session
 
-_OPERATOR = "operator"  # the sender of a tenant's own events
+OPERATOR = "operator"  # the sender of a tenant's own events
 _RULES_A_BATCH = 500
 
 
@@ -90,7 +90,7 @@ async def import_rules(session: Session, whose: Whose, document: Any, author: st
 
 
 async def set_shadow_mode(session: Session, enabled: bool) -> None:
-    await _write(session, ShadowModeSet, _OPERATOR, enabled=enabled)
+    await _write(session, ShadowModeSet, OPERATOR, enabled=enabled)
 
 
 async def answer(session: Session, user_id: str, request_id: str, **answer: Any) -> list[Json]:

@@ -40,6 +40,8 @@ _TABLE = {
         GET,POST /console/sign-in
         POST /console/sign-out""",
     Grant(frozenset({"metrics"})): "GET /metrics",
+    # A user could tell from these what the others call.
+    Grant(frozenset({"engine"})): "GET /v1/dependencies\nGET /v1/dependencies/{plugin}",
     # Those that name a user in their body check it themselves.
     _BOTH: """
         POST /v1/events

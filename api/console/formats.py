@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
@@ -54,6 +55,25 @@ def ago(time: str) -> str:
     return "just now"
 
 
+def until(time: str) -> str:
+    left = parse_time(time) - now()
+    return f"in {span(math.ceil(left / SECOND) * SECOND)}" if left > 0 else "now"
+
+
+def clock(time: str) -> str:
+    return time[11:16]
+
+
+def pace(per_second: float | None) -> str:
+    if per_second is None:
+        return UNKNOWN
+    return f"{per_second:,.0f}/s" if per_second >= 10 else f"{per_second:.2g}/s"
+
+
+def shell_word(text: str) -> str:
+    return shlex.quote(text)
+
+
 def words(name: str) -> str:
     return name.replace("_", " ").replace("-", " ")
 
@@ -75,7 +95,7 @@ def route(*parts: str) -> str:
 FILTERS: dict[str, Callable[..., str]] = {
     show.__name__: show
     for show in (number, counted, percent, dollars, span, ago, words, as_json, brief)
-}
+} | {show.__name__: show for show in (until, clock, pace, shell_word)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +121,7 @@ class Chart:
 
 def by_day(points: list[Json], name: str, least_step: float) -> Chart:
     values = [point[name] or 0 for point in points]
-    step = _round_up(max(max(values) / _GRID_STEPS, least_step))
+    step = round_up(max(max(values) / _GRID_STEPS, least_step))
     scale, slot, floor = _HEIGHT / (step * _GRID_STEPS), 100 / len(points), _TOP + _HEIGHT
     bars = []
     for place, (point, value) in enumerate(zip(points, values, strict=True)):
@@ -114,6 +134,6 @@ def by_day(points: list[Json], name: str, least_step: float) -> Chart:
     return Chart(bars, slot, grid)
 
 
-def _round_up(value: float) -> float:
+def round_up(value: float) -> float:
     power = 10.0 ** math.floor(math.log10(value))
     return next(power * factor for factor in (1, 2, 3, 5, 10) if power * factor >= value)

@@ -1,14 +1,19 @@
 """Liveness, readiness and Prometheus metrics."""
 
+import asyncio
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from habitus.api.http import Caller
 from habitus.api.metrics import REGISTRY
 from habitus.engine.metrics import Snapshot
 from habitus.schemas.clock import wall_clock
 from habitus.schemas.times import format_time
+from habitus.service.dependency_metrics import dependency_metrics
 from habitus.service.readiness import readiness
+from habitus.service.scraping import in_time
 
 router = APIRouter(tags=["health"])
 
@@ -27,9 +32,12 @@ async def ready(request: Request) -> dict[str, str]:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(request: Request) -> Response:
-    """The installation's and this server's metrics. None names a tenant or a user."""
-    found = [*await request.app.state.backend.metrics(), *REGISTRY.collect()]
+async def metrics(caller: Caller) -> Response:
+    """The installation's and this server's metrics. None names a user."""
+    installation, dependencies = await asyncio.gather(
+        caller.backend.metrics(), in_time(dependency_metrics(caller))
+    )
+    found = [*installation, *dependencies, *REGISTRY.collect()]
     # Each series would be doubled by the time of its creation.
     for metric in found:
         metric.samples = [one for one in metric.samples if not one.name.endswith("_created")]

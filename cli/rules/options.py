@@ -88,11 +88,11 @@ def list_by_default(app: typer.Typer, listing: Callable[..., None]) -> None:
         as_json: JsonOption = False,
         tenant: TenantOption = "default",
     ) -> None:
-        if _is_bare(context):
+        if is_bare(context):
             listing(user, as_json=as_json, tenant=tenant)
 
 
-def _is_bare(context: typer.Context) -> bool:
+def is_bare(context: typer.Context) -> bool:
     """Whether a group was called with no subcommand. Its options are for that case alone."""
     if context.invoked_subcommand is None:
         return True

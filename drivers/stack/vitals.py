@@ -2,27 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
-import structlog
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from habitus.engine.metrics import SIDES, as_metrics
-from habitus.schemas.errors import HabitusError
 from habitus.schemas.partitions import Lane
 from habitus.schemas.times import parse_time
 from habitus.service import operations
 from habitus.service.backend import Backend
-from habitus.service.readiness import ANSWER_SECONDS, within
+from habitus.service.scraping import in_time
 from habitus.storage.postgres.connection import SQL, Database
 from habitus.storage.redis.counters import Counters
 from habitus.streams.probe import count_workers, first_after
 
-log = structlog.get_logger()
-
 
 async def read_vitals(backend: Backend, database: Database, counters: Counters) -> list[Metric]:
-    """What cannot be read is left out, since a zero would say that all is well."""
     parts = (
         _services(backend),
         _lag(backend),
@@ -30,18 +25,8 @@ async def read_vitals(backend: Backend, database: Database, counters: Counters) 
         _tables(database),
         _counts(counters),
     )
-    read = await asyncio.gather(*map(_in_time, parts))
+    read = await asyncio.gather(*map(in_time, parts))
     return [metric for metrics in read for metric in metrics]
-
-
-async def _in_time(part: Awaitable[Iterable[Metric]]) -> Iterable[Metric]:
-    try:
-        return await within(ANSWER_SECONDS + 2, part)
-    except HabitusError as error:
-        log.warning("left metrics out", cause=str(error))
-    except Exception:
-        log.exception("left metrics out")
-    return []
 
 
 async def _services(backend: Backend) -> list[Metric]:

@@ -2,7 +2,7 @@
 
 from habitus.schemas.access import Forbidden, Principal
 from habitus.schemas.catalog import EVENT_TYPES, find_type
-from habitus.schemas.envelope import Event, Json, RoleEvent
+from habitus.schemas.envelope import Event, Json, RoleEvent, TenantEvent
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.outputs import RuleChanged
 from habitus.schemas.rules import is_shared
@@ -35,7 +35,7 @@ _UNAUDITED = TRAFFIC | _OF_A_RECALL
 _UNAUDITED_OF_MODELS = STEPS | {"uow-checked-out"} | _OF_A_RECALL
 _NAMING = (
     *("role_id", "key", "digest", "rule_id", "insight_id", "request_id", "bullet_id", "name"),
-    *("recall_id", "uow_id", "version", "choice", "enabled"),
+    *("recall_id", "uow_id", "version", "choice", "enabled", "plugin"),
 )
 
 
@@ -99,7 +99,9 @@ def entry_for(who: Principal, fields: Json) -> Entry | None:
     if action == UserErased.TYPE:  # its row can be newer than the erasure, and would keep the name
         return Entry(tenant, action, "(erased)")
     # The sender of these is a placeholder, and erasing a user of that name must not touch them.
-    nobodys = issubclass(EVENT_TYPES[action], RoleEvent) or action == "shadow-mode-set"
+    nobodys = (
+        issubclass(EVENT_TYPES[action], RoleEvent | TenantEvent) or action == "shadow-mode-set"
+    )
     return Entry(
         tenant=tenant,
         action=action,

@@ -110,6 +110,34 @@ WITH RECURSIVE tenants (name) AS (
 SELECT name, owner, key, body::text
 FROM tenants, LATERAL (SELECT * FROM state WHERE tenant = name AND kind = $1 OFFSET 0) AS found;
 
+-- name: dependencies
+-- Those of one tenant or of all, with the counts of their minutes from $2 on, and how many there
+-- are. If not all fit, the troubled go first, and the tenants take turns.
+WITH RECURSIVE tenants (name) AS (
+    SELECT coalesce($1::text COLLATE "C", (SELECT min(tenant) FROM state))
+    UNION ALL
+    SELECT (SELECT min(tenant) FROM state WHERE tenant > name) FROM tenants
+    WHERE name IS NOT NULL AND $1 IS NULL
+), listed AS (
+    SELECT name, key, body::text, body ->> 'state' IS NULL AS is_healthy
+    FROM tenants, LATERAL (
+        SELECT key, body FROM state WHERE tenant = name AND kind = 'dependency' OFFSET 0
+    ) AS found
+), chosen AS (
+    SELECT *, count(*) OVER () AS total,
+        row_number() OVER (PARTITION BY name, is_healthy ORDER BY key) AS turn
+    FROM listed ORDER BY is_healthy, turn, name LIMIT $3
+)
+SELECT name, body, calls, errors, throttled, total FROM chosen, LATERAL (
+    SELECT coalesce(sum((body ->> 'calls')::bigint), 0)::bigint AS calls,
+        coalesce(sum((body ->> 'errors')::bigint), 0)::bigint AS errors,
+        coalesce(sum((body ->> 'throttled')::bigint), 0)::bigint AS throttled
+    FROM state
+    WHERE tenant = name AND kind = 'dependency_minute' AND owner = '' AND grp = chosen.key
+        AND key >= $2
+) AS recent
+ORDER BY name, key;
+
 -- name: named_in_tables
 -- The users of a tenant whom the tables beside `state` name, and since when.
 SELECT user_id, min(since)::bigint FROM (

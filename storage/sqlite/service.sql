@@ -99,6 +99,27 @@ WITH RECURSIVE tenants (name) AS (
 )
 SELECT name, owner, key, body FROM tenants CROSS JOIN state ON tenant = name AND kind = $1;
 
+-- name: dependencies
+WITH RECURSIVE tenants (name) AS (
+    SELECT coalesce($1, (SELECT min(tenant) FROM state))
+    UNION ALL
+    SELECT (SELECT min(tenant) FROM state WHERE tenant > name) FROM tenants
+    WHERE name IS NOT NULL AND $1 IS NULL
+), listed AS (
+    SELECT name, key, body, json_extract(body, '$.state') IS NULL AS is_healthy
+    FROM tenants CROSS JOIN state ON tenant = name AND kind = 'dependency'
+), chosen AS (
+    SELECT *, count(*) OVER () AS total,
+        row_number() OVER (PARTITION BY name, is_healthy ORDER BY key) AS turn
+    FROM listed ORDER BY is_healthy, turn, name LIMIT $3
+)
+SELECT name, chosen.body, coalesce(sum(json_extract(minute.body, '$.calls')), 0),
+    coalesce(sum(json_extract(minute.body, '$.errors')), 0),
+    coalesce(sum(json_extract(minute.body, '$.throttled')), 0), total
+FROM chosen LEFT JOIN state AS minute ON tenant = name AND kind = 'dependency_minute' AND owner = ''
+    AND grp = chosen.key AND minute.key >= $2
+GROUP BY name, chosen.key ORDER BY name, chosen.key;
+
 -- name: named_in_tables
 SELECT user_id, min(since) FROM (
     SELECT user_id, night AS since FROM nightly_queue WHERE tenant = $1

@@ -42,6 +42,7 @@ QUERIES = [
     *(("purge_keys",), ("revoke_key", "a"), ("keys", None), ("purge_keys",), ("keys", None)),
     *(("tenants", 1), ("tenants", 9), ("of_every_tenant", "rule")),
     *(("owners", "default", ["rule", "uow"], 3), ("owners", "other", ["rule", "uow"], 500)),
+    *(("dependencies", None, "", 5), ("dependencies", "default", "9", 1)),
     ("unindexed", "default", "", 5),
     *(("parked_before", 2**62, 5), ("unpark", [1])),
     *(("last_night", 5), ("last_night", 6), ("begin_night", 4, 7), ("take", 60.0)),

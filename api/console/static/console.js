@@ -1,5 +1,6 @@
 // A button or form with `data-path` calls that /v1 route, and then the page is drawn anew.
 
+import "./dependencies.js";
 import "./feed.js";
 import "./rule-form.js";
 import { fetchHtml, toast, write } from "./server.js";

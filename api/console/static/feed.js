@@ -1,29 +1,13 @@
 // The live feed. Rows that are there already stay, so that what is open or focused is kept.
 
+import { keepFresh } from "./live.js";
 import { element, fetchHtml } from "./server.js";
 
-const POLL_MS = 2000;
 const feed = document.getElementById("feed");
-const live = document.getElementById("live");
 
 if (feed) {
-  live.addEventListener("click", () => (live.ariaPressed = String(live.ariaPressed !== "true")));
   feed.addEventListener("toggle", ({ target }) => target.open && explain(target), true);
-  setTimeout(poll, POLL_MS);
-}
-
-async function poll() {
-  if (live.ariaPressed === "true" && !document.hidden) {
-    const fault = document.getElementById("feed-fault");
-    try {
-      merge([...(await fetchHtml(feed.dataset.source)).children]);
-      fault.hidden = true;
-    } catch (error) {
-      fault.textContent = `The feed is held up, and keeps trying. ${error.message}`;
-      fault.hidden = false;
-    }
-  }
-  setTimeout(poll, POLL_MS);
+  keepFresh("feed-fault", async () => merge([...(await fetchHtml(feed.dataset.source)).children]));
 }
 
 function merge(rows) {
