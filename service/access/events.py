@@ -2,7 +2,7 @@
 
 from habitus.schemas.access import Forbidden, Principal
 from habitus.schemas.catalog import EVENT_TYPES, find_type
-from habitus.schemas.envelope import Event, Json, RoleEvent, TenantEvent
+from habitus.schemas.envelope import Event, Json, RoleEvent
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.outputs import RuleChanged
 from habitus.schemas.rules import is_shared
@@ -33,6 +33,7 @@ _SENDS = {"engine": _OF_ENGINES, "user": _OF_USERS}
 _OF_A_RECALL = {"recall-served", "memories-indexed", "memories-embedded"}
 _UNAUDITED = TRAFFIC | _OF_A_RECALL
 _UNAUDITED_OF_MODELS = STEPS | {"uow-checked-out"} | _OF_A_RECALL
+_OF_OPERATORS = {"shadow-mode-set", "dependency-paused", "dependency-resumed"}
 _NAMING = (
     *("role_id", "key", "digest", "rule_id", "insight_id", "request_id", "bullet_id", "name"),
     *("recall_id", "uow_id", "version", "choice", "enabled", "plugin"),
@@ -99,9 +100,7 @@ def entry_for(who: Principal, fields: Json) -> Entry | None:
     if action == UserErased.TYPE:  # its row can be newer than the erasure, and would keep the name
         return Entry(tenant, action, "(erased)")
     # The sender of these is a placeholder, and erasing a user of that name must not touch them.
-    nobodys = (
-        issubclass(EVENT_TYPES[action], RoleEvent | TenantEvent) or action == "shadow-mode-set"
-    )
+    nobodys = issubclass(EVENT_TYPES[action], RoleEvent) or action in _OF_OPERATORS
     return Entry(
         tenant=tenant,
         action=action,
