@@ -162,3 +162,40 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: "10% of HTTP requests fail." }
+
+  - name: two servers see one vendor falter and another go down, and a pause is left on
+    interval: 1m
+    input_series:
+      - { series: 'habitus_dependency_state{tenant="acme", plugin="crm", state="down", instance="a"}', values: 0x4 1x70 }
+      - { series: 'habitus_dependency_state{tenant="acme", plugin="crm", state="down", instance="b"}', values: 0x4 1x70 }
+      - { series: 'habitus_dependency_state{tenant="acme", plugin="erp", state="down"}', values: 0x7 1x3 0x70 }
+      - { series: 'habitus_dependency_state{tenant="acme", plugin="erp", state="paused"}', values: 0x20 1x50 }
+      - { series: 'habitus_dependency_state{tenant="rival", plugin="crm", state="paused"}', values: 1x70 }
+    alert_rule_test:
+      - { alertname: HabitusDependencyDown, eval_time: 9m }
+      - alertname: HabitusDependencyDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, tenant: acme, plugin: crm }
+            exp_annotations: { summary: "crm is down for acme, and its steps are held." }
+      - { alertname: HabitusPauseForgotten, eval_time: 59m }
+      - alertname: HabitusPauseForgotten
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: { severity: warning, tenant: rival, plugin: crm }
+            exp_annotations: { summary: "crm has been paused for rival for over an hour." }
+
+  - name: one backlog grows, one is being worked off, and one stays small
+    interval: 1m
+    input_series:
+      - { series: 'habitus_dependency_held_steps{tenant="acme", plugin="crm", instance="a"}', values: 0+100x40 }
+      - { series: 'habitus_dependency_held_steps{tenant="acme", plugin="crm", instance="b"}', values: 0+100x40 }
+      - { series: 'habitus_dependency_held_steps{tenant="acme", plugin="erp"}', values: 9000-100x40 }
+      - { series: 'habitus_dependency_held_steps{tenant="acme", plugin="mail"}', values: 0+10x40 }
+    alert_rule_test:
+      - { alertname: HabitusStepsPilingUp, eval_time: 25m }
+      - alertname: HabitusStepsPilingUp
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: critical, tenant: acme, plugin: crm }
+            exp_annotations: { summary: "3000 steps of acme wait for crm." }

@@ -105,3 +105,26 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $value | humanizePercentage }} of HTTP requests fail."
+
+      - alert: HabitusDependencyDown
+        expr: max by (namespace, tenant, plugin) (habitus_dependency_state{state="down"}) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.plugin }} is down for {{ $labels.tenant }}, and its steps are held."
+
+      - alert: HabitusStepsPilingUp
+        expr: >
+          max by (namespace, tenant, plugin) (habitus_dependency_held_steps) > 1000
+          and max by (namespace, tenant, plugin) (deriv(habitus_dependency_held_steps[10m])) >= 0
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} steps of {{ $labels.tenant }} wait for {{ $labels.plugin }}."
+
+      - alert: HabitusPauseForgotten
+        expr: max by (namespace, tenant, plugin) (habitus_dependency_state{state="paused"}) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.plugin }} has been paused for {{ $labels.tenant }} for over an hour."

@@ -35,6 +35,12 @@ from tests.integration.test_dead_letters import (
     test_filters,
     test_the_commands,
 )
+from tests.integration.test_dependencies import (
+    test_a_plugin_of_any_name_is_paused_resumed_and_audited,
+    test_an_outage_is_listed_with_its_history_and_its_metrics,
+    test_the_commands_list_show_pause_and_resume,
+    test_the_troubled_have_series_first_and_tenants_take_turns,
+)
 from tests.integration.test_http import (
     test_a_binary_cloud_event_is_an_event,
     test_a_list_is_accepted_and_its_bad_events_are_named,

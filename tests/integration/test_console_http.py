@@ -5,7 +5,7 @@ import pytest
 from tests.support.deployment import eventually
 
 PAGES = ["rules", "rule-form", "impact", "memory", "procedures", "catalogue", "playbook"]
-PAGES = ["/", *(f"/console/{name}" for name in [*PAGES, "decisions", "operations"])]
+PAGES = ["/", *(f"/console/{name}" for name in [*PAGES, "decisions", "dependencies", "operations"])]
 
 
 def test_every_page_of_a_new_tenant_shows_under_a_strict_policy(live):

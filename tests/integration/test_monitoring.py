@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from habitus.engine.publishing import Outgoing
 from habitus.local.ports import Ports
 from tests.support.deployment import Deployment, eventually
+from tests.support.outages import trouble
 from tests.support.relay import Relay
 from tests.support.story import Events
 
@@ -110,6 +111,8 @@ def test_the_server_and_the_worker_count_what_happened_and_name_nobody(watched):
 
 
 def test_alerts_the_dashboard_and_the_docs_name_what_is_exported(watched):
+    with watched.deployment.as_new_tenant() as live:
+        trouble(live, "crm", "429")
     scrapes = Scrape(watched.url), Scrape(watched.worker_url)
     labels = {sample.name: set(sample.labels) for one in scrapes for sample in one.samples}
     for name in ("alerts.yaml", "dashboard.json"):
