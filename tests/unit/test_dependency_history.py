@@ -66,7 +66,7 @@ def test_an_outage_of_one_user_says_so_and_names_nobody():
 
 
 def test_the_history_of_an_outage_adds_up_to_what_the_vendor_saw_and_fits_its_charts():
-    world, origin = World(minutes=8, rate=0.3, limit=2), parse_time("2026-03-02T23:50:00Z")
+    world, origin = World(minutes=8, rate=0.3, limit=5), parse_time("2026-03-02T23:50:00Z")
     habitus = Protected(world, origin)
     outcome = play(world, habitus)
     habitus.tick(world.ends_at + 60)
