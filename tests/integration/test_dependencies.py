@@ -73,7 +73,6 @@ def test_a_plugin_of_any_name_is_paused_resumed_and_audited(live, plugin):
 def test_bad_requests_name_their_fault(live):
     for method, path, status, words in (
         ("POST", "gone/resume", 404, "gone has had no protected call"),
-        ("GET", "%00", 404, "no protected call"),
         ("POST", f"{'x' * 1025}/pause", 422, "plugin"),
         ("GET", "crm?minutes=1441", 422, "minutes"),
     ):

@@ -111,8 +111,10 @@ def test_the_server_and_the_worker_count_what_happened_and_name_nobody(watched):
 
 
 def test_alerts_the_dashboard_and_the_docs_name_what_is_exported(watched):
+    before = Scrape(watched.url)("verdicts_total")
     with watched.deployment.as_new_tenant() as live:
         trouble(live, "crm", "429")
+    eventually(lambda: Scrape(watched.url)("verdicts_total") == before + 10)
     scrapes = Scrape(watched.url), Scrape(watched.worker_url)
     labels = {sample.name: set(sample.labels) for one in scrapes for sample in one.samples}
     for name in ("alerts.yaml", "dashboard.json"):
