@@ -2,10 +2,13 @@
 
 import re
 
+from habitus.memory.fleet.lines import ReleasePage
 from habitus.memory.fleet.messages import PermitWanted
 
-# A start that asks for a permit, an ending that gives one back, and an alarm.
-_AT_THE_GATE = re.compile(rb'"kind":"%s"|"permit":\{|"id":"alarm-' % PermitWanted.__name__.encode())
+# A start that asks for a permit, the next page of a release, an ending that gives a permit back,
+# and an alarm.
+_KINDS = f"{PermitWanted.__name__}|{ReleasePage.__name__}".encode()
+_AT_THE_GATE = re.compile(rb'"kind":"(?:%s)"|"permit":\{|"id":"alarm-' % _KINDS)
 
 
 def moves_the_gate(value: bytes | None) -> bool:

@@ -12,7 +12,7 @@ from habitus.memory.kernel.messages import Message
 from habitus.memory.kernel.tables import Record, Table
 from habitus.schemas.times import SECOND
 
-_MOST_A_PAGE, _MOST_LOOKED_AT = 256, 64
+_MOST_A_PAGE, _MOST_LOOKED_AT = 128, 64
 _PATIENCE = 60 * SECOND  # for the next page's message, which a restore may have lost
 _TICKET_LENGTH = 32
 
