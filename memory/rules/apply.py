@@ -84,7 +84,7 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
 
     if verdict == "approve" and place is not None:
         uows.note_approval(ctx, uow, place, "approve")
-    if matches or served:
+    if decision.acted or decision.notices or decision.uses:
         record(ctx, uow, case, rules, decision)
     if kind != STARTED:
         attempts.count_ending(ctx, uow, case, decision)

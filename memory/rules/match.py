@@ -17,6 +17,7 @@ from habitus.memory.rules.types import is_the_vendors, title
 from habitus.memory.values import rule_key
 from habitus.schemas.steps import Step, StepEvent
 
+_BARRABLE = ("retry", "approve")
 _CALLED = {"user": "Rule", "role": "The role's rule", "tenant": "The tenant's rule"}
 
 
@@ -105,7 +106,7 @@ def is_waived(rule: Rule, waived: Sequence[str]) -> bool:
 
 def why_barred(rule: Rule, matches: list[Match], case: Case) -> str | None:
     """Why a rule is passed over for the sake of another, which may have given no verdict."""
-    if rule.verdict not in ("retry", "approve") or rule.stored.enforced:
+    if rule.verdict not in _BARRABLE or rule.stored.enforced:
         return None
     if rule.stored.learned_from_errors and case.protection and is_the_vendors(case):
         return "protection goes before learned retries"
@@ -123,12 +124,14 @@ def decide(matches: list[Match], case: Case) -> Decision:
         rule, verdict = match.rule, decision.verdict
         if match.shadow:
             _report(decision, rule, case)
-        elif verdict is not None and not (verdict == "approve" and rule.type.GOVERNS):
+        elif (rule.protects and case.error is None) or (  # protection answers only failures
+            verdict is not None and not (verdict == "approve" and rule.type.GOVERNS)
+        ):
             continue
         elif (
             not (decision.waived and is_waived(rule, decision.waived))
             and (effect := effect_of(rule, case))
-            and not ((case.protection or case.shared_version) and why_barred(rule, matches, case))
+            and not (rule.verdict in _BARRABLE and why_barred(rule, matches, case))
         ):
             _take(decision, effect, match)
     if case.error is not None and decision.verdict is None and (why := safety.why_final(case)):
