@@ -7,6 +7,7 @@ from habitus.memory.erasure import own_rows, tombstones, traces
 from habitus.memory.erasure.messages import EraseRows, EraseTraces, PlantTombstone
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.fleet.messages import CallsEnded, RequestWithdrawn
+from habitus.memory.fleet.rates import RESERVED
 from habitus.memory.kernel.agent import EVERY_USER_TABLE, Agent, on
 from habitus.memory.kernel.messages import CLOCK, Backdated
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS
@@ -26,6 +27,7 @@ from habitus.memory.roles.records import (
 )
 from habitus.memory.roles.scratch import SCRATCH
 from habitus.memory.roles.signals import KeyContested
+from habitus.memory.rules.records import RULES
 from habitus.memory.rules.teaching import TEACHERS
 from habitus.memory.uows import PATH_PIECES, UOWS
 from habitus.schemas.erasure import UserErased
@@ -42,7 +44,7 @@ AGENT = Agent(
         on(EraseTraces, traces.search_page),
         on(Backdated, tombstones.refuse_if_erased),
     ),
-    reads=(BACKLOG,),
+    reads=(BACKLOG, RULES),
     writes=(
         ARCHIVE,
         BALLOTS,
@@ -61,6 +63,7 @@ AGENT = Agent(
         PATTERNS,
         RANKINGS,
         RELIANCES,
+        RESERVED,
         SCRATCH,
         TEACHERS,
         TOMBSTONES,

@@ -7,19 +7,20 @@ from collections.abc import Sequence
 
 from habitus.memory.fleet import gate, history, rates
 from habitus.memory.fleet.dependencies import DEPENDENCIES
-from habitus.memory.fleet.gate import GATE
 from habitus.memory.fleet.health import HealthChanged
 from habitus.memory.fleet.history import MINUTES
 from habitus.memory.fleet.lines import ALARMS, HELD, PLACES, ReleasePage
 from habitus.memory.fleet.messages import (
     CallsEnded,
+    PermitDelayed,
     PermitGiven,
     PermitRefused,
     PermitWanted,
     RequestWithdrawn,
 )
+from habitus.memory.fleet.passage import GATE
 from habitus.memory.fleet.rates import RESERVED
-from habitus.memory.fleet.slots import SHARED_SLOTS
+from habitus.memory.fleet.slots import CLAIMS, SHARED_SLOTS
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.messages import Envelope
 from habitus.memory.kernel.prefetch import ReadSet, before_message
@@ -50,6 +51,7 @@ AGENT = Agent(
         on(PermitWanted, gate.admit),
         on(RequestWithdrawn, gate.withdraw),
         on(CallsEnded, gate.take_back),
+        on(PermitDelayed, gate.extend_leases),
         on(ReleasePage, gate.release_page),
         on(DependencyPaused, gate.pause),
         on(DependencyResumed, gate.resume),
@@ -63,7 +65,18 @@ AGENT = Agent(
         when_due(MINUTES, history.forget_minute),
     ),
     reads=(RULES,),
-    writes=(ALARMS, DEPENDENCIES, GATE, HELD, MINUTES, NODES, PLACES, RESERVED, SHARED_SLOTS),
+    writes=(
+        ALARMS,
+        CLAIMS,
+        DEPENDENCIES,
+        GATE,
+        HELD,
+        MINUTES,
+        NODES,
+        PLACES,
+        RESERVED,
+        SHARED_SLOTS,
+    ),
     emits=(DependencyChanged,),
     sends=(HealthChanged, PermitGiven, PermitRefused, ReleasePage),
     prefetch=(

@@ -12,17 +12,26 @@ from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.sweeps import RowsDue
 from habitus.memory.ordered import NODES
 from habitus.memory.rules import attempts, limits
-from habitus.memory.rules.lifecycle import RuleRevised
+from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.questions import POOLS, QUESTIONS
-from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULES, SHARED_RULES, SWITCHES
+from habitus.memory.rules.records import (
+    OPT_OUTS,
+    ROLE_RULES,
+    RULES,
+    SEQUENCE,
+    SHARED_RULES,
+    SWITCHES,
+    VERSIONS,
+)
 from habitus.memory.rules.shared_counts import UNSENT_COUNTS, CountsDue
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
 from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
+from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING
 from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import SHARDS, UOWS, StepsCleared, UowEnded, UowForgotten
-from habitus.schemas.outputs import RuleCommand
+from habitus.schemas.outputs import Notification, RuleChanged, RuleCommand
 from habitus.schemas.steps import StepAbandoned
 
 AGENT = Agent(
@@ -41,7 +50,16 @@ AGENT = Agent(
         when_due(SLOTS, limits.end_lease),
         on(RuleRevised, limits.follow_rule),
     ),
-    reads=(HEALTH, OPT_OUTS, PROFILES, ROLE_RULES, RULES, SHARED_RULES, SWITCHES),
+    reads=(
+        CACHED_OUTPUTS,
+        EMPTYING,
+        HEALTH,
+        OPT_OUTS,
+        PROFILES,
+        ROLE_RULES,
+        SHARED_RULES,
+        SWITCHES,
+    ),
     writes=(
         BACKLOG,
         INSIDE,
@@ -50,7 +68,9 @@ AGENT = Agent(
         POOLS,
         QUESTIONS,
         RESERVED,
+        RULES,
         RULE_COUNTS,
+        SEQUENCE,
         SHARDS,
         SLOTS,
         STATS,
@@ -59,9 +79,10 @@ AGENT = Agent(
         TWINS,
         UNSENT_COUNTS,
         UOWS,
+        VERSIONS,
         WAITERS,
     ),
-    emits=(RuleCommand,),
+    emits=(Notification, RuleChanged, RuleCommand),
     sends=(CallsEnded, CountsDue, NextTurn, PermitWanted, RequestWithdrawn),
-    announces=(StepReleased, UowSharded),
+    announces=(RuleRevised, SharedRuleRevised, StepReleased, UowSharded),
 )

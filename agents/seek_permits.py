@@ -7,23 +7,40 @@ from collections.abc import Sequence
 
 from habitus.memory.fleet import health
 from habitus.memory.fleet.health import HEALTH, HealthChanged
-from habitus.memory.fleet.messages import CallsEnded, PermitGiven, PermitRefused, PermitWanted
+from habitus.memory.fleet.messages import (
+    CallsEnded,
+    PermitDelayed,
+    PermitGiven,
+    PermitRefused,
+    PermitWanted,
+)
 from habitus.memory.fleet.rates import RESERVED
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.messages import Envelope
 from habitus.memory.kernel.prefetch import ReadSet, before_message
 from habitus.memory.ordered import NODES
 from habitus.memory.rules import permits, protection
+from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.protection import SUCCESSES
-from habitus.memory.rules.records import RULES, SHARED_RULES, SWITCHES
+from habitus.memory.rules.records import (
+    OPT_OUTS,
+    ROLE_RULES,
+    RULES,
+    SEQUENCE,
+    SHARED_RULES,
+    SWITCHES,
+    VERSIONS,
+)
 from habitus.memory.rules.shared_counts import UNSENT_COUNTS, CountsDue
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
 from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
+from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING
 from habitus.memory.rules.waiters import GATE_QUEUE, INSIDE, WAITERS, StepReleased
 from habitus.memory.shards import UowSharded
-from habitus.memory.uows import SHARDS, UOWS
-from habitus.schemas.outputs import RuleCommand
+from habitus.memory.uows import SHARDS, UOWS, StepsCleared, UowEnded
+from habitus.schemas.outputs import Notification, RuleChanged, RuleCommand
+from habitus.schemas.steps import StepAbandoned
 
 
 def _prefetch_waiters(
@@ -46,17 +63,22 @@ AGENT = Agent(
     consumes=(
         on(PermitGiven, permits.take),
         on(PermitRefused, permits.give_up),
+        on(StepAbandoned, protection.note_abandoned),
+        on(UowEnded, protection.settle_with_uow),
+        on(StepsCleared, protection.settle_with_uow),
         on(HealthChanged, health.follow),
         when_due(WAITERS, permits.ask),
         when_due(SUCCESSES, protection.send_successes),
     ),
-    reads=(PROFILES, RULES, SHARED_RULES, SWITCHES),
+    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, PROFILES, ROLE_RULES, SHARED_RULES, SWITCHES),
     writes=(
         HEALTH,
         INSIDE,
         NODES,
         RESERVED,
+        RULES,
         RULE_COUNTS,
+        SEQUENCE,
         SHARDS,
         SLOTS,
         STATS,
@@ -65,11 +87,12 @@ AGENT = Agent(
         TWINS,
         UNSENT_COUNTS,
         UOWS,
+        VERSIONS,
         WAITERS,
     ),
-    emits=(RuleCommand,),
-    sends=(CallsEnded, CountsDue, PermitWanted),
-    announces=(StepReleased, UowSharded),
+    emits=(Notification, RuleChanged, RuleCommand),
+    sends=(CallsEnded, CountsDue, PermitDelayed, PermitWanted),
+    announces=(RuleRevised, SharedRuleRevised, StepReleased, UowSharded),
     prefetch=(
         before_message(PermitGiven, _prefetch_waiters),
         before_message(PermitRefused, _prefetch_waiters),

@@ -40,9 +40,10 @@ AGENTS: tuple[Agent, ...] = (
     track_uows.AGENT,
     apply_rules.AGENT,
     settle_questions.AGENT,
+    # Before the limits: a permit goes back together with how its call ended.
+    seek_permits.AGENT,
     # After the questions: an ending UOW drops its own waiters before its slots wake anyone.
     limit_concurrency.AGENT,
-    seek_permits.AGENT,
     manage_rules.AGENT,
     keep_gate.AGENT,
     learn_rules.AGENT,

@@ -91,7 +91,7 @@ def _size_of_uow(uow: Uow) -> int:
         + len(uow.approval_steps)
         + len(uow.write_steps)
         + len(uow.ambiguous_steps)
-        + len(uow.struggles)
+        + len(uow.protected)
         + len(uow.waiting)
     )
 

@@ -46,7 +46,7 @@ class Trace(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Permit(StoredStruct):
-    """What the tenant's gate gave a start, and is to get back when that ends."""
+    """What the gate, or its user's own rates, gave a start, and are to get back when it ends."""
 
     ticket: str
     number: int  # rises with each permit of the tenant
@@ -57,11 +57,14 @@ class Permit(StoredStruct):
     is_late: bool = False  # it may have been reported only after it ran
 
 
-class Struggle(StoredStruct):
-    """A protected step that has failed or was held, until it ends for good."""
+class Protected(StoredStruct, array_like=True):
+    """A step under protection, from its first attempt until it ends for good."""
 
+    plugin: str
     since: int  # which is also its place in line, however often it starts
+    is_running: bool = True
     excused: int = 0  # attempts that met a 429 or an outage
+    held_at: int = 0  # when it last asked the gate
 
 
 class Start(StoredStruct):
@@ -139,7 +142,7 @@ class Uow(_UowUpToDue, kw_only=True):
     remains: Shards | None = None  # those that it had when it ended
     other_pieces: int = 0  # beside those of its path
     unweighed: int = 0  # step events until its size is next looked at
-    struggles: dict[str, Struggle] = msgspec.field(default_factory=dict)  # by step id
+    protected: dict[str, Protected] = msgspec.field(default_factory=dict)  # by step id
 
 
 class Shard(Record):
@@ -154,7 +157,7 @@ class Shard(Record):
     approval_steps: dict[str, int] = msgspec.field(default_factory=dict)
     write_steps: dict[str, int] = msgspec.field(default_factory=dict)
     ambiguous_steps: dict[str, bool] = msgspec.field(default_factory=dict)
-    struggles: dict[str, Struggle] = msgspec.field(default_factory=dict)
+    protected: dict[str, Protected] = msgspec.field(default_factory=dict)
 
     # In the place of `Uow.waiting`: its entries by event id, and those ids by step id.
     waiting_events: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)

@@ -12,6 +12,7 @@ _FEWEST_FAILURES = 8  # more than the attempts of one step, whose own input may 
 _FAILING_SHARE = 0.7
 _KEPT_MS = {"answered": 60 * SECOND, "throttled": 60 * SECOND, "failed": 600 * SECOND}
 LONGEST_PROBE_PAUSE = 30 * SECOND
+_LONGEST_WRITE_PAUSE = 300 * SECOND
 PROBE_LEASE = 120 * SECOND  # a probe that has not ended by then is taken for lost
 
 
@@ -25,11 +26,13 @@ class Call(StoredStruct, array_like=True):
 
 class Outage(StoredStruct):
     since: int
+    probes_from: int  # the number of the first permit since then
     next_probe_at: int
     only: str = ""  # the caller for whom alone it is down, while nobody else has called
     probes: int = 0
     probe: str | None = None  # the ticket of the one that is under way
     probe_until: int = 0
+    next_write_at: int = 0  # before then no write probes
     # Whose turn it was last: a start's place in time, and its caller.
     last_since: int = -1
     last_caller: str = ""
@@ -43,9 +46,13 @@ class Outage(StoredStruct):
         pause = min(2 * SECOND << min(self.probes, 8), LONGEST_PROBE_PAUSE) if failed else 0
         self.next_probe_at = now + pause
 
+    def spare_writes(self, now: int) -> None:
+        """A probe has cost a run, so the longer the outage has lasted, the later the next may."""
+        self.next_write_at = now + min((now - self.since) // 2, _LONGEST_WRITE_PAUSE)
 
-def begin_outage(now: int, only: str) -> Outage:
-    return Outage(since=now, next_probe_at=now + 2 * SECOND, only=only)
+
+def begin_outage(now: int, only: str, next_number: int) -> Outage:
+    return Outage(since=now, probes_from=next_number, next_probe_at=now + 2 * SECOND, only=only)
 
 
 def note(recent: list[Call], call: Call, times: int = 1) -> None:
@@ -67,14 +74,7 @@ def down_for(recent: list[Call]) -> str | None:
     others = Counter(call.outcome for call in suspect if call.caller != worst)
     if others["failed"] > max(others["answered"], 1):
         return ""
-    return None if _others_succeed(calls, worst) else worst
-
-
-def is_throttled_alone(recent: list[Call], caller: str) -> bool:
-    """As a caller is whose own key has a lower limit. No pace of the others' would help it."""
-    own = [call.outcome for call in recent if call.caller == caller]
-    refused = sum(call.outcome == "throttled" for call in recent)
-    return own.count("throttled") == len(own) == refused > 2 and _others_succeed(recent, caller)
+    return None if others_succeed(calls, worst) else worst
 
 
 def _mostly_failed(calls: list[Call]) -> list[Call]:
@@ -82,5 +82,5 @@ def _mostly_failed(calls: list[Call]) -> list[Call]:
     return calls if failures >= max(_FEWEST_FAILURES, _FAILING_SHARE * len(calls)) else []
 
 
-def _others_succeed(calls: list[Call], caller: str) -> bool:
+def others_succeed(calls: list[Call], caller: str) -> bool:
     return any(call.outcome == "answered" and call.caller != caller for call in calls)

@@ -52,16 +52,15 @@ def page_size(view: View) -> int:
 
 
 def new_held(request: Request, number: int) -> Held:
-    place = f"{request.since:016}{number:016}{request.ticket}"
-    return Held(
-        request=request,
-        place=place,
-        due=request.protection.deadline if request.protection else None,
-    )
+    return Held(request=request, place=f"{request.since:016}{number:016}{request.ticket}")
+
+
+def deadline_of(request: Request) -> int | None:
+    return request.protection.deadline if request.protection else None
 
 
 def join(ctx: HandlerContext, held: Held, line: str, rule: str | None) -> None:
-    held.line = line
+    held.line, held.due = line, deadline_of(held.request)
     if rule is not None and rule not in held.held_by:
         held.held_by.append(rule)
     ctx.put(HELD, held, held.request.ticket)

@@ -11,7 +11,6 @@ from habitus.memory.uows import Permit
 class Protection(StoredStruct):
     rule: str  # its key
     deadline: int
-    is_write: bool = False
 
 
 class Request(StoredStruct):
@@ -22,7 +21,14 @@ class Request(StoredStruct):
     caller: str  # stands for the user in what is kept of their calls
     waiter_key: str
     since: int  # its place in every line
+    name: str
+    step_id: str
+    agent_id: str | None = None
+    role_id: str | None = None
     plugin: str | None = None
+    is_write: bool = False
+
+    shared_version: str = ""  # of the rules by which the following were found
     protection: Protection | None = None
     limits: list[str] = msgspec.field(default_factory=list)
     rates: list[str] = msgspec.field(default_factory=list)
@@ -50,6 +56,12 @@ class PermitGiven(Message):
     is_probe: bool = False
 
 
+class PermitDelayed(Message):
+    """Its user's own rules have moved its `moment`, from which its leases count."""
+
+    permit: Permit
+
+
 class PermitRefused(Message):
     """The step has waited for as long as it may."""
 
@@ -67,6 +79,7 @@ class Calls(StoredStruct):
     outcome: Outcome | None = None
     caller: str = ""
     retry_after_ms: int = 0
+    is_lost: bool = False  # it was a write, and cannot be repeated
 
 
 class CallsEnded(Message):

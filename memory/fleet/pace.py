@@ -23,6 +23,7 @@ class Pace(StoredStruct):
     successes: int = 0  # in this round
     has_succeeded: bool = False  # since the last cut
     is_pressed: bool = False  # a start has had to wait in this round
+    is_learned: bool = False  # from a 429
     calm_at: int = 0  # until then it stays in force, even if nobody waits
 
     @property
@@ -42,7 +43,9 @@ class Pace(StoredStruct):
         self.has_succeeded = True
         self.successes += number >= self.round_from
         if self.is_pressed and self.successes >= self.per_second * _ROUND_SECONDS:
+            last_at = self.next_at - SECOND / self.per_second
             self.per_second = min(self.per_second * (1 + self.gain), _FASTEST)
+            self.next_at = last_at + SECOND / self.per_second
             most = 1.0 if self.per_second < _BRISK else _BRISK_GAIN
             self.gain = min(self.gain * _GAIN_GROWTH, most)
             self._begin_round(next_number)

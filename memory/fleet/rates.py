@@ -15,6 +15,8 @@ from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.types import RateLimit
 
 _MOST_SPANS = 64
+_PAST_SPANS = 4  # with the clock off, a start may be dated before the last one
+_FAR_FASTER = 10
 _SLACK = 0.002  # milliseconds: what a float of this size may be off by
 
 
@@ -22,6 +24,7 @@ class Reserved(Record):
     """The spans of time that are taken, in order."""
 
     key: str
+    interval_ms: float = 0
     spans: list[tuple[float, float]] = msgspec.field(default_factory=list)
 
 
@@ -33,7 +36,7 @@ def reserve(
 ) -> tuple[int, dict[str, float]]:
     """The first moment that suits all of these rules of the owner's, and where each has it."""
     rates = {key: rate for key in keys if (rate := _rate(ctx, key))}
-    rows = {key: _edit(ctx, key) for key in rates}
+    rows = {key: _edit(ctx, key, rate) for key, rate in rates.items()}
     while True:
         starts = {key: _first_free(rows[key], earliest, rate) for key, rate in rates.items()}
         moments = (starts[key] - (rate.burst - 1) * rate.interval_ms for key, rate in rates.items())
@@ -63,9 +66,12 @@ def _rate(ctx: HandlerContext, key: str) -> RateLimit | None:
     return rule.type if rule and isinstance(rule.type, RateLimit) else None
 
 
-def _edit(ctx: HandlerContext, key: str) -> Reserved:
+def _edit(ctx: HandlerContext, key: str, rate: RateLimit) -> Reserved:
     row = ctx.edit(RESERVED, key) or ctx.put(RESERVED, Reserved(key=key), key)
-    row.spans = [span for span in row.spans if span[1] > ctx.stamp]
+    if rate.interval_ms * _FAR_FASTER <= row.interval_ms:
+        row.spans = []  # beside the new rate, the moments given under the old one hardly count
+    del row.spans[: max(sum(ends <= ctx.stamp for _, ends in row.spans) - _PAST_SPANS, 0)]
+    row.interval_ms = rate.interval_ms
     return row
 
 

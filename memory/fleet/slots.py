@@ -21,11 +21,26 @@ class SharedSlot(Record):
     holders: list[int]
 
 
+class Claim(Record):
+    """One slot is kept free for a start that would else be sent from line to line for ever."""
+
+    place: str
+
+
 SHARED_SLOTS = Table("shared_slot", SharedSlot)  # grouped by the limit's key
+CLAIMS = Table("slot_claim", Claim)  # by the limit's key
 
 
 def line_of(limit: str, lender: int | None = None) -> str:
     return f"{_LIMIT}{limit}" if lender is None else f"{_LIMIT}{limit}/{lender}"
+
+
+def lines_of(view: View, limit: str) -> list[str]:
+    """The limit's own, and those of the steps inside the holders of its slots."""
+    lenders = (number for slot in view.scan(SHARED_SLOTS, limit) for number in slot.holders)
+    found = [line_of(limit), *(line_of(limit, number) for number in lenders)]
+    ordered.load(view, lines.PLACES, found)
+    return found
 
 
 def line_to_join(ctx: HandlerContext, held: Held) -> tuple[str, str] | None:
@@ -34,15 +49,33 @@ def line_to_join(ctx: HandlerContext, held: Held) -> tuple[str, str] | None:
         limit, (slot, lender) = _limit(ctx, key), _lender(ctx, held, key)
         if limit is None or (slot and slot.holders[-1] == lender):
             continue
-        is_full = ordered.count(ctx, SHARED_SLOTS, key) >= limit.max_parallel
+        is_claimed = (claim := ctx.get(CLAIMS, key)) is not None and claim.place < held.place
+        is_full = ordered.count(ctx, SHARED_SLOTS, key) + is_claimed >= limit.max_parallel
         if is_full or lines.is_behind_others(ctx, held, line_of(key)):
             return line_of(key, lender), key
     return None
 
 
+def claim_if_passed_over(ctx: HandlerContext, held: Held, full: str) -> None:
+    """Its turn has come in one line, and it is sent back to another. The oldest claim stands."""
+    for key in held.request.limits if full in held.held_by else ():
+        if key != full and held.line.startswith(line_of(key)):
+            claim = ctx.get(CLAIMS, key)
+            if claim is None or held.place < claim.place:
+                ctx.put(CLAIMS, Claim(place=held.place), key)
+
+
+def drop_claims(ctx: HandlerContext, held: Held) -> list[str]:
+    """Returns the lines that may move now."""
+    keys = [key for key in held.request.limits if ctx.get(CLAIMS, key) == Claim(place=held.place)]
+    for key in keys:
+        ctx.drop(CLAIMS, key)
+    return [line_of(key) for key in keys]
+
+
 def take(ctx: HandlerContext, held: Held, permit: Permit) -> None:
     for key in held.request.limits:
-        if (limit := _limit(ctx, key)) is None:
+        if _limit(ctx, key) is None:
             continue
         lent, lender = _lender(ctx, held, key)
         if lent and lent.holders[-1] == lender:
@@ -52,8 +85,14 @@ def take(ctx: HandlerContext, held: Held, permit: Permit) -> None:
             ctx.put(SHARED_SLOTS, slot, slot.key, key)
             ordered.added(ctx, SHARED_SLOTS, slot.key, key)
         slot.holders.append(permit.number)
-        slot.due = permit.moment + round(limit.lease_seconds * SECOND) + 1
         permit.slots[key] = slot.key
+    extend_leases(ctx, permit)
+
+
+def extend_leases(ctx: HandlerContext, permit: Permit) -> None:
+    for key, slot_key in permit.slots.items():
+        if (limit := _limit(ctx, key)) and (slot := ctx.edit(SHARED_SLOTS, slot_key, key)):
+            slot.due = permit.moment + round(limit.lease_seconds * SECOND) + 1
 
 
 def give_back(ctx: HandlerContext, permit: Permit) -> list[str]:

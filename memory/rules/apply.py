@@ -74,6 +74,8 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
     waiter = _waiter(ctx, event, case, decision, place) if may_wait and not served else None
     if kind == STARTED and (waiter or verdict == "proceed"):
         attempts.begin(ctx, uow, case, rules, decision, waiter)
+    if kind == STARTED and case.protection and verdict in ("proceed", "approve"):
+        protection.note_start(ctx, uow, case, is_running=waiter is None)
     if waiter is None:
         output = ctx.emit_json(first_command(event, decision, verdict, reason))
     else:
@@ -88,7 +90,7 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
         record(ctx, uow, case, rules, decision)
     if kind != STARTED:
         attempts.count_ending(ctx, uow, case, decision)
-        if case.protection or case.permit or uow.struggles or uow.shards:
+        if case.protection or case.permit or uow.protected or uow.shards:
             protection.note_ending(ctx, uow, case, decision)
         if kind == COMPLETED and rules.auto_disabled_retries:
             learn.reenable_retries(ctx, step)
@@ -164,7 +166,8 @@ def _waiter(
         plugin=case.plugin,
         is_write=case.is_write,
         is_approved=is_approved,
-        is_late=permits.is_late(ctx),
+        is_late=event.client_verdict is not None or permits.is_late(ctx),
+        shared_version=case.shared_version,
         params=decision.params if is_approved else None,
         bound_by=bound_by,
         bound_value=float(bound) if bound is not None and -1e300 < bound < 1e300 else None,

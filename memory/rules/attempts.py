@@ -198,7 +198,7 @@ def follow_release(ctx: HandlerContext, released: StepReleased) -> None:
         return
     if not (verdict in ("proceed", "approve") and (start.guarded or start.permit)):
         starts.forget(ctx, uow, waiter.step_id, start)
-        if start.slots:  # the gate has given up on it
+        if start.slots or start.permit:  # it is not going to run after all
             limits.free(ctx, start)
 
 

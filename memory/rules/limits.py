@@ -12,7 +12,6 @@ from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.sweeps import RowsDue, due_by_owner
 from habitus.memory.kernel.tables import compound
 from habitus.memory.rules import impact, permits, slots
-from habitus.memory.rules.case import Case
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.match import in_shadow_mode, matching
 from habitus.memory.rules.records import RULES
@@ -94,8 +93,7 @@ def _would_jump(ctx: HandlerContext, waiter: Waiter, rule_id: str) -> bool:
 
 def _add_newer_limits(ctx: HandlerContext, waiter: Waiter) -> None:
     """Those saved while it waited, unless they need its `data` or `context`, which are gone."""
-    case = Case(waiter.kind, waiter.name, waiter.step_id, ctx.time, waiter.agent_id)
-    case.role_id, case.plugin = waiter.role_id, waiter.plugin
+    case = waiter.as_case(ctx.time)
     for rule in (match.rule for match in matching(ctx, case) if not match.shadow):
         keys = waiter.limits if isinstance(rule.type, ParallelLimit) else waiter.rates
         if rule.type.GOVERNS and rule.key not in keys:
@@ -132,6 +130,8 @@ def _block_callers(ctx: HandlerContext, waiter: Waiter, rule_id: str) -> None:
 
 
 def _proceed(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
+    if output := permits.stop_if_now_forbidden(ctx, waiter):
+        return output
     holder = None
     for rule_id in waiter.limits:
         if limit := slots.own_limit(ctx, rule_id):

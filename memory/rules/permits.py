@@ -3,7 +3,7 @@
 It waits on its user's lane while the gate, on the tenant's, has its request.
 """
 
-from math import ceil
+from msgspec.structs import replace
 
 from habitus.memory.erasure.tombstones import pseudonym
 from habitus.memory.fleet import rates
@@ -11,19 +11,20 @@ from habitus.memory.fleet.health import HEALTH, Health
 from habitus.memory.fleet.messages import (
     Calls,
     CallsEnded,
+    PermitDelayed,
     PermitGiven,
     PermitRefused,
     PermitWanted,
-    Protection,
     Request,
 )
+from habitus.memory.fleet.requests import protection_by
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import short
 from habitus.memory.rules import impact, slots, starts
-from habitus.memory.rules.index import Rule, rules_with
-from habitus.memory.rules.match import Rows, in_shadow_mode
+from habitus.memory.rules.index import Rule, own_rules, rules_with, shared_rules
+from habitus.memory.rules.match import Rows, decide, in_shadow_mode, matching
 from habitus.memory.rules.records import TENANT, is_shared_key
-from habitus.memory.rules.types import ProtectDependency, title
+from habitus.memory.rules.types import title
 from habitus.memory.rules.waiters import (
     GATE_QUEUE,
     WAITERS,
@@ -35,7 +36,7 @@ from habitus.memory.rules.waiters import (
     uow_of,
 )
 from habitus.memory.shards import steps_of
-from habitus.memory.uows import UOWS, Permit, Struggle
+from habitus.memory.uows import UOWS, Permit, Protected, Start
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import Verdict
 from habitus.schemas.times import HOUR, SECOND
@@ -51,10 +52,8 @@ def caller_of(view: View) -> str:
 
 def is_out_for(view: View, health: Health) -> bool:
     """Whether the dependency takes none of this user's calls."""
-    return health.state in ("down", "paused") and health.only in (
-        "",
-        health.only and caller_of(view),
-    )
+    is_only_another = health.only and health.only != caller_of(view)
+    return health.state in ("down", "paused") and not is_only_another
 
 
 def is_late(ctx: HandlerContext) -> bool:
@@ -63,11 +62,15 @@ def is_late(ctx: HandlerContext) -> bool:
 
 def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
     """The step has the slots of its own limits."""
+    if waiter.questions and waiter.protection:  # the time that a person took does not count
+        _protected(ctx, waiter).since = ctx.stamp
     health = _holding_health(ctx, waiter)
     limits, shared_rates = _in_force(ctx, waiter.limits), _in_force(ctx, waiter.rates)
     if not (health or limits or shared_rates):
         return _let_go(ctx, waiter, reason, ctx.stamp, ctx.stamp + waiter.delay_ms)
-    if shared_rates:  # so that nothing moves the start from the moment that they give it
+    if (
+        shared_rates and not waiter.not_before
+    ):  # so that nothing moves the start from the moment that they give it
         waiter.not_before = _own_moment(ctx, waiter, ctx.stamp + waiter.delay_ms)
     params: Json
     if health is not None:
@@ -95,7 +98,13 @@ def ask(ctx: HandlerContext, stored: Waiter) -> None:
         caller=caller_of(ctx),
         waiter_key=waiter.key,
         since=ctx.stamp,
+        name=waiter.name,
+        step_id=waiter.step_id,
+        agent_id=waiter.agent_id,
+        role_id=waiter.role_id,
         plugin=waiter.plugin,
+        is_write=waiter.is_write,
+        shared_version=waiter.shared_version,
         limits=[key for key in waiter.limits if is_shared_key(key)],
         rates=[key for key in waiter.rates if is_shared_key(key)],
         not_before=waiter.not_before,
@@ -103,21 +112,19 @@ def ask(ctx: HandlerContext, stored: Waiter) -> None:
     for permit in _permits_of_callers(ctx, waiter):
         request.within.append(permit.ticket)
         request.lenders |= {limit: (slot, permit.number) for limit, slot in permit.slots.items()}
-    if (rule := _protection(ctx, waiter)) and isinstance(rule.type, ProtectDependency):
-        struggles = steps_of(ctx, uow_of(ctx, waiter), waiter.step_id).struggles
-        struggle = struggles.setdefault(waiter.step_id, Struggle(since=ctx.stamp))
-        request.since = struggle.since
-        request.protection = Protection(
-            rule=rule.key,
-            deadline=struggle.since + ceil(rule.type.max_wait_seconds * SECOND),
-            is_write=waiter.is_write,
-        )
+    if rule := _protection(ctx, waiter):
+        known = _protected(ctx, waiter)
+        request.since, known.held_at = known.since, ctx.stamp
+        request.protection = protection_by(rule, known.since)
     ctx.send_to_role(TENANT, PermitWanted(request=request))
 
 
 def take(ctx: HandlerContext, given: PermitGiven) -> None:
-    permit = given.permit
+    permit, given_moment = given.permit, given.permit.moment
     if (waiter := unpark(ctx, given.waiter_key, GATE_QUEUE)) is None:
+        send_back(ctx, permit)
+        return
+    if stop_if_now_forbidden(ctx, waiter):
         send_back(ctx, permit)
         return
     uow, reason = uow_of(ctx, waiter), waiter.reason
@@ -129,15 +136,32 @@ def take(ctx: HandlerContext, given: PermitGiven) -> None:
         reason = "It is this step's turn."
     start = starts.of_waiter(ctx, uow, waiter.step_id, waiter.key, waiter.name)
     if permit.slots or permit.plugin or (permit.rates and permit.moment > given.at):
-        start.permit, permit.is_late = permit, waiter.is_late
+        _keep(start, waiter, permit)
     slots.renew_leases(ctx, start)
-    moment = permit.moment if waiter.not_before else max(permit.moment, given.at + waiter.delay_ms)
+    moment = given_moment if waiter.not_before else max(given_moment, given.at + waiter.delay_ms)
     _let_go(ctx, waiter, reason, given.at, moment)
+    if permit.slots and (moment := given.at + waiter.delay_ms) > given_moment + _LATE:
+        ctx.send_to_role(TENANT, PermitDelayed(permit=replace(permit, moment=moment)))
+
+
+def stop_if_now_forbidden(ctx: HandlerContext, waiter: Waiter) -> Json | None:
+    """The command of an enforced rule that was saved while the step waited, and that ends it."""
+    if not waiter.commands or waiter.shared_version == shared_rules(ctx).version.text:
+        return None
+    case = waiter.as_case(ctx.time)
+    decision = decide([match for match in matching(ctx, case) if match.rule.stored.enforced], case)
+    if decision.verdict not in ("stop", "skip", "skip_remaining"):
+        return None
+    impact.count(ctx, uow_of(ctx, waiter), case, own_rules(ctx), decision)
+    rule_id, scope = decision.rule_id, decision.rule_scope
+    return command(
+        ctx, waiter, decision.verdict, decision.reason, rule_id=rule_id, rule_scope=scope
+    )
 
 
 def give_up(ctx: HandlerContext, refused: PermitRefused) -> None:
     if waiter := unpark(ctx, refused.waiter_key, GATE_QUEUE):
-        steps_of(ctx, uow_of(ctx, waiter), waiter.step_id).struggles.pop(waiter.step_id, None)
+        steps_of(ctx, uow_of(ctx, waiter), waiter.step_id).protected.pop(waiter.step_id, None)
         why = f"The step has waited for {waiter.plugin} for as long as it may."
         _command_by(ctx, waiter, _protection(ctx, waiter), "stop", why)
 
@@ -147,8 +171,26 @@ def send_back(
 ) -> None:
     """A step that ends before its moment has not used it: it never ran, or did before it asked."""
     is_unused = bool(permit and ctx.stamp < permit.moment and (permit.is_late or not has_run))
+    if permit and is_unused:
+        rates.give_back(
+            ctx, {key: at for key, at in permit.rates.items() if not is_shared_key(key)}
+        )
+        is_unused = any(map(is_shared_key, permit.rates))
     if calls or is_unused or (permit and (permit.slots or permit.plugin)):
         ctx.send_to_role(TENANT, CallsEnded(calls=calls, permit=permit, is_unused=is_unused))
+
+
+def _keep(start: Start, waiter: Waiter, permit: Permit) -> None:
+    """A start has one permit, for what it has of the gate and of its user's rates."""
+    if (earlier := start.permit) is not None:
+        permit, other = (permit, earlier) if permit.ticket else (earlier, permit)
+        permit.rates, permit.moment = permit.rates | other.rates, max(permit.moment, other.moment)
+    start.permit, permit.is_late = permit, waiter.is_late
+
+
+def _protected(ctx: HandlerContext, waiter: Waiter) -> Protected:
+    known = steps_of(ctx, uow_of(ctx, waiter), waiter.step_id).protected
+    return known.setdefault(waiter.step_id, Protected(waiter.plugin or "", ctx.stamp, False))
 
 
 def _command_by(
@@ -166,6 +208,8 @@ def _command_by(
 def _let_go(ctx: HandlerContext, waiter: Waiter, reason: str, now: int, moment: int) -> Json:
     is_timed = bool(waiter.rates) or moment > now + waiter.delay_ms
     waiter.delay_ms = (moment if waiter.not_before else _own_moment(ctx, waiter, moment)) - now
+    if waiter.protection:
+        _protected(ctx, waiter).is_running = True
     verdict: Verdict = "approve" if waiter.is_approved else "proceed"
     output = command(
         ctx,
@@ -186,8 +230,12 @@ def _own_moment(ctx: HandlerContext, waiter: Waiter, earliest: int) -> int:
     if not own or in_shadow_mode(ctx):
         return earliest
     moment, reserved = rates.reserve(ctx, own, earliest)
-    for key in reserved if moment > earliest else ():
-        impact.count_wait(ctx, uow_of(ctx, waiter), waiter.step_id, key)
+    if moment > earliest:
+        uow = uow_of(ctx, waiter)
+        start = starts.of_waiter(ctx, uow, waiter.step_id, waiter.key, waiter.name)
+        _keep(start, waiter, Permit(ticket="", number=0, moment=moment, rates=reserved))
+        for key in reserved:
+            impact.count_wait(ctx, uow, waiter.step_id, key)
     return moment
 
 

@@ -6,18 +6,20 @@ failure takes the sum so far with it, so that the gate sees the two in their tru
 
 from math import ceil
 
+from habitus.memory.fleet.health import HEALTH
 from habitus.memory.fleet.messages import Calls
 from habitus.memory.fleet.outcomes import outcome_of
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.rules.case import Case, Decision
+from habitus.memory.rules.case import COMPLETED, Case, Decision
 from habitus.memory.rules.permits import caller_of, is_out_for, send_back
-from habitus.memory.rules.types import is_the_vendors
-from habitus.memory.shards import steps_of
-from habitus.memory.uows import Struggle, Uow
-from habitus.schemas.times import SECOND
+from habitus.memory.shards import shard_of, steps_of
+from habitus.memory.uows import UOWS, Protected, StepsCleared, Uow, UowEnded
+from habitus.schemas.steps import StepAbandoned
+from habitus.schemas.times import HOUR, SECOND
 
 _SUMMED_FOR = SECOND
+_COMES_BACK_WITHIN = 2 * HOUR
 
 
 class Successes(Record):
@@ -27,20 +29,54 @@ class Successes(Record):
 SUCCESSES = Table("unsent_successes", Successes, per_lane=True)  # by plugin
 
 
+def note_start(ctx: HandlerContext, uow: Uow, case: Case, *, is_running: bool) -> None:
+    """A first attempt that was held and given up is the same step when its engine comes back."""
+    steps = uow if uow.shards is None else shard_of(ctx, uow, case.step_id)
+    known = steps.protected.get(case.step_id)
+    if known and (case.attempt > 1 or ctx.stamp - known.held_at < _COMES_BACK_WITHIN):
+        known.is_running = is_running
+    else:
+        steps.protected[case.step_id] = Protected(case.plugin or "", ctx.stamp, is_running)
+
+
 def recall(ctx: HandlerContext, uow: Uow, case: Case) -> None:
     """Note in a failure's case what the rule decides by."""
-    if struggle := steps_of(ctx, uow, case.step_id).struggles.get(case.step_id):
-        case.waited_ms, case.excused = ctx.stamp - struggle.since, struggle.excused
+    if known := steps_of(ctx, uow, case.step_id).protected.get(case.step_id):
+        case.waited_ms, case.excused = ctx.stamp - known.since, known.excused
     case.in_outage = case.health is not None and is_out_for(ctx, case.health)
 
 
 def note_ending(ctx: HandlerContext, uow: Uow, case: Case, decision: Decision) -> None:
-    """For a step that is protected, has a permit, or has been struggling."""
-    if uow.struggles or uow.shards or case.error:
-        _note_struggle(ctx, uow, case, decision)
-    calls = _calls_to_send(ctx, case) if case.protection and case.plugin else None
+    """For a step that is protected or was, or that has a permit."""
+    steps = uow if uow.shards is None else shard_of(ctx, uow, case.step_id)
+    if decision.verdict != "retry":
+        steps.protected.pop(case.step_id, None)
+    elif case.protection and case.plugin and case.error:
+        known = steps.protected.setdefault(case.step_id, Protected(case.plugin, ctx.stamp))
+        known.is_running, is_throttled = False, case.error.code == "429"
+        known.excused = case.attempt if case.in_outage else known.excused + is_throttled
+    calls = _calls_to_send(ctx, case) if case.protection else None
     if calls or case.permit:
         send_back(ctx, case.permit, calls, has_run=True)
+
+
+def note_abandoned(ctx: HandlerContext, event: StepAbandoned) -> None:
+    uow = ctx.edit(UOWS, event.uow_id)
+    if uow and (known := steps_of(ctx, uow, event.step.id).protected.get(event.step.id)):
+        known.is_running = False
+
+
+def settle_with_uow(ctx: HandlerContext, ended: UowEnded | StepsCleared) -> None:
+    """An engine need not report completions: a step that ran in a completed UOW has succeeded."""
+    for steps in ended.steps if ended.status == "COMPLETED" else ():
+        for step_id, known in steps.protected.items():
+            if not known.is_running:
+                continue
+            case = Case(COMPLETED, "", step_id, ctx.time, plugin=known.plugin)
+            case.health = ctx.get(HEALTH, known.plugin)
+            if (twins := steps.starts.get(step_id)) and twins.open:
+                case.permit, twins.open[0].permit = twins.open[0].permit, None
+            send_back(ctx, case.permit, _calls_to_send(ctx, case), has_run=True)
 
 
 def send_successes(ctx: HandlerContext, unsent: Successes) -> None:
@@ -48,31 +84,23 @@ def send_successes(ctx: HandlerContext, unsent: Successes) -> None:
     send_back(ctx, None, unsent.calls)
 
 
-def _note_struggle(ctx: HandlerContext, uow: Uow, case: Case, decision: Decision) -> None:
-    struggles = steps_of(ctx, uow, case.step_id).struggles
-    if case.error is None or decision.verdict != "retry":
-        struggles.pop(case.step_id, None)
-    elif case.protection and is_the_vendors(case):
-        struggle = struggles.setdefault(case.step_id, Struggle(since=ctx.stamp))
-        is_throttled = case.error.code == "429"
-        struggle.excused = case.attempt if case.in_outage else struggle.excused + is_throttled
-
-
 def _calls_to_send(ctx: HandlerContext, case: Case) -> Calls | None:
-    plugin, rule, error = case.plugin or "", case.protection or "", case.error
+    plugin, error, permit = case.plugin or "", case.error, case.permit
     unsent = ctx.edit(SUCCESSES, plugin)
-    calls = unsent.calls if unsent else Calls(plugin=plugin, rule=rule)
-    if error is not None or case.health is not None or (case.permit and case.permit.plugin):
+    calls = unsent.calls if unsent else Calls(plugin=plugin, rule=case.protection or "")
+    if error is not None or case.health is not None or (permit and permit.plugin):
         calls.outcome, calls.caller = outcome_of(error) if error else "answered", caller_of(ctx)
         calls.retry_after_ms = ceil((error and error.retry_after_ms) or 0)
+        calls.is_lost = case.may_have_written
     else:
-        if not calls.successes or (calls.succeeded_for and calls.succeeded_for != caller_of(ctx)):
-            calls.succeeded_for = "" if calls.successes else caller_of(ctx)
+        if not calls.successes:
+            calls.succeeded_for = caller_of(ctx)
+        elif calls.succeeded_for and calls.succeeded_for != caller_of(ctx):
+            calls.succeeded_for = ""
         calls.successes, calls.succeeded_at = calls.successes + 1, ctx.stamp
-        if unsent is None and case.permit is None:
+        if unsent is None:
             ctx.put(SUCCESSES, Successes(calls=calls, due=ctx.stamp + _SUMMED_FOR), plugin)
-            return None
-        if unsent and case.permit is None and ctx.stamp < (unsent.due or 0):
+        if unsent is None or ctx.stamp < (unsent.due or 0):
             return None
     if unsent is not None:
         ctx.drop(SUCCESSES, plugin)

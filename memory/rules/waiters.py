@@ -10,6 +10,7 @@ from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.rules import starts
+from habitus.memory.rules.case import Case
 from habitus.memory.shards import UowSharded, read_shard, shard_of
 from habitus.memory.uows import UOWS, Steps, Uow
 from habitus.schemas.envelope import Json
@@ -40,6 +41,7 @@ class Waiter(Record):
     protection: str | None = None
     rates: list[str] = msgspec.field(default_factory=list)
 
+    shared_version: str = ""  # of the rules by which those were found
     plugin: str | None = None
     is_write: bool = False
     is_approved: bool = False  # so its last verdict is `approve`
@@ -56,6 +58,12 @@ class Waiter(Record):
     questions: int = 0
     callers: list[tuple[str, str]] = msgspec.field(default_factory=list)  # UOW and step ids
     inside: list[tuple[str, str]] = msgspec.field(default_factory=list)  # its rows in `INSIDE`
+
+    def as_case(self, time: int) -> Case:
+        """For the rules that were saved while it waited. Its `data` and `context` are gone."""
+        case = Case(self.kind, self.name, self.step_id, time, self.agent_id, self.role_id)
+        case.plugin, case.needs_approval = self.plugin, self.needs_approval or self.is_approved
+        return case
 
 
 class Inside(Record):

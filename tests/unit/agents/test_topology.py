@@ -82,9 +82,11 @@ def test_the_handlers_of_a_signal_keep_their_order():
         if len(handlers) > 1
     }
     assert order == {
-        "UowEnded": "apply questions attempts impact recoveries lessons scratch trails runs",
+        "UowEnded": "apply questions protection attempts impact recoveries lessons scratch "
+        "trails runs",
+        "StepAbandoned": "protection attempts",
         "UowForgotten": "questions attempts scratch runs",
-        "StepsCleared": "questions attempts limits impact recoveries",
+        "StepsCleared": "questions protection attempts limits impact recoveries",
         "RowsDue": "answers limits",
         "PageDue": "endings answers limits caching",
         "StartAnswered": "caching repeats trails runs",

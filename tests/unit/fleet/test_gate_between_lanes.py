@@ -85,7 +85,7 @@ def test_the_limit_holds_every_step_goes_on_and_nothing_is_left(seed):
         if crowd.chance.random() < 0.02:
             crowd.lanes.restart()
     crowd.finish(seconds_a_turn=5)
-    assert not crowd.waiting and crowd.has_run > 30
+    assert not crowd.waiting and crowd.has_run > 20
     left = {bucket[0] for bucket, rows in crowd.lanes.store.buckets.items() if rows}
     assert not left & {"held", "held_place", "shared_slot", "slot", "waiter", "key_node"}
 

@@ -212,6 +212,69 @@ def test_a_step_stops_when_it_has_been_held_or_retried_for_too_long(story):
     assert not story.tables() & {"held", "slot", "waiter"}
 
 
+def test_the_wait_counts_from_the_first_attempts_start_and_no_overdue_step_probes(story):
+    story.protect(max_wait_seconds=100)
+    slow = story.started("crm.get")
+    story.later(seconds=100)
+    assert story.ends(slow, "503").verdict == "stop"
+    story.break_down()
+    _, held = hold(story, "bo", "cy")
+    story.later(hours=1)
+    assert story.tick().released == {held.id: "stop"}
+
+
+def test_a_first_attempt_long_after_an_abandoned_one_is_a_new_step(story):
+    story.pause()
+    start = story.started("crm.get")
+    story.send("step-abandoned", uow_id=start.event["uow_id"], step={"id": "crm.get"})
+    story.later(hours=7)
+    again = story.again(start)
+    assert story.resume().released == {again.id: "proceed"}
+
+
+def test_a_probe_that_outlasts_its_lease_still_ends_the_outage(story):
+    story.break_down()
+    slow, *_ = hold(story, *"abcdefgh")
+    story.later(minutes=3)
+    assert story.tick().released
+    assert states(story.ends(slow)) == ["throttled"]
+
+
+def test_for_an_engine_that_reports_no_completions_the_end_of_the_run_counts(story):
+    for number in range(12):
+        run = story.started("crm.get", user_id=f"u{number}").event["uow_id"]
+        story.end(run, user_id=f"u{number}")
+        assert not states(story.failed("crm.get", "503", user_id=f"u{number}"))
+    story.break_down()
+    (probe,) = hold(story, "ada")
+    assert states(story.end(probe.event["uow_id"])) == ["healthy"]
+
+
+@pytest.mark.parametrize("code", ["429", "500"])
+def test_the_backlog_of_a_user_whose_calls_all_fail_does_not_hold_up_others(story, code):
+    for _ in range(8):
+        story.failed("crm.get", code)
+    for _ in range(40):
+        story.started("crm.get", time=story.now.isoformat())
+        story.later(seconds=-1)
+    for _ in range(3):
+        other = story.started("crm.get", user_id="bo")
+        assert last(other)["verdict"] == "proceed" and last(other)["delay_ms"] <= 1500
+        story.ends(other)
+    assert story.crm.held > 10
+
+
+def test_writes_probe_ever_more_seldom_since_each_costs_a_run(story):
+    story.break_down()
+    waiting, lost = {one.id: one for one in hold(story, *"abcdefghijklmnopqrst", step=WRITE)}, 0
+    probes = [next(iter(waiting))]
+    for _ in range(90):
+        lost += sum(story.ends(waiting[probe], "503").verdict == "fail" for probe in probes)
+        story.later(seconds=10)
+        probes = story.tick().released
+    assert 5 < lost < 12
+
+
 def test_a_held_approval_ends_in_approve(story):
     asked = story.started(APPROVAL)
     story.pause()

@@ -40,8 +40,16 @@ def test_a_start_that_is_reported_after_it_ran_reserves_nothing(story):
     assert delays(story, 1) == [60_000]
 
 
-def test_an_abandoned_start_gives_its_moment_back(story):
-    story.rate(1, 60)
+def test_a_rate_that_is_made_far_faster_does_not_wait_for_the_old_moments(story):
+    story.rate(1, 600)
+    delays(story, 3)
+    story.rate(100, 1)
+    assert delays(story, 2) == [0, 10]
+
+
+@pytest.mark.parametrize("scope", ["user", "tenant"])
+def test_an_abandoned_start_gives_its_moment_back(story, scope):
+    story.rate(1, 60, scope=scope)
     _, second, _ = (story.started("crm.get", time=NOON) for _ in range(3))
     story.send("step-abandoned", time=NOON, uow_id=second.event["uow_id"], step={"id": "crm.get"})
     assert delays(story, 2) == [60_000, 180_000]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.fleet import Fleet, last, verdicts
+from tests.support.fleet import CRM, Fleet, last, verdicts
 
 
 def crowd(story, count, **fields):
@@ -82,3 +82,39 @@ def test_an_own_slot_outlasts_its_lease_while_its_step_is_held(story):
     story.tick()
     assert story.resume().released == {first.id: "proceed"}
     assert story.ends(first).released == {second.id: "proceed"}
+
+
+def test_a_step_under_two_busy_limits_is_not_passed_over_for_ever(story):
+    story.limit(1)
+    story.limit(1, trigger={}, scope="role", role_id="clerk")
+    kinds = ("crm.get", None), ("erp.get", "clerk")
+    running = [story.started(step, role_id=role_id, user_id="bo") for step, role_id in kinds]
+    both, released = story.started("crm.get", role_id="clerk"), {}
+    for turn in range(4):
+        step, role_id = kinds[turn % 2]
+        following = story.started(step, role_id=role_id, user_id="bo")
+        released |= story.ends(running[turn % 2]).released
+        running[turn % 2] = following
+    assert released[both.id] == "proceed"
+    assert following.id in story.ends(both).released
+    assert "slot_claim" not in story.tables()
+
+
+def test_steps_that_wait_for_a_loan_go_on_when_the_limit_is_deleted(story):
+    story.limit(1)
+    story.started("crm.outer", uow_id="run")
+    inner = {"plugin": "crm", "action": "get", "callers": [{"id": "crm.outer"}]}
+    _, second = (story.started(inner | {"id": name}, uow_id="run") for name in "ab")
+    deleted = story.send("rule-deleted", rule_id="few", scope="tenant")
+    assert deleted.released == {second.id: "proceed"}
+
+
+def test_a_lease_counts_from_the_end_of_its_users_own_delay(story):
+    story.limit(1)
+    story.rule("nap", "rate_limit_pause", CRM, "delay", {"delay_ms": 3_000_000})
+    story.started("crm.get")
+    other = story.started("crm.get", user_id="bo")
+    story.later(minutes=100)
+    assert not story.tick().released
+    story.later(minutes=11)
+    assert story.tick().released == {other.id: "proceed"}

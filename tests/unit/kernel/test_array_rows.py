@@ -22,6 +22,7 @@ PLACES = {
     "Awaiting": "recall_id stamp",
     "Visit": "key digest after",
     "Call": "outcome caller time",
+    "Protected": "plugin since is_running excused held_at",
     "Link": "parent digests partly after",
 }
 
