@@ -9,7 +9,7 @@ from habitus.schemas.steps import Error
 Outcome = Literal["answered", "failed", "throttled", "unknown"]
 
 _FAILED = re.compile(
-    r"5\d\d|408|.*(time_?d?[ _-]?out|conn(ect|reset|refused|aborted)).*"
+    r"5\d\d|408|.*(time_?d?[ _-]?out|conn(ect|reset|refused|aborted)|network|broken_?pipe).*"
     r"|e(pipe|hostunreach|netunreach|notfound|ai_again)|unavailable|deadline_exceeded",
     re.IGNORECASE,
 )
