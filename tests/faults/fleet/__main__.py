@@ -37,6 +37,8 @@ def main():
         report = asyncio.run(play(services, folder, options, say))
     if "429" not in report["calls"]:
         report["problems"].append("the vendor's limit was never reached: lower --hidden")
+    if report["most_at_once"] < options.limit:
+        report["problems"].append("the shared limit was never reached: lower --limit")
     (folder / "report.json").write_text(json.dumps(report, indent=2) + "\n")
     for name, value in report.items():
         say(f"{name}: {value}")

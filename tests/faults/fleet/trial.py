@@ -23,9 +23,9 @@ _LEFT_OVER = "SELECT kind FROM state WHERE kind IN ('held', 'shared_slot', 'wait
 @dataclass(frozen=True)
 class Options:
     clients: int = 200
-    limit: int = 8  # calls at once, as the shared rule has it
-    hidden: float = 10  # calls a second that the vendor takes
-    rate: float = 7  # runs that the clients would begin in a second, if none had to wait
+    limit: int = 3  # calls at once, as the shared rule has it
+    hidden: float = 8  # calls a second that the vendor takes
+    rate: float = 6  # runs that the clients would begin in a second, if none had to wait
     seconds: float = 10  # of health before the outage, and of the outage before the kill
     kills: tuple[str, ...] = ("outage", "drain")
     enforce: bool = True
