@@ -38,6 +38,24 @@ class Progress(NamedTuple):
     def param(self, name: str) -> Any:
         return (self.params or {}).get(name)
 
+    @property
+    def is_at_the_gate(self) -> bool:
+        """Whether it waits for a shared rule or a dependency, which may take hours."""
+        return self.verdict == "wait" and bool(self.param("held_by") or self.param("enforced"))
+
+    @property
+    def is_past_its_questions(self) -> bool:
+        """A start waits for its turn only once it is approved, if it needs to be."""
+        return self.verdict == "wait" and self.param("request_id") is None
+
+    @property
+    def goes_ahead(self) -> bool:
+        return self.verdict in (None, "proceed", "approve")
+
+
+# It waits for a step's next command, for so many seconds at most, and then raises `Unanswered`.
+Follow = Callable[[float], Awaitable[Progress]]
+
 
 class Call:
     """`envelope` holds the user, the UOW and the rest of the scope."""
@@ -54,6 +72,13 @@ class Call:
     hands_over = False
     # This process is going to leave the step's run, and to send all of its events then.
     run_is_open_here = False
+    # It was given up only to be held elsewhere, so its start asks nobody again.
+    is_past_its_questions = False
+    # The last phase's outcome is from an earlier passage, whose start has been given up.
+    has_lapsed = False
+    # After a failure: the next attempt's number, and how many of them protection does not count.
+    next_attempt: int | None = None
+    excused = 0
 
     def __init__(
         self, habitus: "Habitus", pace: Pace, step: Step, envelope: Json, key: str | None = None
@@ -68,6 +93,11 @@ class Call:
     def of(self, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
         self.function, self.args, self.kwargs = function, args, kwargs
         return self
+
+    @property
+    def is_first(self) -> bool:
+        """Whether all that its earlier attempts did is known here."""
+        return not self.repeated if self.first_attempt is None else self.first_attempt == 1
 
     def inputs(self) -> Any:
         assert self.function is not None
@@ -112,15 +142,24 @@ class Call:
         """`may_retry` under `protect_dependency`, which has bounds of its own."""
         return seconds < self.seconds_left()
 
+    async def hold(self, now: Progress, follow: Follow) -> Progress:
+        """What follows a `wait`. It may raise, to have the engine come again."""
+        return await follow(math.inf)
+
     async def make_time(self, now: Progress, seconds_left: float) -> float:
         """For a delay that may not be cut. Returns how much of it is to be slept here.
 
         It may raise, to have the engine sleep.
         """
-        if (seconds := now.delay_ms / 1000) >= seconds_left * _SHARE_TO_SLEEP:
+        if not (seconds := now.delay_ms / 1000):
+            return 0
+        self.check_time(seconds, seconds_left)
+        return self.habitus.connection.clock.delay(seconds)
+
+    def check_time(self, seconds: float, seconds_left: float) -> None:
+        if seconds and seconds >= seconds_left * _SHARE_TO_SLEEP:
             why = f"its turn is in {seconds:g} s, and its engine leaves it {seconds_left:.3g} s"
             raise Unanswered(f"{self.step.name} was not started: {why}.")
-        return self.habitus.connection.clock.delay(seconds)
 
     def amend(self, failure: Json, error: Exception, is_write: bool) -> None:
         """Add to a failure's `error` what only the engine knows."""
@@ -135,6 +174,12 @@ class Call:
     async def once(self, phase: Callable[[], Awaitable[Progress]]) -> Progress:
         """An engine that replays a step from its top remembers each phase's outcome here."""
         return await phase()
+
+
+def abandonment_of(start: Json) -> Json:
+    """With no id and no time yet."""
+    same = {name: value for name, value in start.items() if name not in ("id", "time", "expects")}
+    return same | {"type": "step-abandoned"}
 
 
 def _takes(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

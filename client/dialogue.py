@@ -49,7 +49,6 @@ class Dialogue:
         self._holds_state = False  # habitus may keep something for it, such as a slot
         self._said_write = False
         self._is_enforced = self._was_late = False
-        self.excused = 0  # attempts that protection does not count against its retries
 
     def event(self, event_type: str, about: Json, *, approval: bool = False, **fields: Any) -> Json:
         """`about` holds further fields of its `step`."""
@@ -138,7 +137,9 @@ class Dialogue:
         return self._settings.without_rules == "hold" and not is_known
 
     def is_protected(self, start: Json) -> bool:
-        return self.excused > 0 or bool((bearing := self._bearing(start)) and bearing.is_protected)
+        return self._call.excused > 0 or bool(
+            (bearing := self._bearing(start)) and bearing.is_protected
+        )
 
     def _rule_on(self, event: Json, attempt: int) -> "tuple[Ruling | None, bool]":
         """What the last known rules say, and whether those are current."""
@@ -147,8 +148,7 @@ class Dialogue:
         deciding, call = _deciding(), self._call
         effect = event["step"].get("effect")
         # habitus remembers that an earlier attempt was a write, and only this call's are known.
-        is_first = not call.repeated if call.first_attempt is None else call.first_attempt == 1
-        saw_start = is_first and not (self._said_write and effect is None)
+        saw_start = call.is_first and not (self._said_write and effect is None)
         self._said_write |= effect == "write"
         found = self._connection.copies.find(*subject_of(event))
         if found is None or (call.repeated and "error" in event and "attempt" not in event):
@@ -158,7 +158,7 @@ class Dialogue:
                 found[0],
                 event,
                 attempt=attempt,
-                excused=self.excused,
+                excused=call.excused,
                 saw_start=saw_start,
                 only_needed=self._settings.send == "needed",
             )
@@ -199,7 +199,7 @@ class Dialogue:
                 answer = await self._call.ask(question)
                 now = await self._call.once(partial(self._answered, now, question, answer, data))
             elif now.verdict == "wait":
-                now = await self._call.once(partial(self._follow, now, data))
+                now = await self._call.once(partial(self._held, now, data))
             elif now.verdict == AGAIN:
                 now = await self._call.once(self._start_again)
             else:
@@ -244,15 +244,20 @@ class Dialogue:
             return Progress(now.event, "approve", reason=_said(answer))
         return Progress(now.event, number=now.number)
 
-    async def _follow(self, now: Progress, data: Any) -> Progress:
+    async def _held(self, now: Progress, data: Any) -> Progress:
+        if self._call.has_lapsed and now.is_past_its_questions and _is_a_start(now.event):
+            return Progress(now.event, AGAIN)
+        return await self._call.hold(now, partial(self._follow, now, data))
+
+    async def _follow(self, now: Progress, data: Any, seconds: float = math.inf) -> Progress:
         """Wait for the next command. An open approval and an enforced rule sit out an outage."""
         assert now.event is not None
         self._holds_state = True
         self._is_enforced |= bool(now.param("enforced"))
         heard, event, unheard = time.monotonic(), now.event | {"data": data}, 0.0
-        awaits_approval = _needs_approval(event) and not is_past_its_questions(now)
+        awaits_approval = _needs_approval(event) and not now.is_past_its_questions
         patience = self._settings.patience_seconds or math.inf
-        until = heard + min(patience, self._call.seconds_left() * (1 - _SHARE_OF_TIME))
+        until = heard + min(patience, seconds, self._call.seconds_left() * (1 - _SHARE_OF_TIME))
         while (left := until - time.monotonic()) > 0:
             following = await self._next(
                 now, min(left, _POLL_SECONDS if now.number else 1), unheard
@@ -317,13 +322,17 @@ class Dialogue:
     def _as_approved(self, now: Progress) -> Progress:
         """A later start of an approved step asks nobody, and no value stands in for that step."""
         assert now.event is not None
-        is_later = now.event["type"] == _STARTED and not _needs_approval(now.event)
-        if self._call.step.approval and is_later and now.verdict not in (*HALTS, "ask", "wait"):
-            return now._replace(verdict="approve")
-        return now
+        if not self._call.step.approval or not _is_a_start(now.event) or _needs_approval(now.event):
+            return now
+        if now.verdict in (*HALTS, "ask", "wait"):
+            return now
+        if not now.goes_ahead and self._must_wait(now.event):  # it has not been through the gate
+            why = "It was approved, and would now have to run past an enforced rule."
+            return Progress(now.event, "stop", reason=f"{now.reason} {why}")
+        return now._replace(verdict="approve")
 
     def _is_approved(self, now: Progress) -> bool:
-        return self._call.step.approval and is_past_its_questions(now)
+        return self._call.step.approval and now.is_past_its_questions
 
     def _may_be_a_restart(self, heard: float) -> bool:
         """An outage must not use up the step's time, or it would raise for habitus being away."""
@@ -347,13 +356,12 @@ def _ruled(event: Json, ruling: "Ruling") -> Progress:
     return Progress(event, ruling.verdict, decision.params, ruling.reason, decision.delay_ms, 1)
 
 
-def is_past_its_questions(now: Progress) -> bool:
-    """A start waits for its turn only once it is approved, if it needs to be."""
-    return now.verdict == "wait" and now.param("request_id") is None
+def _is_a_start(event: Json | None) -> bool:
+    return event is not None and event["type"] == _STARTED
 
 
 def _awaited(now: Progress) -> str:
-    if not is_past_its_questions(now):
+    if not now.is_past_its_questions:
         return "a person's answer"
     if now.number == 0:
         return "habitus, which is away and alone can keep an enforced rule"

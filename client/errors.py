@@ -49,6 +49,10 @@ class Unanswered(Halted):
     """The step's time ran out while it waited for a person, for its turn or for habitus."""
 
 
+class Withdrawal(Exception):
+    """Mixed into an engine's control flow by which a step that is held gives its start up."""
+
+
 def _would_be_lost(kind: type[Halted]) -> bool:
     if kind is Rejected:  # a model or an error handler may take the branch for a refusal
         catchers = graphs.catchers()

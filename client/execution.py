@@ -21,6 +21,7 @@ from habitus.client.errors import (
     Rejected,
     Stopped,
     Unanswered,
+    Withdrawal,
     behind,
     is_only,
     steers,
@@ -57,7 +58,9 @@ class Execution:
             result = await self._run()
             failed = False
             return result
-        except self._call.passes:  # as by a question, which is to stay open
+        except self._call.passes as steering:  # as by a question, which is to stay open
+            if isinstance(steering, Withdrawal):
+                self._abandon()
             raise
         except BaseException as error:
             if not isinstance(error, Halted) or isinstance(error, Unanswered | Duplicate):
@@ -74,11 +77,12 @@ class Execution:
         self._nest.claim()
         self._is_open = True
         start = partial(self._start, approval=step.approval, expects=[*step.expects_input] or None)
-        now = await call.once(start)
+        now = await call.once(self._start if call.is_past_its_questions else start)
         self._nest.is_write |= now.param("effect") == "write"
         self._nest.claim()
         if await self._defer_if_due(now) and now.verdict == "wait" and self._nest.may_borrow:
-            now = await start()  # what holds the slot may be awaited only after this one
+            # What holds the slot may be awaited only after this one.
+            now = await (self._start() if now.number and now.is_past_its_questions else start())
         now = await self._dialogue.settle(now, self._inputs)
         if step.approval and now.verdict != "approve":
             raise HALTS.get(now.verdict or "", Rejected)(now.reason)
@@ -103,7 +107,7 @@ class Execution:
         elif now.verdict == "skip":  # a wrong guess cannot keep it from running
             is_due = pace.looks_async
         else:
-            goes_at_once = now.verdict in (None, "proceed", "approve") and not now.delay_ms
+            goes_at_once = now.goes_ahead and not now.delay_ms
             is_due = pace.expects_a_coroutine and not goes_at_once
         if is_due:
             await pace.defer()
@@ -140,6 +144,8 @@ class Execution:
 
     async def _attempts(self, now: Progress) -> Progress:
         earlier = None
+        if self._call.has_lapsed and now.goes_ahead:
+            now = await self._dialogue.settle(await self._start_again(), self._inputs)
         while (replaced := await self._replacement(now)) is None:
             await self._pause(now)
             self._arguments.take()
@@ -177,9 +183,10 @@ class Execution:
         call = self._call
         if not now.param("reserved"):
             await self._sleep(min(now.delay_ms / 1000, call.seconds_left() / 2))
-        elif now.delay_ms:
-            left = min(call.seconds_left(), self._nest.callers_seconds_left)
-            await call.pace.sleep(await call.make_time(now, left))
+            return
+        left = min(call.seconds_left(), self._nest.callers_seconds_left)
+        if (seconds := await call.make_time(now, left)) > 0:
+            await call.pace.sleep(seconds)
 
     async def _invoke(self, attempt: Attempt) -> Any:
         call, pace = self._call, self._call.pace
@@ -272,10 +279,11 @@ class Execution:
         longest = min(math.inf if protection else longest, nest.callers_seconds_left)
         if now.verdict != "retry" or seconds > longest:
             return False
+        call.next_attempt = nest.number + 1
+        if protection in ("down", "throttled"):
+            nest.excused = call.excused = nest.number
         if not (call.may_retry_protected if protection else call.may_retry)(error, seconds):
             return False
-        if protection in ("down", "throttled"):
-            nest.excused = self._dialogue.excused = nest.number
         await self._sleep(seconds)
         is_counted = nest.retry(repeat_writes=_repeats_writes(now), is_protected=bool(protection))
         if not (is_counted and self._arguments.restore()):

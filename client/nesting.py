@@ -88,7 +88,7 @@ class Nest:
         reference = {"id": call.step_id, "uow_id": call.envelope["uow_id"]}
         self._ledger = _Ledger(reference, max(number, call.first_attempt or 1), call.seconds_left)
         self._claimed = False
-        self.excused = 0  # attempts that a dependency's trouble has cost, and no caller pays for
+        self.excused = call.excused  # attempts that a dependency has cost, and no caller pays for
         self._neighbours = _thread.open
         self._neighbours[self] = None
         self.count(0)

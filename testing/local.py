@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar, Unpack
 
 from habitus.client.client import Habitus
-from habitus.client.connection import Clock, Connection
+from habitus.client.connection import Connection
 from habitus.client.questions import Ask
 from habitus.client.settings import ClientSettings, Options
 from habitus.client.transport import encode
@@ -15,27 +15,12 @@ from habitus.memory.rules.queries import list_questions, list_rules
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.policy import Policy
+from habitus.testing.clock import SkippingClock
 from habitus.testing.transport import TENANT, SimulatedTransport
 
 T = TypeVar("T")
 # An outage ends when the test says so, and a question that it forgot fails it instead of hanging.
 _FOR_TESTS: Options = {"breaker_seconds": 0, "patience_seconds": 5, "deadline_seconds": 5}
-
-
-class SkippingClock(Clock):
-    """The real time, plus every delay and every `advance`, none of which is waited for."""
-
-    def __init__(self) -> None:
-        self.ahead = 0.0
-        self.delays: list[float] = []
-
-    def now(self) -> float:
-        return super().now() + self.ahead
-
-    def delay(self, seconds: float) -> float:
-        self.delays.append(seconds)
-        self.ahead += seconds
-        return 0
 
 
 class LocalHabitus(Habitus):
@@ -49,7 +34,8 @@ class LocalHabitus(Habitus):
         policy: Policy | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self._transport, self._clock = SimulatedTransport(policy), SkippingClock()
+        self._clock = SkippingClock()
+        self._transport = SimulatedTransport(policy, self._clock)
         super().__init__(user_id, ask=ask, **(_FOR_TESTS | options))
 
     @classmethod
@@ -62,6 +48,7 @@ class LocalHabitus(Habitus):
         chosen: Options = {
             "send": real.settings.send,
             "local_decisions": real.settings.local_decisions,
+            "without_rules": real.settings.without_rules,
             **options,
         }
         with cls(client.user_id, ask=client.ask, policy=policy, **chosen) as local:
@@ -85,6 +72,19 @@ class LocalHabitus(Habitus):
         """Move the time on, so that caches, leases and questions run out."""
         self._clock.ahead += span.total_seconds()
         self.apply({"type": "tick"})
+
+    def now(self) -> datetime:
+        """The time that steps and rules go by, for a fake service to be down by."""
+        return datetime.fromtimestamp(self._clock.now(), UTC)
+
+    def pause(self, plugin: str, span: timedelta | None = None) -> None:
+        """Until `resume`, or for that span, which a step that is held does not really wait for."""
+        self.apply({"type": "dependency-paused", "plugin": plugin})
+        if span is not None:
+            self._transport.resume_at(plugin, self._clock.now() + span.total_seconds())
+
+    def resume(self, plugin: str) -> None:
+        self.apply({"type": "dependency-resumed", "plugin": plugin})
 
     @contextmanager
     def away(self) -> Iterator[None]:

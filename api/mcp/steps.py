@@ -1,5 +1,6 @@
 """Tools that put a model's steps under the user's rules."""
 
+import asyncio
 import uuid
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, ToolContext, fir
 from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.slots import read_starts
 from habitus.memory.rules.waiters import waiter_of_step
+from habitus.schemas.clock import wall_clock
 from habitus.schemas.envelope import Id, Json, Lower, Model
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import RuleCommand, Verdict
@@ -23,7 +25,10 @@ from habitus.schemas.steps import (
     StepStarted,
     Text,
 )
+from habitus.schemas.times import SECOND, parse_time
 from habitus.service.decide import next_command
+
+_GATE_SECONDS = 2  # so that a start which the gate lets go at once costs the model no second call
 
 
 def _plain_name(name: str) -> str:
@@ -104,16 +109,21 @@ async def decide(call: Call, given: Start) -> Answer:
     use_cached: do not take it; its result is `params.output`.
     fallback: use the default value or the other tool that `params` names.
     ask, wait: do not take it yet; call await_verdict. Only a person can answer an `ask`.
+    A `wait` for a system that is down or paused may be long: take other steps meanwhile.
     """
     kind = "human_approval" if given.needs_approval else None
     step = {"type": kind, "bound_by": given.bound_by}
-    return await _send(call.ctx, StepStarted, given, step, data=given.data)
+    answer = await _send(call.ctx, StepStarted, given, step, data=given.data)
+    if not (answer.ticket and answer.params.keys() & {"held_by", "reserved"}):
+        return answer
+    later = await _follow(call.ctx, given.task_id, answer.ticket, _GATE_SECONDS)
+    return later.model_copy(update={"procedure": answer.procedure}) if later else answer
 
 
 async def report_step(call: Call, given: Result) -> Answer:
     """Report a step's output, or its `error`, and learn what to do next.
 
-    retry: wait `delay_ms`, then try again. proceed: go on to the next step.
+    retry: wait `delay_ms`, call decide, then try again. proceed: go on to the next step.
     fail: do not try again, nor do it another way if it is a write: it may have happened.
     The other verdicts are those of decide. For a procedure's call, `procedure` says what is next.
     """
@@ -126,15 +136,24 @@ async def await_verdict(call: Call, given: Waiting) -> Answer:
     """Wait for the verdict of a step that got `ask` or `wait`.
 
     If the result has a `ticket`, the step still waits: call again with it, or tell the user that a
-    question is waiting for them in habitus.
+    question is waiting for them in habitus, or that the step is held.
     """
-    ctx, (event_id, number) = call.ctx, given.ticket.split("-")
-    uow_id = ctx.uow_id(given.task_id)
-    raw = await next_command(ctx.session, ctx.user_id, uow_id, event_id, int(number), given.seconds)
+    answer = await _follow(call.ctx, given.task_id, given.ticket, given.seconds)
+    return answer or Answer(verdict="wait", reason="No answer has come yet.", ticket=given.ticket)
+
+
+async def _follow(ctx: ToolContext, task_id: str, ticket: str, seconds: float) -> Answer | None:
+    (event_id, number), uow_id = ticket.split("-"), ctx.uow_id(task_id)
+    until = wall_clock() + seconds * SECOND
+    raw = await next_command(ctx.session, ctx.user_id, uow_id, event_id, int(number), seconds)
     if raw is None:
-        return Answer(verdict="wait", reason="No answer has come yet.", ticket=given.ticket)
+        return None
     if (command := orjson.loads(raw))["uow_id"] != uow_id:
         raise HabitusError("ticket: belongs to another task")
+    while left := _until_its_moment(command):
+        if (room := until - wall_clock()) <= 0:
+            break
+        await asyncio.sleep(min(left, room) / SECOND)
     return _answer(command, int(number))
 
 
@@ -169,8 +188,23 @@ def _check_free(reader: Reader, ctx: ToolContext, given: OfStep, event: type[Ste
 
 
 def _answer(command: Json, number: int) -> Answer:
+    if left := _until_its_moment(command):  # a model has no clock, so the server keeps the delay
+        why = f"It is this step's turn in {left / SECOND:.1f} s."
+        ticket = _ticket(command["event_id"], number - 1)
+        return Answer(
+            **command | {"verdict": "wait", "reason": why, "delay_ms": left}, ticket=ticket
+        )
+    if command["params"].get("reserved"):
+        command = command | {"delay_ms": 0}
     waits = command["verdict"] in ("ask", "wait")
     return Answer(**command, ticket=_ticket(command["event_id"], number) if waits else None)
+
+
+def _until_its_moment(command: Json) -> int:
+    if not (command["params"].get("reserved") and command["delay_ms"]):
+        return 0
+    left: int = parse_time(command["time"]) + command["delay_ms"] - wall_clock()
+    return max(left, 0)
 
 
 def _ticket(event_id: str, commands: int) -> str:

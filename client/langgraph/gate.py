@@ -39,7 +39,9 @@ class Gate:
         invocation: Invocation,
         envelope: Json,
         request: ToolCallRequest,
+        longest_hold: float,
     ) -> None:
+        self.longest_hold = longest_hold  # in seconds, after which the graph is interrupted
         self.habitus, self.envelope, self.request = habitus, envelope, request
         self._steps, self._invocation = steps, invocation
         # A model may give two calls one id; the graph's task for each is distinct.

@@ -42,6 +42,11 @@ class Journal:
         self._read_ahead = None if "about" in record else record
         return record.get("about")
 
+    @property
+    def has_replayed(self) -> bool:
+        """Whether the last phase was read from the checkpoint."""
+        return not self._is_new
+
     def spend(self) -> None:
         """From here on, a phase that raises has used up the round's answers."""
         self._has_run = True

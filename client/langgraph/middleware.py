@@ -1,5 +1,6 @@
 """The middleware: its hooks open and end turns, and put each tool call through a gate."""
 
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import takewhile
@@ -34,7 +35,10 @@ _Response = ModelResponse[Any] | ExtendedModelResponse[Any] | AIMessage
 
 
 class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
-    """For `create_agent`. `steps` describes tools, by their name."""
+    """For `create_agent`. `steps` describes tools, by their name.
+
+    A call that is held for longer than `interrupt_after_seconds` interrupts its graph.
+    """
 
     state_schema = TurnState
 
@@ -44,7 +48,11 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
         *,
         steps: Mapping[str, Step] | None = None,
         scope: Callable[[RunnableConfig], Scope] | None = None,
+        interrupt_after_seconds: float | None = None,
     ) -> None:
+        if interrupt_after_seconds is not None and not interrupt_after_seconds > 0:
+            raise ValueError("interrupt_after_seconds: must be above 0, or None")
+        self._longest_hold = interrupt_after_seconds or math.inf
         self._habitus, self._steps, self._scope = habitus, dict(steps or {}), scope
         self._ended: deque[str] = deque(maxlen=256)  # a stopped turn is still in its thread's state
 
@@ -117,7 +125,8 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
     def _gate(self, request: ToolCallRequest) -> Gate:
         invocation = self._invocation(request.state)
         run = self._run(invocation, request.state)
-        return Gate(self._habitus, self._steps, invocation, run.envelope, request)
+        longest_hold = self._longest_hold if invocation.can_resume else math.inf
+        return Gate(self._habitus, self._steps, invocation, run.envelope, request, longest_hold)
 
     def _invocation(self, state: Mapping[str, Any]) -> Invocation:
         loop = Loop(get_config())

@@ -1,6 +1,7 @@
 """A tool call as a step."""
 
 import json
+import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,22 +9,26 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langchain_core.tools.base import _handle_tool_error
-from langgraph.errors import GraphBubbleUp, is_invalid_resume
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 from langgraph.prebuilt.tool_node import msg_content_output
+from langgraph.types import Interrupt
 from pydantic import ValidationError
 
-from habitus.client.calls import Call, Progress
+from habitus.client.calls import Call, Follow, Progress
+from habitus.client.errors import Unanswered, Withdrawal
 from habitus.client.langgraph.arguments import Arguments
 from habitus.client.langgraph.journal import Journal, Spent
 from habitus.client.questions import Answer, Question
 from habitus.client.steps import Step
 from habitus.client.sync_async import Pace
 from habitus.schemas.envelope import Json
+from habitus.schemas.ids import derive
 
 if TYPE_CHECKING:
     from habitus.client.langgraph.gate import Gate
 
 DEFER = "defer"  # resumes with whatever is answered in habitus's own inbox
+_RESUME_SECONDS = 30.0  # where it is not known how long a call is going to be held
 
 
 class Place(NamedTuple):
@@ -43,6 +48,10 @@ class ToolFailed(Exception):
     def __init__(self, text: str, outcome: ToolMessage | Exception) -> None:
         super().__init__(text)
         self.outcome = outcome
+
+
+class Held(GraphInterrupt, Withdrawal):
+    """It takes no answer, so it leaves alone the order by which LangGraph matches those."""
 
 
 class ToolCall(Call):
@@ -69,6 +78,7 @@ class ToolCall(Call):
         self._kept: Progress | None = started._start if started else None
         self._start: Progress | None = None
         self._handled: list[ToolException] = []
+        self._is_in_a_phase = False
 
     def inputs(self) -> Any:
         return self.arguments.inputs
@@ -129,6 +139,30 @@ class ToolCall(Call):
         """A rule has had its turn by the time that the engine's retries come back to the call."""
         return not self.repeated
 
+    def may_retry_protected(self, error: Exception, seconds: float) -> bool:
+        if seconds > self._gate.longest_hold:
+            raise self._held(f"{self.step.name} is to be tried again.", seconds) from error
+        return True
+
+    async def hold(self, now: Progress, follow: Follow) -> Progress:
+        longest = self._gate.longest_hold if now.is_at_the_gate else math.inf
+        try:
+            return await follow(longest)
+        except Unanswered:
+            if longest >= (self.habitus.connection.settings.patience_seconds or math.inf):
+                raise
+        raise self._held(now.reason or f"{self.step.name} waits for habitus.", _RESUME_SECONDS)
+
+    async def make_time(self, now: Progress, seconds_left: float) -> float:
+        if (seconds := now.delay_ms / 1000) > self._gate.longest_hold:
+            raise self._held(f"{self.step.name} waits for its moment.", seconds)
+        return await super().make_time(now, seconds_left)
+
+    def _held(self, reason: str, seconds: float) -> Held:
+        shown: Json = {"kind": "held", "step_name": self.step.name, "reason": reason}
+        shown |= {"resume_after_seconds": seconds}
+        return Held([Interrupt(shown, derive("held", self.step_id))])
+
     def to_value(self, result: Any) -> Any:
         if not isinstance(result, ToolMessage) or result.artifact is not None:
             return object()  # no cache could rebuild it
@@ -150,7 +184,17 @@ class ToolCall(Call):
     async def once(self, phase: Callable[[], Awaitable[Progress]]) -> Progress:
         if (kept := self._kept) is not None:  # the first phase is the start
             self._kept, phase = None, partial(_as_it_was, kept)
-        return await (phase() if self.journal is None else self.journal.once(phase))
+        # A phase that is run again must not be given the outcomes of the waits that it had before.
+        if self.journal is None or self._is_in_a_phase:
+            self.has_lapsed = False
+            return await phase()
+        self._is_in_a_phase = True
+        try:
+            now = await self.journal.once(phase)
+        finally:
+            self._is_in_a_phase = False
+        self.has_lapsed = self.journal.has_replayed
+        return now
 
     def watched(self, tool: BaseTool) -> BaseTool:
         """A tool that makes a message of its own exception would hide that exception's code."""

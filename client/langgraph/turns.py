@@ -37,7 +37,7 @@ class Invocation(BaseCallbackHandler):
     run_inline = True
 
     def __init__(self, end: Callable[[Run, Status], None], *, can_resume: bool) -> None:
-        self._end, self._can_resume = end, can_resume
+        self._end, self.can_resume = end, can_resume
         self.run: Run | None = None  # None until a tool is called, or in a run of the program's
         self.halt: Stopped | SkipRemaining | None = None
         self.tried: dict[tuple[str, ...], Tried] = {}
@@ -50,7 +50,7 @@ class Invocation(BaseCallbackHandler):
             self._end(self.run, "CANCELLED")
         elif isinstance(error, ParentCommand):  # it has handed the work over
             self._end(self.run, "COMPLETED")
-        elif not self._can_resume and not suspends(error):
+        elif not self.can_resume and not suspends(error):
             self._end(self.run, status_after(error))
 
 

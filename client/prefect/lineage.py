@@ -55,9 +55,9 @@ class Lineage:
             context.task_run.run_count > 1 for context in self.tasks[1:]
         )
 
-    def seconds_left(self) -> float:
+    def seconds_left(self, *, from_task: int = 0) -> float:
         """Before the first of them times out."""
-        left = [seconds_left(context.start_time, context.task) for context in self.tasks]
+        left = [seconds_left(one.start_time, one.task) for one in self.tasks[from_task:]]
         for flow, run, context in self.flows:
             # A context that was sent to another process starts when it arrives.
             began = run.state.timestamp if context.detached and run.state else context.start_time

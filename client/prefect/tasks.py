@@ -3,6 +3,7 @@
 import asyncio
 import math
 import sys
+import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import partial
@@ -15,7 +16,7 @@ from prefect.task_engine import TaskRunTimeoutError
 from prefect.transactions import get_transaction
 from prefect.utilities.hashing import hash_objects
 
-from habitus.client.calls import Call, Progress
+from habitus.client.calls import Call, Follow, Progress, abandonment_of
 from habitus.client.client import Habitus
 from habitus.client.errors import Rejected, Unanswered, is_only
 from habitus.client.execution import came_out_of_a_step
@@ -24,6 +25,7 @@ from habitus.client.prefect.functions import call_as_prefect_would, is_wrapper_o
 from habitus.client.prefect.hooks import forbid_retries
 from habitus.client.prefect.lineage import Lineage, seconds_left
 from habitus.client.prefect.notes import Notes, halts_in
+from habitus.client.prefect.reentry import Engine, Reentry
 from habitus.client.prefect.states import data_of, errors_in, name_behind
 from habitus.client.questions import Answer, Question
 from habitus.client.serialization import Function
@@ -54,6 +56,7 @@ class Attempt:
         self._has_failed = self._has_worked = self._has_written = False
         self._is_a_write = self._failed_earlier = self._inner_step_failed = False
         self.is_stood_in_for = self.has_waited = False
+        self.engine = Engine.of(context) if self.is_own and context.task.timeout_seconds else None
 
     async def run(self, call: "TaskCall") -> Any:
         handled, notes = sys.exception(), self.notes
@@ -62,7 +65,13 @@ class Attempt:
         try:
             await self._begin(call)
             result = await call.habitus.execute(call)
+        except Reentry as reentry:
+            assert self.engine is not None
+            await self.engine.expect(reentry, self._transaction)
+            raise
         except BaseException as error:
+            if call.resumed is not None and call.resumed.event is not None:  # it was not taken up
+                call.habitus.publish(abandonment_of(call.resumed.event))
             if self._timeout is not None:
                 self._note_failure(call, self._timeout, handled)
                 raise self._timeout from None  # Prefect's own sign of it
@@ -159,11 +168,18 @@ class Attempt:
             return False
         if transaction is not None and transactions.retried_inside(transaction):
             return False
-        if task.timeout_seconds and self._context.task_run.run_count <= task.retries:
-            left_then = self._own_seconds_left() - seconds
-            if left_then < task.timeout_seconds * (1 - _SHARE_OF_TIMEOUT):
-                return False
+        if self._context.task_run.run_count <= task.retries and not self.leaves_it_time(seconds):
+            return False
         return self.may_repeat()
+
+    def time_around(self) -> float:
+        """What the flows and the tasks around it have left."""
+        return self._lineage.seconds_left(from_task=int(self.is_own))
+
+    def leaves_it_time(self, seconds: float) -> bool:
+        """Whether the function still has nine tenths of its timeout after that delay."""
+        timeout = self._context.task.timeout_seconds or 0
+        return self._own_seconds_left() - seconds >= timeout * (1 - _SHARE_OF_TIMEOUT)
 
     def may_repeat(self) -> bool:
         """Of a task inside it that ran in another process, we know neither retries nor effect."""
@@ -172,7 +188,8 @@ class Attempt:
 
 
 class TaskCall(Call):
-    first_attempt = None
+    first_attempt: int | None = None
+    passes = (Reentry,)
 
     def __init__(
         self,
@@ -185,6 +202,17 @@ class TaskCall(Call):
     ) -> None:
         super().__init__(habitus, pace, step, envelope, key)
         self._attempt, self._is_the_task = attempt, key is not None
+        self._engine = attempt.engine if self._is_the_task else None
+        self._waiting_since: float | None = None
+        self.resumed: Progress | None = None
+        if self._engine is not None and (left := self._engine.resumed) is not None:
+            self.resumed, self._waiting_since = left.progress, left.waiting_since
+            self.first_attempt, self.excused = left.attempt, left.excused
+            self.is_past_its_questions = True
+
+    @property
+    def is_first(self) -> bool:
+        return not self.repeated
 
     async def run(self) -> Any:
         assert self.function is not None
@@ -207,7 +235,8 @@ class TaskCall(Call):
         return await self.habitus.execute(other)
 
     async def once(self, phase: Callable[[], Awaitable[Progress]]) -> Progress:
-        now = await phase()
+        resumed, self.resumed = self.resumed, None
+        now = resumed or await phase()
         self._attempt.has_waited |= now.verdict in ("ask", "wait") or now.delay_ms > 0
         return now
 
@@ -224,7 +253,53 @@ class TaskCall(Call):
     def may_retry(self, error: Exception, seconds: float) -> bool:
         return self._attempt.may_retry(seconds)
 
-    may_retry_protected = may_retry
+    def may_retry_protected(self, error: Exception, seconds: float) -> bool:
+        attempt = self._attempt
+        if seconds >= attempt.time_around() or not attempt.may_repeat():
+            return False
+        if self._can_reenter() and not attempt.leaves_it_time(seconds):
+            raise self._reentry(None, seconds) from error
+        return seconds < self.seconds_left()
+
+    async def hold(self, now: Progress, follow: Follow) -> Progress:
+        """It stays in line, and only its timeout begins again."""
+        attempt = self._attempt
+        if not (now.is_at_the_gate and self._can_reenter()):
+            return await follow(math.inf)
+        since = self._waiting_since = self._waiting_since or time.monotonic()
+        patience = self.habitus.connection.settings.patience_seconds or math.inf
+        left = min(since + patience - time.monotonic(), attempt.time_around())
+        stay = self.seconds_left() / 2
+        try:
+            following = await follow(min(stay, left))
+        except Unanswered:
+            if left <= stay:
+                raise
+            raise self._reentry(now, 0) from None
+        if following.verdict != "wait":
+            self._waiting_since = None
+        if (
+            following.goes_ahead
+            and not following.param("reserved")
+            and not attempt.leaves_it_time(0)
+        ):
+            raise self._reentry(following, 0)
+        return following
+
+    async def make_time(self, now: Progress, seconds_left: float) -> float:
+        attempt, seconds = self._attempt, now.delay_ms / 1000
+        self.check_time(seconds, attempt.time_around())
+        if self._can_reenter() and not attempt.leaves_it_time(seconds):
+            raise self._reentry(now._replace(delay_ms=0, params=None), seconds)
+        return await super().make_time(now, seconds_left)
+
+    def _can_reenter(self) -> bool:
+        return self._engine is not None and self._engine.awaits(self.pace)
+
+    def _reentry(self, progress: Progress | None, seconds: float) -> Reentry:
+        seconds = seconds and self.habitus.connection.clock.delay(seconds)
+        attempt = self.next_attempt or self.first_attempt
+        return Reentry(progress, seconds, attempt, self.excused, self._waiting_since)
 
     def to_value(self, result: Any) -> Any:
         if not isinstance(result, State):

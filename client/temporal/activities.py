@@ -9,7 +9,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import CancelledError
 
-from habitus.client.calls import AGAIN, Call, Progress
+from habitus.client.calls import AGAIN, Call, Follow, Progress
 from habitus.client.client import Habitus
 from habitus.client.errors import Unanswered
 from habitus.client.questions import Answer, Question
@@ -25,6 +25,7 @@ from habitus.schemas.steps import Error
 
 Phase = Callable[[], Awaitable[Progress]]
 _SHARE_TO_WAIT = 0.9  # of the time left, so that there is some to report in
+_LATE_SECONDS = 2  # those who come back later than this for their moments would bunch
 
 
 class ActivityCall(Call):
@@ -46,16 +47,22 @@ class ActivityCall(Call):
     ) -> None:
         super().__init__(habitus, AWAITING, step, envelope, info.activity_id)
         self._info, self._schedule, self._hold, self._runner = info, schedule, hold, runner
-        self.first_attempt = handover.number
+        self.first_attempt = handover.number + handover.protected
         self.repeated = handover.number > 1 or schedule.is_tight()
         if handover.waiting_since and not handover.progress and "role_id" in envelope:
-            self.first_attempt = max(handover.number, 2)  # or the role's path would get it again
+            self.first_attempt = max(self.first_attempt, 2)  # or the role's path gets it again
         self.may_have_written, self.prompt = handover.may_have_written, prompt
         self.wanted_delay: float | None = None  # a rule's, before an attempt of Temporal's
-        self._resumed = handover.progress
+        self.is_protected_retry = False  # and that attempt is not to be one of the policy's
+        self.is_past_its_questions, self.excused = handover.is_past_its_questions, handover.excused
+        self.missed_a_moment, self._handover = handover.missed_a_moment, handover
         self._now: Progress | None = None
         self._is_cleared = self._has_begun = self._has_an_answer = False
         self._pause = 0.0
+
+    @property
+    def is_first(self) -> bool:
+        return self._handover.number == 1
 
     async def run(self) -> Any:
         return await self._runner.run()
@@ -89,7 +96,28 @@ class ActivityCall(Call):
         is_write = self.step.approval or self.step.effect == "write"
         return not is_write and schedule.left - cost >= schedule.allowed / 2
 
-    may_retry_protected = may_retry
+    def may_retry_protected(self, error: Exception, seconds: float) -> bool:
+        if self._runner.is_dead or not self._hold.can_rest(seconds):
+            return self.may_retry(error, seconds)
+        self.wanted_delay, self.is_protected_retry = seconds, True
+        return False
+
+    async def hold(self, now: Progress, follow: Follow) -> Progress:
+        self.is_past_its_questions |= now.is_past_its_questions and now.number > 0
+        if now.is_at_the_gate:
+            return await self._hold.wait_at_the_gate(now, follow)
+        # A place in a limit's queue is not kept: its slot would idle between two attempts.
+        keep = None if now.is_past_its_questions else now
+        return await self._hold.wait(partial(follow, math.inf), keep)
+
+    async def make_time(self, now: Progress, seconds_left: float) -> float:
+        seconds = now.delay_ms / 1000
+        if not self._hold.can_rest(seconds):
+            return await super().make_time(now, seconds_left)
+        seconds = seconds and self.habitus.connection.clock.delay(seconds)
+        await self._hold.park_until(now, seconds)
+        self.check_time(seconds, self._schedule.left)
+        return seconds
 
     async def once(self, phase: Phase) -> Progress:
         """The first phase is the start, and the one that follows its clearance is the run."""
@@ -97,14 +125,13 @@ class ActivityCall(Call):
             self._has_begun = True
             return await phase()
         if self._has_begun:
-            return await self._wait_after_a_run(phase)
+            return await phase()
         if self._now is None:
-            now = self._resumed or await phase()
-        elif self._has_an_answer or self._now.verdict == AGAIN:
+            now = await self._resume() or await phase()
+        elif self._has_an_answer or self._now.verdict in ("wait", AGAIN):
             now = await phase()
         else:
-            # A place in a limit's queue is not kept: its slot would idle between two attempts.
-            now = await self._hold.wait(phase, None if self._now.verdict == "wait" else self._now)
+            now = await self._hold.wait(phase, self._now)
         self._now, self._has_an_answer = now, False
         is_pending = now.verdict in ("ask", "wait", AGAIN)
         if now.verdict == "approve" if self.step.approval else not is_pending:
@@ -142,18 +169,25 @@ class ActivityCall(Call):
         self._is_cleared = True
         if self._runner.is_dead:
             raise Unanswered(f"{self.step.name} was let through after its time had run out.")
-        if now.verdict not in (None, "proceed", "approve") or now.param("reserved"):
+        if not now.goes_ahead:
+            return now
+        await self._hold.check_wanted()
+        if now.param("reserved"):
             return now
         self._pause = now.delay_ms / 1000
         pause = await self._hold.let_through(now, self.habitus.connection.clock.delay)
         return now._replace(delay_ms=round(pause * 1000))
 
-    async def _wait_after_a_run(self, phase: Phase) -> Progress:
-        """For a slot to retry in, or for an answer about the result."""
-        task = self._runner.latest
-        if task is None or task.cancelled() or task.exception() is None:
-            return await phase()
-        return await self._hold.wait(phase, None)
+    async def _resume(self) -> Progress | None:
+        """A moment that is missed is given up, but only once: the next may come as late."""
+        now, moment = self._handover.progress, self._handover.moment
+        if now is None or moment is None:
+            return now
+        if self._schedule.now - moment > _LATE_SECONDS and not self.missed_a_moment:
+            self.missed_a_moment = True
+            return Progress(now.event, AGAIN)
+        await asyncio.sleep(max(moment - self._schedule.now, 0))
+        return now
 
     def amend(self, failure: Json, error: Exception, is_write: bool) -> None:
         if not errors.is_retryable(error, self._info):

@@ -9,6 +9,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.worker import ExecuteActivityInput
 
+from habitus.client.calls import abandonment_of
 from habitus.client.client import Habitus
 from habitus.client.errors import Unanswered
 from habitus.client.runs import Run
@@ -20,6 +21,7 @@ from habitus.client.temporal.handovers import Handover, Handovers
 from habitus.client.temporal.holding import HandedBack, Hold
 from habitus.client.temporal.running import Runner
 from habitus.client.temporal.schedule import Schedule
+from habitus.client.temporal.seats import Seats
 from habitus.client.temporal.server import Server, is_on_server
 from habitus.client.temporal.variants import Variants
 from habitus.schemas.envelope import Json
@@ -34,6 +36,7 @@ class Shared:
     handovers: Handovers
     endings: Endings
     variants: Variants = field(default_factory=Variants)
+    seats: Seats = field(default_factory=Seats)
 
 
 class ActivityAttempt:
@@ -41,6 +44,7 @@ class ActivityAttempt:
 
     _call: ActivityCall
     _hold: Hold
+    _protected: int
 
     def __init__(
         self,
@@ -74,7 +78,10 @@ class ActivityAttempt:
         handover, prompt = await shared.handovers.take(info, min(schedule.left / 4, 5))
         schedule.number = handover.number
         patience = shared.habitus.connection.settings.patience_seconds
-        self._hold = Hold(info, schedule, shared.server, handover.waiting_since, patience)
+        self._hold = Hold(
+            info, schedule, shared.server, shared.seats, handover.waiting_since, patience
+        )
+        self._protected = handover.protected
         self._call = ActivityCall(
             shared.habitus,
             step,
@@ -87,9 +94,8 @@ class ActivityAttempt:
             prompt=prompt,
         )
         # This one is for an attempt that times out.
-        after = Handover(
-            attempt=info.attempt + 1, number=handover.number + 1, may_have_written=True
-        )
+        after = self._handover(1)
+        after.may_have_written = True
         shared.handovers.leave(info, after)
 
     async def _outcome(self) -> Any:
@@ -115,6 +121,8 @@ class ActivityAttempt:
         shared, info, progress = self._shared, self._info, handed.progress
         handover = self._handover(self._runner.runs)
         handover.waiting_since, handover.progress = self._hold.since, progress
+        handover.moment, handover.missed_a_moment = self._hold.moment, self._call.missed_a_moment
+        handover.is_past_its_questions = self._call.is_past_its_questions
         prompt, self._call.prompt = self._call.prompt, None
         shared.handovers.leave(info, handover, self._schedule.now + handed.seconds, prompt)
         if progress is None:  # its place is to be given up before another worker takes a new one
@@ -130,6 +138,8 @@ class ActivityAttempt:
         own = errors.own_delay(error)
         if self._runner.is_dead:
             return error
+        if self._call.is_protected_retry and await self._hold.add_attempt():
+            return self._retry_protected(error)
         if errors.is_retryable(error, info) and schedule.goes_on(own):
             due = own.total_seconds() if own else schedule.interval()
             delay = due if own or wanted is None else min(max(due, wanted), due + schedule.spare())
@@ -144,16 +154,28 @@ class ActivityAttempt:
             return errors.delayed(error, delay, handover.as_detail())
         return error if delay == due else errors.delayed(error, delay)
 
+    def _retry_protected(self, error: Exception) -> Exception:
+        """The attempt that follows is habitus's own, under the same approval."""
+        call, shared, schedule = self._call, self._shared, self._schedule
+        assert call.next_attempt is not None and call.wanted_delay is not None
+        handover = self._handover(self._runner.runs - 1)
+        handover.protected = call.next_attempt - handover.number
+        handover.is_past_its_questions = True
+        delay = shared.habitus.connection.clock.delay(call.wanted_delay)
+        shared.handovers.leave(self._info, handover, schedule.now + delay)
+        return errors.delayed(error, delay, handover.as_detail())
+
     def _handover(self, runs: int) -> Handover:
         return Handover(
             attempt=self._info.attempt + 1,
             number=self._schedule.number + runs,
             may_have_written=self._call.may_have_written,
+            protected=self._protected,
+            excused=self._call.excused,
         )
 
 
 def _give_up(shared: Shared, info: activity.Info, start: Json) -> None:
     """The activity was cancelled, or reached its deadline, between two attempts."""
     shared.handovers.forget(info)
-    same = {name: value for name, value in start.items() if name not in ("id", "time", "expects")}
-    shared.habitus.publish(same | {"type": "step-abandoned"})
+    shared.habitus.publish(abandonment_of(start))

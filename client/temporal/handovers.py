@@ -28,6 +28,11 @@ class Handover(BaseModel):
     may_have_written: bool
     waiting_since: float | None = None  # by the server's clock
     progress: Progress | None = None  # where the step goes on, in place of starting again
+    moment: float | None = None  # that is reserved for it then, by the server's clock
+    missed_a_moment: bool = False
+    is_past_its_questions: bool = False
+    protected: int = 0  # attempts that protection has added to the policy, and `number` leaves out
+    excused: int = 0
 
     def as_detail(self) -> str:
         return _MARK + self.model_dump_json()

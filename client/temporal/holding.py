@@ -8,15 +8,17 @@ as a failure, and the policy gets an attempt in its place.
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from temporalio import activity
 
-from habitus.client.calls import Progress
+from habitus.client.calls import Follow, Progress
 from habitus.client.errors import Unanswered
 from habitus.client.temporal import errors
 from habitus.client.temporal.running import uncancel
 from habitus.client.temporal.schedule import Schedule
+from habitus.client.temporal.seats import Seats, rest_after
 from habitus.client.temporal.server import Server, is_on_server
 
 T = TypeVar("T")
@@ -25,6 +27,9 @@ _LONGEST_WAIT = 60.0  # while it waits, an activity has one of its worker's slot
 _LONGEST_REST = 30.0
 _LONGEST_REQUEST = 10.0
 _LOCAL_MARGIN = 0.25
+_SHUT_DOWN = "Its worker was shut down while it waited."
+_NO_WAIT = 0.5  # the gate takes this long to let a start through that it does not hold
+_LONGEST_NAP, _HEAD_START = 2.0, 1.0  # before a reserved moment; Temporal's timers may be late
 
 
 class HandedBack(Unanswered):
@@ -47,6 +52,7 @@ class Hold:
         info: activity.Info,
         schedule: Schedule,
         server: Server,
+        seats: Seats,
         since: float | None,
         patience: float | None,
     ) -> None:
@@ -54,7 +60,8 @@ class Hold:
         self.since, self._patience = since or schedule.now, patience or math.inf
         self.is_brief = False  # a wait is under way that is to end with the allowance
         self.reached_deadline = False  # a retry in the last moments would only ask again
-        self._has_waited = False
+        self.moment: float | None = None  # that it was parked for, by the server's clock
+        self._seats, self._has_waited = seats, False
 
     @property
     def seconds_to_wait(self) -> float:
@@ -68,8 +75,13 @@ class Hold:
 
     def is_free(self, delay: float = 0) -> bool:
         """Whether an attempt can be had after that delay, beyond those of the policy."""
-        is_unlimited = self._schedule.attempts_left == math.inf and not self._info.is_local
-        return self._helps(delay) and (is_unlimited or self._server.adds_attempts(self._info))
+        return self._helps(delay) and self._gets_attempts()
+
+    def can_rest(self, delay: float) -> bool:
+        """`is_free` for a start that cannot begin any sooner if it stays."""
+        return (
+            self._may_hand_back() and delay <= self._schedule.longest_rest and self._gets_attempts()
+        )
 
     async def add_attempt(self) -> bool:
         return self._schedule.attempts_left == math.inf or await self._server.add_attempt(
@@ -88,7 +100,7 @@ class Hold:
             except asyncio.CancelledError:
                 if activity.is_worker_shutdown() and self.is_free():
                     uncancel()
-                    await self._hand_back("Its worker was shut down while it waited.", 0, keep)
+                    await self._hand_back(_SHUT_DOWN, 0, keep)
                 raise
             except Unanswered as unanswered:
                 waited = self._schedule.now - self.since
@@ -104,11 +116,50 @@ class Hold:
             finally:
                 self.is_brief = False
 
+    async def wait_at_the_gate(self, held: Progress, follow: Follow) -> Progress:
+        """Its start is withdrawn while it rests, or a probe or a slot would go to one that sleeps.
+
+        Only one that habitus has yet to answer is kept, since each new one would be buffered.
+        """
+        schedule, keep = self._schedule, None if held.param("held_by") else held
+        if self.can_rest(1):
+            began = schedule.spent
+            try:
+                with self._seats.stay(held) as seconds:
+                    return await follow(min(seconds, schedule.left / 2))
+            except asyncio.CancelledError:
+                if activity.is_worker_shutdown():
+                    uncancel()
+                    await self._rest_for(_SHUT_DOWN, 0, keep)
+                raise
+            except Unanswered as unanswered:
+                if (waited := schedule.now - self.since) >= self._patience:
+                    raise
+                rest = min(rest_after(held, waited), schedule.longest_rest / 2)
+                await self._rest_for(str(unanswered), min(rest, self._patience - waited), keep)
+            finally:
+                self._has_waited |= schedule.spent - began > _NO_WAIT or schedule.allowance < 0
+        return await self.wait(partial(follow, math.inf), keep)
+
+    async def park_until(self, now: Progress, seconds: float) -> None:
+        """Returns if the moment is to be waited for in this attempt."""
+        schedule = self._schedule
+        if (seconds or self._has_waited) and seconds > min(schedule.allowance, _LONGEST_NAP):
+            self.moment = schedule.now + seconds
+            head_start = min(_HEAD_START, (schedule.allowance + schedule.spent) / 2)
+            reason = f"{self._info.activity_type} waits for its moment."
+            if is_on_server(self._info):
+                cleared = now._replace(delay_ms=0, params=None)
+                await self._rest_for(reason, max(seconds - head_start, 0), cleared)
+            self.moment = None
+
+    async def check_wanted(self) -> None:
+        if self._has_waited and await self._server.has_given_up(self._info, self.seconds_to_ask):
+            raise Unanswered(f"Temporal gave {self._info.activity_type} up while it waited.")
+
     async def let_through(self, now: Progress, clock: Callable[[float], float]) -> float:
         """Returns the pause to take here, unless the activity is to begin in a fresh attempt."""
         schedule, name = self._schedule, self._info.activity_type
-        if self._has_waited and await self._server.has_given_up(self._info, self.seconds_to_ask):
-            raise Unanswered(f"Temporal gave {name} up while it waited.")
         pause = min(now.delay_ms / 1000, schedule.longest_pause()) if now.delay_ms else 0
         if (pause or self._has_waited) and pause > schedule.allowance:
             cleared, reason = now._replace(delay_ms=0), f"{name} is to begin with its whole time."
@@ -123,6 +174,10 @@ class Hold:
     async def _hand_back(self, reason: str, seconds: float, keep: Progress | None) -> None:
         """Returns if the deadline is too near for that, or if Temporal refuses."""
         if self.is_free() and await self.add_attempt():
+            raise _handed_back(reason, seconds, keep) from None
+
+    async def _rest_for(self, reason: str, seconds: float, keep: Progress | None) -> None:
+        if self.can_rest(seconds) and await self.add_attempt():
             raise _handed_back(reason, seconds, keep) from None
 
     def _rest(self, waited: float) -> float:
@@ -143,12 +198,18 @@ class Hold:
     def _may_spend_an_attempt(self) -> bool:
         return self._helps(0) and self._schedule.attempts_left > 0
 
+    def _gets_attempts(self) -> bool:
+        is_unlimited = self._schedule.attempts_left == math.inf and not self._info.is_local
+        return is_unlimited or self._server.adds_attempts(self._info)
+
     def _helps(self, delay: float) -> bool:
+        return self._may_hand_back() and delay <= self._schedule.latest_fresh_start
+
+    def _may_hand_back(self) -> bool:
         return (
             self._info.retry_policy is not None
             and errors.is_retryable(Unanswered(), self._info)
             and self._schedule.left > 0
-            and delay <= self._schedule.latest_fresh_start
         )
 
 

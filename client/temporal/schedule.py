@@ -58,6 +58,11 @@ class Schedule:
             return -math.inf
         return self._deadline - self.spent - self._timeout - _DISPATCH_SECONDS
 
+    @property
+    def longest_rest(self) -> float:
+        """The longest delay after which another attempt is sure to begin before the deadline."""
+        return self._deadline - self.spent - 2 * _DISPATCH_SECONDS
+
     def interval(self, later: int = 0) -> float:
         """What the policy waits after this attempt, or after one that is so many later."""
         policy = self._info.retry_policy

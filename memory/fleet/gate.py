@@ -188,6 +188,9 @@ def _advance(ctx: HandlerContext, held: Held, *, is_new: bool = False) -> None:
         _pass_limits(ctx, held, dependency)
         return
     protection, (unprotected, safe, writes) = request.protection, _lines_of(dependency)
+    if is_new and protection and protection.deadline <= ctx.stamp:  # its engine has been asleep
+        ctx.send_to_user(request.user_id, PermitRefused(waiter_key=request.waiter_key))
+        return
     line = unprotected if protection is None else writes if protection.is_write else safe
     lines.join(ctx, held, line, protection.rule if protection else None)
     dependency.held += 1

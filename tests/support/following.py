@@ -46,7 +46,7 @@ class Following(LocalHabitus):
         super().__init__(*arguments, **options)
 
     def _connect(self, settings):
-        self._transport = self.source
+        self._transport, self.source.clock = self.source, self._clock
         return Connection(settings, lambda: self.source, self._clock)
 
     def apply(self, event):

@@ -2,7 +2,7 @@
 
 import uuid
 
-from tests.support.clients import rule
+from tests.support.clients import Busy, rule
 
 
 def limit(pattern="mail_*", most=1, **fields):
@@ -29,3 +29,26 @@ def take_the_slot(habitus, plugin="mail"):
     outputs = habitus.apply({"type": "step-started", **event})
     assert [one["verdict"] for one in outputs if one["type"] == "rule-command"][-1] == "proceed"
     return lambda: habitus.apply({"type": "step-completed", **event})
+
+
+def open_the_breaker(habitus, plugin="mail"):
+    """By the failures of other users."""
+    step = {"id": "one", "plugin": plugin, "action": "send"}
+    for number in range(10):
+        failed = {"user_id": f"other-{number}", "uow_id": uuid.uuid4().hex, "step": step}
+        habitus.apply({"type": "step-failed", **failed, "error": {"code": 503}})
+    assert habitus.outputs("dependency-changed")[-1]["state"] == "down"
+
+
+class Vendor:
+    """It raises `error` for that span of the test's clock."""
+
+    def __init__(self, habitus, span, error=Busy):
+        self._now, self._error = habitus.now, error
+        self.up_at, self.refused = habitus.now() + span, 0
+
+    def __call__(self):
+        if self._now() < self.up_at:
+            self.refused += 1
+            raise self._error
+        return "done"

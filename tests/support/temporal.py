@@ -28,6 +28,7 @@ PATIENCE = 45
 class Plan:
     """Times are in seconds, and 0 is none."""
 
+    activity: str = "bank_pay"
     attempts: int = 1
     interval: float = 0.01
     backoff: float = 1
@@ -49,7 +50,7 @@ class Paying:
         start = workflow.start_local_activity if plan.local else workflow.start_activity
         beats = {"heartbeat_timeout": timedelta(seconds=plan.heartbeat)} if plan.heartbeat else {}
         self.payment = start(
-            "bank_pay",
+            plan.activity,
             start_to_close_timeout=timedelta(seconds=plan.timeout) or None,
             schedule_to_close_timeout=timedelta(seconds=plan.deadline) or None,
             retry_policy=RetryPolicy(
@@ -92,7 +93,7 @@ class Bank:
                 workflow_runner=UnsandboxedWorkflowRunner(),
                 # Or a worker that has left would keep its workflows for ten seconds.
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
-                activities=[function],
+                activities=[function, *options.pop("others", ())],
                 activity_executor=stack.enter_context(ThreadPoolExecutor(100)),
                 interceptors=[*options.pop("before", ()), *interceptors],
                 **options,

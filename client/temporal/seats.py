@@ -1,0 +1,69 @@
+"""How long an activity that the gate holds stays in its worker, and how long it then rests.
+
+One that rests is not in the gate's line. So a few stay for a while, to take a probe or a slot as it
+comes, and the others only look whether it is their turn.
+"""
+
+import random
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from habitus.client.calls import Progress
+
+_STAY, _GLANCE = 2.0, 0.1  # seconds
+_PROMPT = 1.0  # a gate that has no line answers sooner
+_IDLE = 3 * _STAY  # for a seat in which no verdict came
+_SEATS, _SEATS_IF_STALLED = 4, 1
+_LONGEST_REST = 30.0
+
+
+class Seats:
+    """Of one worker, for each thing that holds starts. Used on the worker's loop alone."""
+
+    def __init__(self) -> None:
+        self._taken: dict[str, list[float]] = {}  # since when, oldest first
+        self._idle: list[tuple[float, str]] = []  # until when
+
+    @contextmanager
+    def stay(self, held: Progress) -> Iterator[float]:
+        """Gives the seconds. An exception in the block means that no verdict came."""
+        now, line = time.monotonic(), _line_of(held)
+        self._idle = [one for one in self._idle if one[0] > now]
+        taken, idle = self._taken.get(line, []), sum(one == line for _, one in self._idle)
+        if _is_stalled(held):
+            is_full = len(taken) + idle >= _SEATS_IF_STALLED
+        else:
+            has_a_line = idle > 0 or any(now - since > _PROMPT for since in taken[:1])
+            is_full = has_a_line and len(taken) + idle >= _SEATS
+        if is_full:
+            yield _GLANCE
+            return
+        self._taken.setdefault(line, taken).append(now)
+        try:
+            yield _STAY
+        except Exception:
+            self._idle.append((time.monotonic() + _IDLE, line))
+            raise
+        else:
+            self._idle = [one for one in self._idle if one[1] != line]
+        finally:
+            taken.remove(now)
+            if not taken:
+                del self._taken[line]
+
+
+def rest_after(held: Progress, waited: float) -> float:
+    """At random, so that those who were held together do not come back together."""
+    seconds = 1 + waited / 2 if _is_stalled(held) else 0.5 + waited / 10
+    return min(seconds, _LONGEST_REST) * random.uniform(0.5, 1)
+
+
+def _is_stalled(held: Progress) -> bool:
+    """Whether the line stands still: the dependency takes no calls, or habitus is away."""
+    return held.param("state") in ("down", "paused") or held.param("held_by") is None
+
+
+def _line_of(held: Progress) -> str:
+    assert held.event is not None
+    return f"{held.event['step']['plugin']} {held.param('held_by')} {held.param('state')}"
