@@ -291,3 +291,24 @@ def test_a_task_never_waits_for_its_callers_slot(scenes):
 def test_a_rules_delay_does_not_use_up_a_timeout(scenes):
     assert scenes["a delay beyond the flow's timeout"] == [1, []]
     assert scenes["a delay that would use up a timeout"] == ["done", []]
+
+
+@pytest.mark.parametrize("where", ["", " in a thread", " in async code"])
+def test_a_held_task_loses_neither_its_timeout_nor_its_approval(scenes, where):
+    assert scenes[f"held past its timeout{where}"] == outcome(
+        "Completed", None, "COMPLETED", ["run 1"], asked=1, reports=["step-completed"]
+    )
+
+
+@pytest.mark.parametrize("scene", ["an outage", "an outage under a timeout"])
+def test_a_protected_task_with_no_retries_outlasts_an_outage(scenes, scene):
+    assert scenes[scene] == outcome("Completed", "done", "COMPLETED") | {"probed often": True}
+
+
+def test_a_moment_is_waited_for_in_full_or_given_back(scenes):
+    assert scenes["a moment beyond the task's timeout"] == outcome(
+        "Completed", None, "COMPLETED", ["mail_send"], slept=1000, reports=["step-completed"]
+    )
+    assert scenes["a moment beyond the flow's timeout"] == outcome(
+        "Failed", "Unanswered", "CANCELLED", slept=0, reports=["step-abandoned"]
+    )

@@ -14,7 +14,7 @@ from prefect.tasks import task_input_hash
 from habitus.client import Habitus, Step
 from habitus.client.prefect import HabitusAdapter
 from habitus.testing import LocalHabitus
-from tests.support import prefect_halts, prefect_reports, prefect_results, prefect_retries
+from tests.support import prefect_gate, prefect_halts, prefect_reports, prefect_results, prefect_retries
 from tests.support.clients import Busy, Flaky, retry, rule, stopped_habitus
 from tests.support.following import STOP, Following
 
@@ -100,6 +100,7 @@ SCENES = {
     "decided in the client": decided_in_the_client,
     "async": in_async_code,
     "pickled": pickled,
+    **prefect_gate.SCENES,
     **prefect_halts.SCENES,
     **prefect_reports.SCENES,
     **prefect_results.SCENES,

@@ -1,0 +1,76 @@
+"""Scenes of tasks that the gate holds for longer than their `timeout_seconds`."""
+
+import asyncio
+import threading
+import time
+from datetime import timedelta
+
+from prefect import task
+from prefect.context import TaskRunContext
+from prefect.transactions import transaction
+
+from habitus.client import Step
+from tests.support.gate import Vendor, open_the_breaker, protect, rate, take_the_slot
+from tests.support.prefect_stage import Scenes
+
+SCENES = Scenes()
+
+
+@SCENES("held past its timeout", kind="called")
+@SCENES("held past its timeout in a thread", kind="submitted")
+@SCENES("held past its timeout in async code", kind="awaited")
+def held(stage, kind):
+    """It is approved first, inside a transaction that must not be rolled back."""
+    stage.answer = "approve"
+    stage.describe(Step("mail", "send", approval=True))
+    stage.habitus.pause("mail")
+    ordered = task(lambda: None, name="order", on_rollback=[lambda _: stage.ran.append("undone")])
+
+    def note():
+        stage.ran.append(f"run {TaskRunContext.get().task_run.run_count}")
+
+    async def awaited():
+        note()
+
+    send = stage.task("mail_send", awaited if kind == "awaited" else note, timeout_seconds=1)
+
+    def resume():
+        while "wait" not in stage.habitus.verdicts():
+            time.sleep(0.02)
+        time.sleep(1.2)
+        stage.habitus.resume("mail")
+
+    def orders():
+        with transaction():
+            ordered()
+            return send.submit().result() if kind == "submitted" else send()
+
+    async def async_orders():
+        return await send()
+
+    threading.Thread(target=resume, daemon=True).start()
+    if kind == "awaited":
+        played = stage.outcome(asyncio.run(stage.flow(async_orders)(return_state=True)))
+    else:
+        played = stage.play(orders)
+    return played | {"asked": stage.asked, "reports": stage.reports()}
+
+
+@SCENES("an outage", options={})
+@SCENES("an outage under a timeout", options={"timeout_seconds": 5, "persist_result": True})
+def outage(stage, options):
+    stage.rules(protect())
+    open_the_breaker(stage.habitus)
+    vendor = Vendor(stage.habitus, timedelta(minutes=4))
+    send = stage.task("mail_send", lambda: vendor(), **options)
+    return stage.play(lambda: send()) | {"probed often": vendor.refused > 6}
+
+
+@SCENES("a moment beyond the task's timeout", flow={})
+@SCENES("a moment beyond the flow's timeout", flow={"timeout_seconds": 100})
+def moment(stage, flow):
+    stage.rules(rate(seconds=1000))
+    take_the_slot(stage.habitus)
+    send = stage.task("mail_send", timeout_seconds=30)
+    played = stage.play(lambda: send(), **flow)
+    return played | {"slept": round(sum(stage.habitus.delays), -2), "reports": stage.reports()}
