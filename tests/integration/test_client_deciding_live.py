@@ -13,6 +13,7 @@ from habitus.streams.clients import new_producer, running
 from tests.support.clients import Busy, Flaky, retry, run_python
 from tests.support.deployment import eventually
 from tests.support.following import STOP, is_stopped
+from tests.support.gate import limit, protect
 from tests.support.maintenance import habitus as command
 from tests.support.rules import promoting
 from tests.support.story import Events
@@ -46,6 +47,17 @@ import os
 if (child := os.fork()) == 0:
     exec({JOB!r})
     os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+"""
+INTERRUPTED = """
+import os, sys
+from habitus.client import Habitus
+
+if (child := os.fork()) == 0:
+    try:
+        Habitus("ada").step("crm", "search")(lambda: sys.exit())()
+    finally:
+        os._exit(0)
 assert os.waitpid(child, 0)[1] == 0
 """
 EXITING = f"""
@@ -103,6 +115,35 @@ def test_a_change_is_announced_to_a_poll_that_waits(live, monkeypatch):
         assert send() == "sent"
     standings = {one.get("client_verdict", {}).get("standing") for one in commands(live)}
     assert "refuted" not in standings
+
+
+def test_a_dependencys_trouble_and_a_shared_rule_are_announced_too(live, monkeypatch):
+    def known():
+        copy = habitus.connection.copies.covering("ada", None)
+        return len(copy.shared_rules), [health.state for health in copy.troubled]
+
+    monkeypatch.setattr(copies, "_POLL_SECONDS", 30)
+    with client(live, deadline_seconds=30) as habitus:
+        send = habitus.step("mail", "send")(lambda: "sent")
+        send()
+        live.send("rule-saved", rule=protect())
+        eventually(lambda: known() == (1, []), 15)
+        asked = asked_so_far(live)
+        assert [send() for _ in range(5)] == ["sent"] * 5 and asked_so_far(live) == asked
+        habitus.flush()
+        for number in range(10):
+            live.failed("mail.send", "503", user_id=f"other-{number}")
+        eventually(lambda: known() == (1, ["down"]), 15)
+        live.send("dependency-paused", plugin="mail")
+        eventually(lambda: known() == (1, ["paused"]), 15)
+
+
+def test_a_forked_child_gives_its_slot_back_before_it_vanishes(live):
+    live.send("rule-saved", rule=limit("crm_*", enforced=True))
+    where = {"HABITUS_API_URL": live.deployment.api_url, "HABITUS_TENANT": live.tenant}
+    run_python("-c", INTERRUPTED, HABITUS_DEADLINE_SECONDS="30", **where)
+    with client(live, deadline_seconds=30, patience_seconds=20) as habitus:
+        assert habitus.step("crm", "search")(lambda: "found")() == "found"
 
 
 def test_the_benchmark_follows_changes_with_no_step_asking(shared_deployment, monkeypatch):

@@ -57,7 +57,9 @@ def test_a_held_call_interrupts_and_goes_on_with_no_second_question(habitus, kin
     agent = refunding(kind, habitus, refund_tool(paid := []), *later, approval=approval)
     state = agent.start()
     held = question(agent.resume("approve") if approval else state)
-    assert (held["kind"], held["step_name"]) == ("held", "bank_refund") and "paused" in held["reason"]
+    assert (held["kind"], held["step_name"]) == ("held", "bank_refund") and "paused" in held[
+        "reason"
+    ]
     assert open_starts(habitus) == 0
     assert question(agent.invoke(None)) == held and not paid
     habitus.resume("bank")

@@ -1,9 +1,12 @@
 """The SDK's own client does whole tasks with the tools."""
 
+import time
+
 import pytest
 from mcp import MCPError
 
 from tests.support.fuzzing import PROCEDURE
+from tests.support.gate import limit, rate
 from tests.support.mcp_client import User, connect
 
 MATCHES = {"matches": [{"id": 7, "title": "Old draft"}, {"id": 8, "title": "Older draft"}]}
@@ -112,3 +115,33 @@ def test_a_page_on_another_site_cannot_reach_the_tools(live):
     assert live.http.post("/mcp", json=ping).json() == {"jsonrpc": "2.0", "id": 1, "result": {}}
     for header in ({"Origin": "https://elsewhere.example"}, {"Host": "elsewhere.example"}):
         assert live.http.post("/mcp", json=ping, headers=header).status_code == 403
+
+
+async def test_the_server_keeps_a_held_steps_turn_and_its_moment_for_the_model(live):
+    async def settled(answer):
+        while answer["ticket"]:
+            answer = await model("await_verdict", **task, ticket=answer["ticket"])
+        return answer["verdict"], answer["delay_ms"]
+
+    live.send("rule-saved", rule=limit())
+    live.send("rule-saved", rule=rate("crm_*", seconds=3))
+    live.send("rule-saved", rule=rate("erp_*", seconds=1000, scope="user"))
+    async with connect(live) as model:
+        task = {"task_id": await model.new_task()}
+        mail, crm, erp = ({**task, "plugin": p, "action": "get"} for p in ("mail", "crm", "erp"))
+        assert await settled(await model("decide", **mail, step_id="a")) == ("proceed", 0)
+
+        began = time.time()
+        for step_id in "bc":
+            assert await settled(await model("decide", **crm, step_id=step_id)) == ("proceed", 0)
+        assert time.time() - began >= 3
+
+        await model("decide", **erp, step_id="d")
+        far = await model("decide", **erp, step_id="e")
+        again = await model("await_verdict", **task, ticket=far["ticket"], seconds=0)
+        assert (far["verdict"], again["verdict"], again["ticket"]) == (
+            "wait",
+            "wait",
+            far["ticket"],
+        )
+        assert 900_000 < again["delay_ms"] <= far["delay_ms"]

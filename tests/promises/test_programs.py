@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.clients import check_example_learns, rule, run_python
 from tests.support.engines import temporal_server
+from tests.support.gate import limit, rate
 
 STEPS = """
 import asyncio, json
@@ -42,6 +43,24 @@ event = {"type": "step-started", "uow_id": "raw", "step": {"id": "anything"}}
 seen["raw"] = habitus.decide(event).verdict
 seen["health"] = habitus.flush(), *habitus.health()[:4]
 print(json.dumps(seen))
+"""
+HELD = """
+import json, time
+from concurrent.futures import ThreadPoolExecutor
+from habitus.client import Habitus
+
+habitus, running, most, began = Habitus("ada", ask=lambda question: "approve"), [], [], []
+
+def work():
+    began.append(time.time())
+    running.append(1), most.append(len(running)), time.sleep(0.1), running.pop()
+    return "done"
+
+send, pay = habitus.step("mail", "send")(work), habitus.step("mail", "pay", approval=True)(work)
+first = time.time()
+with ThreadPoolExecutor() as pool:
+    results = list(pool.map(lambda step: step(), [send, send, pay]))
+print(json.dumps([results, max(most), max(began) - first >= 1]))
 """
 SUBSCRIBING = """
 import asyncio, sys
@@ -112,6 +131,14 @@ def test_steps_are_approved_halted_and_skipped(live, client):
         "raw": "proceed",
         "health": [True, False, 0, 0, 0],
     }
+
+
+def test_steps_wait_for_a_shared_limit_and_a_shared_rate(live, client):
+    live.send("rule-saved", rule=limit(enforced=True))
+    live.send("rule-saved", rule=rate(seconds=0.5))
+    where = {"HABITUS_API_URL": live.deployment.api_url, "HABITUS_TENANT": live.tenant}
+    done = run_python("-P", "-c", HELD, HABITUS_DEADLINE_SECONDS="30", **where, **client)
+    assert json.loads(done.stdout) == [["done"] * 3, 1, True]
 
 
 def test_its_subscriber_reads_todays_commands(live, release):

@@ -24,7 +24,8 @@ def held(stage, kind):
     stage.answer = "approve"
     stage.describe(Step("mail", "send", approval=True))
     stage.habitus.pause("mail")
-    ordered = task(lambda: None, name="order", on_rollback=[lambda _: stage.ran.append("undone")])
+    ordered = task(lambda: None, name="order")
+    ordered.on_rollback(lambda _: stage.ran.append("undone"))
 
     def note():
         stage.ran.append(f"run {TaskRunContext.get().task_run.run_count}")

@@ -14,7 +14,13 @@ from prefect.tasks import task_input_hash
 from habitus.client import Habitus, Step
 from habitus.client.prefect import HabitusAdapter
 from habitus.testing import LocalHabitus
-from tests.support import prefect_gate, prefect_halts, prefect_reports, prefect_results, prefect_retries
+from tests.support import (
+    prefect_gate,
+    prefect_halts,
+    prefect_reports,
+    prefect_results,
+    prefect_retries,
+)
 from tests.support.clients import Busy, Flaky, retry, rule, stopped_habitus
 from tests.support.following import STOP, Following
 
