@@ -1,37 +1,38 @@
 """A step's events and their commands, through any `ask` and `wait`, up to a last verdict."""
 
-import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import cache, partial
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from habitus.client.calls import AGAIN, Call, Progress
 from habitus.client.copies import subject_of
 from habitus.client.errors import Rejected, Stopped, Unanswered
+from habitus.client.known_rules import (
+    APPROVAL,
+    AWAY,
+    ENFORCED,
+    KnownRules,
+    is_a_start,
+    needs_approval,
+    ruled,
+)
 from habitus.client.link import Silence
+from habitus.client.nesting import Nest
 from habitus.client.questions import Answer, Question
 from habitus.client.replacing import HALTS
 from habitus.schemas.envelope import Json
-from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.times import SECOND, parse_time
 
 if TYPE_CHECKING:
-    from habitus.client.deciding import Bearing, Ruling
+    from habitus.client.deciding import Ruling
 
-log = logging.getLogger("habitus.client")
-APPROVAL = "human_approval"
 _POLL_SECONDS, _PAUSE_SECONDS = 20, 0.25
 _SHARE_OF_TIME = 0.1  # of what the engine allows a step, one request may take this much
 _HALTS = {"reject": "reject", "stop": "stop", "once": "stop", "skip": "skip_remaining"}
-_STARTED = "step-started"
-_AWAY = "away"  # in place of a verdict: the event is in the buffer
-_ENFORCED = {"enforced": True}
-_WENT_ON = {"verdict": "proceed", "version": 0}  # by no rule of the user's own
 _LATE_SECONDS = 2  # a permit that is read later than this may be others' by now
 _REFUSED = (
     "habitus refused the step's start, and an enforced rule lets it run only by habitus's word."
@@ -39,16 +40,14 @@ _REFUSED = (
 
 
 class Dialogue:
-    """`start_again` gives the step's open start up, and sends another that asks nobody."""
-
-    def __init__(self, call: Call, start_again: Callable[[], Awaitable[Progress]]) -> None:
-        self._start_again = start_again
+    def __init__(self, call: Call, nest: Nest) -> None:
+        self._nest = nest
         self._call, self._pace, self._connection = call, call.pace, call.habitus.connection
         self._settings = self._connection.settings
         self._sending: Future[RuleCommand | Silence] | None = None
         self._holds_state = False  # habitus may keep something for it, such as a slot
-        self._said_write = False
-        self._is_enforced = self._was_late = False
+        self._was_late = False
+        self.rules = KnownRules(call)
 
     def event(self, event_type: str, about: Json, *, approval: bool = False, **fields: Any) -> Json:
         """`about` holds further fields of its `step`."""
@@ -69,7 +68,7 @@ class Dialogue:
         connection = self._connection
         # The data is left out, since an engine may store what it is given here.
         sent = {name: value for name, value in event.items() if name not in ("data", "error")}
-        ruling, is_current = self._rule_on(event, attempt)
+        ruling, is_current = self.rules.rule_on(event, attempt)
         if ruling is not None and not is_current and connection.link.breaker.is_away:
             is_current = connection.copies.covering(*subject_of(event)) is not None
         # An ending that frees a slot or fills a cache must be there before the step returns.
@@ -78,101 +77,25 @@ class Dialogue:
             connection.report(event, ruling.raw)
             if self._must_be_sent(event, ruling):
                 await self._pace.result(connection.catch_up(self._deadline()))
-            return _ruled(sent, ruling)
-        unaided = cache(partial(self._without_habitus, event, sent, attempt))
+            return ruled(sent, ruling)
+        unaided = cache(partial(self.rules.without_habitus, event, sent, attempt))
         self._sending = connection.decide_step(event, self._deadline(), lambda: unaided()[1])
         answer = await self._pace.result(self._sending)
         if isinstance(answer, RuleCommand):
-            self._holds_state |= event["type"] == _STARTED
+            self._holds_state |= is_a_start(event)
             return self._heard(sent, answer, 1)
         if answer is Silence.REFUSED:
             return (
                 Progress(sent, "stop", reason=_REFUSED)
-                if self._must_wait(event)
+                if self.rules.must_wait(event)
                 else Progress(sent)
             )
         return unaided()[0]
 
-    def _without_habitus(
-        self, event: Json, sent: Json, attempt: int
-    ) -> tuple[Progress, bytes | None]:
-        """Also the event as it is to be buffered, if that is not as it is. For any thread."""
-        ruling, _ = self._rule_on(event, attempt)
-        raw = ruling.raw if ruling else None
-        if ruling is not None and ruling.verdict not in (None, "proceed"):
-            return _ruled(sent, ruling), raw
-        if _needs_approval(sent):
-            return Progress(sent, _AWAY), raw
-        if self._must_wait(event):
-            return Progress(sent, "wait", _ENFORCED), raw
-        if ruling is not None:
-            return _ruled(sent, ruling), raw
-        if (bearing := self._bearing(event)) and bearing.reserves:
-            raw = self._connection.encoded(event | {"client_verdict": _WENT_ON})
-        return Progress(sent), raw
-
-    def _bearing(self, event: Json) -> "Bearing | None":
-        """By the last known rules. None if there are none, or the event is no start."""
-        copies, subject = self._connection.copies, subject_of(event)
-        copy = copies.covering(*subject) if self._settings.local_decisions else None
-        copy = copy or copies.shared_for(subject[1])
-        if copy is None or event["type"] != _STARTED or "tenant" in event:
-            return None
-        try:
-            bearing: Bearing = _deciding().bearing_on(copy, event)
-        except Exception:  # as for a type of rule that is newer than this client
-            log.debug("the rules of %s cannot be read here", self._call.step.name, exc_info=True)
-            return None
-        return bearing
-
-    def _must_wait(self, event: Json) -> bool:
-        """Whether it is a start that may go on only by habitus's word."""
-        if event["type"] != _STARTED:
-            return False
-        bearing = self._bearing(event)
-        if self._is_enforced or (bearing is not None and bearing.must_wait):
-            return True
-        shared = self._connection.copies.shared
-        is_known = bearing is not None and shared is not None and shared.knows(subject_of(event)[1])
-        return self._settings.without_rules == "hold" and not is_known
-
-    def is_protected(self, start: Json) -> bool:
-        return self._call.excused > 0 or bool(
-            (bearing := self._bearing(start)) and bearing.is_protected
-        )
-
-    def _rule_on(self, event: Json, attempt: int) -> "tuple[Ruling | None, bool]":
-        """What the last known rules say, and whether those are current."""
-        if not self._settings.local_decisions or "tenant" in event:  # the copies are of one tenant
-            return None, False
-        deciding, call = _deciding(), self._call
-        effect = event["step"].get("effect")
-        # habitus remembers that an earlier attempt was a write, and only this call's are known.
-        saw_start = call.is_first and not (self._said_write and effect is None)
-        self._said_write |= effect == "write"
-        found = self._connection.copies.find(*subject_of(event))
-        if found is None or (call.repeated and "error" in event and "attempt" not in event):
-            return None, False
-        try:
-            ruling = deciding.rule_on(
-                found[0],
-                event,
-                attempt=attempt,
-                excused=call.excused,
-                saw_start=saw_start,
-                only_needed=self._settings.send == "needed",
-            )
-        except Refusal:  # habitus is going to say why
-            return None, False
-        except Exception:  # as for a type of rule that is newer than this client
-            log.debug("%s cannot be decided here", call.step.name, exc_info=True)
-            return None, False
-        return ruling, found[1]
-
     def _must_be_sent(self, event: Json, ruling: "Ruling") -> bool:
         if (link := self._connection.link).breaker.is_away:
             return False
-        if event["type"] == _STARTED and ruling.verdict == "proceed":
+        if is_a_start(event) and ruling.verdict == "proceed":
             return link.outbox.is_crowded
         return self._is_at_risk() or link.outbox.is_crowded
 
@@ -192,8 +115,13 @@ class Dialogue:
         else:
             self._sending.add_done_callback(lambda _: self._connection.publish(event))
 
-    async def settle(self, now: Progress, data: Any) -> Progress:
-        """Afterwards the verdict is not `ask` or `wait`. It is None if habitus gave none."""
+    async def settle(
+        self, now: Progress, data: Any, start_again: Callable[[], Awaitable[Progress]]
+    ) -> Progress:
+        """Afterwards the verdict is not `ask` or `wait`. It is None if habitus gave none.
+
+        `start_again` gives the step's open start up, and sends another that asks nobody.
+        """
         while now.event is not None:
             if (question := self._question(now, data)) is not None:
                 answer = await self._call.ask(question)
@@ -201,7 +129,7 @@ class Dialogue:
             elif now.verdict == "wait":
                 now = await self._call.once(partial(self._held, now, data))
             elif now.verdict == AGAIN:
-                now = await self._call.once(self._start_again)
+                now = await self._call.once(start_again)
             else:
                 break
         return now
@@ -211,7 +139,7 @@ class Dialogue:
         name, params = self._call.step.name, now.params or {}
         if now.verdict == "ask":
             return Question(params["request_id"], params["kind"], name, params.get("field"), data)
-        if now.verdict in (None, _AWAY) and _needs_approval(now.event):
+        if now.verdict in (None, AWAY) and needs_approval(now.event):
             return Question(now.event["id"], "approval", name, None, data)
         return None
 
@@ -234,18 +162,18 @@ class Dialogue:
                 return following
         assert now.event is not None
         is_approved = answer.choice == "approve"
-        if _needs_approval(now.event) and not is_approved:
-            return Progress(now.event, _AWAY, number=now.number)
-        if self._must_wait(now.event | {"data": data}):
+        if needs_approval(now.event) and not is_approved:
+            return Progress(now.event, AWAY, number=now.number)
+        if self.rules.must_wait(now.event | {"data": data}):
             # If habitus has yet to put its question, that is not to be taken for another.
             verdict = "wait" if now.verdict == "ask" else AGAIN
-            return Progress(now.event, verdict, _ENFORCED, number=now.number)
+            return Progress(now.event, verdict, ENFORCED, number=now.number)
         if is_approved:
             return Progress(now.event, "approve", reason=_said(answer))
         return Progress(now.event, number=now.number)
 
     async def _held(self, now: Progress, data: Any) -> Progress:
-        if self._call.has_lapsed and now.is_past_its_questions and _is_a_start(now.event):
+        if self._call.has_lapsed and now.is_past_its_questions and is_a_start(now.event):
             return Progress(now.event, AGAIN)
         return await self._call.hold(now, partial(self._follow, now, data))
 
@@ -253,11 +181,14 @@ class Dialogue:
         """Wait for the next command. An open approval and an enforced rule sit out an outage."""
         assert now.event is not None
         self._holds_state = True
-        self._is_enforced |= bool(now.param("enforced"))
+        self.rules.is_enforced |= bool(now.param("enforced"))
         heard, event, unheard = time.monotonic(), now.event | {"data": data}, 0.0
-        awaits_approval = _needs_approval(event) and not now.is_past_its_questions
+        awaits_approval = needs_approval(event) and not now.is_past_its_questions
         patience = self._settings.patience_seconds or math.inf
-        until = heard + min(patience, seconds, self._call.seconds_left() * (1 - _SHARE_OF_TIME))
+        # A thread cannot be cancelled, and would start its step hours after its caller timed out.
+        callers = self._nest.callers_seconds_left if now.is_at_the_gate else math.inf
+        allowed = min(self._call.seconds_left(), callers) * (1 - _SHARE_OF_TIME)
+        until = heard + min(patience, seconds, allowed)
         while (left := until - time.monotonic()) > 0:
             following = await self._next(
                 now, min(left, _POLL_SECONDS if now.number else 1), unheard
@@ -270,7 +201,7 @@ class Dialogue:
                 heard, unheard = time.monotonic(), 0
                 if now.number == 0 and (refused := await self._send_again(now, event, until)):
                     return refused
-            elif awaits_approval or self._may_be_a_restart(heard) or self._must_wait(event):
+            elif awaits_approval or self._may_be_a_restart(heard) or self.rules.must_wait(event):
                 await self._pace.sleep(
                     min(left, _PAUSE_SECONDS + (time.monotonic() - heard) / 10, 5)
                 )
@@ -297,12 +228,13 @@ class Dialogue:
         answer = await self._pace.result(self._connection.command(now.event, number, wait))
         if not isinstance(answer, RuleCommand):
             return answer
-        if self._is_enforced and answer.verdict in ("proceed", "approve"):
+        goes_ahead = is_a_start(now.event) and answer.verdict in ("proceed", "approve")
+        if goes_ahead and self.rules.is_enforced:
             # Never twice in a row, since this machine's clock may be ahead.
             is_late = max(unheard, self._age(now.event, answer)) > _LATE_SECONDS
             self._was_late = is_late and not self._was_late
             if self._was_late:
-                return Progress(now.event, AGAIN, _ENFORCED, number=number)
+                return Progress(now.event, AGAIN, ENFORCED, number=number)
         return self._heard(now.event, answer, number)
 
     def _age(self, event: Json, command: RuleCommand) -> float:
@@ -314,7 +246,7 @@ class Dialogue:
 
     def _heard(self, event: Json, command: RuleCommand, number: int) -> Progress:
         verdict, params = command.verdict, command.params
-        self._is_enforced |= verdict == "wait" and bool(params.get("enforced"))
+        self.rules.is_enforced |= verdict == "wait" and bool(params.get("enforced"))
         return self._as_approved(
             Progress(event, verdict, params, command.reason, command.delay_ms, number)
         )
@@ -322,11 +254,13 @@ class Dialogue:
     def _as_approved(self, now: Progress) -> Progress:
         """A later start of an approved step asks nobody, and no value stands in for that step."""
         assert now.event is not None
-        if not self._call.step.approval or not _is_a_start(now.event) or _needs_approval(now.event):
+        if not self._call.step.approval or not is_a_start(now.event) or needs_approval(now.event):
             return now
         if now.verdict in (*HALTS, "ask", "wait"):
             return now
-        if not now.goes_ahead and self._must_wait(now.event):  # it has not been through the gate
+        if not now.goes_ahead and self.rules.must_wait(
+            now.event
+        ):  # it has not been through the gate
             why = "It was approved, and would now have to run past an enforced rule."
             return Progress(now.event, "stop", reason=f"{now.reason} {why}")
         return now._replace(verdict="approve")
@@ -343,23 +277,6 @@ class Dialogue:
         return min(self._settings.deadline_seconds, self._call.seconds_left() * _SHARE_OF_TIME)
 
 
-@cache
-def _deciding() -> ModuleType:
-    """On the step's own thread: on the link's, the import would use up other steps' deadlines."""
-    from habitus.client import deciding
-
-    return deciding
-
-
-def _ruled(event: Json, ruling: "Ruling") -> Progress:
-    decision = ruling.decision
-    return Progress(event, ruling.verdict, decision.params, ruling.reason, decision.delay_ms, 1)
-
-
-def _is_a_start(event: Json | None) -> bool:
-    return event is not None and event["type"] == _STARTED
-
-
 def _awaited(now: Progress) -> str:
     if not now.is_past_its_questions:
         return "a person's answer"
@@ -368,10 +285,6 @@ def _awaited(now: Progress) -> str:
     if now.param("held_by") == "dependency":
         return f"{now.param('plugin')}, which is {now.param('state')}"
     return "its turn under a rate" if now.param("held_by") == "rate" else "room under a limit"
-
-
-def _needs_approval(event: Json) -> bool:
-    return bool(event["step"].get("type") == APPROVAL)
 
 
 def _said(answer: Answer) -> str:

@@ -42,11 +42,11 @@ _CANCELLED = {"code": "CANCELLED", "permanent": True}
 class Execution:
     def __init__(self, call: Call) -> None:
         self._call, self._step = call, call.step
-        self._dialogue = Dialogue(call, self._start_again)
         self._connection = call.habitus.connection
         self._inputs = Snapshot(call.inputs()).data
         self._arguments = Checkpoint(call.function, call.args, call.kwargs)
         self._nest = Nest(call, self._inputs)
+        self._dialogue = Dialogue(call, self._nest)
         self._attempt, self._own_attempts = call.first_attempt, 1
         self._is_open = False  # habitus has a start with no ending, and may hold something for it
         self._took_effect = call.step.approval  # or a person would be asked twice
@@ -83,7 +83,7 @@ class Execution:
         if await self._defer_if_due(now) and now.verdict == "wait" and self._nest.may_borrow:
             # What holds the slot may be awaited only after this one.
             now = await (self._start() if now.number and now.is_past_its_questions else start())
-        now = await self._dialogue.settle(now, self._inputs)
+        now = await self._settle(now)
         if step.approval and now.verdict != "approve":
             raise HALTS.get(now.verdict or "", Rejected)(now.reason)
         if step.approval and call.seconds_left() <= 0:  # the engine may be trying it again already
@@ -93,7 +93,7 @@ class Execution:
         if ran.event is None:
             return ran.result
         if ran.verdict == "ask":
-            now = await self._dialogue.settle(ran, self._output(ran.result))
+            now = await self._dialogue.settle(ran, self._output(ran.result), self._start_again)
         replaced = await self._replacement(now if ran.verdict == "ask" else ran)
         return ran.result if replaced is None else replaced.result
 
@@ -126,6 +126,9 @@ class Execution:
             self._event("step-started", about, data=self._inputs, **fields)
         )
 
+    async def _settle(self, start: Progress) -> Progress:
+        return await self._dialogue.settle(start, self._inputs, self._start_again)
+
     async def _start_again(self) -> Progress:
         self._abandon()
         # A first attempt would be added to its role's path once more.
@@ -145,7 +148,7 @@ class Execution:
     async def _attempts(self, now: Progress) -> Progress:
         earlier = None
         if self._call.has_lapsed and now.goes_ahead:
-            now = await self._dialogue.settle(await self._start_again(), self._inputs)
+            now = await self._settle(await self._start_again())
         while (replaced := await self._replacement(now)) is None:
             await self._pause(now)
             self._arguments.take()
@@ -173,7 +176,7 @@ class Execution:
             else:
                 return await self._complete(result, time.monotonic() - began)
             # Its questions and its approval are behind it, but it may need a slot again.
-            now = await self._dialogue.settle(await self._start(), self._inputs)
+            now = await self._settle(await self._start())
             if now.verdict == "stop":
                 raise Stopped(now.reason) from earlier
         return replaced
@@ -253,7 +256,7 @@ class Execution:
         return None
 
     def _is_protected(self) -> bool:
-        return self._dialogue.is_protected(self._event("step-started", data=self._inputs))
+        return self._dialogue.rules.is_protected(self._event("step-started", data=self._inputs))
 
     async def _report(self, failure: Json, turned_away: bool) -> Progress:
         # Where habitus counts for the engine, it knows only of this step's own attempts.

@@ -65,6 +65,15 @@ async def test_a_moment_is_kept_in_full_or_else_given_back(habitus):
     assert flaky.calls == 0 and habitus.delays[-1] == pytest.approx(1000, abs=3)
 
 
+async def test_a_step_is_not_held_for_longer_than_its_caller_has(habitus):
+    habitus.connection.settings.patience_seconds = None
+    habitus.pause("mail")
+    outer = Hurried(habitus, AWAITING, Step("report", "make"), habitus.run().envelope)
+    outer.seconds_left = lambda: 0.1
+    with pytest.raises(Unanswered, match="mail_send"):
+        await habitus.execute(outer.of(mail(habitus), (), {}))
+
+
 def test_a_pause_is_sat_out_on_the_tests_clock(habitus):
     began = habitus.now()
     habitus.pause("mail", HOUR)
