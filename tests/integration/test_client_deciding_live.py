@@ -1,6 +1,7 @@
 """Deciding in the client, against a real server."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 import orjson
@@ -131,8 +132,9 @@ def test_a_dependencys_trouble_and_a_shared_rule_are_announced_too(live, monkeyp
         asked = asked_so_far(live)
         assert [send() for _ in range(5)] == ["sent"] * 5 and asked_so_far(live) == asked
         habitus.flush()
-        for number in range(10):
-            live.failed("mail.send", "503", user_id=f"other-{number}")
+        live.now = datetime.now(UTC)
+        failures = (live.failed("mail.send", "503", user_id=f"other-{n}") for n in range(30))
+        assert any(caused.of("dependency-changed", state="down") for caused in failures)
         eventually(lambda: known() == (1, ["down"]), 15)
         live.send("dependency-paused", plugin="mail")
         eventually(lambda: known() == (1, ["paused"]), 15)

@@ -119,7 +119,7 @@ def test_a_page_on_another_site_cannot_reach_the_tools(live):
 
 async def test_the_server_keeps_a_held_steps_turn_and_its_moment_for_the_model(live):
     async def settled(answer):
-        while answer["ticket"]:
+        while "ticket" in answer:
             answer = await model("await_verdict", **task, ticket=answer["ticket"])
         return answer["verdict"], answer["delay_ms"]
 

@@ -22,6 +22,8 @@ def temporal_server(folder):
     prompt_timers = ["--dynamic-config-value", 'history.timerProcessorMaxTimeShift="10ms"']
     command = [program, "server", "start-dev", "--headless", *prompt_timers, "--ip"]
     with _serving(command, folder) as address:
+        health = [program, "operator", "cluster", "health", "--address", address]
+        eventually(lambda: subprocess.run(health, capture_output=True).returncode == 0)
         yield address
 
 
