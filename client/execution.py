@@ -284,7 +284,7 @@ class Execution:
             return False
         call.next_attempt = nest.number + 1
         if protection in ("down", "throttled"):
-            nest.excused = call.excused = nest.number
+            call.excused = nest.excuse()
         if not (call.may_retry_protected if protection else call.may_retry)(error, seconds):
             return False
         await self._sleep(seconds)

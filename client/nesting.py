@@ -33,6 +33,7 @@ class _Ledger:
     step: Json  # as a `Caller`
     number: int
     seconds_left: Callable[[], float]  # dropped at the end, since it holds the call's arguments
+    excused: int  # of `number`: what a dependency's trouble has cost, which no other step pays for
     # By step name: the one attempt that may make such writes, and how many it has made.
     writes: dict[str, tuple["Attempt", int]] = field(default_factory=dict)
     is_over: bool = False
@@ -84,11 +85,11 @@ class Nest:
         if caller is not None and caller.is_running:
             # The very call that has just failed is one that the caller's own code is retrying.
             again = step.name in caller.failed and caller.failed[step.name] == inputs
-            number = caller.ledger.number + 1 if again else caller.number
+            number = (caller.ledger.number + 1 if again else caller.number) - caller.ledger.excused
         reference = {"id": call.step_id, "uow_id": call.envelope["uow_id"]}
-        self._ledger = _Ledger(reference, max(number, call.first_attempt or 1), call.seconds_left)
+        number = max(number, call.first_attempt or 1)
+        self._ledger = _Ledger(reference, number, call.seconds_left, call.excused)
         self._claimed = False
-        self.excused = call.excused  # attempts that a dependency has cost, and no caller pays for
         self._neighbours = _thread.open
         self._neighbours[self] = None
         self.count(0)
@@ -156,8 +157,14 @@ class Nest:
         """These are further to the one that `number` stands for."""
         with _lock:
             self._ledger.number += requests
+            counted = self.number - self._ledger.excused
             for one in self._above:
-                one.ledger.number = max(one.ledger.number, self.number - self.excused)
+                one.ledger.number = max(one.ledger.number, counted + one.ledger.excused)
+
+    def excuse(self) -> int:
+        """The attempts so far do not count for the steps around it or inside it."""
+        self._ledger.excused = self.number
+        return self.number
 
     def retry(self, *, repeat_writes: bool, is_protected: bool) -> bool:
         """Count another attempt, unless a write or a caller's failure has come in between."""

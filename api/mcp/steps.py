@@ -180,7 +180,8 @@ def _check_free(reader: Reader, ctx: ToolContext, given: OfStep, event: type[Ste
         return
     view = reader.view(ctx.user_id)
     starts = read_starts(view, uow, given.step_id)
-    if event is not StepStarted and starts and any(start.slots for start in starts.open):
+    running = (start for start in starts.open if not start.queue) if starts else ()
+    if event is not StepStarted and any(start.slots or start.permit for start in running):
         return  # it is the ending of a twin that runs, and whose slot the other may be waiting for
     if waiter := waiter_of_step(view, uow, given.step_id):
         ticket = _ticket(waiter.event_id, waiter.commands)

@@ -127,6 +127,7 @@ class ActivityAttempt:
         shared.handovers.leave(info, handover, self._schedule.now + handed.seconds, prompt)
         if progress is None:  # its place is to be given up before another worker takes a new one
             await shared.habitus.aflush(self._hold.seconds_to_ask)
+            shared.endings.put_off(run.id, handed.seconds)
         elif progress.event is not None and is_on_server(info):
             give_up = partial(_give_up, shared, info, progress.event)
             shared.endings.when_gone(run.id, info.activity_id, give_up)

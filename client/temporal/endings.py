@@ -70,6 +70,12 @@ class Endings:
             watched.parked[activity_id] = give_up
             watched.pause, watched.due = _FIRST_PAUSE, time.monotonic() + _FIRST_PAUSE
 
+    def put_off(self, run_id: str, seconds: float) -> None:
+        """Its activity rests for that long, and thousands of others may be resting too."""
+        if (watched := self._watched.get(run_id)) and not watched.parked:
+            watched.pause = max(seconds, _FIRST_PAUSE)
+            watched.due = time.monotonic() + seconds + 2 * _FIRST_PAUSE
+
     async def close(self, seconds: float) -> None:
         if self._looking is not None:
             self._looking.cancel()

@@ -54,8 +54,8 @@ def _note_struggle(ctx: HandlerContext, uow: Uow, case: Case, decision: Decision
         struggles.pop(case.step_id, None)
     elif case.protection and is_the_vendors(case):
         struggle = struggles.setdefault(case.step_id, Struggle(since=ctx.stamp))
-        is_throttled = case.error.code == "429"
-        struggle.excused = case.attempt if case.in_outage else struggle.excused + is_throttled
+        throttled = (case.error.tries or 1) if case.error.code == "429" else 0
+        struggle.excused = case.attempt if case.in_outage else struggle.excused + throttled
 
 
 def _calls_to_send(ctx: HandlerContext, case: Case) -> Calls | None:

@@ -130,6 +130,9 @@ async def test_the_server_keeps_a_held_steps_turn_and_its_moment_for_the_model(l
         task = {"task_id": await model.new_task()}
         mail, crm, erp = ({**task, "plugin": p, "action": "get"} for p in ("mail", "crm", "erp"))
         assert await settled(await model("decide", **mail, step_id="a")) == ("proceed", 0)
+        twin = await model("decide", **mail, step_id="a")
+        await model("report_step", **mail, step_id="a")
+        assert twin["verdict"] == "wait" and await settled(twin) == ("proceed", 0)
 
         began = time.time()
         for step_id in "bc":

@@ -96,6 +96,28 @@ def test_a_step_outlasts_an_outage_of_hours_and_costs_its_caller_no_retry(habitu
     assert 100 < vendor.refused < 250 and habitus.now() - vendor.up_at < timedelta(minutes=2)
 
 
+def test_what_its_caller_met_costs_an_inner_step_no_retry(habitus):
+    habitus.save_rule(protect())
+    habitus.save_rule(retry("crm_*", max_attempts=2))
+    first, inner = (
+        Flaky(*[Limited()] * 6),
+        habitus.step("crm", "get")(Flaky(Busy(), Busy()).__call__),
+    )
+    assert mail(habitus, lambda: first() and inner())() == "done"
+
+
+def test_a_librarys_own_tries_at_a_429_use_none_of_the_five_retries(habitus):
+    habitus.save_rule(protect())
+    failed = {
+        "type": "step-failed",
+        "uow_id": "r",
+        "step": {"id": "a", "plugin": "mail", "action": "send"},
+    }
+    for attempt, code in {3: 429, 6: 429, 9: 429, 12: 503}.items():
+        habitus.apply(failed | {"attempt": attempt, "error": {"code": code, "tries": 3}})
+    assert habitus.verdicts() == ["retry"] * 4
+
+
 async def test_a_step_that_its_engine_has_tried_before_is_protected_too(habitus):
     habitus.save_rule(protect())
     inner = mail(habitus, Flaky(Limited(), Limited()))
