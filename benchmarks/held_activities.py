@@ -142,6 +142,8 @@ def main() -> None:
     for name, default in {"runs": 200, "slots": 10, "limit": 10, "seconds": 120}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     given = parser.parse_args()
+    if given.seconds < 2 * _LAST_PART:
+        parser.error(f"--seconds: must be at least {2 * _LAST_PART}")
     with (
         tempfile.TemporaryDirectory() as folder,
         Habitus("admin", database=Path(folder) / "habitus.db") as habitus,
