@@ -121,7 +121,7 @@ async def test_the_server_keeps_a_held_steps_turn_and_its_moment_for_the_model(l
     async def settled(answer):
         while "ticket" in answer:
             answer = await model("await_verdict", **task, ticket=answer["ticket"])
-        return answer["verdict"], answer["delay_ms"]
+        return answer["verdict"], answer.get("delay_ms", 0)
 
     live.send("rule-saved", rule=limit())
     live.send("rule-saved", rule=rate("crm_*", seconds=3))
