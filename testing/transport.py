@@ -10,6 +10,7 @@ from itertools import count
 from habitus.engine.simulator import Simulator
 from habitus.memory.fleet.dependencies import DEPENDENCIES
 from habitus.memory.fleet.lines import ALARMS
+from habitus.memory.fleet.passage import OF_A_DEPENDENCY
 from habitus.memory.kernel.tables import encode
 from habitus.memory.rules.copies import changed_copies
 from habitus.memory.rules.queries import RuleFilter, list_rules
@@ -118,7 +119,7 @@ class SimulatedTransport:
         """Skips ahead where only time holds the plugin's starts, and ticks as a worker does."""
         view = self.simulator.read(TENANT, lambda reader: reader.view(SHARED))
         dependency = view.get(DEPENDENCIES, plugin) if plugin else None
-        alarm_due = alarm.due if (alarm := view.get(ALARMS, f"dependency:{plugin}")) else None
+        alarm_due = alarm.due if (alarm := view.get(ALARMS, f"{OF_A_DEPENDENCY}{plugin}")) else None
         if dependency is not None and dependency.is_paused:
             self.clock.skip_to(self._resumptions.get(dependency.plugin, 0))
         elif dependency is not None and not (dependency.outage and dependency.outage.probe):

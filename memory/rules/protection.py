@@ -53,8 +53,9 @@ def note_ending(ctx: HandlerContext, uow: Uow, case: Case, decision: Decision) -
         steps.protected.pop(case.step_id, None)
     elif case.protection and case.plugin and case.error:
         known = steps.protected.setdefault(case.step_id, Protected(case.plugin, ctx.stamp))
-        known.is_running, is_throttled = False, case.error.code == "429"
-        known.excused = case.attempt if case.in_outage else known.excused + is_throttled
+        known.is_running = False
+        throttled = (case.error.tries or 1) if case.error.code == "429" else 0
+        known.excused = case.attempt if case.in_outage else known.excused + throttled
     calls = _calls_to_send(ctx, case) if case.protection else None
     if calls or case.permit:
         send_back(ctx, case.permit, calls, has_run=True)
