@@ -18,7 +18,7 @@ from habitus.client.errors import Unanswered
 from habitus.client.temporal import errors
 from habitus.client.temporal.running import uncancel
 from habitus.client.temporal.schedule import Schedule
-from habitus.client.temporal.seats import Seats, rest_after
+from habitus.client.temporal.seats import Seats
 from habitus.client.temporal.server import Server, is_on_server
 
 T = TypeVar("T")
@@ -135,8 +135,8 @@ class Hold:
             except Unanswered as unanswered:
                 if (waited := schedule.now - self.since) >= self._patience:
                     raise
-                rest = min(rest_after(held, waited), schedule.longest_rest / 2)
-                await self._rest_for(str(unanswered), min(rest, self._patience - waited), keep)
+                longest = min(schedule.longest_rest / 2, self._patience - waited)
+                await self._rest_for(str(unanswered), self._seats.rest(held, waited, longest), keep)
             finally:
                 self._has_waited |= schedule.spent - began > _NO_WAIT or schedule.allowance < 0
         return await self.wait(partial(follow, math.inf), keep)

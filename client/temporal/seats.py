@@ -4,6 +4,7 @@ One that rests is not in the gate's line. So a few stay for a while, to take a p
 comes, and the others only look whether it is their turn.
 """
 
+import heapq
 import random
 import time
 from collections.abc import Iterator
@@ -15,7 +16,9 @@ _STAY, _GLANCE = 2.0, 0.1  # seconds
 _PROMPT = 1.0  # a gate that has no line answers sooner
 _IDLE = 3 * _STAY  # for a seat in which no verdict came
 _SEATS, _SEATS_IF_STALLED = 4, 1
-_LONGEST_REST = 30.0
+_USUAL_REST, _LONGEST_REST = 30.0, 600.0
+# For each activity that rests already, so that a crowd's attempts cannot fill the task queue.
+_REST_EACH, _REST_EACH_IF_STALLED = 0.04, 0.1
 
 
 class Seats:
@@ -24,6 +27,7 @@ class Seats:
     def __init__(self) -> None:
         self._taken: dict[str, list[float]] = {}  # since when, oldest first
         self._idle: list[tuple[float, str]] = []  # until when
+        self._resting: list[float] = []  # a heap of when they are to come back
 
     @contextmanager
     def stay(self, held: Progress) -> Iterator[float]:
@@ -52,11 +56,19 @@ class Seats:
             if not taken:
                 del self._taken[line]
 
-
-def rest_after(held: Progress, waited: float) -> float:
-    """At random, so that those who were held together do not come back together."""
-    seconds = 1 + waited / 2 if _is_stalled(held) else 0.5 + waited / 10
-    return min(seconds, _LONGEST_REST) * random.uniform(0.5, 1)
+    def rest(self, held: Progress, waited: float, longest: float) -> float:
+        """At random, so that those who were held together do not come back together."""
+        now, resting = time.monotonic(), self._resting
+        while resting and resting[0] <= now:
+            heapq.heappop(resting)
+        if _is_stalled(held):
+            alone, each = 1 + waited / 2, _REST_EACH_IF_STALLED
+        else:
+            alone, each = 0.5 + waited / 10, _REST_EACH
+        seconds = max(min(alone, _USUAL_REST), min(each * len(resting), _LONGEST_REST))
+        seconds = min(seconds * random.uniform(0.5, 1), longest)
+        heapq.heappush(resting, now + seconds)
+        return seconds
 
 
 def _is_stalled(held: Progress) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from temporalio import activity
 
 from habitus.client import Step
+from habitus.client.calls import Progress
 from habitus.client.temporal import activities, seats
 from tests.support import temporal
 from tests.support.clients import Flaky, Limited
@@ -21,7 +22,7 @@ APPROVED = Step("bank", "pay", approval=True)
 @pytest.fixture(autouse=True)
 def short_stays(monkeypatch):
     monkeypatch.setattr(seats, "_STAY", 0.3)
-    monkeypatch.setattr(seats, "_LONGEST_REST", 0.9)
+    monkeypatch.setattr(seats, "_USUAL_REST", 0.9)
 
 
 def paying(function=None):
@@ -32,6 +33,13 @@ def paying(function=None):
         return function()
 
     return pay, attempts
+
+
+def test_a_crowd_comes_back_no_faster_than_a_worker_can_take():
+    worker, down = seats.Seats(), Progress({}, "wait", {"held_by": "dependency", "state": "down"})
+    rests = [worker.rest(down, 0, 3600) for _ in range(3000)]
+    assert rests[0] <= 1 and max(rests) <= 300
+    assert sum(rest <= 60 for rest in rests) <= 20 * 60
 
 
 async def history_length(handle):
