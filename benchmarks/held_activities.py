@@ -31,7 +31,7 @@ from habitus.client import Habitus
 from habitus.client.temporal import HabitusInterceptor
 from habitus.testing.outage import RULE
 
-_LAST_PART = 30  # seconds of the outage, by which the rests have their full length
+_LAST_PART = 30  # seconds of the outage, in which its cost is measured
 
 
 @workflow.defn
@@ -139,7 +139,7 @@ async def measure(habitus: Habitus, given: argparse.Namespace) -> dict[str, obje
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--address", default="localhost:7233")
-    for name, default in {"runs": 200, "slots": 10, "limit": 10, "seconds": 120}.items():
+    for name, default in {"runs": 1000, "slots": 20, "limit": 25, "seconds": 100}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     given = parser.parse_args()
     if given.seconds < 2 * _LAST_PART:
