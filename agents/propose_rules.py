@@ -1,7 +1,8 @@
 """Offers a person a rule, as an insight, once there is evidence enough for it.
 
 It proposes a cache for a costly step that repeats itself, a retry for an error that goes away,
-and an approval for amounts that people have only ever approved.
+an approval for amounts that people have only ever approved, and protection for a plugin that
+several users have learned to retry.
 """
 
 from collections.abc import Sequence
@@ -9,9 +10,15 @@ from collections.abc import Sequence
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.kernel.tables import compound
-from habitus.memory.rules.insights import approvals, offers, recoveries, repeats
+from habitus.memory.rules.insights import approvals, offers, protection, recoveries, repeats
 from habitus.memory.rules.insights.approvals import APPROVALS
 from habitus.memory.rules.insights.offers import INSIGHTS
+from habitus.memory.rules.insights.protection import (
+    LEARNERS,
+    ProtectionApplied,
+    ProtectionProposed,
+    RetryLearned,
+)
 from habitus.memory.rules.insights.recoveries import FAILED_STEPS, RECOVERIES
 from habitus.memory.rules.insights.repeats import REPEATS
 from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
@@ -64,7 +71,7 @@ def _prefetch_approvals(reads: ReadSet, events: Sequence[DecisionMade]) -> None:
 AGENT = Agent(
     name="propose_rules",
     doc=__doc__,
-    sides=("user",),
+    sides=("user", "role"),
     consumes=(
         on(TokensMeasured, repeats.count_run),
         on(StartAnswered, repeats.note_input),
@@ -78,7 +85,13 @@ AGENT = Agent(
         when_due(RECOVERIES, recoveries.forget),
         on(ApprovalAnswered, approvals.follow_answer),
         when_due(APPROVALS, approvals.forget),
+        on(RuleRevised, protection.report_retry),
+        on(RetryLearned, protection.count_learner),
+        on(ProtectionProposed, protection.offer),
+        on(ProtectionApplied, protection.note_applied),
+        when_due(LEARNERS, protection.forget),
         on(InsightApplied, offers.apply),
+        on(InsightApplied, protection.apply),
         on(InsightDismissed, offers.dismiss),
     ),
     reads=(PROFILES,),
@@ -86,6 +99,7 @@ AGENT = Agent(
         APPROVALS,
         FAILED_STEPS,
         INSIGHTS,
+        LEARNERS,
         RECOVERIES,
         REPEATS,
         RULES,
@@ -96,6 +110,7 @@ AGENT = Agent(
         VERSIONS,
     ),
     emits=(Notification, RuleChanged),
+    sends=(ProtectionApplied, ProtectionProposed, RetryLearned),
     announces=(RuleRevised, SharedRuleRevised),
     prefetch=(
         before(Event, _prefetch_repeats, second_round=True),

@@ -24,6 +24,7 @@ from habitus.schemas.envelope import (
 )
 
 ADMIN = "admin"  # the user who is told what concerns the whole tenant
+PROTECT = "protect:"  # begins the id of an insight that proposes a rule for the tenant
 LONGEST_NAME = 2200
 DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -212,9 +213,17 @@ class RuleRestored(RuleEvent):
 class InsightApplied(Event):
     """Creates the rule that an insight proposed."""
 
-    TYPE = "insight-applied"
+    TYPE, SIDE = "insight-applied", None
 
     insight_id: InsightId
+
+    @property
+    def is_shared(self) -> bool:
+        return self.insight_id.startswith(PROTECT)
+
+    @property
+    def home(self) -> tuple[Side, str]:
+        return ("role", "") if self.is_shared else ("user", self.user_id)
 
 
 class InsightDismissed(Event):

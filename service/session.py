@@ -11,6 +11,7 @@ from habitus.schemas.access import Principal, local_principal
 from habitus.schemas.decode import read_fields
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
+from habitus.schemas.rules import RuleSaved
 from habitus.service.access import audit
 from habitus.service.access.events import check_event, check_identity, entry_for, target_in
 from habitus.service.backend import Backend
@@ -44,7 +45,8 @@ class Session:
         database = self.backend.store.database
         async with audit.audited(database, self.who, [entry]) as rows:
             outputs = await self.backend.publisher.write(event)
-        if not entry.target and (target := target_in(outputs)):
+        target = target_in(outputs) if entry.action == RuleSaved.TYPE else None
+        if target and target != entry.target:
             await audit.name_target(database, rows, target)
         return outputs
 

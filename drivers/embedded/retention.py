@@ -4,24 +4,34 @@ A replay cannot pass such a gap, so the state is then kept as the snapshot that 
 
 Two things outlast an erasure: for ten minutes, the `stop` for each step that was waiting; and, if a
 webhook has ever been fed from the file, the erasure's own notification, until its retention ends.
+A change of a shared rule or of a pause stays, as `admin`'s, so that an older backup can catch up.
 """
 
+import msgspec
 import orjson
+from msgspec.structs import replace
 
+from habitus.engine.ordering import read_record
 from habitus.engine.records import LogRecord, headers_of
 from habitus.engine.topics import Topics
+from habitus.memory.erasure.tombstones import outlasts_its_author
 from habitus.schemas.decode import peek
+from habitus.schemas.envelope import Event, TenantEvent
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.errors import Unavailable
-from habitus.schemas.outputs import Notification, RuleCommand
+from habitus.schemas.outputs import Notification, RuleChanged, RuleCommand
+from habitus.schemas.policy import Policy
+from habitus.schemas.rules import ADMIN, RuleSaved
+from habitus.schemas.times import format_time
 from habitus.service.erasure import people_in_output, people_named
 from habitus.storage.sqlite.file import SqliteFile
-from habitus.storage.sqlite.log import SqliteLog
+from habitus.storage.sqlite.log import Entry, SqliteLog
 from habitus.storage.sqlite.queries import run_query
 from habitus.storage.sqlite.state import SqliteStore
 
 _STOP_KEPT_MS = 10 * 60_000  # for a waiting step to hear that it must stop
 _TRIMMED_AT_ONCE = 2000  # records
+_LOOSEST = Policy(max_event_bytes=4 << 20, max_event_depth=200)  # reads whatever was once applied
 
 
 def trim(store: SqliteStore, before: int, now: int) -> None:
@@ -42,13 +52,14 @@ def erase(store: SqliteStore, topics: Topics, event: UserErased, position: int, 
     """The erasure is at `position`, and what follows it in the log are its own outputs."""
     log = SqliteLog(store.connection)
     commands, notifications = (topics.output_of[kind.TYPE] for kind in (RuleCommand, Notification))
+    kept = _hand_over_shared_changes(log, topics, event)
     for entry in log.that_may_name(event.user_id):
         record, is_own = entry.record, entry.position > position
         if is_own and record.topic == commands:
             log.expire(record, now + _STOP_KEPT_MS)
         elif is_own and record.topic == notifications and log.has_webhook():
             pass  # its receiver has copies of its own to erase
-        elif _names(record, topics, event.tenant, event.user_id):
+        elif entry.position not in kept and _names(record, topics, event.tenant, event.user_id):
             log.remove(record)
     store.connection.execute("DELETE FROM copies")
     store.take_snapshot()
@@ -70,6 +81,41 @@ def wipe(file: SqliteFile, seconds: float) -> None:
         with file.writing() as connection:
             SqliteStore(file, connection).note_vacuum(known.erasures)
     file.scrub(seconds)
+
+
+def _hand_over_shared_changes(log: SqliteLog, topics: Topics, erased: UserErased) -> set[int]:
+    """Returns their positions. A rule's change counts only once its `rule-changed` is found."""
+    author, kept = (erased.tenant, erased.user_id), set[int]()
+    unconfirmed: dict[str, tuple[Entry, Event]] = {}
+    for entry in log.that_may_name(erased.user_id):
+        record, change = entry.record, None
+        if record.topic == topics.output_of[RuleChanged.TYPE]:
+            output = orjson.loads(record.value)
+            if (output["tenant"], output["user_id"]) == author:
+                change = unconfirmed.pop(output["caused_by"], None)
+            if change and isinstance(change[1], RuleSaved):  # an id may derive from the author's
+                change[1].rule |= {"id": output["rule"]["id"], "user_id": None}
+        elif entry.policy is not None and (event := _shared_change(record, topics, author)):
+            if isinstance(event, TenantEvent):
+                change = entry, event
+            else:
+                unconfirmed[event.id] = entry, event
+        if change is not None:
+            log.rewrite(change[0].record, ADMIN, _as_admins(change[1]))
+            kept.add(change[0].position)
+    return kept
+
+
+def _shared_change(record: LogRecord, topics: Topics, author: tuple[str, str]) -> Event | None:
+    decoded = read_record(record, topics, _LOOSEST)
+    event = decoded.event if decoded else None
+    is_theirs = event is not None and (event.tenant, event.user_id) == author
+    return event if event and is_theirs and outlasts_its_author(event) else None
+
+
+def _as_admins(event: Event) -> bytes:
+    plain = replace(event, user_id=ADMIN, uow_id=None, agent_id=None, actor_id=None, context=None)
+    return orjson.dumps(msgspec.to_builtins(plain) | {"time": format_time(event.time)})
 
 
 def _names(record: LogRecord, topics: Topics, tenant: str, person: str) -> bool:

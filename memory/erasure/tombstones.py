@@ -9,10 +9,12 @@ import orjson
 from habitus.memory.kernel.context import HandlerContext, Reader
 from habitus.memory.kernel.messages import CLOCK, Backdated, Clock
 from habitus.memory.kernel.tables import Record, Table
+from habitus.schemas.dependencies import DependencyPaused, DependencyResumed
 from habitus.schemas.envelope import Event
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.errors import Refusal
 from habitus.schemas.policy import Policy
+from habitus.schemas.rules import InsightApplied, RuleEvent, RuleSaved
 from habitus.schemas.steps import UowCompleted
 from habitus.schemas.times import format_time
 
@@ -54,6 +56,12 @@ def people_in(event: Event) -> list[str]:
     return list(dict.fromkeys(filter(None, named)))
 
 
+def outlasts_its_author(event: Event) -> bool:
+    """Whether it changes a shared rule or a pause, which belong to the tenant and name nobody."""
+    kinds = (RuleSaved, RuleEvent, InsightApplied, DependencyPaused, DependencyResumed)
+    return isinstance(event, kinds) and event.home[0] == "role"
+
+
 def erased_at(reader: Reader, people: Collection[str]) -> dict[str, int]:
     """When each of those who have been erased last was."""
     views = {name: reader.view(name) for name in people}
@@ -90,7 +98,9 @@ def _copy_to_clock(ctx: HandlerContext, horizon: Horizon) -> None:
 
 def refuse_if_erased(ctx: HandlerContext, backdated: Backdated) -> None:
     event, horizon = backdated.event, ctx.get(HORIZON)
-    for name in () if isinstance(event, UserErased) else people_in(event):
+    # A restore may carry an erasure out before it comes to the rules that the person had shared.
+    is_exempt = isinstance(event, UserErased) or outlasts_its_author(event)
+    for name in () if is_exempt else people_in(event):
         digest, who = pseudonym(ctx.policy, ctx.tenant, name), "an actor"
         if name == event.user_id:
             who = "its user"

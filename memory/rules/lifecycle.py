@@ -22,6 +22,7 @@ from habitus.memory.rules.records import (
 from habitus.memory.rules.stats import counts_of, drop_counts, edit_counts
 from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import RuleChange, RuleChanged
+from habitus.schemas.rules import ADMIN
 
 VERSIONS_KEPT = 20
 _DAYS_AFTER_DELETION = 30
@@ -138,7 +139,7 @@ def _publish(ctx: HandlerContext, changed: RuleRevised, author: str) -> None:
     saved = changed.change in ("created", "updated")
     ctx.emit(
         RuleChanged,
-        user_id=ctx.owner or author,
+        user_id=ctx.owner or author or ADMIN,
         change=changed.change,
         rule=show_rule(ctx, rule),
         conflicts=find_conflicts(ctx, rule, ctx.time) if saved else [],

@@ -1,11 +1,13 @@
 """Which events a key may send, and what the audit trail says of each."""
 
+from typing import Any
+
 from habitus.schemas.access import Forbidden, Principal
 from habitus.schemas.catalog import EVENT_TYPES, find_type
 from habitus.schemas.envelope import Event, Json, RoleEvent
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.outputs import RuleChanged
-from habitus.schemas.rules import is_shared
+from habitus.schemas.rules import PROTECT, InsightApplied, RuleSaved, is_shared
 from habitus.service.access.audit import Entry
 
 STEPS = frozenset({"step-started", "step-completed", "step-failed"})
@@ -35,7 +37,7 @@ _UNAUDITED = TRAFFIC | _OF_A_RECALL
 _UNAUDITED_OF_MODELS = STEPS | {"uow-checked-out"} | _OF_A_RECALL
 _NAMING = (
     *("role_id", "key", "digest", "rule_id", "insight_id", "request_id", "bullet_id", "name"),
-    *("recall_id", "uow_id", "version", "choice", "enabled"),
+    *("plugin", "recall_id", "uow_id", "version", "choice", "enabled"),
 )
 
 
@@ -69,11 +71,13 @@ def check_event(who: Principal, fields: Json) -> None:
 
 def check_identity(who: Principal, fields: Json) -> None:
     """For any event, also one that a route made."""
-    if who.scope != "admin" and type_of(fields) in _OF_RULES:
-        for part in (fields, fields.get("rule"), fields.get("changes")):
-            check_scope(who, part)
     if who.scope != "user":
         return
+    if (action := type_of(fields)) in _OF_RULES:
+        for part in (fields, fields.get("rule"), fields.get("changes")):
+            check_scope(who, part)
+    elif action == InsightApplied.TYPE and _protects(fields):
+        raise Forbidden("insight_id: only an admin's key may create a rule for the tenant")
     who.check_user(id_text(fields.get("user_id")))
     insights = fields.get("insights")
     parts = [fields, *(insights if isinstance(insights, list) else ())]
@@ -86,6 +90,10 @@ def check_scope(who: Principal, written: object) -> None:
     """Of a rule, a patch of one, or an event that names one."""
     if who.scope != "admin" and is_shared(written):
         raise Forbidden("scope: only an admin's key may change a role's or the tenant's rules")
+
+
+def _protects(fields: Json) -> bool:
+    return str(fields.get("insight_id")).startswith(PROTECT)
 
 
 def entry_for(who: Principal, fields: Json) -> Entry | None:
@@ -112,11 +120,15 @@ def entry_for(who: Principal, fields: Json) -> Entry | None:
 def target_in(outputs: list[Json]) -> str | None:
     """A rule that is saved without an id is given one."""
     changed = (output for output in outputs if output["type"] == RuleChanged.TYPE)
-    return next((f"rule_id={output['rule']['id']}" for output in changed), None)
+    return next((_target(output, RuleSaved) for output in changed), None)
 
 
 def _target(fields: Json, model: type[Event]) -> str:
-    named = {name: fields.get(name) for name in _NAMING if name in model.__struct_fields__}
+    """That of a shared rule begins with its scope, by which an erasure knows to keep it."""
+    named = _scope_in(fields, model)
+    named |= {name: fields.get(name) for name in _NAMING if name in model.__struct_fields__}
+    if model is RuleSaved and named.get("scope"):
+        named["role_id"] = fields["rule"].get("role_id")
     for part, label, field in (("rule", "rule_id", "id"), ("procedure", "name", "name")):
         if part in model.__struct_fields__ and isinstance(whole := fields.get(part), dict):
             named[label] = whole.get(field)
@@ -125,3 +137,10 @@ def _target(fields: Json, model: type[Event]) -> str:
         for name, value in named.items()
         if isinstance(value, str | int)
     )
+
+
+def _scope_in(fields: Json, model: type[Event]) -> Json:
+    written: Any = fields.get("rule") if model is RuleSaved else fields
+    if model.TYPE in _OF_RULES and is_shared(written):
+        return {"scope": str(written["scope"]).strip().lower()}
+    return {"scope": "tenant"} if model is InsightApplied and _protects(fields) else {}

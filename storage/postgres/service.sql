@@ -97,7 +97,8 @@ WITH revoked AS (
 ), signed_out AS (
     DELETE FROM console_sessions WHERE key_id IN (SELECT id FROM revoked)
 )
-UPDATE audit SET user_id = NULL, event_id = NULL, target = '(erased)'
+UPDATE audit SET user_id = NULL, event_id = NULL,
+    target = CASE WHEN target LIKE 'scope=%' OR target LIKE 'plugin=%' THEN target ELSE '(erased)' END
 WHERE tenant = $1 AND user_id = $2;
 
 -- name: of_every_tenant

@@ -58,6 +58,11 @@ class SqliteLog:
     def remove(self, record: LogRecord) -> None:
         self._change("DELETE FROM log", record)
 
+    def rewrite(self, record: LogRecord, key: str, value: bytes) -> None:
+        """It keeps its place and its time, and loses its headers."""
+        statement = "UPDATE log SET key = ?, value = ?, headers = ?"
+        self._change(statement, record, key.encode(), value, msgspec.msgpack.encode([]))
+
     def leave_out_of_replay(self, record: LogRecord) -> None:
         self._change("UPDATE log SET policy = NULL", record)
 

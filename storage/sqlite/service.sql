@@ -88,7 +88,8 @@ SET revoked_at = coalesce(revoked_at, $now), user_id = NULL, actors = '[]', name
 WHERE tenant = $1 AND user_id = $2;
 UPDATE api_keys SET actors = (SELECT json_group_array(value) FROM json_each(actors) WHERE value <> $2)
 WHERE tenant = $1 AND $2 IN (SELECT value FROM json_each(actors));
-UPDATE audit SET user_id = NULL, event_id = NULL, target = '(erased)'
+UPDATE audit SET user_id = NULL, event_id = NULL,
+    target = CASE WHEN target LIKE 'scope=%' OR target LIKE 'plugin=%' THEN target ELSE '(erased)' END
 WHERE tenant = $1 AND user_id = $2;
 
 -- name: of_every_tenant

@@ -14,6 +14,7 @@ from habitus.schemas.rules import LONGEST_NAME, InsightApplied, InsightDismissed
 from habitus.schemas.times import format_time
 
 InsightStatus = Literal["open", "applied", "dismissed", "withdrawn"]
+NOT_OFFERED = "insight_id: this user was offered no such insight"
 
 
 class Insight(Record):
@@ -55,32 +56,38 @@ def offer(ctx: HandlerContext, insight: Insight) -> None:
     """Offers are remembered for good, so a user gets no more of them than they may have rules."""
     if was_offered(ctx, insight.id) or ctx.count(INSIGHTS) >= ctx.policy.max_rules_per_user:
         return
-    insight.offered_at = ctx.time
-    insight.rule |= {
-        "id": rule_id_of(insight.id),
-        "name": insight.title[:LONGEST_NAME],
-        "created_from": "insight",
-        "created_from_insight_id": insight.id,
-    }
+    insight.offered_at, insight.rule = ctx.time, _whole_rule(insight)
     ctx.put(INSIGHTS, insight, insight.id)
     ctx.notify("insight", f"{insight.title}. {insight.description}", insight=show_insight(insight))
+
+
+def _whole_rule(insight: Insight) -> Json:
+    origin = {"created_from": "insight", "created_from_insight_id": insight.id}
+    named = {"id": rule_id_of(insight.id), "name": insight.title[:LONGEST_NAME]}
+    return insight.rule | named | origin
 
 
 def _offered(ctx: HandlerContext, insight_id: str) -> Insight:
     insight = ctx.edit(INSIGHTS, insight_id)
     if insight is None:
-        raise Refusal("not_found", "insight_id: this user was offered no such insight")
+        raise Refusal("not_found", NOT_OFFERED)
     if insight.status == "withdrawn":
         raise Refusal("not_found", "insight_id: withdrawn, since a later answer contradicts it")
     return insight
 
 
 def apply(ctx: HandlerContext, event: InsightApplied) -> None:
+    if not event.is_shared:
+        insight = _offered(ctx, event.insight_id)
+        insight.status = "applied"
+        create_rule(ctx, insight)
+
+
+def create_rule(ctx: HandlerContext, insight: Insight) -> None:
     """Applying it again must not undo what a person has since made of its rule."""
-    insight = _offered(ctx, event.insight_id)
-    insight.status = "applied"
-    if ctx.get(RULES, insight.rule["id"]) is None:
-        save(ctx, build_rule(insight.rule, insight.rule["id"]), "person")
+    rule = build_rule(_whole_rule(insight), "")
+    if ctx.get(RULES, rule.key) is None:
+        save(ctx, rule, "person")
 
 
 def dismiss(ctx: HandlerContext, event: InsightDismissed) -> None:
