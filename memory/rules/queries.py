@@ -89,7 +89,7 @@ def _rows(reader: Reader, book: Rulebook) -> list[tuple[str, StoredRule]]:
 
 def get_rule(reader: Reader, whose: Whose, rule_id: str, now: int) -> Json:
     """With the conflicts that it has today."""
-    view, rule = Rulebook.of(whose).find(reader, rule_id)
+    view, rule = Rulebook.of(whose).rule_named(reader, rule_id)
     return show_rule(view, rule) | {"conflicts": find_conflicts(view, rule, now)}
 
 

@@ -15,7 +15,7 @@ _TOP = 5
 
 
 def rule_impact(reader: Reader, whose: Whose, rule_id: str, now: int) -> Json:
-    counts = _counts(*Rulebook.of(whose).find(reader, rule_id))
+    counts = _counts(*Rulebook.of(whose).rule_named(reader, rule_id))
     return {
         "rule_id": rule_id,
         "applied_count": counts.applied,

@@ -44,7 +44,7 @@ class Rulebook(NamedTuple):
     def rules(self, reader: Reader) -> list[StoredRule]:
         return list(filter(self.holds, reader.view(self.owner).scan(RULES)))
 
-    def find(self, reader: Reader, rule_id: str) -> tuple[View, StoredRule]:
+    def rule_named(self, reader: Reader, rule_id: str) -> tuple[View, StoredRule]:
         """The rule, and the view that has its counts. Raises `Refusal` if there is none."""
         view = reader.view(self.owner)
         return view, existing(view, rule_id, self.scope, self.role_id)
