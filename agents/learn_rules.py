@@ -11,7 +11,7 @@ from habitus.memory.rules import learn
 from habitus.memory.rules.learn import ERROR_WATCHES
 from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.questions import OPTIONS
-from habitus.memory.rules.records import OPT_OUTS, RULES, SEQUENCE, VERSIONS
+from habitus.memory.rules.records import OPT_OUTS, RULES, SEQUENCE, SHARED_RULES, VERSIONS
 from habitus.memory.rules.signals import AnswerGiven
 from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.rules.teaching import QUARANTINED_RULES
@@ -35,7 +35,7 @@ AGENT = Agent(
         on(RuleRevised, learn.follow_rule),
         when_due(ERROR_WATCHES, learn.forget_errors),
     ),
-    reads=(PROFILES, QUARANTINED_RULES),
+    reads=(PROFILES, QUARANTINED_RULES, SHARED_RULES),
     writes=(
         ERROR_WATCHES,
         OPT_OUTS,

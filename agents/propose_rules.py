@@ -18,7 +18,7 @@ from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.match import is_likely_to
 from habitus.memory.rules.profiles import TokensMeasured
 from habitus.memory.rules.questions import OPTIONS
-from habitus.memory.rules.records import RULES, SEQUENCE, VERSIONS
+from habitus.memory.rules.records import RULES, SEQUENCE, SHARED_RULES, VERSIONS
 from habitus.memory.rules.signals import (
     ApprovalAnswered,
     CompletionAnswered,
@@ -81,7 +81,7 @@ AGENT = Agent(
         on(InsightApplied, offers.apply),
         on(InsightDismissed, offers.dismiss),
     ),
-    reads=(PROFILES,),
+    reads=(PROFILES, SHARED_RULES),
     writes=(
         APPROVALS,
         FAILED_STEPS,

@@ -19,6 +19,7 @@ from habitus.memory.rules.records import (
     ROLE_RULES,
     RULES,
     SEQUENCE,
+    SHARED_RULES,
     VERSIONS,
 )
 from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
@@ -35,7 +36,7 @@ AGENT = Agent(
         on(RuleWithdrawn, shared.withdraw),
         on(RuleStanding, shared.follow_standing),
     ),
-    reads=(PROFILES,),
+    reads=(PROFILES, SHARED_RULES),
     writes=(
         OPT_OUTS,
         QUARANTINED_RULES,

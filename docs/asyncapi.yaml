@@ -780,6 +780,15 @@ components:
           type: string
         rule_id: {type: string}
         resolution: {type: string}
+        scope:
+          anyOf:
+          - enum: [role, tenant]
+            type: string
+          - {type: 'null'}
+        role_id:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
       required: [type, rule_id, resolution]
       title: Conflict
       type: object

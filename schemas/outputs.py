@@ -109,6 +109,8 @@ class Conflict(Model):
     type: Literal["contradictory_action", "redundant"]
     rule_id: str
     resolution: str
+    scope: Literal["role", "tenant"] | None = None  # and `role_id`: if that rule is a shared one
+    role_id: str | None = None
 
 
 class RuleChanged(Output):

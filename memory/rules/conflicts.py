@@ -2,17 +2,19 @@
 
 import re
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from decimal import Decimal
 from functools import lru_cache
 from itertools import islice
 from operator import attrgetter
 from typing import Any
 
+from habitus.memory.fleet.outcomes import outcome_of
 from habitus.memory.kernel.context import View
 from habitus.memory.rules import safety
-from habitus.memory.rules.index import Rule, own_rules
-from habitus.memory.rules.records import RULES, StoredRule
+from habitus.memory.rules.case import FAILED
+from habitus.memory.rules.index import Rule, own_rules, shared_rules
+from habitus.memory.rules.records import RULES, SHARED_RULES, StoredRule
 from habitus.memory.rules.triggers import (
     ORDERS,
     as_number,
@@ -25,6 +27,7 @@ from habitus.memory.rules.types import RULE_TYPES, title
 from habitus.memory.values import digest
 from habitus.schemas.envelope import Json, label_text
 from habitus.schemas.rules import DAYS
+from habitus.schemas.steps import Error
 
 _PLAIN_CODES = re.compile(r"[\w -]+(\|[\w -]+)*")
 _STATUS_CODES = [str(code) for code in range(100, 1000)]
@@ -38,15 +41,21 @@ _ANSWERS = {"continue"} | {
 
 
 def find_conflicts(view: View, saved: StoredRule, time: int) -> list[Json]:
-    """The first `_MOST_LISTED`, in the order in which they are tried."""
+    """The first `_MOST_LISTED`, in the order in which they are tried. `view` is the owner's.
+
+    A user's rule is set beside that user's and the shared ones, a shared rule beside the shared.
+    """
     if saved.status not in ("active", "shadow"):
         return []
-    rule, rules = Rule(saved), own_rules(view)
-    opposed = _ANSWERS - {saved.action} if saved.action in _ANSWERS else set()
-    candidates = filter(
-        None, map(rules.live, view.index(RULES, _ConflictIndex).candidates(saved, opposed))
-    )
-    meeting = (o for o in sorted(candidates, key=attrgetter("order")) if _could_meet(rule, o, time))
+    others = [*map(own_rules(view).live, view.index(RULES, ConflictIndex).candidates(saved))]
+    if saved.scope == "user" and (shared := shared_rules(view)).version.text:
+        others += map(shared.live, view.index(SHARED_RULES, ConflictIndex).candidates(saved))
+    return conflicts_among(saved, filter(None, others), time)
+
+
+def conflicts_among(saved: StoredRule, others: Iterable[Rule], time: int) -> list[Json]:
+    rule = Rule(saved)
+    meeting = (o for o in sorted(others, key=attrgetter("order")) if _could_meet(rule, o, time))
     return list(islice(filter(None, (_conflict(rule, other) for other in meeting)), _MOST_LISTED))
 
 
@@ -55,10 +64,23 @@ def _could_meet(rule: Rule, other: Rule, time: int) -> bool:
     return (
         (ours is None or theirs is None or ours.overlaps(theirs))
         and other.in_force(rule.stored.agent_id or other.stored.agent_id, time)
-        and not set(rule.type.READS).isdisjoint(other.type.READS)
+        and not set(_answered(rule)).isdisjoint(_answered(other))
         and _could_both_hold(rule.stored.trigger, other.stored.trigger)
         and all(_data_overlaps(a, b) for a in _data_patterns(rule) for b in _data_patterns(other))
+        and all(_may_be_the_vendors(b) for a, b in ((rule, other), (other, rule)) if a.protects)
     )
+
+
+def _answered(rule: Rule) -> tuple[str, ...]:
+    """Protection only holds a start that the other rules let run."""
+    return (FAILED,) if rule.protects else rule.type.READS
+
+
+def _may_be_the_vendors(rule: Rule) -> bool:
+    if (pattern := rule.stored.trigger.get("error_pattern")) is None:
+        return True
+    codes = pattern.split("|") if _PLAIN_CODES.fullmatch(pattern) else _status_codes(pattern)
+    return not codes or any(outcome_of(Error(code=c)) in ("failed", "throttled") for c in codes)
 
 
 def _data_patterns(rule: Rule) -> list[Json]:
@@ -70,15 +92,54 @@ def _data_patterns(rule: Rule) -> list[Json]:
 
 
 def _conflict(rule: Rule, other: Rule) -> Json | None:
-    ours, theirs = rule.stored, other.stored
+    theirs = other.stored
+    first, second = sorted((other, rule), key=attrgetter("order"))
     if _behaviour(rule) == _behaviour(other):
-        kind, resolution = "redundant", f"Rule {title(theirs)} already does this: keep one."
+        kind, resolution = "redundant", _which_to_keep(rule.stored, theirs)
+    elif barred := _how_barred(first, second):
+        kind, resolution = "contradictory_action", f"{_called(first.stored)} is enforced: {barred}."
     elif _contradict(rule, other):
-        first = ours if rule.order < other.order else theirs
-        kind, resolution = "contradictory_action", f"Rule {title(first)} is tried first."
+        kind, resolution = "contradictory_action", _which_is_first(first.stored, second.stored)
     else:
         return None
-    return {"type": kind, "rule_id": other.id, "resolution": resolution}
+    found = {"type": kind, "rule_id": other.id, "resolution": resolution}
+    if theirs.scope == "user":
+        return found
+    return found | {"scope": theirs.scope, "role_id": theirs.role_id}
+
+
+def _called(rule: StoredRule) -> str:
+    if rule.scope == "role":
+        return f"Rule {title(rule)} of the role {rule.role_id}"
+    return f"Rule {title(rule)}" if rule.scope == "user" else f"The tenant's rule {title(rule)}"
+
+
+def _which_to_keep(ours: StoredRule, theirs: StoredRule) -> str:
+    if ours.scope == theirs.scope:
+        return f"{_called(theirs)} already does this: keep one."
+    whom = "for everyone" if theirs.scope == "tenant" else f"for that {theirs.scope} alone"
+    return f"{_called(theirs)} already does this, {whom}."
+
+
+def _which_is_first(first: StoredRule, second: StoredRule) -> str:
+    if (first.scope, first.enforced) == (second.scope, second.enforced):
+        return f"{_called(first)} is tried first."
+    if first.enforced:
+        why = "the tenant's go before a role's" if second.enforced else "it is enforced"
+    else:
+        why = f"a {first.scope}'s own rules go before wider ones that are not enforced"
+    return f"{_called(first)} is tried first, whatever the priorities: {why}."
+
+
+def _how_barred(first: Rule, second: Rule) -> str | None:
+    """What `match.why_barred` does to two rules whose verdicts would otherwise get along."""
+    if not first.stored.enforced or second.stored.enforced:
+        return None
+    if first.verdict == second.verdict == "retry":
+        return "it is tried first, and once its retries are used up no other rule gives more"
+    if second.verdict == "approve" and first.verdict in safety.BYPASSING_APPROVAL:
+        return "where both match, a person is asked"
+    return None
 
 
 def _behaviour(rule: Rule) -> tuple[Json, str, Json]:
@@ -87,7 +148,7 @@ def _behaviour(rule: Rule) -> tuple[Json, str, Json]:
 
 def _contradict(rule: Rule, other: Rule) -> bool:
     actions = {rule.stored.action, other.stored.action}
-    if len(actions) == 1 or not actions <= _ANSWERS:
+    if rule.verdict == other.verdict or not actions <= _ANSWERS:
         return False
     if "continue" in actions:  # it waives one field, and lets all else go on
         return rule.trigger.field == other.trigger.field
@@ -153,77 +214,86 @@ def _contexts_overlap(ours: Any, theirs: Any) -> bool:
     return all(label_text(ours[name]) == label_text(theirs[name]) for name in ours.keys() & theirs)
 
 
-class _IdsByText:
-    """Sets of rule ids, each under a text."""
+class _KeysByText:
+    """Sets of rules' keys, each under a text."""
 
     def __init__(self) -> None:
-        self._ids: dict[str, set[str]] = {}
+        self._keys: dict[str, set[str]] = {}
         self._texts: list[str] = []
 
     def __getitem__(self, text: str) -> set[str] | frozenset[str]:
-        return self._ids.get(text, _NONE)
+        return self._keys.get(text, _NONE)
 
-    def toggle(self, text: str, rule_id: str) -> None:
-        if text not in self._ids:
-            self._ids[text] = set()
+    def toggle(self, text: str, key: str) -> None:
+        if text not in self._keys:
+            self._keys[text] = set()
             insort(self._texts, text)
-        self._ids[text] ^= {rule_id}
-        if not self._ids[text]:
-            del self._ids[text], self._texts[bisect_left(self._texts, text)]
+        self._keys[text] ^= {key}
+        if not self._keys[text]:
+            del self._keys[text], self._texts[bisect_left(self._texts, text)]
 
     def agreeing_with(self, text: str) -> set[str]:
         """Those under a text that begins with this one, or that this one begins with."""
         found = set[str]().union(*(self[text[:length]] for length in range(len(text))))
         place = bisect_left(self._texts, text)
         while place < len(self._texts) and self._texts[place].startswith(text):
-            found |= self._ids[self._texts[place]]
+            found |= self._keys[self._texts[place]]
             place += 1
         return found
 
 
-class _ConflictIndex:
+class ConflictIndex:
     """An index of the active rules. What `candidates` leaves out cannot conflict; the rest may."""
 
     def __init__(self) -> None:
-        self._rules: dict[str, StoredRule] = {}
+        self.rules: dict[str, StoredRule] = {}
         self._by_behaviour, self._by_action, self._by_equality = (
-            _IdsByText(),
-            _IdsByText(),
-            _IdsByText(),
+            _KeysByText(),
+            _KeysByText(),
+            _KeysByText(),
         )
-        self._by_prefix, self._by_suffix = _IdsByText(), _IdsByText()
+        self._by_prefix, self._by_suffix = _KeysByText(), _KeysByText()
+        self._enforced: set[str] = set()
 
     def update(self, key: str, record: StoredRule | None) -> None:
-        if before := self._rules.pop(key, None):
+        if before := self.rules.pop(key, None):
             self._toggle(before)
         if record is not None and record.status == "active":
-            self._rules[key] = record
+            self.rules[key] = record
             self._toggle(record)
 
-    def candidates(self, rule: StoredRule, actions: Iterable[str]) -> set[str]:
-        """Rules with the same trigger and action, and those with one of these other actions."""
+    def candidates(self, rule: StoredRule) -> set[str]:
+        """The keys of the rules with the same trigger and action, and of those it may oppose."""
         start, end = _literal_ends(rule)
-        opposed = [ids for action in actions if (ids := self._by_action[action])]
         found: set[str] = set()
-        if opposed:
+        if opposed := self._opposed(rule):
             by_text, text = (
                 (self._by_suffix, end) if len(end) > len(start) else (self._by_prefix, start)
             )
             agreeing = by_text.agreeing_with(text)
-            found.update(*(agreeing & ids for ids in opposed))
+            found.update(*(agreeing & keys for keys in opposed))
+        found |= self._by_behaviour[_behaviour_digest(rule)]
         for name, value in _equalities(rule):
             found = (found - self._by_equality[name]) | (found & self._by_equality[value])
-        return (found | self._by_behaviour[_behaviour_digest(rule)]) - {rule.id}
+        return found - {rule.key}
+
+    def _opposed(self, rule: StoredRule) -> list[Set[str]]:
+        if rule.action not in _ANSWERS:
+            return []
+        actions = _ANSWERS if rule.enforced else _ANSWERS - {rule.action}
+        return [keys for keys in (self._enforced, *(self._by_action[a] for a in actions)) if keys]
 
     def _toggle(self, rule: StoredRule) -> None:
-        start, end = _literal_ends(rule)
-        self._by_prefix.toggle(start, rule.id)
-        self._by_suffix.toggle(end, rule.id)
-        self._by_behaviour.toggle(_behaviour_digest(rule), rule.id)
-        self._by_action.toggle(rule.action, rule.id)
+        (start, end), key = _literal_ends(rule), rule.key
+        self._by_prefix.toggle(start, key)
+        self._by_suffix.toggle(end, key)
+        self._by_behaviour.toggle(_behaviour_digest(rule), key)
+        self._by_action.toggle(rule.action, key)
+        if rule.enforced:
+            self._enforced ^= {key}
         for equality in _equalities(rule):
             for text in equality:
-                self._by_equality.toggle(text, rule.id)
+                self._by_equality.toggle(text, key)
 
 
 def _behaviour_digest(rule: StoredRule) -> str:
@@ -238,7 +308,8 @@ def _literal_ends(rule: StoredRule) -> tuple[str, str]:
 
 def _equalities(rule: StoredRule) -> Iterator[tuple[str, str]]:
     """(a thing, that thing with its value), for each that the rule holds to a single value."""
-    required = [("agent", "", rule.agent_id)] if rule.agent_id else []
+    bound = {"agent": rule.agent_id, "role": rule.role_id}
+    required = [(kind, "", value) for kind, value in bound.items() if value]
     labels = rule.trigger.get("context_condition", {})
     required += [("label", name, label_text(value)) for name, value in labels.items()]
     if (data := rule.trigger.get("data_pattern")) and data["operator"] == "==":

@@ -123,3 +123,75 @@ def test_one_switch_puts_all_of_a_tenants_rules_in_shadow(story):
     story.send("shadow-mode-set", enabled=False)
     assert story.started("x", user_id="bo").verdict == "skip"
     assert not story.read(shadow_mode)
+
+
+TENANT, ENFORCED = {"scope": "tenant"}, {"scope": "tenant", "enforced": True}
+BUYER = {"scope": "role", "role_id": "buyer"}
+
+
+def protect(story, **fields):
+    return story.rule("p", "protect_dependency", {}, "protect", **fields)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "why"),
+    [
+        (ENFORCED, {}, "it is enforced"),
+        (ENFORCED, BUYER, "it is enforced"),
+        (ENFORCED, BUYER | {"enforced": True}, "the tenant's go before a role's"),
+        (BUYER | {"enforced": True}, TENANT, "it is enforced"),
+        (BUYER, TENANT, "a role's own rules"),
+        ({}, TENANT, "a user's own rules"),
+        ({}, BUYER, "a user's own rules"),
+    ],
+)
+def test_the_resolution_goes_by_scope_before_priority_as_the_answer_does(story, low, high, why):
+    both = [("stop", 1, "low", low), ("skip", 900, "high", high)]
+    for action, priority, name, place in sorted(both, key=lambda one: not one[3]):
+        last = skip(story, "same id", "x", action, priority=priority, name=name, **place)
+    (conflict,) = last.one("rule-changed")["conflicts"]
+    assert '"low"' in conflict["resolution"] and why in conflict["resolution"]
+    assert conflict["scope"] == (low or high)["scope"]
+    assert story.started("x", role_id="buyer").verdict == "stop"
+
+
+def test_the_rules_of_two_roles_never_conflict(story):
+    skip(story, "a", "x", **BUYER)
+    for action in ("skip", "stop"):
+        assert conflicts(skip(story, "b", "x", action, scope="role", role_id="seller")) == []
+    assert conflicts(skip(story, "b", "x", "stop", **BUYER)) == [("contradictory_action", "a")]
+
+
+def test_a_rule_that_the_tenant_already_has_is_redundant(story):
+    rate = {"calls": 5, "per_seconds": 1}
+    story.rule("all", "rate_limit", {}, "throttle", rate, **TENANT)
+    (found,) = story.rule("r", "rate_limit", {}, "throttle", rate).one("rule-changed")["conflicts"]
+    assert (found["type"], found["rule_id"]) == ("redundant", "all")
+    assert "for everyone" in found["resolution"]
+    assert conflicts(story.rule("r", "rate_limit", {}, "throttle", rate | {"calls": 1})) == []
+    assert conflicts(skip(story, "r", "x")) == []
+
+
+def test_an_enforced_rule_bars_what_would_otherwise_get_along_with_it(story):
+    for enforced in (False, True):
+        skip(story, "guard", "pay", scope="tenant", enforced=enforced)
+        story.rule("few", "auto_retry", {}, "retry", scope="tenant", enforced=enforced)
+        approval = story.rule("a", "auto_approval", on_step("pay"), "auto_approve")
+        assert conflicts(approval) == [("contradictory_action", "guard")] * enforced
+        assert story.approval("pay").verdict == ("ask" if enforced else "approve")
+        more = story.rule("many", "auto_retry", {}, "retry", {"max_attempts": 9})
+        assert conflicts(more) == [("contradictory_action", "few")] * enforced
+        assert story.failed("x", "503", attempt=5).verdict == ("fail" if enforced else "retry")
+
+
+@pytest.mark.parametrize(
+    ("errors", "meet"),
+    [(None, True), ("404|503", True), (r"4\d\d", True), ("404", False), ("40[0-4]", False)],
+)
+def test_protection_conflicts_only_with_another_answer_to_the_vendors_errors(story, errors, meet):
+    skip(story, "guard", "*", "stop", **TENANT)
+    story.rule("retry", "auto_retry", {"error_pattern": "500"}, "retry", **BUYER)
+    assert conflicts(protect(story, **TENANT)) == []
+    trigger = {"error_pattern": errors}
+    spare = story.rule("f", "use_fallback_plugin", trigger, "fallback", {"plugin": "spare"})
+    assert (("contradictory_action", "p") in conflicts(spare)) is meet
