@@ -107,7 +107,8 @@ def why_barred(rule: Rule, matches: list[Match], case: Case) -> str | None:
     """Why a rule is passed over for the sake of another, which may have given no verdict."""
     if rule.verdict not in ("retry", "approve") or rule.stored.enforced:
         return None
-    if rule.stored.learned_from_errors and case.protection and is_the_vendors(case):
+    is_learned = rule.stored.learned_from_errors or rule.stored.created_from == "shadow_agent"
+    if is_learned and case.protection and is_the_vendors(case):
         return "protection goes before learned retries"
     for enforced in (m.rule for m in matches if m.rule.stored.enforced and not m.shadow):
         if (effect := enforced.type.effect(enforced.stored, case)) is None:

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from habitus.memory.kernel.context import Reader
-from habitus.memory.rules.records import RULES, definition
+from habitus.memory.rules.records import RULES, TENANT, StoredRule, definition, rule_key_in
 from habitus.memory.rules.validate import parse_rule
 from habitus.memory.values import digest
 from habitus.schemas.envelope import Json
@@ -23,9 +23,22 @@ def export_rules(reader: Reader, user_id: str) -> Json:
 
 
 def standing_rules(reader: Reader, user_id: str | None) -> dict[str, list[Json]]:
-    """By user, as `export_rules` gives them. No `user_id` means every user."""
-    users = reader.counts(RULES) if user_id is None else [user_id]
-    return {user: export_rules(reader, user)["rules"] for user in users}
+    """By owner, as `export_rules` gives them: the shared rules, and one user's or every user's."""
+    owners = reader.counts(RULES) if user_id is None else [TENANT, user_id]
+    return {owner: _oldest_first(reader.view(owner).scan(RULES)) for owner in owners}
+
+
+def _oldest_first(rules: list[StoredRule]) -> list[Json]:
+    return [as_written(rule) for rule in sorted(rules, key=lambda rule: rule.saved)]
+
+
+def as_written(rule: StoredRule) -> Json:
+    return _without_blanks(definition(rule))
+
+
+def key_of_written(rule: Json) -> str:
+    """Of a rule that was checked or exported."""
+    return rule_key_in(rule.get("scope"), rule.get("role_id"), rule["id"])
 
 
 def _without_blanks(rule: Json) -> Json:

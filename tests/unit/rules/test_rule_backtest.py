@@ -1,6 +1,7 @@
 import orjson
 import pytest
 
+from habitus.memory.rules.transfer import standing_rules
 from habitus.schemas.decode import decode_event
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.policy import Policy
@@ -93,3 +94,78 @@ def test_since_is_a_time_or_a_span():
     for vague in ("7", "yesterday", ""):
         with pytest.raises(HabitusError, match="since"):
             parse_since(vague, 10**7)
+
+
+TENANT = {"scope": "tenant"}
+PROTECT = written("p", "protect_dependency", {}, "protect") | TENANT
+
+
+def test_a_shared_rule_is_tried_in_its_place_for_everyone_or_for_its_role(past):
+    skip(past, "r", "a", "stop")
+    past.started("a")
+    past.started("a", user_id="bo")
+    past.started("a", user_id="cy", role_id="buyer")
+
+    def users(**place):
+        return [step["user_id"] for step in backtest(past, SKIP | place)["differences"]]
+
+    assert users(scope="tenant") == ["bo", "cy"]
+    assert users(scope="tenant", enforced=True) == ["ada", "bo", "cy"]
+    assert users(scope="role", role_id="buyer") == ["cy"]
+    assert users(user_id="bo") == ["bo"]
+
+
+def test_past_edits_undo_neither_a_shared_change_nor_rules_of_the_same_id(past):
+    skip(past, "r", "b", "stop", scope="role", role_id="buyer")
+    skip(past, "r", "a", "stop", scope="Tenant")
+    past.send("rule-deleted", rule_id="r", scope="tenant")
+    past.started("a")
+    past.started("b", role_id="buyer")
+    assert shifts(backtest(past, SKIP | TENANT)) == [("proceed", "skip", 1)]
+
+
+@pytest.mark.parametrize("enforced", [False, True])
+def test_a_users_rule_is_tried_among_the_shared_ones(story, enforced):
+    skip(story, "guard", "a", "stop", scope="tenant", enforced=enforced)
+    story.started("a")
+    standing = story.read(lambda reader: standing_rules(reader, "ada"))
+    report = backtest(story, SKIP, user_id="ada", standing=standing)
+    assert shifts(report) == [("stop", "skip", 1)] * (not enforced)
+
+
+def test_a_shared_limit_changes_only_the_starts_that_find_it_full(past):
+    first = past.started("a")
+    held = past.started("a", user_id="bo")
+    past.completed("a", uow_id=held.event["uow_id"], user_id="bo")
+    past.completed("a", uow_id=first.event["uow_id"])
+    past.started("a", user_id="cy")
+    limit = written("one", "parallel_limit", {}, "limit", max_parallel=1) | TENANT
+    report = backtest(past, limit)
+    assert (shifts(report), report["starts_held"]) == ([("proceed", "wait", 1)], {"limit": 1})
+    assert len(report["caveats"]) == 1
+    assert "Only this user's" in backtest(past, limit, user_id="bo")["caveats"][1]
+
+
+def test_a_shared_rate_shows_its_delays(past):
+    for user in ("ada", "bo", "cy"):  # a second apart
+        past.started("a", user_id=user)
+    report = backtest(
+        past, written("r", "rate_limit", {}, "throttle", calls=1, per_seconds=10) | TENANT
+    )
+    assert [step["after"]["delay_ms"] for step in report["differences"]] == [9000, 18_000]
+    assert (report["starts_held"], report["longest_delay_ms"]) == ({"rate": 2}, 18_000)
+    assert report["users_affected"] == 2
+
+
+def test_protection_shows_the_outage_and_goes_before_standing_learned_retries(story):
+    for number in range(40):
+        start = story.started("crm.get", user_id=f"u{number % 4}").event
+        story.failed("crm.get", "503", user_id=start["user_id"], uow_id=start["uow_id"])
+    standing = story.read(lambda reader: standing_rules(reader, None))
+    assert len(standing) == 4
+    report = backtest(story, PROTECT, standing=standing)
+    assert [change["state"] for change in report["dependency_changes"]] == ["down"]
+    assert report["starts_held"]["dependency"] > 20
+    retries = [step for step in report["differences"] if step["after"]["verdict"] == "retry"]
+    assert {step["after"]["rule_id"] for step in retries} == {"p"}
+    assert "not known" in report["caveats"][0]
