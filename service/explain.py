@@ -52,6 +52,19 @@ async def backtest(
 ) -> Json:
     """The events that arrived `since`, against today's rules with and without the document's."""
     change = transfer.checked_rules(document, session.settings)
+    return await try_change(session, change, since, user_id, listed=listed, most_bytes=most_bytes)
+
+
+async def try_change(
+    session: Session,
+    change: list[Json],
+    since: str,
+    user_id: str | None,
+    *,
+    listed: int,
+    most_bytes: int,
+) -> Json:
+    """`backtest` for rules that were checked."""
     records = await _records(session, parse_since(since, now()), user_id, most_bytes)
     standing = await session.read(lambda reader: transfer.standing_rules(reader, user_id))
     trial = Backtest(change, session.settings, user_id=user_id, standing=standing, listed=listed)

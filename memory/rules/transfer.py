@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from habitus.memory.kernel.context import Reader
-from habitus.memory.rules.records import RULES, definition
+from habitus.memory.rules.records import RULES, TENANT, StoredRule, definition, rule_key_in
 from habitus.memory.rules.rulebooks import Rulebook, Whose
 from habitus.memory.rules.validate import parse_rule
 from habitus.memory.values import digest
@@ -19,20 +19,30 @@ _ENVELOPE_BYTES = 4096
 
 def export_rules(reader: Reader, whose: Whose) -> Json:
     """Oldest save first, so that importing them breaks ties in priority the same way."""
-    rules = sorted(Rulebook.of(whose).rules(reader), key=lambda rule: rule.saved)
-    return {"rules": [_without_blanks(definition(rule)) for rule in rules]}
+    return {"rules": _oldest_first(Rulebook.of(whose).rules(reader))}
 
 
 def standing_rules(reader: Reader, user_id: str | None) -> dict[str, list[Json]]:
-    """By user, as `export_rules` gives them. No `user_id` means every user."""
-    users = reader.counts(RULES) if user_id is None else [user_id]
-    return {user: export_rules(reader, user)["rules"] for user in users}
+    """By owner, as `export_rules` gives them: the shared rules, and one user's or every user's."""
+    owners = reader.counts(RULES) if user_id is None else [TENANT, user_id]
+    return {owner: _oldest_first(reader.view(owner).scan(RULES)) for owner in owners}
 
 
-def _without_blanks(rule: Json) -> Json:
-    if not rule["action"]["params"]:
-        del rule["action"]["params"]
-    return {key: value for key, value in rule.items() if value is not None}
+def _oldest_first(rules: list[StoredRule]) -> list[Json]:
+    return [as_written(rule) for rule in sorted(rules, key=lambda rule: rule.saved)]
+
+
+def as_written(rule: StoredRule) -> Json:
+    """Its definition, less the fields that are blank."""
+    written = definition(rule)
+    if not rule.params:
+        del written["action"]["params"]
+    return {key: value for key, value in written.items() if value is not None}
+
+
+def key_of_written(rule: Json) -> str:
+    """Of a rule that was checked or exported."""
+    return rule_key_in(rule.get("scope"), rule.get("role_id"), rule["id"])
 
 
 def checked_rules(document: Any, policy: Policy, book: Rulebook | None = None) -> list[Json]:
@@ -45,10 +55,10 @@ def checked_rules(document: Any, policy: Policy, book: Rulebook | None = None) -
     faults: list[Refusal] = []
     for number, written in enumerate(listed(document), 1):
         try:
-            rule = _checked(written, policy, book)
-            if rule["id"] in rules:
+            rule = checked_rule(written, policy, book)
+            if (key := key_of_written(rule)) in rules:
                 raise Refusal("invalid_rule", "rule.id: an earlier rule has the same id")
-            rules[rule["id"]] = rule
+            rules[key] = rule
         except Refusal as refusal:
             detail = refusal.detail.removeprefix("rule.").removeprefix("rule: ")
             faults.append(Refusal(refusal.reason, f"rule {number}: {detail}"))
@@ -77,12 +87,12 @@ def listed(document: Any) -> list[Any]:
     return document if isinstance(document, list) else [document]
 
 
-def _checked(written: Any, policy: Policy, book: Rulebook | None) -> Json:
+def checked_rule(written: Any, policy: Policy, book: Rulebook | None = None) -> Json:
     """The rule goes through JSON as its event will, so that it meets the same limits here."""
     if not isinstance(written, dict):
         raise Refusal("invalid_rule", "not a mapping of fields")
     raw = json.dumps({"rule": book.place(written) if book else written}).encode()
     if len(raw) + _ENVELOPE_BYTES > policy.max_event_bytes:
         raise Refusal("too_large", f"too large for an event of {policy.max_event_bytes} bytes")
-    rule = definition(parse_rule(parse_json(raw, policy.max_event_depth)["rule"], default_id=""))
-    return _without_blanks(rule | {"id": rule["id"] or digest(rule)})
+    rule = parse_rule(parse_json(raw, policy.max_event_depth)["rule"], default_id="")
+    return as_written(rule) | {"id": rule.id or digest(definition(rule))}
