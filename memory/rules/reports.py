@@ -39,7 +39,7 @@ def user_impact(reader: Reader, whose: Whose, now: int) -> Json:
     """Over the rules that it has now. Scores are of those with a settled application."""
     book = Rulebook.of(whose)
     load_counts(view := reader.view(book.owner))
-    rules = [(rule, _counts(view, rule)) for rule in book.rules(reader)]
+    rules = [(rule, _counts(view, rule)) for rule in book.stored_rules(reader)]
     every = [counts for _, counts in rules]
     scores = [counts.score for counts in every if counts.settled]
     milliseconds = _saved(every, "duration_ms")

@@ -41,7 +41,7 @@ class Rulebook(NamedTuple):
     def holds(self, rule: StoredRule) -> bool:
         return (rule.scope, rule.role_id) == (self.scope, self.role_id)
 
-    def rules(self, reader: Reader) -> list[StoredRule]:
+    def stored_rules(self, reader: Reader) -> list[StoredRule]:
         return list(filter(self.holds, reader.view(self.owner).scan(RULES)))
 
     def rule_named(self, reader: Reader, rule_id: str) -> tuple[View, StoredRule]:

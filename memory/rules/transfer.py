@@ -19,7 +19,7 @@ _ENVELOPE_BYTES = 4096
 
 def export_rules(reader: Reader, whose: Whose) -> Json:
     """Oldest save first, so that importing them breaks ties in priority the same way."""
-    return {"rules": _oldest_first(Rulebook.of(whose).rules(reader))}
+    return {"rules": _oldest_first(Rulebook.of(whose).stored_rules(reader))}
 
 
 def standing_rules(reader: Reader, user_id: str | None) -> dict[str, list[Json]]:
