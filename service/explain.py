@@ -2,9 +2,11 @@
 
 import asyncio
 import re
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from operator import attrgetter
 from typing import Any
+
+import orjson
 
 from habitus.engine.ordering import in_order, read_record
 from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord, headers_of
@@ -12,6 +14,7 @@ from habitus.engine.topics import Topics
 from habitus.memory.erasure.tombstones import people_in
 from habitus.memory.rules import transfer
 from habitus.memory.rules.explain import explain_step
+from habitus.memory.rules.rulebooks import Rulebook
 from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import HabitusError, Refusal
@@ -19,12 +22,14 @@ from habitus.schemas.ids import command_id
 from habitus.schemas.steps import StepEvent
 from habitus.schemas.times import DAY, HOUR, SECOND, parse_time
 from habitus.service.backtest import Backtest
-from habitus.service.decide import earlier_command
+from habitus.service.decide import earlier_command, next_command
 from habitus.service.erasure import Erasures
 from habitus.service.rules import now
 from habitus.service.session import Session
 
 _SPAN = re.compile(r"(\d{1,6}) ?([smhdw])", re.ASCII)
+_NOT_FINAL = ("wait", "ask")
+_TOLD = ("time", "verdict", "delay_ms", "reason")
 _UNITS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY, "w": 7 * DAY}
 
 
@@ -38,7 +43,23 @@ async def explain_event(session: Session, event_id: str, user_id: str | None) ->
     except Refusal:
         detail = f"{session.backend.log.name} holds no command for {event_id}"
         raise Refusal("not_found", detail) from None
-    return await session.read(lambda reader: explain_step(reader, event, command))
+    told = await session.read(lambda reader: explain_step(reader, event, command))
+    if command["verdict"] in _NOT_FINAL:
+        told["later_commands"] = await _later_commands(session, event)
+    return told
+
+
+async def _later_commands(session: Session, event: StepEvent) -> list[Json]:
+    """As far as they have come. Their reasons say what ended the wait."""
+    found: list[Json] = []
+    ids = event.user_id, event.uow_id, event.id
+    with suppress(Refusal):  # its run has ended
+        while not found or found[-1]["verdict"] in _NOT_FINAL:
+            if (raw := await next_command(session, *ids, number=len(found) + 2, wait=0)) is None:
+                break
+            command = orjson.loads(raw)
+            found.append({name: command[name] for name in _TOLD})
+    return found
 
 
 async def backtest(
@@ -49,9 +70,13 @@ async def backtest(
     *,
     listed: int,
     most_bytes: int,
+    book: Rulebook | None = None,
 ) -> Json:
-    """The events that arrived `since`, against today's rules with and without the document's."""
-    change = transfer.checked_rules(document, session.settings)
+    """The events that arrived `since`, against today's rules with and without the document's.
+
+    With a `book`, they are taken to be rules of it.
+    """
+    change = transfer.checked_rules(document, session.settings, book)
     return await try_change(session, change, since, user_id, listed=listed, most_bytes=most_bytes)
 
 

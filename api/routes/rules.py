@@ -52,20 +52,6 @@ async def explain_event(caller: Caller, user_id: UserId, event_id: Annotated[Id,
     return await explain.explain_event(caller, event_id, user_id)
 
 
-@router.post(f"{USER}/backtest", openapi_extra=takes({"rules": [EXAMPLE_RULE]}))
-async def backtest(
-    caller: Caller,
-    user_id: UserId,
-    rules: Document,
-    since: Annotated[str, Query(max_length=100, description="A time, or a span: 24h.")] = "7d",
-    limit: Annotated[int, Query(ge=0, le=1000, description="Differences to list.")] = 100,
-) -> Json:
-    """Play the user's past events with and without these rules. It changes nothing."""
-    return await explain.backtest(
-        caller, rules, since, user_id, listed=limit, most_bytes=_MOST_BYTES
-    )
-
-
 async def _filter(
     status: RuleStatus | None = None,
     rule_type: Name | None = None,
@@ -205,6 +191,20 @@ def _add_routes(
     async def user_impact(caller: Caller, book: Rulebook = in_path) -> Json:
         """Totals, top rules and 30-day timelines, over the rules that are there now."""
         return await caller.read(lambda reader: reports.user_impact(reader, book, now()))
+
+    @router.post(f"{base}/backtest", openapi_extra=takes({"rules": [EXAMPLE_RULE]}))
+    async def backtest(
+        caller: Caller,
+        rules: Document,
+        since: Annotated[str, Query(max_length=100, description="A time, or a span: 24h.")] = "7d",
+        limit: Annotated[int, Query(ge=0, le=1000, description="Differences to list.")] = 100,
+        book: Rulebook = in_path,
+    ) -> Json:
+        """Play the user's or everyone's past events with and without these rules, saving none."""
+        shared = None if book.user_id else book  # a user may try a shared rule on their events
+        return await explain.backtest(
+            caller, rules, since, book.user_id, listed=limit, most_bytes=_MOST_BYTES, book=shared
+        )
 
     @router.get(f"{base}/rulebook")
     async def export_rules(caller: Caller, book: Rulebook = in_path) -> Json:

@@ -99,12 +99,12 @@ def _matching_then(
                 just_changed.add(rule_id)
     shadow = in_shadow_mode(ctx)
     own = [Match(r, False, shadow or r.shadow) for r in sorted(rules, key=lambda r: r.order)]
-    shared = [m for m in matches if m.rule.stored.scope != "user" and _was_known(m.rule, case)]
+    shared = [m for m in matches if m.rule.stored.scope != "user" and was_known(m.rule, case)]
     ordered = sorted(own + shared, key=lambda match: match.rule.order)
     return ordered + [match for match in matches if match.promoted], just_changed
 
 
-def _was_known(rule: Rule, case: Case) -> bool:
+def was_known(rule: Rule, case: Case) -> bool:
     return rule.stored.enforced or case.time > rule.stored.updated_at + _GRACE_MS
 
 
@@ -117,7 +117,7 @@ def _credited(
     return replace(
         then,
         rules_version="",
-        shared_version="",
+        shared_version=now.shared_version,
         acted=tuple(rule_id for rule_id in then.acted if rule_id in credited),
         exhausted=tuple(rule_id for rule_id in then.exhausted if rule_id in credited),
         notices=now.notices,

@@ -6,15 +6,25 @@ queue, the count of attempts) is read off the command that the event really got.
 """
 
 import orjson
+from msgspec.structs import replace
 
-from habitus.memory.kernel.context import Reader, View
+from habitus.memory.kernel.context import Reader
 from habitus.memory.rules import client_verdicts, safety
-from habitus.memory.rules.case import Case
+from habitus.memory.rules.case import COMPLETED, STARTED, Case
 from habitus.memory.rules.index import Rule, precedence
 from habitus.memory.rules.lifecycle import rules_as_of, rules_at
-from habitus.memory.rules.match import effect_of, is_waived
-from habitus.memory.rules.records import VERSIONS, StoredRule, definition, show_time
+from habitus.memory.rules.match import Match, effect_of, is_waived, why_barred
+from habitus.memory.rules.records import (
+    TENANT,
+    VERSIONS,
+    StoredRule,
+    definition,
+    rule_key_in,
+    scope_of,
+    show_time,
+)
 from habitus.memory.rules.triggers import ABSENT, look_up
+from habitus.memory.rules.types import title
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import StepEvent
 
@@ -24,28 +34,33 @@ _ORIGINS = {
     "shadow_agent": "learned from repeated errors",
     "insight": "created from an insight",
 }
+_NOT_HELD = ("passed_over", "it did not hold this step back")
 # What a rule did if its trigger held and the command is not its own.
 _BY_STATE = {
     "retry": ("passed_over", "its attempts were used up"),
+    "protect": ("passed_over", "its retries were used up"),
     "cache": ("passed_over", "it held no fresh output for this input"),
-    "limit": ("passed_over", "it did not hold this step back"),
+    "limit": _NOT_HELD,
     "escalate": ("acted", "it counted this failure"),
 }
 _NO_RULE_GIVES = ("proceed", "ask", "fail")
+_PAST_ANY_LIMIT = 2**63
+
+_Outcome = tuple[str, str]  # and why
 
 
 def explain_step(reader: Reader, event: StepEvent, command: Json) -> Json:
     """`command` is the event's first. `rules` is None if history no longer reaches that far."""
     said = event.client_verdict
     checked = said and (command.get("client_verdict") or client_verdicts.show(said, "current"))
-    rules: list[StoredRule] | None
-    if checked and checked["standing"] == "outdated":
-        rules = rules_at(reader, event.user_id, checked["version"])
+    own: list[StoredRule] | None
+    if is_outdated := bool(checked and checked["standing"] == "outdated"):
+        own = rules_at(reader, event.user_id, command["client_verdict"]["version"])
     else:
-        rules = rules_as_of(reader, event.user_id, command.get("rules_version", ""))
-    trial = _Trial(event, command, rules or [])
-    named = next((rule for rule in rules or () if rule.id == command["rule_id"]), None)
-    tried = [trial.outcome(rule) for rule in sorted(rules or (), key=precedence)]
+        own = rules_as_of(reader, event.user_id, command.get("rules_version", ""))
+    shared = rules_as_of(reader, TENANT, command.get("shared_version", ""))
+    rules = [Rule(stored) for stored in sorted([*(own or ()), *(shared or ())], key=precedence)]
+    trial = _Trial(event, command, rules, is_outdated=is_outdated)
     return {
         "event_id": event.id,
         "user_id": event.user_id,
@@ -55,30 +70,34 @@ def explain_step(reader: Reader, event: StepEvent, command: Json) -> Json:
         "verdict": command["verdict"],
         "delay_ms": command["delay_ms"],
         "reason": command["reason"],
-        "winner": _winner(reader.view(event.user_id), event, command["rule_id"], named),
-        "rules": None if rules is None else tried,
+        "winner": _winner(reader, event, command, rules),
+        "rules": None if own is None or shared is None else list(map(trial.outcome, rules)),
     } | ({"client_verdict": checked} if checked else {})
 
 
 class _Trial:
     """Takes the rules in the order in which they were tried."""
 
-    def __init__(self, event: StepEvent, command: Json, rules: list[StoredRule]) -> None:
-        self._case, self._command = Case.of(event, event.attempt or 1), command
-        self._case.is_write |= safety.MAY_HAVE_HAPPENED in command["reason"]  # as by an approval
-        self._shadow = {entry["rule_id"]: entry["verdict"] for entry in command.get("shadow", ())}
-        self._all_shadow = any(r.status == "active" and r.id in self._shadow for r in rules)
+    def __init__(
+        self, event: StepEvent, command: Json, rules: list[Rule], *, is_outdated: bool
+    ) -> None:
+        case = self._case = Case.of(event, event.attempt or 1)
+        case.is_write |= safety.MAY_HAVE_HAPPENED in command["reason"]  # as by an approval
+        self._command, self._named = command, _key_named(event, command)
+        self._misses = {rule.key: _miss(rule, case, is_outdated=is_outdated) for rule in rules}
+        matched = [rule for rule in rules if self._misses[rule.key] is None]
+        self._reported = _reports(command, [rule for rule in matched if rule.shadow], matched)
+        self._all_shadow = any(not r.shadow and r.key in self._reported for r in matched)
+        acting = [] if self._all_shadow else [rule for rule in matched if not rule.shadow]
+        self._matches = [Match(rule, False, False) for rule in acting]
+        case.protection = next((r.key for r in acting if r.protects and case.plugin), None)
+        if any(r.stored.enforced and _used_up(r, command) for r in acting):
+            case.attempt = _PAST_ANY_LIMIT  # the stream counted them, and the event need not say
         self._waived: list[str] = []
-        self._decided = False
+        self._decided: str | None = None  # the verdict
 
-    def outcome(self, stored: StoredRule) -> Json:
-        rule = Rule(stored)
-        if not rule.trigger.fits_step(self._case.name, self._case.step_id):
-            outcome, why = "other_step", f"it is for {stored.trigger['step_pattern']}"
-        elif miss := _why_not(rule, self._case):
-            outcome, why = "no_match", miss
-        else:
-            outcome, why = self._matched(rule)
+    def outcome(self, rule: Rule) -> Json:
+        stored, (outcome, why) = rule.stored, self._misses[rule.key] or self._matched(rule)
         return {
             "rule_id": stored.id,
             "name": stored.name,
@@ -86,38 +105,106 @@ class _Trial:
             "priority": stored.priority,
             "outcome": outcome,
             "why": why,
-        }
+        } | ({} if stored.scope == "user" else scope_of(stored))
 
-    def _matched(self, rule: Rule) -> tuple[str, str]:
+    def _matched(self, rule: Rule) -> _Outcome:
         verdict = self._command["verdict"]
-        if rule.id in self._shadow:
-            return "shadow", f"in shadow; on its own it would lead to {self._shadow[rule.id]}"
-        if self._all_shadow or rule.stored.status == "shadow":
+        if rule.key in self._reported:
+            return "shadow", f"in shadow; on its own it would lead to {self._reported[rule.key]}"
+        if self._all_shadow or rule.shadow:
             return "shadow", "in shadow, and it would have done nothing here"
-        if rule.id == self._command["rule_id"] and verdict not in _NO_RULE_GIVES:
-            self._decided = verdict != "wait"  # limits are looked at after all other rules
+        if rule.key == self._named and verdict == "wait":
+            return "decided", _why_held(self._command)
+        if rule.key == self._named and verdict not in _NO_RULE_GIVES:
+            self._decided = verdict
             return "decided", f"it gave {verdict}"
-        if self._decided:
+        governs = rule.type.GOVERNS or (rule.protects and self._case.kind == STARTED)
+        if self._decided and not (governs and self._decided == "approve"):
             return "not_reached", "it matched, but an earlier rule had given the verdict"
         if is_waived(rule, self._waived):
             return "passed_over", f"an earlier rule had waived {rule.trigger.field}"
-        return self._without_verdict(rule)
+        return (governs and self._governing(rule)) or self._without_verdict(rule)
 
-    def _without_verdict(self, rule: Rule) -> tuple[str, str]:
-        action, verdict = rule.stored.action, rule.verdict
-        if self._case.needs_approval and verdict in safety.BYPASSING_APPROVAL:
+    def _governing(self, rule: Rule) -> _Outcome | None:
+        """A limit, a rate or protection that the command does not name. They come after all."""
+        verdict, params = self._command["verdict"], self._command["params"]
+        if verdict not in ("proceed", "approve", "wait", "ask"):
+            return "not_reached", "it matched, but the step was not to run"
+        if rule.protects and params.get("state") == "paused":
+            return "passed_over", f"{self._case.plugin} was paused, which holds every start"
+        is_own_limit = rule.stored.action == "limit" and rule.stored.scope == "user"
+        if is_own_limit or (rule.protects and rule.key != self._case.protection):
+            return None
+        if verdict == "ask" or (verdict == "wait" and "held_by" not in params):
+            return "not_reached", "it has its say once the step waits for nothing else"
+        if rule.protects:
+            return None
+        if verdict == "wait":
+            return "acted", "the start had to get past it as well"
+        is_timed = rule.stored.scope == "user"  # a shared one would have had the start wait
+        return ("acted", "it gave the start its moment") if is_timed else _NOT_HELD
+
+    def _without_verdict(self, rule: Rule) -> _Outcome:
+        case, action, verdict = self._case, rule.stored.action, rule.verdict
+        if case.needs_approval and verdict in safety.BYPASSING_APPROVAL:
             return "passed_over", safety.ONLY_APPROVE
-        repeat = rule.type.effect(rule.stored, self._case) if verdict in safety.REPEATING else None
-        if repeat and (why := safety.forbids(repeat, self._case)):
+        if verdict in safety.REPEATING:
+            repeat = rule.type.effect(rule.stored, replace(case, attempt=1))
+            if repeat and (why := safety.forbids(repeat, case)):
+                return "passed_over", why
+        effect = effect_of(rule, case)
+        if effect and (why := why_barred(rule, self._matches, case)):
             return "passed_over", why
-        if action in _BY_STATE:
+        if rule.key == case.protection and case.kind == COMPLETED:
+            return "acted", f"it counted this success towards the health of {case.plugin}"
+        if action in _BY_STATE and (effect or not rule.protects):
             return _BY_STATE[action]
-        effect = effect_of(rule, self._case)
         if effect is None:
-            return "passed_over", rule.type.why_passed_over(self._case)
+            return "passed_over", rule.type.why_passed_over(case)
         if effect.waives:
             self._waived.append(effect.waives)
+        self._decided = effect.verdict  # an approval, after which the step had to wait
         return "acted", f"it {effect.why or 'sent a notification'}"
+
+
+def _key_named(event: StepEvent, command: Json) -> str | None:
+    rule_id = command["rule_id"]
+    return rule_id and rule_key_in(command.get("rule_scope"), event.role_id, rule_id)
+
+
+def _reports(command: Json, in_shadow: list[Rule], matched: list[Rule]) -> dict[str, str]:
+    """By key, the verdicts that the command reports by id, which two scopes may both have."""
+    found: dict[str, str] = {}
+    for entry in command.get("shadow", ()):
+        for rule in (*in_shadow, *matched):
+            is_it = (rule.id, rule.stored.action) == (entry["rule_id"], entry["action"])
+            if is_it and rule.key not in found:
+                found[rule.key] = entry["verdict"]
+                break
+    return found
+
+
+def _used_up(rule: Rule, command: Json) -> bool:
+    return f"{title(rule.stored)} has used its " in command["reason"]
+
+
+def _why_held(command: Json) -> str:
+    params = command["params"]
+    if params.get("held_by") == "dependency":
+        return f"it held the start, since {params['plugin']} was {params['state']}"
+    if "held_by" in params:
+        return f"it gave wait, as to every start under a shared {params['held_by']}"
+    return "it gave wait"
+
+
+def _miss(rule: Rule, case: Case, *, is_outdated: bool) -> _Outcome | None:
+    if not rule.trigger.fits_step(case.name, case.step_id):
+        return "other_step", f"it is for {rule.stored.trigger['step_pattern']}"
+    if why := _why_not(rule, case):
+        return "no_match", why
+    if is_outdated and rule.stored.scope != "user" and not client_verdicts.was_known(rule, case):
+        return "passed_over", "the client's copy did not have it yet"
+    return None
 
 
 def _why_not(rule: Rule, case: Case) -> str | None:
@@ -126,6 +213,8 @@ def _why_not(rule: Rule, case: Case) -> str | None:
         return f"it was {stored.status}"
     if stored.agent_id not in (None, case.agent_id):
         return f"it is for the agent {stored.agent_id}"
+    if stored.role_id not in (None, case.role_id):
+        return f"it is for the role {stored.role_id}"
     if not rule.in_force(case.agent_id, case.time):
         return f"it expired at {show_time(stored.expires_at)}"
     if case.kind not in rule.type.READS:
@@ -146,16 +235,16 @@ def _failed(part: str, wanted: Json, case: Case) -> str:
     return f"data_pattern {test} did not hold{': the field was absent' if absent else ''}"
 
 
-def _winner(
-    view: View, event: StepEvent, rule_id: str | None, rule: StoredRule | None
-) -> Json | None:
-    if rule_id is None:
+def _winner(reader: Reader, event: StepEvent, command: Json, rules: list[Rule]) -> Json | None:
+    rule_id, key = command["rule_id"], _key_named(event, command)
+    if key is None:
         return None
-    if rule is None:
+    if (rule := next((one.stored for one in rules if one.key == key), None)) is None:
         promoted = event.role_id is not None and rule_id.startswith("rule:")
         origin = f"promoted in the role {event.role_id}" if promoted else "no longer in history"
         return {"rule_id": rule_id, "origin": origin, "rule": None}
-    versions = [v for v in view.scan(VERSIONS, rule.id) if v.rule.version <= rule.version]
+    view = reader.view(event.user_id if rule.scope == "user" else TENANT)
+    versions = [v for v in view.scan(VERSIONS, key) if v.rule.version <= rule.version]
     created = [version.event_id for version in versions if version.change == "created"]
     return {
         "rule_id": rule_id,

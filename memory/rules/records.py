@@ -142,10 +142,10 @@ def definition(rule: StoredRule) -> Json:
     }
     # Ids are derived from this, so what a user's rule usually lacks is left out.
     written |= {} if rule.auto_disable else {"auto_disable": False}
-    return written if rule.scope == "user" else written | _scope_of(rule)
+    return written if rule.scope == "user" else written | scope_of(rule)
 
 
-def _scope_of(rule: StoredRule) -> Json:
+def scope_of(rule: StoredRule) -> Json:
     return {"scope": rule.scope, "role_id": rule.role_id, "enforced": rule.enforced}
 
 
@@ -153,7 +153,7 @@ def show_rule(view: View, rule: StoredRule) -> Json:
     """The whole rule, with its counts. `view` is its owner's."""
     counts = counts_of(view, rule.key) or RuleCounts()
     return definition(rule) | {
-        **_scope_of(rule),
+        **scope_of(rule),
         "auto_disable": rule.auto_disable,
         "user_id": view.owner or None,
         "version": rule.version,

@@ -1,5 +1,6 @@
 import orjson
 
+from habitus.memory.rules.commands import first_among
 from habitus.memory.rules.explain import explain_step
 from habitus.schemas.decode import decode_event
 from tests.support.rules import on_step, skip, when_no_mails, where
@@ -7,7 +8,8 @@ from tests.support.rules import on_step, skip, when_no_mails, where
 
 def explain(story, step):
     event = decode_event(orjson.dumps(step.event), story.simulator.policy, time=0)
-    return story.read(lambda reader: explain_step(reader, event, step.command))
+    first = first_among(step, event)
+    return story.read(lambda reader: explain_step(reader, event, first))
 
 
 def outcomes(story, step):
