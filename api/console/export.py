@@ -10,7 +10,7 @@ from habitus.schemas.envelope import Json
 _COLUMNS = (
     *("user_id", "id", "name", "description", "rule_type", "status", "priority", "agent_id"),
     *("trigger_condition", "action", "created_from", "applied_count", "effectiveness_score"),
-    "updated_at",
+    *("updated_at", "scope", "role_id", "enforced"),
 )
 # The full-width signs begin a formula too, in East Asian locales.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

@@ -19,7 +19,9 @@ from habitus.api.http import Caller
 from habitus.memory.kernel.tables import Table
 from habitus.memory.rules.questions import QUESTIONS
 from habitus.schemas.access import Principal
+from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
+from habitus.schemas.rules import is_shared
 from habitus.service import directory
 from habitus.service.session import Session
 
@@ -76,6 +78,9 @@ class PageContext:
     def may_see(self, path: str) -> bool:
         return GRANTS.get(("GET", path), ADMINS).admits(self.who)
 
+    def may_change(self, rule: Json) -> bool:
+        return self.who.scope == "admin" or not is_shared(rule)
+
     def cut(self, everything: list[Any]) -> list[Any]:
         return everything[self.window["offset"] :][: self.window["limit"]]
 
@@ -93,7 +98,7 @@ class PageContext:
         """For a page about one user: by default, whoever has most rows of this table."""
         if self.user is None:
             counts = await self.session.read(lambda reader: reader.counts(table))
-            self.user = max(counts, key=counts.__getitem__, default=None)
+            self.user = max(filter(None, counts), key=counts.__getitem__, default=None)
         return self.user
 
     async def count(self, table: Table[Any], user: str | None) -> int:

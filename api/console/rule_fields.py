@@ -1,6 +1,5 @@
 """A rule as the fields of a form, and back. An action's fields come from its type's model."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -102,8 +101,9 @@ STANDING = (
     Field("priority", "Priority", "number", "100", "Higher is tried first."),
     Field("status", "Status", "choice", choices=("active", "shadow", "inactive", "expired")),
     Field("expires_at", "Expires", example="2030-01-31T00:00:00Z"),
-    Field("auto_disable", "Turns itself off on a low score", "choice", choices=("true", "false")),
 )
+OWN = Field("auto_disable", "Turns itself off on a low score", "choice", choices=("true", "false"))
+SHARED = Field("enforced", "Enforced: tried first, and no user's rule gets past it", "flag")
 
 
 def _action_fields(kind: type[RuleType]) -> tuple[Field, ...]:
@@ -122,8 +122,21 @@ def _action_fields(kind: type[RuleType]) -> tuple[Field, ...]:
 
 ACTIONS = {name: _action_fields(kind) for name, kind in RULE_TYPES.items()}
 SUMMARIES = {
-    name: (sys.modules[kind.__module__].__doc__ or "").partition(". ")[0].rstrip(".")
-    for name, kind in RULE_TYPES.items()
+    "skip_on_empty": "Goes on, skips or stops when a field is empty",
+    "conditional_skip": "Skips the step or the rest of the run, or stops it",
+    "data_fallback": "Gives a default value, or other steps, in the step's place",
+    "alert_on_condition": "Sends an alert, and changes no answer",
+    "auto_retry": "Tries a failed step again, with backoff",
+    "use_fallback_plugin": "Hands a failed step to another plugin",
+    "escalate_on_failure": "Notifies after several failures in a row",
+    "cache_result": "Answers with the output of an earlier run of the step",
+    "rate_limit_pause": "Delays each start by a fixed time",
+    "rate_limit": "Spaces the starts to so many calls in so many seconds, across the rule's scope",
+    "parallel_limit": "Lets only so many of the steps run at once, across the rule's scope",
+    "protect_dependency": "Retries a plugin's errors, holds starts while it is down, and learns "
+    "its pace. It needs no settings, and takes no error or data field",
+    "auto_approval": "Approves a step without asking a person",
+    "notify_on_completion": "Notifies when the step or the run has completed",
 }
 
 
@@ -132,7 +145,15 @@ def rule_from(form: dict[str, list[str]], before: Json) -> Json:
     rule_type = form.get("rule_type", [""])[0]
     rule: Json = {name: before[name] for name in _CARRIED if name in before}
     rule |= {"rule_type": rule_type, "trigger_condition": {}}
-    for field in (*ABOUT, *TRIGGER, *NARROWING, *STANDING, *ACTIONS.get(rule_type, ())):
+    for field in (
+        *ABOUT,
+        *TRIGGER,
+        *NARROWING,
+        *STANDING,
+        OWN,
+        SHARED,
+        *ACTIONS.get(rule_type, ()),
+    ):
         if (value := field.read(form.get(field.path, []), before)) is not _ABSENT:
             *parents, name = field.path.split(".")
             place = rule

@@ -7,7 +7,7 @@ import orjson
 from pydantic import AfterValidator, Field
 
 from habitus.api.mcp.procedures import Progress, progress_in
-from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, ToolContext, first_of
+from habitus.api.mcp.tool import Arguments, Call, TaskId, Tool, ToolContext
 from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.slots import read_starts
 from habitus.memory.rules.waiters import waiter_of_step
@@ -98,7 +98,7 @@ class Answer(Model):
 async def decide(call: Call, given: Start) -> Answer:
     """Ask, before each step and each retry, whether to take it. Obey the `verdict`:
 
-    proceed, approve: take the step, then call report_step.
+    proceed, approve: wait `delay_ms`, take the step, then call report_step.
     skip: leave this step out. skip_remaining: leave out the rest too; the task is complete.
     stop, reject: do not take it; end the task and tell the user why.
     use_cached: do not take it; its result is `params.output`.
@@ -148,9 +148,9 @@ async def _send(
     outputs = await ctx.write(
         event, id=event_id, uow_id=uow_id, step=step, expects=given.expects, **fields
     )
-    command = first_of(outputs, RuleCommand.TYPE, event_id=event_id)
-    assert command is not None
-    answer = _answer(command, 1)
+    # The gate may have let the start through already, which spares the model a call.
+    commands = [o for o in outputs if o["type"] == RuleCommand.TYPE and o["event_id"] == event_id]
+    answer = _answer(commands[-1], len(commands))
     answer.procedure = progress_in(outputs, ctx, given.task_id)
     return answer
 

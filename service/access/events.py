@@ -35,9 +35,10 @@ _SENDS = {"engine": _OF_ENGINES, "user": _OF_USERS}
 _OF_A_RECALL = {"recall-served", "memories-indexed", "memories-embedded"}
 _UNAUDITED = TRAFFIC | _OF_A_RECALL
 _UNAUDITED_OF_MODELS = STEPS | {"uow-checked-out"} | _OF_A_RECALL
+_OF_OPERATORS = {"shadow-mode-set", "dependency-paused", "dependency-resumed"}
 _NAMING = (
     *("role_id", "key", "digest", "rule_id", "insight_id", "request_id", "bullet_id", "name"),
-    *("plugin", "recall_id", "uow_id", "version", "choice", "enabled"),
+    *("recall_id", "uow_id", "version", "choice", "enabled", "plugin"),
 )
 
 
@@ -107,7 +108,7 @@ def entry_for(who: Principal, fields: Json) -> Entry | None:
     if action == UserErased.TYPE:  # its row can be newer than the erasure, and would keep the name
         return Entry(tenant, action, "(erased)")
     # The sender of these is a placeholder, and erasing a user of that name must not touch them.
-    nobodys = issubclass(EVENT_TYPES[action], RoleEvent) or action == "shadow-mode-set"
+    nobodys = issubclass(EVENT_TYPES[action], RoleEvent) or action in _OF_OPERATORS
     return Entry(
         tenant=tenant,
         action=action,

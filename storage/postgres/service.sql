@@ -67,7 +67,7 @@ UPDATE audit SET outcome = known.outcome
 FROM unnest($1::bigint[], $2::text[]) AS known (id, outcome) WHERE audit.id = known.id;
 
 -- name: name_target
-UPDATE audit SET target = $2 WHERE id = ANY ($1::bigint[]) AND target = '';
+UPDATE audit SET target = $2 WHERE id = ANY ($1::bigint[]) AND target <> '(erased)';
 
 -- name: trail
 SELECT id, time, tenant, actor, scope, via, action, user_id, target, event_id, outcome
@@ -98,7 +98,7 @@ WITH revoked AS (
     DELETE FROM console_sessions WHERE key_id IN (SELECT id FROM revoked)
 )
 UPDATE audit SET user_id = NULL, event_id = NULL,
-    target = CASE WHEN target LIKE 'scope=%' OR target LIKE 'plugin=%' THEN target ELSE '(erased)' END
+    target = CASE WHEN target LIKE 'scope=%' THEN target ELSE '(erased)' END
 WHERE tenant = $1 AND user_id = $2;
 
 -- name: of_every_tenant

@@ -64,7 +64,7 @@ UPDATE audit SET outcome = json_extract($2, '$[' || known.key || ']')
 FROM json_each($1) AS known WHERE audit.id = known.value;
 
 -- name: name_target
-UPDATE audit SET target = $2 WHERE id IN (SELECT value FROM json_each($1)) AND target = '';
+UPDATE audit SET target = $2 WHERE id IN (SELECT value FROM json_each($1)) AND target <> '(erased)';
 
 -- name: trail
 SELECT * FROM audit
@@ -89,7 +89,7 @@ WHERE tenant = $1 AND user_id = $2;
 UPDATE api_keys SET actors = (SELECT json_group_array(value) FROM json_each(actors) WHERE value <> $2)
 WHERE tenant = $1 AND $2 IN (SELECT value FROM json_each(actors));
 UPDATE audit SET user_id = NULL, event_id = NULL,
-    target = CASE WHEN target LIKE 'scope=%' OR target LIKE 'plugin=%' THEN target ELSE '(erased)' END
+    target = CASE WHEN target LIKE 'scope=%' THEN target ELSE '(erased)' END
 WHERE tenant = $1 AND user_id = $2;
 
 -- name: of_every_tenant

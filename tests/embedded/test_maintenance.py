@@ -1,5 +1,6 @@
 """`habitus replay`, `backup` and `restore` on an SQLite file."""
 
+import json
 import sqlite3
 import stat
 import threading
@@ -247,6 +248,30 @@ def test_a_restore_keeps_an_erasure_and_what_the_user_has_done_since(file, backu
         ("afresh",)
     ]
     file.run("replay")
+
+
+def test_shared_rules_and_a_pause_outlast_their_author_in_a_restore_from_before(file, backup):
+    def shared():
+        rows = file.sql(
+            "SELECT body FROM state WHERE owner = '' AND kind IN ('rule', 'dependency')"
+        )
+        return [json.loads(body) for (body,) in rows]
+
+    story, hers = Events(), {"user_id": "zenobia", "scope": "tenant"}
+    story.rule(None, "conditional_skip", {"step_pattern": "a"}, "stop", **hers)
+    story.rule("gone", "conditional_skip", {"step_pattern": "b"}, "stop", **hers)
+    story.rule("bad", "zenobia", {}, "stop", **hers)
+    story.send("rule-deleted", rule_id="gone", **hers)
+    story.send("dependency-paused", plugin="sms", user_id="zenobia", actor_id="zenobia")
+    unnamed = file.send(*renamed(story.events, "shared."))[0]["rule"]["id"]
+    file.send(story.send("rule-edited", rule_id=unnamed, changes={"priority": 7}, **hers).event)
+    pause, edited = before = shared()
+    assert (pause["is_paused"], edited["priority"]) == (True, 7)
+    erase(file)
+    assert shared() == before and not file.holds("zenobia")
+    file.run("replay")
+    file.run("restore", backup, "--replace")
+    assert shared() == before and not file.holds("zenobia")
 
 
 @pytest.mark.parametrize("known_to", ["a later backup", "the file replaced"])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.mcp_client import connect
 from tests.support.rules import on_step, written
 
 SKIP = written("r", "conditional_skip", on_step("a"), "skip")
@@ -74,3 +75,42 @@ def test_a_rule_that_names_another_scope_than_its_route_is_refused(live):
             refused = live.http.post(f"{base}/{path}", json=body)
             assert (refused.status_code, fault in refused.json()["detail"]) == (422, True)
     assert listed(live, "/v1/users/ada/rules", step="a") == []
+
+
+def test_a_backtest_plays_every_users_events_in_the_rules_scope(live):
+    for user_id, role_id in (("ada", "team/buyer"), ("bo", "team/buyer"), ("cy", None)):
+        live.started("a", user_id=user_id, role_id=role_id)
+    for base, changed in (("/v1", 3), (ROLE, 2)):
+        assert live.http.post(f"{base}/backtest", json=SKIP).json()["answers_changed"] == changed
+    assert listed(live, "/v1/rules", roles=True) == []
+
+
+def test_a_start_that_waited_is_explained_with_what_became_of_it(live):
+    def later(step):
+        told = live.http.get(f"/v1/users/ada/explain/{step.id}").json()
+        return [(one["verdict"], one["reason"]) for one in told["later_commands"]]
+
+    rule = written("p", "protect_dependency", {}, "protect", max_wait_seconds=600)
+    live.http.post("/v1/rules", json=rule)
+    for number in range(20):
+        live.failed("crm.get", "503", user_id=f"user{number}")
+    probe, held = live.started("crm.get"), live.started("crm.get")
+    assert later(probe) == [("proceed", "It is this step's turn to find out whether crm is back.")]
+    assert later(held) == []
+    live.send("dependency-paused", plugin="crm")
+    live.later(hours=1)
+    live.tick()
+    assert later(held) == [("stop", "The step has waited for crm for as long as it may.")]
+
+
+async def test_a_model_waits_at_the_gate_only_if_it_has_to(live):
+    rule = written("one", "parallel_limit", on_step("a"), "limit", max_parallel=1)
+    live.http.post("/v1/rules", json=rule)
+    async with connect(live) as model:
+        first, second = [{"task_id": await model.new_task()} for _ in range(2)]
+        assert (await model("decide", **first, step_id="a"))["verdict"] == "proceed"
+        held = await model("decide", **second, step_id="a")
+        assert (held["verdict"], held["params"]) == ("wait", {"held_by": "limit"})
+        await model("report_step", **first, step_id="a")
+        freed = await model("await_verdict", **second, ticket=held["ticket"])
+        assert freed["verdict"] == "proceed"

@@ -10,9 +10,17 @@ from habitus.drivers.replay.erasures import Tombstone, redo_erasures, tombstones
 from habitus.engine.outbox import Send, pack
 from habitus.engine.publishing import Outgoing
 from habitus.memory.erasure.tombstones import pseudonym
+from habitus.schemas.rules import is_shared
 from habitus.service.erasure import tidy
 from tests.support.deployment import Deployment, Live, eventually
-from tests.support.marked import MARK, PERSON, POLICY, live_a_life, work_with_colleagues
+from tests.support.marked import (
+    MARK,
+    PERSON,
+    POLICY,
+    live_a_life,
+    meet_the_gate,
+    work_with_colleagues,
+)
 
 USER = f"/v1/users/{quote(PERSON, safe='')}"
 SETTINGS = {f"HABITUS_{k.upper()}": str(v) for k, v in {**POLICY, "page_size": 9}.items()}
@@ -85,6 +93,7 @@ def _live(live):
     deployment = live.deployment
     live.waiting = live_a_life(live)
     work_with_colleagues(live, long_run=0)
+    meet_the_gate(live)
     helping = {"user_id": "bo", "actor_id": PERSON, "role_id": "clerk", "uow_id": "open"}
     step = live.started("file", **helping).event
     live.http.post("/v1/events?wait=true", json=[{**step, "id": f"l{n}"} for n in range(130)])
@@ -99,7 +108,7 @@ def _live(live):
 
 
 def test_the_route_answers_once_nothing_is_left_in_postgres_or_redis(live):
-    assert live.erasure.json()["stopped_steps"] == 1
+    assert live.erasure.json()["stopped_steps"] == 4
     assert live.tables.keys() >= {"state", "nightly_queue", "parked", "audit"} and live.keys
     assert marked_tables(live.deployment) | {"outbox": ""} == {"outbox": ""}
     eventually(lambda: not marked_tables(live.deployment), 10)  # sent rows go a moment later
@@ -160,6 +169,7 @@ def test_a_database_that_missed_the_erasure_is_made_the_same_from_the_tombstones
 
 def test_redelivery_and_replay_do_not_bring_them_back(live):
     theirs = [e for e in live.events if e.get("user_id") == PERSON]
+    theirs = [e for e in theirs if "plugin" not in e and not is_shared(e.get("rule"))]
     again = theirs + [{**event, "id": f"again-{event['id']}"} for event in theirs]
     outputs = live.http.post("/v1/events?wait=true", json=again).json()["outputs"]
     assert {output["type"] for output in outputs} == {"dead-letter"}
@@ -170,6 +180,8 @@ def test_redelivery_and_replay_do_not_bring_them_back(live):
     assert marked_tables(live.deployment) == {}
     live.deployment.command("replay", "--switch", "fresh", **SETTINGS)
     assert live.empty(user_id="cy", role_id="buyer").verdict == "proceed"
+    assert {rule["id"] for rule in live.http.get("/v1/rules").json()["items"]} == {"guard", "alone"}
+    assert live.started("sms.send", user_id="cy").command["params"]["state"] == "paused"
     assert marked_tables(live.deployment) == {}
 
 

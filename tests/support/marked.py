@@ -60,6 +60,24 @@ def live_a_life(story, user=PERSON, mark=MARK):
     return story.empty("inbox.wait", uow_id=f"{mark}-waits", **own)
 
 
+def meet_the_gate(story, user=PERSON, mark=MARK):
+    """They write shared rules and a pause, hold a shared slot, and wait. Returns the held steps."""
+    own, shared = {"user_id": user}, {"user_id": user, "scope": "tenant"}
+    one, hourly = {"max_parallel": 1}, {"calls": 1, "per_seconds": 3600}
+    story.rule("guard", "protect_dependency", {"step_pattern": "vat_*"}, "protect", **shared)
+    story.rule("alone", "parallel_limit", {"step_pattern": "ship"}, "limit", one, **shared)
+    story.rule("slow", "rate_limit", {"step_pattern": "ship"}, "throttle", hourly, **own)
+    story.send("dependency-paused", plugin="sms", **own)
+    for _ in range(3):
+        story.failed("tax.get", "503", **own)
+    for _ in range(20):
+        story.failed("vat.get", "500", **own)
+    story.started("vat.get", uow_id=f"{mark}-probes", **own)
+    story.started("ship", uow_id=f"{mark}-ships", **own)
+    held = ("ship", "vat.get", "sms.send")
+    return [story.started(step, uow_id=f"{mark}-held", **own) for step in held]
+
+
 def _fill_the_index(story, user, mark):
     """Enough turns for a block of postings, and a vector."""
     for _ in range(63):

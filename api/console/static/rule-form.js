@@ -7,9 +7,9 @@ const review = document.getElementById("review");
 let edition = 0; // an answer about an earlier one is dropped
 
 if (form) {
-  showTypesFields();
+  showFittingFields();
   form.addEventListener("input", () => {
-    showTypesFields();
+    showFittingFields();
     show(null);
   });
   form.addEventListener("submit", (event) => {
@@ -19,9 +19,12 @@ if (form) {
   review.addEventListener("change", backtest);
 }
 
-function showTypesFields() {
+function showFittingFields() {
   for (const fields of form.querySelectorAll("[data-type]")) {
     fields.hidden = fields.disabled = fields.dataset.type !== form.elements.rule_type.value;
+  }
+  for (const fields of form.querySelectorAll("[data-scopes]")) {
+    fields.hidden = fields.disabled = !fields.dataset.scopes.includes(form.elements.scope.value);
   }
 }
 

@@ -17,9 +17,15 @@ from tests.support.story import Events
 MARK = "zebrafish"  # in what ada has, and in no request but those that plant it
 PUBLIC = {"/healthz", "/readyz", "/console/static/{digest}/{name}"}
 PUBLIC |= {"/console/sign-in", "/console/sign-out"}
+_OF_A_RULE = ("", "/versions", "/impact")
 # What any user of the tenant may read, whoever the query names.
 SHARED = {"/openapi.json", "/asyncapi.json", "/schemas/{type_name}.json", "/v1/shadow-mode"}
 SHARED |= {"/v1/catalogue", "/v1/procedure-templates"}
+SHARED |= {
+    f"{base}/{end}"
+    for base in ("/v1", "/v1/roles/{role_id}")
+    for end in ("rules", "rulebook", "impact", *(f"rules/{{rule_id}}{e}" for e in _OF_A_RULE))
+}
 USER = "/v1/users/{user_id}"
 MARKED = {
     *(f"{USER}/{name}" for name in ("rules", "rules/{rule_id}", "rulebook", "decisions")),

@@ -5,13 +5,23 @@ import pytest
 
 from habitus.engine.simulator import Simulator
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES, erased_at
+from habitus.memory.fleet.lines import HELD
 from habitus.memory.kernel.messages import CLOCK
 from habitus.memory.kernel.tables import TABLES
 from habitus.memory.procedures import catalogue
 from habitus.memory.roles.records import ENTRIES, PATTERNS
 from habitus.schemas.policy import Policy
 from tests.support.lanes import Lanes
-from tests.support.marked import COLLEAGUES, MARK, PERSON, POLICY, live_a_life, work_with_colleagues
+from tests.support.marked import (
+    COLLEAGUES,
+    MARK,
+    PERSON,
+    POLICY,
+    live_a_life,
+    meet_the_gate,
+    work_with_colleagues,
+)
+from tests.support.rules import written
 from tests.support.story import Story
 from tests.support.wide import ONLY_IN_WIDE_WORK
 
@@ -56,6 +66,11 @@ def test_nothing_is_left_of_someone_who_used_every_feature(story):
     nobodys |= {"ranking", "ranking_leaf", "role_backlog", "role_job", "notice", "warned"}
     nobodys |= {"rule_counts", "step_profile", "streak"}  # and test_rule_stats.py and _upgrade.py
     nobodys |= {"index_allowance", "index_backlog"}  # only while a message is on its way
+    # The tenant's, where a user is a keyed hash at most.
+    nobodys |= {"shared_rule", "shared_slot", "held_place", "gate", "gate_alarm", "retry_learners"}
+    nobodys |= {"dependency", "dependency_minute", "dependency_health"}
+    nobodys |= {"unsent_counts", "unsent_successes"}
+    meet_the_gate(story)
     # A new table fails here until the story puts the person in it.
     assert marked(story.simulator.rows()) == set(TABLES) - nobodys
     erase(story).one("notification", kind="user_erased")
@@ -94,6 +109,28 @@ def test_the_catalogue_loses_their_listing_and_their_vote(story):
 
 def test_a_waiting_step_is_told_to_stop(story):
     assert erase(story).released == {story.waiting.id: "stop"}
+
+
+def test_their_shared_rules_and_their_pause_stay_and_their_places_go_to_others(story):
+    held = meet_the_gate(story)
+    behind = story.started("ship", user_id="bo")
+    stopped = dict.fromkeys([step.id for step in (*held, story.waiting)], "stop")
+    assert erase(story).released == stopped | {behind.id: "proceed"}
+    assert story.read(lambda reader: reader.rows(HELD)) == []
+    assert story.started("ship", user_id="cy").command["rule_id"] == "alone"
+    assert story.started("sms.send", user_id="cy").command["params"]["state"] == "paused"
+
+
+def test_a_shared_change_that_arrives_after_its_authors_erasure_is_made_and_names_nobody():
+    story, before = Story(), {"user_id": PERSON, "time": 0}
+    erase(story)
+    rule = written("r", "conditional_skip", {}, "stop")
+    story.send("rule-saved", rule=rule | {"scope": "tenant"}, **before)
+    story.send("rule-edited", rule_id="r", scope="tenant", changes={"priority": 1}, **before)
+    story.send("dependency-paused", plugin="sms", **before)
+    assert story.send("rule-saved", rule=rule, refusable=True, **before).refusal
+    assert story.started("a").verdict == "stop"
+    assert marked(story.simulator.rows()) == set()
 
 
 def test_a_run_that_they_helped_with_goes_on_and_teaches_the_others(story):
