@@ -252,10 +252,8 @@ def test_a_restore_keeps_an_erasure_and_what_the_user_has_done_since(file, backu
 
 def test_shared_rules_and_a_pause_outlast_their_author_in_a_restore_from_before(file, backup):
     def shared():
-        rows = file.sql(
-            "SELECT body FROM state WHERE owner = '' AND kind IN ('rule', 'dependency')"
-        )
-        return [json.loads(body) for (body,) in rows]
+        query = "SELECT body FROM state WHERE owner = '' AND kind = ?"
+        return [json.loads(b) for kind in ("dependency", "rule") for (b,) in file.sql(query, kind)]
 
     story, hers = Events(), {"user_id": "zenobia", "scope": "tenant"}
     story.rule(None, "conditional_skip", {"step_pattern": "a"}, "stop", **hers)
