@@ -43,14 +43,15 @@ def build(wanted: str = "") -> typer.Typer:
 
 def run(arguments: list[str]) -> int:
     arguments = arguments or ["--help"]
+    misuse = 1 if _is_like_terraform(arguments) else 2
     try:
         status = build(arguments[0])(arguments, prog_name="habitus", standalone_mode=False)
         sys.stdout.flush()
     except HabitusError as error:
         away = isinstance(error, Unavailable) and not isinstance(error, Misconfigured)
-        return _fail(str(error), 1 if away else 2)
+        return _fail(str(error), 1 if away else misuse)
     except typer.TyperException as error:
-        return _fail(error.format_message(), 2)
+        return _fail(error.format_message(), misuse)
     except (typer.Abort, KeyboardInterrupt):
         return 130
     except BrokenPipeError:
@@ -59,8 +60,14 @@ def run(arguments: list[str]) -> int:
         return 141
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        return _fail(f"{place}{error.strerror or error}", 2)
+        return _fail(f"{place}{error.strerror or error}", misuse)
     return status if isinstance(status, int) else 0
+
+
+def _is_like_terraform(arguments: list[str]) -> bool:
+    """There 2 means that a plan has changes, so no error may have it, even a mistyped command."""
+    is_detailed = any(argument.endswith("-detailed-exitcode") for argument in arguments)
+    return is_detailed or arguments[:2] in (["rules", "plan"], ["rules", "apply"])
 
 
 def _fail(message: str, status: int) -> int:

@@ -15,7 +15,11 @@ _CONTROLS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)], "\ufffd")
 
 def show(lines: Iterable[str]) -> None:
     for line in lines:
-        print(line.translate(_CONTROLS))
+        print(printable(line))
+
+
+def printable(line: str) -> str:
+    return line.translate(_CONTROLS)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

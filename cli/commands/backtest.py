@@ -9,7 +9,7 @@ from habitus.cli.memory_text import show
 from habitus.cli.printing import print_json
 from habitus.cli.rules import text as rule_text
 from habitus.cli.rules.files import good_events, read_rules
-from habitus.cli.rules.options import AnyUser
+from habitus.cli.rules.options import AnyUser, RoleOption, ScopeOption, shared_book
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings, from_environment
 from habitus.schemas.steps import StepEvent
@@ -17,8 +17,6 @@ from habitus.service.backtest import Backtest
 from habitus.service.importers.files import label
 
 app = typer.Typer()
-
-_MOST_BYTES = 512 << 20
 
 
 @app.command()
@@ -31,6 +29,8 @@ def backtest(
         str | None, typer.Option(metavar="FILE", help="Events from a file, with no services.")
     ] = None,
     user: AnyUser = None,
+    scope: ScopeOption = None,
+    role: RoleOption = None,
     limit: Annotated[int, typer.Option(min=0, help="Differences to list.")] = 10,
     as_json: JsonOption = False,
     tenant: Annotated[
@@ -42,7 +42,7 @@ def backtest(
     if (since is None) == (events is None):
         raise HabitusError("give either --since or --events")
     settings = from_environment(Settings)
-    change = read_rules(rules, settings)
+    change = [one.rule for one in read_rules(rules, settings, shared_book(scope, role))]
     if events is not None:
         trial, has_steps = Backtest(change, settings, user_id=user, listed=limit), False
         for event in good_events(events, settings):
@@ -53,12 +53,12 @@ def backtest(
             raise HabitusError(f"{label(events)} holds no step events{_whose(tenant, user)}")
         report = trial.report()
     else:
-        from habitus.service import explain
+        from habitus.service import explain, rule_plans
 
         report = connected(
             "default" if tenant is None else tenant,
-            lambda session: explain.backtest(
-                session, change, since or "", user, listed=limit, most_bytes=_MOST_BYTES
+            lambda session: explain.try_change(
+                session, change, since or "", user, listed=limit, most_bytes=rule_plans.MOST_BYTES
             ),
         )
     if as_json:

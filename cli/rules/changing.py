@@ -11,13 +11,25 @@ from habitus.cli.memory_text import show
 from habitus.cli.printing import print_json
 from habitus.cli.rules import text as rule_text
 from habitus.cli.rules.files import read_rules
-from habitus.cli.rules.options import Owner, RuleId, User, checked_id, owner_of, value_of
+from habitus.cli.rules.options import (
+    Owner,
+    RoleOption,
+    RuleId,
+    ScopeOption,
+    User,
+    book_with,
+    checked_id,
+    owned,
+    owner_of,
+    shared_book,
+    value_of,
+)
 from habitus.memory.rules import queries
 from habitus.memory.rules.insights.offers import INSIGHTS
-from habitus.memory.rules.records import VERSIONS
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.parsing import clean_text
+from habitus.schemas.rules import ADMIN, Scope
 from habitus.schemas.settings import Settings, from_environment
 from habitus.service import rules as ruling
 from habitus.service.session import Session
@@ -30,15 +42,18 @@ InsightId = Annotated[str, typer.Argument(callback=checked_id, help="Such as cac
 @app.command()
 def create(
     file: Annotated[str, typer.Argument(help="One rule as YAML or JSON; - is standard input.")],
-    user: User,
+    user: User = None,
+    scope: ScopeOption = None,
+    role: RoleOption = None,
     as_json: JsonOption = False,
     tenant: TenantOption = "default",
 ) -> None:
     """Save a rule. It replaces the one with its id."""
-    rules = read_rules(file, from_environment(Settings))
+    rules = read_rules(file, from_environment(Settings), shared_book(scope, role), user)
     if len(rules) != 1:
         raise HabitusError(f"{file} holds {len(rules)} rules: use `habitus rules import`")
-    _report(connected(tenant, lambda session: ruling.save_rule(session, user, rules[0])), as_json)
+    book, rule = owned(rules[0].book), rules[0].rule
+    _report(connected(tenant, lambda s: ruling.save_rule(s, book, rule, user or ADMIN)), as_json)
 
 
 @app.command()
@@ -51,11 +66,14 @@ def edit(
         ),
     ],
     user: Owner = None,
+    scope: ScopeOption = None,
+    role: RoleOption = None,
     as_json: JsonOption = False,
     tenant: TenantOption = "default",
 ) -> None:
     """Change parts of a rule."""
-    _change(tenant, user, rule_id, partial(ruling.edit_rule, changes=patch(settings)), as_json)
+    write = partial(ruling.edit_rule, changes=patch(settings))
+    _change(tenant, rule_id, user, scope, role, write, as_json)
 
 
 def patch(settings: list[str]) -> Json:
@@ -78,10 +96,12 @@ def _add_change(name: str, help: str, write: Callable[..., Awaitable[Json]]) -> 
     def change(
         rule_id: RuleId,
         user: Owner = None,
+        scope: ScopeOption = None,
+        role: RoleOption = None,
         as_json: JsonOption = False,
         tenant: TenantOption = "default",
     ) -> None:
-        _change(tenant, user, rule_id, write, as_json)
+        _change(tenant, rule_id, user, scope, role, write, as_json)
 
 
 for _name, _status, _help in (
@@ -98,11 +118,14 @@ def rollback(
     rule_id: RuleId,
     version: Annotated[int, typer.Argument(min=1, max=2**53, help="From `history`.")],
     user: Owner = None,
+    scope: ScopeOption = None,
+    role: RoleOption = None,
     as_json: JsonOption = False,
     tenant: TenantOption = "default",
 ) -> None:
     """Save an earlier version of a rule again."""
-    _change(tenant, user, rule_id, partial(ruling.restore_rule, version=version), as_json)
+    write = partial(ruling.restore_rule, version=version)
+    _change(tenant, rule_id, user, scope, role, write, as_json)
 
 
 @app.command()
@@ -151,14 +174,16 @@ def shadow_mode(
 
 def _change(
     tenant: str,
-    user: str | None,
     rule_id: str,
+    user: str | None,
+    scope: Scope | None,
+    role: str | None,
     write: Callable[..., Awaitable[Json]],
     as_json: bool,
 ) -> None:
     async def work(session: Session) -> Json:
-        owner = await owner_of(session, user, VERSIONS, "rule", group=rule_id)
-        return await write(session, owner, rule_id)
+        book = await book_with(session, rule_id, user, scope, role)
+        return await write(session, book, rule_id, author=user or ADMIN)
 
     _report(connected(tenant, work), as_json)
 
@@ -169,4 +194,5 @@ def _report(rule: Json, as_json: bool) -> None:
         return
     state = "deleted" if rule.get("change") == "deleted" else rule["status"]
     conflicts = (rule_text.conflict(rule["id"], found) for found in rule["conflicts"])
-    show([f"Rule {rule['id']}, version {rule['version']}: {state}.", *conflicts])
+    whose = "" if rule["scope"] == "user" else f" ({rule_text.scope_of(rule)})"
+    show([f"Rule {rule['id']}{whose}, version {rule['version']}: {state}.", *conflicts])

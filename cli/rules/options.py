@@ -7,10 +7,14 @@ import typer
 
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.printing import print_json, say
+from habitus.memory.rules.records import TENANT, VERSIONS
+from habitus.memory.rules.rulebooks import Rulebook
 from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.parsing import clean_text, parse_json
+from habitus.schemas.rules import Scope
 
 if TYPE_CHECKING:
+    from habitus.memory.kernel.context import Reader
     from habitus.memory.kernel.tables import Table
     from habitus.service.session import Session
 
@@ -34,9 +38,20 @@ def user_option(help: str) -> Any:
     return typer.Option("--user", "-u", envvar="HABITUS_USER", callback=checked_user, help=help)
 
 
-User = Annotated[str, user_option("Whose rules.")]
+User = Annotated[str | None, user_option("Whose rules, or the author of shared ones.")]
 AnyUser = Annotated[str | None, user_option("Only this user's.")]
 Owner = Annotated[str | None, user_option("Needed if several users have this id.")]
+FolderUser = Annotated[
+    str | None,
+    typer.Option("--user", "-u", callback=checked_user, help="For the rules that name no owner."),
+]
+ScopeOption = Annotated[
+    Scope | None,
+    typer.Option("--scope", case_sensitive=False, help="`tenant` for the rules of everyone."),
+]
+RoleOption = Annotated[
+    str | None, typer.Option("--role", callback=checked_user, help="The rules of this role.")
+]
 RuleId = Annotated[str, typer.Argument(callback=checked_id, help="The rule's id.")]
 Limit = Annotated[int, typer.Option(min=1, max=10**6, help="At most this many.")]
 Offset = Annotated[int, typer.Option(min=0, max=10**9, help="Skip this many.")]
@@ -48,6 +63,47 @@ def value_of(text: str) -> Any:
         return parse_json(clean_text(text).encode(), _DEEPEST)
     except Refusal:
         return clean_text(text)
+
+
+def shared_book(scope: Scope | None, role: str | None) -> Rulebook | None:
+    """The shared rules that `--scope` and `--role` name, if they name any."""
+    if role is not None and scope not in (None, "role"):
+        raise HabitusError(f"--role does not go with --scope {scope}")
+    if scope == "role" and role is None:
+        raise HabitusError("--scope role: name the role with --role")
+    return Rulebook.shared(role) if role or scope == "tenant" else None
+
+
+def named_book(user: str | None, scope: Scope | None, role: str | None) -> Rulebook:
+    return owned(shared_book(scope, role) or Rulebook("user", user))
+
+
+def owned(book: Rulebook) -> Rulebook:
+    if book.scope == "user" and book.user_id is None:
+        raise HabitusError("say whose rules: --user ID, --role ID or --scope tenant")
+    return book
+
+
+async def book_with(
+    session: "Session", rule_id: str, user: str | None, scope: Scope | None, role: str | None
+) -> Rulebook:
+    """The rulebook that is named, or else the only one that has or had a rule of this id."""
+    if user is not None or shared_book(scope, role):
+        return named_book(user, scope, role)
+
+    def find(reader: "Reader") -> set[Rulebook]:
+        books = {Rulebook.of(owner) for owner, _ in reader.rows(VERSIONS, group=rule_id)}
+        shared = [] if scope == "user" else reader.rows(VERSIONS, owner=TENANT)
+        return books | {Rulebook.shared(v.rule.role_id) for _, v in shared if v.rule.id == rule_id}
+
+    if len(books := await session.read(find)) == 1:
+        return books.pop()
+    if not books:
+        raise HabitusError(f"no user, role or tenant has the rule {rule_id}")
+    if all(book.scope == "user" for book in books):
+        raise HabitusError(f"{len(books)} users have the rule {rule_id}: choose one with --user")
+    choices = "--scope tenant, --role or --user"
+    raise HabitusError(f"there are {len(books)} rules {rule_id}: choose one with {choices}")
 
 
 async def owner_of(

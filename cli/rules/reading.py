@@ -1,6 +1,7 @@
 """The subcommands of `habitus rules` that change nothing."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -15,17 +16,21 @@ from habitus.cli.rules.options import (
     Limit,
     Offset,
     Owner,
+    RoleOption,
     RuleId,
+    ScopeOption,
+    book_with,
     checked_id,
     listed,
-    owner_of,
+    named_book,
+    shared_book,
 )
 from habitus.memory.rules import queries, reports
 from habitus.memory.rules.insights.offers import InsightStatus
-from habitus.memory.rules.records import VERSIONS
+from habitus.memory.rules.rulebooks import Rulebook
 from habitus.memory.rules.types import RULE_TYPES
 from habitus.schemas.errors import HabitusError
-from habitus.schemas.rules import Origin, RuleStatus
+from habitus.schemas.rules import Origin, RuleStatus, Scope
 from habitus.service.rules import now
 from habitus.service.session import Session
 
@@ -35,6 +40,8 @@ app = typer.Typer()
 @app.command("list")
 def list_rules(
     user: AnyUser = None,
+    scope: ScopeOption = None,
+    role: RoleOption = None,
     status: RuleStatus | None = None,
     rule_type: Annotated[str | None, typer.Option("--type", help="Such as auto_retry.")] = None,
     created_from: Origin | None = None,
@@ -48,11 +55,22 @@ def list_rules(
     as_json: JsonOption = False,
     tenant: TenantOption = "default",
 ) -> None:
-    """List rules, in the order in which they are tried."""
+    """List rules, in the order in which they are tried.
+
+    A user's rules for a --step have the shared rules among them.
+    """
     if rule_type not in (None, *RULE_TYPES):
         raise HabitusError(f"--type: not one of {', '.join(RULE_TYPES)}")
     wanted = queries.RuleFilter(status, rule_type, created_from, agent, step, text)
-    query = partial(queries.list_rules, user_id=user, wanted=wanted)
+    whose: Rulebook | None
+    if scope == "role" and role is None:  # of every role
+        whose, with_shared, wanted = Rulebook.shared(), True, replace(wanted, scope=scope)
+    elif book := shared_book(scope, role):
+        whose, with_shared = book, False
+    else:
+        whose = Rulebook.of(user) if user else None
+        with_shared = scope is None and (user is None or step is not None)
+    query = partial(queries.list_rules, user_id=whose, wanted=wanted, with_shared=with_shared)
     if found := listed(tenant, query, limit, offset, as_json):
         show(rule_text.rule_table(found))
 
@@ -61,26 +79,30 @@ def list_rules(
 def show_rule(
     rule_id: RuleId,
     user: Owner = None,
+    scope: ScopeOption = None,
+    role: RoleOption = None,
     as_json: JsonOption = False,
     tenant: TenantOption = "default",
 ) -> None:
     """Show one rule, with its counts and conflicts."""
-    rule = _about_rule(tenant, user, rule_id, partial(queries.get_rule, now=now()))
+    rule = _about_rule(tenant, rule_id, user, scope, role, partial(queries.get_rule, now=now()))
     if as_json:
         print_json(rule)
     else:
-        show(rule_text.as_yaml({k: v for k, v in rule.items() if v is not None}).splitlines())
+        show(rule_text.as_yaml({k: v for k, v in rule.items() if v not in (None, "")}).splitlines())
 
 
 @app.command()
 def history(
     rule_id: RuleId,
     user: Owner = None,
+    scope: ScopeOption = None,
+    role: RoleOption = None,
     as_json: JsonOption = False,
     tenant: TenantOption = "default",
 ) -> None:
     """List a rule's versions, newest first."""
-    versions = _about_rule(tenant, user, rule_id, queries.rule_versions)
+    versions = _about_rule(tenant, rule_id, user, scope, role, queries.rule_versions)
     if as_json:
         print_json(versions)
     else:
@@ -90,19 +112,27 @@ def history(
 @app.command()
 def impact(
     rule_id: Annotated[
-        str | None, typer.Argument(callback=checked_id, help="Default: all of --user's rules.")
+        str | None,
+        typer.Argument(
+            callback=checked_id, help="Default: all of a user's, a role's or the tenant's."
+        ),
     ] = None,
     user: Owner = None,
+    scope: ScopeOption = None,
+    role: RoleOption = None,
     as_json: JsonOption = False,
     tenant: TenantOption = "default",
 ) -> None:
-    """Report what a rule, or all of a user's rules, have done and saved."""
+    """Report what a rule, or all of one owner's rules, have done and saved."""
     if rule_id is not None:
-        report = _about_rule(tenant, user, rule_id, partial(reports.rule_impact, now=now()))
-    elif user is not None:
-        report = connected(tenant, lambda s: s.read(lambda r: reports.user_impact(r, user, now())))
+        report = _about_rule(
+            tenant, rule_id, user, scope, role, partial(reports.rule_impact, now=now())
+        )
+    elif user or scope or role:
+        book = named_book(user, scope, role)
+        report = connected(tenant, lambda s: s.read(lambda r: reports.user_impact(r, book, now())))
     else:
-        raise HabitusError("name a rule, or a user with --user")
+        raise HabitusError("name a rule, or a user with --user, or --role ID or --scope tenant")
     if as_json:
         print_json(report)
     else:
@@ -125,9 +155,16 @@ def insights(
         show(table(("USER", "ID", "PROPOSAL"), rows))
 
 
-def _about_rule(tenant: str, user: str | None, rule_id: str, query: Callable[..., Any]) -> Any:
+def _about_rule(
+    tenant: str,
+    rule_id: str,
+    user: str | None,
+    scope: Scope | None,
+    role: str | None,
+    query: Callable[..., Any],
+) -> Any:
     async def work(session: Session) -> Any:
-        owner = await owner_of(session, user, VERSIONS, "rule", group=rule_id)
-        return await session.read(lambda reader: query(reader, owner, rule_id))
+        book = await book_with(session, rule_id, user, scope, role)
+        return await session.read(lambda reader: query(reader, book, rule_id))
 
     return connected(tenant, work)

@@ -44,24 +44,34 @@ def trigger(rule: Json) -> str:
     return ", ".join(words + [brief(part) for part in parts.values()])
 
 
+def scope_of(rule: Json) -> str:
+    whose = f"role {rule['role_id']}" if rule["scope"] == "role" else str(rule["scope"])
+    return f"{whose}, enforced" if rule.get("enforced") else whose
+
+
 def rule_table(rules: list[Json]) -> list[str]:
+    """The scope has a column only if some rule is shared."""
+    header = ("SCOPE", "USER", "ID", "STATUS", "PRIORITY", "APPLIED", "SCORE", "DOES", "WHEN")
     rows = [
         (
-            *(rule[name] for name in ("user_id", "id", "status", "priority", "applied_count")),
+            scope_of(rule),
+            rule["user_id"] or "-",
+            *(rule[name] for name in ("id", "status", "priority", "applied_count")),
             f"{rule['effectiveness_score']:.2f}",
             rule["action"]["type"],
             trigger(rule),
         )
         for rule in rules
     ]
-    return table(("USER", "ID", "STATUS", "PRIORITY", "APPLIED", "SCORE", "DOES", "WHEN"), rows)
+    first = int(all(rule["scope"] == "user" for rule in rules))
+    return table(header[first:], [row[first:] for row in rows])
 
 
 def version_table(versions: list[Json]) -> list[str]:
     rows = [
         (
             *(version[name] for name in ("version", "time", "change", "by")),
-            version["rule"]["status"],
+            version["rule"]["status"] + ", enforced" * version["rule"].get("enforced", False),
             version["rule"]["priority"],
             f"{version['rule']['action']['type']} {brief(version['rule']['action']['params'])}",
             trigger(version["rule"]),
@@ -73,7 +83,8 @@ def version_table(versions: list[Json]) -> list[str]:
 
 def conflict(rule_id: str, found: Json) -> str:
     verb = "repeats" if found["type"] == "redundant" else "contradicts"
-    return f"Rule {rule_id} {verb} {found['rule_id']}. {found['resolution']}"
+    whose = f" ({scope_of(found)})" if found.get("scope") else ""
+    return f"Rule {rule_id} {verb} {found['rule_id']}{whose}. {found['resolution']}"
 
 
 def impact(report: Json) -> Iterator[str]:
@@ -86,7 +97,7 @@ def impact(report: Json) -> Iterator[str]:
             yield f"{label}: {', '.join(tops) or 'none'}"
         elif isinstance(value, float):
             yield f"{label}: {f'{value:,.4f}'.rstrip('0').rstrip('.')}"
-        elif not isinstance(value, list):
+        elif not isinstance(value, list) and (name, value) != ("user_id", None):
             yield f"{label}: {'unknown' if value is None else value}"
 
 
@@ -119,15 +130,25 @@ def _birth(winner: Json) -> str:
 
 
 def backtest(report: Json) -> Iterator[str]:
-    yield f"{report['answers_changed']:,} of {report['step_events']:,} answers would differ."
+    users = f", for {report['users_affected']:,} users" * (report["users_affected"] > 1)
+    yield f"{report['answers_changed']:,} of {report['step_events']:,} answers would differ{users}."
     for change in report["changes"]:
-        yield f"  {change['before']} -> {change['after']}: {change['count']:,}"
-    yield (
-        f"Questions spared: {report['questions_spared']:,} "
-        f"({report['questions_before']:,} before, {report['questions_after']:,} after)."
-    )
-    rejected = counted(report["approved_but_rejected"], "step")
-    yield f"It would approve {rejected} that a person rejected."
+        same = ", with another delay or fallback" * (change["before"] == change["after"])
+        yield f"  {change['before']} -> {change['after']}{same}: {change['count']:,}"
+    for cause, count in report["starts_held"].items():
+        yield f"Starts held or put off by a {cause}: {count:,}."
+    if report["longest_delay_ms"]:
+        yield f"The longest delay of a start: {report['longest_delay_ms'] / 1000:,g} s."
+    for change in report["dependency_changes"]:
+        yield f"{change['plugin']} would be {change['state']} from {change['time']}."
+    if report["questions_before"] or report["questions_after"]:
+        yield (
+            f"Questions spared: {report['questions_spared']:,} "
+            f"({report['questions_before']:,} before, {report['questions_after']:,} after)."
+        )
+        rejected = counted(report["approved_but_rejected"], "step")
+        yield f"It would approve {rejected} that a person rejected."
+    yield from report["caveats"]
     for off in report["rules_auto_disabled"]:
         yield f"Rule {off['rule_id']} would turn itself off for {off['user_id']} at {off['time']}."
     for title, name in (("Rejected", "rejected_steps"), ("First differences", "differences")):

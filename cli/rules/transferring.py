@@ -1,6 +1,7 @@
 """`habitus rules import`, `check` and `export`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -9,11 +10,23 @@ from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import counted, show
 from habitus.cli.printing import print_json
 from habitus.cli.rules import text as rule_text
-from habitus.cli.rules.files import read_rules
-from habitus.cli.rules.options import User
-from habitus.memory.rules.transfer import export_rules
+from habitus.cli.rules.files import read_folder, read_rules
+from habitus.cli.rules.options import (
+    FolderUser,
+    RoleOption,
+    ScopeOption,
+    User,
+    named_book,
+    owned,
+    shared_book,
+)
+from habitus.memory.rules.rulebooks import Rulebook
+from habitus.memory.rules.transfer import check_room_in, export_rules
+from habitus.schemas.envelope import Json
+from habitus.schemas.rules import ADMIN
 from habitus.schemas.settings import Settings, from_environment
 from habitus.service import rules as ruling
+from habitus.service.session import Session
 
 app = typer.Typer()
 
@@ -23,11 +36,27 @@ _CONFLICTS_SHOWN = 20
 
 @app.command("import")
 def import_rules(
-    file: File, user: User, as_json: JsonOption = False, tenant: TenantOption = "default"
+    file: File,
+    user: User = None,
+    scope: ScopeOption = None,
+    role: RoleOption = None,
+    as_json: JsonOption = False,
+    tenant: TenantOption = "default",
 ) -> None:
-    """Check every rule of a file, and then save them all. The user's other rules stay."""
-    rules = read_rules(file, from_environment(Settings))
-    report = connected(tenant, lambda session: ruling.import_rules(session, user, rules))
+    """Check every rule of a file, and then save them all. Other rules stay."""
+    books: dict[Rulebook, list[Json]] = {}
+    for one in read_rules(file, from_environment(Settings), shared_book(scope, role), user):
+        books.setdefault(owned(one.book), []).append(one.rule)
+
+    async def work(session: Session) -> Json:
+        await session.read(lambda reader: check_room_in(reader, books))
+        total: Json = {"created": 0, "updated": 0, "conflicts": [], "refused": []}
+        for book, rules in books.items():
+            part = await ruling.import_rules(session, book, rules, user or ADMIN)
+            total = {name: total[name] + part[name] for name in total}
+        return total
+
+    report = connected(tenant, work)
     if as_json:
         print_json(report)
     else:
@@ -42,9 +71,17 @@ def import_rules(
 
 
 @app.command()
-def check(file: File, as_json: JsonOption = False) -> None:
-    """Check a file of rules, with no services."""
-    rules = read_rules(file, from_environment(Settings))
+def check(
+    file: Annotated[str, typer.Argument(help="A file, or a folder as `plan` reads it.")],
+    user: FolderUser = None,
+    scope: ScopeOption = None,
+    role: RoleOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a file or a folder of rules, with no services."""
+    read = read_folder if Path(file).is_dir() else read_rules
+    found = read(file, from_environment(Settings), shared_book(scope, role), user)
+    rules = [one.rule for one in found]
     if as_json:
         print_json(rules)
     else:
@@ -53,13 +90,16 @@ def check(file: File, as_json: JsonOption = False) -> None:
 
 @app.command()
 def export(
-    user: User,
+    user: User = None,
+    scope: ScopeOption = None,
+    role: RoleOption = None,
     form: Annotated[Literal["yaml", "json"], typer.Option("--format")] = "yaml",
     as_json: JsonOption = False,
     tenant: TenantOption = "default",
 ) -> None:
-    """Print a user's rules, in a form that `import` reads."""
-    document = connected(tenant, lambda session: session.read(lambda r: export_rules(r, user)))
+    """Print a user's, a role's or the tenant's rules, in a form that `import` and `plan` read."""
+    book = named_book(user, scope, role)
+    document = connected(tenant, lambda session: session.read(lambda r: export_rules(r, book)))
     if as_json or form == "json":
         print_json(document)
     else:

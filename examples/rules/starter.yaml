@@ -67,6 +67,16 @@ rules:
     trigger_condition: {step_pattern: video_render}
     action: {type: limit, params: {max_parallel: 2}}
 
+  - id: ten-texts-a-minute
+    rule_type: rate_limit
+    trigger_condition: {step_pattern: sms_send}
+    action: {type: throttle, params: {calls: 10, per_seconds: 60}}
+
+  - id: ride-out-outages
+    rule_type: protect_dependency
+    trigger_condition: {step_pattern: geocoder_*}
+    action: {type: protect}
+
   - id: small-purchases
     rule_type: auto_approval
     status: shadow

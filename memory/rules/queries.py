@@ -40,6 +40,7 @@ class RuleFilter:
     step: str | None = None
     text: str | None = None
     role_id: str | None = None
+    scope: str | None = None
 
     def keeps(self, rule: StoredRule) -> bool:
         prose = f"{rule.id}\n{rule.name or ''}\n{rule.description or ''}"
@@ -48,6 +49,7 @@ class RuleFilter:
             and self.rule_type in (None, rule.rule_type)
             and self.created_from in (None, rule.created_from)
             and self.agent_id in (None, rule.agent_id)
+            and self.scope in (None, rule.scope)
             and (self.role_id is None or rule.role_id in (None, self.role_id))
             and (
                 self.step is None or glob(rule.trigger.get("step_pattern", "*")).matches(self.step)

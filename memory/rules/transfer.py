@@ -1,6 +1,7 @@
 """Rules as a document, to import, export or backtest."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from habitus.memory.kernel.context import Reader
@@ -70,11 +71,18 @@ def checked_rules(document: Any, policy: Policy, book: Rulebook | None = None) -
 
 
 def check_room(reader: Reader, whose: Whose, rules: list[Json]) -> None:
-    book = Rulebook.of(whose)
-    view, who = reader.view(book.owner), "user" if book.user_id else "tenant"
-    total = view.count(RULES) + sum(view.get(RULES, book.key(r["id"])) is None for r in rules)
-    if total > (limit := view.policy.max_rules_per_user):
-        raise Refusal("too_large", f"rules: that would make {total}; a {who} may have {limit}")
+    check_room_in(reader, {Rulebook.of(whose): rules})
+
+
+def check_room_in(reader: Reader, books: Mapping[Rulebook, list[Json]]) -> None:
+    """The tenant and its roles have their room in common."""
+    totals: dict[str, int] = {}
+    for book, rules in books.items():
+        view, who = reader.view(book.owner), "user" if book.user_id else "tenant"
+        new = sum(view.get(RULES, book.key(rule["id"])) is None for rule in rules)
+        total = totals[book.owner] = totals.get(book.owner, view.count(RULES)) + new
+        if total > (limit := view.policy.max_rules_per_user):
+            raise Refusal("too_large", f"rules: that would make {total}; a {who} may have {limit}")
 
 
 def listed(document: Any) -> list[Any]:

@@ -14,6 +14,8 @@ from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal, describe
 from habitus.schemas.rules import KEPT_FIELDS, BehaviorRule, TriggerCondition
 
+FieldPath = tuple[str | int, ...]  # keys, and places in lists
+
 _EMAIL = re2.compile(r"[\pL\pN_%+-]@[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,}")
 # Digits, with the separators of a phone or card number, that are not part of a longer word.
 _NUMBER = re.compile(r"(?<![\w.-])[+(]?\d(?:[ ().-]{0,2}\d){6,24}(?![\w-]|\.\d)", re.ASCII)
@@ -33,7 +35,7 @@ def parse_rule(written: Json, default_id: str) -> StoredRule:
 
 
 def check_privacy(written: Json) -> None:
-    refuse_private_data({k: v for k, v in written.items() if k not in _NOT_PROSE}, "rule")
+    refuse_private_data(_prose(written), "rule")
 
 
 def build_rule(written: Json, default_id: str) -> StoredRule:
@@ -92,25 +94,40 @@ def _check_params(kind: type[RuleType], params: Json) -> None:
 
 
 def refuse_private_data(value: Any, place: str) -> None:
-    for where, text, about_phones in _texts(value, place, False):
+    for path, problem in _private(value):
+        where = ".".join([place, *(part for part in path if isinstance(part, str))])
+        raise Refusal("private_data", f"{where}: {problem}")
+
+
+def private_parts(written: Json) -> Iterator[tuple[FieldPath, str]]:
+    """Each that `check_privacy` would refuse."""
+    return _private(_prose(written))
+
+
+def _prose(written: Json) -> Json:
+    return {k: v for k, v in written.items() if k not in _NOT_PROSE}
+
+
+def _private(value: Any) -> Iterator[tuple[FieldPath, str]]:
+    for path, text, about_phones in _texts(value, (), False):
         if kind := _private_kind(text, about_phones):
-            raise Refusal("private_data", f"{where}: holds {kind}, which a rule must not store")
+            yield path, f"holds {kind}, which a rule must not store"
 
 
-def _texts(value: Any, place: str, about_phones: bool) -> Iterator[tuple[str, str, bool]]:
+def _texts(
+    value: Any, path: FieldPath, about_phones: bool
+) -> Iterator[tuple[FieldPath, str, bool]]:
     if isinstance(value, dict):
         about_phones = about_phones or bool(_PHONE_FIELD.search(str(value.get("field", ""))))
         for key, item in value.items():
-            yield place, key, False
-            yield from _texts(
-                item, f"{place}.{key}", about_phones or bool(_PHONE_FIELD.search(key))
-            )
+            yield path, key, False
+            yield from _texts(item, (*path, key), about_phones or bool(_PHONE_FIELD.search(key)))
     elif isinstance(value, list):
-        for item in value:
-            yield from _texts(item, place, about_phones)
+        for number, item in enumerate(value):
+            yield from _texts(item, (*path, number), about_phones)
     elif isinstance(value, str | int):
         # Patterns escape their dots and plus signs.
-        yield place, str(value).replace("\\", ""), about_phones
+        yield path, str(value).replace("\\", ""), about_phones
 
 
 def _private_kind(text: str, about_phones: bool) -> str | None:

@@ -8,7 +8,8 @@ loaders also let a repeated key pass and set no limit on aliases, so only its pa
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -20,6 +21,7 @@ MAX_BYTES = 32 << 20
 MAX_DEPTH = 100
 MAX_REPEATED = 4_000_000
 
+_Faults = list[tuple[int | None, str]]
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -32,24 +34,72 @@ _TITLE = re.compile(
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
 
 
+class DocumentFile:
+    """A file's `documents`: dicts with text keys, lists, text, numbers, booleans and None.
+
+    Empty documents are left out. `repeated_keys` has the line and the text of each such fault;
+    any other is raised. `size` counts what aliases repeat.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.name = name = label(path)
+        with open_utf8(path) as stream:
+            data = stream.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise HabitusError(f"{name} is larger than the limit of {MAX_BYTES >> 20} MiB")
+        self._text = text = _without_title(as_text(data, name), name)
+        self._marked: _Builder | None = None
+        self.documents = self._load(text, is_json=path.lower().endswith((".json", ".json.gz")))
+        self.repeated_keys: _Faults = self._marked.repeated_keys if self._marked else []
+        self.size = len(text) + (self._marked.repeated if self._marked else 0)
+
+    def line(self, path: Sequence[str | int]) -> int | None:
+        """Of a value, or of the last on the way to it. A path begins with the document's number."""
+        if self._marked is None:
+            self._marked = _Builder(iter(()))
+            with suppress(HabitusError):  # a few escapes of JSON's are not YAML
+                self._marked = self._marked_json()
+        value: Any = self._marked.documents
+        line = None
+        for part in path:
+            lines = self._marked.lines[id(value)] if isinstance(value, dict | list) else {}
+            if part not in lines:
+                break
+            line, value = lines[part], value[part]
+        return line
+
+    def place(self, line: int | None) -> str:
+        return self.name if line is None else f"{self.name}, line {line}"
+
+    def _load(self, text: str, *, is_json: bool) -> list[Any]:
+        try:
+            return [json.loads(text, **_JSON_HOOKS)]
+        except json.JSONDecodeError as error:
+            if text.strip() and is_json:
+                raise HabitusError(f"{self.place(error.lineno)}: {error.msg}") from None
+            self._marked = _read_yaml(text, self.name)
+        except (ValueError, RecursionError) as error:
+            self._marked = self._marked_json()
+            if not self._marked.repeated_keys:
+                raise HabitusError(f"{self.name}: {error}") from None
+        return self._marked.documents
+
+    def _marked_json(self) -> "_Builder":
+        """JSON is also YAML, whose parser knows the lines."""
+        return _read_yaml(self._text.replace("\t", " "), self.name)
+
+
 def read_document(path: str) -> Any:
-    """The one document in the file: dicts with text keys, lists, text, numbers, booleans, None."""
-    name = label(path)
-    with open_utf8(path) as stream:
-        data = stream.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise HabitusError(f"{name} is larger than the limit of {MAX_BYTES >> 20} MiB")
-    text = _without_title(as_text(data, name), name)
-    try:
-        return json.loads(text, object_pairs_hook=_unique, parse_constant=str, parse_float=_finite)
-    except json.JSONDecodeError as error:
-        if text.strip() and path.lower().endswith((".json", ".json.gz")):
-            raise HabitusError(f"{name}, line {error.lineno}: {error.msg}") from None
-    except (ValueError, RecursionError) as error:
-        # JSON is also YAML, whose parser can say on which line the fault is.
-        _read_yaml(text.replace("\t", " "), name)
-        raise HabitusError(f"{name}: {error}") from None
-    return _read_yaml(text, name)
+    """The one document in the file."""
+    file = DocumentFile(path)
+    for line, problem in file.repeated_keys:
+        raise HabitusError(f"{file.place(line)}: {problem}")
+    if not file.documents:
+        raise HabitusError(f"{file.name} is empty")
+    if len(file.documents) > 1:
+        second = file.place(file.line([1]))
+        raise HabitusError(f"{second}: a second document begins: put everything in one list")
+    return file.documents[0]
 
 
 def _without_title(text: str, name: str) -> str:
@@ -72,9 +122,16 @@ def _finite(text: str) -> float:
     return number
 
 
-def _read_yaml(text: str, name: str) -> Any:
+_JSON_HOOKS: dict[str, Any] = {
+    "object_pairs_hook": _unique,
+    "parse_constant": str,
+    "parse_float": _finite,
+}
+
+
+def _read_yaml(text: str, name: str) -> "_Builder":
     try:
-        documents = _Builder(yaml.parse(text, _LOADER)).documents()
+        return _Builder(yaml.parse(text, _LOADER))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = _unseen_cause(text, line) or error.context
@@ -83,9 +140,6 @@ def _read_yaml(text: str, name: str) -> Any:
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise HabitusError(f"{name}, line {line}: {error.reason}") from None
-    if not documents:
-        raise HabitusError(f"{name} is empty")
-    return documents[0]
 
 
 def _unseen_cause(text: str, line: int) -> str | None:
@@ -102,23 +156,32 @@ def _fault(event: Any, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
 class _Builder:
-    """Builds values from the parser's events, counting what aliases would expand to."""
+    """Builds values from the parser's events, counting what aliases would expand to.
+
+    `lines` has, by the `id` of each list and dict, the line of each of its items or keys.
+    """
 
     def __init__(self, events: Iterator[yaml.Event]) -> None:
         self._events = events
         self._anchors: dict[str, tuple[Any, int]] = {}
-        self._size = 0
-        self._repeated = 0
+        self._size = self.repeated = 0
+        self.lines: dict[int, dict[str | int, int]] = {}
+        self.repeated_keys: _Faults = []
+        self.documents = self._list((e for e in events if isinstance(e, yaml.NodeEvent)), 0)
 
-    def documents(self) -> list[Any]:
-        found: list[Any] = []
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
-                if found:
-                    raise _fault(event, "a second document begins: put everything in one list")
-                found.append(value)
-        return found
+    def _list(self, items: Iterator[Any], depth: int) -> list[Any]:
+        values: list[Any] = []
+        lines = self.lines[id(values)] = {}
+        for item in items:
+            if (value := self._value(item, depth)) is not None or depth:
+                lines[len(values)] = _line(item)
+                values.append(value)
+        return values
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
@@ -132,7 +195,7 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             value = _scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, depth + 1) for item in self._children()]
+            value = self._list(self._children(), depth + 1)
         else:
             value = self._mapping(depth + 1)
         if event.anchor:
@@ -148,28 +211,30 @@ class _Builder:
             raise _fault(event, f"*{event.anchor} names no earlier anchor: quote it if it is text")
         value, size = self._anchors[event.anchor]
         self._size += size
-        self._repeated += size
-        if self._repeated > MAX_REPEATED:
+        self.repeated += size
+        if self.repeated > MAX_REPEATED:
             raise _fault(event, f"aliases repeat more than {MAX_REPEATED:,} characters")
         return value
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
+        lines: dict[str | int, int] = {}
         for key in self._children():
             if not isinstance(key, yaml.ScalarEvent):
                 raise _fault(key, "a key must be text: quote a value that starts with {")
             if key.value in own:
-                raise _fault(key, f"the key {key.value[:80]!r} appears twice")
+                self.repeated_keys.append((_line(key), f"the key {key.value[:80]!r} appears twice"))
             value = self._value(next(self._events), depth)
             if key.value != "<<" or key.style:
-                own[key.value] = value
+                own[key.value], lines[key.value] = value, _line(key)
                 continue
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
                     raise _fault(key, "only a mapping can be merged with <<")
-                merged = source | merged
-        return merged | own
+                merged, lines = source | merged, self.lines[id(source)] | lines
+        self.lines[id(mapping := merged | own)] = lines
+        return mapping
 
 
 def _scalar(event: yaml.ScalarEvent) -> Any:

@@ -29,12 +29,15 @@ def test_the_starter_file_has_a_good_rule_of_each_type(capfd):
 
 def test_every_faulty_rule_of_a_file_is_named(tmp_path, capfd):
     path = tmp_path / "rules.json"
-    path.write_text(json.dumps([SKIP, SKIP, SKIP | {"id": "s", "priorty": 1}, "text"]))
+    rules = [SKIP, SKIP, SKIP | {"id": "s", "priorty": 1}, "text"]
+    path.write_text("[" + ",\n".join(map(json.dumps, rules)) + "]")
     assert run(["rules", "check", str(path)]) == 2
-    assert capfd.readouterr().err == (
-        f"habitus: {path}: rule 2: id: an earlier rule has the same id; "
-        "rule 3: priorty: unknown key; rule 4: not a mapping of fields\n"
-    )
+    assert capfd.readouterr().err.splitlines() == [
+        f"{path}, line 2: id: another rule has the same id, at {path}, line 1",
+        f"{path}, line 3: priorty: unknown key: did you mean priority?",
+        f"{path}, line 4: expected a rule, which is a mapping of fields",
+        "habitus: 3 faults. Nothing was changed.",
+    ]
 
 
 def test_a_rule_with_no_id_gets_the_same_one_each_time():
