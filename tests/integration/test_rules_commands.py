@@ -63,3 +63,15 @@ def test_shadow_mode_is_switched_and_shown(live, habitus):
     assert habitus("rules", "shadow-mode") == "off\n"
     assert habitus("rules", "shadow-mode", "on") == "on\n"
     assert live.started("a").verdict == "proceed"
+
+
+def test_a_folder_is_planned_on_the_log_and_applied_once(live, habitus):
+    refund = {"role_id": "support", "data": {"amount": 900}}
+    past = live.started("payments.refund", **refund)
+    plan = json.loads(habitus("rules", "plan", EXAMPLES / "team", "--json"))
+    assert [step["event_id"] for step in plan["backtest"]["differences"]] == [past.id]
+    assert "4 added" in habitus("rules", "apply", EXAMPLES / "team", "--yes", "--no-backtest")
+    assert live.started("payments.refund", **refund).verdict == "stop"
+    assert "No changes" in habitus("rules", "apply", EXAMPLES / "team", "--prune")
+    habitus("rules", "disable", "no-large-refunds", "--role", "support")
+    assert "outside the folder" in habitus("rules", "plan", EXAMPLES / "team", "--no-backtest")
