@@ -50,6 +50,7 @@ class RuleFilter:
             and self.created_from in (None, rule.created_from)
             and self.scope in (None, rule.scope)
             and self.agent_id in (None, rule.agent_id)
+            and self.scope in (None, rule.scope)
             and (self.role_id is None or rule.role_id in (None, self.role_id))
             and (
                 self.step is None or glob(rule.trigger.get("step_pattern", "*")).matches(self.step)
