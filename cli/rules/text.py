@@ -104,22 +104,33 @@ def impact(report: Json) -> Iterator[str]:
 def explanation(told: Json) -> Iterator[str]:
     yield f"{told['type']} of {told['step_name']}, for {told['user_id']}, at {told['time']}"
     yield f"Answer: {told['verdict']}. {told['reason']}"
+    for later in told.get("later_commands", ()):
+        yield f"Then: {later['verdict']}, at {later['time']}. {later['reason']}"
     if said := told.get("client_verdict"):
         yield f"The client gave itself {said['verdict']}, which is {said['standing']}."
     if winner := told["winner"]:
-        yield f"Rule {winner['rule_id']} was {winner['origin']}{_birth(winner)}."
+        yield f"Rule {winner['rule_id']}{_of_whom(winner['rule'] or {})} was {winner['origin']}{_birth(winner)}."
     rules = told["rules"]
     if not rules:
         gone = "The rules have changed more often since than their history keeps."
-        yield gone if rules is None else "The user had no rules of their own."
+        yield gone if rules is None else "The user had no rules of their own, and none were shared."
         return
-    elsewhere = [rule["rule_id"] for rule in rules if rule["outcome"] == "other_step"]
-    hidden = set(elsewhere) if len(elsewhere) > _MISSES_SHOWN else set()
-    columns = ("rule_id", "version", "priority", "outcome", "why")
-    rows = [[rule[name] for name in columns] for rule in rules if rule["rule_id"] not in hidden]
+    elsewhere = sum(rule["outcome"] == "other_step" for rule in rules)
+    hidden = elsewhere if elsewhere > _MISSES_SHOWN else 0
+    columns = ("version", "priority", "outcome", "why")
+    rows = [
+        [rule["rule_id"] + _of_whom(rule), *(rule[name] for name in columns)]
+        for rule in rules
+        if not (hidden and rule["outcome"] == "other_step")
+    ]
     yield from ["", *table(("RULE", "VERSION", "PRIORITY", "OUTCOME", "WHY"), rows)]
     if hidden:
-        yield f"{len(hidden):,} more are for other steps; --json lists them."
+        yield f"{hidden:,} more are for other steps; --json lists them."
+
+
+def _of_whom(rule: Json) -> str:
+    shared = {"role": f" of the role {rule.get('role_id')}", "tenant": " of the tenant"}
+    return shared.get(rule.get("scope", "user"), "")
 
 
 def _birth(winner: Json) -> str:

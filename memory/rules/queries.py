@@ -48,7 +48,6 @@ class RuleFilter:
             self.status in (None, rule.status)
             and self.rule_type in (None, rule.rule_type)
             and self.created_from in (None, rule.created_from)
-            and self.scope in (None, rule.scope)
             and self.agent_id in (None, rule.agent_id)
             and self.scope in (None, rule.scope)
             and (self.role_id is None or rule.role_id in (None, self.role_id))
