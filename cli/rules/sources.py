@@ -94,7 +94,7 @@ class RuleSources:
         if self._counts[owner] == (most := self._policy.max_rules_per_user) + 1:
             yield Fault((), f"a user may have {most} rules, and as many may be shared")
         if rule is not None:
-            self._rules.append(Declared(book, rule, source))
+            self._rules.append(Declared(book, rule, clean_text(source)))
 
     def _book_of(self, rule: Json, named: Any) -> Rulebook:
         """Also of a rule that was refused."""
@@ -112,6 +112,9 @@ def _user_id(named: Any) -> str | None:
 def _faults_in_declaring(written: Json, book: Rulebook | None) -> Iterator[Fault]:
     if written.get("id") is None:
         yield Fault(("id",), _NO_ID)
+    if isinstance(trigger := written.get("trigger_condition"), dict):
+        for part in (part for part, value in trigger.items() if value is None):
+            yield Fault(("trigger_condition", part), "has no value, so it would match everything")
     named = written.get("user_id")
     if is_shared(written):
         if named not in (None, ""):

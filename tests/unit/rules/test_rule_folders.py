@@ -94,6 +94,7 @@ def test_words_and_dates_mean_what_they_say(read):
         ("id: r\n", "", "1: id: required"),
         ("attempts: 2", "attempts: 2\n    max_attempts: 3", "10: the key 'max_attempts' appears"),
         ("  step_pattern", "\tstep_pattern", "5: found character that cannot start any token (ind"),
+        ("crm_*", "#crm", "5: trigger_condition.step_pattern: has no value"),
         ("crm_*", "*_get", "5: *_get names no earlier anchor"),
         ("id: r", "id: r\nname: " + "x" * (1 << 20), "1: too large"),
     ],
