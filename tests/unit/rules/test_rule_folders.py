@@ -83,7 +83,7 @@ def test_words_and_dates_mean_what_they_say(read):
         ("crm_*", "x\n  data_pattern:\n    field: n\n    operator: in", "8: trigger_condition.d"),
         (
             "crm_*",
-            "x\n  data_pattern:\n    field: to\n    operator: in\n    value:\n    - a\n    - a@b.com",
+            "x\n  data_pattern:\n    field: t\n    operator: in\n    value:\n    - a\n    - a@b.de",
             "11: trigger_condition.data_pattern.value.1: holds an e-mail address",
         ),
         ("  type: retry\n", "", "6: action.type: required"),
