@@ -13,7 +13,7 @@ from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord, headers_
 from habitus.engine.topics import Topics
 from habitus.memory.erasure.tombstones import people_in
 from habitus.memory.rules import transfer
-from habitus.memory.rules.explain import explain_step
+from habitus.memory.rules.explain import NOT_FINAL, explain_step, show_later
 from habitus.memory.rules.rulebooks import Rulebook
 from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Event, Json
@@ -28,8 +28,6 @@ from habitus.service.rules import now
 from habitus.service.session import Session
 
 _SPAN = re.compile(r"(\d{1,6}) ?([smhdw])", re.ASCII)
-_NOT_FINAL = ("wait", "ask")
-_TOLD = ("time", "verdict", "delay_ms", "reason")
 _UNITS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY, "w": 7 * DAY}
 
 
@@ -44,21 +42,20 @@ async def explain_event(session: Session, event_id: str, user_id: str | None) ->
         detail = f"{session.backend.log.name} holds no command for {event_id}"
         raise Refusal("not_found", detail) from None
     told = await session.read(lambda reader: explain_step(reader, event, command))
-    if command["verdict"] in _NOT_FINAL:
+    if command["verdict"] in NOT_FINAL:
         told["later_commands"] = await _later_commands(session, event)
     return told
 
 
 async def _later_commands(session: Session, event: StepEvent) -> list[Json]:
-    """As far as they have come. Their reasons say what ended the wait."""
+    """As far as they have come."""
     found: list[Json] = []
     ids = event.user_id, event.uow_id, event.id
     with suppress(Refusal):  # its run has ended
-        while not found or found[-1]["verdict"] in _NOT_FINAL:
+        while not found or found[-1]["verdict"] in NOT_FINAL:
             if (raw := await next_command(session, *ids, number=len(found) + 2, wait=0)) is None:
                 break
-            command = orjson.loads(raw)
-            found.append({name: command[name] for name in _TOLD})
+            found.append(show_later(orjson.loads(raw)))
     return found
 
 

@@ -1,7 +1,9 @@
 """`habitus explain`."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Annotated
 
 import typer
@@ -15,13 +17,15 @@ from habitus.cli.rules.files import good_events
 from habitus.cli.rules.options import Owner, checked_id
 from habitus.engine.simulator import Simulator
 from habitus.memory.rules.commands import first_among
-from habitus.memory.rules.explain import explain_step
-from habitus.schemas.envelope import Json
+from habitus.memory.rules.explain import NOT_FINAL, explain_step, show_later
+from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.settings import Settings, from_environment
 from habitus.schemas.steps import StepEvent
 
 app = typer.Typer()
+
+_OF_ONE_STEP = ("type", "tenant", "user_id", "event_id")
 
 
 @app.command()
@@ -58,11 +62,30 @@ def explain(
 
 def _from_file(path: str, event_id: str, user_id: str | None) -> Json:
     simulator = Simulator(from_environment(Settings))
-    for event in good_events(path, simulator.policy):
-        command = None
-        with suppress(Refusal):
-            command = first_among(simulator.apply(event), event)
+    played = ((one, _outputs(simulator, one)) for one in good_events(path, simulator.policy))
+    for event, outputs in played:
+        command = first_among(outputs, event)
         if command and event.id == event_id and user_id in (None, event.user_id):
             assert isinstance(event, StepEvent)
-            return simulator.read(event.tenant, partial(explain_step, event=event, command=command))
+            told = simulator.read(event.tenant, partial(explain_step, event=event, command=command))
+            if command["verdict"] in NOT_FINAL:
+                following = chain(outputs, (one for _, caused in played for one in caused))
+                told["later_commands"] = _later_commands(command, following)
+            return told
     raise HabitusError(f"{path} has no valid step event {event_id}")
+
+
+def _outputs(simulator: Simulator, event: Event) -> list[Json]:
+    with suppress(Refusal):
+        return simulator.apply(event)
+    return []
+
+
+def _later_commands(first: Json, outputs: Iterable[Json]) -> list[Json]:
+    found = []
+    for output in outputs:
+        if output is not first and all(output.get(name) == first[name] for name in _OF_ONE_STEP):
+            found.append(show_later(output))
+            if output["verdict"] not in NOT_FINAL:
+                break
+    return found

@@ -109,7 +109,8 @@ def explanation(told: Json) -> Iterator[str]:
     if said := told.get("client_verdict"):
         yield f"The client gave itself {said['verdict']}, which is {said['standing']}."
     if winner := told["winner"]:
-        yield f"Rule {winner['rule_id']}{_of_whom(winner['rule'] or {})} was {winner['origin']}{_birth(winner)}."
+        named = winner["rule_id"] + _of_whom(winner["rule"] or {})
+        yield f"Rule {named} was {winner['origin']}{_birth(winner)}."
     rules = told["rules"]
     if not rules:
         gone = "The rules have changed more often since than their history keeps."

@@ -43,6 +43,7 @@ _BY_STATE = {
     "limit": _NOT_HELD,
     "escalate": ("acted", "it counted this failure"),
 }
+NOT_FINAL = ("wait", "ask")
 _NO_RULE_GIVES = ("proceed", "ask", "fail")
 _PAST_ANY_LIMIT = 2**63
 
@@ -73,6 +74,11 @@ def explain_step(reader: Reader, event: StepEvent, command: Json) -> Json:
         "winner": _winner(reader, event, command, rules),
         "rules": None if own is None or shared is None else list(map(trial.outcome, rules)),
     } | ({"client_verdict": checked} if checked else {})
+
+
+def show_later(command: Json) -> Json:
+    """One that followed a verdict in `NOT_FINAL`. Its reason says what ended the wait."""
+    return {name: command[name] for name in ("time", "verdict", "delay_ms", "reason")}
 
 
 class _Trial:

@@ -49,7 +49,8 @@ def report_retry(ctx: HandlerContext, changed: RuleRevised) -> None:
         steps = glob(changed.rule.trigger["step_pattern"])
         if not steps.is_literal:  # else it is about one step
             plugin = steps.prefix.removesuffix("_")
-            ctx.send_to_role(TENANT, RetryLearned(plugin=plugin, caller=caller_of(ctx)))
+            sender = ctx.child(LEARNERS.kind)  # so that the event's outputs keep their ids
+            sender.send_to_role(TENANT, RetryLearned(plugin=plugin, caller=caller_of(ctx)))
 
 
 def count_learner(ctx: HandlerContext, learned: RetryLearned) -> None:

@@ -91,7 +91,8 @@ def test_the_handlers_of_a_signal_keep_their_order():
         "CompletionAnswered": "caching streaks profiles repeats recoveries trails runs",
         "FailureAnswered": "streaks recoveries trails runs",
         "StepReleased": "attempts runs",
-        "RuleRevised": "limits learn caching streaks teaching",
+        "RuleRevised": "limits learn caching streaks teaching protection",
+        "InsightApplied": "offers protection",
         "SharedRuleRevised": "scopes gate",
         "ShadowModeSet": "shared gate",
     }
@@ -110,6 +111,8 @@ def test_in_a_story_each_agent_runs_on_its_sides_and_keeps_to_what_it_declares()
     for number in range(140):
         day.empty({"id": f"s{number}", "plugin": "wide", "action": "list"}, uow_id="wide")
     day.end("wide")
+    for _ in range(3):
+        day.failed("erp.get", "503")
     day.rule("guard", "protect_dependency", {}, "protect", scope="tenant")
     day.rule("pace", "rate_limit", {}, "throttle", {"calls": 1, "per_seconds": 9})
     day.send("dependency-paused", plugin="crm")

@@ -64,7 +64,7 @@ def test_it_is_edited_restored_and_expired_for_everyone(story):
     assert story.started("crm.get", user_id="bo").verdict == "skip"
     story.send("rule-edited", rule_id="r", changes={"expires_at": "2026-03-03"}, **TENANT)
     story.later(days=2)
-    story.tick().one("rule-changed", change="expired", user_id="")
+    story.tick().one("rule-changed", change="expired", user_id="admin")
     assert story.started("crm.get", user_id="bo").verdict == "proceed"
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from habitus.cli.main import run
+from tests.support.deployment import as_lines
 from tests.support.rules import on_step, skip
 from tests.unit.rules.test_rule_explain import explain
 
@@ -125,3 +127,15 @@ def test_a_rule_that_the_client_could_not_know_is_not_blamed(story):
     step = story.started("a", client_verdict={"verdict": "proceed", "version": 0})
     assert step.command["client_verdict"]["standing"] == "outdated"
     assert whys(story, step) == {"r": ("passed_over", "the client's copy did not have it yet")}
+
+
+def test_the_command_tells_what_came_of_a_wait_in_a_file(story, tmp_path, capfd):
+    story.rule("one", "parallel_limit", on_step("a"), "limit", {"max_parallel": 1}, **TENANT)
+    story.started("a", uow_id="first")
+    held = story.started("a", user_id="bo")
+    story.completed("a", uow_id="first")
+    (path := tmp_path / "events.jsonl").write_bytes(as_lines(story.events))
+    assert run(["explain", held.id, "--events", str(path)]) == 0
+    printed = capfd.readouterr().out
+    assert "Then: proceed, at 2026-03-02T10:00:04.000Z. It is this step's turn." in printed
+    assert "Rule one of the tenant was written by a person" in printed
