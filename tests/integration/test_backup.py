@@ -23,6 +23,7 @@ from tests.support.maintenance import (
     stop,
     until_reported,
 )
+from tests.support.rules import on_step, written
 from tests.support.story import Events
 from tests.support.workload import by_id, workload
 
@@ -34,7 +35,7 @@ KEYS = "SELECT name FROM api_keys WHERE revoked_at IS NULL ORDER BY 1"
 
 @pytest.fixture(scope="module")
 def site(services, tmp_path_factory):
-    """`backup` was taken midway, while the worker ran. After it, erin was erased."""
+    """`backup` was taken midway, while the worker ran. Then erin shared a rule and was erased."""
     with Deployment(services, tmp_path_factory.mktemp("backup")) as site:
         site.worker = site.start_worker(HABITUS_BATCH_RECORDS="5", HABITUS_DECAY_DAYS="5")
         habitus(site, "keys", "create", "--scope", "admin", "--name", "old")
@@ -46,7 +47,10 @@ def site(services, tmp_path_factory):
         site.backup = site.folder / "midway.backup"
         site.stamp = habitus(site, "backup", site.backup, "--json").json
         habitus(site, "keys", "create", "--scope", "admin", "--name", "new")
-        publish(site, [*events[200:], {"id": "x", "type": "user-erased", "user_id": "erin"}])
+        rule = written("hers", "conditional_skip", on_step("none"), "stop") | {"scope": "tenant"}
+        shares = {"id": "s", "type": "rule-saved", "user_id": "erin", "rule": rule}
+        erased = {"id": "x", "type": "user-erased", "user_id": "erin"}
+        publish(site, [*events[200:], shares, erased])
         until_reported(site)
         site.state, site.sent = state_of(site), sent(site)
         yield site
@@ -96,6 +100,9 @@ def test_in_place_of_a_lost_database_it_catches_up_and_sends_nothing_again(site)
     assert (done["order"], done["reasons"]) == ("merged anew", []) and done["records"] > 100
     assert site.sql(OFFSETS) == offsets
     assert set(state_of(site)) == set(site.state) and not names(site, "erin")
+    assert site.sql("SELECT body ->> 'id' FROM state WHERE kind = 'rule' AND owner = ''") == [
+        ("hers",)
+    ]
     assert site.sql(KEYS) == [("old",)]
 
     with working(site):
