@@ -90,6 +90,9 @@ async def export_rules(ctx: Page, wanted: Wanted) -> Response:
 
 @router.get("/console/rule")
 async def show_rule(ctx: Page, book: Book, id: Text) -> Response:
+    if book.user_id == "":
+        raise Refusal("invalid_rule", "user: Field required, unless scope is role or tenant")
+
     def read(reader: Reader) -> Json:
         found: Json = {"versions": queries.rule_versions(reader, book, id), "rule": None}
         if reader.view(book.owner).get(RULES, book.key(id)) is not None:
