@@ -86,12 +86,13 @@ def wipe(file: SqliteFile, seconds: float) -> None:
 def _hand_over_shared_changes(log: SqliteLog, topics: Topics, erased: UserErased) -> set[int]:
     """Returns their positions. A rule's change counts only once its `rule-changed` is found."""
     author, kept = (erased.tenant, erased.user_id), set[int]()
+    confirming = (RuleChanged.TYPE, *author)  # its topic has other outputs too
     unconfirmed: dict[str, tuple[Entry, Event]] = {}
     for entry in log.that_may_name(erased.user_id):
         record, change = entry.record, None
         if record.topic == topics.output_of[RuleChanged.TYPE]:
             output = orjson.loads(record.value)
-            if (output["tenant"], output["user_id"]) == author:
+            if (output["type"], output["tenant"], output.get("user_id")) == confirming:
                 change = unconfirmed.pop(output["caused_by"], None)
             if change and isinstance(change[1], RuleSaved):  # an id may derive from the author's
                 change[1].rule |= {"id": output["rule"]["id"], "user_id": None}
