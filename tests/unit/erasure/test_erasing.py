@@ -69,7 +69,7 @@ def test_nothing_is_left_of_someone_who_used_every_feature(story):
     # The tenant's, where a user is a keyed hash at most.
     nobodys |= {"shared_rule", "shared_slot", "held_place", "gate", "gate_alarm", "retry_learners"}
     nobodys |= {"dependency", "dependency_minute", "dependency_health"}
-    nobodys |= {"unsent_counts", "unsent_successes"}
+    nobodys |= {"unsent_counts", "unsent_successes", "slot_claim"}
     meet_the_gate(story)
     # A new table fails here until the story puts the person in it.
     assert marked(story.simulator.rows()) == set(TABLES) - nobodys
