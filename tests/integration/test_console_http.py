@@ -23,7 +23,7 @@ def test_every_page_of_a_new_tenant_shows_under_a_strict_policy(live):
         ("/console/rule?user=ada&id=gone", 404, "has no rule"),
         ("/console/rule-form?user=ada&id=gone", 404, "has no rule"),
         ("/console/entry?role=buyer&key=gone", 404, "no such key"),
-        ("/console/rule", 422, "user: Field required"),
+        ("/console/rule?id=r", 422, "user: Field required"),
         ("/console/rules?page=0", 422, "page: "),
         ("/console/rules?page=9999999&step=%5C&self=1&path=2", 200, "No rules yet"),
         ("/console/role?role=buyer&show=odd", 422, "show: "),
