@@ -2,16 +2,19 @@
 
 import asyncio
 import re
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from operator import attrgetter
 from typing import Any
+
+import orjson
 
 from habitus.engine.ordering import in_order, read_record
 from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord, headers_of
 from habitus.engine.topics import Topics
 from habitus.memory.erasure.tombstones import people_in
 from habitus.memory.rules import transfer
-from habitus.memory.rules.explain import explain_step
+from habitus.memory.rules.explain import NOT_FINAL, explain_step, show_later
+from habitus.memory.rules.rulebooks import Rulebook
 from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import HabitusError, Refusal
@@ -19,7 +22,7 @@ from habitus.schemas.ids import command_id
 from habitus.schemas.steps import StepEvent
 from habitus.schemas.times import DAY, HOUR, SECOND, parse_time
 from habitus.service.backtest import Backtest
-from habitus.service.decide import earlier_command
+from habitus.service.decide import earlier_command, next_command
 from habitus.service.erasure import Erasures
 from habitus.service.rules import now
 from habitus.service.session import Session
@@ -38,7 +41,22 @@ async def explain_event(session: Session, event_id: str, user_id: str | None) ->
     except Refusal:
         detail = f"{session.backend.log.name} holds no command for {event_id}"
         raise Refusal("not_found", detail) from None
-    return await session.read(lambda reader: explain_step(reader, event, command))
+    told = await session.read(lambda reader: explain_step(reader, event, command))
+    if command["verdict"] in NOT_FINAL:
+        told["later_commands"] = await _later_commands(session, event)
+    return told
+
+
+async def _later_commands(session: Session, event: StepEvent) -> list[Json]:
+    """As far as they have come."""
+    found: list[Json] = []
+    ids = event.user_id, event.uow_id, event.id
+    with suppress(Refusal):  # its run has ended
+        while not found or found[-1]["verdict"] in NOT_FINAL:
+            if (raw := await next_command(session, *ids, number=len(found) + 2, wait=0)) is None:
+                break
+            found.append(show_later(orjson.loads(raw)))
+    return found
 
 
 async def backtest(
@@ -49,9 +67,26 @@ async def backtest(
     *,
     listed: int,
     most_bytes: int,
+    book: Rulebook | None = None,
 ) -> Json:
-    """The events that arrived `since`, against today's rules with and without the document's."""
-    change = transfer.checked_rules(document, session.settings)
+    """The events that arrived `since`, against today's rules with and without the document's.
+
+    With a `book`, they are taken to be rules of it.
+    """
+    change = transfer.checked_rules(document, session.settings, book)
+    return await try_change(session, change, since, user_id, listed=listed, most_bytes=most_bytes)
+
+
+async def try_change(
+    session: Session,
+    change: list[Json],
+    since: str,
+    user_id: str | None,
+    *,
+    listed: int,
+    most_bytes: int,
+) -> Json:
+    """`backtest` for rules that were checked."""
     records = await _records(session, parse_since(since, now()), user_id, most_bytes)
     standing = await session.read(lambda reader: transfer.standing_rules(reader, user_id))
     trial = Backtest(change, session.settings, user_id=user_id, standing=standing, listed=listed)
