@@ -21,6 +21,7 @@ from habitus.client.errors import (
     Rejected,
     Stopped,
     Unanswered,
+    Withdrawal,
     behind,
     is_only,
     steers,
@@ -41,11 +42,11 @@ _CANCELLED = {"code": "CANCELLED", "permanent": True}
 class Execution:
     def __init__(self, call: Call) -> None:
         self._call, self._step = call, call.step
-        self._dialogue = Dialogue(call, self._start_again)
         self._connection = call.habitus.connection
         self._inputs = Snapshot(call.inputs()).data
         self._arguments = Checkpoint(call.function, call.args, call.kwargs)
         self._nest = Nest(call, self._inputs)
+        self._dialogue = Dialogue(call, self._nest)
         self._attempt, self._own_attempts = call.first_attempt, 1
         self._is_open = False  # habitus has a start with no ending, and may hold something for it
         self._took_effect = call.step.approval  # or a person would be asked twice
@@ -57,7 +58,9 @@ class Execution:
             result = await self._run()
             failed = False
             return result
-        except self._call.passes:  # as by a question, which is to stay open
+        except self._call.passes as steering:  # as by a question, which is to stay open
+            if isinstance(steering, Withdrawal):
+                self._abandon()
             raise
         except BaseException as error:
             if not isinstance(error, Halted) or isinstance(error, Unanswered | Duplicate):
@@ -74,12 +77,13 @@ class Execution:
         self._nest.claim()
         self._is_open = True
         start = partial(self._start, approval=step.approval, expects=[*step.expects_input] or None)
-        now = await call.once(start)
+        now = await call.once(self._start if call.is_past_its_questions else start)
         self._nest.is_write |= now.param("effect") == "write"
         self._nest.claim()
         if await self._defer_if_due(now) and now.verdict == "wait" and self._nest.may_borrow:
-            now = await start()  # what holds the slot may be awaited only after this one
-        now = await self._dialogue.settle(now, self._inputs)
+            # What holds the slot may be awaited only after this one.
+            now = await (self._start() if now.number and now.is_past_its_questions else start())
+        now = await self._settle(now)
         if step.approval and now.verdict != "approve":
             raise HALTS.get(now.verdict or "", Rejected)(now.reason)
         if step.approval and call.seconds_left() <= 0:  # the engine may be trying it again already
@@ -89,7 +93,7 @@ class Execution:
         if ran.event is None:
             return ran.result
         if ran.verdict == "ask":
-            now = await self._dialogue.settle(ran, self._output(ran.result))
+            now = await self._dialogue.settle(ran, self._output(ran.result), self._start_again)
         replaced = await self._replacement(now if ran.verdict == "ask" else ran)
         return ran.result if replaced is None else replaced.result
 
@@ -103,7 +107,7 @@ class Execution:
         elif now.verdict == "skip":  # a wrong guess cannot keep it from running
             is_due = pace.looks_async
         else:
-            goes_at_once = now.verdict in (None, "proceed", "approve") and not now.delay_ms
+            goes_at_once = now.goes_ahead and not now.delay_ms
             is_due = pace.expects_a_coroutine and not goes_at_once
         if is_due:
             await pace.defer()
@@ -121,6 +125,9 @@ class Execution:
         return await self._dialogue.send(
             self._event("step-started", about, data=self._inputs, **fields)
         )
+
+    async def _settle(self, start: Progress) -> Progress:
+        return await self._dialogue.settle(start, self._inputs, self._start_again)
 
     async def _start_again(self) -> Progress:
         self._abandon()
@@ -140,6 +147,8 @@ class Execution:
 
     async def _attempts(self, now: Progress) -> Progress:
         earlier = None
+        if self._call.has_lapsed and now.goes_ahead:
+            now = await self._settle(await self._start_again())
         while (replaced := await self._replacement(now)) is None:
             await self._pause(now)
             self._arguments.take()
@@ -167,7 +176,7 @@ class Execution:
             else:
                 return await self._complete(result, time.monotonic() - began)
             # Its questions and its approval are behind it, but it may need a slot again.
-            now = await self._dialogue.settle(await self._start(), self._inputs)
+            now = await self._settle(await self._start())
             if now.verdict == "stop":
                 raise Stopped(now.reason) from earlier
         return replaced
@@ -177,9 +186,10 @@ class Execution:
         call = self._call
         if not now.param("reserved"):
             await self._sleep(min(now.delay_ms / 1000, call.seconds_left() / 2))
-        elif now.delay_ms:
-            left = min(call.seconds_left(), self._nest.callers_seconds_left)
-            await call.pace.sleep(await call.make_time(now, left))
+            return
+        left = min(call.seconds_left(), self._nest.callers_seconds_left)
+        if (seconds := await call.make_time(now, left)) > 0:
+            await call.pace.sleep(seconds)
 
     async def _invoke(self, attempt: Attempt) -> Any:
         call, pace = self._call, self._call.pace
@@ -246,7 +256,7 @@ class Execution:
         return None
 
     def _is_protected(self) -> bool:
-        return self._dialogue.is_protected(self._event("step-started", data=self._inputs))
+        return self._dialogue.rules.is_protected(self._event("step-started", data=self._inputs))
 
     async def _report(self, failure: Json, turned_away: bool) -> Progress:
         # Where habitus counts for the engine, it knows only of this step's own attempts.
@@ -272,10 +282,11 @@ class Execution:
         longest = min(math.inf if protection else longest, nest.callers_seconds_left)
         if now.verdict != "retry" or seconds > longest:
             return False
+        call.next_attempt = nest.number + 1
+        if protection in ("down", "throttled"):
+            call.excused = nest.excuse()
         if not (call.may_retry_protected if protection else call.may_retry)(error, seconds):
             return False
-        if protection in ("down", "throttled"):
-            nest.excused = self._dialogue.excused = nest.number
         await self._sleep(seconds)
         is_counted = nest.retry(repeat_writes=_repeats_writes(now), is_protected=bool(protection))
         if not (is_counted and self._arguments.restore()):

@@ -44,24 +44,34 @@ def trigger(rule: Json) -> str:
     return ", ".join(words + [brief(part) for part in parts.values()])
 
 
+def scope_of(rule: Json) -> str:
+    whose = f"role {rule['role_id']}" if rule["scope"] == "role" else str(rule["scope"])
+    return f"{whose}, enforced" if rule.get("enforced") else whose
+
+
 def rule_table(rules: list[Json]) -> list[str]:
+    """The scope has a column only if some rule is shared."""
+    header = ("SCOPE", "USER", "ID", "STATUS", "PRIORITY", "APPLIED", "SCORE", "DOES", "WHEN")
     rows = [
         (
-            *(rule[name] for name in ("user_id", "id", "status", "priority", "applied_count")),
+            scope_of(rule),
+            rule["user_id"] or "-",
+            *(rule[name] for name in ("id", "status", "priority", "applied_count")),
             f"{rule['effectiveness_score']:.2f}",
             rule["action"]["type"],
             trigger(rule),
         )
         for rule in rules
     ]
-    return table(("USER", "ID", "STATUS", "PRIORITY", "APPLIED", "SCORE", "DOES", "WHEN"), rows)
+    first = int(all(rule["scope"] == "user" for rule in rules))
+    return table(header[first:], [row[first:] for row in rows])
 
 
 def version_table(versions: list[Json]) -> list[str]:
     rows = [
         (
             *(version[name] for name in ("version", "time", "change", "by")),
-            version["rule"]["status"],
+            version["rule"]["status"] + ", enforced" * version["rule"].get("enforced", False),
             version["rule"]["priority"],
             f"{version['rule']['action']['type']} {brief(version['rule']['action']['params'])}",
             trigger(version["rule"]),
@@ -73,7 +83,8 @@ def version_table(versions: list[Json]) -> list[str]:
 
 def conflict(rule_id: str, found: Json) -> str:
     verb = "repeats" if found["type"] == "redundant" else "contradicts"
-    return f"Rule {rule_id} {verb} {found['rule_id']}. {found['resolution']}"
+    whose = f" ({scope_of(found)})" if found.get("scope") else ""
+    return f"Rule {rule_id} {verb} {found['rule_id']}{whose}. {found['resolution']}"
 
 
 def impact(report: Json) -> Iterator[str]:
@@ -86,29 +97,41 @@ def impact(report: Json) -> Iterator[str]:
             yield f"{label}: {', '.join(tops) or 'none'}"
         elif isinstance(value, float):
             yield f"{label}: {f'{value:,.4f}'.rstrip('0').rstrip('.')}"
-        elif not isinstance(value, list):
+        elif not isinstance(value, list) and (name, value) != ("user_id", None):
             yield f"{label}: {'unknown' if value is None else value}"
 
 
 def explanation(told: Json) -> Iterator[str]:
     yield f"{told['type']} of {told['step_name']}, for {told['user_id']}, at {told['time']}"
     yield f"Answer: {told['verdict']}. {told['reason']}"
+    for later in told.get("later_commands", ()):
+        yield f"Then: {later['verdict']}, at {later['time']}. {later['reason']}"
     if said := told.get("client_verdict"):
         yield f"The client gave itself {said['verdict']}, which is {said['standing']}."
     if winner := told["winner"]:
-        yield f"Rule {winner['rule_id']} was {winner['origin']}{_birth(winner)}."
+        named = winner["rule_id"] + _of_whom(winner["rule"] or {})
+        yield f"Rule {named} was {winner['origin']}{_birth(winner)}."
     rules = told["rules"]
     if not rules:
         gone = "The rules have changed more often since than their history keeps."
-        yield gone if rules is None else "The user had no rules of their own."
+        yield gone if rules is None else "The user had no rules of their own, and none were shared."
         return
-    elsewhere = [rule["rule_id"] for rule in rules if rule["outcome"] == "other_step"]
-    hidden = set(elsewhere) if len(elsewhere) > _MISSES_SHOWN else set()
-    columns = ("rule_id", "version", "priority", "outcome", "why")
-    rows = [[rule[name] for name in columns] for rule in rules if rule["rule_id"] not in hidden]
+    elsewhere = sum(rule["outcome"] == "other_step" for rule in rules)
+    hidden = elsewhere if elsewhere > _MISSES_SHOWN else 0
+    columns = ("version", "priority", "outcome", "why")
+    rows = [
+        [rule["rule_id"] + _of_whom(rule), *(rule[name] for name in columns)]
+        for rule in rules
+        if not (hidden and rule["outcome"] == "other_step")
+    ]
     yield from ["", *table(("RULE", "VERSION", "PRIORITY", "OUTCOME", "WHY"), rows)]
     if hidden:
-        yield f"{len(hidden):,} more are for other steps; --json lists them."
+        yield f"{hidden:,} more are for other steps; --json lists them."
+
+
+def _of_whom(rule: Json) -> str:
+    shared = {"role": f" of the role {rule.get('role_id')}", "tenant": " of the tenant"}
+    return shared.get(rule.get("scope", "user"), "")
 
 
 def _birth(winner: Json) -> str:
@@ -119,15 +142,25 @@ def _birth(winner: Json) -> str:
 
 
 def backtest(report: Json) -> Iterator[str]:
-    yield f"{report['answers_changed']:,} of {report['step_events']:,} answers would differ."
+    users = f", for {report['users_affected']:,} users" * (report["users_affected"] > 1)
+    yield f"{report['answers_changed']:,} of {report['step_events']:,} answers would differ{users}."
     for change in report["changes"]:
-        yield f"  {change['before']} -> {change['after']}: {change['count']:,}"
-    yield (
-        f"Questions spared: {report['questions_spared']:,} "
-        f"({report['questions_before']:,} before, {report['questions_after']:,} after)."
-    )
-    rejected = counted(report["approved_but_rejected"], "step")
-    yield f"It would approve {rejected} that a person rejected."
+        same = ", with another delay or fallback" * (change["before"] == change["after"])
+        yield f"  {change['before']} -> {change['after']}{same}: {change['count']:,}"
+    for cause, count in report["starts_held"].items():
+        yield f"Starts held or put off by a {cause}: {count:,}."
+    if report["longest_delay_ms"]:
+        yield f"The longest delay of a start: {report['longest_delay_ms'] / 1000:,g} s."
+    for change in report["dependency_changes"]:
+        yield f"{change['plugin']} would be {change['state']} from {change['time']}."
+    if report["questions_before"] or report["questions_after"]:
+        yield (
+            f"Questions spared: {report['questions_spared']:,} "
+            f"({report['questions_before']:,} before, {report['questions_after']:,} after)."
+        )
+        rejected = counted(report["approved_but_rejected"], "step")
+        yield f"It would approve {rejected} that a person rejected."
+    yield from report["caveats"]
     for off in report["rules_auto_disabled"]:
         yield f"Rule {off['rule_id']} would turn itself off for {off['user_id']} at {off['time']}."
     for title, name in (("Rejected", "rejected_steps"), ("First differences", "differences")):

@@ -15,7 +15,7 @@ _TOP = 5
 
 
 def rule_impact(reader: Reader, whose: Whose, rule_id: str, now: int) -> Json:
-    counts = _counts(*Rulebook.of(whose).find(reader, rule_id))
+    counts = _counts(*Rulebook.of(whose).rule_named(reader, rule_id))
     return {
         "rule_id": rule_id,
         "applied_count": counts.applied,
@@ -39,7 +39,7 @@ def user_impact(reader: Reader, whose: Whose, now: int) -> Json:
     """Over the rules that it has now. Scores are of those with a settled application."""
     book = Rulebook.of(whose)
     load_counts(view := reader.view(book.owner))
-    rules = [(rule, _counts(view, rule)) for rule in book.rules(reader)]
+    rules = [(rule, _counts(view, rule)) for rule in book.stored_rules(reader)]
     every = [counts for _, counts in rules]
     scores = [counts.score for counts in every if counts.settled]
     milliseconds = _saved(every, "duration_ms")
