@@ -107,7 +107,7 @@ class Core:
             lane,
             envelope.tenant,
             envelope.owner,
-            Cause(envelope.id, envelope.root, envelope.time, stamp),
+            Cause(envelope.id, envelope.root, envelope.time, stamp, None, arrived is not None),
             envelope.time,
             stamp,
             envelope.scope,

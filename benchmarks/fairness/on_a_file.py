@@ -1,14 +1,24 @@
-"""For how long a scene's wide work, which is one transaction there, keeps an SQLite file locked."""
+"""For how long a scene's wide work keeps an SQLite file locked.
+
+It is one transaction there, but for the release of held steps, which the gate's alarms carry on.
+"""
 
 import argparse
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import orjson
 
 from benchmarks.fairness.scenes import CHECKED, SCENES, SIZES, USUAL_SIZE, Script
 from habitus.cli.collector import tune_gc
+from habitus.memory.fleet.lines import HELD
 from habitus.memory.roles.records import ENTRIES
 from tests.support.file_commands import File
+
+_LOOK_MS = 20
 
 
 def main() -> None:
@@ -19,14 +29,29 @@ def main() -> None:
     size = given.size or SIZES.get(given.scene, USUAL_SIZE)
     scene = SCENES[given.scene](Script(), size)
     tune_gc()
-    with tempfile.TemporaryDirectory() as folder, File(Path(folder, "habitus.db")) as file:
+    has_clock = given.scene in ("paused", "shared_limit")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        File(Path(folder, "habitus.db"), clock_enabled=has_clock) as file,
+    ):
         file.send(*scene.script.events[:-1])
-        began, cpu = time.perf_counter(), time.process_time()
-        outputs = file.send(scene.script.events[-1])
-        seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
+        ((before,),) = file.sql("SELECT max(position) FROM log")
+        began, locks = time.perf_counter(), [_seconds(file.send, scene.script.events[-1])]
+        while file.sql("SELECT 1 FROM state WHERE kind = ? LIMIT 1", HELD.kind):
+            time.sleep(_LOOK_MS / 1000)
+            locks.append(_seconds(file.writer.ring, _LOOK_MS))
+        seconds = time.perf_counter() - began
+        logged = file.sql("SELECT value FROM log WHERE position > ? ORDER BY position", before)
         ((entries,),) = file.sql("SELECT count(*) FROM state WHERE kind = ?", ENTRIES.kind)
-    scene.check((one for one in outputs if one["type"] in CHECKED), entries)
-    print(f"{given.scene}, {size:,} wide: {seconds:.1f} s, with {cpu:.1f} s of CPU time")
+    outputs = (orjson.loads(value) for (value,) in logged)
+    scene.check((one for one in outputs if one.get("type") in CHECKED), entries)
+    print(f"{given.scene}, {size:,} wide: {seconds:.1f} s, locked for {max(locks):.2f} s at most")
+
+
+def _seconds(work: Callable[[Any], object], argument: object) -> float:
+    began = time.perf_counter()
+    work(argument)
+    return time.perf_counter() - began
 
 
 if __name__ == "__main__":

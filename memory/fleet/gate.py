@@ -16,6 +16,8 @@ from habitus.memory.rules.types import ParallelLimit, ProtectDependency
 from habitus.schemas.dependencies import DependencyPaused, DependencyResumed
 from habitus.schemas.rules import ShadowModeSet
 
+_PAGES_AT_A_STRETCH, _REST_MS = 4, 100
+
 
 def admit(ctx: HandlerContext, message: PermitWanted) -> None:
     request = message.request
@@ -112,7 +114,14 @@ def follow_shadow_mode(ctx: HandlerContext, event: ShadowModeSet) -> None:
 
 
 def release_page(ctx: HandlerContext, page: ReleasePage) -> None:
-    if (alarm := ctx.get(ALARMS, page.subject)) and alarm.chain == page.chain:
+    """On a file a chain of messages is one transaction, so now and then an alarm takes over."""
+    if (alarm := ctx.edit(ALARMS, page.subject)) is None or alarm.chain != page.chain:
+        return
+    gate = edit_gate(ctx)
+    gate.pages += 1
+    if ctx.cause.has_clock and gate.pages % _PAGES_AT_A_STRETCH == 0:
+        alarm.due = ctx.stamp + _REST_MS
+    else:
         ring(ctx, alarm)
 
 

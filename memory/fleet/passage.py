@@ -19,6 +19,7 @@ OF_A_DEPENDENCY = "dependency:"  # begins the subject of its alarm
 
 class Gate(Record):
     last: int = 0  # numbers both requests and permits
+    pages: int = 0  # released so far
     shadow: bool = False
 
 

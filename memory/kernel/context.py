@@ -116,7 +116,7 @@ class Cause(msgspec.Struct, gc=False):
 
     `time` is the root event's own, and decides. `stamp` is never earlier than the latest tick,
     and is the only time that a `due` may be counted from. `served` is a decision that the HTTP
-    server has already given for this event.
+    server has already given for this event. A message `has_clock` if ticks come by themselves.
     """
 
     id: str
@@ -124,6 +124,7 @@ class Cause(msgspec.Struct, gc=False):
     time: int
     stamp: int
     served: bytes | None = None
+    has_clock: bool = False
 
 
 class HandlerContext(View):
