@@ -121,7 +121,9 @@ class BehaviorRule(Strict):
 
     @model_validator(mode="after")
     def _fits_its_scope(self) -> Self:
-        if (self.scope == "role") != (self.role_id is not None):
+        if self.scope == "role" and self.role_id is None:
+            raise ValueError("the scope role needs a role_id")
+        if self.scope != "role" and self.role_id is not None:
             raise ValueError("role_id goes with the scope role, and with no other")
         if self.enforced and self.scope == "user":
             raise ValueError("enforced needs the scope role or tenant")

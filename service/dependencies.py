@@ -23,9 +23,14 @@ async def pause(session: Session, plugin: str) -> Standing:
 
 
 async def resume(session: Session, plugin: str) -> Standing:
+    await _standing(session, clean_text(plugin))  # one that is unknown is refused, and not audited
     return await _change(session, DependencyResumed.TYPE, clean_text(plugin))
 
 
 async def _change(session: Session, event_type: str, plugin: str) -> Standing:
     await session.write({"type": event_type, "user_id": OPERATOR, "plugin": plugin})
+    return await _standing(session, plugin)
+
+
+async def _standing(session: Session, plugin: str) -> Standing:
     return await session.read(lambda reader: queries.get_dependency(reader, plugin, wall_clock()))

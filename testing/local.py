@@ -120,7 +120,8 @@ class LocalHabitus(Habitus):
         return [command["verdict"] for command in self.outputs(RuleCommand.TYPE)]
 
     def rules(self, user_id: str | None = None) -> list[Json]:
-        return self._read(lambda reader: list_rules(reader, user_id))
+        """With the shared ones."""
+        return self._read(lambda reader: list_rules(reader, user_id, with_shared=True))
 
     def questions(self, user_id: str | None = None) -> list[Json]:
         """Those that are open."""

@@ -2,11 +2,13 @@
 
 from collections import Counter
 
+import msgspec
+
 from habitus.memory.fleet.outcomes import Outcome
 from habitus.memory.kernel.tables import StoredStruct
 from habitus.schemas.times import SECOND
 
-_CALLS_KEPT = 20
+_CALLS_KEPT, _NEWEST_KEPT = 20, 4
 _MOST_OF_ONE_CALLER = 12  # so that a busy caller's failures cannot crowd out the others' successes
 _FEWEST_FAILURES = 8  # more than the attempts of one step, whose own input may be at fault
 _FAILING_SHARE = 0.7
@@ -36,9 +38,14 @@ class Outage(StoredStruct):
     # Whose turn it was last: a start's place in time, and its caller.
     last_since: int = -1
     last_caller: str = ""
+    has_met_silence: bool = False  # a probe never ended, as when its process has died
+    newest: list[str] = msgspec.field(default_factory=list)  # the tickets that came last
 
     def concerns(self, caller: str) -> bool:
         return self.only in ("", caller)
+
+    def note_arrival(self, ticket: str) -> None:
+        self.newest = [*self.newest[1 - _NEWEST_KEPT :], ticket]
 
     def end_probe(self, now: int, *, failed: bool) -> None:
         """One that told nothing is followed by the next at once."""

@@ -48,6 +48,8 @@ def advance(ctx: HandlerContext, held: Held, *, is_new: bool = False) -> None:
         dependency.outage.probe = request.ticket  # the probe cannot end before this step has
     if dependency and turns.holds(dependency, request, ctx.stamp, is_new=is_new):
         drop_claims(ctx, held)
+        if is_new and dependency.outage:
+            dependency.outage.note_arrival(request.ticket)
         _join(ctx, dependency, held)
         release(ctx, dependency)
     else:

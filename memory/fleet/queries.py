@@ -28,7 +28,7 @@ class Standing:
     pace: float | None  # that is in force
     learned_pace: float | None  # as it stood at last after a 429
     failed_probes: int
-    next_probe_at: str | None  # at the earliest: only a held step can be a probe
+    next_probe_at: str | None  # only a held step can be a probe, so it may come later
     retry_after: str | None
     calls: int
     errors: int
@@ -153,6 +153,8 @@ def standing_of(
 ) -> Standing:
     outage, not_before = dependency.outage, dependency.not_before
     probes_at = outage and not dependency.is_paused and max(outage.next_probe_at, not_before)
+    if outage and probes_at and outage.probe is not None and probes_at < now:
+        probes_at = outage.probe_until  # unless the one that is under way ends before then
     return Standing(
         plugin=dependency.plugin,
         state=dependency.state,

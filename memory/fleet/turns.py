@@ -10,7 +10,7 @@ from typing import NamedTuple
 from habitus.memory.fleet import lines, requests
 from habitus.memory.fleet.breaker import LONGEST_PROBE_PAUSE, PROBE_LEASE, Outage
 from habitus.memory.fleet.dependencies import Dependency
-from habitus.memory.fleet.lines import Held
+from habitus.memory.fleet.lines import HELD, Held
 from habitus.memory.fleet.messages import Request
 from habitus.memory.fleet.pace import Pace
 from habitus.memory.kernel.context import HandlerContext
@@ -101,17 +101,34 @@ def _next_probe(ctx: HandlerContext, dependency: Dependency, outage: Outage) -> 
     """A write that fails cannot be repeated, so it probes only if no other has come by then."""
     if outage.probe is not None and outage.probe_until > ctx.stamp:
         return Turn(alarm=outage.probe_until)
+    if outage.probe is not None:
+        outage.probe, outage.has_met_silence = None, True
     own, moment = lines_of(dependency), ceil(next_moment(dependency))
-    if lines.first(ctx, own.safe):
-        line, due = own.safe, moment - _LONGEST_DELAY
-    else:
-        line, due = own.writes, max(moment, outage.next_write_at)
+    line = own.safe if lines.first(ctx, own.safe) else own.writes
+    newest = _newest(ctx, outage, line) if outage.has_met_silence else None
+    if line == own.writes:
+        due = max(moment, outage.next_write_at)
+    else:  # after a silence, a start that is known to be alive is worth waiting for
+        due = moment if outage.has_met_silence and newest is None else moment - _LONGEST_DELAY
     if due > ctx.stamp:
         return Turn(alarm=due)
-    # They take turns, and so do their callers: the fault may lie with one's input or account.
+    held = newest or _next_in_turn(ctx, outage, line)
+    if newest is not None:  # the others may be as dead as the one that was silent
+        outage.newest = []
+    outage.probe, outage.probe_until = held.request.ticket, max(moment, ctx.stamp) + PROBE_LEASE
+    return Turn(held)
+
+
+def _newest(ctx: HandlerContext, outage: Outage, line: str) -> Held | None:
+    """Those who came before a silent probe may have died with it."""
+    found = (ctx.get(HELD, ticket) for ticket in reversed(outage.newest))
+    return next((held for held in found if held and held.line == line), None)
+
+
+def _next_in_turn(ctx: HandlerContext, outage: Outage, line: str) -> Held:
+    """Steps take turns, and so do their callers: the fault may lie with one's input or account."""
     waiting = lines.after(ctx, line, outage.last_since)
     others = (one for one in waiting if one.request.caller != outage.last_caller)
     held = next(others, None) or next(lines.after(ctx, line, outage.last_since))
     outage.last_since, outage.last_caller = held.request.since, held.request.caller
-    outage.probe, outage.probe_until = held.request.ticket, max(moment, ctx.stamp) + PROBE_LEASE
-    return Turn(held)
+    return held

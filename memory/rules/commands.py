@@ -13,6 +13,7 @@ from habitus.schemas.steps import Step, StepEffect, StepEvent
 from habitus.schemas.times import format_time
 
 _TYPE = RuleCommand.TYPE
+NO_RULE_IN_THE_WAY = "No rule stands in the way."
 # What rules may decide outside the stream. None of these approves.
 SELF_SERVED = (None, "retry", "skip", "skip_remaining", "stop", "fallback")
 
@@ -23,7 +24,7 @@ def outright(decision: Decision, case: Case) -> tuple[Verdict, str]:
         return decision.verdict, decision.reason
     if case.kind == FAILED:
         return "fail", decision.reason or "No rule recovers from this failure."
-    return "proceed", decision.reason or "No rule stands in the way."
+    return "proceed", decision.reason or NO_RULE_IN_THE_WAY
 
 
 def first_command(event: StepEvent, decision: Decision, verdict: Verdict, reason: str) -> Json:

@@ -21,6 +21,7 @@ from habitus.memory.fleet.requests import protection_by
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import short
 from habitus.memory.rules import impact, slots, starts
+from habitus.memory.rules.commands import NO_RULE_IN_THE_WAY
 from habitus.memory.rules.index import Rule, own_rules, rules_with, shared_rules
 from habitus.memory.rules.match import Rows, decide, in_shadow_mode, matching
 from habitus.memory.rules.records import TENANT, is_shared_key
@@ -134,6 +135,8 @@ def take(ctx: HandlerContext, given: PermitGiven) -> None:
         reason = f"It is this step's turn to find out whether {waiter.plugin} is back."
     elif given.held_by or permit.plugin:
         reason = "It is this step's turn."
+    elif reason == NO_RULE_IN_THE_WAY:
+        reason = "There is room for this step."
     start = starts.of_waiter(ctx, uow, waiter.step_id, waiter.key, waiter.name)
     if permit.slots or permit.plugin or (permit.rates and permit.moment > given.at):
         _keep(start, waiter, permit)

@@ -143,12 +143,14 @@ def _read_yaml(text: str, name: str) -> "_Builder":
 
 
 def _unseen_cause(text: str, line: int) -> str | None:
-    """A fault that an editor does not show, on this line or the one before."""
+    """A fault that is easy to overlook, on this line or the one before."""
     for near in text.split("\n")[max(line - 2, 0) : line]:
         if re.match(" *\t", near):
             return "indent with spaces, not tabs"
         if re.search("(^ *|[:-])\u00a0", near):
             return "a no-break space stands where a space should"
+        if re.search(r"[:-] \*(?![A-Za-z0-9])", near):
+            return "put a pattern that begins with * in quotes"
     return None
 
 

@@ -37,7 +37,7 @@ def test_held_starts_go_at_their_pace_whoever_resumed_them(deployment, open_stor
     deployment.connected(stay_open)
     verdicts = [one["verdict"] for one in deployment.outputs("rule-commands")]
     assert verdicts == ["wait"] * 6 + ["proceed"] * 6
-    assert len(deployment.sql("SELECT 1 FROM log WHERE topic LIKE '%inbox'")) <= 3
+    assert len(deployment.sql("SELECT 1 FROM log WHERE topic LIKE '%.to-%'")) <= 3
     deployment.command("replay", "--verify")
 
 

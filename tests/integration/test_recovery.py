@@ -25,7 +25,8 @@ SMALL_BATCHES = {"HABITUS_BATCH_RECORDS": "5", "HABITUS_CACHE_ROWS": "50"}
 
 
 def applied(deployment):
-    return deployment.sql("SELECT count(*) FROM seen WHERE lane LIKE 'user/%'")[0][0]
+    """Events, and not the messages that they led to."""
+    return deployment.sql("SELECT count(*) FROM seen WHERE topic NOT LIKE '%.to-%'")[0][0]
 
 
 def assert_ends_as_simulated(deployment, events):

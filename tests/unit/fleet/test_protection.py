@@ -109,7 +109,7 @@ def test_users_take_turns_to_probe(story):
 @pytest.mark.parametrize("how", ["silent", "cancelled", "its own fault"])
 def test_a_probe_that_tells_nothing_is_replaced(story, how):
     story.break_down()
-    probe, second, _ = hold(story, "ada", "bo", "cy")
+    probe, second = hold(story, "ada", "bo")
     if how == "silent":
         story.later(minutes=3)
         ended = story.tick()
@@ -117,6 +117,17 @@ def test_a_probe_that_tells_nothing_is_replaced(story, how):
         run = probe.event["uow_id"]
         ended = story.end(run, "CANCELLED") if how == "cancelled" else story.ends(probe, "KeyError")
     assert (ended.released, story.crm.state) == ({second.id: "proceed"}, "down")
+
+
+def test_after_a_silent_probe_the_newest_start_probes_since_the_older_may_be_dead(story):
+    story.break_down()
+    hold(story, *"abcdefgh")
+    (alive,) = hold(story, "zoe")
+    story.later(minutes=3)
+    assert story.tick().released == {alive.id: "proceed"}
+    assert not story.ends(alive, "503").released
+    assert verdicts(again := story.again(alive)) == ["wait", "proceed"]
+    assert states(story.ends(again)) == ["throttled"]
 
 
 def test_a_step_inside_the_probe_does_not_wait_for_it(story):

@@ -42,7 +42,7 @@ def test_a_shared_rule_stays_within_its_role_and_its_tenant(story):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"scope": "role"}, "role_id goes with"),
+        ({"scope": "role"}, "needs a role_id"),
         ({"role_id": "clerk"}, "role_id goes with"),
         ({"scope": "tenant", "role_id": "clerk"}, "role_id goes with"),
         ({"enforced": True}, "enforced needs"),

@@ -35,7 +35,7 @@ def copy_of(simulator, tenant="default"):
 
 
 def ruling_on(copy, event, *, only_needed=False):
-    return rule_on(copy, event, attempt=1, saw_start=True, only_needed=only_needed)
+    return rule_on(copy, event, attempt=1, excused=0, saw_start=True, only_needed=only_needed)
 
 
 def scene(rng):

@@ -21,7 +21,9 @@ from habitus.streams.consumer import Fetcher
 TOPICS = Topics("habitus.")
 USERS, ROLES = Lane("user", 0), Lane("role", 0)
 FIRST, SECOND = (TopicPartition(topic, 0) for topic in TOPICS.inputs[:2])
-REQUEST = Request(ticket="t", user_id="a", caller="c", waiter_key="k", since=0)
+REQUEST = Request(
+    ticket="t", user_id="a", caller="c", waiter_key="k", since=0, name="a", step_id="a"
+)
 LETTERS = TopicPartition(TOPICS.inbox["role"], 0)
 
 
