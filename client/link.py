@@ -77,7 +77,9 @@ class Breaker:
 
     def _warn(self, cause: str) -> None:
         if not self._has_warned:
-            log.warning("habitus is away (%s); steps run without it", cause)
+            log.warning(
+                "habitus is away (%s); steps run without it, unless a rule holds them", cause
+            )
         self._has_warned = True
 
     def _say_back(self) -> None:
