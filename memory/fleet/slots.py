@@ -5,10 +5,8 @@ from habitus.memory.fleet import lines
 from habitus.memory.fleet.lines import Held
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table
-from habitus.memory.rules.index import own_rules
-from habitus.memory.rules.types import ParallelLimit
+from habitus.memory.rules.slots import own_limit
 from habitus.memory.uows import Permit
-from habitus.schemas.times import SECOND
 
 _LIMIT = "limit:"
 
@@ -46,7 +44,7 @@ def lines_of(view: View, limit: str) -> list[str]:
 def line_to_join(ctx: HandlerContext, held: Held) -> tuple[str, str] | None:
     """A line and its limit, unless there is a slot of each. It stays in its own line if it can."""
     for key in sorted(held.request.limits, key=lambda key: not held.line.startswith(line_of(key))):
-        limit, (slot, lender) = _limit(ctx, key), _lender(ctx, held, key)
+        limit, (slot, lender) = own_limit(ctx, key), _lender(ctx, held, key)
         if limit is None or (slot and slot.holders[-1] == lender):
             continue
         is_claimed = (claim := ctx.get(CLAIMS, key)) is not None and claim.place < held.place
@@ -75,7 +73,7 @@ def drop_claims(ctx: HandlerContext, held: Held) -> list[str]:
 
 def take(ctx: HandlerContext, held: Held, permit: Permit) -> None:
     for key in held.request.limits:
-        if _limit(ctx, key) is None:
+        if own_limit(ctx, key) is None:
             continue
         lent, lender = _lender(ctx, held, key)
         if lent and lent.holders[-1] == lender:
@@ -91,8 +89,8 @@ def take(ctx: HandlerContext, held: Held, permit: Permit) -> None:
 
 def extend_leases(ctx: HandlerContext, permit: Permit) -> None:
     for key, slot_key in permit.slots.items():
-        if (limit := _limit(ctx, key)) and (slot := ctx.edit(SHARED_SLOTS, slot_key, key)):
-            slot.due = permit.moment + round(limit.lease_seconds * SECOND) + 1
+        if (limit := own_limit(ctx, key)) and (slot := ctx.edit(SHARED_SLOTS, slot_key, key)):
+            slot.due = limit.lease_end(permit.moment)
 
 
 def give_back(ctx: HandlerContext, permit: Permit) -> list[str]:
@@ -119,11 +117,6 @@ def _free_if_unheld(ctx: HandlerContext, slot: SharedSlot) -> list[str]:
     ctx.drop(SHARED_SLOTS, slot.key, slot.limit)
     ordered.removed(ctx, SHARED_SLOTS, slot.key, slot.limit)
     return [line_of(slot.limit)]
-
-
-def _limit(ctx: HandlerContext, key: str) -> ParallelLimit | None:
-    rule = own_rules(ctx).active(key, ctx.time)
-    return rule.type if rule and isinstance(rule.type, ParallelLimit) else None
 
 
 def _lender(view: View, held: Held, limit: str) -> tuple[SharedSlot | None, int | None]:

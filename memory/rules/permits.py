@@ -69,9 +69,7 @@ def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
     limits, shared_rates = _in_force(ctx, waiter.limits), _in_force(ctx, waiter.rates)
     if not (health or limits or shared_rates):
         return _let_go(ctx, waiter, reason, ctx.stamp, ctx.stamp + waiter.delay_ms)
-    if (
-        shared_rates and not waiter.not_before
-    ):  # so that nothing moves the start from the moment that they give it
+    if shared_rates:  # so that nothing moves the start from the moment that they give it
         waiter.not_before = _own_moment(ctx, waiter, ctx.stamp + waiter.delay_ms)
     params: Json
     if health is not None:
@@ -122,10 +120,8 @@ def ask(ctx: HandlerContext, stored: Waiter) -> None:
 
 def take(ctx: HandlerContext, given: PermitGiven) -> None:
     permit, given_moment = given.permit, given.permit.moment
-    if (waiter := unpark(ctx, given.waiter_key, GATE_QUEUE)) is None:
-        send_back(ctx, permit)
-        return
-    if stop_if_now_forbidden(ctx, waiter):
+    waiter = unpark(ctx, given.waiter_key, GATE_QUEUE)
+    if waiter is None or stop_if_now_forbidden(ctx, waiter):
         send_back(ctx, permit)
         return
     uow, reason = uow_of(ctx, waiter), waiter.reason

@@ -16,7 +16,6 @@ from habitus.memory.rules.types import ParallelLimit
 from habitus.memory.rules.waiters import Waiter, uow_of
 from habitus.memory.shards import read_shard, steps_of
 from habitus.memory.uows import UOWS, Start, Starts, Steps, Uow
-from habitus.schemas.times import SECOND
 
 
 class Holder(StoredStruct):
@@ -63,7 +62,7 @@ def take(ctx: HandlerContext, waiter: Waiter, rule_id: str, limit: ParallelLimit
     elif slot.holders:
         _note_loan(ctx, slot.holders[-1], rule_id, is_lent=True)
     slot.holders.append(Holder(uow_id=uow.id, step_id=step_id, key=waiter.key))
-    slot.due, start.slots[rule_id], start.guarded = _lease_end(ctx, limit), key, True
+    slot.due, start.slots[rule_id], start.guarded = limit.lease_end(ctx.stamp), key, True
     starts.changed(ctx, uow, step_id, start)
     return slot.holders[-1]
 
@@ -72,11 +71,7 @@ def renew_leases(ctx: HandlerContext, start: Start) -> None:
     """The time that a step is held at the gate does not count against them."""
     for rule_id, key in start.slots.items():
         if (limit := own_limit(ctx, rule_id)) and (slot := ctx.edit(SLOTS, key, rule_id)):
-            slot.due = _lease_end(ctx, limit)
-
-
-def _lease_end(ctx: HandlerContext, limit: ParallelLimit) -> int:
-    return ctx.stamp + round(limit.lease_seconds * SECOND) + 1
+            slot.due = limit.lease_end(ctx.stamp)
 
 
 def borrowable(ctx: HandlerContext, waiter: Waiter, rule_id: str) -> str | None:

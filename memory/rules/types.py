@@ -314,6 +314,9 @@ class ParallelLimit(RuleType):
     max_parallel: PositiveInt
     lease_seconds: Seconds = 3600
 
+    def lease_end(self, begins: int) -> int:
+        return begins + round(self.lease_seconds * SECOND) + 1
+
     def effect(self, rule: StoredRule, case: Case) -> Effect:
         return Effect(limits=True)
 
