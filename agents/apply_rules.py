@@ -16,6 +16,7 @@ from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.ordered import NODES
 from habitus.memory.roles.messages import RuleUsed
 from habitus.memory.rules import apply
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, AWAITED
 from habitus.memory.rules.case import STARTED, Case
 from habitus.memory.rules.index import own_rules, shared_rules
 from habitus.memory.rules.learn import ERROR_WATCHES
@@ -61,6 +62,7 @@ def _prefetch_questions(reads: ReadSet, events: Sequence[StepEvent]) -> None:
             reads.row(TICKETS, *user)
             reads.row(BACKLOG, *user)
             reads.row(QUESTIONS, *user, event.id)
+            reads.group(APPROVAL_RECORDS, *user, event.id)
             for field in empty:
                 reads.row(POOLS, *user, pool_key(event.agent_id, event.step.name, field))
 
@@ -140,6 +142,8 @@ AGENT = Agent(
         SWITCHES,
     ),
     writes=(
+        APPROVAL_RECORDS,
+        AWAITED,
         BACKLOG,
         ERROR_WATCHES,
         INSIDE,

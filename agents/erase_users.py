@@ -3,8 +3,8 @@
 A tombstone stays, so that an event from before the erasure cannot bring them back.
 """
 
-from habitus.memory.erasure import own_rows, tombstones, traces
-from habitus.memory.erasure.messages import EraseRows, EraseTraces, PlantTombstone
+from habitus.memory.erasure import approvers, own_rows, tombstones, traces
+from habitus.memory.erasure.messages import ApprovalKept, EraseRows, EraseTraces, PlantTombstone
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.fleet.messages import CallsEnded, RequestWithdrawn
 from habitus.memory.fleet.rates import RESERVED
@@ -27,11 +27,15 @@ from habitus.memory.roles.records import (
 )
 from habitus.memory.roles.scratch import SCRATCH
 from habitus.memory.roles.signals import KeyContested
-from habitus.memory.rules.records import RULES
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, AWAITED
+from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
+from habitus.memory.rules.records import RULES, SEQUENCE, SHARED_RULES, VERSIONS
+from habitus.memory.rules.stats import RULE_COUNTS, STATS
 from habitus.memory.rules.teaching import TEACHERS
+from habitus.memory.rules.waiters import WAITERS
 from habitus.memory.uows import PATH_PIECES, UOWS
 from habitus.schemas.erasure import UserErased
-from habitus.schemas.outputs import MemoryChanged, Notification, RuleCommand
+from habitus.schemas.outputs import MemoryChanged, Notification, RuleChanged, RuleCommand
 
 AGENT = Agent(
     name="erase_users",
@@ -42,11 +46,14 @@ AGENT = Agent(
         on(EraseRows, own_rows.erase_page),
         on(PlantTombstone, traces.store_tombstone),
         on(EraseTraces, traces.search_page),
+        on(ApprovalKept, approvers.keep),
         on(Backdated, tombstones.refuse_if_erased),
     ),
-    reads=(BACKLOG, RULES),
+    reads=(BACKLOG, RULE_COUNTS, STATS),
     writes=(
+        APPROVAL_RECORDS,
         ARCHIVE,
+        AWAITED,
         BALLOTS,
         CHECKOUTS,
         CHILDREN,
@@ -64,13 +71,19 @@ AGENT = Agent(
         RANKINGS,
         RELIANCES,
         RESERVED,
+        RULES,
         SCRATCH,
+        SEQUENCE,
+        SHARED_RULES,
         TEACHERS,
         TOMBSTONES,
         UOWS,
+        VERSIONS,
+        WAITERS,
     ),
-    emits=(MemoryChanged, Notification, RuleCommand),
+    emits=(MemoryChanged, Notification, RuleChanged, RuleCommand),
     sends=(
+        ApprovalKept,
         CallsEnded,
         Disinherited,
         EraseRows,
@@ -80,5 +93,5 @@ AGENT = Agent(
         RulePromoted,
         RuleWithdrawn,
     ),
-    announces=(KeyContested,),
+    announces=(KeyContested, RuleRevised, SharedRuleRevised),
 )

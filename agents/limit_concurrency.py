@@ -12,6 +12,7 @@ from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.sweeps import RowsDue
 from habitus.memory.ordered import NODES
 from habitus.memory.rules import attempts, limits
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, AWAITED
 from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.questions import POOLS, QUESTIONS
 from habitus.memory.rules.records import (
@@ -31,7 +32,7 @@ from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING
 from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import SHARDS, UOWS, StepsCleared, UowEnded, UowForgotten
-from habitus.schemas.outputs import Notification, RuleChanged, RuleCommand
+from habitus.schemas.outputs import DecisionRequest, Notification, RuleChanged, RuleCommand
 from habitus.schemas.steps import StepAbandoned
 
 AGENT = Agent(
@@ -61,6 +62,8 @@ AGENT = Agent(
         SWITCHES,
     ),
     writes=(
+        APPROVAL_RECORDS,
+        AWAITED,
         BACKLOG,
         INSIDE,
         JOBS,
@@ -82,7 +85,7 @@ AGENT = Agent(
         VERSIONS,
         WAITERS,
     ),
-    emits=(Notification, RuleChanged, RuleCommand),
+    emits=(DecisionRequest, Notification, RuleChanged, RuleCommand),
     sends=(CallsEnded, CountsDue, NextTurn, PermitWanted, RequestWithdrawn),
     announces=(RuleRevised, SharedRuleRevised, StepReleased, UowSharded),
 )

@@ -6,6 +6,7 @@ rules' counts come back as sums.
 
 from collections.abc import Sequence
 
+from habitus.memory.erasure.tombstones import TOMBSTONES
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.rules import editing, lifecycle, scopes, shared, shared_counts
@@ -45,7 +46,7 @@ AGENT = Agent(
         when_due(UNSENT_COUNTS, shared_counts.send),
         on(RulesCounted, scopes.add_counts),
     ),
-    reads=(PROFILES,),
+    reads=(PROFILES, TOMBSTONES),
     writes=(
         RULES,
         RULE_COUNTS,

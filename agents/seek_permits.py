@@ -5,6 +5,7 @@
 
 from collections.abc import Sequence
 
+from habitus.memory.backlog import BACKLOG, JOBS
 from habitus.memory.fleet import health
 from habitus.memory.fleet.health import HEALTH, HealthChanged
 from habitus.memory.fleet.messages import (
@@ -20,8 +21,10 @@ from habitus.memory.kernel.messages import Envelope
 from habitus.memory.kernel.prefetch import ReadSet, before_message
 from habitus.memory.ordered import NODES
 from habitus.memory.rules import permits, protection
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, AWAITED
 from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.protection import SUCCESSES
+from habitus.memory.rules.questions import POOLS, QUESTIONS
 from habitus.memory.rules.records import (
     OPT_OUTS,
     ROLE_RULES,
@@ -39,7 +42,7 @@ from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING
 from habitus.memory.rules.waiters import GATE_QUEUE, INSIDE, WAITERS, StepReleased
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import SHARDS, UOWS, StepsCleared, UowEnded
-from habitus.schemas.outputs import Notification, RuleChanged, RuleCommand
+from habitus.schemas.outputs import DecisionRequest, Notification, RuleChanged, RuleCommand
 from habitus.schemas.steps import StepAbandoned
 
 
@@ -70,11 +73,25 @@ AGENT = Agent(
         when_due(WAITERS, permits.ask),
         when_due(SUCCESSES, protection.send_successes),
     ),
-    reads=(CACHED_OUTPUTS, EMPTYING, OPT_OUTS, PROFILES, ROLE_RULES, SHARED_RULES, SWITCHES),
+    reads=(
+        BACKLOG,
+        CACHED_OUTPUTS,
+        EMPTYING,
+        JOBS,
+        OPT_OUTS,
+        PROFILES,
+        ROLE_RULES,
+        SHARED_RULES,
+        SWITCHES,
+    ),
     writes=(
+        APPROVAL_RECORDS,
+        AWAITED,
         HEALTH,
         INSIDE,
         NODES,
+        POOLS,
+        QUESTIONS,
         RESERVED,
         RULES,
         RULE_COUNTS,
@@ -90,7 +107,7 @@ AGENT = Agent(
         VERSIONS,
         WAITERS,
     ),
-    emits=(Notification, RuleChanged, RuleCommand),
+    emits=(DecisionRequest, Notification, RuleChanged, RuleCommand),
     sends=(CallsEnded, CountsDue, PermitDelayed, PermitWanted),
     announces=(RuleRevised, SharedRuleRevised, StepReleased, UowSharded),
     prefetch=(

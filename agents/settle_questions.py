@@ -17,6 +17,7 @@ from habitus.memory.kernel.sweeps import RowsDue
 from habitus.memory.ordered import NODES
 from habitus.memory.roles.messages import RuleUsed
 from habitus.memory.rules import answers, questions, waiters
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, AWAITED
 from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.questions import OPTIONS, POOLS, QUESTIONS, queue_of_question
 from habitus.memory.rules.records import (
@@ -55,6 +56,7 @@ def _prefetch_questions(reads: ReadSet, events: Sequence[DecisionMade]) -> None:
             reads.row(QUESTIONS, *user, event.request_id)
             if event.choice in OPTIONS["approval"]:
                 reads.group(WAITERS, *user, queue)
+                reads.group(APPROVAL_RECORDS, *user, event.request_id)
             else:
                 ordered.prefetch_root(reads, WAITERS, *user, queue)
 
@@ -92,6 +94,8 @@ AGENT = Agent(
         SWITCHES,
     ),
     writes=(
+        APPROVAL_RECORDS,
+        AWAITED,
         BACKLOG,
         INSIDE,
         JOBS,

@@ -11,6 +11,7 @@ from habitus.agents import (
     decay,
     erase_users,
     harvest,
+    keep_approvals,
     keep_gate,
     keep_time,
     learn_rules,
@@ -59,6 +60,7 @@ AGENTS: tuple[Agent, ...] = (
     decay.AGENT,
     run_procedures.AGENT,
     recall.AGENT,
+    keep_approvals.AGENT,
     erase_users.AGENT,
 )
 TOPOLOGY = Topology(AGENTS)

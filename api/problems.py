@@ -1,7 +1,7 @@
 """Every error as an RFC 9457 problem document."""
 
 from http import HTTPStatus
-from typing import Any, Literal
+from typing import Any
 
 import structlog
 from fastapi import FastAPI, Request
@@ -21,14 +21,12 @@ log = structlog.get_logger()
 MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[Reason, int] = {
     "malformed": 400,
+    "forbidden": 403,
     "not_found": 404,
     "unknown_request": 404,
     "too_large": 413,
     "internal_error": 500,
 }
-
-
-Why = Reason | Literal["forbidden"]
 
 
 class Turned(HabitusError):
@@ -40,13 +38,13 @@ class Turned(HabitusError):
 
 
 class Problem(BaseModel):
-    """`reason` is what the dead letter of the same event would say, or `forbidden`."""
+    """`reason` is what the dead letter of the same event would say."""
 
     type: str = "about:blank"
     title: str
     status: int
     detail: str
-    reason: Why | None = None
+    reason: Reason | None = None
 
 
 RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -58,7 +56,7 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
-def problem(status: int, detail: str, reason: Why | None = None, **headers: str) -> JSONResponse:
+def problem(status: int, detail: str, reason: Reason | None = None, **headers: str) -> JSONResponse:
     body = Problem(
         title=HTTPStatus(status).phrase, status=status, detail=clean_text(detail), reason=reason
     )

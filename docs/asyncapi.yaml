@@ -868,7 +868,7 @@ components:
           - {type: string}
           - {type: 'null'}
         reason:
-          enum: [malformed, invalid_event, too_large, invalid_rule, invalid_procedure, private_data, unknown_request, not_found, internal_error]
+          enum: [malformed, invalid_event, too_large, invalid_rule, invalid_procedure, private_data, unknown_request, not_found, forbidden, internal_error]
           type: string
         detail: {type: string}
         source: {additionalProperties: true, type: object}
@@ -881,7 +881,10 @@ components:
       title: DeadLetter
       type: object
     DecisionMade:
-      description: A person answers a question, or volunteers the answer for an empty field.
+      description: 'A person answers a question, or volunteers the answer for an empty field.
+
+
+        `user_id` is the UOW''s user. `decided_by` names the person, if that is another.'
       properties:
         choice:
           enum: [approve, continue, once, reject, skip, stop]
@@ -911,6 +914,14 @@ components:
         step_pattern:
           anyOf:
           - {maxLength: 1024, minLength: 1, type: string}
+          - {type: 'null'}
+        decided_by:
+          anyOf:
+          - {maxLength: 255, minLength: 1, type: string}
+          - {type: 'null'}
+        comment:
+          anyOf:
+          - {maxLength: 2000, type: string}
           - {type: 'null'}
         type: {type: string, const: decision-made}
       required: [id, user_id, choice]
@@ -948,6 +959,27 @@ components:
         options:
           items: {$ref: '#/components/schemas/Option'}
           type: array
+        approvers:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+        quorum:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        shown:
+          anyOf:
+          - {additionalProperties: true, type: object}
+          - {type: 'null'}
+        rule_id:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        closes_at:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
       required: [id, type, time, tenant, caused_by, request_id, kind, user_id, uow_id, step_id, field, title, options]
       title: DecisionRequest
       type: object
@@ -1319,6 +1351,10 @@ components:
           - {type: string}
           - {type: 'null'}
         insight:
+          anyOf:
+          - {additionalProperties: true, type: object}
+          - {type: 'null'}
+        request:
           anyOf:
           - {additionalProperties: true, type: object}
           - {type: 'null'}
@@ -1970,7 +2006,10 @@ components:
       allOf:
       - {$ref: '#/components/schemas/Envelope'}
     Step:
-      description: '`variant` tells apart, for a cache, different functions that have one name.'
+      description: '`variant` tells apart, for a cache, different functions that have one name.
+
+
+        `show` names the fields of `data` that whoever approves the step is to see.'
       properties:
         id:
           maxLength: 1024
@@ -2005,6 +2044,12 @@ components:
           anyOf:
           - items: {$ref: '#/components/schemas/Caller'}
             maxItems: 256
+            type: array
+          - {type: 'null'}
+        show:
+          anyOf:
+          - items: {maxLength: 1024, minLength: 1, type: string}
+            maxItems: 32
             type: array
           - {type: 'null'}
       required: [id]

@@ -92,6 +92,7 @@ def _size_of_uow(uow: Uow) -> int:
         + len(uow.write_steps)
         + len(uow.ambiguous_steps)
         + len(uow.protected)
+        + len(uow.covers)
         + len(uow.waiting)
     )
 

@@ -1,6 +1,7 @@
 """A unit of work as it is stored, and its path."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import msgspec
 
@@ -65,6 +66,14 @@ class Protected(StoredStruct, array_like=True):
     is_running: bool = True
     excused: int = 0  # attempts that met a 429 or an outage
     held_at: int = 0  # when it last asked the gate
+
+
+class Cover(StoredStruct):
+    """How far a step has come with its guards. Only when `retried` may it start again unasked."""
+
+    state: Literal["asked", "running", "retried"]
+    digest: str = ""  # of what was approved
+    approvals: list[tuple[str, str]] = msgspec.field(default_factory=list)  # their records' places
 
 
 class Start(StoredStruct):
@@ -143,6 +152,7 @@ class Uow(_UowUpToDue, kw_only=True):
     other_pieces: int = 0  # beside those of its path
     unweighed: int = 0  # step events until its size is next looked at
     protected: dict[str, Protected] = msgspec.field(default_factory=dict)  # by step id
+    covers: dict[str, Cover] = msgspec.field(default_factory=dict)  # by step id
 
 
 class Shard(Record):
@@ -158,6 +168,7 @@ class Shard(Record):
     write_steps: dict[str, int] = msgspec.field(default_factory=dict)
     ambiguous_steps: dict[str, bool] = msgspec.field(default_factory=dict)
     protected: dict[str, Protected] = msgspec.field(default_factory=dict)
+    covers: dict[str, Cover] = msgspec.field(default_factory=dict)
 
     # In the place of `Uow.waiting`: its entries by event id, and those ids by step id.
     waiting_events: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)

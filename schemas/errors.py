@@ -14,6 +14,7 @@ Reason = Literal[
     "private_data",
     "unknown_request",
     "not_found",
+    "forbidden",
     "internal_error",
 ]
 

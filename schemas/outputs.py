@@ -103,6 +103,12 @@ class DecisionRequest(Output):
     field: str | None
     title: str
     options: list[Option]
+    # Of an approval.
+    approvers: list[str] | None = None  # who may answer
+    quorum: int | None = None
+    shown: Json | None = None  # the fields of the step's `data` that they are to see
+    rule_id: str | None = None  # the guard that asks
+    closes_at: str | None = None
 
 
 class Conflict(Model):
@@ -149,6 +155,7 @@ class Notification(Output):
     rule_id: str | None = None
     severity: str | None = None
     insight: Json | None = None
+    request: Json | None = None  # the fields of the `decision-request` that was escalated
 
 
 class Remembered(Model):

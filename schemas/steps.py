@@ -25,7 +25,7 @@ Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 Choice = Literal["continue", "stop", "skip", "once", "approve", "reject"]
 StepEffect = Literal["read", "idempotent", "write"]
 Count = Annotated[int, *limits(ge=1, le=2**53)]
-MOST_CALLERS, MOST_ACTED = 256, 16
+MOST_CALLERS, MOST_ACTED, MOST_SHOWN, LONGEST_COMMENT = 256, 16, 32, 2000
 _RANDOM_KEY = re.compile("[0-9a-f-]{12}")
 
 
@@ -43,7 +43,10 @@ class Caller(Struct):
 
 
 class Step(Struct):
-    """`variant` tells apart, for a cache, different functions that have one name."""
+    """`variant` tells apart, for a cache, different functions that have one name.
+
+    `show` names the fields of `data` that whoever approves the step is to see.
+    """
 
     id: Id
     plugin: Text | None = None
@@ -53,6 +56,7 @@ class Step(Struct):
     effect: Annotated[StepEffect | None, Lower, Unset] = None
     variant: Text | None = None
     callers: Annotated[list[Caller], *limits(max_length=MOST_CALLERS)] | None = None
+    show: Annotated[list[Id], *limits(max_length=MOST_SHOWN)] | None = None
 
     @property
     def name(self) -> str:
@@ -152,7 +156,10 @@ class StepAbandoned(Event):
 
 
 class DecisionMade(Event):
-    """A person answers a question, or volunteers the answer for an empty field."""
+    """A person answers a question, or volunteers the answer for an empty field.
+
+    `user_id` is the UOW's user. `decided_by` names the person, if that is another.
+    """
 
     TYPE = "decision-made"
 
@@ -163,6 +170,12 @@ class DecisionMade(Event):
     remember: bool | None = None
     when: Json | None = None
     step_pattern: Id | None = None
+    decided_by: Annotated[Name | None, Unset] = None
+    comment: Annotated[str, *limits(max_length=LONGEST_COMMENT)] | None = None
+
+    @property
+    def person(self) -> str:
+        return self.decided_by or self.user_id
 
     def __post_init__(self) -> None:
         if self.request_id is None and (self.step is None or self.field is None):

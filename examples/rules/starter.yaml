@@ -77,6 +77,13 @@ rules:
     trigger_condition: {step_pattern: geocoder_*}
     action: {type: protect}
 
+  - id: check-large-refunds
+    rule_type: require_approval
+    trigger_condition:
+      step_pattern: shop_refund
+      data_pattern: {field: amount, operator: ">", value: 500}
+    action: {type: ask, params: {show: [amount, order]}}
+
   - id: small-purchases
     rule_type: auto_approval
     status: shadow

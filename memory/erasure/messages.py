@@ -4,6 +4,7 @@ import msgspec
 
 from habitus.memory.erasure.tombstones import Tombstone
 from habitus.memory.kernel.messages import Message
+from habitus.memory.rules.approvals.records import Approval
 
 
 class EraseRows(Message):
@@ -32,3 +33,9 @@ class EraseTraces(Message):
     search: int = 0  # its place among the lane's searches
     start: tuple[str, str, str] | None = None  # owner, group and key
     roles: list[str] = msgspec.field(default_factory=list)  # that may have been taught just now
+
+
+class ApprovalKept(Message):
+    """To the tenant: a record of one of its guards, without the erased user whose it was."""
+
+    approval: Approval

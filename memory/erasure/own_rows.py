@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from habitus.memory.backlog import BACKLOG
-from habitus.memory.erasure import tombstones
+from habitus.memory.erasure import approvers, tombstones
 from habitus.memory.erasure.messages import EraseRows, EraseTraces, PlantTombstone
 from habitus.memory.erasure.tombstones import (
     TOMBSTONES,
@@ -16,6 +16,7 @@ from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import TABLES, Address, Record
 from habitus.memory.ordered import NODES
 from habitus.memory.recall.backlog import INDEX_BACKLOG
+from habitus.memory.rules.approvals.records import Approval
 from habitus.memory.rules.permits import send_back
 from habitus.memory.rules.records import TENANT, StoredRule
 from habitus.memory.rules.teaching import TEACHERS, use_key
@@ -94,6 +95,8 @@ def _release(ctx: HandlerContext, record: Record, roles: dict[str, list[str]]) -
     elif isinstance(record, StoredRule) and record.teaches is not None:
         ctx.delete(TEACHERS, ctx.owner, use_key(record.teaches))
         roles.setdefault(record.teaches.role_id, [])
+    elif isinstance(record, Approval):
+        approvers.hand_to_tenant(ctx, record)
     elif isinstance(record, Waiter):
         if record.due is not None:  # it is at the gate
             ctx.send_to_role(TENANT, RequestWithdrawn(ticket=ticket_of(ctx, record.key)))

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from habitus.memory.erasure import approvers
 from habitus.memory.erasure.messages import EraseTraces
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Address, Record, Table, compound
@@ -26,6 +27,9 @@ from habitus.memory.roles.records import (
     blueprint_copy,
 )
 from habitus.memory.roles.scratch import SCRATCH, Scratch
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS
+from habitus.memory.rules.records import RULES, SHARED_RULES, VERSIONS
+from habitus.memory.rules.waiters import WAITERS
 from habitus.memory.uows import PATH_PIECES, UOWS, PathPiece, Uow
 from habitus.schemas.envelope import Side
 from habitus.schemas.ids import derive
@@ -141,6 +145,27 @@ def _listing(ctx: HandlerContext, message: EraseTraces, address: Address, listin
     return _store(ctx, address, listing, replace(listing, votes=listing.votes - ballot.vote))
 
 
+def _rewriting(
+    without: Callable[[Any, str], Record],
+) -> Callable[[HandlerContext, EraseTraces, Address, Any], bool]:
+    def scrub(ctx: HandlerContext, message: EraseTraces, address: Address, record: Record) -> bool:
+        is_new = ctx.owner == message.person  # begun since their own rows went
+        return not is_new and _store(ctx, address, record, without(record, message.person))
+
+    return scrub
+
+
+def _everywhere(message: EraseTraces) -> bool:
+    return not message.one_role
+
+
+_GUARDS = [
+    Search(RULES, approvers.from_rule, applies=_everywhere),
+    Search(VERSIONS, _rewriting(approvers.from_version), applies=_everywhere),
+]
+_WAITERS = Search(WAITERS, _rewriting(approvers.from_waiter))
+_APPROVALS = Search(APPROVAL_RECORDS, approvers.from_approval, applies=_everywhere)
+
 # A message names its search by place, so a new one goes at the end.
 SEARCHES: dict[Side, list[Search]] = {
     # Between pages, steps may move from a UOW to a piece, and at its end from there to its traces.
@@ -149,6 +174,12 @@ SEARCHES: dict[Side, list[Search]] = {
         Search(UOWS, _uow),
         Search(PATH_PIECES, _piece),
         Search(SCRATCH, _scratch),
+        # A name moves from a guard to a waiter, to a record, and back to the waiter.
+        Search(SHARED_RULES, _rewriting(approvers.struck)),
+        *_GUARDS,
+        _WAITERS,
+        _APPROVALS,
+        _WAITERS,
     ],
     # A tick moves an entry to the archive, and an admin may bring it back.
     "role": [
@@ -160,5 +191,7 @@ SEARCHES: dict[Side, list[Search]] = {
         Search(PATTERNS, _pattern, '"toxic_uow"', applies=lambda message: bool(message.toxic_uows)),
         Search(CHECKOUTS, _checkout),
         Search(NOTICES, _notice),
+        *_GUARDS,
+        _APPROVALS,
     ],
 }

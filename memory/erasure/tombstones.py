@@ -15,7 +15,7 @@ from habitus.schemas.erasure import UserErased
 from habitus.schemas.errors import Refusal
 from habitus.schemas.policy import Policy
 from habitus.schemas.rules import InsightApplied, RuleEvent, RuleSaved
-from habitus.schemas.steps import UowCompleted
+from habitus.schemas.steps import DecisionMade, UowCompleted
 from habitus.schemas.times import format_time
 
 _EVER = 2**62
@@ -50,9 +50,10 @@ def pseudonym(policy: Policy, tenant: str, name: str) -> str:
 
 
 def people_in(event: Event) -> list[str]:
-    """Its user, and then whoever it names as an actor."""
+    """Its user, and then whoever it names as an actor, or as the one who decided."""
     insights = event.insights or () if isinstance(event, UowCompleted) else ()
-    named = (event.user_id, event.actor_id, *(insight.actor_id for insight in insights))
+    decider = event.decided_by if isinstance(event, DecisionMade) else None
+    named = (event.user_id, event.actor_id, decider, *(insight.actor_id for insight in insights))
     return list(dict.fromkeys(filter(None, named)))
 
 

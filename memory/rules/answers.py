@@ -8,6 +8,8 @@ from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.sweeps import RowsDue, due_by_owner
 from habitus.memory.rules import questions
 from habitus.memory.rules.apply import go_on, record
+from habitus.memory.rules.approvals import covers, records, votes
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, Approval, Outcome
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.match import decide, matching
@@ -25,6 +27,8 @@ from habitus.memory.rules.waiters import (
 from habitus.schemas.errors import Refusal
 from habitus.schemas.steps import DecisionMade
 
+_OUTCOMES: dict[str | None, Outcome] = {"approve": "approved", "reject": "rejected"}
+
 
 def answer(ctx: HandlerContext, event: DecisionMade) -> None:
     if event.request_id is None:
@@ -33,16 +37,55 @@ def answer(ctx: HandlerContext, event: DecisionMade) -> None:
     question = ctx.get(QUESTIONS, event.request_id)
     if question is None or _is_void(ctx, question):
         raise Refusal("unknown_request", "request_id: this user has no such open question")
+    approval = questions.edit_approval(ctx, question)
+    votes.check_person(event, approval)
     _check_choice(event, question.kind)
-    subject = Subject(
-        question.step_name, question.step_id, question.agent_id, question.role_id, question.uow_id
-    )
-    ctx.announce(AnswerGiven(event, subject, question.field))
-    _close(ctx, question, event.choice)
+    if approval is None or _may_be_remembered(ctx, approval):
+        subject = Subject(
+            question.step_name,
+            question.step_id,
+            question.agent_id,
+            question.role_id,
+            question.uow_id,
+        )
+        ctx.announce(AnswerGiven(event, subject, question.field))
+    elif event.remember:
+        message = "Your answer is not remembered: this step's guard asks each time."
+        ctx.notify("answer_not_remembered", message, user_id=event.person)
+    if approval is None or votes.count(ctx, approval, event):
+        _close(ctx, question, event.choice)
+
+
+def _may_be_remembered(ctx: HandlerContext, approval: Approval) -> bool:
+    """It would be a rule of the step's user, so only if that is who decides alone."""
+    guard = approval.terms.rule
+    is_own = not approval.terms.names_approvers and approval.asked == [ctx.owner]
+    return is_own and approval.terms.quorum == 1 and not (guard and guard.enforced)
 
 
 def time_out(ctx: HandlerContext, question: Question) -> None:
-    _close(ctx, question, None)
+    approval = questions.edit_approval(ctx, question)
+    if approval is None or ctx.time >= approval.closes_at:
+        _close(ctx, question, None)
+        return
+    (ctx.edit(QUESTIONS, question.request_id) or question).due = approval.closes_at
+    if not _is_void(ctx, question):
+        _escalate(ctx, question, approval)
+
+
+def _escalate(ctx: HandlerContext, question: Question, approval: Approval) -> None:
+    approval.escalated_at = ctx.stamp
+    records.await_answers(ctx, approval)
+    request = {"user_id": ctx.owner, **questions.show_question(question, approval)}
+    message = f"{question.step_name} is still waiting for approval, and you may now answer too."
+    for person in dict.fromkeys(approval.terms.escalate_to):
+        ctx.notify(
+            "approval_escalated",
+            message,
+            user_id=person,
+            rule_id=request["rule_id"],
+            request=request,
+        )
 
 
 def load_due(ctx: HandlerContext, due: RowsDue) -> None:
@@ -57,6 +100,7 @@ def release_page(ctx: HandlerContext, page: PageDue) -> None:
 
 def _answer_unasked(ctx: HandlerContext, event: DecisionMade) -> None:
     assert event.step is not None and event.field is not None
+    votes.check_person(event, None)
     _check_choice(event, "empty_data")
     name = event.step.name
     question = questions.open_about(ctx, event.agent_id, name, event.field)
@@ -82,7 +126,7 @@ def _is_void(ctx: HandlerContext, question: Question) -> bool:
 
 
 def _close(ctx: HandlerContext, question: Question, choice: str | None) -> None:
-    questions.close(ctx, question)
+    questions.close(ctx, question, _OUTCOMES.get(choice, "timed_out"))
     work = Release(request_id=question.request_id, field=question.field, choice=choice)
     if question.waiter_key is None:
         _release(ctx, work)
@@ -105,7 +149,7 @@ def _release(ctx: HandlerContext, work: Release) -> None:
 
 def _tell(ctx: HandlerContext, waiter: Waiter, work: Release) -> None:
     if work.choice is None:
-        command(ctx, waiter, "stop", f"Nobody answered in {ctx.policy.question_days:g} days.")
+        command(ctx, waiter, "stop", _why_timed_out(ctx, waiter))
     elif work.field is None:
         _settle_approval(ctx, waiter, approved=work.choice == "approve")
     elif work.choice == "continue":
@@ -117,16 +161,33 @@ def _tell(ctx: HandlerContext, waiter: Waiter, work: Release) -> None:
         command(ctx, waiter, "stop", "A person chose to stop.")
 
 
+def _why_timed_out(ctx: HandlerContext, waiter: Waiter) -> str:
+    asked = None if waiter.empty else ctx.get_many(APPROVAL_RECORDS, waiter.approvals[-1:])
+    if asked and (guard := asked[0].terms.rule):
+        return f'It was not approved in the time that the guard "{guard.name or guard.id}" allows.'
+    return f"Nobody answered in {ctx.policy.question_days:g} days."
+
+
 def _settle_approval(ctx: HandlerContext, waiter: Waiter, *, approved: bool) -> None:
+    if approved:
+        votes.pass_those_answered(ctx, waiter)
+        if waiter.terms:
+            questions.ask(ctx, waiter)
+            return
     if waiter.place_in_path is not None:
         answer = "approve" if approved else "reject"
         uows.note_approval(ctx, uow_of(ctx, waiter), waiter.place_in_path, answer)
+    people = records.decided_by(ctx, waiter.approvals) if waiter.approvals else [ctx.owner]
     if approved:
         waiter.needs_approval, waiter.is_approved = False, True
         waiter.rule_id = waiter.rule_scope = None
-        go_on(ctx, waiter, "A person approved.")
+        waiter.params = {"decided_by": people}
+        covers.grant(ctx, waiter)
+        go_on(
+            ctx, waiter, f"{len(people)} people approved." if people[1:] else "A person approved."
+        )
     else:
-        command(ctx, waiter, "reject", "A person rejected.")
+        command(ctx, waiter, "reject", "A person rejected.", params={"decided_by": people})
     ctx.announce(ApprovalAnswered(waiter, approved))
 
 

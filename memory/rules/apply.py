@@ -1,6 +1,7 @@
 """Applying rules: every step event gets one command at once."""
 
 import msgspec
+from msgspec.structs import replace
 
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext
@@ -15,10 +16,12 @@ from habitus.memory.rules import (
     questions,
     teaching,
 )
+from habitus.memory.rules.approvals import covers
+from habitus.memory.rules.approvals import starts as approvals
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.commands import SELF_SERVED, annotate, first_command, outright
 from habitus.memory.rules.index import RuleIndex, own_rules
-from habitus.memory.rules.match import decide, decide_step, matching
+from habitus.memory.rules.match import acting, decide, decide_step, matching
 from habitus.memory.rules.signals import (
     CompletionAnswered,
     FailureAnswered,
@@ -30,6 +33,7 @@ from habitus.memory.rules.waiters import Waiter, command, next_key
 from habitus.memory.uows import Uow, UowEnded
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import (
+    Step,
     StepEvent,
     UowCompleted,
 )
@@ -55,8 +59,10 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
     matches = matching(ctx, case, rules)
     if kind == FAILED and case.protection:
         protection.recall(ctx, uow, case)
+    if kind == FAILED and case.is_write:
+        covers.recall(ctx, uow, case)
     if (said := event.client_verdict) is None:
-        served = None if ctx.cause.served is None else _served(ctx.cause.served, case)
+        served = None if ctx.cause.served is None else _served(ctx.cause.served, step)
         if kind == FAILED and not served and learn.count_failure(ctx, step, case, matches):
             matches = matching(ctx, case, rules)
         decision = served or decide_step(rules, matches, case, step)
@@ -67,11 +73,18 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
         if kind == FAILED and standing == "current":
             learn.count_failure(ctx, step, case, matches)
 
+    if case.is_write:
+        if kind != STARTED:
+            covers.note_ending(ctx, uow, case, decision)
+        elif not (served and case.guards):
+            approvals.follow(ctx, uow, event, case, acting(matches), decision)
     verdict, reason = outright(decision, case)
     may_wait = (
         case.expects or case.needs_approval or decision.limits or decision.rates or case.health
     )
     waiter = _waiter(ctx, event, case, decision, place) if may_wait and not served else None
+    if waiter and waiter.needs_approval:
+        approvals.set_terms(ctx, waiter, event, case, acting(matches))
     if kind == STARTED and (waiter or verdict == "proceed"):
         attempts.begin(ctx, uow, case, rules, decision, waiter)
     if kind == STARTED and case.protection and verdict in ("proceed", "approve"):
@@ -123,9 +136,9 @@ def record(ctx: HandlerContext, uow: Uow, case: Case, rules: RuleIndex, decision
         impact.count(ctx, uow, case, rules, decision)
 
 
-def _served(served: bytes, case: Case) -> Decision | None:
+def _served(served: bytes, step: Step) -> Decision | None:
     """The engine already has this answer, so it stands even if a rule has changed meanwhile."""
-    if case.needs_approval:
+    if step.is_approval:
         return None
     try:
         decision = _decode_decision(served)
@@ -148,33 +161,22 @@ def _waiter(
         return None
     bound_by = event.step.bound_by if case.needs_approval else None
     bound = as_number(look_up(case.data, bound_by)) if bound_by else None
-    return Waiter(
-        key=next_key(ctx),
-        event_id=event.id,
-        uow_id=event.uow_id,
-        step_id=case.step_id,
-        name=case.name,
-        kind=case.kind,
-        agent_id=case.agent_id,
-        role_id=case.role_id,
+    return replace(
+        Waiter.of(event, case, next_key(ctx)),
         place_in_path=place,
         empty=empty,
         needs_approval=needs_approval,
         limits=list(decision.limits),
-        protection=case.protection,
         rates=list(decision.rates),
-        plugin=case.plugin,
-        is_write=case.is_write,
+        guards_tried=approvals.guards_tried(ctx, case) if "ask" in case.shared_actions else [],
         is_approved=is_approved,
         is_late=event.client_verdict is not None or permits.is_late(ctx),
-        shared_version=case.shared_version,
         params=decision.params if is_approved else None,
         bound_by=bound_by,
         bound_value=float(bound) if bound is not None and -1e300 < bound < 1e300 else None,
         rule_id=decision.rule_id,
         rule_scope=decision.rule_scope,
         delay_ms=decision.delay_ms,
-        callers=[(one.uow_id or event.uow_id, one.id) for one in event.step.callers or ()],
     )
 
 

@@ -3,6 +3,8 @@
 Only those that hold something are followed: a place in a queue, a slot, a permit or a cache's key.
 """
 
+from msgspec.structs import replace
+
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules import impact, limits, questions, slots, starts
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
@@ -156,8 +158,16 @@ def _end(
     if attempt and attempt <= twins.replaced and all(s.attempt > attempt for s in others):
         return False  # a dead attempt's late word
     abandoned = type(event) is StepAbandoned
-    # An engine that goes on without an answer still owes the question one.
-    ended = [s for s in others if abandoned or not questions.is_question(s.queue)]
+    # An engine that goes on without an answer still owes the question one. But nobody is to
+    # approve, under a guard, what is known to have been done.
+    is_done = event.TYPE == COMPLETED and step.names_one_call
+    ended = [
+        start
+        for start in others
+        if abandoned
+        or not questions.is_question(start.queue)
+        or (is_done and questions.close_as_bypassed(ctx, start.queue))
+    ]
     # Of several, it is one that runs rather than one that waits. Only the latter gives up.
     ended.sort(key=lambda start: (bool(start.queue) != abandoned, start.attempt != attempt))
     is_alone = not twins.shared
@@ -194,9 +204,14 @@ def follow_release(ctx: HandlerContext, released: StepReleased) -> None:
     waiter, verdict = released.waiter, released.command["verdict"]
     uow = uow_of(ctx, waiter)
     start = starts.find(ctx, uow, waiter.step_id, waiter.key)
-    if start is None or verdict in ("ask", "wait"):
+    if start is None:
         return
-    if not (verdict in ("proceed", "approve") and (start.guarded or start.permit)):
+    if verdict in ("ask", "wait"):
+        if waiter.needs_approval and (start.slots or start.permit):  # a new guard has sent it back
+            held, start.slots, start.permit = replace(start), {}, None
+            starts.changed(ctx, uow, waiter.step_id, start)
+            limits.free(ctx, held)
+    elif not (verdict in ("proceed", "approve") and (start.guarded or start.permit)):
         starts.forget(ctx, uow, waiter.step_id, start)
         if start.slots or start.permit:  # it is not going to run after all
             limits.free(ctx, start)

@@ -48,12 +48,14 @@ class Case(msgspec.Struct, gc=False):
     protection: str | None = None  # the key of the `protect_dependency` rule that it is under
     shared_actions: frozenset[str] = frozenset()
     shared_version: str = ""
+    guards: tuple[str, ...] = ()  # the keys of those that make it an approval step
 
     # What only the stream knows of a step that ends.
     permit: Permit | None = None
     waited_ms: int = 0  # since its first attempt
     excused: int = 0  # attempts that do not count against its retries
     in_outage: bool = False
+    is_unapproved: bool = False  # a guard asked, and nobody has said yes
 
     @classmethod
     def of(

@@ -4,7 +4,7 @@ from habitus.memory.kernel.tables import encode
 from habitus.memory.rules import learn, safety
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision
 from habitus.memory.rules.index import Indexes, own_rules
-from habitus.memory.rules.match import Match, decide_step, matching
+from habitus.memory.rules.match import Match, acting, decide_step, matching
 from habitus.memory.rules.triggers import empty_fields
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.ids import command_id
@@ -88,12 +88,18 @@ def needs_the_stream(event: StepEvent, case: Case, matches: list[Match]) -> bool
         return True
     if case.kind == STARTED and case.is_held:
         return True
+    if case.kind == FAILED and _may_fall_back_unapproved(case, matches):
+        return True
     return any(m.rule.type.needs_state(case) for m in matches) or learn.may_teach(case, matches)
 
 
+def _may_fall_back_unapproved(case: Case, matches: list[Match]) -> bool:
+    return "ask" in case.shared_actions and any(m.rule.verdict == "fallback" for m in matches)
+
+
 def must_wait_for_habitus(matches: list[Match]) -> bool:
-    """Whether a start is under an enforced limit or rate, which nobody else can keep."""
-    return any(m.rule.stored.enforced and m.rule.type.GOVERNS and not m.shadow for m in matches)
+    """Whether a start is under an enforced guard, limit or rate, which nobody else can keep."""
+    return any(r.stored.enforced and (r.type.GOVERNS or r.is_guard) for r in acting(matches))
 
 
 def hangs_on_its_start(case: Case, matches: list[Match]) -> bool:

@@ -30,7 +30,7 @@ from habitus.schemas.ids import derive
 from habitus.schemas.steps import StepEffect
 
 # Raise it when the same copy would be decided otherwise. A client of another format asks.
-FORMAT = 2
+FORMAT = 3
 _RULES_AN_ANSWER = 10_000
 Groups = dict[tuple[Table[Any], str], dict[str, Any]]
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from habitus.memory.erasure.approvers import without_those_erased_since
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.rules.lifecycle import delete, save
 from habitus.memory.rules.records import RULES, VERSIONS, StoredRule, definition, rule_key_in
@@ -25,21 +26,25 @@ def _named(view: View, event: RuleEvent) -> StoredRule:
 
 
 def save_rule(ctx: HandlerContext, event: RuleSaved) -> None:
-    save(ctx, parse_rule(event.rule, default_id=ctx.new_id()), "person", event.user_id)
+    _save(ctx, parse_rule(event.rule, default_id=ctx.new_id()), event.user_id)
+
+
+def _save(ctx: HandlerContext, rule: StoredRule, author: str) -> None:
+    save(ctx, without_those_erased_since(ctx, rule), "person", author)
 
 
 def edit_rule(ctx: HandlerContext, event: RuleEdited) -> None:
     before = _named(ctx, event)
     written = _patched(definition(before), event.changes)
     # A learned rule holds step names that nobody checked, and it must be possible to turn it off.
-    check_privacy({key: written.get(key) for key in event.changes})
-    rule = build_rule(written, before.id)
+    check_privacy({key: written.get(key) for key in (*event.changes, "rule_type")})
+    rule = build_rule(written, before.id, before)
     for name in ("id", "scope", "role_id"):
         if getattr(rule, name) != getattr(before, name):
             raise Refusal("invalid_rule", f"rule.{name}: cannot be changed")
     if event.changes.get("status") and rule.status in ("active", "shadow"):
         _refuse_if_lapsed(ctx, rule)
-    save(ctx, rule, "person", event.user_id)
+    _save(ctx, rule, event.user_id)
 
 
 def _refuse_if_lapsed(ctx: HandlerContext, rule: StoredRule) -> None:
@@ -63,7 +68,8 @@ def _patched(target: Any, patch: Any) -> Any:
 def restore_rule(ctx: HandlerContext, event: RuleRestored) -> None:
     for version in ctx.scan(VERSIONS, rule_key_in(event.scope, event.role_id, event.rule_id)):
         if version.rule.version == event.version:
-            save(ctx, build_rule(definition(version.rule), event.rule_id), "person", event.user_id)
+            rule = build_rule(definition(version.rule), event.rule_id, version.rule)
+            _save(ctx, rule, event.user_id)
             return
     raise Refusal("not_found", f"version: no version {event.version} of {event.rule_id!r} is kept")
 

@@ -15,7 +15,7 @@ from habitus.memory.kernel.tables import Table, encode, short
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.records import RULES, SHARED_RULES, StoredRule, is_shared_key
 from habitus.memory.rules.triggers import Glob, Test, Trigger, glob
-from habitus.memory.rules.types import RULE_TYPES, ProtectDependency
+from habitus.memory.rules.types import RULE_TYPES, ProtectDependency, RequireApproval
 from habitus.memory.values import rule_key
 from habitus.schemas.ids import SEPARATOR, derive
 
@@ -36,7 +36,7 @@ class _Params:
 
 
 # Each lives for as long as some rule has it.
-_TRIGGERS: WeakValueDictionary[bytes, Trigger] = WeakValueDictionary()
+_TRIGGERS: WeakValueDictionary[tuple[bytes, bool], Trigger] = WeakValueDictionary()
 _PARAMS: WeakValueDictionary[tuple[str, bytes], _Params] = WeakValueDictionary()
 
 
@@ -62,6 +62,7 @@ class Rule:
         "_params",
         "holds",
         "id",
+        "is_guard",
         "key",
         "protects",
         "shadow",
@@ -76,9 +77,10 @@ class Rule:
         self.weight = _RULE_BYTES
         if stored.name or stored.description:
             self.weight += 100 + len(stored.name or "") + len(stored.description or "")
-        text = encode(stored.trigger)
-        if (trigger := _TRIGGERS.get(text)) is None:
-            trigger = _TRIGGERS[text] = Trigger(msgspec.json.decode(text))
+        text, closed = encode(stored.trigger), RULE_TYPES[stored.rule_type].FAILS_CLOSED
+        if (trigger := _TRIGGERS.get((text, closed))) is None:
+            trigger = Trigger(msgspec.json.decode(text), fails_closed=closed)
+            _TRIGGERS[text, closed] = trigger
             self.weight += _SHARED_PART_BYTES + 4 * len(text)
         key = stored.rule_type, encode(stored.params)
         if (params := _PARAMS.get(key)) is None:
@@ -86,6 +88,7 @@ class Rule:
             self.weight += _SHARED_PART_BYTES + 4 * len(key[1])
         self.id, self.shadow = intern(stored.id), stored.status == "shadow"
         self.key, self.protects = intern(stored.key), stored.rule_type == ProtectDependency.NAME
+        self.is_guard = stored.rule_type == RequireApproval.NAME
         self.trigger, self.type, self._params = trigger, params.checked, params
         # The same values in shared objects, since a worker may hold 200,000 rules.
         never_changed = stored.updated_at == stored.created_at

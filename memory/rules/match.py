@@ -9,6 +9,7 @@ from habitus.memory.fleet.health import HEALTH
 from habitus.memory.kernel.context import View
 from habitus.memory.kernel.tables import Table, short
 from habitus.memory.rules import safety
+from habitus.memory.rules.approvals import guards
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision, Effect
 from habitus.memory.rules.index import Indexes, Rule, RuleIndex, own_rules
 from habitus.memory.rules.records import OPT_OUTS, ROLE_RULES, RULES, SHARED_RULES, SWITCHES
@@ -69,10 +70,16 @@ def matching(indexes: Indexes, case: Case, own: RuleIndex | None = None) -> list
     if found and in_shadow_mode(indexes):
         return [Match(match.rule, match.promoted, True) for match in found]
     for match in found:
-        if match.rule.protects and case.plugin and not match.shadow:
-            case.protection = match.rule.key
-            break
+        if match.rule.protects:
+            if case.plugin and case.protection is None and not match.shadow:
+                case.protection = match.rule.key
+        elif match.rule.is_guard and not (match.shadow or case.guards):
+            guards.apply_to(case, acting(found))
     return found
+
+
+def acting(matches: list[Match]) -> list[Rule]:
+    return [match.rule for match in matches if not match.shadow]
 
 
 def is_likely_to(view: View, event: StepEvent, *actions: str) -> bool:
@@ -106,6 +113,9 @@ def is_waived(rule: Rule, waived: Sequence[str]) -> bool:
 
 def why_barred(rule: Rule, matches: list[Match], case: Case) -> str | None:
     """Why a rule is passed over for the sake of another, which may have given no verdict."""
+    is_under_a_guard = case.guards and rule.verdict == "approve"
+    if is_under_a_guard and (why := guards.why_not_approved(rule, case, acting(matches))):
+        return why
     if rule.verdict not in _BARRABLE or rule.stored.enforced:
         return None
     is_learned = rule.stored.learned_from_errors or rule.stored.created_from == "shadow_agent"
@@ -144,7 +154,7 @@ def decide_step(own: RuleIndex, matches: list[Match], case: Case, step: Step) ->
     """`decide`, noting which versions of the user's rules and of the shared ones did."""
     decision = decide(matches, case)
     if case.is_write and case.kind == STARTED and not (step.effect or step.is_approval):
-        decision.params["effect"] = "write"  # by the setting, which the engine cannot see
+        decision.params["effect"] = "write"  # by a setting or a guard, which the engine cannot see
     decision.rules_version, decision.shared_version = own.version.text, case.shared_version
     return decision
 

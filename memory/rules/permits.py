@@ -20,10 +20,11 @@ from habitus.memory.fleet.messages import (
 from habitus.memory.fleet.requests import protection_by
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import short
-from habitus.memory.rules import impact, slots, starts
+from habitus.memory.rules import impact, questions, slots, starts
+from habitus.memory.rules.approvals import starts as approvals
 from habitus.memory.rules.commands import NO_RULE_IN_THE_WAY
 from habitus.memory.rules.index import Rule, own_rules, rules_with, shared_rules
-from habitus.memory.rules.match import Rows, decide, in_shadow_mode, matching
+from habitus.memory.rules.match import Rows, acting, decide, in_shadow_mode, matching
 from habitus.memory.rules.records import TENANT, is_shared_key
 from habitus.memory.rules.types import title
 from habitus.memory.rules.waiters import (
@@ -144,13 +145,17 @@ def take(ctx: HandlerContext, given: PermitGiven) -> None:
 
 
 def stop_if_now_forbidden(ctx: HandlerContext, waiter: Waiter) -> Json | None:
-    """The command of an enforced rule that was saved while the step waited, and that ends it."""
+    """The command of an enforced rule, saved while the step waited, that ends it or asks."""
     if not waiter.commands or waiter.shared_version == shared_rules(ctx).version.text:
         return None
     case = waiter.as_case(ctx.time)
-    decision = decide([match for match in matching(ctx, case) if match.rule.stored.enforced], case)
+    was_an_approval, matches = case.needs_approval, matching(ctx, case)
+    # With its data gone, every guard that fits its name holds. Only a newer one is to count.
+    plain = replace(case, needs_approval=was_an_approval, guards=())
+    decision = decide([match for match in matches if match.rule.stored.enforced], plain)
     if decision.verdict not in ("stop", "skip", "skip_remaining"):
-        return None
+        is_guarded = approvals.add_newer_guards(ctx, waiter, case, acting(matches))
+        return questions.ask(ctx, waiter) if is_guarded else None
     impact.count(ctx, uow_of(ctx, waiter), case, own_rules(ctx), decision)
     rule_id, scope = decision.rule_id, decision.rule_scope
     return command(

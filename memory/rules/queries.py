@@ -7,7 +7,7 @@ from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.index import precedence
 from habitus.memory.rules.insights.offers import INSIGHTS, InsightStatus, show_insight
-from habitus.memory.rules.questions import QUESTIONS, Question, show_question
+from habitus.memory.rules.questions import QUESTIONS, Question, approval_of, show_question
 from habitus.memory.rules.records import (
     RULES,
     SWITCHES,
@@ -127,13 +127,14 @@ def list_questions(
 
 
 def _question(reader: Reader, owner: str, question: Question) -> Json:
-    return show_question(question) | {
+    approval = approval_of(reader.view(owner), question)
+    return show_question(question, approval) | {
         "user_id": owner,
         "bound_by": question.bound_by,
         "bound_value": question.bound_value,
         "waiting_steps": ordered.count(reader.view(owner), WAITERS, question.queue),
         "asked_at": show_time(question.asked_at),
-        "closes_at": show_time(question.due),
+        "closes_at": show_time(approval.closes_at if approval else question.due),
     }
 
 

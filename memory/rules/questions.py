@@ -6,6 +6,10 @@ from habitus.memory import backlog
 from habitus.memory.fleet.messages import RequestWithdrawn
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table, compound
+from habitus.memory.rules import impact
+from habitus.memory.rules.approvals import records, votes
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, Approval, Outcome
+from habitus.memory.rules.approvals.terms import Terms, of_a_mark
 from habitus.memory.rules.records import TENANT
 from habitus.memory.rules.waiters import (
     GATE_QUEUE,
@@ -17,10 +21,13 @@ from habitus.memory.rules.waiters import (
     places_in,
     ticket_of,
     unpark,
+    uow_of,
 )
 from habitus.memory.uows import StepsCleared, UowEnded, UowForgotten
 from habitus.schemas.envelope import Json
-from habitus.schemas.outputs import DecisionRequest
+from habitus.schemas.outputs import DecisionRequest, Verdict
+from habitus.schemas.rules import ADMIN
+from habitus.schemas.times import DAY, format_time
 
 Kind = Literal["empty_data", "approval"]
 OPTIONS: dict[Kind, dict[str, str]] = {
@@ -47,6 +54,8 @@ class Question(Record):
     bound_by: str | None = None
     bound_value: float | None = None
     waiter_key: str | None = None  # of an approval, unless version 0.1 raised it
+    approval_id: str | None = None  # of its record, with the same exception
+    shown: Json | None = None
 
     @property
     def queue(self) -> str:
@@ -75,9 +84,19 @@ def is_question(queue: str) -> bool:
     return queue.startswith(QUESTION_QUEUE)
 
 
-def show_question(question: Question) -> Json:
+def approval_of(view: View, question: Question) -> Approval | None:
+    key = question.approval_id
+    return None if key is None else view.get(APPROVAL_RECORDS, key, question.request_id)
+
+
+def edit_approval(ctx: HandlerContext, question: Question) -> Approval | None:
+    key = question.approval_id
+    return None if key is None else ctx.edit(APPROVAL_RECORDS, key, question.request_id)
+
+
+def show_question(question: Question, approval: Approval | None = None) -> Json:
     """The fields of its `decision-request`."""
-    return {
+    fields = {
         "request_id": question.request_id,
         "kind": question.kind,
         "uow_id": question.uow_id,
@@ -87,6 +106,15 @@ def show_question(question: Question) -> Json:
         "field": question.field,
         "title": question.title,
         "options": [{"id": key, "label": label} for key, label in OPTIONS[question.kind].items()],
+    }
+    if approval is None:
+        return fields
+    return fields | {
+        "approvers": approval.asked,
+        "quorum": approval.terms.quorum,
+        "shown": question.shown or {},
+        "rule_id": approval.terms.rule and approval.terms.rule.id,
+        "closes_at": format_time(approval.closes_at),
     }
 
 
@@ -100,37 +128,102 @@ def open_about(view: View, agent_id: str | None, step_name: str, field: str) -> 
 
 
 def ask(ctx: HandlerContext, waiter: Waiter) -> Json:
-    """Ask about the step's first empty field, or else for its approval."""
-    field = waiter.empty[0] if waiter.empty else None
+    """Ask about the step's first empty field, or else for its next approval."""
     waiter.questions += 1
-    pooled = open_about(ctx, waiter.agent_id, waiter.name, field) if field else None
+    if not waiter.empty:
+        return _ask_for_approval(ctx, waiter)
+    field = waiter.empty[0]
+    pooled = open_about(ctx, waiter.agent_id, waiter.name, field)
     question = pooled or _raise(ctx, waiter, field)
-    reason = f"{field} is empty" if field else "This step needs approval"
     params = {"request_id": question.request_id, "kind": question.kind, "field": field}
-    output = command(
-        ctx,
-        waiter,
-        "ask",
-        f"{reason}, so a person is asked.",
-        rule_id=waiter.rule_id,
-        params=params,
-    )
+    reason = f"{field} is empty, so a person is asked."
+    output = command(ctx, waiter, "ask", reason, rule_id=waiter.rule_id, params=params)
     park(ctx, waiter, question.queue, opens_it=pooled is None)
     if pooled is None:
         ctx.emit(DecisionRequest, user_id=ctx.owner, **show_question(question))
     return output
 
 
-def close(ctx: HandlerContext, question: Question) -> None:
-    """Its steps stay in its queue, to be released."""
+def _ask_for_approval(ctx: HandlerContext, waiter: Waiter) -> Json:
+    terms = waiter.terms.pop(0) if waiter.terms else of_a_mark(ctx.owner)
+    question = _raise(ctx, waiter, None)
+    approval = records.begin(ctx, waiter, terms, question.request_id)
+    approval.answers = votes.answers_so_far(ctx, waiter, terms)
+    waiter.approvals.append(approval.place)
+    records.await_answers(ctx, approval)
+    question.approval_id, question.shown = approval.id, terms.shown or None
+    question.due = min(approval.closes_at, approval.escalates_at or approval.closes_at)
+    output = _tell_to_wait(ctx, waiter, terms, question.request_id)
+    park(ctx, waiter, question.queue, opens_it=True)
+    ctx.emit(DecisionRequest, user_id=ctx.owner, **show_question(question, approval))
+    if terms.rule is not None:
+        uow = uow_of(ctx, waiter)
+        impact.count_wait(ctx, uow, waiter.step_id, terms.rule.key)
+        if approval.closes_at >= uow.active_at + ctx.policy.uow_silence_days * DAY:
+            uow.active_at = approval.closes_at  # or the UOW would end as silent while it waits
+        if len({*terms.approvers, *terms.escalate_to}) < terms.quorum:
+            why = f"needs {terms.quorum} to approve, and too few may answer. It will time out"
+            _alert(ctx, approval, "approval_out_of_reach", why)
+    return output
+
+
+def _tell_to_wait(ctx: HandlerContext, waiter: Waiter, terms: Terms, request_id: str) -> Json:
+    params: Json = {"request_id": request_id, "kind": "approval", "field": None}
+    if (guard := terms.rule) is None:
+        reason = "This step needs approval, so a person is asked."
+        return command(ctx, waiter, "ask", reason, rule_id=waiter.rule_id, params=params)
+    verdict: Verdict = "ask"
+    if terms.names_approvers:  # so that no client puts the question to its own user
+        verdict, params["held_by"] = "wait", "approval"
+    if any(one.rule and one.rule.enforced for one in (terms, *waiter.terms)):
+        params["enforced"] = True
+    who = "a person" if terms.quorum == 1 else f"{terms.quorum} people"
+    reason = f'The guard "{guard.name or guard.id}" needs {who} to approve this step.'
+    return command(
+        ctx, waiter, verdict, reason, rule_id=guard.id, rule_scope=guard.scope, params=params
+    )
+
+
+def _alert(ctx: HandlerContext, approval: Approval, kind: str, what: str) -> None:
+    """To whoever can change the guard."""
+    guard = approval.terms.rule
+    assert guard is not None
+    ctx.notify(
+        kind,
+        f'Under the guard "{guard.name or guard.id}", {approval.step_name} {what}.',
+        user_id=ctx.owner if guard.scope == "user" else ADMIN,
+        rule_id=guard.id,
+        severity="high",
+        approval_id=approval.id,
+    )
+
+
+def close(ctx: HandlerContext, question: Question, outcome: Outcome) -> None:
+    """Its steps stay in its queue, to be released. What it showed is gone with its row."""
     ctx.drop(QUESTIONS, question.request_id)
     if question.field is not None:
         ctx.drop(POOLS, pool_key(question.agent_id, question.step_name, question.field))
+    elif approval := edit_approval(ctx, question):
+        records.close(ctx, approval, outcome)
+
+
+def close_as_bypassed(ctx: HandlerContext, queue: str) -> bool:
+    """False if no guard has raised the question."""
+    question = ctx.get(QUESTIONS, queue.removeprefix(QUESTION_QUEUE))
+    approval = approval_of(ctx, question) if question else None
+    if question is None or approval is None or approval.terms.rule is None:
+        return False
+    close(ctx, question, "bypassed")
+    _alert(ctx, approval, "approval_bypassed", "was completed without its approval")
+    return True
 
 
 def _is_taken(view: View, request_id: str) -> bool:
-    is_open = view.get(QUESTIONS, request_id) is not None
-    return is_open or backlog.is_deferred(view, queue_of_question(request_id))
+    """Also by a closed approval, or a late answer to that could be taken for another step's."""
+    if view.get(QUESTIONS, request_id) is not None:
+        return True
+    was_asked = any(not one.approved_by_rule for one in view.scan(APPROVAL_RECORDS, request_id))
+    return was_asked or backlog.is_deferred(view, queue_of_question(request_id))
 
 
 def _raise(ctx: HandlerContext, waiter: Waiter, field: str | None) -> Question:
@@ -171,7 +264,7 @@ def withdraw(ctx: HandlerContext, key: str, queue: str) -> None:
     elif is_question(queue):
         question = ctx.get(QUESTIONS, queue.removeprefix(QUESTION_QUEUE))
         if question is not None and question.kind == "approval":
-            close(ctx, question)
+            close(ctx, question, "withdrawn")
 
 
 def drop_waiters(ctx: HandlerContext, ended: UowEnded | UowForgotten | StepsCleared) -> None:

@@ -17,7 +17,9 @@ from habitus.schemas.times import format_time
 TENANT = ""  # the owner of all shared rules, also a role's
 _SHARED = "\x1f"
 # Who or what changed a rule.
-ChangedBy = Literal["person", "changed_answer", "learning", "low_score", "quarantine", "expiry"]
+ChangedBy = Literal[
+    "person", "changed_answer", "learning", "low_score", "quarantine", "expiry", "erasure"
+]
 
 
 class StoredRule(Record):

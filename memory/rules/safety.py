@@ -16,6 +16,8 @@ def forbids(effect: Effect, case: Case) -> str | None:
         return ONLY_APPROVE
     if case.error is None or effect.verdict not in REPEATING:
         return None
+    if case.is_unapproved and effect.verdict == "fallback":
+        return ONLY_APPROVE
     if case.may_have_written and not (effect.params or {}).get("repeat_writes"):
         return MAY_HAVE_HAPPENED
     return _PERMANENT if case.error.permanent and effect.verdict == "retry" else None

@@ -39,8 +39,11 @@ class Trigger:
 
     __slots__ = ("__weakref__", "condition", "field", "holds", "step", "tests")
 
-    def __init__(self, condition: Json) -> None:
-        """Raises `ValueError`, naming the part at fault."""
+    def __init__(self, condition: Json, *, fails_closed: bool = False) -> None:
+        """Raises `ValueError`, naming the part at fault.
+
+        With `fails_closed`, a `data_pattern` that cannot be decided holds.
+        """
         self.condition = condition
         self.field: str | None = condition.get("data_pattern", {}).get("field")
         self.step: Glob | None = None
@@ -49,6 +52,8 @@ class Trigger:
             try:
                 if part == "step_pattern":
                     self.step = glob(value)
+                elif part == "data_pattern" and fails_closed:
+                    self.tests[part] = _closed_data_test(value)
                 else:
                     self.tests[part] = _PARTS[part](value)
             except ValueError as error:
@@ -246,6 +251,32 @@ def data_test(pattern: Json) -> Callable[[Case], bool]:
         return test(value)
 
     return holds
+
+
+def _closed_data_test(pattern: Json) -> Test:
+    name, wanted, holds = pattern["operator"], pattern.get("value"), data_test(pattern)
+    if name in ("exists", "not_empty"):  # an absent field decides these
+        return holds
+    options = wanted if name == "in" and isinstance(wanted, list) else [wanted]
+
+    def may_hold(case: Case) -> bool:
+        value = look_up(case.data, pattern["field"])
+        return value is ABSENT or not _can_decide(name, value, options) or holds(case)
+
+    return may_hold
+
+
+def _can_decide(name: str, value: Any, options: list[Any]) -> bool:
+    """Not by a value of another kind, such as "5" for 5: whoever reads it may convert it."""
+    if name in ORDERS:
+        return as_number(value) is not None
+    if name == "contains":
+        return isinstance(value, _SIZED)
+    return name == "empty" or _kind(value) in map(_kind, options)
+
+
+def _kind(value: Any) -> type:
+    return float if type(value) is int else type(value)
 
 
 def _contains(whole: Any, part: Any) -> bool:

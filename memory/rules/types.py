@@ -16,16 +16,17 @@ from habitus.memory.rules.records import StoredRule
 from habitus.memory.rules.stats import streak_of
 from habitus.memory.rules.triggers import ABSENT, as_number, data_test, look_up
 from habitus.memory.values import keyed_hash
-from habitus.schemas.envelope import Id, Json
+from habitus.schemas.envelope import Id, Json, Name
 from habitus.schemas.ids import derive
 from habitus.schemas.outputs import Verdict
 from habitus.schemas.rules import DataPattern, Strict
-from habitus.schemas.steps import UowCompleted
+from habitus.schemas.steps import MOST_SHOWN, UowCompleted
 from habitus.schemas.times import DAY, SECOND
 
 Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 Text = Annotated[str, Field(max_length=2000)]
+People = Annotated[list[Name], Field(max_length=100)]
 
 Actions = Mapping[str, Verdict | None]  # by name, the verdict that each gives, if any
 
@@ -58,8 +59,13 @@ class RuleType(Strict):
     TURNS_OFF: ClassVar[bool] = True  # false for one that cannot be why a run failed
     KEEPS_STATE: ClassVar[bool] = False  # true if only the stream can answer for it
     GOVERNS: ClassVar[bool] = False  # true if it applies to a start whichever rule let that run
+    FAILS_CLOSED: ClassVar[bool] = False  # true if it holds where its data cannot be tested
+    PEOPLE: ClassVar[tuple[str, ...]] = ()  # the params that list people, perhaps by e-mail address
 
     adaptive_threshold: AdaptiveThreshold | None = None
+
+    def check_people(self) -> None:
+        """Raises `ValueError`. Only for what a person gives: an erasure shortens lists."""
 
     @abstractmethod
     def effect(self, rule: StoredRule, case: Case) -> Effect | None:
@@ -151,6 +157,65 @@ def _is_below_what_was_meant(rule: StoredRule, case: Case) -> bool:
         return False
     amount = as_number(look_up(case.data, bound["field"]))
     return amount is not None and amount < 0
+
+
+class RequireApproval(RuleType):
+    """A guard. It gives no verdict: `matching` makes an approval step of what it holds for."""
+
+    NAME = "require_approval"
+    READS = (STARTED,)
+    ACTIONS: ClassVar[Actions] = {"ask": None}
+    TAKES_NO = ("error_pattern",)
+    TURNS_OFF = False
+    FAILS_CLOSED = True
+    PEOPLE = ("approvers", "escalate_to")
+
+    approvers: People | None = None
+    quorum: PositiveInt = 1
+    allow_self: bool | None = None
+    show: Annotated[list[Id], Field(max_length=MOST_SHOWN)] | None = None
+    escalate_to: People | None = None
+    escalate_after_seconds: Seconds | None = None
+    timeout_seconds: Seconds | None = None
+
+    @field_validator(*PEOPLE)
+    @classmethod
+    def _are_ids(cls, people: list[str] | None) -> list[str] | None:
+        if any(person != person.strip() for person in people or ()):
+            raise ValueError("an id begins or ends with a space")
+        return people
+
+    @model_validator(mode="after")
+    def _holds_together(self) -> Self:
+        if self.adaptive_threshold is not None:
+            raise ValueError("a guard takes no adaptive_threshold: only a person changes it")
+        if self.allow_self is False and self.approvers is None:
+            raise ValueError("allow_self false needs approvers, or nobody could answer")
+        if (self.escalate_to is None) != (self.escalate_after_seconds is None):
+            raise ValueError("escalate_to and escalate_after_seconds need each other")
+        if (self.escalate_after_seconds or 0) >= (self.timeout_seconds or math.inf):
+            raise ValueError("escalate_after_seconds must be less than timeout_seconds")
+        people = {*(self.approvers or ()), *(self.escalate_to or ())}
+        if len({person.casefold() for person in people}) < len(people):
+            raise ValueError("names one person twice, in different letter case")
+        return self
+
+    def check_people(self) -> None:
+        for name in self.PEOPLE:
+            if getattr(self, name) == []:
+                raise ValueError(f"{name}: names nobody")
+        people = {*(self.approvers or [""]), *(self.escalate_to or ())}
+        if self.quorum > len(people):
+            raise ValueError(f"quorum: is {self.quorum}, and only {len(people)} may answer")
+
+    def effect(self, rule: StoredRule, case: Case) -> Effect | None:
+        return Effect() if rule.key in case.guards else None
+
+    def shadow_effect(self, rule: StoredRule, case: Case) -> Effect:
+        return Effect(verdict="ask" if self.approvers is None else "wait")
+
+    def why_passed_over(self, case: Case) -> str:
+        return "an enforced rule keeps the step from running"
 
 
 class AutoRetry(RuleType):
@@ -472,6 +537,7 @@ _ALL: tuple[type[RuleType], ...] = (
     RateLimit,
     ParallelLimit,
     ProtectDependency,
+    RequireApproval,
     AutoApproval,
     NotifyOnCompletion,
 )

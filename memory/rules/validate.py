@@ -38,8 +38,11 @@ def check_privacy(written: Json) -> None:
     refuse_private_data(_prose(written), "rule")
 
 
-def build_rule(written: Json, default_id: str) -> StoredRule:
-    """`parse_rule` for a rule that habitus wrote itself, from the names of steps and fields."""
+def build_rule(written: Json, default_id: str, before: StoredRule | None = None) -> StoredRule:
+    """`parse_rule` for a rule that habitus wrote itself, from the names of steps and fields.
+
+    It may keep the params of `before`, even if an erasure has left those too few approvers.
+    """
     given = {k: v for k, v in written.items() if k not in KEPT_FIELDS and v is not None}
     try:
         rule = BehaviorRule.model_validate(given)
@@ -50,7 +53,7 @@ def build_rule(written: Json, default_id: str) -> StoredRule:
     trigger, params = _plain(rule.trigger_condition), rule.action.params or {}
     try:
         Trigger(trigger)
-        _check_params(_type_of(rule, trigger), params)
+        _check_params(_type_of(rule, trigger), params, before is None or params != before.params)
     except ValueError as error:
         raise Refusal("invalid_rule", f"rule.{error}") from None
     return StoredRule(
@@ -83,14 +86,19 @@ def _type_of(rule: BehaviorRule, trigger: Json) -> type[RuleType]:
     return kind
 
 
-def _check_params(kind: type[RuleType], params: Json) -> None:
+def _check_params(kind: type[RuleType], params: Json, are_new: bool) -> None:
     place = "action.params"
     try:
-        if adaptive := kind.model_validate(params).adaptive_threshold:
+        checked = kind.model_validate(params)
+        if are_new:
+            checked.check_people()
+        if adaptive := checked.adaptive_threshold:
             place += ".adaptive_threshold.adjust"
             kind.model_validate(params | adaptive.adjust)
     except ValidationError as error:
         raise ValueError(describe(error, place)) from None
+    except ValueError as error:
+        raise ValueError(f"{place}.{error}") from None
 
 
 def refuse_private_data(value: Any, place: str) -> None:
@@ -105,7 +113,13 @@ def private_parts(written: Json) -> Iterator[tuple[FieldPath, str]]:
 
 
 def _prose(written: Json) -> Json:
-    return {k: v for k, v in written.items() if k not in _NOT_PROSE}
+    prose = {k: v for k, v in written.items() if k not in _NOT_PROSE}
+    kind, action = RULE_TYPES.get(str(written.get("rule_type"))), written.get("action")
+    if kind and isinstance(action, dict) and isinstance(params := action.get("params"), dict):
+        prose["action"] = action | {
+            "params": {k: params[k] for k in params if k not in kind.PEOPLE}
+        }
+    return prose
 
 
 def _private(value: Any) -> Iterator[tuple[FieldPath, str]]:

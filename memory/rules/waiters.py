@@ -1,4 +1,7 @@
-"""Steps that wait for an answer, a slot or a permit. A waiter holds none of its step's `data`."""
+"""Steps that wait for an answer, a slot or a permit.
+
+Of its step's `data`, a waiter holds only what approvers have yet to be shown.
+"""
 
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -10,12 +13,14 @@ from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.rules import starts
+from habitus.memory.rules.approvals.terms import Terms
 from habitus.memory.rules.case import Case
 from habitus.memory.shards import UowSharded, read_shard, shard_of
 from habitus.memory.uows import UOWS, Steps, Uow
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import command_id, derive
 from habitus.schemas.outputs import RuleCommand, Verdict
+from habitus.schemas.steps import StepEvent
 from habitus.schemas.times import DAY, format_time
 
 QUESTION_QUEUE = "question:"
@@ -32,22 +37,27 @@ class Waiter(Record):
     kind: str
     agent_id: str | None = None
     role_id: str | None = None
+    actor_id: str | None = None  # if that is not its user
     place_in_path: int | None = None
 
     # What is still to be got past, in this order.
     empty: list[str] = msgspec.field(default_factory=list)
     needs_approval: bool = False
+    terms: list[Terms] = msgspec.field(default_factory=list)  # of those yet to be asked for
     limits: list[str] = msgspec.field(default_factory=list)  # these three name rules by key
     protection: str | None = None
     rates: list[str] = msgspec.field(default_factory=list)
 
     shared_version: str = ""  # of the rules by which those were found
+    guards_tried: list[str] = msgspec.field(default_factory=list)  # the enforced ones, by key
+    approvals: list[tuple[str, str]] = msgspec.field(default_factory=list)  # their records' places
+    digest: str = ""  # of what its guards test and show
     plugin: str | None = None
     is_write: bool = False
     is_approved: bool = False  # so its last verdict is `approve`
     is_late: bool = False  # as in a `Permit`
     reason: str = ""  # for its last verdict, while it is at the gate
-    params: Json | None = None  # of the rule that approved it
+    params: Json | None = None  # for `approve`: of the rule that gave it, or who did
     not_before: int = 0  # the moment that it has of its own delay and rates, if it took one early
     bound_by: str | None = None
     bound_value: float | None = None
@@ -58,6 +68,26 @@ class Waiter(Record):
     questions: int = 0
     callers: list[tuple[str, str]] = msgspec.field(default_factory=list)  # UOW and step ids
     inside: list[tuple[str, str]] = msgspec.field(default_factory=list)  # its rows in `INSIDE`
+
+    @classmethod
+    def of(cls, event: StepEvent, case: Case, key: str) -> "Waiter":
+        """With nothing yet to get past."""
+        return cls(
+            key=key,
+            event_id=event.id,
+            uow_id=event.uow_id,
+            step_id=case.step_id,
+            name=case.name,
+            kind=case.kind,
+            agent_id=case.agent_id,
+            role_id=case.role_id,
+            actor_id=None if event.actor_id == event.user_id else event.actor_id,
+            plugin=case.plugin,
+            is_write=case.is_write,
+            protection=case.protection,
+            shared_version=case.shared_version,
+            callers=[(one.uow_id or event.uow_id, one.id) for one in event.step.callers or ()],
+        )
 
     def as_case(self, time: int) -> Case:
         """For the rules that were saved while it waited. Its `data` and `context` are gone."""

@@ -1,0 +1,102 @@
+"""An erased person in guards and approvals. They are struck from each list; the quorum stands."""
+
+from msgspec.structs import replace
+
+from habitus.memory.erasure.messages import ApprovalKept, EraseTraces
+from habitus.memory.erasure.tombstones import TOMBSTONES, pseudonym
+from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.tables import Address
+from habitus.memory.rules import lifecycle
+from habitus.memory.rules.approvals import records
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, AWAITED, Approval
+from habitus.memory.rules.approvals.terms import Terms
+from habitus.memory.rules.records import TENANT, RuleVersion, StoredRule
+from habitus.memory.rules.types import RequireApproval
+from habitus.memory.rules.waiters import Waiter
+
+
+def _lists(rule: StoredRule) -> dict[str, list[str]]:
+    names = RequireApproval.PEOPLE if rule.rule_type == RequireApproval.NAME else ()
+    return {name: rule.params[name] for name in names if rule.params.get(name)}
+
+
+def _without(people: list[str], person: str) -> list[str]:
+    return [other for other in people if other != person]
+
+
+def struck(rule: StoredRule, person: str) -> StoredRule:
+    lists = {name: _without(people, person) for name, people in _lists(rule).items()}
+    return replace(rule, params=rule.params | lists)
+
+
+def without_those_erased_since(ctx: HandlerContext, rule: StoredRule) -> StoredRule:
+    """A restore may carry an erasure out before it comes to a guard that was saved earlier."""
+    for person in [person for people in _lists(rule).values() for person in people]:
+        stone = ctx.get(TOMBSTONES, pseudonym(ctx.policy, ctx.tenant, person))
+        if stone is not None and ctx.time < stone.at:
+            rule = struck(rule, person)
+    return rule
+
+
+def from_rule(ctx: HandlerContext, message: EraseTraces, _: Address, rule: StoredRule) -> bool:
+    if changed := (after := struck(rule, message.person)) != rule:
+        lifecycle.amend(ctx, after, "updated", "erasure")
+    return changed
+
+
+def from_version(version: RuleVersion, person: str) -> RuleVersion:
+    return replace(version, rule=struck(version.rule, person))
+
+
+def _from_terms(terms: Terms, person: str) -> Terms:
+    approvers, later = _without(terms.approvers, person), _without(terms.escalate_to, person)
+    return replace(terms, approvers=approvers, escalate_to=later)
+
+
+def from_waiter(waiter: Waiter, person: str) -> Waiter:
+    params = waiter.params
+    if params and "decided_by" in params:
+        params = params | {"decided_by": _without(params["decided_by"], person)}
+    return replace(
+        waiter,
+        params=params,
+        terms=[_from_terms(terms, person) for terms in waiter.terms],
+        actor_id=None if waiter.actor_id == person else waiter.actor_id,
+    )
+
+
+def _anonymised(approval: Approval, person: str) -> Approval:
+    """That somebody answered stays on record, but counts toward no quorum."""
+    return replace(
+        approval,
+        terms=_from_terms(approval.terms, person),
+        answers=[
+            replace(a, by="", comment=None) if a.by == person else a for a in approval.answers
+        ],
+        actor_id=None if approval.actor_id == person else approval.actor_id,
+    )
+
+
+def from_approval(
+    ctx: HandlerContext, message: EraseTraces, _: Address, approval: Approval
+) -> bool:
+    after = _anonymised(approval, message.person)
+    if changed := after != approval and ctx.owner != message.person:
+        ctx.put(APPROVAL_RECORDS, after, *after.place)
+        ctx.delete(AWAITED, approval.id, message.person)
+    return changed
+
+
+def hand_to_tenant(ctx: HandlerContext, approval: Approval) -> None:
+    """Or a user could destroy the record of a shared guard by erasing themself."""
+    if approval.terms.rule is None or approval.terms.rule.scope == "user":
+        return
+    blank = dict.fromkeys(("request_id", "event_id", "uow_id", "step_id"), "")
+    kept = replace(_anonymised(approval, ctx.owner), agent_id=None, actor_id=None, **blank)
+    if kept.outcome == "open":
+        records.end(ctx, kept, "withdrawn")
+    ctx.send_to_role(TENANT, ApprovalKept(approval=kept))
+
+
+def keep(ctx: HandlerContext, message: ApprovalKept) -> None:
+    ctx.put(APPROVAL_RECORDS, message.approval, *message.approval.place)
