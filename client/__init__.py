@@ -2,6 +2,7 @@
 
 from habitus.client.client import Habitus
 from habitus.client.errors import Halted, Rejected, SkipRemaining, Stopped, Unanswered
+from habitus.client.nesting import approved_by
 from habitus.client.questions import Answer, Question
 from habitus.client.runs import Run
 from habitus.client.steps import Scope, Step
@@ -22,4 +23,5 @@ __all__ = [
     "Step",
     "Stopped",
     "Unanswered",
+    "approved_by",
 ]

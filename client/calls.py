@@ -34,19 +34,39 @@ class Progress(NamedTuple):
     delay_ms: int = 0
     number: int = 0  # of the commands that the event has had
     result: Any = None
+    # Its start has come under a guard. Another would ask anew, so it is not given up for one.
+    is_guarded: bool = False
 
     def param(self, name: str) -> Any:
         return (self.params or {}).get(name)
 
     @property
     def is_at_the_gate(self) -> bool:
-        """Whether it waits for a shared rule or a dependency, which may take hours."""
-        return self.verdict == "wait" and bool(self.param("held_by") or self.param("enforced"))
+        """Whether it waits for a shared rule, a guard or a dependency, which may take days."""
+        is_held = self.is_guarded or self.param("held_by") or self.param("enforced")
+        return self.verdict == "wait" and bool(is_held)
 
     @property
     def is_past_its_questions(self) -> bool:
         """A start waits for its turn only once it is approved, if it needs to be."""
         return self.verdict == "wait" and self.param("request_id") is None
+
+    @property
+    def may_start_again(self) -> bool:
+        """Whether it can leave its line and come back, with nobody asked twice."""
+        return self.is_past_its_questions and not self.is_guarded
+
+    @property
+    def is_pending(self) -> bool:
+        return self.verdict in ("ask", "wait", AGAIN)
+
+    @property
+    def decided_by(self) -> tuple[str, ...]:
+        return tuple(self.param("decided_by") or ())
+
+    def at_its_moment(self) -> "Progress":
+        """For when its engine has slept through the delay."""
+        return self._replace(delay_ms=0, params={"decided_by": list(self.decided_by)})
 
     @property
     def goes_ahead(self) -> bool:
@@ -76,6 +96,10 @@ class Call:
     is_past_its_questions = False
     # The last phase's outcome is from an earlier passage, whose start has been given up.
     has_lapsed = False
+    # Its engine's next attempt goes on with the start that is open, however this one ends.
+    keeps_its_start = False
+    # A guard makes an approval step of one that does not say so itself.
+    needed_approval = False
     # After a failure: the next attempt's number, and how many of them protection does not count.
     next_attempt: int | None = None
     excused = 0
@@ -99,6 +123,10 @@ class Call:
         """Whether all that its earlier attempts did is known here."""
         return not self.repeated if self.first_attempt is None else self.first_attempt == 1
 
+    @property
+    def is_write(self) -> bool:
+        return self.needed_approval or self.step.approval or self.step.effect == "write"
+
     def inputs(self) -> Any:
         assert self.function is not None
         return arguments_of(self.function, self.args, self.kwargs)
@@ -117,6 +145,10 @@ class Call:
         other.hands_over, other.run_is_open_here = self.hands_over, self.run_is_open_here
         other.of(declared.function, self.args, self.kwargs)
         return lambda: self.habitus.execute(other)
+
+    def can_ask(self, now: Progress) -> bool:
+        """If not, the question is left to habitus's inbox."""
+        return True
 
     async def ask(self, question: Question) -> Answer | None:
         if self.habitus.ask is None:

@@ -93,9 +93,8 @@ class Habitus:
         self.connection.publish(self._completed(event))
 
     def answer(self, request_id: str, answer: Answer | str, *, user_id: str | None = None) -> None:
-        fields = vars(Answer(answer) if isinstance(answer, str) else answer)
-        who = {"user_id": user_id or self.user_id, "request_id": request_id}
-        self.publish({"type": "decision-made", **who, **fields})
+        given = Answer(answer) if isinstance(answer, str) else answer
+        self.publish(given.as_event(request_id) | {"user_id": user_id or self.user_id})
 
     def flush(self, seconds: float = 10) -> bool:
         """Send what is buffered. False if habitus is away, or that took longer."""

@@ -13,10 +13,11 @@ from habitus.client.copies import subject_of
 from habitus.client.projection import FieldProjection, step_name
 from habitus.client.transport import encode
 from habitus.memory.rules import commands
+from habitus.memory.rules.approvals import guards
 from habitus.memory.rules.case import FAILED, STARTED, Case, Decision
 from habitus.memory.rules.copies import FORMAT, Copies, RuleCopy
 from habitus.memory.rules.index import RuleIndex
-from habitus.memory.rules.match import Match, matching
+from habitus.memory.rules.match import Match, acting, matching
 from habitus.memory.rules.records import ROLE_RULES, RULES, SHARED_RULES, definition
 from habitus.memory.rules.triggers import empty_fields
 from habitus.memory.rules.types import ParallelLimit
@@ -53,6 +54,8 @@ class Bearing(NamedTuple):
     must_wait: bool  # for habitus, however long it is away
     is_protected: bool
     reserves: bool  # a slot or a moment, unless habitus is told that it has gone on
+    is_guarded: bool
+    needs_others: bool  # its own user's approval is not enough
 
 
 class _Format(msgspec.Struct):
@@ -114,7 +117,14 @@ def bearing_on(copy: RuleCopy, start: Json) -> Bearing:
     with _reading:
         matches = matching(copy.as_indexes, case)
     must_wait = commands.must_wait_for_habitus(matches)
-    return Bearing(must_wait, case.protection is not None, _goes_round_the_gate(case, matches))
+    demands = [guards.demands(guard) for guard in guards.of(case, acting(matches))]
+    return Bearing(
+        must_wait,
+        is_protected=case.protection is not None,
+        reserves=_goes_round_the_gate(case, matches),
+        is_guarded=bool(demands),
+        needs_others=any(one.approvers is not None or one.quorum > 1 for one in demands),
+    )
 
 
 def _goes_round_the_gate(case: Case, matches: list[Match]) -> bool:

@@ -15,6 +15,7 @@ from habitus.client.known_rules import (
     AWAY,
     ENFORCED,
     KnownRules,
+    awaiting_approval,
     is_a_start,
     needs_approval,
     ruled,
@@ -35,7 +36,8 @@ _SHARE_OF_TIME = 0.1  # of what the engine allows a step, one request may take t
 _HALTS = {"reject": "reject", "stop": "stop", "once": "stop", "skip": "skip_remaining"}
 _LATE_SECONDS = 2  # a permit that is read later than this may be others' by now
 _REFUSED = (
-    "habitus refused the step's start, and an enforced rule lets it run only by habitus's word."
+    "habitus refused the step's start, and a guard or an enforced rule lets it run only by "
+    "habitus's word."
 )
 
 
@@ -85,11 +87,8 @@ class Dialogue:
             self._holds_state |= is_a_start(event)
             return self._heard(sent, answer, 1)
         if answer is Silence.REFUSED:
-            return (
-                Progress(sent, "stop", reason=_REFUSED)
-                if self.rules.must_wait(event)
-                else Progress(sent)
-            )
+            is_bound = self.rules.must_wait(event) or self.rules.is_guarded(event)
+            return Progress(sent, "stop", reason=_REFUSED) if is_bound else Progress(sent)
         return unaided()[0]
 
     def _must_be_sent(self, event: Json, ruling: "Ruling") -> bool:
@@ -124,7 +123,7 @@ class Dialogue:
         """
         while now.event is not None:
             if (question := self._question(now, data)) is not None:
-                answer = await self._call.ask(question)
+                answer = await self._call.ask(question) if self._call.can_ask(now) else None
                 now = await self._call.once(partial(self._answered, now, question, answer, data))
             elif now.verdict == "wait":
                 now = await self._call.once(partial(self._held, now, data))
@@ -149,9 +148,11 @@ class Dialogue:
         if answer is None:
             if now.verdict is None:
                 raise Rejected("habitus refused the step's event, so nobody could be asked.")
+            if now.is_guarded:
+                return awaiting_approval(now, question.request_id)
             return await self._follow(now, data)
         if now.verdict is not None:
-            fields = {"type": "decision-made", "request_id": question.request_id, **vars(answer)}
+            fields = answer.as_event(question.request_id)
             self._connection.publish(self._connection.stamped(self._call.envelope | fields))
         if answer.choice in _HALTS:  # whatever a rule or anybody else may have said meanwhile
             return Progress(now.event, _HALTS[answer.choice], reason=_said(answer))
@@ -161,6 +162,8 @@ class Dialogue:
             if isinstance(following, Progress):
                 return following
         assert now.event is not None
+        if now.is_guarded or self.rules.only_habitus_approves(now.event | {"data": data}):
+            return awaiting_approval(now, question.request_id)
         is_approved = answer.choice == "approve"
         if needs_approval(now.event) and not is_approved:
             return Progress(now.event, AWAY, number=now.number)
@@ -173,17 +176,19 @@ class Dialogue:
         return Progress(now.event, number=now.number)
 
     async def _held(self, now: Progress, data: Any) -> Progress:
-        if self._call.has_lapsed and now.is_past_its_questions and is_a_start(now.event):
+        if self._call.has_lapsed and now.may_start_again and is_a_start(now.event):
             return Progress(now.event, AGAIN)
         return await self._call.hold(now, partial(self._follow, now, data))
 
     async def _follow(self, now: Progress, data: Any, seconds: float = math.inf) -> Progress:
-        """Wait for the next command. An open approval and an enforced rule sit out an outage."""
+        """Wait for the next command. An approval, a guard and an enforced rule outlast outages."""
         assert now.event is not None
         self._holds_state = True
         self.rules.is_enforced |= bool(now.param("enforced"))
         heard, event, unheard = time.monotonic(), now.event | {"data": data}, 0.0
-        awaits_approval = needs_approval(event) and not now.is_past_its_questions
+        awaits_approval = now.is_guarded or (
+            needs_approval(event) and not now.is_past_its_questions
+        )
         patience = self._settings.patience_seconds or math.inf
         # A thread cannot be cancelled, and would start its step hours after its caller timed out.
         callers = self._nest.callers_seconds_left if now.is_at_the_gate else math.inf
@@ -208,8 +213,9 @@ class Dialogue:
                 unheard = time.monotonic() - heard
             else:
                 return Progress(now.event, "approve" if self._is_approved(now) else None)
+        away = " habitus is away." if unheard and now.number else ""
         raise Unanswered(
-            f"{self._call.step.name} ran out of time while waiting for {_awaited(now)}."
+            f"{self._call.step.name} ran out of time while waiting for {_awaited(now)}.{away}"
         )
 
     async def _send_again(self, now: Progress, event: Json, until: float) -> Progress | None:
@@ -229,13 +235,17 @@ class Dialogue:
         if not isinstance(answer, RuleCommand):
             return answer
         goes_ahead = is_a_start(now.event) and answer.verdict in ("proceed", "approve")
-        if goes_ahead and self.rules.is_enforced:
+        if (
+            goes_ahead
+            and self.rules.is_enforced
+            and not (now.is_guarded or _is_guarded(answer, number))
+        ):
             # Never twice in a row, since this machine's clock may be ahead.
             is_late = max(unheard, self._age(now.event, answer)) > _LATE_SECONDS
             self._was_late = is_late and not self._was_late
             if self._was_late:
                 return Progress(now.event, AGAIN, ENFORCED, number=number)
-        return self._heard(now.event, answer, number)
+        return self._heard(now.event, answer, number, was_guarded=now.is_guarded)
 
     def _age(self, event: Json, command: RuleCommand) -> float:
         """Moments that are all read late, as after a worker's death, would be taken at once."""
@@ -244,12 +254,17 @@ class Dialogue:
         given = max(parse_time(command.time), parse_time(event["time"]))
         return self._connection.clock.now() - given / SECOND
 
-    def _heard(self, event: Json, command: RuleCommand, number: int) -> Progress:
+    def _heard(
+        self, event: Json, command: RuleCommand, number: int, *, was_guarded: bool = False
+    ) -> Progress:
         verdict, params = command.verdict, command.params
-        self.rules.is_enforced |= verdict == "wait" and bool(params.get("enforced"))
-        return self._as_approved(
-            Progress(event, verdict, params, command.reason, command.delay_ms, number)
-        )
+        self.rules.is_enforced |= verdict in ("ask", "wait") and bool(params.get("enforced"))
+        now = Progress(event, verdict, params, command.reason, command.delay_ms, number)
+        if was_guarded or _is_guarded(command, number):
+            now = now._replace(is_guarded=True)
+            if verdict == "reject" and now.decided_by:
+                now = now._replace(reason=f"{now.decided_by[-1]} rejected {self._call.step.name}.")
+        return self._as_approved(now)
 
     def _as_approved(self, now: Progress) -> Progress:
         """A later start of an approved step asks nobody, and no value stands in for that step."""
@@ -277,7 +292,18 @@ class Dialogue:
         return min(self._settings.deadline_seconds, self._call.seconds_left() * _SHARE_OF_TIME)
 
 
+def _is_guarded(command: RuleCommand, number: int) -> bool:
+    """A guard asks, or its approval of an earlier attempt covers this one."""
+    if command.params.get("kind") == "approval":
+        return command.rule_id is not None
+    return number == 1 and "decided_by" in command.params
+
+
 def _awaited(now: Progress) -> str:
+    if now.is_guarded and now.number == 0:
+        return "habitus, which is away and alone can approve it under its guard"
+    if now.is_guarded and not now.is_past_its_questions:
+        return f"approval under a guard (request {now.param('request_id')})"
     if not now.is_past_its_questions:
         return "a person's answer"
     if now.number == 0:

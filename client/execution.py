@@ -80,13 +80,14 @@ class Execution:
         now = await call.once(self._start if call.is_past_its_questions else start)
         self._nest.is_write |= now.param("effect") == "write"
         self._nest.claim()
-        if await self._defer_if_due(now) and now.verdict == "wait" and self._nest.may_borrow:
+        is_in_line = now.verdict == "wait" and not now.is_guarded
+        if await self._defer_if_due(now) and is_in_line and self._nest.may_borrow:
             # What holds the slot may be awaited only after this one.
             now = await (self._start() if now.number and now.is_past_its_questions else start())
         now = await self._settle(now)
         if step.approval and now.verdict != "approve":
             raise HALTS.get(now.verdict or "", Rejected)(now.reason)
-        if step.approval and call.seconds_left() <= 0:  # the engine may be trying it again already
+        if now.verdict == "approve" and call.seconds_left() <= 0:  # its engine may be retrying it
             raise Unanswered(f"{step.name} was approved after its time had run out.")
         ran = await call.once(partial(self._attempts, now))
         self._is_open = False
@@ -120,14 +121,19 @@ class Execution:
         else:
             awaits = plain(pace) is AWAITING
             callers = self._nest.callers(and_held_up="unawaited" if awaits else "all")
-        about = {"variant": self._call.variant, "callers": callers}
+        about = {"variant": self._call.variant, "callers": callers, "show": [*self._step.show]}
         self._is_open = True
         return await self._dialogue.send(
             self._event("step-started", about, data=self._inputs, **fields)
         )
 
     async def _settle(self, start: Progress) -> Progress:
-        return await self._dialogue.settle(start, self._inputs, self._start_again)
+        now = await self._dialogue.settle(start, self._inputs, self._start_again)
+        if now.verdict == "approve":
+            self._call.needed_approval = self._nest.is_write = self._took_effect = True
+            self._nest.approved_by = now.decided_by or self._nest.approved_by
+            self._nest.claim()
+        return now
 
     async def _start_again(self) -> Progress:
         self._abandon()
@@ -141,7 +147,7 @@ class Execution:
         return self._dialogue.event(event_type, about, **{"attempt": self._attempt, **fields})
 
     def _abandon(self) -> None:
-        if self._is_open:
+        if self._is_open and not self._call.keeps_its_start:
             self._is_open = False
             self._dialogue.tell(self._event("step-abandoned"))
 

@@ -36,6 +36,8 @@ class KnownRules:
         raw = ruling.raw if ruling else None
         if ruling is not None and ruling.verdict not in (None, "proceed"):
             return ruled(sent, ruling), raw
+        if self.only_habitus_approves(event):
+            return awaiting_approval(Progress(sent), sent["id"]), raw
         if needs_approval(sent):
             return Progress(sent, AWAY), raw
         if self.must_wait(event):
@@ -70,6 +72,16 @@ class KnownRules:
         shared = self._connection.copies.shared
         is_known = bearing is not None and shared is not None and shared.knows(subject_of(event)[1])
         return self._settings.without_rules == "hold" and not is_known
+
+    def is_guarded(self, event: Json) -> bool:
+        bearing = self._bearing(event)
+        return bearing is not None and bearing.is_guarded
+
+    def only_habitus_approves(self, event: Json) -> bool:
+        """Whether a guard holds the start while habitus is away, whatever its user says."""
+        if (bearing := self._bearing(event)) is None or not bearing.is_guarded:
+            return False
+        return self.must_wait(event) or (bearing.needs_others and needs_approval(event))
 
     def is_protected(self, start: Json) -> bool:
         bearing = self._bearing(start)
@@ -115,6 +127,12 @@ def _deciding() -> ModuleType:
 def ruled(event: Json, ruling: "Ruling") -> Progress:
     decision = ruling.decision
     return Progress(event, ruling.verdict, decision.params, ruling.reason, decision.delay_ms, 1)
+
+
+def awaiting_approval(now: Progress, request_id: str) -> Progress:
+    """For a guard's question that nobody here is to be asked, or asked again."""
+    params = (now.params or {}) | {"request_id": request_id, "kind": "approval"}
+    return now._replace(verdict="wait", params=params, is_guarded=True)
 
 
 def is_a_start(event: Json | None) -> bool:

@@ -48,6 +48,7 @@ class Attempt:
     number: int
     is_write: bool
     is_repeated: bool  # by its engine's retries
+    approved_by: tuple[str, ...] = ()
     has_failed: bool = False
     is_running: bool = True
     failed: dict[str, Any] = field(default_factory=dict)  # inner steps' last inputs, by name
@@ -57,6 +58,11 @@ class Attempt:
 
 _around: ContextVar[tuple[Attempt, ...]] = ContextVar("habitus_attempts", default=())
 _lock = threading.RLock()  # a finalizer may close a step while this thread holds it
+
+
+def approved_by() -> tuple[str, ...]:
+    """In a step's function: the people whose approval it runs on, in the order of their answers."""
+    return around[0].approved_by if (around := _around.get()) else ()
 
 
 class _OnThisThread(threading.local):
@@ -79,7 +85,8 @@ class Nest:
         # An unmarked step inside a write may be the very thing that it writes with.
         caller = around[0] if around and not around[0].ledger.is_over else None
         inherits = step.effect is None and caller is not None and caller.is_write
-        self.is_write = step.approval or step.effect == "write" or inherits
+        self.is_write = call.is_write or inherits
+        self.approved_by: tuple[str, ...] = ()
         self.is_unawaited = False  # its function has made a coroutine, which has not begun
         self._inputs, number = inputs, 1
         if caller is not None and caller.is_running:
@@ -148,7 +155,8 @@ class Nest:
             self._claimed = True
 
     def attempt(self, number: int | None = None) -> Attempt:
-        return Attempt(self._ledger, number or self.number, self.is_write, self._repeated)
+        number = number or self.number
+        return Attempt(self._ledger, number, self.is_write, self._repeated, self.approved_by)
 
     def inside(self, attempt: Attempt) -> "_Inside":
         return _Inside((attempt, *self._above))

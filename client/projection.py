@@ -30,11 +30,14 @@ class FieldProjection:
         return FieldProjection(*map(or_, vars(self).values(), vars(other).values()))
 
     def _add(self, rule_type: str, trigger: Json, params: Json) -> None:
+        is_guard = rule_type == "require_approval"  # its approval is of the values themselves
         for pattern in filter(
             None, [trigger.get("data_pattern"), *(params.get("conditions") or ())]
         ):
-            read = self.presence if pattern["operator"] in _READ_NO_VALUE else self.values
-            read.add(pattern["field"])
+            reads_value = is_guard or pattern["operator"] not in _READ_NO_VALUE
+            (self.values if reads_value else self.presence).add(pattern["field"])
+        if is_guard:
+            self.values.update(params.get("show") or ())
         self.message |= bool(trigger.get("error_pattern"))
         if rule_type == "cache_result":
             self.values.update(params.get("cache_key_fields") or ())
@@ -49,9 +52,8 @@ class FieldProjection:
         whole = self.whole_output if kind.endswith("completed") else self.whole_input
         if "data" in event and not whole:
             wanted = dict.fromkeys([*self.presence, *(event.get("expects") or ())], False)
-            wanted |= dict.fromkeys(
-                filter(None, [*self.values, event["step"].get("bound_by")]), True
-            )
+            named = [event["step"].get("bound_by"), *(event["step"].get("show") or ())]
+            wanted |= dict.fromkeys(filter(None, [*self.values, *named]), True)
             kept = _keep(event["data"], wanted) if isinstance(event["data"], dict) else {}
             # A cache rule that is newer than our list must find no two cut inputs equal.
             event["data"] = kept | {MARK: [PARTIAL, opaque()]}

@@ -25,6 +25,11 @@ class Answer:
         if self.choice == "approve" and self.remember and self.when is None:
             raise ValueError("when: an approval is remembered only under a condition")
 
+    def as_event(self, request_id: str) -> Json:
+        """It names nobody, so it is the answer of the run's own user."""
+        given = {"choice": self.choice, "remember": self.remember, "when": self.when}
+        return {"type": "decision-made", "request_id": request_id, **given}
+
 
 @dataclass(frozen=True)
 class Question:

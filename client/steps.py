@@ -8,7 +8,7 @@ from typing import Any, TypedDict, get_args
 from weakref import WeakKeyDictionary
 
 from habitus.schemas.envelope import Json, Label
-from habitus.schemas.steps import StepEffect
+from habitus.schemas.steps import MOST_SHOWN, StepEffect
 
 _signatures: WeakKeyDictionary[FunctionType, inspect.Signature] = WeakKeyDictionary()
 
@@ -29,6 +29,7 @@ class StepOptions(TypedDict, total=False):
     expects_output: Sequence[str]
     approval: bool
     bound_by: str | None
+    show: Sequence[str]
     skipped: Any
     code: Callable[[Any], str | None] | None
     metrics: Callable[[Any], Mapping[str, float]] | None
@@ -48,14 +49,18 @@ class Step:
     code: Callable[[Any], str | None] | None = None  # an exception's code, if not the usual one
     metrics: Callable[[Any], Mapping[str, float]] | None = None  # a result's tokens and cost_usd
     effect: StepEffect | None = None  # a write is not repeated if it may have happened
+    show: Sequence[str] = ()  # fields of its input that whoever approves it is to see
 
     def __post_init__(self) -> None:
         for name in ("plugin", "action"):
             if not isinstance(text := getattr(self, name), str) or not 0 < len(text) <= 255:
                 raise ValueError(f"{name}: must be a name of 1 to 255 characters, not {text!r}")
-        for name in ("expects_input", "expects_output"):
+        for name in ("expects_input", "expects_output", "show"):
             if isinstance(getattr(self, name), str):
                 raise ValueError(f"{name}: must be a list of fields, not one string")
+        are_names = all(isinstance(field, str) and 0 < len(field) <= 1024 for field in self.show)
+        if not are_names or len(self.show) > MOST_SHOWN:
+            raise ValueError(f"show: must be at most {MOST_SHOWN} names of fields")
         if self.effect not in (None, *get_args(StepEffect)):
             raise ValueError(f"effect: must be read, idempotent or write, not {self.effect!r}")
         if self.bound_by and not self.approval:

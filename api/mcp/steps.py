@@ -17,6 +17,7 @@ from habitus.schemas.envelope import Id, Json, Lower, Model
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import RuleCommand, Verdict
 from habitus.schemas.steps import (
+    MOST_SHOWN,
     Amount,
     StepCompleted,
     StepEffect,
@@ -58,6 +59,9 @@ class Start(OfStep):
     data: Any = Field(None, description="The step's input.")
     needs_approval: bool = Field(False, description="A person must approve this step.")
     bound_by: Text | None = Field(None, description="The field of data with the amount at stake.")
+    show: list[Id] | None = Field(
+        None, max_length=MOST_SHOWN, description="Fields of data that an approver should see."
+    )
 
 
 class Failure(Arguments):
@@ -109,12 +113,14 @@ async def decide(call: Call, given: Start) -> Answer:
     use_cached: do not take it; its result is `params.output`.
     fallback: use the default value or the other tool that `params` names.
     ask, wait: do not take it yet; call await_verdict. Only a person can answer an `ask`.
-    A `wait` for a system that is down or paused may be long: take other steps meanwhile.
+    A `wait` for approvers, or for a system that is down or paused, may be long: take other steps
+    meanwhile. An approval covers the step with this `data`, once, and again after each `retry`.
     """
     kind = "human_approval" if given.needs_approval else None
-    step = {"type": kind, "bound_by": given.bound_by}
+    step = {"type": kind, "bound_by": given.bound_by, "show": given.show}
     answer = await _send(call.ctx, StepStarted, given, step, data=given.data)
-    if not (answer.ticket and answer.params.keys() & {"held_by", "reserved"}):
+    is_at_the_gate = answer.params.keys() & {"held_by", "reserved"}
+    if not (answer.ticket and is_at_the_gate) or "request_id" in answer.params:
         return answer
     later = await _follow(call.ctx, given.task_id, answer.ticket, _GATE_SECONDS)
     return later.model_copy(update={"procedure": answer.procedure}) if later else answer
@@ -136,7 +142,7 @@ async def await_verdict(call: Call, given: Waiting) -> Answer:
     """Wait for the verdict of a step that got `ask` or `wait`.
 
     If the result has a `ticket`, the step still waits: call again with it, or tell the user that a
-    question is waiting for them in habitus, or that the step is held.
+    question is waiting for them in habitus, or that the step waits for its approvers or is held.
     """
     answer = await _follow(call.ctx, given.task_id, given.ticket, given.seconds)
     return answer or Answer(verdict="wait", reason="No answer has come yet.", ticket=given.ticket)

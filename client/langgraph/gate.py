@@ -27,6 +27,7 @@ from habitus.client.nodes import Halts, was_turned_away
 from habitus.client.steps import Step
 from habitus.client.sync_async import BLOCKING, Pace, finish
 from habitus.schemas.envelope import Json
+from habitus.schemas.ids import derive
 
 NOTHING_LEFT = "habitus_skip_remaining"
 
@@ -49,6 +50,7 @@ class Gate:
         self.task_id = info.task_id if info else None
         self._call_id = request.tool_call["id"]
         self._running: Arguments | None = None
+        self._open_legs = 0
         self._halts = Halts(graphs.current_node(), habitus)
         self._onward: tuple[Pace, Chain]
         self._fallbacks: set[str] = set()  # that are on their way through the later middleware
@@ -204,11 +206,21 @@ class Gate:
             tried.is_approved = step.approval and not started.step.approval
         if tried.is_approved:
             step = replace(step, approval=False, bound_by=None, effect="write")
-        asks = step.approval or step.expects_input or step.expects_output
         config = var_child_runnable_config.get() or self.request.runtime.config
-        journal = Journal(place.pace, config) if asks else None
+        journal, is_outermost = Journal(place.pace, config, derive(*key)), not self._open_legs
+        # Whether a guard holds any other call is known only from its first verdict.
+        may_be_guarded = is_outermost and self._invocation.can_resume
+        asks = step.approval or step.expects_input or step.expects_output
         while True:
-            call = await self._prepare(place._replace(step=step), journal, started)
+            is_kept = asks or (may_be_guarded and journal.exists)
+            call = await self._prepare(
+                place._replace(step=step), journal if is_kept else None, started
+            )
+            call.is_outermost = is_outermost
+            if may_be_guarded:
+                call.open_journal = partial(
+                    _opened, journal, place.arguments.digest, call.generated
+                )
             call.repeated, started = before is not None, None
             if around is not None:
                 around.successors.add(call.step_id)
@@ -221,7 +233,7 @@ class Gate:
         arguments, is_stale = place.arguments, False
         generated = arguments.generated | (started.generated if started else {})
         if journal is not None:
-            asked = await journal.begin({"digest": arguments.digest, "generated": generated})
+            asked = await journal.begin(arguments.digest, generated)
             if asked is None:  # it was asked about the model's own arguments
                 is_stale = arguments.chosen != self.request.tool_call["args"]
             elif not (is_stale := asked["digest"] != arguments.digest):
@@ -232,18 +244,26 @@ class Gate:
 
     async def _execute(self, call: ToolCall, tried: Tried) -> Any:
         was_approved, tried.is_approved = tried.is_approved, False
+        self._open_legs += 1
         try:
             return await Leg(call).run()
         except Exception as error:
             if isinstance(error, Rejected):
                 tried.final = error
-            elif (was_approved or call.step.approval) and call.has_run and not steers(error):
+            elif (was_approved or call.needed_approval) and call.has_run and not steers(error):
                 tried.is_approved = was_turned_away(call, error)
                 tried.final = None if tried.is_approved else error
             raise
+        finally:
+            self._open_legs -= 1
 
     def _step_for(self, *names: str | None) -> Step:
         """A middleware may put a tool of another name in the place of one that is described."""
         called = self.request.tool_call["name"]
         known = {*self._steps, *(tool.name for tool in self.request.runtime.tools)} - {called}
         return self.step_of(next((name for name in names if name in known), called))
+
+
+async def _opened(journal: Journal, digest: str, generated: Json) -> Journal:
+    await journal.begin(digest, generated)
+    return journal

@@ -42,6 +42,10 @@ class Loop:
         manager = self._loop.manager
         manager.handlers = [*manager.handlers, handler]
 
+    def has_journal(self, name: str) -> bool:
+        saved = (value for _, _, value in self._loop.checkpoint_pending_writes)
+        return any(isinstance(one, dict) and one.get("journal") == name for one in saved)
+
     def has_old_journal(self, task_id: str | None) -> bool:
         """Whether version 0.1, which saved each phase bare, began this task's step."""
         saved = (value for _, _, value in self._loop.checkpoint_pending_writes)

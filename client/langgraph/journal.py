@@ -22,20 +22,26 @@ class Spent(GraphBubbleUp):
 
 
 class Journal:
-    def __init__(self, pace: Pace, config: RunnableConfig) -> None:
-        self._pace, self._config = pace, config
+    """`name` tells it from those of other calls."""
+
+    def __init__(self, pace: Pace, config: RunnableConfig, name: str) -> None:
+        self._pace, self._config, self._name = pace, config, name
         self._read_ahead: Json | None = None
         self._rounds = self._answers = 0
         self._is_new = self._has_run = False
 
-    async def begin(self, about: Json) -> Json | None:
+    @property
+    def exists(self) -> bool:
+        return self._rounds > 0 or internals.Loop(self._config).has_journal(self._name)
+
+    async def begin(self, digest: str, generated: Json) -> Json | None:
         """Begin a round, and return what it was about when it first began.
 
         None for a thread that version 0.1 interrupted, whose first record is a phase.
         """
 
         async def note() -> Json:
-            return {"about": about}
+            return {"about": {"digest": digest, "generated": generated}, "journal": self._name}
 
         self._rounds += 1
         record = await self._record(note)

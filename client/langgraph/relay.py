@@ -17,6 +17,10 @@ from habitus.schemas.envelope import Json
 class Leg(Execution):
     _call: ToolCall
 
+    async def _attempts(self, now: Progress) -> Progress:
+        self._call.is_under_way = True
+        return await super()._attempts(now)
+
     async def _replacement(self, now: Progress) -> Progress | None:
         self._call.note_start(now)
         if now.verdict == "use_cached" and not self._call.is_cacheable:

@@ -71,7 +71,11 @@ class ToolCall(Call):
         # Only the tool's own result is cached, and the middleware gets to see it each time.
         self.is_cacheable = place.links_left is None and self.variant == own
         self.journal: Journal | None = None
+        # If not, a resume makes the starts of the legs around it again, which replace its own.
+        self.is_outermost = False
+        self.open_journal: Callable[[], Awaitable[Journal]] | None = None  # if a guard holds it
         self.is_stale = False  # its questions were about other arguments
+        self.is_under_way = False  # its attempts are one phase, which a resume would begin again
         self.has_run = False
         self.is_handed_over = False  # to a leg inside it
         self.successors: set[str] = set()  # the ids of those that began
@@ -125,6 +129,9 @@ class ToolCall(Call):
                 return partial(self._gate.fall_back, tool, self._place)
         return None
 
+    def can_ask(self, now: Progress) -> bool:
+        return not now.is_guarded or self._can_leave_its_start()
+
     async def ask(self, question: Question) -> Answer | None:
         assert self.journal is not None  # a step that can raise a question has one
         shown = vars(question) | {"title": question.title, "choices": list(question.choices)}
@@ -145,23 +152,37 @@ class ToolCall(Call):
         return True
 
     async def hold(self, now: Progress, follow: Follow) -> Progress:
-        longest = self._gate.longest_hold if now.is_at_the_gate else math.inf
+        if now.is_guarded and self.has_lapsed and not self.is_outermost:
+            assert self.journal is not None
+            self.journal.spend()
+            raise Spent
+        may_leave = self._can_leave_its_start() if now.is_guarded else now.is_at_the_gate
+        longest = self._gate.longest_hold if may_leave else math.inf
         try:
             return await follow(longest)
         except Unanswered:
             if longest >= (self.habitus.connection.settings.patience_seconds or math.inf):
                 raise
-        raise self._held(now.reason or f"{self.step.name} waits for habitus.", _RESUME_SECONDS)
+        reason = now.reason or f"{self.step.name} waits for habitus."
+        raise self._held(reason, _RESUME_SECONDS, kept=now if now.is_guarded else None)
+
+    def _can_leave_its_start(self) -> bool:
+        """Whether a resume is going to find the start that is open now."""
+        return self.journal is not None and self.is_outermost and not self.is_under_way
 
     async def make_time(self, now: Progress, seconds_left: float) -> float:
-        if (seconds := now.delay_ms / 1000) > self._gate.longest_hold:
+        if (seconds := now.delay_ms / 1000) > self._gate.longest_hold and not now.is_guarded:
             raise self._held(f"{self.step.name} waits for its moment.", seconds)
         return await super().make_time(now, seconds_left)
 
-    def _held(self, reason: str, seconds: float) -> Held:
+    def _held(self, reason: str, seconds: float, kept: Progress | None = None) -> GraphInterrupt:
+        """The start is withdrawn, unless it is `kept`."""
         shown: Json = {"kind": "held", "step_name": self.step.name, "reason": reason}
         shown |= {"resume_after_seconds": seconds}
-        return Held([Interrupt(shown, derive("held", self.step_id))])
+        if kept is not None and kept.param("request_id"):
+            shown["request_id"] = kept.param("request_id")
+        interrupts = [Interrupt(shown, derive("held", self.step_id))]
+        return Held(interrupts) if kept is None else GraphInterrupt(interrupts)
 
     def to_value(self, result: Any) -> Any:
         if not isinstance(result, ToolMessage) or result.artifact is not None:
@@ -184,6 +205,11 @@ class ToolCall(Call):
     async def once(self, phase: Callable[[], Awaitable[Progress]]) -> Progress:
         if (kept := self._kept) is not None:  # the first phase is the start
             self._kept, phase = None, partial(_as_it_was, kept)
+        if self.journal is None and self.open_journal is not None and not self.is_under_way:
+            now = await phase()
+            if not (now.is_guarded and now.is_pending):
+                return now
+            self.journal, phase = await self.open_journal(), partial(_as_it_was, now)
         # A phase that is run again must not be given the outcomes of the waits that it had before.
         if self.journal is None or self._is_in_a_phase:
             self.has_lapsed = False

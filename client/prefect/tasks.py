@@ -54,7 +54,7 @@ class Attempt:
         self._returned: list[tuple[BaseException, Any]] = []  # states, by what was raised for them
         self._timeout: asyncio.CancelledError | None = None
         self._has_failed = self._has_worked = self._has_written = False
-        self._is_a_write = self._failed_earlier = self._inner_step_failed = False
+        self.is_a_write = self._failed_earlier = self._inner_step_failed = False
         self.is_stood_in_for = self.has_waited = False
         self.engine = Engine.of(context) if self.is_own and context.task.timeout_seconds else None
 
@@ -89,7 +89,7 @@ class Attempt:
     async def _begin(self, call: "TaskCall") -> None:
         lineage, notes = self._lineage, self.notes
         await notes.check(call.pace)
-        self._is_a_write = _writes(call.step)
+        self.is_a_write = call.is_write
         if lineage.a_caller_is_retrying:
             if (reason := notes.get(_rejection_of(call))) is not None:
                 raise Rejected(reason)
@@ -152,7 +152,7 @@ class Attempt:
             self._returned.append((raised := _to_raise(result, errors), result))
             raise raised
         self._has_failed, self._has_worked = False, True
-        self._has_written |= self._is_a_write or _writes(call.step)
+        self._has_written |= self.is_a_write or call.is_write
         return result
 
     def seconds_left(self) -> float:
@@ -232,6 +232,7 @@ class TaskCall(Call):
 
     async def _stand_in(self, other: Call) -> Any:
         self._attempt.is_stood_in_for = True
+        self._attempt.is_a_write |= self.is_write
         return await self.habitus.execute(other)
 
     async def once(self, phase: Callable[[], Awaitable[Progress]]) -> Progress:
@@ -290,7 +291,7 @@ class TaskCall(Call):
         attempt, seconds = self._attempt, now.delay_ms / 1000
         self.check_time(seconds, attempt.time_around())
         if self._can_reenter() and not attempt.leaves_it_time(seconds):
-            raise self._reentry(now._replace(delay_ms=0, params=None), seconds)
+            raise self._reentry(now.at_its_moment(), seconds)
         return await super().make_time(now, seconds_left)
 
     def _can_reenter(self) -> bool:
@@ -325,10 +326,6 @@ def _to_raise(result: object, errors: list[Exception]) -> BaseException:
     if isinstance(result, State) and not result.is_final():
         return _Unfinished()
     return next((error for error in errors if not isinstance(error, UnfinishedRun)), errors[0])
-
-
-def _writes(step: Step) -> bool:
-    return step.approval or step.effect == "write"
 
 
 def _failure_of(call: Call) -> str:

@@ -13,13 +13,16 @@ from habitus.client.calls import AGAIN, Call, Follow, Progress
 from habitus.client.client import Habitus
 from habitus.client.errors import Unanswered
 from habitus.client.questions import Answer, Question
+from habitus.client.replacing import HALTS
 from habitus.client.steps import Step
 from habitus.client.sync_async import AWAITING
 from habitus.client.temporal import errors
+from habitus.client.temporal.bookmarks import Bookmark
 from habitus.client.temporal.handovers import Handover, Prompt
 from habitus.client.temporal.holding import Hold, Parked
 from habitus.client.temporal.running import Runner
 from habitus.client.temporal.schedule import Schedule
+from habitus.client.temporal.server import is_on_server
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import Error
 
@@ -43,6 +46,7 @@ class ActivityCall(Call):
         hold: Hold,
         runner: Runner,
         handover: Handover,
+        bookmark: Bookmark,
         prompt: Prompt | None,
     ) -> None:
         super().__init__(habitus, AWAITING, step, envelope, info.activity_id)
@@ -56,6 +60,7 @@ class ActivityCall(Call):
         self.is_protected_retry = False  # and that attempt is not to be one of the policy's
         self.is_past_its_questions, self.excused = handover.is_past_its_questions, handover.excused
         self.missed_a_moment, self._handover = handover.missed_a_moment, handover
+        self._bookmark, self.keeps_its_start = bookmark, bookmark.handover is not None
         self._now: Progress | None = None
         self._is_cleared = self._has_begun = self._has_an_answer = False
         self._pause = 0.0
@@ -63,6 +68,12 @@ class ActivityCall(Call):
     @property
     def is_first(self) -> bool:
         return self._handover.number == 1
+
+    @property
+    def bookmarked(self) -> Progress | None:
+        """The start that this attempt leaves open, for the next."""
+        handover = self._bookmark.handover if self.keeps_its_start else None
+        return handover.progress if handover else None
 
     async def run(self) -> Any:
         return await self._runner.run()
@@ -93,8 +104,7 @@ class ActivityCall(Call):
             self.wanted_delay = seconds
             return False
         # A write that a timeout cuts short is worse than one that was turned away.
-        is_write = self.step.approval or self.step.effect == "write"
-        return not is_write and schedule.left - cost >= schedule.allowed / 2
+        return not self.is_write and schedule.left - cost >= schedule.allowed / 2
 
     def may_retry_protected(self, error: Exception, seconds: float) -> bool:
         if self._runner.is_dead or not self._hold.can_rest(seconds):
@@ -107,7 +117,7 @@ class ActivityCall(Call):
         if now.is_at_the_gate:
             return await self._hold.wait_at_the_gate(now, follow)
         # A place in a limit's queue is not kept: its slot would idle between two attempts.
-        keep = None if now.is_past_its_questions else now
+        keep = None if now.may_start_again else now
         return await self._hold.wait(partial(follow, math.inf), keep)
 
     async def make_time(self, now: Progress, seconds_left: float) -> float:
@@ -133,8 +143,13 @@ class ActivityCall(Call):
         else:
             now = await self._hold.wait(phase, self._now)
         self._now, self._has_an_answer = now, False
-        is_pending = now.verdict in ("ask", "wait", AGAIN)
-        if now.verdict == "approve" if self.step.approval else not is_pending:
+        if now.is_guarded and now.is_pending:
+            waiting = {"progress": now, "waiting_since": self._hold.since}
+            handover = self._handover.model_copy(update=waiting)
+            self.keeps_its_start = is_on_server(self._info)
+            await self._bookmark.put(handover, self._hold.seconds_to_ask)
+        self.keeps_its_start &= now.verdict not in HALTS
+        if now.verdict == "approve" if self.step.approval else not now.is_pending:
             return await self._clear(now)
         return now
 
@@ -169,21 +184,24 @@ class ActivityCall(Call):
         self._is_cleared = True
         if self._runner.is_dead:
             raise Unanswered(f"{self.step.name} was let through after its time had run out.")
-        if not now.goes_ahead:
-            return now
-        await self._hold.check_wanted()
-        if now.param("reserved"):
-            return now
-        self._pause = now.delay_ms / 1000
-        pause = await self._hold.let_through(now, self.habitus.connection.clock.delay)
-        return now._replace(delay_ms=round(pause * 1000))
+        if now.goes_ahead:
+            await self._hold.check_wanted()
+        if now.goes_ahead and not now.param("reserved"):
+            self._pause = now.delay_ms / 1000
+            pause = await self._hold.let_through(now, self.habitus.connection.clock.delay)
+            now = now._replace(delay_ms=round(pause * 1000))
+        if now.verdict not in HALTS and not await self._bookmark.remove(self._hold.seconds_to_ask):
+            raise Unanswered(f"{self.step.name} was approved, but Temporal did not let it begin.")
+        self.keeps_its_start = False
+        return now
 
     async def _resume(self) -> Progress | None:
         """A moment that is missed is given up, but only once: the next may come as late."""
         now, moment = self._handover.progress, self._handover.moment
         if now is None or moment is None:
             return now
-        if self._schedule.now - moment > _LATE_SECONDS and not self.missed_a_moment:
+        is_late = self._schedule.now - moment > _LATE_SECONDS
+        if is_late and not (self.missed_a_moment or now.is_guarded):
             self.missed_a_moment = True
             return Progress(now.event, AGAIN)
         await asyncio.sleep(max(moment - self._schedule.now, 0))

@@ -9,13 +9,14 @@ from typing import Any
 from temporalio import activity
 from temporalio.worker import ExecuteActivityInput
 
-from habitus.client.calls import abandonment_of
+from habitus.client.calls import Progress, abandonment_of
 from habitus.client.client import Habitus
 from habitus.client.errors import Unanswered
 from habitus.client.runs import Run
 from habitus.client.steps import Step
 from habitus.client.temporal import errors
 from habitus.client.temporal.activities import ActivityCall
+from habitus.client.temporal.bookmarks import Bookmark
 from habitus.client.temporal.endings import Endings
 from habitus.client.temporal.handovers import Handover, Handovers
 from habitus.client.temporal.holding import HandedBack, Hold
@@ -50,9 +51,10 @@ class ActivityAttempt:
         self,
         shared: Shared,
         info: activity.Info,
+        bookmark: Bookmark,
         function: Callable[[int], Coroutine[Any, Any, Any]],
     ) -> None:
-        self._shared, self._info = shared, info
+        self._shared, self._info, self._bookmark = shared, info, bookmark
         self._schedule = schedule = Schedule(info)
         self._runner = Runner(lambda: function(max(info.attempt - schedule.number, 0)), schedule)
 
@@ -71,11 +73,14 @@ class ActivityAttempt:
             return result
         finally:
             self._call.drop_prompt()
+            if (waiting := self._call.bookmarked) is not None:
+                self._give_up_when_gone(waiting, run)
         raise failure  # out here, or the SDK would report what it replaces as its cause
 
     async def _prepare(self, step: Step, run: Run) -> None:
         shared, info, schedule = self._shared, self._info, self._schedule
-        handover, prompt = await shared.handovers.take(info, min(schedule.left / 4, 5))
+        seconds = min(schedule.left / 4, 5)
+        handover, prompt = await shared.handovers.take(info, self._bookmark.handover, seconds)
         schedule.number = handover.number
         patience = shared.habitus.connection.settings.patience_seconds
         self._hold = Hold(
@@ -91,6 +96,7 @@ class ActivityAttempt:
             hold=self._hold,
             runner=self._runner,
             handover=handover,
+            bookmark=self._bookmark,
             prompt=prompt,
         )
         # This one is for an attempt that times out.
@@ -128,10 +134,15 @@ class ActivityAttempt:
         if progress is None:  # its place is to be given up before another worker takes a new one
             await shared.habitus.aflush(self._hold.seconds_to_ask)
             shared.endings.put_off(run.id, handed.seconds)
-        elif progress.event is not None and is_on_server(info):
+        else:
+            self._give_up_when_gone(progress, run)
+        return errors.handed_back(str(handed), handed.seconds, handover.as_detail())
+
+    def _give_up_when_gone(self, progress: Progress, run: Run) -> None:
+        shared, info = self._shared, self._info
+        if progress.event is not None and is_on_server(info):
             give_up = partial(_give_up, shared, info, progress.event)
             shared.endings.when_gone(run.id, info.activity_id, give_up)
-        return errors.handed_back(str(handed), handed.seconds, handover.as_detail())
 
     async def _fail(self, error: Exception) -> Exception:
         """The error itself, unless Temporal is to retry it at another time than it would."""

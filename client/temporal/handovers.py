@@ -1,13 +1,15 @@
 """What one attempt of an activity leaves to the next, which may come to another worker.
 
-It is kept in this worker, and in the details of the attempt's failure. A heartbeat's details
-would outlast a timeout too, but those are the activity's own.
+It is kept in this worker, and in the details of the attempt's failure. Only a `Bookmark` outlasts
+a worker's death.
 """
 
 import asyncio
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Self
 
 from pydantic import BaseModel
 from temporalio import activity
@@ -37,6 +39,13 @@ class Handover(BaseModel):
     def as_detail(self) -> str:
         return _MARK + self.model_dump_json()
 
+    @classmethod
+    def among(cls, details: Sequence[object]) -> Self | None:
+        if details and isinstance(detail := details[-1], str) and detail.startswith(_MARK):
+            with suppress(ValueError):
+                return cls.model_validate_json(detail.removeprefix(_MARK))
+        return None
+
 
 @dataclass
 class Prompt:
@@ -58,19 +67,32 @@ class Handovers:
         self._server = server
         self._kept: dict[tuple[str | None, str], _Kept] = {}
 
-    async def take(self, info: activity.Info, seconds: float) -> tuple[Handover, Prompt | None]:
+    async def take(
+        self, info: activity.Info, bookmarked: Handover | None, seconds: float
+    ) -> tuple[Handover, Prompt | None]:
+        """One that is `bookmarked` shows that the activity has not begun since."""
         kept = self._kept.pop(_key(info), None)
-        prompt = kept.prompt if kept else None
+        prompt, found = kept.prompt if kept else None, await self._left(info, kept, seconds)
+        if bookmarked is not None and (found is None or found.progress is None):
+            rest = {"progress": bookmarked.progress, "attempt": info.attempt}
+            rest |= {"may_have_written": bookmarked.may_have_written}
+            found = (found or bookmarked).model_copy(update=rest)
+        number = info.attempt
+        return found or Handover(attempt=number, number=number, may_have_written=number > 1), prompt
+
+    async def _left(
+        self, info: activity.Info, kept: _Kept | None, seconds: float
+    ) -> Handover | None:
         # After a reset the same attempt comes round again, and must not use the same approval.
         scheduled = info.current_attempt_scheduled_time.timestamp()
         if kept and kept.handover.attempt == info.attempt and scheduled <= kept.due:
-            return kept.handover, prompt
+            return kept.handover
         if info.attempt > 1 and is_on_server(info):
-            found = _read(await self._server.last_failure(info, seconds))
+            failure = await self._server.last_failure(info, seconds)
+            found = Handover.among(failure.details if isinstance(failure, ApplicationError) else ())
             if found is not None and found.attempt == info.attempt:
-                return found, prompt
-        number = info.attempt
-        return Handover(attempt=number, number=number, may_have_written=number > 1), prompt
+                return found
+        return None
 
     def leave(
         self,
@@ -94,11 +116,3 @@ class Handovers:
 
 def _key(info: activity.Info) -> tuple[str | None, str]:
     return info.workflow_run_id or info.activity_run_id, info.activity_id
-
-
-def _read(failure: BaseException | None) -> Handover | None:
-    details = failure.details if isinstance(failure, ApplicationError) else ()
-    if details and isinstance(detail := details[-1], str) and detail.startswith(_MARK):
-        with suppress(ValueError):
-            return Handover.model_validate_json(detail.removeprefix(_MARK))
-    return None

@@ -119,9 +119,11 @@ class Hold:
     async def wait_at_the_gate(self, held: Progress, follow: Follow) -> Progress:
         """Its start is withdrawn while it rests, or a probe or a slot would go to one that sleeps.
 
-        Only one that habitus has yet to answer is kept, since each new one would be buffered.
+        One that habitus has yet to answer is kept, since each new one would be buffered. So is one
+        under a guard, which would ask again.
         """
-        schedule, keep = self._schedule, None if held.param("held_by") else held
+        schedule = self._schedule
+        keep = None if held.param("held_by") and held.may_start_again else held
         if self.can_rest(1):
             began = schedule.spent
             try:
@@ -149,7 +151,7 @@ class Hold:
             head_start = min(_HEAD_START, (schedule.allowance + schedule.spent) / 2)
             reason = f"{self._info.activity_type} waits for its moment."
             if is_on_server(self._info):
-                cleared = now._replace(delay_ms=0, params=None)
+                cleared = now.at_its_moment()
                 await self._rest_for(reason, max(seconds - head_start, 0), cleared)
             self.moment = None
 

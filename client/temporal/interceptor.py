@@ -16,6 +16,7 @@ from habitus.client.client import Habitus
 from habitus.client.runs import Run
 from habitus.client.steps import Scope, Step
 from habitus.client.temporal.attempts import ActivityAttempt, Shared
+from habitus.client.temporal.bookmarks import Bookmark
 from habitus.client.temporal.endings import Endings
 from habitus.client.temporal.handovers import Handovers
 from habitus.client.temporal.running import Heartbeats
@@ -67,7 +68,8 @@ class _Inbound(ActivityInboundInterceptor):
         self._owner = owner
 
     def init(self, outbound: ActivityOutboundInterceptor) -> None:
-        self._heartbeats = Heartbeats(outbound)
+        self._bookmark = Bookmark(self._owner.shared.server, outbound.info())
+        self._heartbeats = Heartbeats(outbound, self._bookmark)
         super().init(self._heartbeats)
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
@@ -82,7 +84,8 @@ class _Inbound(ActivityInboundInterceptor):
                     if input.executor is not None:
                         self.next.init(self._heartbeats)
 
-        attempt, run = ActivityAttempt(owner.shared, info, function), owner.run_of(info)
+        attempt = ActivityAttempt(owner.shared, info, self._bookmark, function)
+        run = owner.run_of(info)
         # Decorated steps join the run. It is never left: the workflow's ending is the run's, and
         # the context goes with this attempt's task.
         run.__enter__()

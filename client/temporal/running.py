@@ -9,6 +9,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.worker import ActivityOutboundInterceptor
 
+from habitus.client.temporal.bookmarks import Bookmark
 from habitus.client.temporal.schedule import Schedule
 
 _LONGEST_BEAT = 1.0
@@ -18,9 +19,10 @@ _LOOK_SECONDS = 1.0  # a sync activity's cancellation cannot be awaited
 class Heartbeats(ActivityOutboundInterceptor):
     """It remembers the activity's last details: ours repeat them, and a retry resumes from them."""
 
-    def __init__(self, next: ActivityOutboundInterceptor) -> None:
+    def __init__(self, next: ActivityOutboundInterceptor, bookmark: Bookmark) -> None:
         super().__init__(next)
-        self._info = self._given = next.info()
+        self._bookmark = bookmark
+        self._info = self._given = replace(next.info(), heartbeat_details=bookmark.own_details)
         self._details = self._info.heartbeat_details
         self._activity_runs = False
 
@@ -63,7 +65,7 @@ class Heartbeats(ActivityOutboundInterceptor):
             if waiting is not None and activity.is_cancelled():
                 waiting.cancel()  # the SDK cancels only the thread of a sync activity
                 waiting = None
-            elif timeout:
+            elif timeout and not await self._bookmark.renew(timeout.total_seconds()):
                 super().heartbeat(*self._details)
 
 

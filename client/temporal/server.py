@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from temporalio import activity
 from temporalio.api.enums.v1 import PendingActivityState, WorkflowExecutionStatus
@@ -60,20 +61,17 @@ class Server:
 
     async def last_failure(self, info: activity.Info, seconds: float) -> BaseException | None:
         """None also if Temporal does not say."""
-        context = ActivitySerializationContext(
-            namespace=info.namespace,
-            workflow_id=info.workflow_id,
-            workflow_type=info.workflow_type,
-            activity_type=info.activity_type,
-            activity_id=info.activity_id,
-            activity_task_queue=info.task_queue,
-            is_local=False,
-        )
         with suppress(Exception):  # a codec may raise anything
             if pending := await self._pending(info, seconds):
-                converter = self._client.data_converter.with_context(context)
+                converter = self._client.data_converter.with_context(_context_of(info))
                 return await converter.decode_failure(pending.last_failure)
         return None
+
+    async def heartbeat(self, info: activity.Info, details: list[Any], seconds: float) -> None:
+        """Unlike the SDK's, it is stored once this returns, and raises if the attempt is over."""
+        handle = self._client.get_async_activity_handle(task_token=info.task_token)
+        timeout = timedelta(seconds=seconds)
+        await handle.with_context(_context_of(info)).heartbeat(*details, rpc_timeout=timeout)
 
     async def has_given_up(self, info: activity.Info, seconds: float) -> bool:
         """A worker learns that only from a heartbeat, and those are throttled."""
@@ -101,3 +99,15 @@ class Server:
             found.pending_activities if found.workflow_execution_info.status == running else ()
         )
         return next((one for one in pending if one.activity_id == info.activity_id), None)
+
+
+def _context_of(info: activity.Info) -> ActivitySerializationContext:
+    return ActivitySerializationContext(
+        namespace=info.namespace,
+        workflow_id=info.workflow_id,
+        workflow_type=info.workflow_type,
+        activity_type=info.activity_type,
+        activity_id=info.activity_id,
+        activity_task_queue=info.task_queue,
+        is_local=False,
+    )

@@ -26,6 +26,7 @@ ORDERS: dict[str, Callable[[Any, Any], bool]] = {
 }
 _SIZED = (str, list, dict)
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)", re.ASCII)
+_PLACEHOLDER = re.compile(r"<[^<>]+ [0-9a-f]{32}>")  # the client's, for a value that it cannot send
 _BOUNDARY = r"[^\pL\pN_]"
 # Each search is linear, so bounding their number keeps the whole linear.
 _NUMBERS_PASSED_OVER = 100
@@ -268,6 +269,8 @@ def _closed_data_test(pattern: Json) -> Test:
 
 def _can_decide(name: str, value: Any, options: list[Any]) -> bool:
     """Not by a value of another kind, such as "5" for 5: whoever reads it may convert it."""
+    if isinstance(value, str) and _PLACEHOLDER.fullmatch(value):
+        return False
     if name in ORDERS:
         return as_number(value) is not None
     if name == "contains":

@@ -3,6 +3,7 @@
 import uuid
 
 from tests.support.clients import Busy, rule
+from tests.support.deployment import eventually
 
 
 def limit(pattern="mail_*", most=1, **fields):
@@ -16,6 +17,32 @@ def rate(pattern="mail_*", seconds=60, **fields):
 
 def protect(pattern="mail_*", **params):
     return _shared(rule("protect_dependency", pattern, "protect", params), {})
+
+
+def guard(pattern="bank_*", when=None, *, enforced=True, **params):
+    """By default it needs both `bob` and `cy`."""
+    params = {"approvers": ["bob", "cy"], "quorum": 2} | params
+    trigger = {"data_pattern": dict(zip(("field", "operator", "value"), when, strict=False))} if when else {}
+    given = {name: value for name, value in params.items() if value is not None}
+    definition = rule("require_approval", pattern, "ask", given, **trigger)
+    return _shared(definition, {"enforced": enforced})
+
+
+def own_guard(pattern="bank_*", **params):
+    """The run's own user answers."""
+    return guard(pattern, **{"approvers": None, "quorum": None} | params)
+
+
+def answer(habitus, *people, choice="approve"):
+    """To the one question that is open, or is about to be."""
+    (question,) = eventually(habitus.questions, 10)
+    for person in people:
+        given = {"request_id": question["request_id"], "choice": choice, "decided_by": person}
+        habitus.apply({"type": "decision-made", **given})
+
+
+def times_asked(habitus):
+    return len(habitus.outputs("decision-request"))
 
 
 def _shared(definition, fields):

@@ -121,9 +121,10 @@ def close(ctx: HandlerContext, approval: Approval, outcome: Outcome) -> None:
 
 
 def decided_by(view: View, places: list[Place]) -> list[str]:
-    """In the order of their answers."""
+    """In the order of their answers. Whoever rejected is last, also if they had approved before."""
     answers = (a for approval in view.get_many(APPROVAL_RECORDS, places) for a in approval.answers)
-    return list(dict.fromkeys(answer.by for answer in answers if answer.by))
+    choices = {answer.by: answer.choice for answer in answers if answer.by}
+    return sorted(choices, key=lambda person: choices[person] == "reject")
 
 
 def forget(ctx: HandlerContext, approval: Approval) -> None:
