@@ -82,7 +82,7 @@ class Start(StoredStruct):
     key: str
     name: str
     attempt: int
-    guarded: bool = False  # by a cache or a limit
+    needs_its_ending: bool = msgspec.field(default=False, name="guarded")  # for a cache or a limit
     slots: dict[str, str] = msgspec.field(default_factory=dict)  # their keys, by rule id
     queue: str = ""  # in which it waits
     line: str = ""  # of a twin that `Starts.open` had no room for

@@ -91,6 +91,9 @@ def _escalate(ctx: HandlerContext, question: Question, approval: Approval) -> No
 def load_due(ctx: HandlerContext, due: RowsDue) -> None:
     for view, found in due_by_owner(ctx, due, QUESTIONS):
         load_ahead(view, {question.queue: 1 for question in found})
+        view.get_many(
+            APPROVAL_RECORDS, [(q.approval_id, q.request_id) for q in found if q.approval_id]
+        )
 
 
 def release_page(ctx: HandlerContext, page: PageDue) -> None:

@@ -63,21 +63,23 @@ def begin(
     waiter: Waiter | None,
 ) -> None:
     """The step is going to run, or to wait."""
-    guarded = bool(decision.limits) or ("cache" in rules.actions and _is_under_a_cache(rules, case))
+    is_needed = bool(decision.limits) or (
+        "cache" in rules.actions and _is_under_a_cache(rules, case)
+    )
     if "cache" in case.shared_actions:
-        guarded |= _is_under_a_cache(shared_rules(ctx), case)
+        is_needed |= _is_under_a_cache(shared_rules(ctx), case)
     steps = uow if uow.shards is None else shard_of(ctx, uow, case.step_id)
     if (twins := steps.starts.get(case.step_id)) is not None:
         others = starts.foremost(ctx, uow, twins)
-        if others and (guarded or any(start.guarded for start in others)):
+        if others and (is_needed or any(start.needs_its_ending for start in others)):
             _notify_of_ambiguity(ctx, uow, case)
         if waiter is None and starts.count(twins) >= _MOST_FOLLOWED:
             return
-    elif waiter is None and not guarded:
+    elif waiter is None and not is_needed:
         return
     # A line is in the order of its keys, so there even a step that never waits needs one.
     key = waiter.key if waiter else next_key(ctx) if twins and twins.lines else ""
-    start = Start(key=key, name=case.name, attempt=case.attempt, guarded=guarded)
+    start = Start(key=key, name=case.name, attempt=case.attempt, needs_its_ending=is_needed)
     starts.add(ctx, uow, case.step_id, start)
 
 
@@ -211,7 +213,7 @@ def follow_release(ctx: HandlerContext, released: StepReleased) -> None:
             held, start.slots, start.permit = replace(start), {}, None
             starts.changed(ctx, uow, waiter.step_id, start)
             limits.free(ctx, held)
-    elif not (verdict in ("proceed", "approve") and (start.guarded or start.permit)):
+    elif not (verdict in ("proceed", "approve") and (start.needs_its_ending or start.permit)):
         starts.forget(ctx, uow, waiter.step_id, start)
         if start.slots or start.permit:  # it is not going to run after all
             limits.free(ctx, start)

@@ -42,7 +42,7 @@ SLOTS = Table("slot", Slot)  # grouped by rule id
 def upgrade(steps: Steps, uow_id: str, step_id: str) -> None:
     """Version 0.1 stored only the ids of a step's limits. Any later start replaces such a step."""
     held = dict.fromkeys(steps.slots.pop(step_id), compound(uow_id, step_id))
-    start = Start(key="", name="", attempt=0, guarded=True, slots=held)
+    start = Start(key="", name="", attempt=0, needs_its_ending=True, slots=held)
     steps.starts.setdefault(step_id, Starts()).open.append(start)
 
 
@@ -62,7 +62,7 @@ def take(ctx: HandlerContext, waiter: Waiter, rule_id: str, limit: ParallelLimit
     elif slot.holders:
         _note_loan(ctx, slot.holders[-1], rule_id, is_lent=True)
     slot.holders.append(Holder(uow_id=uow.id, step_id=step_id, key=waiter.key))
-    slot.due, start.slots[rule_id], start.guarded = limit.lease_end(ctx.stamp), key, True
+    slot.due, start.slots[rule_id], start.needs_its_ending = limit.lease_end(ctx.stamp), key, True
     starts.changed(ctx, uow, step_id, start)
     return slot.holders[-1]
 

@@ -90,7 +90,11 @@ def drop_twin(ctx: HandlerContext, start: Start) -> None:
 
 def _line(uow: Uow, step_id: str, start: Start) -> str:
     assert uow.shards is not None
-    state = start.queue.partition(":")[0], min(start.attempt, _MOST_ATTEMPTS), start.guarded
+    state = (
+        start.queue.partition(":")[0],
+        min(start.attempt, _MOST_ATTEMPTS),
+        start.needs_its_ending,
+    )
     spare = sorted(start.slots.keys() - start.lent)
     return derive(uow.shards.group, step_id, *map(str, state), *spare)
 

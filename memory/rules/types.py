@@ -193,8 +193,8 @@ class RequireApproval(RuleType):
             raise ValueError("allow_self false needs approvers, or nobody could answer")
         if (self.escalate_to is None) != (self.escalate_after_seconds is None):
             raise ValueError("escalate_to and escalate_after_seconds need each other")
-        if (self.escalate_after_seconds or 0) >= (self.timeout_seconds or math.inf):
-            raise ValueError("escalate_after_seconds must be less than timeout_seconds")
+        if (self.escalate_after_seconds or 0) >= (self.timeout_seconds or 7 * DAY / SECOND):
+            raise ValueError("escalate_after_seconds must be less than timeout_seconds (7 days)")
         people = {*(self.approvers or ()), *(self.escalate_to or ())}
         if len({person.casefold() for person in people}) < len(people):
             raise ValueError("names one person twice, in different letter case")

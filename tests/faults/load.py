@@ -103,7 +103,8 @@ def _teamwork(name, people):
     """Users meet at their tenant's gate, a round at a time.
 
     Four take the slots of a shared limit and four wait for them, all under a rate that has room.
-    All wait out a pause, and call a healthy dependency that is protected.
+    All wait out a pause, call a healthy dependency that is protected, and have a payment approved
+    by two people or rejected by the second.
     """
     story, first, second = Events("team"), people[:4], people[4:]
 
@@ -121,6 +122,7 @@ def _teamwork(name, people):
         ("parallel_limit", "bank", "limit", {"max_parallel": 4}),
         ("rate_limit", "bank", "throttle", {"calls": 1000, "per_seconds": 1, "burst": 1000}),
         ("protect_dependency", "crm", "protect", {}),
+        ("require_approval", "wire", "ask", {"approvers": ["cfo", "coo"], "quorum": 2}),
     ):
         trigger = {"step_pattern": f"{name}{plugin}_*"}
         story.rule(f"{name}-{action}", rule_type, trigger, action, params, scope="tenant")
@@ -128,7 +130,13 @@ def _teamwork(name, people):
     yield taken()
     for plugin, users in (("bank", first), ("mail", people), ("crm", people)):
         steps(story.started, plugin, users)
+    payments = [story.started(f"{name}wire.call", user_id=user, uow_id=name) for user in people]
     yield taken()
+    for payment in payments:
+        for person in ("cfo", "cfo", "intern"):
+            story.answer(payment, "approve", request_id=payment.event["id"], decided_by=person)
+        choice = "approve" if payment.event["user_id"] in first else "reject"
+        story.answer(payment, choice, request_id=payment.event["id"], decided_by="coo")
     steps(story.started, "bank", second)
     story.send("dependency-resumed", plugin=f"{name}mail")
     steps(story.completed, "crm", first)

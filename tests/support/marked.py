@@ -78,6 +78,25 @@ def meet_the_gate(story, user=PERSON, mark=MARK):
     return [story.started(step, uow_id=f"{mark}-held", **own) for step in held]
 
 
+def meet_guards(story, user=PERSON, mark=MARK):
+    """They wait for approval, and are an approver in each way, at each stage."""
+    people = {"approvers": [user, "cy"], "show": ["to"]}
+    later = {"approvers": ["cy"], "escalate_to": [user], "escalate_after_seconds": 60}
+    story.rule("wire", "require_approval", {"step_pattern": "wire*"}, "ask", people, scope="tenant")
+    story.rule("own", "require_approval", {"step_pattern": "wire2"}, "ask", later, user_id="bo")
+    story.rule("gone", "require_approval", {"step_pattern": "old"}, "ask", people, user_id="bo")
+    story.send("rule-deleted", rule_id="gone", user_id="bo")
+    story.send("dependency-paused", plugin="wire")
+    for step in ("wire1", "wire.held"):
+        story.answer(story.started(step, user_id="bo"), "approve", decided_by=user, comment=mark)
+    story.started("wire2", user_id="bo")
+    story.started("wire1", user_id="bo", actor_id=user)
+    for choice in ("approve", None):
+        asked = story.started("wire1", uow_id=f"{mark}-wires", data={"to": mark}, user_id=user)
+        if choice:
+            story.answer(asked, choice, decided_by="cy")
+
+
 def _fill_the_index(story, user, mark):
     """Enough turns for a block of postings, and a vector."""
     for _ in range(63):

@@ -120,6 +120,17 @@ def test_in_a_story_each_agent_runs_on_its_sides_and_keeps_to_what_it_declares()
     day.send("dependency-paused", plugin="crm")
     day.started("crm.get", uow_id="held")
     day.send("dependency-resumed", plugin="crm")
+    day.rule(
+        "pair",
+        "require_approval",
+        {"step_pattern": "pay"},
+        "ask",
+        {"approvers": ["di"]},
+        scope="tenant",
+    )
+    for user in ("ada", "bo"):
+        day.answer(day.started("pay", user_id=user), "approve", decided_by="di")
+    day.send("user-erased", user_id="di")
     day.days_pass(1)
     day.send("shadow-mode-set", enabled=True)
     day.send("user-erased")

@@ -18,6 +18,7 @@ from tests.support.marked import (
     PERSON,
     POLICY,
     live_a_life,
+    meet_guards,
     meet_the_gate,
     work_with_colleagues,
 )
@@ -67,10 +68,11 @@ def test_nothing_is_left_of_someone_who_used_every_feature(story):
     nobodys |= {"rule_counts", "step_profile", "streak"}  # and test_rule_stats.py and _upgrade.py
     nobodys |= {"index_allowance", "index_backlog"}  # only while a message is on its way
     # The tenant's, where a user is a keyed hash at most.
-    nobodys |= {"shared_rule", "shared_slot", "held_place", "gate", "gate_alarm", "retry_learners"}
+    nobodys |= {"shared_slot", "held_place", "gate", "gate_alarm", "retry_learners"}
     nobodys |= {"dependency", "dependency_minute", "dependency_health"}
     nobodys |= {"unsent_counts", "unsent_successes", "slot_claim"}
     meet_the_gate(story)
+    meet_guards(story)
     # A new table fails here until the story puts the person in it.
     assert marked(story.simulator.rows()) == set(TABLES) - nobodys
     erase(story).one("notification", kind="user_erased")

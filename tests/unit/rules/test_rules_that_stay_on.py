@@ -25,7 +25,7 @@ def failing_runs(story, count):
         ("parallel_limit", "limit", {"max_parallel": 1}, {}),
     ],
 )
-def test_a_guard_asks_once_for_a_review_and_stays_on(story, rule_type, action, params, fields):
+def test_a_safeguard_asks_once_for_a_review_and_stays_on(story, rule_type, action, params, fields):
     story.rule("r", rule_type, on_step("mail"), action, params, **fields)
     assert failing_runs(story, 9) == []
     assert failing_runs(story, 1) == ["rule_needs_review"]
@@ -33,7 +33,7 @@ def test_a_guard_asks_once_for_a_review_and_stays_on(story, rule_type, action, p
     assert rule_of(story, "r")["status"] == "active"
 
 
-def test_a_guard_is_still_one_after_an_edit_an_export_and_a_rollback(story):
+def test_a_safeguard_is_still_one_after_an_edit_an_export_and_a_rollback(story):
     skip(story, "r", "mail", auto_disable=False)
     edited = saved(story.send("rule-edited", rule_id="r", changes={"priority": 5}), "updated")
     (exported,) = story.read(lambda reader: export_rules(reader, "ada"))["rules"]
