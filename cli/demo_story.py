@@ -20,7 +20,7 @@ _COLUMN = 46
 
 async def tell(session: Session, outage_file: Path) -> None:
     stage = _Stage(session)
-    for scene in (_asked_once, _rate_limited, _habit_spreads, _habit_fails):
+    for scene in (_asked_once, _rate_limited, _habit_spreads, _habit_fails, _two_must_approve):
         await scene(stage)
     stage.scene("An outage costs no run (in simulated time)")
     for what, answer in tell_outage(outage_file):
@@ -116,6 +116,34 @@ async def _habit_fails(stage: _Stage) -> None:
     await stage.check_out("Mei picks up her next piece of work", "Mei")
 
 
+async def _two_must_approve(stage: _Stage) -> None:
+    stage.scene("A large payment needs two other people")
+    large = {"field": "amount", "operator": ">", "value": 10_000}
+    terms = {"approvers": ["Kofi", "Mei", "Omar"], "quorum": 2, "show": ["amount", "payee"]}
+    guard = {
+        "id": "large-payments",
+        "name": "Large payments",
+        "scope": "tenant",
+        "enforced": True,
+        "rule_type": "require_approval",
+        "trigger_condition": {"step_pattern": "bank_pay", "data_pattern": large},
+        "action": {"type": "ask", "params": terms},
+    }
+    await stage.show("An admin guards payments over 10,000", "rule-saved", "admin", rule=guard)
+    outputs = await stage.show(
+        "Kofi's run is about to pay 48,000",
+        "step-started",
+        "Kofi",
+        uow_id=stage.new_run(),
+        step={"id": "s1", "plugin": "bank", "action": "pay"},
+        data={"amount": 48_000, "payee": "Fabrikam"},
+    )
+    yes = {"request_id": outputs[-1]["request_id"], "choice": "approve"}
+    for person in ("Mei", "Omar"):
+        caused = await stage.send("decision-made", "Kofi", decided_by=person, **yes)
+        stage.say(f"{person} approves", _narrate(caused)[0] if caused else "it goes on waiting")
+
+
 def _narrate(outputs: list[Json]) -> list[str]:
     lines = [line for output in outputs if (line := _line(output))]
     if hidden := [output for output in outputs if output.get("change") == "quarantined"]:
@@ -132,6 +160,10 @@ def _line(output: Json) -> str | None:
         case {"type": "rule-command", "verdict": "retry", "delay_ms": delay}:
             backoff = 2 ** int(math.log2(delay / 1000))  # its jitter adds up to half
             return f"retry in {backoff:g} to {1.5 * backoff:g} s"
+        case {"type": "rule-command", "verdict": verdict, "params": {"decided_by": people}}:
+            return f"{verdict}, on record as by {' and '.join(people)}"
+        case {"type": "decision-request", "approvers": people, "shown": shown}:
+            return f"{' and '.join(people)} are shown {', '.join(map(str, shown.values()))}"
         case {"type": "rule-command", "verdict": verdict, "rule_id": rule_id}:
             return f"{verdict}{', by that rule' if rule_id else ''}"
         case {"type": "decision-request", "title": title}:

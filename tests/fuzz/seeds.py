@@ -57,7 +57,14 @@ def lines(*values):
 
 def _events():
     story = Events()
-    story.send("decision-made", request_id="approval", choice="approve", when=_SMALL)
+    story.send(
+        "decision-made",
+        request_id="approval",
+        choice="approve",
+        when=_SMALL,
+        decided_by="ada",
+        comment="Fine",
+    )
     story.send("decision-made", request_id="empty", choice="continue")
     story.send("result-flagged", uow_id="ended")
     story.end("open", "FAILED", used_memory=["tax"], remediation=True, attributes={"size": 2})
@@ -66,6 +73,7 @@ def _events():
         story.send(kind, role_id="buyer", key="path:read > pay")
     story.send("procedure-voted", name="tidy", vote=1)
     story.send("rule-deleted", rule_id="retry")
+    story.started({"id": "wire", "show": ["amount"]}, data=DATA)
     story.completed("crm.get", data=DATA, metrics={"tokens": 5, "cost_usd": 0.1})
     for kind, fields in _SIMPLE_EVENTS.items():
         story.send(kind, **fields)

@@ -65,6 +65,12 @@ def furnishing():
         story.send("conversation-turn", conversation_id="c", role="user", text=f"{actor} has a dog")
     bullet = {"section": "retrieval_strategies", "words": "Prefer recent turns"}
     story.send("playbook-evolved", base_version=0, operations=[{"op": "ADD", "bullet": bullet}])
+    trigger = {
+        "step_pattern": "wire",
+        "data_pattern": {"field": "sum", "operator": ">", "value": 5},
+    }
+    terms = {"approvers": ["bo@example.org"], "escalate_to": ["cy"], "escalate_after_seconds": 9}
+    story.rule("pair", "require_approval", trigger, "ask", terms | {"show": ["a.b"]})
     return [{k: v for k, v in event.items() if k != "tenant"} for event in story.events]
 
 

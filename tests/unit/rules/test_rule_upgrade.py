@@ -120,3 +120,11 @@ def test_its_streaks_are_erased_with_their_user(story):
     assert "streak" in kinds_stored(story)
     story.send("user-erased")
     assert "streak" not in kinds_stored(story)
+
+
+def test_its_open_approval_is_for_its_own_user(story, earlier):
+    answer = {"request_id": earlier["signed"], "choice": "approve"}
+    refused = story.send("decision-made", decided_by="bo", refusable=True, **answer)
+    assert refused.refusal["reason"] == "forbidden"
+    (command,) = story.send("decision-made", **answer).of("rule-command")
+    assert (command["verdict"], command["params"]) == ("approve", {"decided_by": ["ada"]})
