@@ -300,6 +300,13 @@ def test_a_held_task_loses_neither_its_timeout_nor_its_approval(scenes, where):
     )
 
 
+@each({"under a guard past its timeout": 1, "under a guard with a retry of Prefect's": 2})
+def test_a_guarded_task_runs_once_for_each_approval_of_the_guards_people(scenes, scene, expected):
+    before = [f"calls: {calls}" for calls in range(expected)]
+    more = {"asked": 0, "shown": [{"amount": 20}] * expected, "calls": expected}
+    assert scenes[scene] == outcome("Completed", "done", "COMPLETED", before, **more)
+
+
 @pytest.mark.parametrize("scene", ["an outage", "an outage under a timeout"])
 def test_a_protected_task_with_no_retries_outlasts_an_outage(scenes, scene):
     assert scenes[scene] == outcome("Completed", "done", "COMPLETED") | {"probed often": True}

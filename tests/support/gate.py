@@ -22,7 +22,11 @@ def protect(pattern="mail_*", **params):
 def guard(pattern="bank_*", when=None, *, enforced=True, **params):
     """By default it needs both `bob` and `cy`."""
     params = {"approvers": ["bob", "cy"], "quorum": 2} | params
-    trigger = {"data_pattern": dict(zip(("field", "operator", "value"), when, strict=False))} if when else {}
+    trigger = (
+        {"data_pattern": dict(zip(("field", "operator", "value"), when, strict=False))}
+        if when
+        else {}
+    )
     given = {name: value for name, value in params.items() if value is not None}
     definition = rule("require_approval", pattern, "ask", given, **trigger)
     return _shared(definition, {"enforced": enforced})

@@ -10,7 +10,18 @@ from prefect.context import TaskRunContext
 from prefect.transactions import transaction
 
 from habitus.client import Step
-from tests.support.gate import Vendor, open_the_breaker, protect, rate, take_the_slot
+from tests.support.clients import Busy, Flaky
+from tests.support.deployment import eventually
+from tests.support.gate import (
+    Vendor,
+    answer,
+    guard,
+    open_the_breaker,
+    protect,
+    rate,
+    take_the_slot,
+    times_asked,
+)
 from tests.support.prefect_stage import Scenes
 
 SCENES = Scenes()
@@ -75,3 +86,26 @@ def moment(stage, flow):
     send = stage.task("mail_send", timeout_seconds=30)
     played = stage.play(lambda: send(), **flow)
     return played | {"slept": round(sum(stage.habitus.delays), -2), "reports": stage.reports()}
+
+
+@SCENES("under a guard past its timeout", errors=0)
+@SCENES("under a guard with a retry of Prefect's", errors=1)
+def guarded(stage, errors):
+    """The flow's own user would approve."""
+    stage.answer, habitus, bank = "approve", stage.habitus, Flaky(*[Busy()] * errors)
+    stage.rules(guard())
+    stage.describe(Step("bank", "pay", show=["amount"]))
+    pay = stage.task("bank_pay", lambda amount: bank(), timeout_seconds=1, retries=errors)
+
+    def approve():
+        for asked in range(1, errors + 2):
+            eventually(lambda: times_asked(habitus) == asked)  # noqa: B023
+            answer(habitus, "bob")
+            time.sleep(0 if errors else 1.2)
+            stage.ran.append(f"calls: {bank.calls}")
+            answer(habitus, "cy")
+
+    threading.Thread(target=approve, daemon=True).start()
+    played = stage.play(lambda: pay(20))
+    shown = [request["shown"] for request in habitus.outputs("decision-request")]
+    return played | {"asked": stage.asked, "shown": shown, "calls": bank.calls}
