@@ -63,6 +63,7 @@ async def kill_in_an_attempt(worker, handles):
             return True
         worker.send_signal(signal.SIGCONT)
         await asyncio.sleep(0.1)
+        return False
 
     await until(is_stopped_in_one)
     worker.kill()

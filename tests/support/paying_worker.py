@@ -13,13 +13,18 @@ from habitus.client.temporal import HabitusInterceptor, seats
 
 address, queue, ledger, api_url = sys.argv[1:]
 seats._IDLE = 0  # so that all of its activities wait in it, and are lost with it
+seats._USUAL_REST = 0.3
+
+
+def note(*words):
+    with Path(ledger).open("a") as file:
+        print(*words, file=file)
 
 
 @activity.defn
 async def bank_pay() -> str:
     info = activity.info()
-    with Path(ledger).open("a") as file:
-        print(info.workflow_id, *approved_by(), *info.heartbeat_details, file=file)
+    note(info.workflow_id, *approved_by(), *info.heartbeat_details)
     return "paid"
 
 
