@@ -85,7 +85,9 @@ class Dialogue:
         answer = await self._pace.result(self._sending)
         if isinstance(answer, RuleCommand):
             self._holds_state |= is_a_start(event)
-            return self._heard(sent, answer, 1)
+            # Behind a question about an empty field, a guard's may open at any moment.
+            is_guarded = answer.verdict == "ask" and self.rules.is_guarded(event)
+            return self._heard(sent, answer, 1, was_guarded=is_guarded)
         if answer is Silence.REFUSED:
             is_bound = self.rules.must_wait(event) or self.rules.is_guarded(event)
             return Progress(sent, "stop", reason=_REFUSED) if is_bound else Progress(sent)
@@ -302,7 +304,7 @@ def _is_guarded(command: RuleCommand, number: int) -> bool:
 def _awaited(now: Progress) -> str:
     if now.is_guarded and now.number == 0:
         return "habitus, which is away and alone can approve it under its guard"
-    if now.is_guarded and not now.is_past_its_questions:
+    if now.is_guarded and now.param("kind") == "approval":
         return f"approval under a guard (request {now.param('request_id')})"
     if not now.is_past_its_questions:
         return "a person's answer"

@@ -131,7 +131,7 @@ def ruled(event: Json, ruling: "Ruling") -> Progress:
 
 def awaiting_approval(now: Progress, request_id: str) -> Progress:
     """For a guard's question that nobody here is to be asked, or asked again."""
-    params = (now.params or {}) | {"request_id": request_id, "kind": "approval"}
+    params = {"request_id": request_id, "kind": "approval"} | (now.params or {})
     return now._replace(verdict="wait", params=params, is_guarded=True)
 
 

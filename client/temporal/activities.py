@@ -142,6 +142,8 @@ class ActivityCall(Call):
             now = await phase()
         else:
             now = await self._hold.wait(phase, self._now)
+        if now.is_guarded and self._now is not None and now.number > self._now.number > 0:
+            self._hold.since = self._schedule.now  # or days of approval would lengthen its rests
         self._now, self._has_an_answer = now, False
         if now.is_guarded and now.is_pending:
             waiting = {"progress": now, "waiting_since": self._hold.since}

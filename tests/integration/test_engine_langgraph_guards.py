@@ -2,10 +2,13 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
+from langchain.agents.middleware import ToolRetryMiddleware
+from langgraph.types import interrupt
 
-from habitus.client import Step
+from habitus.client import Step, Stopped
 from habitus.client.langgraph import HabitusMiddleware
 from habitus.testing import LocalHabitus
 from tests.support.clients import Busy, Limited
@@ -134,6 +137,41 @@ def test_a_resume_after_the_approved_call_has_failed_asks_again(habitus, kind):
         agent.invoke(None)
     assert question(agent.invoke(None))["kind"] == "held"
     assert (paid, times_asked(habitus)) == ([5], 2)
+
+
+def test_the_engines_own_retries_neither_repeat_it_nor_ask_again(habitus, kind):
+    habitus.save_rule(guard())
+    retries = ToolRetryMiddleware(max_retries=2, initial_delay=0, jitter=False)
+    agent = refunding(kind, habitus, refund_tool(paid := [], Busy()), retries)
+    agent.start()
+    answer(habitus, "bob", "cy")
+    assert "Busy" in said(agent.invoke(None))[0]
+    assert (paid, times_asked(habitus)) == ([5], 1)
+
+
+def test_going_back_to_the_checkpoint_does_not_use_the_approval_again(habitus, kind):
+    habitus.save_rule(guard())
+    agent = refunding(kind, habitus, refund_tool(paid := []), calls=(REFUND, "bye"))
+    agent.start()
+    earlier = agent.graph.get_state(agent.config).config
+    answer(habitus, "bob", "cy")
+    assert said(agent.invoke(None)) == PAID
+    agent.config = earlier
+    with suppress(Stopped):
+        agent.invoke(None)
+    assert paid == [5]
+
+
+def test_after_the_tools_own_interrupt_its_approvers_are_asked_again(habitus, kind, start):
+    habitus.save_rule(guard())
+    tool = as_tool("bank_refund", lambda amount: interrupt("Which account?"))
+    agent = refunding(kind, habitus, tool)
+    agent.start()
+    answer(habitus, "bob", "cy")
+    assert question(agent.invoke(None)) == "Which account?"
+    state = start(agent.resume, "paid")
+    answer(habitus, "bob", "cy")
+    assert said(state.result()) == PAID and times_asked(habitus) == 2
 
 
 def test_a_call_that_later_middleware_brings_under_a_guard_waits_in_place(habitus, kind, start):

@@ -201,6 +201,18 @@ def test_an_empty_field_two_guards_and_its_own_user_come_one_after_another(habit
     assert [question.kind for question in habitus.asked] == ["empty_data", "approval"]
 
 
+def test_an_outage_after_a_question_about_a_field_does_not_get_it_past_the_guard(habitus):
+    habitus.save_rule(guard(enforced=False))
+    outage = habitus.away()
+    habitus.ask = lambda question: outage.__enter__() or "continue"
+    impatient(habitus)
+    pay, bank = paying(habitus, expects_input=["to"])
+    with pytest.raises(Unanswered, match="habitus is away"):
+        pay(to="")
+    outage.__exit__(None, None, None)
+    assert bank.calls == 0
+
+
 @MARKED
 def test_a_guard_that_is_saved_while_it_waits_for_a_slot_makes_it_a_write(habitus, start, approval):
     habitus.save_rule(limit("bank_*"))
