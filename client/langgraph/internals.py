@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import copy_context
@@ -42,9 +43,18 @@ class Loop:
         manager = self._loop.manager
         manager.handlers = [*manager.handlers, handler]
 
-    def has_journal(self, name: str) -> bool:
-        saved = (value for _, _, value in self._loop.checkpoint_pending_writes)
-        return any(isinstance(one, dict) and one.get("journal") == name for one in saved)
+    def has_saved(self, key: str, value: str) -> bool:
+        """Whether a record of this superstep has that field."""
+        saved = (one for _, _, one in self._loop.checkpoint_pending_writes)
+        return any(isinstance(one, dict) and one.get(key) == value for one in saved)
+
+    async def save_now(self, pace: Pace, key: str, value: str) -> None:
+        """A task's result is saved in the background, or only when the invocation ends."""
+        saver, config = self._loop.checkpointer, self._loop.checkpoint_config
+        if saver is not None:
+            put = saver.put_writes if pace is BLOCKING else saver.aput_writes
+            task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, value))
+            await pace.call(put, config, [("habitus", {key: value})], task_id)
 
     def has_old_journal(self, task_id: str | None) -> bool:
         """Whether version 0.1, which saved each phase bare, began this task's step."""

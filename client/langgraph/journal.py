@@ -32,7 +32,7 @@ class Journal:
 
     @property
     def exists(self) -> bool:
-        return self._rounds > 0 or internals.Loop(self._config).has_journal(self._name)
+        return self._rounds > 0 or internals.Loop(self._config).has_saved("journal", self._name)
 
     async def begin(self, digest: str, generated: Json) -> Json | None:
         """Begin a round, and return what it was about when it first began.
@@ -52,6 +52,14 @@ class Journal:
     def has_replayed(self) -> bool:
         """Whether the last phase was read from the checkpoint."""
         return not self._is_new
+
+    async def claim(self, start: Json) -> bool:
+        """False if its approval has been used, which habitus would give out again all the same."""
+        loop = internals.Loop(self._config)
+        if loop.has_saved("used", start["id"]):
+            return False
+        await loop.save_now(self._pace, "used", start["id"])
+        return True
 
     def spend(self) -> None:
         """From here on, a phase that raises has used up the round's answers."""

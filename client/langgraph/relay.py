@@ -18,7 +18,10 @@ class Leg(Execution):
     _call: ToolCall
 
     async def _attempts(self, now: Progress) -> Progress:
-        self._call.is_under_way = True
+        call = self._call
+        call.is_under_way = True
+        if now.is_guarded and now.event and call.is_outermost and call.journal is not None:
+            call.has_lapsed |= not await call.journal.claim(now.event)
         return await super()._attempts(now)
 
     async def _replacement(self, now: Progress) -> Progress | None:

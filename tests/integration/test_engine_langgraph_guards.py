@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 from langchain.agents.middleware import ToolRetryMiddleware
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
 from habitus.client import Step, Stopped
@@ -160,6 +161,21 @@ def test_going_back_to_the_checkpoint_does_not_use_the_approval_again(habitus, k
     with suppress(Stopped):
         agent.invoke(None)
     assert paid == [5]
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_process_that_dies_in_the_tool_has_used_the_approval(habitus, kind, start, durability):
+    habitus.save_rule(guard())
+    left = []
+    tool = as_tool("bank_refund", lambda amount: left.append(dump_thread(saver)) or "paid")
+    agent = refunding(kind, habitus, tool, checkpointer=(saver := InMemorySaver()))
+    agent.start()
+    answer(habitus, "bob", "cy")
+    assert said(agent.invoke(None, durability=durability)) == PAID
+    heir = refunding(kind, habitus, tool, calls=(), checkpointer=load_thread(left[0]))
+    state = start(heir.invoke, None)
+    answer(habitus, "cy", choice="reject")
+    assert "cy rejected" in said(state.result())[0] and len(left) == 1
 
 
 def test_after_the_tools_own_interrupt_its_approvers_are_asked_again(habitus, kind, start):
