@@ -1,24 +1,26 @@
 """Plays past events twice, with and without a change of rules, and compares the answers."""
 
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from habitus.engine.simulator import Simulator
 from habitus.memory.rules.commands import first_among
 from habitus.memory.rules.records import TENANT, rule_key_in
 from habitus.memory.rules.transfer import key_of_written
-from habitus.memory.rules.types import ParallelLimit, ProtectDependency, RateLimit
+from habitus.memory.rules.types import (
+    MOST_PEOPLE,
+    ParallelLimit,
+    ProtectDependency,
+    RateLimit,
+    RequireApproval,
+)
+from habitus.memory.rules.validate import key_of_unchecked
 from habitus.schemas.dependencies import DependencyChanged
 from habitus.schemas.envelope import Event, Json
-from habitus.schemas.errors import Refusal
-from habitus.schemas.outputs import DecisionRequest, RuleChanged, RuleCommand
+from habitus.schemas.outputs import RuleChanged, RuleCommand
 from habitus.schemas.policy import Policy
 from habitus.schemas.rules import (
-    ADMIN,
     InsightApplied,
     RuleDeleted,
     RuleEdited,
@@ -28,11 +30,13 @@ from habitus.schemas.rules import (
     ShadowModeSet,
     is_shared,
 )
-from habitus.schemas.steps import StepEvent
+from habitus.schemas.steps import Choice, StepAbandoned, StepEvent, UowCompleted
 from habitus.schemas.times import format_time
+from habitus.service import backtest_guards
+from habitus.service.backtest_guards import Guard, Span
+from habitus.service.backtest_side import Asked, Side, StepKey, step_of
 
 _RULE_CHANGES = (RuleSaved, RuleEdited, RuleRestored, RuleDeleted, InsightApplied)
-_Key = tuple[str, str, str]  # tenant, user and event id
 _EVERY_USER = None
 
 _CAVEATS = {
@@ -49,6 +53,11 @@ _CAVEATS = {
         "is not known, nor how the dependency would have fared with fewer calls."
     ),
 }
+_AS_IF_APPROVED = (
+    "Where the record has no answer, a guard's first approvers are taken to have agreed at once. "
+    "A rejection or a wait would have changed the rest of the run."
+)
+_UNDER_A_DAY = "The events span less than a day. They count as one day's, and are not scaled up."
 _ONE_USER = (
     "Only this user's events were played, so the others take no part of a shared limit or rate, "
     "and say nothing of a dependency."
@@ -79,7 +88,9 @@ class Backtest:
             self._change.setdefault(owner, {})[key_of_written(rule)] = _switched_on(rule)
         self._standing, self._listed = standing, listed
         self._caveats = _caveats(change, (standing or {}).get(TENANT, []), user_id)
-        self._without, self._with = Simulator(policy), Simulator(policy)
+        self._without, self._with = Side(policy), Side(policy)
+        self._span = Span()
+        self._asked_anyway: set[StepKey] = set()  # for approval, without the change
         self._met: set[tuple[str, str]] = set()
         self._affected: set[tuple[str, str]] = set()
         self._counts: Counter[str] = Counter()
@@ -87,7 +98,7 @@ class Backtest:
         self._held: Counter[str] = Counter()
         self._longest_delay_ms = 0
         self._differences: list[Json] = []
-        self._approved: dict[_Key, Json] = {}  # by a rule now, where a person was asked
+        self._approved: dict[StepKey, Json] = {}  # by a rule now, where a person was asked
         self._rejected: list[Json] = []
         self._disabled: list[Json] = []
         self._states: list[Json] = []
@@ -102,14 +113,22 @@ class Backtest:
         self._counts["events"] += 1
         for owner in (TENANT, event.user_id):
             self._meet(owner, event)
-        before = _apply(self._without, event)
-        after = [] if self._would_undo_the_change(event) else _apply(self._with, event)
+        self._approve_what_went_on(event)
+        before = self._without.apply(event)
+        after = [] if self._would_undo_the_change(event) else self._with.apply(event)
         if isinstance(event, StepEvent):
+            self._span.include(event.time)
             self._compare_answers(event, before, after)
         self._follow(before, after)
+        self._answer_guards(before, after)
 
     def report(self) -> Json:
-        counts = self._counts
+        """It ends the backtest: what a guard still holds is taken as approved."""
+        for side in (self._without, self._with):
+            for step in side.open_steps():
+                side.answer(step)
+        counts, guards = self._counts, self._guards()
+        caveats = [_AS_IF_APPROVED, *[_UNDER_A_DAY] * (self._span.days < 1)] if guards else []
         return {
             "events": counts["events"],
             "step_events": counts["steps"],
@@ -122,16 +141,62 @@ class Backtest:
             "starts_held": dict(self._held),
             "longest_delay_ms": self._longest_delay_ms,
             "dependency_changes": self._states[: self._listed],
-            "questions_before": counts["asked before"],
-            "questions_after": counts["asked after"],
-            "questions_spared": counts["asked before"] - counts["asked after"],
+            "questions_before": self._without.questions,
+            "questions_after": self._with.questions,
+            "questions_spared": self._without.questions - self._with.questions,
+            "span": self._span.show(),
+            "guards": guards,
+            "retries_covered": counts["covered"],
             "approved_but_rejected": counts["reject"],
             "approved_and_approved": counts["approve"],
             "rules_auto_disabled": self._disabled[: self._listed],
             "rejected_steps": self._rejected,
             "differences": self._differences,
-            "caveats": self._caveats,
+            "caveats": [*self._caveats, *caveats],
         }
+
+    def _guards(self) -> list[Json]:
+        tried = {
+            _guard(rule["id"], rule.get("scope") or "user", rule.get("role_id"), owner): None
+            for owner, rules in self._change.items()
+            for rule in rules.values()
+            if rule["rule_type"] == RequireApproval.NAME
+        }
+        return backtest_guards.report(
+            tried,
+            (self._without.asked, self._with.asked),
+            guard_of=self._guard_of,
+            asked_anyway=self._asked_anyway,
+            span=self._span,
+            listed=max(self._listed, MOST_PEOPLE),
+        )
+
+    def _guard_of(self, question: Asked) -> Guard:
+        rule, owner = question.terms.rule, question.owner
+        assert rule is not None
+        is_common = rule.key in self._change.get(_EVERY_USER, {})
+        is_common &= rule.key not in self._change.get(owner, {})
+        return _guard(rule.id, rule.scope, rule.role_id, _EVERY_USER if is_common else owner)
+
+    def _approve_what_went_on(self, event: Event) -> None:
+        """The record has no answer to these questions, and shows that the run did not wait."""
+        if isinstance(event, StepEvent | StepAbandoned | UowCompleted):
+            step_id = None if isinstance(event, UowCompleted) else event.step.id
+            for side in (self._without, self._with):
+                for step in side.open_steps((event.tenant, event.user_id, event.uow_id), step_id):
+                    side.answer(step)
+
+    def _answer_guards(self, before: list[Json], after: list[Json]) -> None:
+        """A step that asks on both sides waits for the record's answer. Any other has none."""
+        for command in _commands(before):
+            if command["params"].get("kind") == "approval":
+                self._asked_anyway.add(step_of(command))
+            elif step_of(command) in self._asked_anyway:
+                choice: Choice = "reject" if command["verdict"] == "reject" else "approve"
+                self._with.answer(step_of(command), choice)
+        for command in _commands(after):
+            if "request_id" in command["params"] and step_of(command) not in self._asked_anyway:
+                self._with.answer(step_of(command))
 
     def _change_for(self, owner: str) -> Mapping[str, Json]:
         common = {} if owner == TENANT else self._change.get(_EVERY_USER, {})
@@ -141,14 +206,12 @@ class Backtest:
         if (event.tenant, owner) not in self._met:
             self._met.add((event.tenant, owner))
             standing = (self._standing or {}).get(owner, [])
-            _save(self._without, owner, event, standing)
-            _save(self._with, owner, event, [*standing, *self._change_for(owner).values()])
+            self._without.save(owner, event, standing)
+            self._with.save(owner, event, [*standing, *self._change_for(owner).values()])
 
     def _would_undo_the_change(self, event: Event) -> bool:
         if isinstance(event, RuleSaved):
-            rule = event.rule
-            scope: Any = str(rule["scope"]).strip().lower() if is_shared(rule) else None
-            key = rule_key_in(scope, str(rule.get("role_id")), str(rule.get("id")))
+            key = key_of_unchecked(event.rule)
         elif isinstance(event, RuleEvent):
             key = rule_key_in(event.scope, event.role_id, event.rule_id)
         else:
@@ -160,6 +223,7 @@ class Backtest:
         if old is None or new is None:
             return
         self._counts["steps"] += 1
+        self._counts["covered"] += "decided_by" in new["params"]
         if _substance(old) == _substance(new):
             return
         difference = {
@@ -175,24 +239,19 @@ class Backtest:
         self._affected.add((event.tenant, event.user_id))
         if new["verdict"] in ("proceed", "approve"):
             self._longest_delay_ms = max(self._longest_delay_ms, new["delay_ms"])
-        if held_by := new.get("held_by"):
+        if (held_by := new.get("held_by")) and not _asks(new):
             self._held[held_by] += 1
         if len(self._differences) < self._listed:
             self._differences.append(difference)
         # An approval step waits for a limit or a dependency only once it has been approved.
-        is_approved = new["verdict"] == "approve" or (
-            new["verdict"] == "wait" and event.step.is_approval
-        )
-        if old["verdict"] == "ask" and is_approved:
+        if _asks(old) and not _asks(new) and new["verdict"] in ("approve", "proceed", "wait"):
             self._approved[event.tenant, event.user_id, event.id] = difference
 
     def _follow(self, before: list[Json], after: list[Json]) -> None:
-        for output in before:
-            self._counts["asked before"] += output["type"] == DecisionRequest.TYPE
-            if output["type"] == RuleCommand.TYPE and output["verdict"] in ("approve", "reject"):
-                self._note_answer(output)
+        for command in _commands(before):
+            if command["verdict"] in ("approve", "reject"):
+                self._note_answer(command)
         for output in after:
-            self._counts["asked after"] += output["type"] == DecisionRequest.TYPE
             disabled = output["type"] == RuleChanged.TYPE and output["change"] == "disabled"
             if disabled and key_of_written(output["rule"]) in self._change_for(output["user_id"]):
                 who = {"user_id": output["user_id"], "time": output["time"]}
@@ -201,10 +260,7 @@ class Backtest:
         self._states += [one for one in _dependency_changes(after) if one not in as_it_was]
 
     def _note_answer(self, command: Json) -> None:
-        step = self._approved.pop(
-            (command["tenant"], command["user_id"], command["event_id"]), None
-        )
-        if step is not None:
+        if (step := self._approved.pop(step_of(command), None)) is not None:
             self._counts[command["verdict"]] += 1
             if command["verdict"] == "reject" and len(self._rejected) < self._listed:
                 self._rejected.append(step)
@@ -222,10 +278,16 @@ def _caveats(change: list[Json], shared: list[Json], user_id: str | None) -> lis
     return [*caveats, _ONE_USER] if user_id is not None and common else caveats
 
 
-def _save(simulator: Simulator, owner: str, first: Event, rules: Iterable[Json]) -> None:
-    envelope: Json = {"tenant": first.tenant, "user_id": owner or ADMIN, "time": first.time}
-    for number, rule in enumerate(rules):
-        _apply(simulator, RuleSaved(id=f"backtest/{owner}/{number}", rule=rule, **envelope))
+def _guard(rule_id: str, scope: str, role_id: str | None, owner: str | None) -> Guard:
+    return Guard(rule_id, scope, role_id if scope == "role" else None, owner or None)
+
+
+def _commands(outputs: list[Json]) -> list[Json]:
+    return [output for output in outputs if output["type"] == RuleCommand.TYPE]
+
+
+def _asks(answer: Json) -> bool:
+    return answer["verdict"] == "ask" or answer.get("held_by") == "approval"
 
 
 def _answer(outputs: list[Json], event: StepEvent) -> Json | None:
@@ -252,16 +314,9 @@ def _dependency_changes(outputs: list[Json]) -> list[Json]:
     return [{name: change[name] for name in ("plugin", "state", "time")} for change in changes]
 
 
-def _apply(simulator: Simulator, event: Event) -> list[Json]:
-    """An answer to a question that one side never asked is refused there, and that is no fault."""
-    with suppress(Refusal):
-        return simulator.apply(event)
-    return []
-
-
-def _substance(command: Json) -> tuple[str, int, Json | None]:
+def _substance(command: Json) -> tuple[str, int, Json | None, bool]:
     fallback = command["params"] if command["verdict"] == "fallback" else None
-    return command["verdict"], command["delay_ms"], fallback
+    return command["verdict"], command["delay_ms"], fallback, _asks(command)
 
 
 def _summary(command: Json) -> Json:

@@ -13,7 +13,7 @@ from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord, headers_
 from habitus.engine.topics import Topics
 from habitus.memory.erasure.tombstones import people_in
 from habitus.memory.rules import transfer
-from habitus.memory.rules.explain import NOT_FINAL, explain_step, show_later
+from habitus.memory.rules.explain import NOT_FINAL, approvals_of, explain_step, show_later
 from habitus.memory.rules.rulebooks import Rulebook
 from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Event, Json
@@ -44,6 +44,11 @@ async def explain_event(session: Session, event_id: str, user_id: str | None) ->
     told = await session.read(lambda reader: explain_step(reader, event, command))
     if command["verdict"] in NOT_FINAL:
         told["later_commands"] = await _later_commands(session, event)
+    if approvals := await session.read(lambda reader: approvals_of(reader, event)):
+        told["approvals"] = approvals
+    if people := told.get("covered_by"):  # the log still names those who were erased since
+        erasures = await Erasures.among(session, set(people))
+        told["covered_by"] = [p for p in people if not erasures.hide({p}, event.time, event.time)]
     return told
 
 

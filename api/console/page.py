@@ -17,6 +17,7 @@ from habitus.api.access.grants import ADMINS, GRANTS
 from habitus.api.console import assets, formats
 from habitus.api.http import Caller
 from habitus.memory.kernel.tables import Table
+from habitus.memory.rules.approvals import wording
 from habitus.memory.rules.questions import QUESTIONS
 from habitus.schemas.access import Principal
 from habitus.schemas.envelope import Json
@@ -44,6 +45,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(formats.FILTERS)
+_TEMPLATES.globals.update(guard_words=wording)
 _TEMPLATES.globals.update(
     asset=assets.address, route=formats.route, MOST_LISTED=directory.MOST_LISTED
 )

@@ -1,17 +1,23 @@
 """A rule as the fields of a form, and back. An action's fields come from its type's model."""
 
+import re
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal, get_args
 
 from habitus.api.console.formats import as_json, words
-from habitus.memory.rules.types import RULE_TYPES, RuleType
+from habitus.memory.rules.approvals.wording import SECONDS_IN, duration
+from habitus.memory.rules.types import RULE_TYPES, RequireApproval, RuleType
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.parsing import parse_json
 from habitus.schemas.rules import DAYS, Operator
 
-# A `value` is JSON if it reads as JSON, and text if not.
-Kind = Literal["text", "prose", "number", "flag", "choice", "days", "json", "value"]
+# A `value` is JSON if it reads as JSON, and text if not. A `fixed` field is always its example.
+Kind = Literal[
+    "text", "prose", "number", "flag", "choice", "days", "json", "value", "list", "time", "fixed"
+]
+_TIME_TYPED = re.compile(r"(\d{1,12}(?:\.\d{1,9})?) ?([a-z]+)", re.ASCII)
 _KINDS: dict[str, Kind] = {
     "string": "text",
     "integer": "number",
@@ -40,6 +46,7 @@ class Field:
     hint: str = ""
     choices: tuple[str, ...] = ()
     required: bool = False
+    labels: tuple[str, ...] = ()  # of the choices, which are then JSON
 
     def value_in(self, rule: Json) -> Any:
         found: Any = rule
@@ -51,25 +58,54 @@ class Field:
         value = self.value_in(rule)
         if value is _ABSENT:
             return ""
+        if self.kind == "list":
+            return "\n".join(map(str, value))
+        if self.kind == "time":
+            return duration(float(value))
         reads_back = self.kind != "value" or (value and _loosely(str(value).strip()) == value)
         return value if isinstance(value, str) and reads_back else as_json(value)
 
     def read(self, texts: list[str], before: Json) -> Any:
         text = texts[0] if texts else ""
+        if self.kind == "fixed":
+            return self.example
         if self.kind == "days":
             return texts or _ABSENT
+        if self.kind == "list":
+            return self._read_list(text, before)
         # An input drops line breaks, which must not change a field that nobody touched.
         if self.kind != "prose" and text == "".join(self.text_in(before).splitlines()):
             return self.value_in(before)
         if not (text := text.strip()):
             return _ABSENT
-        if self.kind in ("text", "prose", "choice"):
+        if self.kind == "time":
+            return self._read_time(text)
+        if self.kind in ("text", "prose", "choice") and not self.labels:
             return text
         value = _loosely(text)
         if isinstance(value, str) and self.kind != "value":
             wanted = "a number" if self.kind == "number" else "JSON"
             raise Refusal("invalid_rule", f"{self.path}: not {wanted}")
         return value
+
+    def _read_list(self, text: str, before: Json) -> Any:
+        """One that nobody touched stays as it is, even if an erasure has left it empty."""
+        known, lines = self.value_in(before), text.strip().splitlines()
+        if lines == self.text_in(before).strip().splitlines():
+            return known
+        whole = () if known is _ABSENT else known  # an id may have a comma in it
+        parts = (part for line in lines for part in ([line] if line in whole else line.split(",")))
+        if typed := list(dict.fromkeys(filter(None, map(str.strip, parts)))):
+            return typed
+        return [] if lines else _ABSENT  # a stray comma does not ask for the default
+
+    def _read_time(self, text: str) -> float:
+        typed = _TIME_TYPED.fullmatch(text.lower())
+        for unit, size in SECONDS_IN.items():
+            if typed and typed[2] in (unit[0], unit[:3], f"{unit[:3]}s", unit, f"{unit}s"):
+                seconds = Decimal(typed[1]) * size
+                return float(seconds) if seconds % 1 else int(seconds)
+        raise Refusal("invalid_rule", f"{self.path}: give a time such as 30 minutes, 4 h or 2 days")
 
 
 _DATA, _TIME = "trigger_condition.data_pattern", "trigger_condition.time_condition"
@@ -120,7 +156,35 @@ def _action_fields(kind: type[RuleType]) -> tuple[Field, ...]:
     return tuple(fields)
 
 
+_GUARD = (
+    Field(
+        "action.params.approvers",
+        "Approvers",
+        "list",
+        "bo@example.com, cy@example.com",
+        "User ids, with commas or one a line. With none, the run's own user is asked.",
+    ),
+    Field("action.params.quorum", "How many must approve", "number", "1", "One rejection ends it."),
+    Field(
+        "action.params.allow_self",
+        "May approve their own step",
+        "choice",
+        choices=("", "true", "false"),
+        labels=("Default: no, if approvers are named", "Yes", "No"),
+    ),
+    Field(
+        "action.params.show",
+        "Fields to show them",
+        "list",
+        "amount, payee",
+        "Of the step's data. They are kept only while the question is open.",
+    ),
+    Field("action.params.escalate_to", "Escalate to", "list", hint="They may then answer too."),
+    Field("action.params.escalate_after_seconds", "Escalate after", "time", "4 hours"),
+    Field("action.params.timeout_seconds", "Stop the run after", "time", "7 days"),
+)
 ACTIONS = {name: _action_fields(kind) for name, kind in RULE_TYPES.items()}
+ACTIONS[RequireApproval.NAME] = (Field("action.type", "", "fixed", "ask"), *_GUARD)
 SUMMARIES = {
     "skip_on_empty": "Goes on, skips or stops when a field is empty",
     "conditional_skip": "Skips the step or the rest of the run, or stops it",
@@ -135,6 +199,8 @@ SUMMARIES = {
     "parallel_limit": "Lets only so many of the steps run at once, across the rule's scope",
     "protect_dependency": "Retries a plugin's errors, holds starts while it is down, and learns "
     "its pace. It needs no settings, and takes no error or data field",
+    "require_approval": "A guard: holds the step until people approve. It also asks when the data "
+    "field is absent, or cannot be compared",
     "auto_approval": "Approves a step without asking a person",
     "notify_on_completion": "Notifies when the step or the run has completed",
 }

@@ -17,7 +17,7 @@ from habitus.cli.rules.files import good_events
 from habitus.cli.rules.options import Owner, checked_id
 from habitus.engine.simulator import Simulator
 from habitus.memory.rules.commands import first_among
-from habitus.memory.rules.explain import NOT_FINAL, explain_step, show_later
+from habitus.memory.rules.explain import NOT_FINAL, approvals_of, explain_step, show_later
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.settings import Settings, from_environment
@@ -71,6 +71,8 @@ def _from_file(path: str, event_id: str, user_id: str | None) -> Json:
             if command["verdict"] in NOT_FINAL:
                 following = chain(outputs, (one for _, caused in played for one in caused))
                 told["later_commands"] = _later_commands(command, following)
+            if approvals := simulator.read(event.tenant, partial(approvals_of, event=event)):
+                told["approvals"] = approvals
             return told
     raise HabitusError(f"{path} has no valid step event {event_id}")
 

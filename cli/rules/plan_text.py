@@ -7,6 +7,7 @@ import orjson
 
 from habitus.cli.memory_text import counted
 from habitus.cli.rules import text as rule_text
+from habitus.memory.rules import weakening
 from habitus.memory.rules.plan import Change, Plan
 from habitus.memory.rules.rulebooks import Rulebook
 from habitus.memory.rules.transfer import as_written
@@ -17,7 +18,11 @@ _MOST_SHOWN = 20
 # What the first line of a change says already, or what nearly every rule has.
 _IN_THE_ADDRESS = ("id", "scope", "role_id")
 _USUAL = {"status": "active", "created_from": "manual", "enforced": False}
-_CHANGED_BY = {"low_score": "for its low score", "quarantine": "by a quarantine"}
+_CHANGED_BY = {
+    "low_score": "for its low score",
+    "quarantine": "by a quarantine",
+    "erasure": "by an erasure",
+}
 
 
 def as_json(tenant: str, plan: Plan, conflicts: list[Json], backtest: Json | None) -> Json:
@@ -45,6 +50,7 @@ def _change(change: Change) -> Json:
         **_named(change.book, change.rule.id),
         "source": change.source,
         "drift": change.drift,
+        "weakens_guard": weakening.of_a_guard(change.before, change.after),
         "fields": change.differences(),
         "before": change.before and as_written(change.before),
         "after": change.after and as_written(change.after),
@@ -81,6 +87,8 @@ def lines(report: Json) -> Iterator[str]:
         yield f"Backtest since {tried['since']}:"
         found = rule_text.backtest(tried) if tried["step_events"] else ["There were no steps."]
         yield from [*(f"  {line}".rstrip() for line in found), ""]
+    weakened = [_address(change) for change in report["changes"] if change["weakens_guard"]]
+    yield from _section("Guards that are weakened or removed", weakened)
     summary = report["summary"]
     if report["changes"]:
         yield "Plan: {create} to add, {update} to change, {delete} to delete.".format(**summary)
@@ -106,6 +114,8 @@ def _change_lines(change: Json) -> Iterator[str]:
     if drift := change["drift"]:
         how = _CHANGED_BY.get(drift["by"], "outside the folder")
         yield f"    # {drift['change']} {how} at {drift['time']}"
+    for how in change["weakens_guard"]:
+        yield f"    ! {'removes' if change['action'] == 'delete' else 'weakens'} a guard: {how}"
     for field in change["fields"]:
         name, values = (
             field["field"],

@@ -6,9 +6,12 @@ from typing import Any
 import yaml
 
 from habitus.cli.memory_text import brief, counted, table
+from habitus.cli.rules import guard_text
+from habitus.memory.rules.approvals import wording
+from habitus.memory.rules.types import RequireApproval
 from habitus.schemas.envelope import Json
 
-_MISSES_SHOWN = 10
+_MISSES_SHOWN, _LONGEST_LIST = 10, 60
 _WORDS = ("true", "false", "null")
 
 
@@ -49,6 +52,24 @@ def scope_of(rule: Json) -> str:
     return f"{whose}, enforced" if rule.get("enforced") else whose
 
 
+def _is_a_guard(rule: Json) -> bool:
+    return bool(rule["rule_type"] == RequireApproval.NAME)
+
+
+def _does(rule: Json) -> str:
+    if not _is_a_guard(rule):
+        return str(rule["action"]["type"])
+    whom = wording.whom(RequireApproval.model_validate(rule["action"]["params"]))
+    return f"ask {whom if len(whom) <= _LONGEST_LIST else whom[:_LONGEST_LIST] + '...'}"
+
+
+def _does_in_full(rule: Json) -> str:
+    action = rule["action"]
+    if _is_a_guard(rule):
+        return " ".join(wording.sentences(action["params"]))
+    return f"{action['type']} {brief(action['params'])}"
+
+
 def rule_table(rules: list[Json]) -> list[str]:
     """The scope has a column only if some rule is shared."""
     header = ("SCOPE", "USER", "ID", "STATUS", "PRIORITY", "APPLIED", "SCORE", "DOES", "WHEN")
@@ -57,8 +78,8 @@ def rule_table(rules: list[Json]) -> list[str]:
             scope_of(rule),
             rule["user_id"] or "-",
             *(rule[name] for name in ("id", "status", "priority", "applied_count")),
-            f"{rule['effectiveness_score']:.2f}",
-            rule["action"]["type"],
+            "-" if _is_a_guard(rule) else f"{rule['effectiveness_score']:.2f}",
+            _does(rule),
             trigger(rule),
         )
         for rule in rules
@@ -73,7 +94,7 @@ def version_table(versions: list[Json]) -> list[str]:
             *(version[name] for name in ("version", "time", "change", "by")),
             version["rule"]["status"] + ", enforced" * version["rule"].get("enforced", False),
             version["rule"]["priority"],
-            f"{version['rule']['action']['type']} {brief(version['rule']['action']['params'])}",
+            _does_in_full(version["rule"]),
             trigger(version["rule"]),
         )
         for version in versions
@@ -106,6 +127,7 @@ def explanation(told: Json) -> Iterator[str]:
     yield f"Answer: {told['verdict']}. {told['reason']}"
     for later in told.get("later_commands", ()):
         yield f"Then: {later['verdict']}, at {later['time']}. {later['reason']}"
+    yield from guard_text.explanation(told)
     if said := told.get("client_verdict"):
         yield f"The client gave itself {said['verdict']}, which is {said['standing']}."
     if winner := told["winner"]:
@@ -154,12 +176,14 @@ def backtest(report: Json) -> Iterator[str]:
     for change in report["dependency_changes"]:
         yield f"{change['plugin']} would be {change['state']} from {change['time']}."
     if report["questions_before"] or report["questions_after"]:
+        spared, rejected = report["questions_spared"], report["approved_but_rejected"]
         yield (
-            f"Questions spared: {report['questions_spared']:,} "
+            f"Questions {'added' if spared < 0 else 'spared'}: {abs(spared):,} "
             f"({report['questions_before']:,} before, {report['questions_after']:,} after)."
         )
-        rejected = counted(report["approved_but_rejected"], "step")
-        yield f"It would approve {rejected} that a person rejected."
+        if rejected or spared > 0:
+            yield f"It would approve {counted(rejected, 'step')} that a person rejected."
+    yield from guard_text.backtest(report)
     yield from report["caveats"]
     for off in report["rules_auto_disabled"]:
         yield f"Rule {off['rule_id']} would turn itself off for {off['user_id']} at {off['time']}."

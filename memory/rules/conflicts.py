@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from decimal import Decimal
 from functools import lru_cache
 from itertools import islice
@@ -12,18 +12,20 @@ from typing import Any
 from habitus.memory.fleet.outcomes import outcome_of
 from habitus.memory.kernel.context import View
 from habitus.memory.rules import safety
-from habitus.memory.rules.case import FAILED
+from habitus.memory.rules.approvals import guards
+from habitus.memory.rules.case import FAILED, STARTED, Case
 from habitus.memory.rules.index import Rule, own_rules, shared_rules
 from habitus.memory.rules.records import RULES, SHARED_RULES, StoredRule
 from habitus.memory.rules.triggers import (
     ORDERS,
+    Trigger,
     as_number,
     error_pattern,
     glob,
     minutes,
     value_test,
 )
-from habitus.memory.rules.types import RULE_TYPES, title
+from habitus.memory.rules.types import RULE_TYPES, RequireApproval, title
 from habitus.memory.values import digest
 from habitus.schemas.envelope import Json, label_text
 from habitus.schemas.rules import DAYS
@@ -37,6 +39,13 @@ _MOST_LISTED = 100  # keeps a `rule-changed` within what Kafka will carry
 # The actions that answer a step. The others notify, delay or queue it, beside any answer.
 _ANSWERS = {"continue"} | {
     action for kind in RULE_TYPES.values() for action, verdict in kind.ACTIONS.items() if verdict
+}
+# What a guard stands in the way of. A stop does not run the step, so a guard lets it be.
+_WAYS_ROUND = {
+    action
+    for kind in RULE_TYPES.values()
+    for action, verdict in kind.ACTIONS.items()
+    if verdict in ("approve", *safety.BYPASSING_APPROVAL)
 }
 
 
@@ -88,7 +97,8 @@ def _data_patterns(rule: Rule) -> list[Json]:
         rule.stored.trigger.get("data_pattern"),
         *(rule.stored.params.get("conditions") or ()),
     ]
-    return [{**p, "operator": p["operator"].strip().lower()} for p in patterns if p]
+    closed = {"fails_closed": rule.type.FAILS_CLOSED}
+    return [{**p, "operator": p["operator"].strip().lower(), **closed} for p in patterns if p]
 
 
 def _conflict(rule: Rule, other: Rule) -> Json | None:
@@ -96,6 +106,11 @@ def _conflict(rule: Rule, other: Rule) -> Json | None:
     first, second = sorted((other, rule), key=attrgetter("order"))
     if _behaviour(rule) == _behaviour(other):
         kind, resolution = "redundant", _which_to_keep(rule.stored, theirs)
+    elif rule.is_guard or other.is_guard:
+        guard, rival = (rule, other) if rule.is_guard else (other, rule)
+        if rival.stored.action not in _WAYS_ROUND:
+            return None
+        kind, resolution = "contradictory_action", _who_prevails(guard, rival)
     elif barred := _how_barred(first, second):
         kind, resolution = "contradictory_action", f"{_called(first.stored)} is enforced: {barred}."
     elif _contradict(rule, other):
@@ -114,9 +129,29 @@ def _called(rule: StoredRule) -> str:
     return f"Rule {title(rule)}" if rule.scope == "user" else f"The tenant's rule {title(rule)}"
 
 
+def _who_prevails(guard: Rule, rival: Rule) -> str:
+    """As `guards` has it."""
+    ours, theirs = _called(guard.stored), _called(rival.stored)
+    the_guard, the_rival = f"the guard {title(guard.stored)}", theirs[0].lower() + theirs[1:]
+    if rival.verdict != "approve":
+        if rival.stored.enforced and not guard.stored.enforced:
+            return (
+                f"{theirs} is enforced, and {the_guard} is not: it does not ask where that answers."
+            )
+        return f"{ours} is a guard: where both match, it asks, and {the_rival} is passed over."
+    if guards.gets_past(rival, guard):
+        return f"{theirs} gets past {the_guard}: where both match, that guard asks nobody."
+    return (
+        f"{ours} is a guard: where both match, it asks, and {the_rival} approves nothing. "
+        f"An auto_approval of the {guard.stored.scope} with a priority over "
+        f"{guard.stored.priority} would get past it."
+    )
+
+
 def _which_to_keep(ours: StoredRule, theirs: StoredRule) -> str:
     if ours.scope == theirs.scope:
-        return f"{_called(theirs)} already does this: keep one."
+        which = "one" if ours.enforced == theirs.enforced else "the enforced one"
+        return f"{_called(theirs)} already does this: keep {which}."
     whom = "for everyone" if theirs.scope == "tenant" else f"for that {theirs.scope} alone"
     return f"{_called(theirs)} already does this, {whom}."
 
@@ -157,9 +192,8 @@ def _contradict(rule: Rule, other: Rule) -> bool:
 
 
 def _could_both_hold(ours: Json, theirs: Json) -> bool:
-    """For every part but the step pattern."""
+    """For every part but the step and data patterns."""
     tests = {
-        "data_pattern": _data_overlaps,
         "error_pattern": _errors_overlap,
         "time_condition": _times_overlap,
         "context_condition": _contexts_overlap,
@@ -175,7 +209,7 @@ def _data_overlaps(ours: Any, theirs: Any) -> bool:
     """Tries the values at and around the edges of both patterns."""
     if ours["field"] != theirs["field"]:
         return True
-    tests = [value_test(p["operator"], p.get("value")) for p in (ours, theirs)]
+    tests = [_value_test(pattern) for pattern in (ours, theirs)]
     values: list[Any] = [None, "", [], "any text", [ours.get("value"), theirs.get("value")]]
     bounds = []
     for pattern in (ours, theirs):
@@ -187,6 +221,13 @@ def _data_overlaps(ours: Any, theirs: Any) -> bool:
     if len(bounds) == 2:
         values.append(f"{(bounds[0] + bounds[1]) / 2:f}")
     return any(all(test(value) for test in tests) for value in values)
+
+
+def _value_test(pattern: Json) -> Callable[[Any], bool]:
+    if not pattern["fails_closed"]:
+        return value_test(pattern["operator"], pattern.get("value"))
+    holds = Trigger({"data_pattern": pattern}, fails_closed=True).holds
+    return lambda value: holds(Case(STARTED, "", "", 0, data={pattern["field"]: value}))
 
 
 def _errors_overlap(ours: Any, theirs: Any) -> bool:
@@ -278,9 +319,13 @@ class ConflictIndex:
         return found - {rule.key}
 
     def _opposed(self, rule: StoredRule) -> list[Set[str]]:
+        if rule.rule_type == RequireApproval.NAME:
+            return [keys for action in _WAYS_ROUND if (keys := self._by_action[action])]
         if rule.action not in _ANSWERS:
             return []
         actions = _ANSWERS if rule.enforced else _ANSWERS - {rule.action}
+        if rule.action in _WAYS_ROUND:
+            actions = {*actions, *RequireApproval.ACTIONS}
         return [keys for keys in (self._enforced, *(self._by_action[a] for a in actions)) if keys]
 
     def _toggle(self, rule: StoredRule) -> None:
@@ -312,7 +357,8 @@ def _equalities(rule: StoredRule) -> Iterator[tuple[str, str]]:
     required = [(kind, "", value) for kind, value in bound.items() if value]
     labels = rule.trigger.get("context_condition", {})
     required += [("label", name, label_text(value)) for name, value in labels.items()]
-    if (data := rule.trigger.get("data_pattern")) and data["operator"] == "==":
+    data = rule.trigger.get("data_pattern")
+    if data and data["operator"] == "==" and not RULE_TYPES[rule.rule_type].FAILS_CLOSED:
         required.append(("data", data["field"], digest(data["value"])))
     for kind, name, value in required:
         yield f"{kind}\x00{name}", f"{kind}\x00{name}\x00{value}"

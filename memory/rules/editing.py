@@ -6,7 +6,8 @@ from habitus.memory.erasure.approvers import without_those_erased_since
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.rules.lifecycle import delete, save
 from habitus.memory.rules.records import RULES, VERSIONS, StoredRule, definition, rule_key_in
-from habitus.memory.rules.validate import build_rule, check_privacy, parse_rule
+from habitus.memory.rules.types import RequireApproval
+from habitus.memory.rules.validate import build_rule, check_privacy, key_of_unchecked, parse_rule
 from habitus.schemas.errors import Refusal
 from habitus.schemas.rules import RuleDeleted, RuleEdited, RuleEvent, RuleRestored, RuleSaved, Scope
 
@@ -26,7 +27,9 @@ def _named(view: View, event: RuleEvent) -> StoredRule:
 
 
 def save_rule(ctx: HandlerContext, event: RuleSaved) -> None:
-    _save(ctx, parse_rule(event.rule, default_id=ctx.new_id()), event.user_id)
+    is_a_guard = event.rule.get("rule_type") == RequireApproval.NAME
+    before = ctx.get(RULES, key_of_unchecked(event.rule)) if is_a_guard else None
+    _save(ctx, parse_rule(event.rule, ctx.new_id(), before), event.user_id)
 
 
 def _save(ctx: HandlerContext, rule: StoredRule, author: str) -> None:

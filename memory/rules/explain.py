@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from habitus.memory.kernel.context import Reader
 from habitus.memory.rules import client_verdicts, safety
-from habitus.memory.rules.case import COMPLETED, STARTED, Case
+from habitus.memory.rules.approvals import guards, wording
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, Approval
+from habitus.memory.rules.case import COMPLETED, STARTED, Case, Effect
 from habitus.memory.rules.index import Rule, precedence
 from habitus.memory.rules.lifecycle import rules_as_of, rules_at
 from habitus.memory.rules.match import Match, effect_of, is_waived, why_barred
@@ -62,6 +64,7 @@ def explain_step(reader: Reader, event: StepEvent, command: Json) -> Json:
     shared = rules_as_of(reader, TENANT, command.get("shared_version", ""))
     rules = [Rule(stored) for stored in sorted([*(own or ()), *(shared or ())], key=precedence)]
     trial = _Trial(event, command, rules, is_outdated=is_outdated)
+    extras = {"client_verdict": checked, "covered_by": command["params"].get("decided_by")}
     return {
         "event_id": event.id,
         "user_id": event.user_id,
@@ -73,7 +76,34 @@ def explain_step(reader: Reader, event: StepEvent, command: Json) -> Json:
         "reason": command["reason"],
         "winner": _winner(reader, event, command, rules),
         "rules": None if own is None or shared is None else list(map(trial.outcome, rules)),
-    } | ({"client_verdict": checked} if checked else {})
+    } | {name: value for name, value in extras.items() if value is not None}
+
+
+def approvals_of(reader: Reader, event: StepEvent) -> list[Json]:
+    """What has become of each approval that the start needed, as far as its record is kept."""
+    view, found, number = reader.view(event.user_id), list[Approval](), 1
+    # Its questions are numbered, and those about empty fields come first and have no record.
+    while (
+        records := view.scan(APPROVAL_RECORDS, event.id + f":{number}" * (number > 1))
+    ) or number <= len(event.expects or ()):
+        found += [approval for approval in records if approval.event_id == event.id]
+        number += 1
+    return list(map(_show_approval, found))
+
+
+def _show_approval(approval: Approval) -> Json:
+    guard, approving = approval.terms.rule, approval.approved_by_rule
+    return {
+        "rule_id": guard and guard.id,
+        "outcome": approval.outcome,
+        "quorum": approval.terms.quorum,
+        "approvers": approval.asked,
+        "answers": [
+            {"by": answer.by or None, "choice": answer.choice, "time": show_time(answer.at)}
+            for answer in approval.answers
+        ],
+        "approved_by_rule": approving and approving.id,
+    }
 
 
 def show_later(command: Json) -> Json:
@@ -95,6 +125,10 @@ class _Trial:
         self._reported = _reports(command, [rule for rule in matched if rule.shadow], matched)
         self._all_shadow = any(not r.shadow and r.key in self._reported for r in matched)
         acting = [] if self._all_shadow else [rule for rule in matched if not rule.shadow]
+        self._acting = acting
+        # Whether an enforced cache had an output is known only from the command.
+        if any(r.is_guard for r in acting) and command["verdict"] not in safety.BYPASSING_APPROVAL:
+            guards.apply_to(case, acting)
         self._matches = [Match(rule, False, False) for rule in acting]
         case.protection = next((r.key for r in acting if r.protects and case.plugin), None)
         if any(r.stored.enforced and _used_up(r, command) for r in acting):
@@ -116,9 +150,12 @@ class _Trial:
     def _matched(self, rule: Rule) -> _Outcome:
         verdict = self._command["verdict"]
         if rule.key in self._reported:
-            return "shadow", f"in shadow; on its own it would lead to {self._reported[rule.key]}"
+            would = self._asking(rule) if rule.is_guard else f"lead to {self._reported[rule.key]}"
+            return "shadow", f"in shadow; on its own it would {would}"
         if self._all_shadow or rule.shadow:
             return "shadow", "in shadow, and it would have done nothing here"
+        if rule.is_guard:
+            return self._guarding(rule)
         if rule.key == self._named and verdict == "wait":
             return "decided", _why_held(self._command)
         if rule.key == self._named and verdict not in _NO_RULE_GIVES:
@@ -131,6 +168,30 @@ class _Trial:
             return "passed_over", f"an earlier rule had waived {rule.trigger.field}"
         return (governs and self._governing(rule)) or self._without_verdict(rule)
 
+    def _guarding(self, guard: Rule) -> _Outcome:
+        """A guard has its say wherever it stands in the order."""
+        case, params = self._case, self._command["params"]
+        if guard.key not in case.guards:
+            return "passed_over", guard.type.why_passed_over(case)
+        if self._command["verdict"] not in ("approve", *NOT_FINAL):
+            return "not_reached", "it matched, but the step was not to run"
+        if guard.key == self._named and params.get("kind") == "approval":
+            return "decided", f"it had to {self._asking(guard)}"
+        # If the rule that gets past them all was itself passed over, they all ask.
+        is_spared = "request_id" not in params or guards.unpassed(case, self._acting)
+        if is_spared and (approving := guards.passed_by(guard, case, self._acting)):
+            return "passed_over", f"the rule {title(approving.stored)} got past it"
+        if "decided_by" in params:
+            return "acted", "this is a retry that an earlier approval covers, so it did not ask"
+        return "acted", f"after the first question it was to {self._asking(guard)}"
+
+    def _asking(self, guard: Rule) -> str:
+        asks = f"ask {wording.whom(guards.demands(guard))}"
+        if why := wording.why_undecided(guard.stored.trigger, self._case):
+            return f"{asks}: {why}, so the guard holds"
+        pattern = guard.stored.trigger.get("data_pattern")
+        return f"{asks}, since {_written(pattern)}" if pattern else asks
+
     def _governing(self, rule: Rule) -> _Outcome | None:
         """A limit, a rate or protection that the command does not name. They come after all."""
         verdict, params = self._command["verdict"], self._command["params"]
@@ -141,7 +202,7 @@ class _Trial:
         is_own_limit = rule.stored.action == "limit" and rule.stored.scope == "user"
         if is_own_limit or (rule.protects and rule.key != self._case.protection):
             return None
-        if verdict == "ask" or (verdict == "wait" and "held_by" not in params):
+        if verdict == "ask" or (verdict == "wait" and params.get("held_by") in (None, "approval")):
             return "not_reached", "it has its say once the step waits for nothing else"
         if rule.protects:
             return None
@@ -153,7 +214,9 @@ class _Trial:
     def _without_verdict(self, rule: Rule) -> _Outcome:
         case, action, verdict = self._case, rule.stored.action, rule.verdict
         if case.needs_approval and verdict in safety.BYPASSING_APPROVAL:
-            return "passed_over", safety.ONLY_APPROVE
+            made = [title(guard.stored) for guard in guards.of(case, self._acting)]
+            by = f", and the guard {made[0]} made it one" if made else ""
+            return "passed_over", safety.ONLY_APPROVE + by
         if verdict in safety.REPEATING:
             repeat = rule.type.effect(rule.stored, replace(case, attempt=1))
             if repeat and (why := safety.forbids(repeat, case)):
@@ -161,6 +224,10 @@ class _Trial:
         effect = effect_of(rule, case)
         if effect and (why := why_barred(rule, self._matches, case)):
             return "passed_over", why
+        if effect and not _used_up(rule, self._command) and (why := _barred_by_start(effect, case)):
+            return "passed_over", why
+        if verdict == "approve" and effect and "client_verdict" in self._command:
+            return "passed_over", "the client had given itself a verdict, so a person was asked"
         if rule.key == case.protection and case.kind == COMPLETED:
             return "acted", f"it counted this success towards the health of {case.plugin}"
         if action in _BY_STATE and (effect or not rule.protects):
@@ -171,6 +238,14 @@ class _Trial:
             self._waived.append(effect.waives)
         self._decided = effect.verdict  # an approval, after which the step had to wait
         return "acted", f"it {effect.why or 'sent a notification'}"
+
+
+def _barred_by_start(effect: Effect, case: Case) -> str | None:
+    """Why a rule that was reached did not answer a failure: only the stream saw the step start."""
+    written = replace(case, is_write=True)
+    return safety.forbids(effect, written) or safety.forbids(
+        effect, replace(written, is_unapproved=True)
+    )
 
 
 def _key_named(event: StepEvent, command: Json) -> str | None:
@@ -234,11 +309,13 @@ def _why_not(rule: Rule, case: Case) -> str | None:
 def _failed(part: str, wanted: Json, case: Case) -> str:
     if part != "data_pattern":
         return f"{part} {orjson.dumps(wanted).decode()} did not hold"
-    test = f"{wanted['field']} {wanted['operator']}"
-    if "value" in wanted:
-        test += f" {orjson.dumps(wanted['value']).decode()}"
-    absent = look_up(case.data, wanted["field"]) is ABSENT
-    return f"data_pattern {test} did not hold{': the field was absent' if absent else ''}"
+    absent = ": the field was absent" * (look_up(case.data, wanted["field"]) is ABSENT)
+    return f"data_pattern {_written(wanted)} did not hold{absent}"
+
+
+def _written(pattern: Json) -> str:
+    value = f" {orjson.dumps(pattern['value']).decode()}" if "value" in pattern else ""
+    return f"{pattern['field']} {pattern['operator']}{value}"
 
 
 def _winner(reader: Reader, event: StepEvent, command: Json, rules: list[Rule]) -> Json | None:

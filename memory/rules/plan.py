@@ -8,13 +8,13 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import Reader
+from habitus.memory.rules import weakening
 from habitus.memory.rules.conflicts import ConflictIndex, conflicts_among
 from habitus.memory.rules.index import Rule
 from habitus.memory.rules.lifecycle import last_change
 from habitus.memory.rules.records import RULES, TENANT, VERSIONS, StoredRule, show_time
 from habitus.memory.rules.rulebooks import Rulebook
 from habitus.memory.rules.transfer import as_written
-from habitus.memory.rules.triggers import glob
 from habitus.memory.rules.validate import build_rule
 from habitus.memory.values import digest
 from habitus.schemas.envelope import Json
@@ -164,20 +164,9 @@ def _turn(change: Change) -> int:
         return 5 if guarded else 4
     if after.status != "active" or (guarded and not after.enforced):
         return 3
-    if before and before.status == "active" and not _still_matches(before, after):
+    if before and before.status == "active" and not weakening.still_matches(before, after):
         return 2
     return 0 if after.enforced else 1
-
-
-def _still_matches(before: StoredRule, after: StoredRule) -> bool:
-    """Whether, as far as its text shows, the rule matches all that it did."""
-    old, new = dict(before.trigger), dict(after.trigger)
-    return (
-        glob(new.pop("step_pattern", "*")).matches(old.get("step_pattern", "*"))
-        and all(old.get(part) == value for part, value in new.items())
-        and after.agent_id in (None, before.agent_id)
-        and after.action == before.action
-    )
 
 
 def _lack_of_room(reader: Reader, changes: list[Change]) -> Iterator[str]:

@@ -95,12 +95,17 @@ def listed(document: Any) -> list[Any]:
     return document if isinstance(document, list) else [document]
 
 
-def checked_rule(written: Any, policy: Policy, book: Rulebook | None = None) -> Json:
-    """The rule goes through JSON as its event will, so that it meets the same limits here."""
+def checked_rule(
+    written: Any, policy: Policy, book: Rulebook | None = None, before: StoredRule | None = None
+) -> Json:
+    """The rule goes through JSON as its event will, so that it meets the same limits here.
+
+    `before` is the rule that it replaces, as for `build_rule`.
+    """
     if not isinstance(written, dict):
         raise Refusal("invalid_rule", "not a mapping of fields")
     raw = json.dumps({"rule": book.place(written) if book else written}).encode()
     if len(raw) + _ENVELOPE_BYTES > policy.max_event_bytes:
         raise Refusal("too_large", f"too large for an event of {policy.max_event_bytes} bytes")
-    rule = parse_rule(parse_json(raw, policy.max_event_depth)["rule"], default_id="")
+    rule = parse_rule(parse_json(raw, policy.max_event_depth)["rule"], "", before)
     return as_written(rule) | {"id": rule.id or digest(definition(rule))}

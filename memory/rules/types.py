@@ -26,7 +26,8 @@ from habitus.schemas.times import DAY, SECOND
 Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 Text = Annotated[str, Field(max_length=2000)]
-People = Annotated[list[Name], Field(max_length=100)]
+MOST_PEOPLE = 100
+People = Annotated[list[Name], Field(max_length=MOST_PEOPLE)]
 
 Actions = Mapping[str, Verdict | None]  # by name, the verdict that each gives, if any
 
@@ -55,7 +56,7 @@ class RuleType(Strict):
     ACTIONS: ClassVar[Actions]
     NEEDS: ClassVar[str | None] = None  # a part of the trigger that must be there
     TAKES_NO: ClassVar[tuple[str, ...]] = ()  # and those that must not
-    SETTLES: ClassVar[bool] = True  # false for a type that only notifies
+    SETTLES: ClassVar[bool] = True  # false for a type that no run's outcome speaks for or against
     TURNS_OFF: ClassVar[bool] = True  # false for one that cannot be why a run failed
     KEEPS_STATE: ClassVar[bool] = False  # true if only the stream can answer for it
     GOVERNS: ClassVar[bool] = False  # true if it applies to a start whichever rule let that run
@@ -166,7 +167,7 @@ class RequireApproval(RuleType):
     READS = (STARTED,)
     ACTIONS: ClassVar[Actions] = {"ask": None}
     TAKES_NO = ("error_pattern",)
-    TURNS_OFF = False
+    SETTLES = TURNS_OFF = False  # a run that fails for a rejection is no failure of the guard
     FAILS_CLOSED = True
     PEOPLE = ("approvers", "escalate_to")
 

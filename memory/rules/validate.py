@@ -7,12 +7,12 @@ from typing import Any
 import re2
 from pydantic import ValidationError
 
-from habitus.memory.rules.records import StoredRule, is_shared_key
+from habitus.memory.rules.records import StoredRule, is_shared_key, rule_key_in
 from habitus.memory.rules.triggers import Trigger
 from habitus.memory.rules.types import RULE_TYPES, RuleType
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal, describe
-from habitus.schemas.rules import KEPT_FIELDS, BehaviorRule, TriggerCondition
+from habitus.schemas.rules import KEPT_FIELDS, BehaviorRule, TriggerCondition, is_shared
 
 FieldPath = tuple[str | int, ...]  # keys, and places in lists
 
@@ -28,10 +28,15 @@ _PHONE_FIELD = re.compile(r"phone|mobile|msisdn|(?<![a-z])(tel|fax|cell)(?![a-z]
 _NOT_PROSE = {*KEPT_FIELDS, "agent_id", "role_id", "expires_at", "created_from_snapshot_id"}
 
 
-def parse_rule(written: Json, default_id: str) -> StoredRule:
+def key_of_unchecked(written: Json) -> str:
+    scope: Any = str(written["scope"]).strip().lower() if is_shared(written) else None
+    return rule_key_in(scope, str(written.get("role_id")), str(written.get("id")))
+
+
+def parse_rule(written: Json, default_id: str, before: StoredRule | None = None) -> StoredRule:
     """Raises `Refusal`, as `private_data` or `invalid_rule`."""
     check_privacy(written)
-    return build_rule(written, default_id)
+    return build_rule(written, default_id, before)
 
 
 def check_privacy(written: Json) -> None:

@@ -73,9 +73,9 @@ def test_the_example_is_applied_once_and_then_governs(team):
     shutil.copytree(TEAM, team.folder, dirs_exist_ok=True)
     plan = team.rules("plan", team.folder, "-detailed-exitcode", status=2)
     assert "+ role/support/no-large-refunds" in plan
-    assert plan.endswith("Plan: 4 to add, 0 to change, 0 to delete.\n")
+    assert plan.endswith("Plan: 5 to add, 0 to change, 0 to delete.\n")
     assert team.versions() == {}
-    assert team.apply().endswith("Applied: 4 added, 0 changed, 0 deleted.\n")
+    assert team.apply().endswith("Applied: 5 added, 0 changed, 0 deleted.\n")
     state = team.file.state()
     assert "No changes" in team.apply()
     assert "No changes" in team.rules("plan", team.folder, "--detailed-exitcode")

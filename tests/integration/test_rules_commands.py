@@ -70,7 +70,7 @@ def test_a_folder_is_planned_on_the_log_and_applied_once(live, habitus):
     past = live.started("payments.refund", **refund)
     plan = json.loads(habitus("rules", "plan", EXAMPLES / "team", "--json"))
     assert [step["event_id"] for step in plan["backtest"]["differences"]] == [past.id]
-    assert "4 added" in habitus("rules", "apply", EXAMPLES / "team", "--yes", "--no-backtest")
+    assert "5 added" in habitus("rules", "apply", EXAMPLES / "team", "--yes", "--no-backtest")
     assert live.started("payments.refund", **refund).verdict == "stop"
     assert "No changes" in habitus("rules", "apply", EXAMPLES / "team", "--prune")
     habitus("rules", "disable", "no-large-refunds", "--role", "support")
