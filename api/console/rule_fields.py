@@ -226,6 +226,9 @@ def rule_from(form: dict[str, list[str]], before: Json) -> Json:
             for parent in parents:
                 place = place.setdefault(parent, {})
             place[name] = value
+    params = rule.get("action", {}).get("params", {})
+    if params.get("escalate_to") == [] and "escalate_after_seconds" not in params:
+        del params["escalate_to"]  # it was blank already, so this is how a person removes it
     return rule
 
 

@@ -9,7 +9,7 @@ from habitus.memory.rules.validate import build_rule
 from habitus.memory.rules.weakening import of_a_guard
 from tests.embedded.test_rules_from_git import team  # noqa: F401
 from tests.embedded.test_shared_rules_console import acme, browser, visit  # noqa: F401
-from tests.support.guards import TENANT, guard, save
+from tests.support.guard_rules import TENANT, guard, save
 from tests.support.rules import on_step, where, written
 
 PEOPLE = ["bo@example.com", "cy@example.com"]
@@ -84,7 +84,7 @@ def test_a_fault_points_at_its_line(team, line, fault):  # noqa: F811
     team.write(TENANT | guard(approvers=PEOPLE))
     file = team.folder / "rules.yaml"
     file.write_text(text := f"{file.read_text()}      {line}\n")
-    found = team.rules("check", team.folder, status=1)
+    found = team.rules("check", team.folder, status=2)
     assert f"line {text.count(chr(10))}: " in found and fault in found
 
 
@@ -99,7 +99,7 @@ def test_a_users_backtest_tells_nothing_of_other_users(acme):  # noqa: F811
     start(acme, "zebedee")
     everyones = acme.admin.post("/v1/backtest", json=guard()).json()
     assert [one["user_id"] for one in everyones["guards"][0]["approvers"]] == ["ada", "zebedee"]
-    with acme.client(acme.key("user", "ada")) as ada:
+    with acme.caller("user", "ada") as ada:
         assert ada.post("/v1/backtest", json=guard()).status_code == 403
         for rule in (guard(), guard() | {"scope": "user", "user_id": "zebedee"}):
             answer = ada.post("/v1/users/ada/backtest", json=rule)
@@ -177,7 +177,8 @@ def test_a_guard_is_written_in_plain_words_and_an_edit_loses_nothing(acme, visit
 
 
 def test_an_emptied_guard_is_edited_and_turned_off_and_never_falls_back(acme, visit):  # noqa: F811
-    acme.admin.post("/v1/rules", json=guard(approvers=["bo"], allow_self=None))
+    later = {"escalate_to": ["bo"], "escalate_after_seconds": 60}
+    acme.admin.post("/v1/rules", json=guard(approvers=["bo"], allow_self=None, **later))
     acme.admin.delete("/v1/users/bo").raise_for_status()
     start(acme, "ada")
     with visit("admin") as admin:
@@ -187,8 +188,15 @@ def test_an_emptied_guard_is_edited_and_turned_off_and_never_falls_back(acme, vi
         admin.link("Edit").click()
         admin.sees("have been erased")
         admin.field("name").fill("Nobody")
+        admin.field("action.params.show").fill("amount")
         admin.field("status").select_option("inactive")
         review_and_save(admin)
-    rule = acme.admin.get("/v1/rules/g").json()
-    assert (rule["status"], rule["action"]["params"]["approvers"]) == ("inactive", [])
+        rule = acme.admin.get("/v1/rules/g").json()
+        assert (rule["status"], rule["action"]["params"]["approvers"]) == ("inactive", [])
+        admin.link("Edit").click()
+        admin.field("action.params.approvers").fill("cy")
+        admin.field("action.params.escalate_after_seconds").fill("")
+        review_and_save(admin)
+    params = acme.admin.get("/v1/rules/g").json()["action"]["params"]
+    assert params == {"approvers": ["cy"], "show": ["amount"]}
     assert acme.admin.put("/v1/rules/other", json=guard("other", approvers=[])).status_code == 422

@@ -8,8 +8,7 @@ import pytest
 import yaml
 
 from habitus.cli.main import run
-from tests.support.deployment import as_lines
-from tests.support.guards import TENANT, approving, guard, save
+from tests.support.guard_rules import TENANT, approving, guard, save
 from tests.support.rules import on_step, where, written
 from tests.support.story import Events
 from tests.unit.rules.test_rule_backtest import backtest, shifts

@@ -10,7 +10,7 @@ from habitus.memory.rules.explain import approvals_of
 from habitus.memory.rules.reports import rule_impact
 from habitus.memory.rules.rulebooks import Rulebook
 from habitus.schemas.decode import decode_event
-from tests.support.guards import LARGE, TENANT, approving, guard, save
+from tests.support.guard_rules import LARGE, TENANT, approving, guard, save
 from tests.support.rules import now, on_step, where, written
 from tests.support.story import Story
 from tests.unit.rules.test_rule_conflicts import conflicts
