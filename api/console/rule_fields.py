@@ -170,7 +170,8 @@ _GUARD = (
         "May approve their own step",
         "choice",
         choices=("", "true", "false"),
-        labels=("Default: no, if approvers are named", "Yes", "No"),
+        labels=("Default", "Yes", "No"),
+        hint="By default not, if approvers are named.",
     ),
     Field(
         "action.params.show",

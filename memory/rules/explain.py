@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from habitus.memory.kernel.context import Reader
 from habitus.memory.rules import client_verdicts, safety
-from habitus.memory.rules.approvals import guards, wording
+from habitus.memory.rules.approvals import guards, terms, wording
 from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, Approval
 from habitus.memory.rules.case import COMPLETED, STARTED, Case, Effect
 from habitus.memory.rules.index import Rule, precedence
@@ -25,7 +25,7 @@ from habitus.memory.rules.records import (
     scope_of,
     show_time,
 )
-from habitus.memory.rules.triggers import ABSENT, look_up
+from habitus.memory.rules.triggers import ABSENT, empty_fields, look_up
 from habitus.memory.rules.types import title
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import StepEvent
@@ -85,7 +85,7 @@ def approvals_of(reader: Reader, event: StepEvent) -> list[Json]:
     # Its questions are numbered, and those about empty fields come first and have no record.
     while (
         records := view.scan(APPROVAL_RECORDS, event.id + f":{number}" * (number > 1))
-    ) or number <= len(event.expects or ()):
+    ) or number <= len(empty_fields(event)):
         found += [approval for approval in records if approval.event_id == event.id]
         number += 1
     return list(map(_show_approval, found))
@@ -125,7 +125,7 @@ class _Trial:
         self._reported = _reports(command, [rule for rule in matched if rule.shadow], matched)
         self._all_shadow = any(not r.shadow and r.key in self._reported for r in matched)
         acting = [] if self._all_shadow else [rule for rule in matched if not rule.shadow]
-        self._acting = acting
+        self._event, self._acting = event, acting
         # Whether an enforced cache had an output is known only from the command.
         if any(r.is_guard for r in acting) and command["verdict"] not in safety.BYPASSING_APPROVAL:
             guards.apply_to(case, acting)
@@ -186,7 +186,11 @@ class _Trial:
         return "acted", f"after the first question it was to {self._asking(guard)}"
 
     def _asking(self, guard: Rule) -> str:
-        asks = f"ask {wording.whom(guards.demands(guard))}"
+        wanted = guards.demands(guard)
+        if wanted.approvers is not None:
+            able = terms.of_guard(guard, self._event.user_id, self._event.actor_id).approvers
+            wanted = wanted.model_copy(update={"approvers": able})
+        asks = f"ask {wording.whom(wanted)}"
         if why := wording.why_undecided(guard.stored.trigger, self._case):
             return f"{asks}: {why}, so the guard holds"
         pattern = guard.stored.trigger.get("data_pattern")

@@ -9,7 +9,7 @@ from habitus.memory.rules.validate import build_rule
 from habitus.memory.rules.weakening import of_a_guard
 from tests.embedded.test_rules_from_git import team  # noqa: F401
 from tests.embedded.test_shared_rules_console import acme, browser, visit  # noqa: F401
-from tests.support.guard_rules import TENANT, guard, save
+from tests.support.guard_rules import TENANT, guard
 from tests.support.rules import on_step, where, written
 
 PEOPLE = ["bo@example.com", "cy@example.com"]
@@ -55,7 +55,9 @@ def test_what_weakens_a_guard(change, words):
 def test_a_plan_is_plain_about_a_guard_that_is_weakened_removed_or_restored(team):  # noqa: F811
     team.write(STRICT, guard("h", approvers=["di"]))
     team.started("pay", data={"amount": 5000})
-    assert "The guard g would have asked 1 question in under a day" in team.rules("plan", team.folder)
+    assert "The guard g would have asked 1 question in under a day" in team.rules(
+        "plan", team.folder
+    )
     team.apply()
     assert f"ask {PEOPLE[0]} and {PEOPLE[1]}" in team.rules("list")
     exported = team.rules("export", "--scope", "tenant")
@@ -124,6 +126,7 @@ def test_an_explanation_says_who_decided_until_they_are_erased(acme):  # noqa: F
     acme.admin.delete("/v1/users/zebedee").raise_for_status()
     told = [explained("e"), explained("again")]
     assert told[1]["covered_by"] == [] and "zebedee" not in json.dumps(told)
+    assert [rule["outcome"] for rule in told[0]["rules"] if rule["rule_id"] == "g"] == ["decided"]
 
 
 def review_and_save(admin):
@@ -147,7 +150,9 @@ def test_a_guard_is_written_in_plain_words_and_an_edit_loses_nothing(acme, visit
         admin.field("action.params.allow_self").select_option(label="No")
         for name, text in (("timeout_seconds", "1.5 d"), ("escalate_to", "di")):
             admin.button("Review").click()
-            expect(page.locator("[aria-invalid]")).to_have_attribute("name", f"action.params.{name}")
+            expect(page.locator("[aria-invalid]")).to_have_attribute(
+                "name", f"action.params.{name}"
+            )
             admin.field(f"action.params.{name}").fill(text)
         admin.field("action.params.escalate_after_seconds").fill("90 min")
         admin.button("Review").click()

@@ -23,6 +23,9 @@ function showFittingFields() {
   for (const fields of form.querySelectorAll("[data-type]")) {
     fields.hidden = fields.disabled = fields.dataset.type !== form.elements.rule_type.value;
   }
+  for (const fields of form.querySelectorAll("[data-except]")) {
+    fields.hidden = fields.disabled = fields.dataset.except === form.elements.rule_type.value;
+  }
   for (const fields of form.querySelectorAll("[data-scopes]")) {
     fields.hidden = fields.disabled = !fields.dataset.scopes.includes(form.elements.scope.value);
   }

@@ -47,13 +47,9 @@ def whom(guard: RequireApproval) -> str:
 def sentences(params: Json) -> Iterator[str]:
     """All that a guard with these `params` demands."""
     guard = RequireApproval.model_validate(params)
-    if guard.approvers == []:
-        yield "Has no approver left."
-    elif guard.approvers is None:
-        yield f"Asks {whom(guard)} to approve."
-    else:
-        own = "even for" if guard.allow_self else "but nobody for"
-        yield f"Asks {whom(guard)} to approve, {own} a step of their own."
+    yield f"Asks {whom(guard)} to approve." if guard.approvers != [] else "Has no approver left."
+    if guard.approvers:
+        yield f"{'They' if guard.allow_self else 'Nobody'} may approve a step of their own."
     at_first = {*([""] if guard.approvers is None else guard.approvers)}
     if guard.quorum > max(len(at_first), 1):
         yield f"Needs {guard.quorum} approvals."

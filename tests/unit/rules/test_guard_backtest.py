@@ -9,7 +9,7 @@ import yaml
 
 from habitus.cli.main import run
 from tests.support.guard_rules import TENANT, approving, guard, save
-from tests.support.rules import on_step, where, written
+from tests.support.rules import on_step, written
 from tests.support.story import Events
 from tests.unit.rules.test_rule_backtest import backtest, shifts
 
@@ -62,7 +62,10 @@ def test_the_counts_are_those_of_a_plain_count(past, seed):
     report = backtest(past, guard(approvers=approvers, quorum=2) | {"priority": 50})
     (tried,) = report["guards"]
     assert min(count.values()) > 0
-    assert Counter(covered=report["retries_covered"], **{n: tried[n] for n in count if n in tried}) == count
+    assert (
+        Counter(covered=report["retries_covered"], **{n: tried[n] for n in count if n in tried})
+        == count
+    )
     assert asked(tried) == people
     days = (past.now - times[0]).total_seconds() / 86_400
     assert tried["per_day"] == pytest.approx(count["questions"] / days, rel=1e-3)

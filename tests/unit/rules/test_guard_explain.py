@@ -42,7 +42,7 @@ def told(story, step):
     ],
 )
 def test_it_says_whom_the_guard_asked_and_why_as_the_guard_then_was(story, data, why):
-    save(story, guard(approvers=["bo", "cy", "di"], quorum=2))
+    save(story, guard(approvers=["ada", "bo", "cy", "di"], quorum=2))
     step = story.started("pay", data=data)
     save(story, guard(trigger=on_step("other")))
     assert whys(story, step) == {"g": ("decided", f"it had to ask 2 of bo, cy and di{why}")}
