@@ -75,7 +75,7 @@ def explain_step(reader: Reader, event: StepEvent, command: Json) -> Json:
         "delay_ms": command["delay_ms"],
         "reason": command["reason"],
         "winner": _winner(reader, event, command, rules),
-        "rules": None if own is None or shared is None else list(map(trial.outcome, rules)),
+        "rules": None if own is None or shared is None else trial.outcomes(rules),
     } | {name: value for name, value in extras.items() if value is not None}
 
 
@@ -126,9 +126,6 @@ class _Trial:
         self._all_shadow = any(not r.shadow and r.key in self._reported for r in matched)
         acting = [] if self._all_shadow else [rule for rule in matched if not rule.shadow]
         self._event, self._acting = event, acting
-        # Whether an enforced cache had an output is known only from the command.
-        if any(r.is_guard for r in acting) and command["verdict"] not in safety.BYPASSING_APPROVAL:
-            guards.apply_to(case, acting)
         self._matches = [Match(rule, False, False) for rule in acting]
         case.protection = next((r.key for r in acting if r.protects and case.plugin), None)
         if any(r.stored.enforced and _used_up(r, command) for r in acting):
@@ -136,7 +133,14 @@ class _Trial:
         self._waived: list[str] = []
         self._decided: str | None = None  # the verdict
 
-    def outcome(self, rule: Rule) -> Json:
+    def outcomes(self, rules: list[Rule]) -> list[Json]:
+        # Whether an enforced cache had an output is known only from the command.
+        is_replaced = self._command["verdict"] in safety.BYPASSING_APPROVAL
+        if any(rule.is_guard for rule in self._acting) and not is_replaced:
+            guards.apply_to(self._case, self._acting)
+        return list(map(self._outcome, rules))
+
+    def _outcome(self, rule: Rule) -> Json:
         stored, (outcome, why) = rule.stored, self._misses[rule.key] or self._matched(rule)
         return {
             "rule_id": stored.id,
