@@ -121,7 +121,7 @@ def test_the_form_gives_back_every_type_of_rule_as_it_found_it(live, visitor):
         expires_at="2999-01-01T00:00:00Z",
     )
     rules = live.http.get("/v1/users/ada/rulebook").json()["rules"]
-    assert len(rules) == 15
+    assert len(rules) == 16
     for rule in rules:
         page = visitor.open("/console/rule-form", user="ada", id=rule["id"])
         visitor.field("priority").press("Enter")
