@@ -85,6 +85,8 @@ def _keep_writes(steps: Steps, kept: Steps) -> None:
     """A payment may fail after its run was given up."""
     if steps.approval_steps:
         kept.approval_steps = {step: n for step, n in steps.approval_steps.items() if n}
+    if steps.covers:
+        kept.covers = {step: one for step, one in steps.covers.items() if one.state == "asked"}
     if steps.write_steps:
         kept.write_steps = dict(steps.write_steps)
 

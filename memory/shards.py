@@ -74,6 +74,8 @@ def carry_over(ctx: HandlerContext, uow: Uow, remains: Shards, step_id: str) -> 
             steps_of(ctx, uow, step_id).approval_steps[step_id] = unfinished
         if unfinished := old.write_steps.pop(step_id, 0):
             steps_of(ctx, uow, step_id).write_steps[step_id] = unfinished
+        if cover := old.covers.pop(step_id, None):
+            steps_of(ctx, uow, step_id).covers[step_id] = cover
 
 
 def size_of_shard(shard: Shard) -> int:

@@ -1,5 +1,7 @@
 """An erased person in guards and approvals. They are struck from each list; the quorum stands."""
 
+from functools import reduce
+
 from msgspec.structs import replace
 
 from habitus.memory.erasure.messages import ApprovalKept, EraseTraces
@@ -31,11 +33,13 @@ def struck(rule: StoredRule, person: str) -> StoredRule:
 
 def without_those_erased_since(ctx: HandlerContext, rule: StoredRule) -> StoredRule:
     """A restore may carry an erasure out before it comes to a guard that was saved earlier."""
-    for person in [person for people in _lists(rule).values() for person in people]:
-        stone = ctx.get(TOMBSTONES, pseudonym(ctx.policy, ctx.tenant, person))
-        if stone is not None and ctx.time < stone.at:
-            rule = struck(rule, person)
-    return rule
+    named = [person for people in _lists(rule).values() for person in people]
+    return reduce(struck, _erased_since(ctx, named, ctx.time), rule)
+
+
+def _erased_since(ctx: HandlerContext, people: list[str], time: int) -> list[str]:
+    stones = {who: ctx.get(TOMBSTONES, pseudonym(ctx.policy, ctx.tenant, who)) for who in people}
+    return [person for person, stone in stones.items() if stone and time < stone.at]
 
 
 def from_rule(ctx: HandlerContext, message: EraseTraces, _: Address, rule: StoredRule) -> bool:
@@ -99,4 +103,7 @@ def hand_to_tenant(ctx: HandlerContext, approval: Approval) -> None:
 
 
 def keep(ctx: HandlerContext, message: ApprovalKept) -> None:
-    ctx.put(APPROVAL_RECORDS, message.approval, *message.approval.place)
+    """Another erasure may have searched this lane while the record was on its way."""
+    approval, terms = message.approval, message.approval.terms
+    erased = _erased_since(ctx, [*terms.approvers, *terms.escalate_to], approval.asked_at)
+    ctx.put(APPROVAL_RECORDS, reduce(_anonymised, erased, approval), *approval.place)

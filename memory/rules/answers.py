@@ -9,6 +9,7 @@ from habitus.memory.kernel.sweeps import RowsDue, due_by_owner
 from habitus.memory.rules import questions
 from habitus.memory.rules.apply import go_on, record
 from habitus.memory.rules.approvals import covers, records, votes
+from habitus.memory.rules.approvals import starts as approvals
 from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, Approval, Outcome
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import own_rules
@@ -40,6 +41,9 @@ def answer(ctx: HandlerContext, event: DecisionMade) -> None:
     approval = questions.edit_approval(ctx, question)
     votes.check_person(event, approval)
     _check_choice(event, question.kind)
+    if approval and approval.terms.rule and ctx.stamp >= approval.closes_at:  # ahead of its tick
+        _close(ctx, question, None)
+        return
     if approval is None or _may_be_remembered(ctx, approval):
         subject = Subject(
             question.step_name,
@@ -58,9 +62,8 @@ def answer(ctx: HandlerContext, event: DecisionMade) -> None:
 
 def _may_be_remembered(ctx: HandlerContext, approval: Approval) -> bool:
     """It would be a rule of the step's user, so only if that is who decides alone."""
-    guard = approval.terms.rule
-    is_own = not approval.terms.names_approvers and approval.asked == [ctx.owner]
-    return is_own and approval.terms.quorum == 1 and not (guard and guard.enforced)
+    is_alone = approval.asked == [ctx.owner] and approval.terms.quorum == 1
+    return is_alone and approval.terms.may_be_learned
 
 
 def time_out(ctx: HandlerContext, question: Question) -> None:
@@ -173,23 +176,21 @@ def _why_timed_out(ctx: HandlerContext, waiter: Waiter) -> str:
 
 def _settle_approval(ctx: HandlerContext, waiter: Waiter, *, approved: bool) -> None:
     if approved:
-        votes.pass_those_answered(ctx, waiter)
+        approvals.move_on(ctx, waiter)
         if waiter.terms:
             questions.ask(ctx, waiter)
             return
     if waiter.place_in_path is not None:
         answer = "approve" if approved else "reject"
         uows.note_approval(ctx, uow_of(ctx, waiter), waiter.place_in_path, answer)
-    people = records.decided_by(ctx, waiter.approvals) if waiter.approvals else [ctx.owner]
+    people = records.decided_by(ctx, waiter.approvals)
     if approved:
-        waiter.needs_approval, waiter.is_approved = False, True
-        waiter.rule_id = waiter.rule_scope = None
-        waiter.params = {"decided_by": people}
-        covers.grant(ctx, waiter)
         go_on(
             ctx, waiter, f"{len(people)} people approved." if people[1:] else "A person approved."
         )
     else:
+        if waiter.digest:  # a twin's approval is not to cover it
+            covers.note_asked(ctx, waiter)
         command(ctx, waiter, "reject", "A person rejected.", params={"decided_by": people})
     ctx.announce(ApprovalAnswered(waiter, approved))
 
@@ -202,6 +203,8 @@ def _resume(ctx: HandlerContext, waiter: Waiter, reason: str) -> None:
         case.agent_id, case.role_id = waiter.agent_id, waiter.role_id
         case.needs_approval = waiter.needs_approval
         learned = [m for m in matching(ctx, case) if m.rule.stored.created_from == "user_decision"]
+        if waiter.terms and waiter.terms[0].rule:  # only its guards' approvers let it run
+            learned = [m for m in learned if m.rule.verdict != "approve"]
         decision = decide([m for m in learned if m.rule.trigger.field == field], case)
         if decision.verdict is None and not decision.waived:
             break

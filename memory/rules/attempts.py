@@ -168,7 +168,11 @@ def _end(
         for start in others
         if abandoned
         or not questions.is_question(start.queue)
-        or (is_done and questions.close_as_bypassed(ctx, start.queue))
+        or (
+            is_done
+            and (attempt or start.attempt) >= start.attempt
+            and questions.close_as_bypassed(ctx, start.queue)
+        )
     ]
     # Of several, it is one that runs rather than one that waits. Only the latter gives up.
     ended.sort(key=lambda start: (bool(start.queue) != abandoned, start.attempt != attempt))
@@ -213,7 +217,10 @@ def follow_release(ctx: HandlerContext, released: StepReleased) -> None:
             held, start.slots, start.permit = replace(start), {}, None
             starts.changed(ctx, uow, waiter.step_id, start)
             limits.free(ctx, held)
-    elif not (verdict in ("proceed", "approve") and (start.needs_its_ending or start.permit)):
+        return
+    # Past a guard too, or its retry would be taken for that of a twin which still waits.
+    is_followed = start.needs_its_ending or start.permit or waiter.digest
+    if not (verdict in ("proceed", "approve") and is_followed):
         starts.forget(ctx, uow, waiter.step_id, start)
         if start.slots or start.permit:  # it is not going to run after all
             limits.free(ctx, start)

@@ -46,6 +46,7 @@ class Case(msgspec.Struct, gc=False):
     # What `matching` finds beside the rules.
     health: Health | None = None  # of its plugin, unless that is healthy
     protection: str | None = None  # the key of the `protect_dependency` rule that it is under
+    own_actions: frozenset[str] = frozenset()
     shared_actions: frozenset[str] = frozenset()
     shared_version: str = ""
     guards: tuple[str, ...] = ()  # the keys of those that make it an approval step

@@ -94,7 +94,8 @@ def needs_the_stream(event: StepEvent, case: Case, matches: list[Match]) -> bool
 
 
 def _may_fall_back_unapproved(case: Case, matches: list[Match]) -> bool:
-    return "ask" in case.shared_actions and any(m.rule.verdict == "fallback" for m in matches)
+    has_guards = "ask" in case.shared_actions or "ask" in case.own_actions
+    return has_guards and any(m.rule.verdict == "fallback" for m in matches)
 
 
 def must_wait_for_habitus(matches: list[Match]) -> bool:

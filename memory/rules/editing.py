@@ -7,6 +7,7 @@ from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.rules.lifecycle import delete, save
 from habitus.memory.rules.records import RULES, VERSIONS, StoredRule, definition, rule_key_in
 from habitus.memory.rules.validate import build_rule, check_privacy, parse_rule
+from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.rules import RuleDeleted, RuleEdited, RuleEvent, RuleRestored, RuleSaved, Scope
 
@@ -26,7 +27,14 @@ def _named(view: View, event: RuleEvent) -> StoredRule:
 
 
 def save_rule(ctx: HandlerContext, event: RuleSaved) -> None:
-    _save(ctx, parse_rule(event.rule, default_id=ctx.new_id()), event.user_id)
+    _save(ctx, parse_rule(event.rule, ctx.new_id(), _replaced(ctx, event.rule)), event.user_id)
+
+
+def _replaced(view: View, written: Json) -> StoredRule | None:
+    """The rule of this id and scope, as far as those are well written."""
+    rule_id, scope, role_id = (written.get(name) for name in ("id", "scope", "role_id"))
+    is_named = isinstance(rule_id, str) and isinstance(role_id, str | None)
+    return view.get(RULES, rule_key_in(scope, role_id, str(rule_id))) if is_named else None
 
 
 def _save(ctx: HandlerContext, rule: StoredRule, author: str) -> None:

@@ -50,7 +50,9 @@ def matching(indexes: Indexes, case: Case, own: RuleIndex | None = None) -> list
     """The rules whose triggers hold, in order: the enforced ones, the user's `own`, the other
     shared ones, and the promoted ones. It notes in the case what it finds beside them."""
     name, step_id, kind, found = case.name, case.step_id, case.kind, []
-    for rule in (own or own_rules(indexes)).for_step(name, step_id, kind):
+    own = own or own_rules(indexes)
+    case.own_actions = own.actions
+    for rule in own.for_step(name, step_id, kind):
         if rule.holds(case):
             found.append(Match(rule, False, rule.shadow))
     if (shared := indexes.index(SHARED_RULES, RuleIndex)).version.text:
@@ -74,8 +76,19 @@ def matching(indexes: Indexes, case: Case, own: RuleIndex | None = None) -> list
             if case.plugin and case.protection is None and not match.shadow:
                 case.protection = match.rule.key
         elif match.rule.is_guard and not (match.shadow or case.guards):
-            guards.apply_to(case, acting(found))
+            _note_guards(case, found)
     return found
+
+
+def _note_guards(case: Case, matches: list[Match]) -> None:
+    found = [rule for rule in acting(matches) if rule.is_guard]
+    if not case.needs_approval and all(guard.stored.scope == "user" for guard in found):
+        # As an approval step it could not be skipped, so a user's guard would undo that rule.
+        enforced = decide([match for match in matches if match.rule.stored.enforced], case)
+        if enforced.verdict in safety.BYPASSING_APPROVAL:
+            return
+    case.guards = tuple(guard.key for guard in found)
+    case.needs_approval = case.is_write = True
 
 
 def acting(matches: list[Match]) -> list[Rule]:

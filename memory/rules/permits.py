@@ -154,8 +154,8 @@ def stop_if_now_forbidden(ctx: HandlerContext, waiter: Waiter) -> Json | None:
     plain = replace(case, needs_approval=was_an_approval, guards=())
     decision = decide([match for match in matches if match.rule.stored.enforced], plain)
     if decision.verdict not in ("stop", "skip", "skip_remaining"):
-        is_guarded = approvals.add_newer_guards(ctx, waiter, case, acting(matches))
-        return questions.ask(ctx, waiter) if is_guarded else None
+        approvals.add_newer_guards(ctx, waiter, case, acting(matches))
+        return questions.ask(ctx, waiter) if waiter.terms else None
     impact.count(ctx, uow_of(ctx, waiter), case, own_rules(ctx), decision)
     rule_id, scope = decision.rule_id, decision.rule_scope
     return command(

@@ -135,7 +135,7 @@ def ask(ctx: HandlerContext, waiter: Waiter) -> Json:
     field = waiter.empty[0]
     pooled = open_about(ctx, waiter.agent_id, waiter.name, field)
     question = pooled or _raise(ctx, waiter, field)
-    params = {"request_id": question.request_id, "kind": question.kind, "field": field}
+    params = _params(question, waiter.terms)
     reason = f"{field} is empty, so a person is asked."
     output = command(ctx, waiter, "ask", reason, rule_id=waiter.rule_id, params=params)
     park(ctx, waiter, question.queue, opens_it=pooled is None)
@@ -151,9 +151,11 @@ def _ask_for_approval(ctx: HandlerContext, waiter: Waiter) -> Json:
     approval.answers = votes.answers_so_far(ctx, waiter, terms)
     waiter.approvals.append(approval.place)
     records.await_answers(ctx, approval)
+    if waiter.bound_by in terms.fields:  # no insight may keep what was shown
+        waiter.bound_value = None
     question.approval_id, question.shown = approval.id, terms.shown or None
     question.due = min(approval.closes_at, approval.escalates_at or approval.closes_at)
-    output = _tell_to_wait(ctx, waiter, terms, question.request_id)
+    output = _tell_to_wait(ctx, waiter, terms, question)
     park(ctx, waiter, question.queue, opens_it=True)
     ctx.emit(DecisionRequest, user_id=ctx.owner, **show_question(question, approval))
     if terms.rule is not None:
@@ -167,16 +169,25 @@ def _ask_for_approval(ctx: HandlerContext, waiter: Waiter) -> Json:
     return output
 
 
-def _tell_to_wait(ctx: HandlerContext, waiter: Waiter, terms: Terms, request_id: str) -> Json:
-    params: Json = {"request_id": request_id, "kind": "approval", "field": None}
+def _params(question: Question, to_be_met: list[Terms]) -> Json:
+    params: Json = {
+        "request_id": question.request_id,
+        "kind": question.kind,
+        "field": question.field,
+    }
+    if any(terms.rule and terms.rule.enforced for terms in to_be_met):
+        params["enforced"] = True  # so its engine is to wait even while habitus is away
+    return params
+
+
+def _tell_to_wait(ctx: HandlerContext, waiter: Waiter, terms: Terms, question: Question) -> Json:
+    params = _params(question, [terms, *waiter.terms])
     if (guard := terms.rule) is None:
         reason = "This step needs approval, so a person is asked."
         return command(ctx, waiter, "ask", reason, rule_id=waiter.rule_id, params=params)
     verdict: Verdict = "ask"
     if terms.names_approvers:  # so that no client puts the question to its own user
         verdict, params["held_by"] = "wait", "approval"
-    if any(one.rule and one.rule.enforced for one in (terms, *waiter.terms)):
-        params["enforced"] = True
     who = "a person" if terms.quorum == 1 else f"{terms.quorum} people"
     reason = f'The guard "{guard.name or guard.id}" needs {who} to approve this step.'
     return command(

@@ -258,9 +258,12 @@ def _closed_data_test(pattern: Json) -> Test:
     if name in ("exists", "not_empty"):  # an absent field decides these
         return holds
     options = wanted if name == "in" and isinstance(wanted, list) else [wanted]
+    field, root = pattern["field"], pattern["field"].partition(".")[0]
 
     def may_hold(case: Case) -> bool:
-        value = look_up(case.data, pattern["field"])
+        if "." in field and isinstance(case.data, dict) and case.data.keys() >= {field, root}:
+            return True  # the path could mean either
+        value = look_up(case.data, field)
         return value is ABSENT or not _can_decide(name, value, options) or holds(case)
 
     return may_hold

@@ -28,10 +28,10 @@ _PHONE_FIELD = re.compile(r"phone|mobile|msisdn|(?<![a-z])(tel|fax|cell)(?![a-z]
 _NOT_PROSE = {*KEPT_FIELDS, "agent_id", "role_id", "expires_at", "created_from_snapshot_id"}
 
 
-def parse_rule(written: Json, default_id: str) -> StoredRule:
+def parse_rule(written: Json, default_id: str, before: StoredRule | None = None) -> StoredRule:
     """Raises `Refusal`, as `private_data` or `invalid_rule`."""
     check_privacy(written)
-    return build_rule(written, default_id)
+    return build_rule(written, default_id, before)
 
 
 def check_privacy(written: Json) -> None:

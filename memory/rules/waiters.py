@@ -49,7 +49,7 @@ class Waiter(Record):
     rates: list[str] = msgspec.field(default_factory=list)
 
     shared_version: str = ""  # of the rules by which those were found
-    guards_tried: list[str] = msgspec.field(default_factory=list)  # the enforced ones, by key
+    guards_tried: list[str] = msgspec.field(default_factory=list)  # hashes of the enforced ones
     approvals: list[tuple[str, str]] = msgspec.field(default_factory=list)  # their records' places
     digest: str = ""  # of what its guards test and show
     plugin: str | None = None
@@ -155,6 +155,7 @@ def unpark(ctx: HandlerContext, key: str, queue: str) -> Waiter | None:
         return None
     uow = uow_of(ctx, waiter) if still_waits(ctx, waiter) else None  # it may read the waiter's row
     ctx.drop(WAITERS, key, queue)
+    waiter.due = None  # only at the gate does it ask again
     # An approval has one waiter, and so no order either.
     if queue != GATE_QUEUE and (waiter.empty or not queue.startswith(QUESTION_QUEUE)):
         ordered.removed(ctx, WAITERS, key, queue)

@@ -2,28 +2,11 @@
 
 from collections.abc import Sequence
 
-from habitus.memory.rules import safety
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import Rule
 from habitus.memory.rules.types import RequireApproval, title
 
 _BROADEST_FIRST = ("tenant", "role", "user")
-
-
-def apply_to(case: Case, rules: Sequence[Rule]) -> None:
-    """`rules` are all whose triggers hold, but for those in shadow."""
-    guards = [rule for rule in rules if rule.is_guard]
-    # As an approval step it could not be skipped, so a user's guard would undo an enforced rule.
-    if any(guard.stored.enforced for guard in guards) or not _is_replaced(case, rules):
-        case.guards = tuple(guard.key for guard in guards)
-        case.needs_approval = case.is_write = True
-
-
-def _is_replaced(case: Case, rules: Sequence[Rule]) -> bool:
-    effects = (rule.type.effect(rule.stored, case) for rule in rules if rule.stored.enforced)
-    return not case.needs_approval and any(
-        effect and effect.verdict in safety.BYPASSING_APPROVAL for effect in effects
-    )
 
 
 def demands(guard: Rule) -> RequireApproval:

@@ -121,7 +121,9 @@ def close(ctx: HandlerContext, approval: Approval, outcome: Outcome) -> None:
 
 
 def decided_by(view: View, places: list[Place]) -> list[str]:
-    """In the order of their answers."""
+    """In the order of their answers. A question that version 0.1 raised has no record."""
+    if not places:
+        return [view.owner]
     answers = (a for approval in view.get_many(APPROVAL_RECORDS, places) for a in approval.answers)
     return list(dict.fromkeys(answer.by for answer in answers if answer.by))
 

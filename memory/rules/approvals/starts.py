@@ -1,12 +1,13 @@
-"""What becomes of a start that needs approval, before anybody is asked."""
+"""What a start that needs approval has still to get, and when it has it all."""
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.rules.approvals import covers, guards, records, terms
+from habitus.memory.rules.approvals import covers, guards, records, terms, votes
 from habitus.memory.rules.case import Case, Decision
 from habitus.memory.rules.index import Rule, shared_rules
 from habitus.memory.rules.waiters import Waiter, uow_of
 from habitus.memory.shards import steps_of
 from habitus.memory.uows import Uow
+from habitus.memory.values import digest
 from habitus.schemas.steps import StepEvent
 
 
@@ -24,7 +25,7 @@ def follow(
         return
     mark_as_write(ctx, uow, case.step_id)
     may_cover = decision.verdict is None and cover is not None and cover.state == "retried"
-    if cover and may_cover and cover.digest == _digest(ctx, event, case, rules):
+    if cover and may_cover and cover.digest == terms.digest(ctx, guards.of(case, rules), event):
         covers.approve_again(ctx, uow, case.step_id, cover, decision)
     elif decision.verdict == "approve" or (not decision.verdict and guards.unpassed(case, rules)):
         _record_passes(ctx, event, case, rules)
@@ -48,37 +49,48 @@ def set_terms(
     if not asking:
         waiter.terms = [terms.of_a_mark(ctx.owner, case.data, show)]
         return
-    waiter.digest = _digest(ctx, event, case, rules)
+    waiter.digest = terms.digest(ctx, guards.of(case, rules), event)
     covers.note_asked(ctx, waiter)
-    if waiter.terms[0].names_approvers:  # nothing is learned from these
+    if not all(one.may_be_learned for one in waiter.terms):
         waiter.bound_by = waiter.bound_value = None
 
 
 def guards_tried(ctx: HandlerContext, case: Case) -> list[str]:
     """The enforced ones that the start has been tried against, whether or not they held."""
     fitting = shared_rules(ctx).for_step(case.name, case.step_id, case.kind)
-    return [r.key for r in fitting if r.is_guard and r.stored.enforced and not r.shadow]
+    return [_trial(r) for r in fitting if r.is_guard and r.stored.enforced and not r.shadow]
 
 
-def add_newer_guards(ctx: HandlerContext, waiter: Waiter, case: Case, rules: list[Rule]) -> bool:
+def add_newer_guards(ctx: HandlerContext, waiter: Waiter, case: Case, rules: list[Rule]) -> None:
     """Those enforced while it waited. Its `data` is gone, so they fail closed and show nothing."""
     newer = [
         guard
         for guard in guards.unpassed(case, rules)
-        if guard.stored.enforced and guard.key not in waiter.guards_tried
+        if guard.stored.enforced and _trial(guard) not in waiter.guards_tried
     ]
     if newer:
-        waiter.guards_tried += [guard.key for guard in newer]
+        waiter.guards_tried += [_trial(guard) for guard in newer]
         waiter.terms = [terms.of_guard(guard, ctx.owner, waiter.actor_id) for guard in newer]
         waiter.needs_approval, waiter.is_approved, waiter.digest = True, False, ""
         waiter.params = waiter.bound_by = waiter.bound_value = None
         mark_as_write(ctx, uow_of(ctx, waiter), waiter.step_id)
         covers.note_asked(ctx, waiter)
-    return bool(newer)
+        move_on(ctx, waiter)
 
 
-def _digest(ctx: HandlerContext, event: StepEvent, case: Case, rules: list[Rule]) -> str:
-    return terms.digest(ctx, guards.of(case, rules), case.name, case.data, event.step.show or ())
+def move_on(ctx: HandlerContext, waiter: Waiter) -> None:
+    """To the terms that the answers so far do not meet. With none left, the start is approved."""
+    votes.pass_those_answered(ctx, waiter)
+    if not waiter.terms:
+        waiter.needs_approval, waiter.is_approved = False, True
+        waiter.rule_id = waiter.rule_scope = None
+        waiter.params = {"decided_by": records.decided_by(ctx, waiter.approvals)}
+        covers.grant(ctx, waiter)
+
+
+def _trial(guard: Rule) -> str:
+    """With another trigger it may hold for a start that it let by."""
+    return digest([guard.key, guard.stored.trigger])
 
 
 def _record_passes(ctx: HandlerContext, event: StepEvent, case: Case, rules: list[Rule]) -> None:

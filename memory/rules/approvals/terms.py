@@ -13,6 +13,7 @@ from habitus.memory.rules.triggers import ABSENT, look_up
 from habitus.memory.values import keyed_hash
 from habitus.schemas.envelope import Json
 from habitus.schemas.rules import Scope
+from habitus.schemas.steps import StepEvent
 from habitus.schemas.times import SECOND
 
 LONGEST_SHOWN = 2000  # characters of one value
@@ -41,6 +42,11 @@ class Terms(StoredStruct):
     timeout_ms: int | None = None
     fields: list[str] = msgspec.field(default_factory=list)  # that are to be shown
     shown: Json = msgspec.field(default_factory=dict)  # those that the step has, until it asks
+
+    @property
+    def may_be_learned(self) -> bool:
+        """Whether a rule of the step's user could answer in their place."""
+        return not (self.names_approvers or (self.rule and self.rule.enforced))
 
 
 def cite(rule: Rule) -> CitedRule:
@@ -83,11 +89,13 @@ def of_a_mark(user_id: str, data: Any = None, show: Sequence[str] = ()) -> Terms
     return Terms(approvers=[user_id], fields=(fields := _fields(show)), shown=_shown(data, fields))
 
 
-def digest(view: View, guards: Sequence[Rule], name: str, data: Any, more: Sequence[str]) -> str:
+def digest(view: View, guards: Sequence[Rule], event: StepEvent) -> str:
     """Of all that an approval is about: the step, its guards, and what they test and show."""
     tested = [guard.trigger.field for guard in guards if guard.trigger.field]
-    fields = _fields(tested, more, *(demands(guard).show or () for guard in guards))
-    return keyed_hash(view, [name, sorted(guard.key for guard in guards), _values(data, fields)])
+    shown = (demands(guard).show or () for guard in guards)
+    values = _values(event.data, _fields(tested, event.step.show or (), *shown))
+    demanded = {guard.key: guard.stored.saved for guard in guards}
+    return keyed_hash(view, [event.step.name, event.actor, demanded, values])
 
 
 def _fields(*lists: Iterable[str]) -> list[str]:

@@ -1,6 +1,11 @@
 """Erasure changes who may answer, and never how many must."""
 
-from tests.support.guards import LARGE
+import random
+
+from habitus.memory.rules.approvals.queries import ApprovalFilter, list_approvals
+from habitus.schemas.policy import Policy
+from tests.support.guards import LARGE, Guarded
+from tests.support.lanes import Lanes
 
 
 def erase(story, person):
@@ -24,6 +29,7 @@ def test_an_emptied_list_does_not_fall_back_and_the_guard_can_be_turned_off(stor
     story.guard(approvers=["bo"])
     erase(story, "bo")
     story.send("rule-restored", rule_id="large", scope="tenant", version=1)
+    story.guard(approvers=[], priority=5)
     asked = story.pay()
     assert (asked.verdict, asked.one("decision-request")["approvers"]) == ("wait", [])
     assert story.is_forbidden(asked, "ada")
@@ -61,3 +67,20 @@ def test_a_user_cannot_erase_the_record_of_a_shared_guard(story):
     story.later(days=366)
     story.tick()
     assert story.records() == []
+
+
+def test_two_erasures_at_once_leave_neither_name():
+    story = Guarded()
+    story.guard(approvers=["bobby"])
+    story.approve(story.pay(user_id="mallory"), "bobby")
+    before = list(story.events)
+    erasures = [erase(story, person).event for person in ("bobby", "mallory")]
+    for seed in range(30):
+        lanes = Lanes(Policy(), random.Random(seed), lambda outputs: None)
+        for event in before:
+            lanes.apply(event)
+            lanes.settle()
+        assert all(map(lanes.apply, erasures))
+        lanes.settle()
+        (record,) = lanes.read(lambda reader: list_approvals(reader, ApprovalFilter()))
+        assert (record["approvers"], record["user_id"]) == ([], None)

@@ -232,3 +232,24 @@ def test_a_large_run_is_approved_step_by_step():
     assert {story.again(one, data=PAYMENT).verdict for one in asked[:40]} == {"approve"}
     story.end("wide")
     assert (len(story.records(outcome="withdrawn")), story.inbox("bo")) == (30, [])
+
+
+def test_an_answer_after_the_deadline_does_not_count(story):
+    story.guard(approvers=["bo"], timeout_seconds=60)
+    asked = story.pay()
+    story.later(seconds=60)
+    assert story.approve(asked, "bo").released == {asked.id: "stop"}
+
+
+def test_no_insight_keeps_an_amount_that_was_shown(story):
+    step = {"id": "refund", "type": "human_approval", "bound_by": "amount", "show": ["amount"]}
+    story.answer(story.started(step, data={"amount": 48123}), "approve")
+    assert story.stores("48123") == set()
+
+
+def test_the_late_completion_of_an_approved_attempt_bypasses_nothing(story):
+    story.guard(approvers=["bo"])
+    first = story.started({"id": "bank_pay:0123456789ab", "plugin": "bank", "action": "pay"})
+    story.approve(first, "bo")
+    story.again(first, attempt=2)
+    assert story.ends(first, attempt=1).of("notification") == []

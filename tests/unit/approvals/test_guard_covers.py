@@ -45,6 +45,10 @@ def test_a_change_of_what_was_tested_or_shown_asks_again(story, paid, change):
         lambda story, paid: story.step("step-abandoned", "bank.pay", uow_id=paid.event["uow_id"]),
         lambda story, paid: (story.ends(paid), story.ends(paid, "429")),
         lambda story, paid: (story.ends(paid, "429"), story.end(paid.event["uow_id"])),
+        lambda story, paid: (
+            story.ends(paid, "429"),
+            story.guard(approvers=["cy"], show=["payee"]),
+        ),
         lambda story, paid: (story.ends(paid, "429"), story.guard("newer", approvers=["cy"])),
         lambda story, paid: story.ends(
             paid, "400", client_verdict={"verdict": "retry", "version": 0}
@@ -90,3 +94,25 @@ def test_a_covered_start_still_waits_for_its_turn(story, paid):
     assert (held.verdict, held.of("decision-request")) == ("wait", [])
     command = story.resume("bank").one("rule-command")
     assert (command["verdict"], command["params"]["decided_by"]) == ("approve", ["bo"])
+
+
+def test_another_actor_asks_again(story, paid):
+    story.ends(paid, "429")
+    assert story.again(paid, data=PAYMENT, actor_id="bo").verdict == "wait"
+
+
+def test_a_twin_that_waits_outlasts_the_others_retry_and_is_not_covered_once_rejected(story, paid):
+    first, second = (story.pay(uow_id="twins") for _ in range(2))
+    story.approve(first, "bo")
+    story.ends(first, "429", attempt=1)
+    assert story.again(first, data=PAYMENT, attempt=2).verdict == "approve"
+    assert story.answer(second, "reject", decided_by="bo").released == {second.id: "reject"}
+    story.ends(second, "429")
+    assert story.again(second, data=PAYMENT).verdict == "wait"
+
+
+def test_nor_does_it_fall_back_once_its_run_has_ended(story):
+    story.guard(approvers=["bo"])
+    story.rule("other", "use_fallback_plugin", {}, "fallback", {"plugin": "bank2"})
+    story.end((asked := story.pay()).event["uow_id"], "CANCELLED")
+    assert story.ends(asked, "429").verdict == "fail"

@@ -210,3 +210,37 @@ def test_approvers_may_be_e_mail_addresses(story):
     story.send("rule-edited", rule_id="large", scope="tenant", changes=changes)
     asked = story.pay(PAYMENT, user_id="ada@example.org")
     assert asked.one("decision-request")["approvers"] == ["Cy@example.org"]
+
+
+def test_an_answer_about_an_empty_field_does_not_bring_in_a_remembered_approval(story):
+    story.guard(approvers=["bo"])
+    trigger = PAY | {"data_pattern": {"field": "b", "operator": "empty"}}
+    story.rule("mine", "auto_approval", trigger, "auto_approve", created_from="user_decision")
+    asked = story.pay(expects=["a", "b"])
+    assert asked.command["params"]["enforced"]
+    second = story.answer(asked, "continue").one("decision-request")["request_id"]
+    assert story.answer(asked, "continue", request_id=second).released == {asked.id: "wait"}
+
+
+def test_a_shared_guard_does_not_give_way_to_an_enforced_skip(story):
+    story.rule("never", "conditional_skip", PAY, "skip", scope="tenant", enforced=True)
+    story.guard(approvers=["bo"], enforced=False)
+    assert story.pay().verdict == "wait"
+
+
+def test_a_path_with_two_meanings_cannot_be_decided(story):
+    story.guard(trigger={"data_pattern": {"field": "p.sum", "operator": ">", "value": 9}})
+    assert story.pay({"p.sum": 1}).verdict == "proceed"
+    assert story.pay({"p.sum": 1, "p": {"sum": 99}}).verdict == "ask"
+
+
+def test_a_wider_trigger_reaches_held_steps_and_asks_nobody_twice():
+    story = Guarded(page_size=1)
+    story.guard(approvers=["bo"])
+    story.pause("bank")
+    small, large = story.pay({"amount": 5}), story.pay()
+    story.approve(large, "bo")
+    story.guard(trigger=PAY, approvers=["bo"])
+    assert story.resume("bank").released == {small.id: "wait", large.id: "approve"}
+    story.later(hours=2)
+    assert story.tick().of("rule-command") == []

@@ -231,7 +231,9 @@ class History(FleetEvents, Events):
             data = start.event["data"]
             data = self.pick([data, data, data, data | {"amount": 700}, data | {"payee": "other"}])
             attempt, actor = start.event["attempt"] + 1, start.event.get("actor_id")
-            actor = None if actor in self.erased else actor
+            if actor in self.erased:
+                actor = None
+                self.for_one_more.pop(start.place["step"]["id"], None)
             self.start(start.place, data, attempt=attempt, actor_id=actor)
 
     def fail(self):
