@@ -2,6 +2,7 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,7 +16,6 @@ from habitus.memory.rules.types import (
     RateLimit,
     RequireApproval,
 )
-from habitus.memory.rules.validate import key_of_unchecked
 from habitus.schemas.dependencies import DependencyChanged
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.outputs import RuleChanged, RuleCommand
@@ -211,7 +211,9 @@ class Backtest:
 
     def _would_undo_the_change(self, event: Event) -> bool:
         if isinstance(event, RuleSaved):
-            key = key_of_unchecked(event.rule)
+            rule = event.rule
+            scope: Any = str(rule["scope"]).strip().lower() if is_shared(rule) else None
+            key = rule_key_in(scope, str(rule.get("role_id")), str(rule.get("id")))
         elif isinstance(event, RuleEvent):
             key = rule_key_in(event.scope, event.role_id, event.rule_id)
         else:

@@ -41,6 +41,7 @@ class _Open(NamedTuple):
     step_id: str
     request_id: str
     approvers: list[str]
+    time: int
 
 
 def step_of(command: Json) -> StepKey:
@@ -97,7 +98,7 @@ class Side:
                         id=f"backtest/answer/{self._answers}",
                         tenant=start.tenant,
                         user_id=start.user_id,
-                        time=self._time,
+                        time=question.time,  # or it could be past the guard's deadline
                         request_id=question.request_id,
                         choice=choice,
                         decided_by=person,
@@ -126,7 +127,7 @@ class Side:
             del self._waiting[step_of(command)]
         elif request is not None and request.get("rule_id") is not None:
             run = self._open.setdefault((start.tenant, start.user_id, start.uow_id), {})
-            question = _Open(start.step.id, request["request_id"], request["approvers"])
+            question = _Open(start.step.id, request["request_id"], request["approvers"], self._time)
             run[step_of(command)] = question
             self._note(start, command)
 

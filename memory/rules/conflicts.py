@@ -134,10 +134,8 @@ def _who_prevails(guard: Rule, rival: Rule) -> str:
     ours, theirs = _called(guard.stored), _called(rival.stored)
     the_guard, the_rival = f"the guard {title(guard.stored)}", theirs[0].lower() + theirs[1:]
     if rival.verdict != "approve":
-        if rival.stored.enforced and not guard.stored.enforced:
-            return (
-                f"{theirs} is enforced, and {the_guard} is not: it does not ask where that answers."
-            )
+        if rival.stored.enforced and guard.stored.scope == "user":
+            return f"{theirs} is enforced: where it answers, {the_guard} asks nobody."
         return f"{ours} is a guard: where both match, it asks, and {the_rival} is passed over."
     if guards.gets_past(rival, guard):
         return f"{theirs} gets past {the_guard}: where both match, that guard asks nobody."

@@ -15,7 +15,7 @@ from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, Approval
 from habitus.memory.rules.case import COMPLETED, STARTED, Case, Effect
 from habitus.memory.rules.index import Rule, precedence
 from habitus.memory.rules.lifecycle import rules_as_of, rules_at
-from habitus.memory.rules.match import Match, effect_of, is_waived, why_barred
+from habitus.memory.rules.match import Match, effect_of, is_waived, note_guards, why_barred
 from habitus.memory.rules.records import (
     TENANT,
     VERSIONS,
@@ -137,7 +137,7 @@ class _Trial:
         # Whether an enforced cache had an output is known only from the command.
         is_replaced = self._command["verdict"] in safety.BYPASSING_APPROVAL
         if any(rule.is_guard for rule in self._acting) and not is_replaced:
-            guards.apply_to(self._case, self._acting)
+            note_guards(self._case, self._matches)
         return list(map(self._outcome, rules))
 
     def _outcome(self, rule: Rule) -> Json:

@@ -72,6 +72,8 @@ def why_undecided(trigger: Json, case: Case) -> str | None:
     field = pattern["field"]
     if look_up(case.data, field) is ABSENT:
         return f"{field} is absent"
+    if "." in field and field in case.data and field.partition(".")[0] in case.data:
+        return f"{field} could mean two fields"
     return f"{field} is {'no number' if pattern['operator'] in ORDERS else 'of another type'}"
 
 

@@ -84,7 +84,9 @@ def test_less_than_a_day_is_not_scaled_up_and_a_quiet_guard_is_reported(past):
 def test_a_marked_step_asks_other_people_and_is_not_taken_for_approved(past):
     past.answer(past.approval("pay", data=BIG), "reject")
     past.answer(past.approval("pay", data=BIG), "approve")
-    past.approval("pay", data=BIG)
+    past.approval("pay", data=BIG)  # never answered
+    past.later(days=30)
+    past.started("read")
     report = backtest(past, guard(approvers=["bo"]), guard("h", approvers=["cy"]) | {"priority": 1})
     assert (shifts(report), report["approved_but_rejected"]) == ([("ask", "wait", 3)], 0)
     assert questions(report) == {"g": 3, "h": 2}  # the rejection ended the first

@@ -153,3 +153,9 @@ def test_what_conflicts_with_a_guard_whichever_is_saved_first(trigger, other, fo
     ours, theirs = guard(trigger=trigger), other | TENANT
     for first, second in ((ours, theirs), (theirs, ours)):
         assert conflicts(save(Story(), first, second)) == [(found, first["id"])] * bool(found)
+
+
+def test_a_path_with_two_meanings_is_not_said_to_be_no_number(story):
+    save(story, guard(trigger=on_step("pay", data_pattern=where("a.b", ">", 1000))))
+    step = story.started("pay", data={"a.b": 5, "a": {"b": 5000}})
+    assert "a.b could mean two fields, so the guard holds" in whys(story, step)["g"][1]
