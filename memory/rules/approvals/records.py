@@ -121,7 +121,9 @@ def close(ctx: HandlerContext, approval: Approval, outcome: Outcome) -> None:
 
 
 def decided_by(view: View, places: list[Place]) -> list[str]:
-    """In the order of their answers. Whoever rejected is last, also if they had approved before."""
+    """In the order of their answers, so whoever rejected is last, even after approving."""
+    if not places:  # a question that version 0.1 raised has no record
+        return [view.owner]
     answers = (a for approval in view.get_many(APPROVAL_RECORDS, places) for a in approval.answers)
     choices = {answer.by: answer.choice for answer in answers if answer.by}
     return sorted(choices, key=lambda person: choices[person] == "reject")
