@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 from pydantic import BaseModel, SecretStr
@@ -222,7 +223,9 @@ def test_a_guard_that_is_saved_while_it_waits_for_a_slot_makes_it_a_write(habitu
     paid = start(pay)
     eventually(lambda: habitus.verdicts().count("wait") == 2)
     habitus.save_rule(guard())
+    habitus.connection.command = polls = Mock(wraps=habitus.connection.command)
     free()
+    eventually(lambda: any(poll.args[1] == 3 + approval for poll in polls.mock_calls))  # it heard
     answer(habitus, "bob")
     with habitus.away():
         time.sleep(0.1)
