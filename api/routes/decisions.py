@@ -8,11 +8,11 @@ from habitus.api.http import USER, Caller, JsonObject, Page, Paging, UserId, id_
 from habitus.memory.rules.queries import list_questions
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
-from habitus.service import rules
+from habitus.service import approvals
 
 router = id_router("decisions")
 
-_ANSWER = ("choice", "remember", "when", "step_pattern")
+_ANSWER = ("choice", "remember", "when", "step_pattern", "decided_by", "comment")
 
 
 @router.get(f"{USER}/decisions")
@@ -28,7 +28,11 @@ async def answer_decision(
     request_id: Annotated[str, Path(max_length=1100)],
     answer: JsonObject,
 ) -> Json:
-    """Answer with `choice`, and maybe `remember`, `when` or `step_pattern`."""
+    """Answer with `choice`, and maybe `decided_by`, `comment`, `remember`, `when` or
+    `step_pattern`. `result` and `message` say what became of the answer."""
     if unknown := sorted(answer.keys() - _ANSWER):
         raise Refusal("invalid_event", f"{unknown[0][:80]}: not one of {', '.join(_ANSWER)}")
-    return {"outputs": await rules.answer(caller, user_id, request_id, **answer)}
+    answered = await approvals.answer(caller, user_id, request_id, **answer)
+    if answered.result == "late":
+        raise Refusal("unknown_request", answered.message)
+    return answered.show()
