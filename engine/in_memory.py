@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import astuple
 
 from habitus.engine.interfaces import Commit
-from habitus.engine.reader import Selection
+from habitus.engine.reader import Descent, Selection
 from habitus.memory.kernel.tables import Address, Bucket, Lane, Row
 
 
@@ -60,6 +60,17 @@ class InMemoryStore:
             if key in (None, stored_key)
         )
         return [(bucket[2], body) for bucket, _, body in found[wanted.offset :][: wanted.limit]]
+
+    def descend(self, wanted: Descent) -> list[tuple[str, bytes | str]]:
+        found = (
+            (key, bucket[2], body)
+            for bucket, bodies in self._buckets_of(wanted.kind, wanted.tenant)
+            if wanted.owner in (None, bucket[2])
+            for key, body in bodies.items()
+            if wanted.first <= key < wanted.before
+            if all((text.encode() in body) == has for text, has in wanted.holding.items())
+        )
+        return [(owner, body) for _, owner, body in heapq.nlargest(wanted.limit, found)]
 
     def count_by_owner(self, kind: str, tenant: str) -> dict[str, int]:
         counts: Counter[str] = Counter()

@@ -1,5 +1,6 @@
 """Queries on one tenant's committed state, whichever store holds it."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from habitus.memory.kernel.context import View
@@ -19,11 +20,27 @@ class Selection(NamedTuple):
     offset: int
 
 
+class Descent(NamedTuple):
+    """Rows whose keys are from `first` and below `before`. `holding` says of each of its texts
+    whether a row's body must have it, or must not."""
+
+    kind: str
+    tenant: str
+    owner: str | None
+    first: str
+    before: str
+    holding: Mapping[str, bool]
+    limit: int
+
+
 class Snapshot(Source, Protocol):
     """A store as of one moment."""
 
     def select(self, wanted: Selection) -> list[tuple[str, bytes | str]]:
         """Each row's owner and body, in the order of owner, group and key."""
+
+    def descend(self, wanted: Descent) -> list[tuple[str, bytes | str]]:
+        """Each row's owner and body, from the highest key down."""
 
     def count_by_owner(self, kind: str, tenant: str) -> dict[str, int]:
         """In the order of the owners."""
@@ -55,6 +72,19 @@ class StateReader:
         where = {column: value for column, value in given.items() if value is not None}
         wanted = Selection(table.kind, self._tenant, where, limit, min(offset, 2**62))
         return [(found, table.decode(body)) for found, body in self._snapshot.select(wanted)]
+
+    def rows_downward(
+        self,
+        table: Table[R],
+        first: str,
+        before: str,
+        *,
+        owner: str | None,
+        holding: Mapping[str, bool],
+        limit: int,
+    ) -> list[tuple[str, R]]:
+        wanted = Descent(table.kind, self._tenant, owner, first, before, holding, limit)
+        return [(found, table.decode(body)) for found, body in self._snapshot.descend(wanted)]
 
     def counts(self, table: Table[Any]) -> dict[str, int]:
         return self._snapshot.count_by_owner(table.kind, self._tenant)

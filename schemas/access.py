@@ -55,6 +55,7 @@ class Principal:
     tenant: str | None = None
     user_id: str | None = None
     actors: tuple[str, ...] = ()
+    relays_answers: bool = False
 
     def check_tenant(self, tenant: str | None, field: str) -> None:
         if self.tenant is not None and tenant != self.tenant:
@@ -63,6 +64,15 @@ class Principal:
     def check_user(self, user_id: str | None, field: str = "user_id") -> None:
         if self.scope == "user" and user_id != self.user_id:
             raise Forbidden(f"{field}: this key is for the user {self.user_id}")
+
+    def check_decider(self, person: str, user_id: str | None) -> None:
+        """`person` is named as the one who answers a question of `user_id`."""
+        if self.scope == "user" and person != self.user_id:
+            raise Forbidden(f"decided_by: this key decides only as {self.user_id}")
+        if self.scope == "engine" and not (self.relays_answers or (person and person == user_id)):
+            raise Forbidden(
+                "decided_by: only a key made with --relays-answers may answer for another person"
+            )
 
     def check_actors(self, actor_ids: Iterable[str | None]) -> None:
         """Free to name any, one user could be the five actors that promote a pattern."""

@@ -27,7 +27,7 @@ from habitus.schemas.outputs import DeadLetter, RuleCommand
 from habitus.schemas.steps import StepEvent
 from habitus.service.backend import Backend, CachedGroups
 from habitus.service.command_feed import CommandFeed
-from habitus.service.erasure import is_erased
+from habitus.service.erasure import as_it_stands
 from habitus.service.session import Session
 
 _LOOKS_A_SECOND = 50
@@ -102,10 +102,10 @@ async def earlier_command(backend: Backend, event: StepEvent, wanted: str) -> Js
             async for record in records:
                 if wanted.encode() in record.value:
                     command: Json = orjson.loads(record.value)
-                    if command["id"] == wanted and not await is_erased(
-                        backend.store, command, record.timestamp
+                    if command["id"] == wanted and (
+                        shown := await as_it_stands(backend.store, command, record.timestamp)
                     ):
-                        return command
+                        return shown
     detail = f"id: was used before, and no command for it is left in {backend.log.name}"
     raise Refusal("invalid_event", detail)
 
@@ -167,8 +167,10 @@ def _pause(feed: CommandFeed) -> float:
 
 
 async def _unless_erased(caller: Session, record: LogRecord) -> bytes | None:
-    erased = await is_erased(caller.backend.store, orjson.loads(record.value), record.timestamp)
-    return None if erased else record.value
+    command = orjson.loads(record.value)
+    if (shown := await as_it_stands(caller.backend.store, command, record.timestamp)) is None:
+        return None
+    return record.value if shown is command else orjson.dumps(shown)
 
 
 def _standing(view: View, uow_id: str, event_id: str, number: int) -> _Standing:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import orjson
 
@@ -21,8 +22,11 @@ from habitus.service.parked import parked
 from habitus.service.session import Session
 
 # A refused event need not be JSON, so its names are picked out of its text.
-_NAMED = re.compile(r'"(?:user_id|actor_id|owner|person)"\s*:\s*("(?>(?:[^"\\]|\\.)*)"|\d+)', re.I)
-_NAMING = ("user_id", "actor_id", "context_id", "owner", "person")
+_NAME = r'"(?>(?:[^"\\]|\\.)*)"|\d+'
+_NAMED = re.compile(rf'"(?:user_id|actor_id|owner|person|decided_by)"\s*:\s*({_NAME})', re.I)
+_LISTED = re.compile(rf'"(?:approvers|escalate_to|decided_by)"\s*:\s*\[((?:{_NAME}|[\s,])*+)')
+_NAMING = ("user_id", "actor_id", "context_id", "owner", "person", "decided_by")
+_LISTS = ("approvers", "escalate_to", "decided_by")  # of people, in what belongs to another
 _PAUSE_SECONDS = 30
 _NAMES_AT_ONCE = 500
 
@@ -57,12 +61,40 @@ class Erasures:
         """Whether a record about these people predates an erasure, by any of its times."""
         return any(name in self.at and min(times) <= self.at[name] for name in people)
 
+    def strike(self, command: Json, *times: int) -> Json:
+        """The command is another's, so it stays, without the approvers who were erased since."""
+        gone = [name for name in deciders_in(command) if self.hide([name], *times)]
+        return command | {"params": struck(command["params"], gone)} if gone else command
 
-async def is_erased(store: Store, command: Json, published_at: int) -> bool:
-    """The `stop` that an erasure gave to a waiting step bears its very time, and may be shown."""
-    user_id = command["user_id"]
-    erasures = Erasures(await store.read(command["tenant"], lambda r: erased_at(r, [user_id])))
-    return erasures.hide([user_id], min(published_at, parse_time(command["time"])) + 1)
+
+async def as_it_stands(store: Store, command: Json, published_at: int) -> Json | None:
+    """None if its user has been erased since. Erased approvers are struck from it.
+
+    The `stop` that an erasure gave to a waiting step bears its very time, and may be shown.
+    """
+    user_id, time = command["user_id"], min(published_at, parse_time(command["time"]))
+    people = [user_id, *deciders_in(command)]
+    erasures = Erasures(await store.read(command["tenant"], lambda r: erased_at(r, people)))
+    return None if erasures.hide([user_id], time + 1) else erasures.strike(command, time)
+
+
+def deciders_in(command: Json) -> list[str]:
+    people = command.get("params", {}).get("decided_by")
+    return [name for name in people if isinstance(name, str)] if isinstance(people, list) else []
+
+
+def struck(content: Any, people: Collection[str]) -> Any:
+    """Without these people in its lists of approvers, at any depth."""
+    if isinstance(content, list):
+        return [struck(item, people) for item in content]
+    if not isinstance(content, dict):
+        return content
+    return {
+        name: [item for item in value if not (isinstance(item, str) and item in people)]
+        if name in _LISTS and isinstance(value, list)
+        else struck(value, people)
+        for name, value in content.items()
+    }
 
 
 def people_named(content: object) -> set[str]:
@@ -80,12 +112,23 @@ def people_named(content: object) -> set[str]:
 
 def people_in_output(output: Json) -> set[str]:
     """Whom a command or a dead letter is about."""
-    row = output.get("source", {}).get("row") or ()
-    found = {output.get("user_id"), *row[2:3]}
-    for written in set(_NAMED.findall(output.get("original", ""))):
+    row, original = output.get("source", {}).get("row") or (), output.get("original", "")
+    listed = (name for names in _LISTED.findall(original) for name in re.findall(_NAME, names))
+    found = {output.get("user_id"), *row[2:3], *people_in_text(original), *_read(listed)}
+    return {name for name in found if name}
+
+
+def people_in_text(text: str) -> set[str]:
+    """Whom an event is by or about. That is not the approvers of a guard that it saves."""
+    return _read(_NAMED.findall(text))
+
+
+def _read(names: Iterable[str]) -> set[str]:
+    found = set()
+    for written in set(names):
         with suppress(orjson.JSONDecodeError):
             found.add(clean_text(orjson.loads(written)) if written[0] == '"' else written)
-    return {name for name in found if name}
+    return found
 
 
 async def erasure_counts(database: Database) -> dict[str, int]:

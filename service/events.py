@@ -35,15 +35,19 @@ def completed(
 
 
 async def apply(session: Session, raws: Sequence[bytes]) -> list[Json]:
-    """Returns all that the events caused, once they are applied."""
-    await session.admit(raws)
-    outcomes = await session.backend.publisher.apply([Outgoing.of(raw) for raw in raws])
-    return [output for one in outcomes for output in one.outputs]
+    """Once they are applied, returns what the caller may see of all that the events caused."""
+    admitted = await session.admit(raws)
+    outcomes = await session.backend.publisher.apply([Outgoing.of(one.raw) for one in admitted])
+    return [
+        output
+        for one, outcome in zip(admitted, outcomes, strict=True)
+        for output in session.visible(outcome.outputs, one.is_for_another)
+    ]
 
 
 async def publish(session: Session, raws: Sequence[bytes]) -> dict[int, Refusal]:
     """Bad events among good ones become dead letters. Returns their faults, by their places."""
-    await session.admit(raws)
+    raws = [one.raw for one in await session.admit(raws)]
     read = [_read(session, raw) for raw in raws]
     faults = {n: one for n, one in enumerate(read) if isinstance(one, Refusal)}
     if faults and len(faults) == len(raws):

@@ -103,7 +103,7 @@ async def try_change(
     return await asyncio.to_thread(play)
 
 
-def parse_since(text: str, present: int) -> int:
+def parse_since(text: str, present: int, name: str = "since") -> int:
     if span := _SPAN.fullmatch(text.strip().lower()):
         return present - int(span[1]) * _UNITS[span[2]]
     try:
@@ -112,7 +112,9 @@ def parse_since(text: str, present: int) -> int:
             return parse_time(text)
     except ValueError:
         pass
-    raise HabitusError("since: give a time, such as 2026-03-02T10:00:00Z, or a span: 90m, 24h, 7d")
+    raise HabitusError(
+        f"{name}: give a time, such as 2026-03-02T10:00:00Z, or a span: 90m, 24h, 7d"
+    )
 
 
 async def _fetch(session: Session, event_id: str, user_id: str | None) -> Event:

@@ -10,7 +10,7 @@ from habitus.engine.topics import Topics
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import Output
 from habitus.schemas.times import parse_time
-from habitus.service.erasure import Erasures, people_in_output
+from habitus.service.erasure import Erasures, deciders_in, people_in_output
 from habitus.service.session import Session
 
 _FIRST_STRIDE, _LONGEST_STRIDE = 600, 40_000  # records, over all partitions and tenants
@@ -57,8 +57,13 @@ async def latest(
                     if (shown := select(output)) is not None:
                         people, time = people_in_output(output), parse_time(output["time"])
                         new.setdefault(output["id"], _Found(place, people, time, shown))
-        erasures = await Erasures.among(session, {p for one in new.values() for p in one.people})
-        found |= {i: f for i, f in new.items() if not erasures.hide(f.people, f.time, f.place[0])}
+        named = {p for one in new.values() for p in (*one.people, *deciders_in(one.shown))}
+        erasures = await Erasures.among(session, named)
+        found |= {
+            output_id: one._replace(shown=erasures.strike(one.shown, one.time, one.place[0]))
+            for output_id, one in new.items()
+            if not erasures.hide(one.people, one.time, one.place[0])
+        }
         if depth or (unique and len(found) >= limit):
             break
         counts = Counter(one.place[1] for one in found.values())

@@ -13,6 +13,7 @@ from habitus.schemas.decode import decode_event, read_fields
 from habitus.schemas.envelope import Event, Json, Model
 from habitus.schemas.errors import Reason, Refusal
 from habitus.schemas.outputs import DeadLetter
+from habitus.schemas.steps import DecisionMade
 from habitus.schemas.times import parse_time
 from habitus.service.access import audit
 from habitus.service.dead_letters import original_bytes, originals, source_of, with_ids
@@ -114,10 +115,7 @@ async def _send(session: Session, ready: dict[str, tuple[Event, Outgoing]]) -> l
     if not ready:
         return []
     database = session.backend.store.database
-    entries = [
-        audit.Entry(e.tenant, "dead-letter-resent", f"letter_id={i} type={e.TYPE}", e.user_id, e.id)
-        for i, (e, _) in ready.items()
-    ]
+    entries = [_entry(letter_id, event) for letter_id, (event, _) in ready.items()]
     rows = await audit.record(database, session.who, entries)
     outcomes = await session.backend.publisher.apply([sent for _, sent in ready.values()])
     results = [_judge(*pair) for pair in zip(ready, outcomes, strict=True)]
@@ -127,6 +125,12 @@ async def _send(session: Session, ready: dict[str, tuple[Event, Outgoing]]) -> l
     }
     await audit.settle(database, settled)
     return results
+
+
+def _entry(letter_id: str, event: Event) -> audit.Entry:
+    target = f"letter_id={letter_id} type={event.TYPE}"
+    person = event.person if isinstance(event, DecisionMade) else None
+    return audit.Entry(event.tenant, "dead-letter-resent", target, event.user_id, event.id, person)
 
 
 def _judge(letter_id: str, outcome: Outcome) -> Resent:

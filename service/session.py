@@ -3,20 +3,33 @@
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from habitus.engine.topics import MAX_RECORD_BYTES
+import orjson
+
+from habitus.engine.topics import MAX_RECORD_BYTES, Topics
 from habitus.memory.kernel.context import Reader
 from habitus.schemas.access import Principal, local_principal
 from habitus.schemas.decode import read_fields
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.rules import RuleSaved
-from habitus.service.access import audit
-from habitus.service.access.events import check_event, check_identity, entry_for, target_in
+from habitus.service.access import answers, audit
+from habitus.service.access.events import (
+    answers_for_another,
+    check_event,
+    check_identity,
+    entry_for,
+    target_in,
+)
 from habitus.service.backend import Backend
 
 T = TypeVar("T")
+
+
+class Admitted(NamedTuple):
+    raw: bytes  # to be published in the place of what the caller wrote
+    is_for_another: bool  # an approver's answer
 
 
 class Session:
@@ -37,9 +50,14 @@ class Session:
         return await self.backend.store.read(self.tenant, query)
 
     async def write(self, event: Json) -> list[Json]:
-        """Returns all that the event caused, once it is applied. Raises `Refusal` for a bad one."""
+        """Once it is applied, returns what the caller may see of all that the event caused.
+
+        Raises `Refusal` for a bad one.
+        """
         event = {"id": uuid.uuid4().hex, **event, "tenant": self.tenant}
         check_identity(self.who, event)
+        if is_for_another := answers_for_another(self.who, event):
+            event = await self._as_approver(event)
         if (entry := entry_for(self.who, event)) is None:
             return await self.backend.publisher.write(event)
         database = self.backend.store.database
@@ -48,23 +66,34 @@ class Session:
         target = target_in(outputs) if entry.action == RuleSaved.TYPE else None
         if target and target != entry.target:
             await audit.name_target(database, rows, target)
+        return self.visible(outputs, is_for_another)
+
+    def visible(self, outputs: list[Json], is_for_another: bool) -> list[Json]:
+        if is_for_another:
+            return answers.seen_by_approver(outputs, Topics(self.settings.topic_prefix))
         return outputs
 
-    async def admit(self, raws: Sequence[bytes]) -> None:
+    async def admit(self, raws: Sequence[bytes]) -> list[Admitted]:
         """Checks, counts and audits events that the caller wrote, just as they will be published.
 
         If it raises, none may be. For step events it does no I/O.
         """
-        entries = []
-        for raw in raws:
-            fields = self._fields(raw)
+        checked = [self._fields(raw) for raw in raws]
+        for fields in checked:
             check_event(self.who, fields)
-            if entry := entry_for(self.who, fields):
-                entries.append(entry)
         if len(raws) > 1 and self._count_events:
             self._count_events(len(raws))
+        admitted, entries = [], []
+        for raw, fields in zip(raws, checked, strict=True):
+            if is_for_another := answers_for_another(self.who, fields):
+                fields = await self._as_approver(fields)
+                raw = orjson.dumps(fields)
+            admitted.append(Admitted(raw, is_for_another))
+            if entry := entry_for(self.who, fields):
+                entries.append(entry)
         if entries:
             self._admitted += await audit.record(self.backend.store.database, self.who, entries)
+        return admitted
 
     async def settle_admitted(self, *, published: bool) -> None:
         if not self._admitted:
@@ -79,6 +108,9 @@ class Session:
         """Around a change that is not made through `write`."""
         entry = audit.Entry(self.tenant, action, target, user_id)
         return audit.audited(self.backend.store.database, self.who, [entry])
+
+    async def _as_approver(self, fields: Json) -> Json:
+        return await self.read(lambda reader: answers.as_approver(reader, self.who, fields))
 
     def _fields(self, raw: bytes) -> Json:
         """An unreadable event's dead letter goes to the default tenant, so no key may send one."""

@@ -11,6 +11,7 @@ from habitus.client.questions import Ask
 from habitus.client.settings import ClientSettings, Options
 from habitus.client.transport import encode
 from habitus.memory.kernel.context import Reader
+from habitus.memory.rules.approvals.queries import ApprovalFilter, inbox, list_approvals
 from habitus.memory.rules.queries import list_questions, list_rules
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import RuleCommand
@@ -126,6 +127,22 @@ class LocalHabitus(Habitus):
     def questions(self, user_id: str | None = None) -> list[Json]:
         """Those that are open."""
         return self._read(lambda reader: list_questions(reader, user_id))
+
+    def inbox(self, person: str) -> list[Json]:
+        """The open approvals, of any user, that this person may answer."""
+        return self._read(lambda reader: inbox(reader, person))
+
+    def answer_as(
+        self, person: str, question: Mapping[str, Any], choice: str, comment: str | None = None
+    ) -> list[Json]:
+        """`question` is one of `inbox` or `questions`. Raises `Refusal` if they may not."""
+        about = {name: question[name] for name in ("user_id", "request_id")}
+        answer = {"choice": choice, "decided_by": person, "comment": comment}
+        return self.apply({"type": "decision-made", **about, **answer})
+
+    def approvals(self, user_id: str | None = None) -> list[Json]:
+        """The record, newest first."""
+        return self._read(lambda reader: list_approvals(reader, ApprovalFilter(user_id=user_id)))
 
     def _of_type(self, messages: list[Json], wanted: str | None) -> list[Json]:
         self.flush()

@@ -20,9 +20,12 @@ class Grant:
     scopes: frozenset[KeyScope] = frozenset()
     public: bool = False
     user_in_query: str | None = None  # filled in for a user's key, since none means everyone
+    any_user: bool = False  # the route itself sees to what a user's key may do for another
+    relays: bool = False  # also open to an engine's key that relays answers
 
     def admits(self, who: Principal) -> bool:
-        return who.scope == "admin" or who.scope in self.scopes
+        is_relay = self.relays and who.relays_answers
+        return who.scope == "admin" or who.scope in self.scopes or is_relay
 
 
 ADMINS, ANYONE = Grant(), Grant(public=True)
@@ -60,10 +63,11 @@ _TABLE = {
         GET ~/rules
         GET @/rules
         GET ~/decisions
-        POST ~/decisions/{request_id}
         GET ~/procedures
         GET ~/procedures/{name}
         GET ~/procedure-runs""",
+    Grant(_BOTH.scopes, any_user=True): "POST ~/decisions/{request_id}",
+    Grant(_USERS.scopes, relays=True): "GET ~/inbox",
     _BOTH_BY_QUERY: """
         POST /mcp
         GET,PATCH /v1/uows/{uow_id}/scratch
@@ -77,6 +81,8 @@ _TABLE = {
         POST ~/rules/{rule_id}/rollback
         GET,POST ~/rulebook
         GET ~/impact
+        GET ~/approvals
+        GET ~/approvals/export
         GET @/rules/{rule_id}
         GET @/rules/{rule_id}/versions
         GET @/rules/{rule_id}/impact
@@ -136,7 +142,7 @@ GRANTS = {
 def check_grant(who: Principal, grant: Grant, path_params: Mapping[str, str]) -> None:
     if not grant.admits(who):
         raise Forbidden(f"this is not open to a key of the scope {who.scope}")
-    if "user_id" in path_params:
+    if "user_id" in path_params and not grant.any_user:
         who.check_user(path_params["user_id"])
 
 

@@ -15,7 +15,7 @@ from habitus.service.session import Session
 
 app = typer.Typer()
 
-_COLUMNS = ("time", "actor", "scope", "via", "action", "user_id", "outcome", "target")
+_COLUMNS = ("time", "actor", "scope", "via", "action", "user_id", "decided_by", "outcome", "target")
 
 
 @app.command()

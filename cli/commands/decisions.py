@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from habitus.cli.approvals_text import details, show_with_details
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json
@@ -15,16 +16,20 @@ from habitus.cli.rules.options import (
     Offset,
     Owner,
     checked_id,
+    checked_user,
     list_by_default,
     listed,
     owner_of,
     value_of,
 )
+from habitus.memory.rules.approvals import queries
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS
 from habitus.memory.rules.queries import list_questions
 from habitus.memory.rules.questions import QUESTIONS
 from habitus.schemas.envelope import Json, label_text
-from habitus.schemas.errors import HabitusError
-from habitus.service import rules
+from habitus.schemas.errors import HabitusError, Refusal
+from habitus.service import approvals
+from habitus.service.approvals import Answered
 from habitus.service.session import Session
 
 app = typer.Typer(name="decisions", help="List and answer open questions.")
@@ -44,10 +49,25 @@ def list_decisions(
 ) -> None:
     """List the open questions, oldest first."""
     if found := listed(tenant, partial(list_questions, user_id=user), limit, offset, as_json):
-        show(table(("USER", "ID", "ASKED", "WAITING", "CHOICES", "QUESTION"), map(_row, found)))
+        header = ("USER", "ID", "ASKED", "WAITING", "CHOICES", "QUESTION")
+        show_with_details(table(header, map(_row, found)), map(details, found))
 
 
 list_by_default(app, list_decisions)
+
+
+@app.command()
+def inbox(
+    person: Annotated[str, typer.Argument(callback=checked_user, help="The approver.")],
+    limit: Limit = 100,
+    offset: Offset = 0,
+    as_json: JsonOption = False,
+    tenant: TenantOption = "default",
+) -> None:
+    """List the open approvals, of any user, that this person may answer, oldest first."""
+    if found := listed(tenant, partial(queries.inbox, person=person), limit, offset, as_json):
+        rows = ((x["user_id"], x["request_id"], x["asked_at"][:16], x["title"]) for x in found)
+        show_with_details(table(("USER", "ID", "ASKED", "QUESTION"), rows), map(details, found))
 
 
 @app.command()
@@ -63,24 +83,43 @@ def answer(
     step_pattern: Annotated[
         str | None, typer.Option(callback=checked_id, help="Remember it for all these steps.")
     ] = None,
+    person: Annotated[
+        str | None,
+        typer.Option("--as", callback=checked_user, help="Who decides. Default: the step's user."),
+    ] = None,
+    comment: Annotated[str | None, typer.Option(help="For the record of the approval.")] = None,
     user: Owner = None,
     as_json: JsonOption = False,
     tenant: TenantOption = "default",
 ) -> None:
     """Answer a question, which releases the steps that wait for it."""
     fields: Json = {"choice": choice, "remember": remember, "step_pattern": step_pattern}
+    fields |= {"decided_by": person, "comment": comment}
     if when is not None:
         fields |= {"when": condition(when), "remember": remember is not False}
 
-    async def work(session: Session) -> list[Json]:
-        owner = await owner_of(session, user, QUESTIONS, "open question", key=request_id)
-        return await rules.answer(session, owner, request_id, **fields)
+    async def work(session: Session) -> Answered:
+        return await approvals.answer(
+            session, await _owner(session, user, request_id), request_id, **fields
+        )
 
-    caused = connected(tenant, work)
+    answered = connected(tenant, work)
+    if answered.result == "late":
+        raise Refusal("unknown_request", answered.message)
     if as_json:
-        print_json(caused)
-    else:
-        show([line for output in caused if (line := _effect(output))] or ["No step was waiting."])
+        print_json(answered.outputs)
+        return
+    lines = [line for output in answered.outputs if (line := _effect(output))]
+    if answered.approval and answered.approval["rule"]:
+        lines.insert(0, answered.message)
+    show(lines or ["No step was waiting."])
+
+
+async def _owner(session: Session, user: str | None, request_id: str) -> str:
+    """Of a closed approval too, so that a late answer is told who closed it."""
+    if user is None and not await session.read(lambda r: r.rows(QUESTIONS, key=request_id)):
+        return await owner_of(session, None, APPROVAL_RECORDS, "open question", group=request_id)
+    return await owner_of(session, user, QUESTIONS, "open question", key=request_id)
 
 
 def condition(text: str) -> Any:

@@ -34,6 +34,9 @@ def create(
     actor: Annotated[
         list[str] | None, typer.Option(help="A further actor that the user may be. Repeatable.")
     ] = None,
+    relays_answers: Annotated[
+        bool, typer.Option("--relays-answers", help="Let an engine's key say who decided.")
+    ] = False,
     name: Annotated[
         str | None, typer.Option(callback=checked_user, help="What or whom it is for.")
     ] = None,
@@ -48,12 +51,15 @@ def create(
         raise HabitusError("--user: needed for the scope user")
     if scope != "user" and (user or actor):
         raise HabitusError(f"--{'user' if user else 'actor'}: only for the scope user")
+    if relays_answers and scope != "engine":
+        raise HabitusError("--relays-answers: only for the scope engine")
+    target = f"scope={scope}{' relays_answers=true' * relays_answers}"
     actors, expires_at = [_actor(one) for one in actor or ()], _expiry(expires)
 
     async def work(session: Session) -> tuple[bool, Key, str]:
         database, key_id = session.backend.store.database, keys.new_id()
         had_keys, _ = await keys.standing(database)
-        async with session.audited("key-created", f"key:{key_id} scope={scope}", user):
+        async with session.audited("key-created", f"key:{key_id} {target}", user):
             key, secret = await keys.create_key(
                 database,
                 key_id,
@@ -63,6 +69,7 @@ def create(
                 actors=actors,
                 name=name or "",
                 expires_at=expires_at,
+                relays_answers=relays_answers,
             )
         return had_keys, key, secret
 
@@ -151,7 +158,7 @@ def _expiry(text: str | None) -> datetime | None:
 
 
 def _shown(key: Key) -> Json:
-    names = ("id", "tenant", "scope", "user_id", "actors", "name", "status")
+    names = ("id", "tenant", "scope", "user_id", "actors", "relays_answers", "name", "status")
     times = {name: getattr(key, name) for name in ("created_at", "expires_at", "revoked_at")}
     return {name: getattr(key, name) for name in names} | {
         name: moment and audit.show_moment(moment) for name, moment in times.items()
@@ -164,4 +171,5 @@ def _row(key: Key) -> tuple[str, ...]:
         audit.show_moment(moment)[:16] if moment else "never"
         for moment in (key.created_at, key.expires_at)
     )
-    return key.id, key.tenant, key.scope, user, key.status, created, expires, key.name
+    scope = key.scope + " +relays" * key.relays_answers
+    return key.id, key.tenant, scope, user, key.status, created, expires, key.name

@@ -21,7 +21,7 @@ SELECT * FROM api_keys;
 INSERT INTO api_keys VALUES (
     $1, $2, $3, $4, $5, ARRAY(SELECT json_array_elements_text($6::text::json)), $7,
     to_timestamp($8::bigint / 1000.0), to_timestamp($9::bigint / 1000.0),
-    to_timestamp($10::bigint / 1000.0))
+    to_timestamp($10::bigint / 1000.0), $11::integer <> 0)
 ON CONFLICT DO NOTHING;
 
 -- name: read_tenant_limits
@@ -31,12 +31,12 @@ SELECT * FROM tenant_limits;
 INSERT INTO tenant_limits VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING;
 
 -- name: read_audit
-SELECT time, tenant, actor, scope, via, action, user_id, target, event_id, outcome
+SELECT time, tenant, actor, scope, via, action, user_id, target, event_id, outcome, decided_by
 FROM audit ORDER BY id;
 
 -- name: write_audit
 INSERT INTO audit VALUES (
-    DEFAULT, to_timestamp($1::bigint / 1000.0), $2, $3, $4, $5, $6, $7, $8, $9, $10);
+    DEFAULT, to_timestamp($1::bigint / 1000.0), $2, $3, $4, $5, $6, $7, $8, $9, $10, $11);
 
 -- name: read_nightly_schedule
 SELECT night FROM nightly_schedule;

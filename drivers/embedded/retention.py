@@ -7,14 +7,21 @@ webhook has ever been fed from the file, the erasure's own notification, until i
 A change of a shared rule or of a pause stays, as `admin`'s, so that an older backup can catch up.
 """
 
+from sqlite3 import Connection
+from typing import Any
+
 import msgspec
 import orjson
 from msgspec.structs import replace
 
+from habitus.engine.interfaces import Commit
 from habitus.engine.ordering import read_record
 from habitus.engine.records import LogRecord, headers_of
 from habitus.engine.topics import Topics
 from habitus.memory.erasure.tombstones import outlasts_its_author
+from habitus.memory.kernel.tables import Table, encode
+from habitus.memory.rules.questions import QUESTIONS, Question
+from habitus.memory.rules.waiters import WAITERS
 from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Event, TenantEvent
 from habitus.schemas.erasure import UserErased
@@ -23,7 +30,7 @@ from habitus.schemas.outputs import Notification, RuleChanged, RuleCommand
 from habitus.schemas.policy import Policy
 from habitus.schemas.rules import ADMIN, RuleSaved
 from habitus.schemas.times import format_time
-from habitus.service.erasure import people_in_output, people_named
+from habitus.service.erasure import people_in_output, people_in_text, people_named, struck
 from habitus.storage.sqlite.file import SqliteFile
 from habitus.storage.sqlite.log import Entry, SqliteLog
 from habitus.storage.sqlite.queries import run_query
@@ -31,6 +38,15 @@ from habitus.storage.sqlite.state import SqliteStore
 
 _STOP_KEPT_MS = 10 * 60_000  # for a waiting step to hear that it must stop
 _TRIMMED_AT_ONCE = 2000  # records
+_SHOWING: dict[str, Table[Any]] = {table.kind: table for table in (QUESTIONS, WAITERS)}
+# Its first line of conditions is that of the index `snapshot_shown`. A waiter changes its group.
+_NO_LONGER_SHOWN = """
+    SELECT rowid, kind, body FROM snapshot AS old
+    WHERE kind IN ('question', 'waiter') AND instr(body, '"shown":')
+      AND tenant = ? AND owner = ? AND NOT EXISTS (
+        SELECT 1 FROM state
+        WHERE (tenant, kind, owner, key) = (old.tenant, old.kind, old.owner, old.key)
+          AND (old.kind = 'waiter' OR grp = old.grp))"""
 _LOOSEST = Policy(max_event_bytes=4 << 20, max_event_depth=200)  # reads whatever was once applied
 
 
@@ -48,6 +64,23 @@ def trim(store: SqliteStore, before: int, now: int) -> None:
     store.forget_seen(before)
 
 
+def forget_shown(connection: Connection, commit: Commit) -> None:
+    """Take what closed questions showed out of the snapshot, which may outlast their events.
+
+    A replay ends in the same state, as the log goes on to close them.
+    """
+    gone = {row.address[1:3] for row in commit.rows if not row.body and row.address[0] in _SHOWING}
+    for tenant, owner in gone:
+        for row_id, kind, body in connection.execute(_NO_LONGER_SHOWN, (tenant, owner)).fetchall():
+            row = _SHOWING[kind].decode(body)
+            if isinstance(row, Question):
+                row.shown = None
+            else:
+                row.terms = [replace(terms, shown={}) for terms in row.terms]
+            update = "UPDATE snapshot SET body = ? WHERE rowid = ?"
+            connection.execute(update, (encode(row).decode(), row_id))
+
+
 def erase(store: SqliteStore, topics: Topics, event: UserErased, position: int, now: int) -> None:
     """The erasure is at `position`, and what follows it in the log are its own outputs."""
     log = SqliteLog(store.connection)
@@ -61,6 +94,8 @@ def erase(store: SqliteStore, topics: Topics, event: UserErased, position: int, 
             pass  # its receiver has copies of its own to erase
         elif entry.position not in kept and _names(record, topics, event.tenant, event.user_id):
             log.remove(record)
+        elif record.topic in topics.outputs:
+            _strike_approver(log, record, event)
     store.connection.execute("DELETE FROM copies")
     store.take_snapshot()
     for query in ("leave_queue", "forget_user"):
@@ -81,6 +116,13 @@ def wipe(file: SqliteFile, seconds: float) -> None:
         with file.writing() as connection:
             SqliteStore(file, connection).note_vacuum(known.erasures)
     file.scrub(seconds)
+
+
+def _strike_approver(log: SqliteLog, record: LogRecord, erased: UserErased) -> None:
+    """Another's command or question stays: a step or a receiver may have yet to read it."""
+    output = orjson.loads(record.value)
+    if output["tenant"] == erased.tenant and (left := struck(output, [erased.user_id])) != output:
+        log.rewrite(record, (record.key or b"").decode(), orjson.dumps(left))
 
 
 def _hand_over_shared_changes(log: SqliteLog, topics: Topics, erased: UserErased) -> set[int]:
@@ -124,7 +166,7 @@ def _names(record: LogRecord, topics: Topics, tenant: str, person: str) -> bool:
         return False
     if record.topic == topics.events and record.key == person.encode():  # else it may be a role
         return True
-    people = people_in_output({"original": record.value.decode(errors="replace")})
+    people = people_in_text(record.value.decode(errors="replace"))
     try:
         content = orjson.loads(record.value)
     except orjson.JSONDecodeError:

@@ -53,7 +53,7 @@ class _Outputs:
     """The engine's event log. It appends in the commit's own transaction, so needs no outbox."""
 
     def __init__(self, connection: Connection) -> None:
-        self.log = SqliteLog(connection)
+        self._connection, self.log = connection, SqliteLog(connection)
         self.has_set_alarm = False
         self.outcomes: dict[int, Outcome] = {}  # by the offset of their event
 
@@ -72,6 +72,7 @@ class _Outputs:
             self.outcomes.setdefault(offset, outcome).outputs.extend(receipt.outputs)
         for record in () if step.ranges else commit.originals.values():
             self.log.leave_out_of_replay(record)
+        retention.forget_shown(self._connection, commit)
         metrics.record_commit(commit)
         self.has_set_alarm |= any(row.due is not None for row in punctual_rows(commit))
 

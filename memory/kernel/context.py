@@ -102,6 +102,21 @@ class Reader(Protocol):
     ) -> list[tuple[str, R]]:
         """(owner, record) across owners and groups, ordered by owner, group and key."""
 
+    def rows_downward(
+        self,
+        table: Table[R],
+        first: str,
+        before: str,
+        *,
+        owner: str | None,
+        holding: Mapping[str, bool],
+        limit: int,
+    ) -> list[tuple[str, R]]:
+        """By key, from below `before` down to `first`, for a table that has an index on its keys.
+
+        `holding` says of each of its texts whether a row's JSON must have it, or must not.
+        """
+
     def counts(self, table: Table[Any]) -> dict[str, int]:
         """How many rows each owner has."""
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from habitus.memory import ordered
 from habitus.memory.kernel.context import Reader
+from habitus.memory.rules.approvals.queries import show_answers
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.index import precedence
 from habitus.memory.rules.insights.offers import INSIGHTS, InsightStatus, show_insight
@@ -130,6 +131,7 @@ def _question(reader: Reader, owner: str, question: Question) -> Json:
     approval = approval_of(reader.view(owner), question)
     return show_question(question, approval) | {
         "user_id": owner,
+        **({"answers": show_answers(approval)} if approval else {}),
         "bound_by": question.bound_by,
         "bound_value": question.bound_value,
         "waiting_steps": ordered.count(reader.view(owner), WAITERS, question.queue),

@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     target: str = ""
     user_id: str | None = None
     event_id: str | None = None
+    decided_by: str | None = None
 
 
 class Change(Model):
@@ -39,6 +40,7 @@ class Change(Model):
     target: str
     event_id: str | None
     outcome: str
+    decided_by: str | None = None
 
 
 async def record(

@@ -8,6 +8,7 @@ from habitus.schemas.envelope import Event, Json, RoleEvent
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.outputs import RuleChanged
 from habitus.schemas.rules import PROTECT, InsightApplied, RuleSaved, is_shared
+from habitus.schemas.steps import DecisionMade
 from habitus.service.access.audit import Entry
 
 STEPS = frozenset({"step-started", "step-completed", "step-failed"})
@@ -72,7 +73,9 @@ def check_event(who: Principal, fields: Json) -> None:
 
 def check_identity(who: Principal, fields: Json) -> None:
     """For any event, also one that a route made."""
-    if who.scope != "user":
+    if (person := _decider_named(fields)) is not None:
+        who.check_decider(person, id_text(fields.get("user_id")))
+    if who.scope != "user" or answers_for_another(who, fields):
         return
     if (action := type_of(fields)) in _OF_RULES:
         for part in (fields, fields.get("rule"), fields.get("changes")):
@@ -85,6 +88,19 @@ def check_identity(who: Principal, fields: Json) -> None:
     who.check_actors(id_text(part.get("actor_id")) for part in parts if isinstance(part, dict))
     if fields.get("remediation"):
         raise Forbidden("remediation: it quarantines a role's memory, which a user's key may not")
+
+
+def answers_for_another(who: Principal, fields: Json) -> bool:
+    """The one event that a user's key may send for another user, and only `as_approver`."""
+    is_anothers = who.scope == "user" and id_text(fields.get("user_id")) != who.user_id
+    return is_anothers and type_of(fields) == DecisionMade.TYPE
+
+
+def _decider_named(fields: Json) -> str | None:
+    written = fields.get("decided_by")
+    return (
+        None if written in (None, "") or type_of(fields) != DecisionMade.TYPE else id_text(written)
+    )
 
 
 def check_scope(who: Principal, written: object) -> None:
@@ -109,12 +125,14 @@ def entry_for(who: Principal, fields: Json) -> Entry | None:
         return Entry(tenant, action, "(erased)")
     # The sender of these is a placeholder, and erasing a user of that name must not touch them.
     nobodys = issubclass(EVENT_TYPES[action], RoleEvent) or action in _OF_OPERATORS
+    user_id = None if nobodys else id_text(fields.get("user_id"))
     return Entry(
         tenant=tenant,
         action=action,
         target=_target(fields, EVENT_TYPES[action]),
-        user_id=None if nobodys else id_text(fields.get("user_id")),
+        user_id=user_id,
         event_id=id_text(fields.get("id")),
+        decided_by=(_decider_named(fields) or user_id) if action == DecisionMade.TYPE else None,
     )
 
 

@@ -32,6 +32,7 @@ class Key:
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
+    relays_answers: bool = False
 
     @property
     def status(self) -> Literal["active", "expired", "revoked"]:
@@ -41,8 +42,8 @@ class Key:
         return "expired" if expired else "active"
 
     def principal(self, via: Via) -> Principal:
-        actors = tuple(self.actors)
-        return Principal(f"key:{self.id}", self.scope, via, self.tenant, self.user_id, actors)
+        reach = self.tenant, self.user_id, tuple(self.actors), self.relays_answers
+        return Principal(f"key:{self.id}", self.scope, via, *reach)
 
 
 def digest(secret: str) -> bytes:
@@ -69,11 +70,12 @@ async def create_key(
     actors: Sequence[str] = (),
     name: str = "",
     expires_at: datetime | None = None,
+    relays_answers: bool = False,
 ) -> tuple[Key, str]:
     """The key, and its secret, which cannot be had again."""
     secret = f"{KEY_PREFIX}{key_id}_{secrets.token_hex(32)}"
     values = key_id, digest(secret), tenant, scope, user_id, list(actors), name, expires_at
-    (key,) = await _keys(database, "add_key", *values)
+    (key,) = await _keys(database, "add_key", *values, relays_answers)
     return key, secret
 
 

@@ -1,16 +1,19 @@
 -- What the service layer asks by name. storage/sqlite/service.sql has the same names.
 
 -- name: add_key
-INSERT INTO api_keys (id, digest, tenant, scope, user_id, actors, name, expires_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-RETURNING id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at;
+INSERT INTO api_keys (id, digest, tenant, scope, user_id, actors, name, expires_at, relays_answers)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+RETURNING id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at,
+    relays_answers;
 
 -- name: key
-SELECT id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at
+SELECT id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at,
+    relays_answers
 FROM api_keys WHERE id = $1;
 
 -- name: keys
-SELECT id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at
+SELECT id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at,
+    relays_answers
 FROM api_keys WHERE $1::text IS NULL OR tenant = $1 ORDER BY tenant, created_at, id;
 
 -- name: key_names
@@ -36,7 +39,8 @@ WITH ended AS (DELETE FROM console_sessions WHERE expires_at <= now())
 INSERT INTO console_sessions VALUES ($1, $2, now() + make_interval(secs => $3));
 
 -- name: key_of_session
-SELECT id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at
+SELECT id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at,
+    relays_answers
 FROM api_keys
 WHERE id = (SELECT s.key_id FROM console_sessions s WHERE s.digest = $1 AND s.expires_at > now());
 
@@ -57,9 +61,9 @@ ON CONFLICT (tenant) DO UPDATE SET
 DELETE FROM tenant_limits WHERE tenant = $1;
 
 -- name: record
-INSERT INTO audit (actor, scope, via, outcome, tenant, action, target, user_id, event_id)
+INSERT INTO audit (actor, scope, via, outcome, tenant, action, target, user_id, event_id, decided_by)
 SELECT $1, $2, $3, $4, *
-FROM unnest($5::text[], $6::text[], $7::text[], $8::text[], $9::text[])
+FROM unnest($5::text[], $6::text[], $7::text[], $8::text[], $9::text[], $10::text[])
 RETURNING id;
 
 -- name: settle
@@ -70,7 +74,7 @@ FROM unnest($1::bigint[], $2::text[]) AS known (id, outcome) WHERE audit.id = kn
 UPDATE audit SET target = $2 WHERE id = ANY ($1::bigint[]) AND target <> '(erased)';
 
 -- name: trail
-SELECT id, time, tenant, actor, scope, via, action, user_id, target, event_id, outcome
+SELECT id, time, tenant, actor, scope, via, action, user_id, target, event_id, outcome, decided_by
 FROM audit
 WHERE tenant = ANY ($1::text[])
   AND ($2::text IS NULL OR user_id = $2)
@@ -96,8 +100,11 @@ WITH revoked AS (
     WHERE tenant = $1 AND user_id <> $2 AND $2 = ANY (actors)
 ), signed_out AS (
     DELETE FROM console_sessions WHERE key_id IN (SELECT id FROM revoked)
+), unnamed AS (
+    UPDATE audit SET decided_by = NULL
+    WHERE tenant = $1 AND decided_by = $2 AND user_id IS DISTINCT FROM $2
 )
-UPDATE audit SET user_id = NULL, event_id = NULL,
+UPDATE audit SET user_id = NULL, event_id = NULL, decided_by = nullif(decided_by, $2),
     target = CASE WHEN target LIKE 'scope=%' THEN target ELSE '(erased)' END
 WHERE tenant = $1 AND user_id = $2;
 
@@ -151,6 +158,9 @@ SELECT user_id, min(since)::bigint FROM (
     UNION ALL
     SELECT user_id, extract(epoch FROM min(time)) * 1000 FROM audit
     WHERE tenant = $1 AND user_id IS NOT NULL GROUP BY user_id
+    UNION ALL
+    SELECT decided_by, extract(epoch FROM min(time)) * 1000 FROM audit
+    WHERE tenant = $1 AND decided_by IS NOT NULL GROUP BY decided_by
 ) AS named WHERE user_id IS NOT NULL GROUP BY user_id;
 
 -- name: leave_queue

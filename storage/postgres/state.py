@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from habitus.engine.greenlets import run_suspendable, wait_for
 from habitus.engine.interfaces import Location
-from habitus.engine.reader import Selection, StateReader
+from habitus.engine.reader import Descent, Selection, StateReader
 from habitus.engine.recorded import policy_with
 from habitus.memory.kernel.context import Reader
 from habitus.memory.kernel.tables import TABLES, Address, Bucket
@@ -68,6 +68,21 @@ class PostgresSource:
             "ORDER BY owner, grp, key LIMIT $2 OFFSET $3"
         )
         values = wanted.tenant, wanted.limit, wanted.offset, *wanted.where.values()
+        return wait_for(self._connection.fetch(query, *values))
+
+    def descend(self, wanted: Descent) -> list[tuple[str, bytes | str]]:
+        owners = [] if wanted.owner is None else [wanted.owner]
+        forms = ["owner = ${}" for _ in owners]
+        forms += [
+            f"strpos(body::text, ${{}}) {'>= 1' if has else '< 1'}"
+            for has in wanted.holding.values()
+        ]
+        conditions = [f"kind = '{wanted.kind}'", *(f.format(n) for n, f in enumerate(forms, 5))]
+        query = (
+            "SELECT owner, body FROM state WHERE tenant = $1 AND key >= $2 AND key < $3 "
+            f"AND {' AND '.join(conditions)} ORDER BY key DESC LIMIT $4"
+        )
+        values = wanted.tenant, wanted.first, wanted.before, wanted.limit, *owners, *wanted.holding
         return wait_for(self._connection.fetch(query, *values))
 
     def count_by_owner(self, kind: str, tenant: str) -> dict[str, int]:

@@ -18,6 +18,7 @@ _WRITING = re.compile(r"^(INSERT|UPDATE|DELETE) ", re.MULTILINE)
 _BY_COLUMN: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("time", "created_at", "expires_at", "revoked_at"), to_datetime),
     **dict.fromkeys(("actors", "withdrawn"), orjson.loads),
+    "relays_answers": bool,
 }
 
 

@@ -2,7 +2,7 @@
 -- comments. A list comes as a JSON array, a moment as milliseconds, and $now is the present.
 
 -- name: add_key
-INSERT INTO api_keys VALUES ($1, $2, $3, $4, $5, $6, $7, $now, $8, NULL) RETURNING *;
+INSERT INTO api_keys VALUES ($1, $2, $3, $4, $5, $6, $7, $now, $8, NULL, $9) RETURNING *;
 
 -- name: key
 SELECT * FROM api_keys WHERE id = $1;
@@ -53,9 +53,10 @@ ON CONFLICT (tenant) DO UPDATE SET
 DELETE FROM tenant_limits WHERE tenant = $1;
 
 -- name: record
-INSERT INTO audit (time, actor, scope, via, outcome, tenant, action, target, user_id, event_id)
+INSERT INTO audit
+    (time, actor, scope, via, outcome, tenant, action, target, user_id, event_id, decided_by)
 SELECT $now, $1, $2, $3, $4, tenant, json_extract($6, place), json_extract($7, place),
-       json_extract($8, place), json_extract($9, place)
+       json_extract($8, place), json_extract($9, place), json_extract($10, place)
 FROM (SELECT value AS tenant, '$[' || key || ']' AS place FROM json_each($5) ORDER BY key)
 RETURNING id;
 
@@ -88,6 +89,7 @@ SET revoked_at = coalesce(revoked_at, $now), user_id = NULL, actors = '[]', name
 WHERE tenant = $1 AND user_id = $2;
 UPDATE api_keys SET actors = (SELECT json_group_array(value) FROM json_each(actors) WHERE value <> $2)
 WHERE tenant = $1 AND $2 IN (SELECT value FROM json_each(actors));
+UPDATE audit SET decided_by = NULL WHERE tenant = $1 AND decided_by = $2;
 UPDATE audit SET user_id = NULL, event_id = NULL,
     target = CASE WHEN target LIKE 'scope=%' THEN target ELSE '(erased)' END
 WHERE tenant = $1 AND user_id = $2;
@@ -130,6 +132,9 @@ SELECT user_id, min(since) FROM (
     SELECT actor.value, created_at FROM api_keys, json_each(actors) AS actor WHERE tenant = $1
     UNION ALL
     SELECT user_id, min(time) FROM audit WHERE tenant = $1 AND user_id IS NOT NULL GROUP BY user_id
+    UNION ALL
+    SELECT decided_by, min(time) FROM audit
+    WHERE tenant = $1 AND decided_by IS NOT NULL GROUP BY decided_by
 ) WHERE user_id IS NOT NULL GROUP BY user_id;
 
 -- name: leave_queue

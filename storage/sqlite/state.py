@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from habitus.engine.interfaces import Commit, Location, Progress
-from habitus.engine.reader import Selection
+from habitus.engine.reader import Descent, Selection
 from habitus.engine.ticks import punctual_kinds
 from habitus.memory.kernel.tables import TABLES, Address, Bucket
 from habitus.schemas.ids import fingerprint_range
@@ -74,6 +74,16 @@ class SqliteStore:
             f"SELECT owner, body FROM state WHERE tenant = ? AND {' AND '.join(conditions)} "
             "ORDER BY owner, grp, key LIMIT coalesce(?, -1) OFFSET ?",
             *(wanted.tenant, *wanted.where.values(), wanted.limit, wanted.offset),
+        )
+
+    def descend(self, wanted: Descent) -> list[tuple[str, bytes | str]]:
+        owners = [] if wanted.owner is None else [wanted.owner]
+        conditions = [f"kind = '{wanted.kind}'", *("owner = ?" for _ in owners)]
+        conditions += [f"instr(body, ?) {'>' if has else '='} 0" for has in wanted.holding.values()]
+        return self._fetch(
+            "SELECT owner, body FROM state WHERE tenant = ? AND key >= ? AND key < ? "
+            f"AND {' AND '.join(conditions)} ORDER BY key DESC LIMIT ?",
+            *(wanted.tenant, wanted.first, wanted.before, *owners, *wanted.holding, wanted.limit),
         )
 
     def count_by_owner(self, kind: str, tenant: str) -> dict[str, int]:

@@ -1,0 +1,232 @@
+"""What an approver's key may do and see, and the record. They run on a file too."""
+
+import csv
+import io
+import json
+
+import pytest
+
+from tests.support.approvers import APPROVERS, Office
+
+UNSHOWN = "unshown"  # in the run's id, and in a field that the guard does not show
+
+
+@pytest.fixture
+def office(acme):
+    return Office(acme)
+
+
+def test_each_answer_is_told_what_became_of_it(office):
+    held = office.step()
+    told = [office.answer(name, held, comment=f"by {name}").json() for name in ("bo", "bo", "cy")]
+    assert [(x["result"], x["still_needed"]) for x in told] == [
+        ("counted", 1),
+        ("repeated", 1),
+        ("approved", 0),
+    ]
+    assert "waiting for 1 more approval." in told[0]["message"]
+    assert [x["comment"] for x in told[2]["approval"]["answers"]] == ["by bo", "by cy"]
+    late = office.answer("di@example.com", held, "reject")
+    assert (late.status_code, late.json()["reason"]) == (404, "unknown_request")
+    assert "was approved by bo and cy at 2" in late.json()["detail"]
+
+    held = office.step(uow_id="second")
+    assert office.answer("bo", held, "maybe").status_code == 422
+    assert office.answer("cy", held, "reject").json()["result"] == "rejected"
+    assert "was rejected by cy" in office.answer("bo", held).json()["detail"]
+    assert "was rejected by you" in office.answer("cy", held).json()["detail"]
+
+
+def test_an_approver_gets_nothing_else_of_the_runs_user(office):
+    bo, cy, held = office.key_of("bo"), office.key_of("cy"), office.step()
+    (waiting,) = bo.get("/v1/users/bo/inbox").json()["items"]
+    assert (waiting["user_id"], waiting["shown"]) == ("ada", {"amount": 5000, "payee": "Acme"})
+    answer = office.event("decision-made", request_id=held["event_id"], choice="approve")
+    seen = [
+        bo.get("/v1/users/bo/inbox"),
+        bo.post("/v1/events?wait=true", json=answer | {"choice": "continue"}),
+        office.answer(bo, held),
+        cy.post("/v1/events?wait=true", json=answer),
+        office.answer(bo, held),
+        *(bo.get(f"/v1/users/bo/approvals{end}") for end in ("", "/export", "/export?format=json")),
+    ]
+    assert [x["reason"] for x in seen[1].json()["outputs"]] == ["invalid_event"]
+    assert seen[3].json() == {"outputs": []}
+    assert office.second_command(held, wait=10)["verdict"] == "approve"
+    assert all("bank_pay" in one.text for one in seen[-3:])
+    assert not [one.request for one in seen if UNSHOWN in one.text]
+    assert bo.get("/v1/users/bo/approvals", params={"text": UNSHOWN}).json()["items"] == []
+    own = office.key_of("ada").get("/v1/users/ada/approvals", params={"text": UNSHOWN})
+    assert [x["uow_id"] for x in own.json()["items"]] == ["unshown-run"]
+    for path in ("users/ada/decisions", "users/ada/approvals", "users/cy/inbox", "approvals"):
+        assert bo.get(f"/v1/{path}").status_code == 403, path
+
+
+def test_an_approvers_answer_carries_nothing_of_the_runs_user(office):
+    bo, held = office.key_of("bo"), office.step()
+    answer = office.event("decision-made", request_id=held["event_id"], choice="approve")
+    for name, value in {
+        "remember": "yes",
+        "When": {"field": "amount", "operator": ">", "value": 0},
+        "step_pattern": "*",
+        "field": "mails",
+        "step": {"id": "a"},
+        "actor_id": "bo",
+        "role_id": "buyer",
+        "uow_id": "other",
+        "context": {"a": 1},
+    }.items():
+        refused = bo.post("/v1/events", json=answer | {name: value})
+        assert refused.status_code == 403 and name.lower() in refused.json()["detail"]
+    unasked = office.event("decision-made", choice="skip", step={"id": "a"}, field="mails")
+    assert bo.post("/v1/events", json=unasked).status_code == 403
+
+    # Its id is that of ada's next event, and then that of her last.
+    chosen = answer | {"id": "next", "time": "2001-01-01T00:00:00Z"}
+    assert bo.post("/v1/events?wait=true", json=chosen).is_success
+    assert office.step(amount=1, id="next", uow_id="small")["verdict"] == "proceed"
+    assert bo.post(
+        "/v1/events?wait=true", json=chosen | {"choice": "reject"}
+    ).is_success  # a repeat
+    office.key_of("cy").post("/v1/events?wait=true", json=chosen)
+    (record,) = office.record()
+    assert record["outcome"] == "approved"
+    assert min(x["time"] for x in record["answers"]) >= record["asked_at"]
+
+
+def test_a_stranger_cannot_tell_a_question_from_none(office):
+    eve, closed, waiting = office.key_of("eve"), office.step(uow_id="closed"), office.step()
+    office.approve(closed)
+    own = office.step(amount=1, uow_id="empty", expects=["mails"])
+    refusals = set()
+    for user_id, request_id in (
+        *(("ada", held["event_id"]) for held in (closed, waiting, own)),
+        ("ada", "none"),
+        ("nobody", "none"),
+    ):
+        held = {"user_id": user_id, "params": {"request_id": request_id}}
+        event = office.event("decision-made", user_id=user_id, request_id=request_id, choice="x")
+        answers = [office.answer(eve, held), office.answer(eve, held, remember=True)]
+        answers += [eve.post(path, json=event) for path in ("/v1/events", "/v1/decide")]
+        refusals |= {(one.status_code, one.text) for one in answers}
+    assert [status for status, _ in refusals] == [403]
+    assert office.answer("bo", own, "skip").status_code == 403
+    assert office.admin.get("/v1/dead-letters").json()["items"] == []
+    for path in ("inbox", "approvals"):
+        assert eve.get(f"/v1/users/eve/{path}").json()["items"] == []
+
+
+def test_only_a_relay_names_another_and_the_trail_has_both(office):
+    held = office.step()
+    assert office.engine.get("/v1/users/bo/inbox").status_code == 403
+    assert len(office.relay.get("/v1/users/bo/inbox").json()["items"]) == 1
+    assert office.relay.get("/v1/users/bo/approvals").status_code == 403
+    numbers = office.event("decision-made", user_id=1.5, decided_by=2.5, request_id="r", choice="x")
+    assert office.engine.post("/v1/events", json=numbers).status_code == 403
+    office.answer("bo", held)
+    assert office.answer(office.relay, held, decided_by="cy").json()["result"] == "approved"
+    marked = office.step(amount=1, uow_id="own", step={"id": "a", "type": "human_approval"})
+    assert office.answer(office.engine, marked).json()["outputs"][0]["verdict"] == "approve"
+
+    callers = office.key_of("bo"), office.relay, office.engine
+    bo, relay, engine = (f"key:{one.headers['authorization'].split('_')[1]}" for one in callers)
+    assert office.tenant.trail("actor", "user_id", "decided_by", action="decision-made") == [
+        (bo, "ada", "bo"),
+        (relay, "ada", "cy"),
+        (engine, "ada", "ada"),
+    ]
+
+
+def test_an_erased_approver_comes_back_nowhere(acme):
+    erased = "zebrafish"
+    office = Office(acme, approvers=[erased, "cy"])
+    held, admin = office.step(), office.admin
+    office.answer(office.relay, held, "maybe", decided_by=erased)
+    bad_guard = {"rule_type": "require_approval", "action": {"params": {"approvers": [erased]}}}
+    admin.post("/v1/events?wait=true", json=office.event("rule-saved", rule=bad_guard))
+    for name in (erased, "cy"):
+        office.answer(name, held)
+    paths = ["/v1/commands", "/v1/audit", "/v1/approvals", "/v1/dead-letters"]
+    paths += [f"/v1/users/ada/commands?uow_id=unshown-run&event_id={held['event_id']}&wait=5"]
+    assert [path for path in reversed(paths) if erased not in admin.get(path).text] == []
+    assert len(admin.get("/v1/dead-letters").json()["items"]) == 2
+
+    assert admin.delete(f"/v1/users/{erased}").is_success
+    paths += [f"/v1/users/ada/explain/{held['event_id']}", "/console/audit"]
+    shown = {path: admin.get(path) for path in paths}
+    assert [path for path, one in shown.items() if erased in one.text or one.is_error] == []
+    assert office.second_command(held)["params"] == {"decided_by": ["cy"]}
+    assert [x["verdict"] for x in shown["/v1/commands"].json()["items"]] == ["approve", "wait"]
+    assert acme.trail("decided_by", action="decision-made") == [(None,), (None,), ("cy",)]
+
+    assert admin.delete("/v1/users/ada").is_success
+    assert acme.trail("user_id", "decided_by", action="decision-made")[-1] == (None, "cy")
+
+
+def test_the_record_is_searched_and_exported(office):
+    formula = '=HYPERLINK("x"),\n"Straße"'
+    first, second, third = (
+        office.step(user_id=name, time=f"2026-03-0{day}T10:00:00Z")
+        for day, name in enumerate(["ada", "-eve", "bo"], 1)
+    )
+    office.approve(first)
+    office.answer("bo", second, "reject", comment=formula)
+
+    def found(**query):
+        return [record["user_id"] for record in office.record(**query)]
+
+    assert found() == found(rule_id="four-eyes") == found(person="cy") == ["bo", "-eve", "ada"]
+    assert found(person="bo") == ["-eve", "ada"]  # nobody is asked about their own step
+    assert found(user_id="ada") == found(outcome="approved") == found(until="2026-03-02") == ["ada"]
+    assert found(text="STRASSE") == found(outcome="rejected") == ["-eve"]
+    assert found(outcome="open") == found(since="2026-03-03T10:00:00Z") == [third["user_id"]]
+    assert found(limit=1, offset=1) == found(limit=1, before=office.record()[0]["id"]) == ["-eve"]
+    assert found(rule_id="bo") == found(person="four-eyes") == found(person="\x00") == []
+    for query in ("outcome=maybe", "until=soon", "limit=0"):
+        refused = office.admin.get(f"/v1/approvals?{query}")
+        assert refused.status_code == 422 and query.split("=")[0] in refused.json()["detail"]
+    for query, whose in (("", ["bo", "-eve", "ada"]), ("?own=true", ["bo"])):
+        own = office.key_of("bo").get(f"/v1/users/bo/approvals{query}").json()["items"]
+        assert [(x["user_id"], "uow_id" in x) for x in own] == [(n, n == "bo") for n in whose]
+
+    assert office.admin.get("/v1/approvals/export?format=json").json() == office.record()
+    assert office.admin.get("/v1/approvals/export?format=json&person=nobody").json() == []
+    text = office.admin.get("/v1/approvals/export").content.decode("utf-8-sig")
+    _, rejected, approved = csv.DictReader(io.StringIO(text))
+    assert (rejected["user_id"], rejected["rejected_by"]) == ("'-eve", "bo")
+    assert json.loads(rejected["answers"])[0]["comment"] == formula
+    assert (approved["rule_id"], approved["rule_version"]) == ("four-eyes", "1")
+    assert [json.loads(approved[n]) for n in ("approvers", "approved_by")] == [
+        APPROVERS,
+        ["bo", "cy"],
+    ]
+
+
+def test_the_commands_list_answer_and_export(office, command):
+    def run(*arguments, status=0):
+        tenant = office.tenant
+        printed = command(tenant.deployment, *arguments, "--tenant", tenant.name, status=status)
+        return printed.err if status else printed.out
+
+    request = office.step()["event_id"]
+    answer = ("decisions", "answer", request, "approve", "--as")
+    assert "waiting for 1 more" in run(*answer, "bo", "--comment", "fine\x1b[2J")
+    for listing in (run("decisions"), run("decisions", "inbox", "cy")):
+        assert "amount = 5000\n" in listing and 'bo: approve "fine\ufffd[2J"' in listing
+        assert "Needs 2 of bo, cy, di@example.com; 7 d left." in listing
+    assert run("decisions", "inbox", "eve") == ""
+    assert "not among those" in run(*answer, "eve", status=2)
+    assert "Step pay of unshown-run: approve" in run(*answer, "cy")
+    assert "approved by bo and cy" in run(*answer, "di@example.com", status=2)
+
+    assert "four-eyes v1  approved  2 of bo" in run("approvals", "--person", "cy", "--since", "1h")
+    assert run("approvals", "--outcome", "open") == ""
+    for form in (("--json",), ("--export", "json")):
+        assert json.loads(run("approvals", *form)) == office.record()
+    exported = office.admin.get("/v1/approvals/export").content.decode()
+    assert run("approvals", "--export", "csv").splitlines() == exported.splitlines()
+
+    create = ("keys", "create", "--relays-answers", "--scope")
+    assert "only for the scope engine" in run(*create, "admin", status=2)
+    assert json.loads(run(*create, "engine", "--json"))["relays_answers"] is True
+    assert run("keys", "list").count("engine +relays") == 1
