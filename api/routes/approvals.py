@@ -11,7 +11,6 @@ from habitus.api.http import USER, Caller, Page, Paging, UserId, id_router
 from habitus.memory.rules.approvals.queries import ApprovalFilter, inbox, list_approvals
 from habitus.memory.rules.approvals.records import Outcome
 from habitus.schemas.envelope import Json, Name
-from habitus.schemas.parsing import clean_text
 from habitus.service.approval_exports import Format, export
 from habitus.service.explain import parse_since
 from habitus.service.rules import now
@@ -33,13 +32,13 @@ async def _filter(
     before: Annotated[Name | None, Query(description="The last `id` of the page before.")] = None,
 ) -> ApprovalFilter:
     return ApprovalFilter(
-        person=person and clean_text(person),
-        rule_id=rule_id and clean_text(rule_id),
+        person=person,
+        rule_id=rule_id,
         outcome=outcome,
         text=text,
         since=None if since is None else parse_since(since, now()),
         until=None if until is None else parse_since(until, now(), "until"),
-        before=before and clean_text(before),
+        before=before,
     )
 
 
@@ -49,7 +48,7 @@ _Filter = Annotated[ApprovalFilter, Depends(_filter)]
 async def _of_the_tenant(
     wanted: _Filter, user_id: Annotated[Name | None, Query(description="Whose steps.")] = None
 ) -> ApprovalFilter:
-    return replace(wanted, user_id=user_id and clean_text(user_id))
+    return replace(wanted, user_id=user_id)
 
 
 async def _of_a_user(
@@ -57,7 +56,6 @@ async def _of_a_user(
     user_id: UserId,
     own: Annotated[bool, Query(description="Only this user's own steps.")] = False,
 ) -> ApprovalFilter:
-    user_id = clean_text(user_id)
     return replace(wanted, seen_by=user_id, user_id=user_id if own else None)
 
 
@@ -68,7 +66,7 @@ OfAUser = Annotated[ApprovalFilter, Depends(_of_a_user)]
 @router.get(f"{USER}/inbox")
 async def list_inbox(caller: Caller, user_id: UserId, paging: Paging) -> Page[Json]:
     """The open approvals, of any user, that this person may answer. Oldest first."""
-    return await paging.read(caller, inbox, clean_text(user_id))
+    return await paging.read(caller, inbox, user_id)
 
 
 @router.get("/v1/approvals")

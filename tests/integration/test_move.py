@@ -47,6 +47,7 @@ def test_a_running_stack_goes_on_exactly_as_the_file_would_have(deployment, file
     first = file.send(question())[0]
     secret = file.run("keys", "create", "--scope", "admin", "--json").json["key"]
     file.run("keys", "create", "--scope", "user", "--user", "ada", "--actor", "bot")
+    file.run("keys", "create", "--scope", "engine", "--relays-answers")
     file.run("limits", "set", "--rate", "500")
     file.sql("INSERT INTO nightly_schedule VALUES (1, 86400000)")
     file.sql("INSERT INTO nightly_queue VALUES ('default', 'ada', 86400000, 1, 0)")
@@ -63,7 +64,9 @@ def test_a_running_stack_goes_on_exactly_as_the_file_would_have(deployment, file
     assert owned(state_of(deployment)) == owned(file.state()) and not misplaced(deployment, 3)
     for command in (["keys", "list"], ["limits", "list"]):
         assert habitus(deployment, *command, "--json").json == file.run(*command, "--json").json
-    trail = "SELECT tenant, actor, action, user_id, target, outcome FROM audit ORDER BY id"
+    trail = (
+        "SELECT tenant, actor, action, user_id, target, outcome, decided_by FROM audit ORDER BY id"
+    )
     assert deployment.sql(trail)[1:-1] == file.sql(trail)  # between the stack's own two
     assert deployment.sql("SELECT night FROM nightly_schedule") == [(86400000,)]
     assert deployment.sql("SELECT user_id, attempts FROM nightly_queue") == [("ada", 1)]

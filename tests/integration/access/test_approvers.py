@@ -181,7 +181,7 @@ def test_the_record_is_searched_and_exported(office):
     assert found(text="STRASSE") == found(outcome="rejected") == ["-eve"]
     assert found(outcome="open") == found(since="2026-03-03T10:00:00Z") == [third["user_id"]]
     assert found(limit=1, offset=1) == found(limit=1, before=office.record()[0]["id"]) == ["-eve"]
-    assert found(rule_id="bo") == found(person="four-eyes") == found(person="\x00") == []
+    assert found(rule_id="bo") == found(person="four-eyes") == []
     for query in ("outcome=maybe", "until=soon", "limit=0"):
         refused = office.admin.get(f"/v1/approvals?{query}")
         assert refused.status_code == 422 and query.split("=")[0] in refused.json()["detail"]

@@ -9,7 +9,8 @@ from tests.support.approvers import APPROVERS, PAY, Office
 from tests.support.deployment import eventually
 from tests.support.rules import on_step, where, written
 
-PAYING, LARGE = on_step("bank_pay"), on_step("bank_pay", data_pattern=where("amount", ">", 0))
+ANY_AMOUNT = where("amount", ">", 0)
+PAYING, ANY_PAYMENT = on_step("bank_pay"), on_step("bank_pay", data_pattern=ANY_AMOUNT)
 OUTAGE = {"code": "429"}
 
 
@@ -63,15 +64,14 @@ def test_the_rule_cache_answers_small_payments_and_never_a_large_one(office):
 
 
 def test_her_own_rules(office):
-    approving = ("auto_approval", PAYING, "approve", {})
     for number, (rule_type, trigger, action, params) in enumerate(
         [
-            approving,
+            ("auto_approval", ANY_PAYMENT, "auto_approve", {}),
             ("conditional_skip", PAYING, "skip", {}),
-            ("skip_on_empty", LARGE, "skip", {}),
-            ("skip_on_empty", LARGE, "continue", {}),
-            ("data_fallback", LARGE, "fallback", {"default": "paid"}),
-            ("data_fallback", LARGE, "fallback", {"fallback_steps": ["pay_by_cheque"]}),
+            ("skip_on_empty", ANY_PAYMENT, "skip", {}),
+            ("skip_on_empty", ANY_PAYMENT, "continue", {}),
+            ("data_fallback", ANY_PAYMENT, "fallback", {"default": "paid"}),
+            ("data_fallback", ANY_PAYMENT, "fallback", {"fallback_steps": [{"id": "pay_by_cheque"}]}),
             ("rate_limit_pause", PAYING, "delay", {"delay_ms": 1}),
             ("parallel_limit", PAYING, "limit", {"max_parallel": 5}),
             ("protect_dependency", PAYING, "protect", {}),
@@ -101,7 +101,7 @@ def test_changing_the_guard(office):
     edit = office.event("rule-edited", rule_id="four-eyes", scope="tenant", changes=off)
     assert ada.patch("/v1/rules/four-eyes", json=off).status_code == 403
     assert ada.post("/v1/events", json=edit).status_code == 403
-    same_id = written("four-eyes", "auto_approval", PAYING, "approve")
+    same_id = written("four-eyes", "auto_approval", ANY_PAYMENT, "auto_approve")
     assert ada.post("/v1/users/ada/rules", json=same_id).status_code == 201
     assert still_waits(office, office.step())
 
@@ -111,7 +111,7 @@ def test_a_remembered_answer(office):
     small = office.step(amount=10, step=marked, uow_id="small")
     (learned,) = [
         output
-        for output in office.answer("ada", small, remember=True).json()["outputs"]
+        for output in office.answer("ada", small, remember=True, when=ANY_AMOUNT).json()["outputs"]
         if output["type"] == "rule-changed"
     ]
     assert office.step(amount=20, step=marked, uow_id="again")["rule_id"] == learned["rule"]["id"]
@@ -120,7 +120,8 @@ def test_a_remembered_answer(office):
     assert office.answer("bo", held, remember=True).status_code == 403
     assert still_waits(office, held)
     for name in ("bo", "cy"):  # a relay may send it, and then it is not heeded
-        assert office.answer(office.relay, held, decided_by=name, remember=True).is_success
+        answer = office.answer(office.relay, held, decided_by=name, remember=True, when=ANY_AMOUNT)
+        assert answer.is_success
     assert still_waits(office, office.step(step=marked, uow_id="next"))
 
 
