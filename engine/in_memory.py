@@ -69,6 +69,7 @@ class InMemoryStore:
             for key, body in bodies.items()
             if wanted.first <= key < wanted.before
             if all((text.encode() in body) == has for text, has in wanted.holding.items())
+            if not (whole := bucket[2] + body.decode()).isascii() or wanted.folded in whole.lower()
         )
         return [(owner, body) for _, owner, body in heapq.nlargest(wanted.limit, found)]
 

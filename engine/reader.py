@@ -21,8 +21,7 @@ class Selection(NamedTuple):
 
 
 class Descent(NamedTuple):
-    """Rows whose keys are from `first` and below `before`. `holding` says of each of its texts
-    whether a row's body must have it, or must not."""
+    """What `Reader.rows_downward` asks for."""
 
     kind: str
     tenant: str
@@ -30,6 +29,7 @@ class Descent(NamedTuple):
     first: str
     before: str
     holding: Mapping[str, bool]
+    folded: str
     limit: int
 
 
@@ -81,9 +81,10 @@ class StateReader:
         *,
         owner: str | None,
         holding: Mapping[str, bool],
+        folded: str,
         limit: int,
     ) -> list[tuple[str, R]]:
-        wanted = Descent(table.kind, self._tenant, owner, first, before, holding, limit)
+        wanted = Descent(table.kind, self._tenant, owner, first, before, holding, folded, limit)
         return [(found, table.decode(body)) for found, body in self._snapshot.descend(wanted)]
 
     def counts(self, table: Table[Any]) -> dict[str, int]:

@@ -110,11 +110,13 @@ class Reader(Protocol):
         *,
         owner: str | None,
         holding: Mapping[str, bool],
+        folded: str,
         limit: int,
     ) -> list[tuple[str, R]]:
         """By key, from below `before` down to `first`, for a table that has an index on its keys.
 
         `holding` says of each of its texts whether a row's JSON must have it, or must not.
+        A row whose owner and JSON are all ASCII must have `folded` there, once in lower case.
         """
 
     def counts(self, table: Table[Any]) -> dict[str, int]:

@@ -22,6 +22,10 @@ from habitus.storage.postgres.connection import SQL, Connection, Database, as_co
 from habitus.storage.postgres.migrate import check_migrated
 
 _GROUPS_AT_ONCE = 600  # an answer takes several times the memory of the rows that are kept of it
+_HAS_FOLDED = (
+    "(strpos(lower(owner || body::text), ${}) >= 1"
+    " OR length(owner || body::text) < octet_length(owner || body::text))"
+)
 T = TypeVar("T")
 FRESH_SECONDS, _REREAD_SECONDS = 2, 0.1
 
@@ -71,19 +75,17 @@ class PostgresSource:
         return wait_for(self._connection.fetch(query, *values))
 
     def descend(self, wanted: Descent) -> list[tuple[str, bytes | str]]:
-        owners = [] if wanted.owner is None else [wanted.owner]
-        forms = ["owner = ${}" for _ in owners]
-        forms += [
-            f"strpos(body::text, ${{}}) {'>= 1' if has else '< 1'}"
-            for has in wanted.holding.values()
-        ]
-        conditions = [f"kind = '{wanted.kind}'", *(f.format(n) for n, f in enumerate(forms, 5))]
+        tests = [] if wanted.owner is None else [("owner = ${}", wanted.owner)]
+        for text, has in wanted.holding.items():
+            tests.append((f"strpos(body::text, ${{}}) {'>= 1' if has else '< 1'}", text))
+        tests += [(_HAS_FOLDED, wanted.folded)] if wanted.folded else []
+        conditions = [test.format(n) for n, (test, _) in enumerate(tests, 5)]
         query = (
-            "SELECT owner, body FROM state WHERE tenant = $1 AND key >= $2 AND key < $3 "
-            f"AND {' AND '.join(conditions)} ORDER BY key DESC LIMIT $4"
+            f"SELECT owner, body FROM state WHERE tenant = $1 AND kind = '{wanted.kind}' AND "
+            f"{' AND '.join(['key >= $2 AND key < $3', *conditions])} ORDER BY key DESC LIMIT $4"
         )
-        values = wanted.tenant, wanted.first, wanted.before, wanted.limit, *owners, *wanted.holding
-        return wait_for(self._connection.fetch(query, *values))
+        values = wanted.tenant, wanted.first, wanted.before, wanted.limit
+        return wait_for(self._connection.fetch(query, *values, *(value for _, value in tests)))
 
     def count_by_owner(self, kind: str, tenant: str) -> dict[str, int]:
         return dict(wait_for(self._connection.fetch(SQL["count_by_owner"], tenant, kind)))

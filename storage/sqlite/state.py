@@ -16,6 +16,7 @@ from habitus.storage.sqlite.file import SqliteFile
 
 LANE = Lane("user", 0)  # the one that reads the log
 _IN_BUCKET = "kind = ? AND tenant = ? AND owner = ? AND grp = ?"
+_HAS_FOLDED = "(instr(lower(owner || body), ?) OR length(owner || body) < length(CAST(owner || body AS BLOB)))"
 
 
 class Installation(NamedTuple):
@@ -80,10 +81,14 @@ class SqliteStore:
         owners = [] if wanted.owner is None else [wanted.owner]
         conditions = [f"kind = '{wanted.kind}'", *("owner = ?" for _ in owners)]
         conditions += [f"instr(body, ?) {'>' if has else '='} 0" for has in wanted.holding.values()]
+        values = [wanted.tenant, wanted.first, wanted.before, *owners, *wanted.holding]
+        if wanted.folded:
+            conditions.append(_HAS_FOLDED)
+            values.append(wanted.folded)
         return self._fetch(
             "SELECT owner, body FROM state WHERE tenant = ? AND key >= ? AND key < ? "
             f"AND {' AND '.join(conditions)} ORDER BY key DESC LIMIT ?",
-            *(wanted.tenant, wanted.first, wanted.before, *owners, *wanted.holding, wanted.limit),
+            *(*values, wanted.limit),
         )
 
     def count_by_owner(self, kind: str, tenant: str) -> dict[str, int]:

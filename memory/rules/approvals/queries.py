@@ -97,12 +97,13 @@ def _newest_first(
     holding = {encode(text).decode(): True for text in texts if text}
     if wanted.outcome == "open":  # a default is not stored
         holding['"outcome":"'] = False
+    folded = encode((wanted.text or "").casefold()).decode()[1:-1]
     first = "" if wanted.since is None else f"{wanted.since:014}"
     before = _ABOVE_EVERY_ID if wanted.until is None else f"{wanted.until:014}"
     before = min(before, wanted.before or before)
     while True:
         rows = reader.rows_downward(
-            APPROVAL_RECORDS, first, before, owner=owner, holding=holding, limit=page
+            APPROVAL_RECORDS, first, before, owner=owner, holding=holding, folded=folded, limit=page
         )
         yield from rows
         if len(rows) < page:

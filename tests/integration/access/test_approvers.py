@@ -179,6 +179,7 @@ def test_the_record_is_searched_and_exported(office):
     assert found(person="bo") == ["-eve", "ada"]  # nobody is asked about their own step
     assert found(user_id="ada") == found(outcome="approved") == found(until="2026-03-02") == ["ada"]
     assert found(text="STRASSE") == found(outcome="rejected") == ["-eve"]
+    assert found(text="ADA") == ["ada"] and found(text='link("X"),\n') == ["-eve"]
     assert found(outcome="open") == found(since="2026-03-03T10:00:00Z") == [third["user_id"]]
     assert found(limit=1, offset=1) == found(limit=1, before=office.record()[0]["id"]) == ["-eve"]
     assert found(rule_id="bo") == found(person="four-eyes") == []
