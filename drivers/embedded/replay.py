@@ -16,6 +16,7 @@ from habitus.drivers.replay.verifying import Difference, Verdict, difference_of
 from habitus.schemas.access import local_principal
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings
+from habitus.service.access.audit import Entry
 from habitus.storage.sqlite.backup import Scratch, taken_at, value
 from habitus.storage.sqlite.file import SqliteFile
 from habitus.storage.sqlite.log import SqliteLog
@@ -169,7 +170,7 @@ def end_of(store: SqliteStore) -> int:
 
 def audit(store: SqliteStore, action: str, target: str) -> None:
     """In the transaction of the change itself."""
-    who, entry = local_principal(), ([""], [action], [target], [None], [None])
+    who, entry = local_principal(), ([value] for value in Entry("", action, target))
     run_query(store.connection, "record", who.name, who.scope, who.via, "applied", *entry)
 
 

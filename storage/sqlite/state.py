@@ -16,7 +16,10 @@ from habitus.storage.sqlite.file import SqliteFile
 
 LANE = Lane("user", 0)  # the one that reads the log
 _IN_BUCKET = "kind = ? AND tenant = ? AND owner = ? AND grp = ?"
-_HAS_FOLDED = "(instr(lower(owner || body), ?) OR length(owner || body) < length(CAST(owner || body AS BLOB)))"
+_HAS_FOLDED = (
+    "(instr(lower(owner || body), ?)"
+    " OR length(owner || body) < length(CAST(owner || body AS BLOB)))"
+)
 
 
 class Installation(NamedTuple):

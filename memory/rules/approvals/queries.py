@@ -97,7 +97,9 @@ def _newest_first(
     holding = {encode(text).decode(): True for text in texts if text}
     if wanted.outcome == "open":  # a default is not stored
         holding['"outcome":"'] = False
-    folded = encode((wanted.text or "").casefold()).decode()[1:-1]
+    folded = (wanted.text or "").casefold()
+    if encode(folded).decode() != f'"{folded}"':  # JSON has another spelling of it
+        folded = ""
     first = "" if wanted.since is None else f"{wanted.since:014}"
     before = _ABOVE_EVERY_ID if wanted.until is None else f"{wanted.until:014}"
     before = min(before, wanted.before or before)

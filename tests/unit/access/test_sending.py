@@ -98,7 +98,7 @@ async def test_a_key_cannot_send_what_would_become_the_default_tenants_dead_lett
 def test_the_trail_gets_ids_and_no_content():
     rule = {"id": "small", "name": "secret", "action": {"params": {"value": "secret"}}}
     saved = STEP | {"type": "RuleSaved", "rule": rule, "key": "secret", "data": "secret"}
-    assert entry_for(ADA, saved) == ("acme", "rule-saved", "rule_id=small", "ada", "1")
+    assert entry_for(ADA, saved) == ("acme", "rule-saved", "rule_id=small", "ada", "1", None)
     answer = STEP | {"type": "decision-made", "request_id": "q", "choice": "approve"}
     assert (
         entry_for(ENGINE, answer | {"when": {"value": 5}}).target == "request_id=q choice=approve"
