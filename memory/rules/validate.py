@@ -28,10 +28,10 @@ _PHONE_FIELD = re.compile(r"phone|mobile|msisdn|(?<![a-z])(tel|fax|cell)(?![a-z]
 _NOT_PROSE = {*KEPT_FIELDS, "agent_id", "role_id", "expires_at", "created_from_snapshot_id"}
 
 
-def parse_rule(written: Json, default_id: str) -> StoredRule:
+def parse_rule(written: Json, default_id: str, before: StoredRule | None = None) -> StoredRule:
     """Raises `Refusal`, as `private_data` or `invalid_rule`."""
     check_privacy(written)
-    return build_rule(written, default_id)
+    return build_rule(written, default_id, before)
 
 
 def check_privacy(written: Json) -> None:
@@ -41,7 +41,7 @@ def check_privacy(written: Json) -> None:
 def build_rule(written: Json, default_id: str, before: StoredRule | None = None) -> StoredRule:
     """`parse_rule` for a rule that habitus wrote itself, from the names of steps and fields.
 
-    It may keep the params of `before`, even if an erasure has left those too few approvers.
+    It may keep the people and the quorum of `before`, even if an erasure has left too few.
     """
     given = {k: v for k, v in written.items() if k not in KEPT_FIELDS and v is not None}
     try:
@@ -53,7 +53,7 @@ def build_rule(written: Json, default_id: str, before: StoredRule | None = None)
     trigger, params = _plain(rule.trigger_condition), rule.action.params or {}
     try:
         Trigger(trigger)
-        _check_params(_type_of(rule, trigger), params, before is None or params != before.params)
+        _check_params(_type_of(rule, trigger), params, before.params if before else {})
     except ValueError as error:
         raise Refusal("invalid_rule", f"rule.{error}") from None
     return StoredRule(
@@ -86,11 +86,11 @@ def _type_of(rule: BehaviorRule, trigger: Json) -> type[RuleType]:
     return kind
 
 
-def _check_params(kind: type[RuleType], params: Json, are_new: bool) -> None:
+def _check_params(kind: type[RuleType], params: Json, before: Json) -> None:
     place = "action.params"
     try:
         checked = kind.model_validate(params)
-        if are_new:
+        if any(params.get(name) != before.get(name) for name in (*kind.PEOPLE, "quorum")):
             checked.check_people()
         if adaptive := checked.adaptive_threshold:
             place += ".adaptive_threshold.adjust"
