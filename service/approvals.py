@@ -63,6 +63,10 @@ async def answer(session: Session, user_id: str, request_id: str, **fields: Any)
 
 def _what_became_of(person: str, before: Approval | None, after: Approval) -> tuple[Result, str]:
     """Others may have answered since, and the message says how it stands now."""
+    had_approved = before is not None and person in before.in_favour
+    # An answer after its time closes a question, if no tick has yet.
+    if after.outcome == "timed_out" and (had_approved or person not in after.in_favour):
+        return "late", _too_late(after, person)
     if after.outcome == "rejected" and after.answers[-1].by == person:
         return "rejected", "You rejected it, so the step will not run."
     needed = _needed(after)
@@ -70,7 +74,7 @@ def _what_became_of(person: str, before: Approval | None, after: Approval) -> tu
         standing = f"It is waiting for {needed} more {'approval' if needed == 1 else 'approvals'}."
     else:
         standing = f"It {_ending(after, person)}."
-    if before is not None and person in before.in_favour:
+    if had_approved:
         return "repeated", f"You had already approved, and that counts once. {standing}"
     result: Result = "approved" if after.outcome == "approved" else "counted"
     return result, f"Your approval is counted. {standing}"

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -163,11 +164,20 @@ def test_an_erased_approver_comes_back_nowhere(acme):
     assert acme.trail("user_id", "decided_by", action="decision-made")[-1] == (None, "cy")
 
 
+def test_an_answer_after_its_time_is_late_even_before_a_tick(office):
+    held = office.step(time="2026-03-01T10:00:00Z")
+    for name in ("bo", "cy"):
+        late = office.answer(name, held)
+        assert late.status_code == 404 and "it timed out at" in late.json()["detail"]
+    assert office.second_command(held, wait=10)["verdict"] == "stop"
+
+
 def test_the_record_is_searched_and_exported(office):
+    days = [(datetime.now(UTC) - timedelta(days=ago)).isoformat() for ago in (3, 2, 1)]
     formula = '=HYPERLINK("x"),\n"Straße"'
     first, second, third = (
-        office.step(user_id=name, time=f"2026-03-0{day}T10:00:00Z")
-        for day, name in enumerate(["ada", "-eve", "bo"], 1)
+        office.step(user_id=name, time=day)
+        for day, name in zip(days, ["ada", "-eve", "bo"], strict=True)
     )
     office.approve(first)
     office.answer("bo", second, "reject", comment=formula)
@@ -177,10 +187,10 @@ def test_the_record_is_searched_and_exported(office):
 
     assert found() == found(rule_id="four-eyes") == found(person="cy") == ["bo", "-eve", "ada"]
     assert found(person="bo") == ["-eve", "ada"]  # nobody is asked about their own step
-    assert found(user_id="ada") == found(outcome="approved") == found(until="2026-03-02") == ["ada"]
+    assert found(user_id="ada") == found(outcome="approved") == found(until=days[1]) == ["ada"]
     assert found(text="STRASSE") == found(outcome="rejected") == ["-eve"]
     assert found(text="ADA") == ["ada"] and found(text='link("X"),\n') == ["-eve"]
-    assert found(outcome="open") == found(since="2026-03-03T10:00:00Z") == [third["user_id"]]
+    assert found(outcome="open") == found(since=days[2]) == [third["user_id"]]
     assert found(limit=1, offset=1) == found(limit=1, before=office.record()[0]["id"]) == ["-eve"]
     assert found(rule_id="bo") == found(person="four-eyes") == []
     for query in ("outcome=maybe", "until=soon", "limit=0"):
