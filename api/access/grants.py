@@ -110,6 +110,9 @@ _TABLE = {
         POST /nightly/evolve-playbook/{user_id}""",
     _PAGE: """
         GET /
+        POST /console/inbox/cards
+        GET /console/approvals
+        GET /console/approvals.csv
         GET /console/rules
         GET /console/rules.csv
         GET /console/rule

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
+from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
 
@@ -64,6 +65,15 @@ def clock(time: str) -> str:
     return time[11:16]
 
 
+def moment(time: str) -> str:
+    return f"{time[:10]} {time[11:19]} UTC"
+
+
+def digest(text: str) -> str:
+    """For the id of an element, whatever characters the text holds."""
+    return sha256(text.encode()).hexdigest()[:20]
+
+
 def pace(per_second: float | None) -> str:
     if per_second is None:
         return UNKNOWN
@@ -95,7 +105,7 @@ def route(*parts: str) -> str:
 FILTERS: dict[str, Callable[..., str]] = {
     show.__name__: show
     for show in (number, counted, percent, dollars, span, ago, words, as_json, brief)
-} | {show.__name__: show for show in (until, clock, pace, shell_word)}
+} | {show.__name__: show for show in (until, clock, moment, digest, pace, shell_word)}
 
 
 @dataclass(frozen=True, slots=True)

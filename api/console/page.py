@@ -14,10 +14,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from habitus.api.access.cookies import csrf_token
 from habitus.api.access.grants import ADMINS, GRANTS
-from habitus.api.console import assets, formats
+from habitus.api.console import assets, cards, formats
+from habitus.api.console.legible import legible, mixed_alphabets
 from habitus.api.http import Caller
 from habitus.memory.kernel.tables import Table
-from habitus.memory.rules.questions import QUESTIONS
+from habitus.schemas.steps import LONGEST_COMMENT
 from habitus.schemas.access import Principal
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
@@ -43,9 +44,9 @@ _TEMPLATES = Environment(
     undefined=StrictUndefined,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(formats.FILTERS)
+_TEMPLATES.filters.update(formats.FILTERS, legible=legible, mixed_alphabets=mixed_alphabets)
 _TEMPLATES.globals.update(
-    asset=assets.address, route=formats.route, MOST_LISTED=directory.MOST_LISTED
+    asset=assets.address, route=formats.route, MOST_LISTED=directory.MOST_LISTED, LONGEST_COMMENT=LONGEST_COMMENT
 )
 
 
@@ -107,11 +108,14 @@ class PageContext:
         return counts.get(user, 0) if user else sum(counts.values())
 
     async def show(self, template: str, **context: Any) -> HTMLResponse:
+        if "open_questions" not in context:
+            context["open_questions"] = await self.session.read(
+                lambda reader: cards.count_needing(reader, self.who.user_id)
+            )
         return self.render(
             template,
             tenants=await directory.tenants(self.session),
             users=await directory.users(self.session),
-            open_questions=await self.count(QUESTIONS, self.who.user_id),
             **context,
         )
 

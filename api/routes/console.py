@@ -4,6 +4,7 @@ from fastapi import APIRouter
 
 from habitus.api.console import (
     activity,
+    approvals,
     assets,
     audit,
     dependencies,
@@ -20,9 +21,10 @@ router = APIRouter(include_in_schema=False)
 
 for module in (inbox, rules, rule_form, memory, procedures, playbooks, activity, audit):
     router.include_router(module.router)
+router.include_router(approvals.router)
 router.include_router(dependencies.router)
 router.include_router(sign_in.router)
 router.include_router(assets.router)
 # What a script fetches into a page. These fail with problem documents, as /v1 routes do.
-for parts in (rule_form.parts, activity.parts, dependencies.parts):
+for parts in (inbox.parts, rule_form.parts, activity.parts, dependencies.parts):
     router.include_router(parts)

@@ -40,7 +40,7 @@ def answer(ctx: HandlerContext, event: DecisionMade) -> None:
     approval = questions.edit_approval(ctx, question)
     votes.check_person(event, approval)
     _check_choice(event, question.kind)
-    if approval is None or _may_be_remembered(ctx, approval):
+    if approval is None or votes.may_be_remembered(ctx.owner, approval):
         subject = Subject(
             question.step_name,
             question.step_id,
@@ -54,13 +54,6 @@ def answer(ctx: HandlerContext, event: DecisionMade) -> None:
         ctx.notify("answer_not_remembered", message, user_id=event.person)
     if approval is None or votes.count(ctx, approval, event):
         _close(ctx, question, event.choice)
-
-
-def _may_be_remembered(ctx: HandlerContext, approval: Approval) -> bool:
-    """It would be a rule of the step's user, so only if that is who decides alone."""
-    guard = approval.terms.rule
-    is_own = not approval.terms.names_approvers and approval.asked == [ctx.owner]
-    return is_own and approval.terms.quorum == 1 and not (guard and guard.enforced)
 
 
 def time_out(ctx: HandlerContext, question: Question) -> None:

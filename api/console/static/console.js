@@ -2,7 +2,9 @@
 
 import "./dependencies.js";
 import "./feed.js";
+import "./inbox.js";
 import "./rule-form.js";
+import { bodyOf, remarks } from "./forms.js";
 import { fetchHtml, toast, write } from "./server.js";
 
 const CARRIED_TOAST = "habitus-toast";
@@ -53,38 +55,6 @@ async function act(source, body) {
     () => toast(message),
     () => toast(`${message} Reload the page to see it.`),
   );
-}
-
-function remarks({ conflicts = [], outputs = [] }) {
-  const forgotten = outputs.filter((output) => output.kind === "answer_not_remembered");
-  const said = forgotten.map((output) => output.message);
-  if (conflicts.length) {
-    const others = conflicts.length === 1 ? "another rule" : `${conflicts.length} rules`;
-    said.push(`It conflicts with ${others}. ${conflicts[0].resolution}`);
-  }
-  return said;
-}
-
-/** Dotted names nest. A patch holds only what was changed, so it undoes nobody else's edit. */
-function bodyOf(form, submitter) {
-  const body = JSON.parse(form.dataset.body ?? "{}");
-  for (const field of form.elements) {
-    if (!field.name || (field.type === "submit" && field !== submitter)) continue;
-    if (form.dataset.method === "PATCH" && isUntouched(field)) continue;
-    const names = field.name.split(".");
-    const last = names.pop();
-    names.reduce((place, name) => (place[name] ??= {}), body)[last] = valueOf(field);
-  }
-  return body;
-}
-
-function isUntouched(field) {
-  return field.options ? field.selectedOptions[0].defaultSelected : field.value === field.defaultValue;
-}
-
-function valueOf(field) {
-  if (field.type === "checkbox") return field.checked;
-  return field.type === "number" ? field.valueAsNumber : field.value || null;
 }
 
 function confirmed(button) {

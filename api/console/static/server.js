@@ -3,16 +3,19 @@
 const TOAST_MS = 6000;
 let toastTimer;
 
-/** Resolves to the response, or rejects with the problem's own words. */
+/** Resolves to the response, or rejects with the problem's own words.
+ *  After an error that `isUncertain`, a write may yet be applied. */
 export async function request(path, options = {}) {
   const headers = { ...options.headers, "X-CSRF-Token": document.body.dataset.csrf };
   const response = await fetch(path, { ...options, headers }).catch(() => {
-    throw new Error("The server did not answer.");
+    throw Object.assign(new Error("The server did not answer."), { isUncertain: true });
   });
   if (response.status === 401) location.reload(); // which leads to the sign-in, and back here
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  throw new Error(problem.detail ?? `The server answered ${response.status}.`);
+  const { status } = response;
+  const error = new Error(problem.detail ?? `The server answered ${status}.`);
+  throw Object.assign(error, { status, reason: problem.reason, isUncertain: status >= 500 });
 }
 
 /** Calls a /v1 route as the page's tenant. `body` is JSON text. */

@@ -22,6 +22,13 @@ def check_person(event: DecisionMade, approval: Approval | None) -> None:
     raise Refusal("forbidden", f"decided_by: this person {why}")
 
 
+def may_be_remembered(user_id: str, approval: Approval) -> bool:
+    """It would be a rule of the step's user, so only if that is who decides alone."""
+    guard = approval.terms.rule
+    is_own = not approval.terms.names_approvers and approval.asked == [user_id]
+    return is_own and approval.terms.quorum == 1 and not (guard and guard.enforced)
+
+
 def count(ctx: HandlerContext, approval: Approval, event: DecisionMade) -> bool:
     """Whether that settles it. A second approval by one person changes nothing."""
     is_in_favour = event.choice == "approve"
