@@ -280,10 +280,10 @@ def test_a_page_that_has_been_emptied_leads_to_what_still_waits(story):
 def test_the_record_is_searched_and_exported(story, visit):
     guard(story)
     story.rule("again", "auto_retry", {"error_pattern": "502"}, "retry")
-    story.answer(pay(story, uow_id="r"), "approve", decided_by="bo", comment="=1+1")
+    story.answer(pay(story, uow_id="r"), "approve", decided_by="bo", comment="Fine")
     story.failed("pay", "502", uow_id="r")
     assert pay(story, uow_id="r").verdict == "approve"
-    story.answer(pay(story, user_id="eli"), "reject", decided_by="cy", comment="Paid twice")
+    story.answer(pay(story, user_id="=1+1"), "reject", decided_by="cy", comment="Paid twice")
     story.rule("small", "auto_approval", on_step("refund"), "approve", name="Small refunds")
     assert story.approval("refund").verdict == "approve"
     days = {event["time"][:10] for event in story.events}
@@ -312,4 +312,4 @@ def test_the_record_is_searched_and_exported(story, visit):
             admin.link("Export CSV").click()
         text = download.value.path().read_text(encoding="utf-8-sig")
     (row,) = csv.DictReader(io.StringIO(text))
-    assert "'=1+1" in row.values() and row["outcome"] == "approved"
+    assert (row["user_id"], row["outcome"], row["rejected_by"]) == ("'=1+1", "rejected", "cy")

@@ -62,10 +62,14 @@ def test_an_answer_is_remembered_only_as_far_as_the_person_says(live, visitor):
 
 def test_a_question_that_someone_else_answered_says_so(live, visitor):
     asked = live.empty()
-    visitor.open("/")
+    page = visitor.open("/")
+    page.route("**/inbox/cards?*", lambda route: route.abort())
     live.answer(asked, "stop")
     visitor.button("Continue without it").click()
     visitor.is_told("no such open question")
+    page.unroute_all()
+    visitor.sees("Nothing needs you")
+    expect(visitor.button("Continue without it")).to_have_count(0)
 
 
 def test_one_insight_is_applied_and_another_dismissed(live, visitor):
