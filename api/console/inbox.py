@@ -49,7 +49,8 @@ async def inbox(ctx: Page) -> Response:
 
 @parts.post("/console/inbox/cards")
 async def fresh_cards(
-    ctx: Page, watched: Annotated[tuple[Watched, ...], Body(embed=True, max_length=MOST_WATCHED)] = ()
+    ctx: Page,
+    watched: Annotated[tuple[Watched, ...], Body(embed=True, max_length=MOST_WATCHED)] = (),
 ) -> Response:
     """This page's cards and the watched ones. One that is closed and has no record is left out."""
     found = await ctx.session.read(lambda reader: _read(reader, ctx, watched))

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from itertools import groupby
 
 from markupsafe import Markup
@@ -19,16 +20,9 @@ _WORD = re.compile(r"[^\W\d_]{3,}")
 
 def legible(text: str, prose: bool = False) -> Markup:
     """HTML in which each character that would not be seen is marked, by its code point."""
-    parts: list[str] = []
-    for character, run in groupby(text.replace("\r\n", "\n")):
-        count = len(list(run))
-        if _is_seen(character, count) or (prose and character in _OF_PROSE):
-            parts.append(character * count)
-        else:
-            parts.append(_marked(character, count))
-    return Markup('<bdi dir="{}">{}</bdi>').format(
-        "auto" if prose else "ltr", Markup().join(parts)
-    )
+    is_plain = text.isprintable() and not _BLANK.search(text)
+    body = text if is_plain else Markup().join(_pieces(text, prose))
+    return Markup('<bdi dir="{}">{}</bdi>').format("auto" if prose else "ltr", body)
 
 
 def mixed_alphabets(text: str) -> list[str]:
@@ -38,6 +32,13 @@ def mixed_alphabets(text: str) -> list[str]:
         if len(found) > 1:
             return sorted(name.title() for name in found)
     return []
+
+
+def _pieces(text: str, prose: bool) -> Iterator[str]:
+    for character, run in groupby(text.replace("\r\n", "\n")):
+        count = len(list(run))
+        is_kept = _is_seen(character, count) or (prose and character in _OF_PROSE)
+        yield character * count if is_kept else _marked(character, count)
 
 
 def _is_seen(character: str, count: int) -> bool:

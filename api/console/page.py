@@ -18,11 +18,11 @@ from habitus.api.console import assets, cards, formats
 from habitus.api.console.legible import legible, mixed_alphabets
 from habitus.api.http import Caller
 from habitus.memory.kernel.tables import Table
-from habitus.schemas.steps import LONGEST_COMMENT
 from habitus.schemas.access import Principal
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.rules import is_shared
+from habitus.schemas.steps import LONGEST_COMMENT
 from habitus.service import directory
 from habitus.service.session import Session
 
@@ -46,7 +46,10 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters.update(formats.FILTERS, legible=legible, mixed_alphabets=mixed_alphabets)
 _TEMPLATES.globals.update(
-    asset=assets.address, route=formats.route, MOST_LISTED=directory.MOST_LISTED, LONGEST_COMMENT=LONGEST_COMMENT
+    asset=assets.address,
+    route=formats.route,
+    MOST_LISTED=directory.MOST_LISTED,
+    LONGEST_COMMENT=LONGEST_COMMENT,
 )
 
 

@@ -15,6 +15,7 @@ from tests.support.keys import signed_in
 from tests.support.rules import on_step, written
 
 PHONE = {"width": 375, "height": 740}
+PAY = {"id": "pay", "idempotent": True}
 ANSWERS = "**/v1/users/*/decisions/*"
 
 
@@ -33,7 +34,7 @@ def guard(story, **params):
 
 
 def pay(story, amount=900, payee="Initech", **fields):
-    return story.started("pay", data={"amount": amount, "payee": payee}, **fields)
+    return story.started(PAY, data={"amount": amount, "payee": payee}, **fields)
 
 
 def card(visitor, words):
@@ -231,7 +232,7 @@ def test_an_admin_says_as_whom_they_answer(story, visit):
         page.get_by_label("Inbox of").select_option("cy")
         admin.button("Show").click()
         admin.sees("1 question needs cy")
-        expect(page.get_by_text("remember")).to_have_count(0)
+        expect(page.locator("article")).not_to_contain_text("remember", ignore_case=True)
         admin.button("Approve").click()
         expect(page.get_by_label("Answer as")).to_be_focused()
         page.get_by_label("Answer as").select_option("cy")
@@ -252,7 +253,9 @@ def test_an_approver_gets_nothing_else_of_the_steps_user(acme, story):
 
     def pages(user):
         client = signed_in(acme.url, acme.key("user", user))
-        found = [client.get(f"/{end}") for end in ("", "console/approvals", "console/approvals.csv")]
+        found = [
+            client.get(f"/{end}") for end in ("", "console/approvals", "console/approvals.csv")
+        ]
         found.append(client.post("/console/inbox/cards", json={"watched": watched}))
         found.append(client.get("/console/approvals", params={"q": "zebra-"}))
         return [page.raise_for_status().text for page in found]
@@ -277,11 +280,21 @@ def test_a_page_that_has_been_emptied_leads_to_what_still_waits(story):
     assert story.http.get("/?page=2", follow_redirects=True).text.count("<article") == 50
 
 
+def test_promotions_that_wait_are_not_called_nothing(deployment):
+    deployment.start_api(HABITUS_PROMOTION_NEEDS_APPROVAL="true")
+    with deployment.as_new_tenant() as live:
+        for actor in ("ines", "kofi", "mei", "omar", "tess"):
+            assert "Nothing needs you" in live.http.get("/").text
+            live.work(actor, "quote", "pay")
+        page = live.http.get("/").text
+    assert "1 promotion waits in buyer" in page and "Nothing needs you" not in page
+
+
 def test_the_record_is_searched_and_exported(story, visit):
     guard(story)
     story.rule("again", "auto_retry", {"error_pattern": "502"}, "retry")
     story.answer(pay(story, uow_id="r"), "approve", decided_by="bo", comment="Fine")
-    story.failed("pay", "502", uow_id="r")
+    assert story.failed(PAY, "502", uow_id="r").verdict == "retry"
     assert pay(story, uow_id="r").verdict == "approve"
     story.answer(pay(story, user_id="=1+1"), "reject", decided_by="cy", comment="Paid twice")
     story.rule("small", "auto_approval", on_step("refund"), "approve", name="Small refunds")

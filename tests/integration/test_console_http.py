@@ -4,7 +4,16 @@ import pytest
 
 from tests.support.deployment import eventually
 
-PAGES = ["approvals", "rules", "rule-form", "impact", "memory", "procedures", "catalogue", "playbook"]
+PAGES = [
+    "approvals",
+    "rules",
+    "rule-form",
+    "impact",
+    "memory",
+    "procedures",
+    "catalogue",
+    "playbook",
+]
 PAGES = ["/", *(f"/console/{name}" for name in [*PAGES, "decisions", "dependencies", "operations"])]
 
 

@@ -22,8 +22,9 @@ if (inbox) {
   keepFresh("inbox-fault", refresh);
   inbox.addEventListener("submit", submit);
   inbox.addEventListener("click", ({ target }) => {
+    const card = target.closest("article");
     if (target.id === "clear") clearClosed();
-    else if (target.matches(".again")) send(target.closest("article"), answers.get(target.closest("article")));
+    else if (target.matches(".again")) send(card, answers.get(card));
   });
 }
 
@@ -47,7 +48,7 @@ function submit(event) {
   event.preventDefault();
   const card = event.target.closest("article");
   if (isClosed(card) || answers.get(card)?.isOnItsWay) return;
-  const { route, done } = event.target.dataset;
+  const { route, done } = { ...event.target.dataset, ...event.submitter?.dataset };
   const comment = card.querySelector("textarea")?.value.trim();
   const body = { ...bodyOf(event.target, event.submitter), ...(comment && { comment }) };
   send(card, { route, done, body });
@@ -56,24 +57,36 @@ function submit(event) {
 async function send(card, answer) {
   hold(card, answer);
   steadily(() => say(card, `Sending your ${nounOf(answer)}…`, "info"));
+  let response;
   try {
-    const response = await write("POST", answer.route, JSON.stringify(answer.body));
-    const repeated = response.result === "repeated" ? response.message : "";
-    answer.said = [answer.done, repeated, ...remarks(response)].join(" ").trim();
-    if (answer.done) toast(answer.said);
-    answer.isTaken = true;
+    response = await write("POST", answer.route, JSON.stringify(answer.body));
   } catch (error) {
-    if (error.isUncertain) return steadily(() => answer.isOnItsWay && sayUncertain(card, answer));
-    answer.refusal = error.reason === "unknown_request" ? "Too late: there is no such open question any more." : error.message;
+    if (!error.isUncertain) await tellOfRefusal(card, answer, error);
+    else if (answer.isOnItsWay) steadily(() => sayUncertain(card, answer));
+    return;
   }
-  await refresh().catch(() => (answer.said ||= answer.isTaken ? "Your answer is taken." : ""));
+  answer.isTaken = true;
+  const isFresh = await refresh().then(() => true, () => false);
+  const isNews = response.result === "repeated" || !isFresh; // else the card says it
+  const said = [answer.done ?? (isNews ? response.message : ""), ...remarks(response)].join(" ").trim();
+  if (answer.done) toast(said);
+  conclude(card, answer, said, "good");
+}
+
+async function tellOfRefusal(card, answer, error) {
+  await refresh().catch(() => {});
+  if (isClosed(card) && card.querySelector("[data-part=result] p")) return conclude(card, answer, "");
+  const isLate = error.reason === "unknown_request";
+  const said = isLate ? "Too late: there is no such open question any more." : error.message;
+  toast(said, true);
+  conclude(card, answer, said, "warn");
+}
+
+function conclude(card, answer, text, tone) {
+  if (answers.get(card) !== answer) return;
   steadily(() => {
-    const isTold = card.querySelector("[data-part=result] p") && isClosed(card);
-    if (answer.refusal && !isTold) toast(answer.refusal, true);
     release(card, answer);
-    if (answer.refusal) say(card, isTold ? "" : answer.refusal, "warn");
-    else say(card, answer.said, "good");
-    if (answer.refusal && !isClosed(card)) answers.delete(card);
+    say(card, text, tone);
   });
 }
 
@@ -109,7 +122,7 @@ function sayUncertain(card, answer) {
   say(card, text, "warn", true);
 }
 
-function say(card, text, tone, offersAgain = false) {
+function say(card, text, tone = "", offersAgain = false) {
   const note = card.querySelector(".note");
   keepingFocus(card, () => {
     note.className = `notice note ${tone}`;
@@ -166,7 +179,7 @@ function update(card, fresh, answer) {
       answer.isTaken ||= isCounted;
       release(card, answer);
       say(card, fresh ? "" : "This is closed now, by your answer or by another.", "info");
-    } else if (closes && !answers.has(card)) {
+    } else if (closes && !answers.get(card)?.isTaken && !answers.get(card)?.isOnItsWay) {
       say(card, fresh ? "" : "This is closed: it was answered elsewhere, or its time ran out.", "info");
     }
     if (closes) close(card);

@@ -1,12 +1,13 @@
 // Changing a page while someone may be about to click on it.
 
 const SETTLE_MS = 900;
+const GAP = 16; // between cards, in pixels
 const CONTROLS = "main :is(button, summary, .check)";
 const settling = new WeakMap();
-let pointer = null;
+let pointer = { x: -1, y: -1 };
 
 for (const type of ["pointermove", "pointerdown"]) {
-  document.addEventListener(type, ({ clientX, clientY }) => (pointer = [clientX, clientY]), true);
+  document.addEventListener(type, ({ x, y }) => (pointer = { x, y }), true);
 }
 
 /** Scrolls so that what the person is at stays where it is on the screen. A control that appears
@@ -27,18 +28,23 @@ function controls() {
   return [...document.querySelectorAll(CONTROLS)].filter((one) => one.checkVisibility());
 }
 
-/** The card that is typed in, else the one under the pointer, else the first that is scrolled to. */
+/** The card at the pointer, else the one that has the focus, else the first that is scrolled to. */
 function anchorOf() {
-  const typed = document.activeElement?.closest("textarea, input");
-  const pointed = pointer && document.elementFromPoint(...pointer);
-  const scrolled = scrollY > 0 ? [...document.querySelectorAll("article")] : [];
-  const card = [typed, pointed, ...scrolled].map((one) => one?.closest("article")).find(isInView);
+  const inView = [...document.querySelectorAll("article")].filter(isInView);
+  const focused = inView.find((card) => card.contains(document.activeElement));
+  const card = inView.find(isAtPointer) ?? focused ?? (scrollY > 0 ? inView[0] : null);
   return card?.querySelector(".reply");
 }
 
 function isInView(card) {
-  const box = card?.getBoundingClientRect();
-  return box && box.bottom > 0 && box.top < innerHeight;
+  const { top, bottom } = card.getBoundingClientRect();
+  return bottom > 0 && top < innerHeight;
+}
+
+function isAtPointer(card) {
+  const { top, bottom, left, right } = card.getBoundingClientRect();
+  const { x, y } = pointer;
+  return x >= left && x <= right && y >= top - GAP && y <= bottom + GAP;
 }
 
 function scrollOn(distance) {
