@@ -1,4 +1,5 @@
 """The inbox and the record of approvals, for people with their own keys, in Chromium."""
+# ruff: noqa: F811
 
 import csv
 import io
@@ -15,7 +16,7 @@ from tests.support.keys import signed_in
 from tests.support.rules import on_step, written
 
 PHONE = {"width": 375, "height": 740}
-PAY = {"id": "pay", "idempotent": True}
+PAY = {"id": "pay", "effect": "idempotent"}
 ANSWERS = "**/v1/users/*/decisions/*"
 
 
@@ -113,7 +114,8 @@ def test_the_inbox_keeps_up_by_itself_and_moves_nothing_that_is_in_use(story, vi
     with visit("user", "bo") as bo:
         page = bo.open("/")
         left = card(bo, "900").locator(".left")
-        assert re.fullmatch(r"\d\d min \d+ s left", began := left.inner_text())
+        expect(left).to_have_text(re.compile(r"\d\d min \d+ s left"))
+        began = left.inner_text()
         approve, comment = button(card(bo, "900"), "Approve"), page.get_by_label("Comment").last
         comment.fill("Half a thought")
         page.keyboard.press("Home")

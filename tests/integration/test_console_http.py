@@ -4,16 +4,8 @@ import pytest
 
 from tests.support.deployment import eventually
 
-PAGES = [
-    "approvals",
-    "rules",
-    "rule-form",
-    "impact",
-    "memory",
-    "procedures",
-    "catalogue",
-    "playbook",
-]
+PAGES = ["rules", "rule-form", "impact", "memory", "procedures", "catalogue", "playbook"]
+PAGES += ["approvals"]
 PAGES = ["/", *(f"/console/{name}" for name in [*PAGES, "decisions", "dependencies", "operations"])]
 
 

@@ -71,7 +71,12 @@ def test_her_own_rules(office):
             ("skip_on_empty", ANY_PAYMENT, "skip", {}),
             ("skip_on_empty", ANY_PAYMENT, "continue", {}),
             ("data_fallback", ANY_PAYMENT, "fallback", {"default": "paid"}),
-            ("data_fallback", ANY_PAYMENT, "fallback", {"fallback_steps": [{"id": "pay_by_cheque"}]}),
+            (
+                "data_fallback",
+                ANY_PAYMENT,
+                "fallback",
+                {"fallback_steps": [{"id": "pay_by_cheque"}]},
+            ),
             ("rate_limit_pause", PAYING, "delay", {"delay_ms": 1}),
             ("parallel_limit", PAYING, "limit", {"max_parallel": 5}),
             ("protect_dependency", PAYING, "protect", {}),
