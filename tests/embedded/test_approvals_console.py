@@ -16,7 +16,7 @@ from tests.support.keys import signed_in
 from tests.support.rules import on_step, written
 
 PHONE = {"width": 375, "height": 740}
-PAY = {"id": "pay", "effect": "idempotent"}
+
 ANSWERS = "**/v1/users/*/decisions/*"
 
 
@@ -35,7 +35,7 @@ def guard(story, **params):
 
 
 def pay(story, amount=900, payee="Initech", **fields):
-    return story.started(PAY, data={"amount": amount, "payee": payee}, **fields)
+    return story.started("pay", data={"amount": amount, "payee": payee}, **fields)
 
 
 def card(visitor, words):
@@ -294,9 +294,9 @@ def test_promotions_that_wait_are_not_called_nothing(deployment):
 
 def test_the_record_is_searched_and_exported(story, visit):
     guard(story)
-    story.rule("again", "auto_retry", {"error_pattern": "502"}, "retry")
+    story.rule("again", "auto_retry", {"error_pattern": "429"}, "retry")
     story.answer(pay(story, uow_id="r"), "approve", decided_by="bo", comment="Fine")
-    assert story.failed(PAY, "502", uow_id="r").verdict == "retry"
+    assert story.failed("pay", "429", uow_id="r").verdict == "retry"
     assert pay(story, uow_id="r").verdict == "approve"
     story.answer(pay(story, user_id="=1+1"), "reject", decided_by="cy", comment="Paid twice")
     story.rule("small", "auto_approval", on_step("refund"), "approve", name="Small refunds")
