@@ -299,8 +299,9 @@ def test_the_record_is_searched_and_exported(story, visit):
     assert story.failed("pay", "429", uow_id="r").verdict == "retry"
     assert pay(story, uow_id="r").verdict == "approve"
     story.answer(pay(story, user_id="=1+1"), "reject", decided_by="cy", comment="Paid twice")
-    story.rule("small", "auto_approval", on_step("refund"), "approve", name="Small refunds")
-    assert story.approval("refund").verdict == "approve"
+    small = written("small", "auto_approval", on_step("pay"), "auto_approve")
+    story.http.post("/v1/rules", json=small | {"name": "Small refunds", "priority": 900})
+    assert pay(story, user_id="eli").verdict == "approve"
     days = {event["time"][:10] for event in story.events}
     with visit("admin") as admin:
         page = admin.open("/console/approvals")
