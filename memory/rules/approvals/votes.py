@@ -24,9 +24,8 @@ def check_person(event: DecisionMade, approval: Approval | None) -> None:
 
 def may_be_remembered(user_id: str, approval: Approval) -> bool:
     """It would be a rule of the step's user, so only if that is who decides alone."""
-    guard = approval.terms.rule
-    is_own = not approval.terms.names_approvers and approval.asked == [user_id]
-    return is_own and approval.terms.quorum == 1 and not (guard and guard.enforced)
+    is_alone = approval.asked == [user_id] and approval.terms.quorum == 1
+    return is_alone and approval.terms.may_be_learned
 
 
 def count(ctx: HandlerContext, approval: Approval, event: DecisionMade) -> bool:
