@@ -177,6 +177,18 @@ def test_an_answer_that_is_on_its_way_says_so_and_is_not_contradicted(story, vis
         assert told(bo) == "Your approval is counted. It was approved by bo (you)."
 
 
+def test_an_answer_after_the_time_is_up_is_not_said_to_count(story, visit):
+    guard(story, timeout_seconds=60)
+    story.later(hours=-1)
+    pay(story)
+    with visit("user", "bo") as bo:
+        bo.open("/")
+        bo.sees("Time is up")
+        bo.button("Approve").click()
+        assert told(bo).startswith("Your approval came too late, and did not count. Its time ran")
+    assert recorded(story) == [("timed_out", [])]
+
+
 def test_a_tick_and_an_unsent_comment_outlast_other_answers(story, visit):
     guard(story)
     story.empty(user_id="bo")
