@@ -57,6 +57,8 @@ async def answer(session: Session, user_id: str, request_id: str, **fields: Any)
         return Answered("late", _too_late(after, person), [], show_to_approver(user_id, after))
     if (after := await record()) is None:
         return Answered("answered", "Your answer is taken.", outputs)
+    if after.outcome == "timed_out" and before is not None and after.answers == before.answers:
+        return Answered("late", _too_late(after, person), outputs, show_to_approver(user_id, after))
     result, message = _what_became_of(person, before, after)
     return Answered(result, message, outputs, show_to_approver(user_id, after), _needed(after))
 

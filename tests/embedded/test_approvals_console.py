@@ -186,7 +186,10 @@ def test_an_answer_after_the_time_is_up_is_not_said_to_count(story, visit):
         bo.sees("Time is up")
         bo.button("Approve").click()
         assert told(bo).startswith("Your approval came too late, and did not count. Its time ran")
-    assert recorded(story) == [("timed_out", [])]
+    path = f"/v1/users/ada/decisions/{pay(story).id}"
+    late = story.http.post(path, json={"choice": "approve", "decided_by": "bo"})
+    assert late.status_code == 404 and "too late: it timed out" in late.json()["detail"]
+    assert recorded(story) == [("timed_out", [])] * 2
 
 
 def test_a_tick_and_an_unsent_comment_outlast_other_answers(story, visit):
