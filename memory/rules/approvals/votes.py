@@ -22,6 +22,12 @@ def check_person(event: DecisionMade, approval: Approval | None) -> None:
     raise Refusal("forbidden", f"decided_by: this person {why}")
 
 
+def may_be_remembered(user_id: str, approval: Approval) -> bool:
+    """It would be a rule of the step's user, so only if that is who decides alone."""
+    is_alone = approval.asked == [user_id] and approval.terms.quorum == 1
+    return is_alone and approval.terms.may_be_learned
+
+
 def count(ctx: HandlerContext, approval: Approval, event: DecisionMade) -> bool:
     """Whether that settles it. A second approval by one person changes nothing."""
     is_in_favour = event.choice == "approve"
