@@ -44,7 +44,7 @@ def answer(ctx: HandlerContext, event: DecisionMade) -> None:
     if approval and approval.terms.rule and ctx.stamp >= approval.closes_at:  # ahead of its tick
         _close(ctx, question, None)
         return
-    if approval is None or _may_be_remembered(ctx, approval):
+    if approval is None or votes.may_be_remembered(ctx.owner, approval):
         subject = Subject(
             question.step_name,
             question.step_id,
@@ -58,12 +58,6 @@ def answer(ctx: HandlerContext, event: DecisionMade) -> None:
         ctx.notify("answer_not_remembered", message, user_id=event.person)
     if approval is None or votes.count(ctx, approval, event):
         _close(ctx, question, event.choice)
-
-
-def _may_be_remembered(ctx: HandlerContext, approval: Approval) -> bool:
-    """It would be a rule of the step's user, so only if that is who decides alone."""
-    is_alone = approval.asked == [ctx.owner] and approval.terms.quorum == 1
-    return is_alone and approval.terms.may_be_learned
 
 
 def time_out(ctx: HandlerContext, question: Question) -> None:
