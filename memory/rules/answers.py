@@ -6,7 +6,7 @@ from habitus.memory import backlog, ordered, uows
 from habitus.memory.backlog import PageDue, Release
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.sweeps import RowsDue, due_by_owner
-from habitus.memory.rules import questions
+from habitus.memory.rules import asking, questions
 from habitus.memory.rules.apply import go_on, record
 from habitus.memory.rules.approvals import covers, records, votes
 from habitus.memory.rules.approvals import starts as approvals
@@ -172,7 +172,7 @@ def _settle_approval(ctx: HandlerContext, waiter: Waiter, *, approved: bool) -> 
     if approved:
         approvals.move_on(ctx, waiter)
         if waiter.terms:
-            questions.ask(ctx, waiter)
+            asking.ask(ctx, waiter)
             return
     if waiter.place_in_path is not None:
         answer = "approve" if approved else "reject"

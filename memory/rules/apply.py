@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from habitus.memory import uows
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules import (
+    asking,
     attempts,
     client_verdicts,
     impact,
@@ -13,7 +14,6 @@ from habitus.memory.rules import (
     limits,
     permits,
     protection,
-    questions,
     teaching,
 )
 from habitus.memory.rules.approvals import covers
@@ -114,7 +114,7 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
 def go_on(ctx: HandlerContext, waiter: Waiter, reason: str) -> Json:
     """Empty fields first, then approval, then limits, rates and the dependency."""
     if waiter.empty or waiter.needs_approval:
-        return questions.ask(ctx, waiter)
+        return asking.ask(ctx, waiter)
     if waiter.kind != STARTED:
         return command(ctx, waiter, "proceed", reason, rule_id=waiter.rule_id)
     return limits.admit(ctx, waiter, reason)

@@ -6,7 +6,7 @@ Only those that hold something are followed: a place in a queue, a slot, a permi
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.rules import impact, limits, questions, slots, starts
+from habitus.memory.rules import asking, impact, limits, questions, slots, starts
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.index import RuleIndex, shared_rules
 from habitus.memory.rules.waiters import StepReleased, Waiter, next_key, uow_of
@@ -171,7 +171,7 @@ def _end(
         or (
             is_done
             and (attempt or start.attempt) >= start.attempt
-            and questions.close_as_bypassed(ctx, start.queue)
+            and asking.close_as_bypassed(ctx, start.queue)
         )
     ]
     # Of several, it is one that runs rather than one that waits. Only the latter gives up.

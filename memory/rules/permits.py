@@ -20,7 +20,7 @@ from habitus.memory.fleet.messages import (
 from habitus.memory.fleet.requests import protection_by
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import short
-from habitus.memory.rules import impact, questions, slots, starts
+from habitus.memory.rules import asking, impact, slots, starts
 from habitus.memory.rules.approvals import starts as approvals
 from habitus.memory.rules.commands import NO_RULE_IN_THE_WAY
 from habitus.memory.rules.index import Rule, own_rules, rules_with, shared_rules
@@ -155,7 +155,7 @@ def stop_if_now_forbidden(ctx: HandlerContext, waiter: Waiter) -> Json | None:
     decision = decide([match for match in matches if match.rule.stored.enforced], plain)
     if decision.verdict not in ("stop", "skip", "skip_remaining"):
         approvals.add_newer_guards(ctx, waiter, case, acting(matches))
-        return questions.ask(ctx, waiter) if waiter.terms else None
+        return asking.ask(ctx, waiter) if waiter.terms else None
     impact.count(ctx, uow_of(ctx, waiter), case, own_rules(ctx), decision)
     rule_id, scope = decision.rule_id, decision.rule_scope
     return command(
