@@ -39,6 +39,12 @@ _COUNTERS = {
         ("fenced", "postgres", "kafka", "other"),
         "Times that a worker dropped its cache and took its lanes anew.",
     ),
+    "webhook_attempts": _Counter(
+        "outcome", ("delivered", "refused", "unavailable"), "Requests to the webhook's receiver."
+    ),
+    "webhook_dropped": _Counter(
+        "reason", ("closed", "expired"), "Kept deliveries that were given up unsent."
+    ),
 }
 _HISTOGRAMS = {
     "latency_seconds": "From the broker's time for a record until Kafka has its outputs.",

@@ -162,7 +162,7 @@ class Backend(ABC):
 
     @abstractmethod
     async def feed_webhook(self, webhook: "Webhook") -> None:
-        """Until cancelled: each output at least once, in order for each user, from one process."""
+        """Until cancelled: hands it each output at least once, in order for each user."""
 
     async def share_spending(self, spent: Mapping[str, int]) -> list[int | None]:
         """Add to each tenant's requests over all servers. Gives the totals, where it knows them."""

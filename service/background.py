@@ -17,6 +17,7 @@ from habitus.schemas.settings import from_environment
 from habitus.service import erasure, webhook
 from habitus.service.backend import Backend
 from habitus.service.nightly import backfill, scheduler
+from habitus.service.webhook_settings import WebhookSettings
 
 log = structlog.get_logger()
 Task = Callable[[Backend], Awaitable[None]]
@@ -38,7 +39,7 @@ async def keep_running(task: Task, backend: Backend) -> None:
 
 
 def check_settings() -> None:
-    from_environment(webhook.WebhookSettings)
+    from_environment(WebhookSettings)
     from_environment(NightlySettings)
 
 

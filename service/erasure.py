@@ -99,6 +99,8 @@ async def erasure_counts(database: Database) -> dict[str, int]:
 async def named_in_tables(database: Database, tenant: str) -> dict[str, int]:
     """Whom the tables beside `state` name, each with the time of the oldest such row."""
     since: dict[str, int] = dict(await database.query("named_in_tables", tenant))
+    for name, made_at in await database.query("named_in_deliveries", tenant):
+        since[name] = min(made_at, since.get(name, made_at))
     async for output in parked(database, tenant):
         for name in people_named(output.content):
             since[name] = min(output.time, since.get(name, output.time))
@@ -107,6 +109,8 @@ async def named_in_tables(database: Database, tenant: str) -> dict[str, int]:
 
 async def forget_in_tables(database: Database, tenant: str, user_id: str) -> None:
     await database.query("leave_queue", tenant, user_id)
+    await database.query("forget_deliveries", tenant, user_id)
+    await database.query("end_empty_lines")
     theirs = [
         one.id async for one in parked(database, tenant) if user_id in people_named(one.content)
     ]

@@ -51,6 +51,23 @@ SELECT tenant, user_id, night, attempts FROM nightly_queue;
 -- name: write_nightly_queue
 INSERT INTO nightly_queue VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING;
 
+-- name: read_kept_deliveries
+SELECT tenant, id, line, people, made_at, kept_at, body, is_request, attempts, status, tried_at,
+       due_at, not_before, is_aside
+FROM kept_deliveries ORDER BY place;
+
+-- name: write_kept_deliveries
+INSERT INTO kept_deliveries VALUES (
+    DEFAULT, $1, $2, $3, ARRAY(SELECT json_array_elements_text($4::text::json)), $5, $6, $7,
+    $8::int > 0, $9, $10, $11, $12, $13, $14::int > 0)
+ON CONFLICT DO NOTHING;
+
+-- name: read_delivery_lines
+SELECT line, due_at, is_refused FROM delivery_lines;
+
+-- name: write_delivery_lines
+INSERT INTO delivery_lines VALUES ($1, $2, $3::int > 0) ON CONFLICT DO NOTHING;
+
 -- name: has_mark
 SELECT EXISTS (SELECT FROM policies WHERE policy ->> 'gap' = $1);
 

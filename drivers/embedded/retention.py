@@ -63,8 +63,9 @@ def erase(store: SqliteStore, topics: Topics, event: UserErased, position: int, 
             log.remove(record)
     store.connection.execute("DELETE FROM copies")
     store.take_snapshot()
-    for query in ("leave_queue", "forget_user"):
+    for query in ("leave_queue", "forget_user", "forget_deliveries"):
         run_query(store.connection, query, event.tenant, event.user_id)
+    run_query(store.connection, "end_empty_lines")
     store.note_erasure()
 
 

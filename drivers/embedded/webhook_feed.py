@@ -21,7 +21,6 @@ async def run(access: FileAccess, webhook: Webhook) -> None:
     await access.write(
         lambda c: c.execute("UPDATE webhook SET holder = ? WHERE holder = ''", (name,))
     )
-    wait: float | None = None
     read_to = 0
     while True:
         position = await access.read(_position)
@@ -35,9 +34,8 @@ async def run(access: FileAccess, webhook: Webhook) -> None:
         delivered_to, pause = 0, _TAKEN_SECONDS
         try:
             if await access.write(partial(_lease, name=name, position=position)):
-                cause = await webhook.deliver(page[0].record.value)
-                wait = webhook.back_off(cause, wait) if cause else None
-                delivered_to, pause = 0 if cause else end, wait or 0
+                await webhook.take(page[0].record.value, page[0].record.timestamp)
+                delivered_to, pause = end, 0
         finally:  # at whichever point it is cancelled, its successor must not sit out the lease
             await asyncio.shield(access.write(partial(_release, name=name, position=delivered_to)))
         await asyncio.sleep(pause)

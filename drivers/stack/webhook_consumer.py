@@ -1,7 +1,5 @@
 """The webhook's outputs from Kafka, in a consumer group of its own."""
 
-import asyncio
-import time
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -9,6 +7,7 @@ from aiokafka.errors import CommitFailedError, IllegalStateError
 
 from habitus.engine.topics import Topics
 from habitus.schemas.settings import Settings
+from habitus.service.tasks import all_to_end
 from habitus.service.webhook import Webhook
 from habitus.streams.clients import kafka_errors, new_consumer, running
 
@@ -26,39 +25,21 @@ async def run(settings: Settings, webhook: Webhook) -> None:
     )
     consumer.subscribe(webhook.topics(topics))
     async with running(consumer):
-        poller = _Poller(consumer, webhook)
         while True:
-            await poller.poll()
+            async with kafka_errors():
+                fetched = await consumer.getmany(timeout_ms=500, max_records=_RECORDS_A_POLL)
+                await all_to_end(_hand_over(consumer, webhook, *one) for one in fetched.items())
 
 
-class _Poller:
-    def __init__(self, consumer: AIOKafkaConsumer, webhook: Webhook) -> None:
-        self._consumer, self._webhook = consumer, webhook
-        self._backoff: dict[TopicPartition, float] = {}
-        self._resume_at: dict[TopicPartition, float] = {}
-
-    async def poll(self) -> None:
-        """A partition that must wait is paused, so that this worker stays in the group."""
-        paused = self._consumer.paused()
-        self._consumer.resume(*(p for p in paused if self._resume_at.get(p, 0) <= time.monotonic()))
-        async with kafka_errors():
-            fetched = await self._consumer.getmany(timeout_ms=500, max_records=_RECORDS_A_POLL)
-            await asyncio.gather(*(self._deliver_all(*batch) for batch in fetched.items()))
-
-    async def _deliver_all(self, partition: TopicPartition, records: list[ConsumerRecord]) -> None:
-        # After a rebalance the partition is another worker's, who goes on from the last commit.
-        with suppress(CommitFailedError, IllegalStateError):
-            for record in records:
-                if record.value and (cause := await self._webhook.deliver(record.value)):
-                    self._hold(partition, record.offset, cause)
-                    return
-                self._backoff.pop(partition, None)
-                await self._consumer.commit({partition: record.offset + 1})
-
-    def _hold(self, partition: TopicPartition, offset: int, cause: str) -> None:
-        wait = self._backoff[partition] = self._webhook.back_off(
-            cause, self._backoff.get(partition)
-        )
-        self._resume_at[partition] = time.monotonic() + wait
-        self._consumer.seek(partition, offset)
-        self._consumer.pause(partition)
+async def _hand_over(
+    consumer: AIOKafkaConsumer,
+    webhook: Webhook,
+    partition: TopicPartition,
+    records: list[ConsumerRecord],
+) -> None:
+    # After a rebalance the partition is another worker's, who goes on from the last commit.
+    with suppress(CommitFailedError, IllegalStateError):
+        for record in records:
+            if record.value:
+                await webhook.take(record.value, record.timestamp)
+            await consumer.commit({partition: record.offset + 1})

@@ -14,7 +14,7 @@ from habitus.schemas.errors import HabitusError
 from habitus.storage.sql import read_queries
 
 SQL = read_queries(__package__, "state.sql")
-NAMED = read_queries(__package__, "service.sql")
+NAMED = read_queries(__package__, "service.sql") | read_queries("habitus.storage", "deliveries.sql")
 _BAD_VALUES = ("22", "54")  # the SQLSTATE classes "data exception" and "program limit exceeded"
 _CONNECT_SECONDS, _STATEMENT_SECONDS = 10, 120
 _MAINTENANCE_LOCK = 0x68616269747574

@@ -156,6 +156,22 @@ SELECT user_id, min(since)::bigint FROM (
 -- name: leave_queue
 DELETE FROM nightly_queue WHERE (tenant, user_id) = ($1, $2);
 
+-- name: keep_delivery
+WITH kept AS (
+    INSERT INTO kept_deliveries (
+        tenant, id, line, body, kept_at, attempts, status, tried_at, due_at, not_before, is_aside,
+        people, made_at, is_request)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) ON CONFLICT DO NOTHING)
+INSERT INTO delivery_lines AS old VALUES ($3, greatest($5, $9), $6 > 0)
+ON CONFLICT (line) DO UPDATE SET due_at = least(old.due_at, $5), version = old.version + 1;
+
+-- name: named_in_deliveries
+SELECT person, min(made_at) FROM kept_deliveries, unnest(people) AS person
+WHERE tenant = $1 GROUP BY person;
+
+-- name: forget_deliveries
+DELETE FROM kept_deliveries WHERE tenant = $1 AND $2 = ANY (people);
+
 -- name: parked_before
 SELECT id, (extract(epoch FROM parked_at) * 1000)::bigint, topic, error, item FROM parked
 WHERE id < $1 ORDER BY id DESC LIMIT $2;

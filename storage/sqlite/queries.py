@@ -13,7 +13,7 @@ from habitus.schemas.times import to_datetime
 from habitus.storage.sql import read_queries
 from habitus.storage.sqlite.file import statements
 
-NAMED = read_queries(__package__, "service.sql")
+NAMED = read_queries(__package__, "service.sql") | read_queries("habitus.storage", "deliveries.sql")
 _WRITING = re.compile(r"^(INSERT|UPDATE|DELETE) ", re.MULTILINE)
 _BY_COLUMN: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("time", "created_at", "expires_at", "revoked_at"), to_datetime),

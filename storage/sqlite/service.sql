@@ -135,6 +135,21 @@ SELECT user_id, min(since) FROM (
 -- name: leave_queue
 DELETE FROM nightly_queue WHERE tenant = $1 AND user_id = $2;
 
+-- name: keep_delivery
+INSERT OR IGNORE INTO kept_deliveries (
+    tenant, id, line, body, kept_at, attempts, status, tried_at, due_at, not_before, is_aside,
+    people, made_at, is_request)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14);
+INSERT INTO delivery_lines VALUES ($3, max($5, $9), $6 > 0, 0)
+ON CONFLICT (line) DO UPDATE SET due_at = min(due_at, $5), version = version + 1;
+
+-- name: named_in_deliveries
+SELECT person.value, min(made_at) FROM kept_deliveries, json_each(people) AS person
+WHERE tenant = $1 GROUP BY person.value;
+
+-- name: forget_deliveries
+DELETE FROM kept_deliveries WHERE tenant = $1 AND $2 IN (SELECT value FROM json_each(people));
+
 -- name: parked_before
 -- The log takes an output of any size, so none is ever parked.
 SELECT NULL WHERE false;

@@ -10,6 +10,7 @@ import typer
 
 from habitus.cli import main
 from habitus.client import Habitus
+from habitus.storage.postgres.connection import NAMED as POSTGRES_NAMED
 from habitus.storage.sql import read_queries
 from habitus.storage.sqlite.queries import NAMED
 from tests.integration.test_client_deciding_live import (
@@ -79,7 +80,7 @@ WITH_NO_FILE = {
 
 
 def test_both_stores_know_the_same_queries():
-    assert NAMED.keys() == read_queries("habitus.storage.postgres", "service.sql").keys()
+    assert NAMED.keys() == POSTGRES_NAMED.keys()
 
 
 def test_a_server_is_ready_has_no_lag_and_counts_its_work(live):

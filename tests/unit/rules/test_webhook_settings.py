@@ -2,7 +2,7 @@ import pytest
 
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import from_environment
-from habitus.service.webhook import WebhookSettings
+from habitus.service.webhook_settings import WebhookSettings
 
 
 @pytest.mark.parametrize(
