@@ -6,11 +6,11 @@ SELECT (SELECT max(paused_until) FROM webhook_sender),
        EXISTS (SELECT 1 FROM kept_deliveries WHERE line = $1);
 
 -- name: pause_webhook
-INSERT INTO webhook_sender (paused_until) VALUES ($1)
+INSERT INTO webhook_sender (only_row, paused_until) VALUES (true, $1)
 ON CONFLICT (only_row) DO UPDATE SET paused_until = $1 WHERE webhook_sender.paused_until < $1;
 
 -- name: lease_sender
-INSERT INTO webhook_sender (holder, free_at) VALUES ($1, $3)
+INSERT INTO webhook_sender (only_row, holder, free_at) VALUES (true, $1, $3)
 ON CONFLICT (only_row) DO UPDATE SET holder = $1, free_at = $3
 WHERE webhook_sender.holder = $1 OR webhook_sender.free_at <= $2
 RETURNING 1;

@@ -33,7 +33,7 @@ CREATE INDEX delivery_lines_due ON delivery_lines (is_refused, due_at);
 
 -- Who sends kept deliveries until `free_at`, and until when the receiver wants none at all.
 CREATE TABLE webhook_sender (
-    only_row     boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    only_row     boolean PRIMARY KEY CHECK (only_row),
     holder       text   NOT NULL DEFAULT '',
     free_at      bigint NOT NULL DEFAULT 0,
     paused_until bigint NOT NULL DEFAULT 0

@@ -30,7 +30,7 @@ CREATE TABLE delivery_lines (
 CREATE INDEX delivery_lines_due ON delivery_lines (is_refused, due_at);
 
 CREATE TABLE webhook_sender (
-    only_row     INTEGER PRIMARY KEY DEFAULT 1 CHECK (only_row = 1),
+    only_row     INTEGER PRIMARY KEY CHECK (only_row = 1),
     holder       TEXT    NOT NULL DEFAULT '',
     free_at      INTEGER NOT NULL DEFAULT 0,
     paused_until INTEGER NOT NULL DEFAULT 0
