@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from habitus.cli.collector import tune_gc
 from tests.support.deployment import Deployment
+from tests.support.receiver import receiving
 from tests.support.services import running_services
 
 settings.register_profile(
@@ -52,3 +53,10 @@ def deployment(services, tmp_path):
     """Empty topics and an empty database, with no process running yet."""
     with Deployment(services, tmp_path) as own:
         yield own
+
+
+@pytest.fixture
+def receiver():
+    """Of the webhook. It takes all that is rightly signed."""
+    with receiving() as server:
+        yield server

@@ -6,6 +6,7 @@ from habitus.api.console import (
     activity,
     assets,
     audit,
+    deliveries,
     dependencies,
     inbox,
     memory,
@@ -21,6 +22,7 @@ router = APIRouter(include_in_schema=False)
 for module in (inbox, rules, rule_form, memory, procedures, playbooks, activity, audit):
     router.include_router(module.router)
 router.include_router(dependencies.router)
+router.include_router(deliveries.router)
 router.include_router(sign_in.router)
 router.include_router(assets.router)
 # What a script fetches into a page. These fail with problem documents, as /v1 routes do.

@@ -11,6 +11,7 @@ from habitus.api.metrics import REGISTRY
 from habitus.engine.metrics import Snapshot
 from habitus.schemas.clock import wall_clock
 from habitus.schemas.times import format_time
+from habitus.service.deliveries import delivery_metrics
 from habitus.service.dependency_metrics import dependency_metrics
 from habitus.service.readiness import readiness
 from habitus.service.scraping import in_time
@@ -34,10 +35,12 @@ async def ready(request: Request) -> dict[str, str]:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(caller: Caller) -> Response:
     """The installation's and this server's metrics. None names a user."""
-    installation, dependencies = await asyncio.gather(
-        caller.backend.metrics(), in_time(dependency_metrics(caller))
+    installation, dependencies, deliveries = await asyncio.gather(
+        caller.backend.metrics(),
+        in_time(dependency_metrics(caller)),
+        in_time(delivery_metrics(caller.backend.store.database)),
     )
-    found = [*installation, *dependencies, *REGISTRY.collect()]
+    found = [*installation, *dependencies, *deliveries, *REGISTRY.collect()]
     # Each series would be doubled by the time of its creation.
     for metric in found:
         metric.samples = [one for one in metric.samples if not one.name.endswith("_created")]

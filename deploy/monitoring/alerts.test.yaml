@@ -136,6 +136,20 @@ tests:
           - exp_labels: { severity: warning }
             exp_annotations: { summary: "Kafka has refused an output for its size." }
 
+  - name: the webhook's receiver is away for a moment, then has the wrong secret, and is mended
+    interval: 1m
+    input_series:
+      - { series: 'habitus_webhook_kept_age_seconds', values: 0+60x9 0+60x30 0x5 }
+    alert_rule_test:
+      - { alertname: HabitusWebhookBehind, eval_time: 9m }
+      - { alertname: HabitusWebhookBehind, eval_time: 24m }
+      - alertname: HabitusWebhookBehind
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "The webhook's receiver has not taken a delivery kept 20m 0s ago." }
+      - { alertname: HabitusWebhookBehind, eval_time: 42m }
+
   - name: one short outage, and then workers that keep fencing each other
     interval: 1m
     input_series:

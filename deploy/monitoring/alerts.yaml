@@ -106,6 +106,13 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of HTTP requests fail."
 
+      - alert: HabitusWebhookBehind
+        expr: max by (namespace) (habitus_webhook_kept_age_seconds) > 600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The webhook's receiver has not taken a delivery kept {{ $value | humanizeDuration }} ago.
+
       - alert: HabitusDependencyDown
         expr: max by (namespace, tenant, plugin) (habitus_dependency_state{state="down"}) == 1
         for: 5m

@@ -1,6 +1,5 @@
 """What happens by the wall clock: ticks, the nightly jobs and the webhook."""
 
-import json
 import time
 from datetime import UTC, datetime
 
@@ -9,7 +8,6 @@ import pytest
 from habitus.client import Habitus
 from habitus.memory.rules.queries import list_questions
 from habitus.schemas.times import DAY, HOUR, parse_time
-from tests.integration.test_rules_webhook import KEY, receiver  # noqa: F401
 from tests.support.deployment import eventually
 from tests.support.embedded import FileDeployment
 
@@ -75,27 +73,20 @@ def test_the_logs_time_does_not_follow_a_clock_that_is_set_back(deployment, open
 def test_a_server_and_a_worker_each_run_the_nights_and_the_webhook_and_nothing_twice(
     deployment,
     open_story,
-    receiver,  # noqa: F811
+    receiver,
 ):
     night = datetime.fromtimestamp(time.time() - 3600, UTC).replace(second=0, microsecond=0)
     settings = {
         "NIGHTLY_ENABLED": "true",
         "NIGHTLY_SCHEDULE_CRON": f"{night.minute} {night.hour} * * *",
         "HABITUS_NIGHTLY_POLL_SECONDS": "0.1",
-        "HABITUS_WEBHOOK_URL": f"http://127.0.0.1:{receiver.server_port}/hook",
-        "HABITUS_WEBHOOK_SECRET": KEY.decode(),
-        "HABITUS_WEBHOOK_MAX_BACKOFF_SECONDS": "0.1",
+        **receiver.variables(HABITUS_WEBHOOK_MAX_BACKOFF_SECONDS="0.1"),
     }
     story, alerted = open_story(), []
     story.rule("r", "alert_on_condition", {}, "alert")
     for user in USERS:
         said = {"conversation_id": "c", "role": "user", "text": "I moved to Oslo"}
         story.send("conversation-turn", user_id=user, time=parse_time(night) - 12 * HOUR, **said)
-
-    def delivered():
-        return [
-            json.loads(body)["caused_by"] for status, _, body in receiver.calls if status == 204
-        ]
 
     def a_night_passes(*processes):
         def runs():
@@ -110,6 +101,7 @@ def test_a_server_and_a_worker_each_run_the_nights_and_the_webhook_and_nothing_t
         process.terminate()
         process.wait()
 
+    receiver.answer = lambda output: 503
     alerted += [story.started("a").id for _ in range(3)]
     worker = deployment.start_worker(**settings)
     a_night_passes(worker)
@@ -117,7 +109,7 @@ def test_a_server_and_a_worker_each_run_the_nights_and_the_webhook_and_nothing_t
     stop(worker)
     assert worker.returncode == 0
 
-    receiver.status = 204
+    receiver.answer = lambda output: 204
     worker, server = (
         deployment.start_worker(wait=False, **settings),
         deployment.start_api(**settings),
@@ -125,16 +117,16 @@ def test_a_server_and_a_worker_each_run_the_nights_and_the_webhook_and_nothing_t
     eventually(worker.is_ready)
     alerted += [story.started("a").id for _ in range(30)]
     a_night_passes(worker, server)
-    eventually(lambda: len(delivered()) >= len(alerted), 30)
+    eventually(lambda: len(receiver.causes()) >= len(alerted), 30)
     eventually(lambda: deployment.sql("SELECT free_at FROM webhook") == [(0,)])
     stop(worker)
 
     alerted.append(story.started("a").id)
     a_night_passes(server)
-    eventually(lambda: len(delivered()) >= len(alerted), 30)
-    assert delivered() == alerted
+    eventually(lambda: len(receiver.causes()) >= len(alerted), 30)
+    assert receiver.causes() == alerted
     digests = [one for one in deployment.outputs("replies") if one["type"] == "daily-digest"]
     assert sorted(digest["user_id"] for digest in digests) == USERS
 
     erasure = story.send("user-erased", user_id="cy")
-    eventually(lambda: delivered()[-1] == erasure.id, 30)
+    eventually(lambda: receiver.causes()[-1] == erasure.id, 30)

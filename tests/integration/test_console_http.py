@@ -5,6 +5,7 @@ import pytest
 from tests.support.deployment import eventually
 
 PAGES = ["rules", "rule-form", "impact", "memory", "procedures", "catalogue", "playbook"]
+PAGES += ["deliveries"]
 PAGES = ["/", *(f"/console/{name}" for name in [*PAGES, "decisions", "dependencies", "operations"])]
 
 

@@ -53,8 +53,26 @@ QUERIES = [
     *(("finish", "default", "ada", 7), ("take", -1.0), ("take", 60.0)),
     *(("finish", "default", "ada", 8), ("named_in_tables", "default"), ("begin_night", 8, 9)),
     *(("leave_queue", "default", "ada"), ("take", 60.0)),
+    *(("webhook_holds", "l"), ("all_kept",), ("lease_sender", "a", 5, 9), ("pause_webhook", 7)),
+    *(("lease_sender", "b", 8, 12), ("lease_sender", "a", 8, 12), ("release_sender", "a")),
+    *(("lease_sender", "b", 8, 12), ("pause_webhook", 6)),
+    ("keep_delivery", "t", "1", "l", b"{}", 5, 1, "400", 5, 8, 0, True, ["ada", ODD], 4, False),
+    ("keep_delivery", "t", "2", "l", b"{}", 6, 0, None, None, 1, 0, False, ["ada"], 6, True),
+    ("keep_delivery", "t", "2", "l", b"{}", 7, 0, None, None, 1, 0, False, ["ada"], 6, True),
+    ("keep_delivery", "u", "3", "m", b"{}", 7, 0, None, None, 1, 0, False, [], 7, False),
+    *(("webhook_holds", "l"), ("all_kept",), ("count_kept", "t"), ("named_in_deliveries", "t")),
+    *(("due_lines", True, 6, 5), ("due_lines", True, 7, 5), ("due_lines", False, 7, 5)),
+    *(("first_in_line", "l", False), ("longest_aside", "l", 7), ("longest_aside", "l", 8)),
+    *(("note_refusal", "t", "2", 1, "429", 9, 40, 30, False), ("hurry_deliveries", "u", 10)),
+    *(("kept_deliveries", "t", 1, 1), ("hurry_deliveries", None, 10), ("first_urged", "l")),
+    *(("kept_deliveries", "t", 5, 0), ("urge_delivery", "u", "2"), ("urge_delivery", "t", "2")),
+    *(("first_urged", "l"), ("put_line_off", "l", 2, 50, 9, True), ("due_lines", True, 20, 5)),
+    *(("wake_lines", "t", 20), ("put_line_off", "l", 2, 50, 9, True), ("due_lines", True, 9, 5)),
+    *(("wake_line", "l"), ("end_line", "l", 3), ("due_lines", False, 9, 5)),
+    *(("forget_deliveries", "t", ODD), ("expire_deliveries", 9, 5), ("end_empty_lines",)),
+    *(("due_lines", False, 9, 5), ("drop_deliveries", "u", 5), ("drop_delivery", "t", "2")),
 ]
-UNORDERED = ("named_in_tables", "of_every_tenant", "prune")
+UNORDERED = ("named_in_tables", "named_in_deliveries", "of_every_tenant", "prune")
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,5 @@
-// The Dependencies page. A refresh replaces only what has changed, so focus and clicks are kept.
+// The Dependencies and Deliveries pages. A refresh replaces only what has changed, so focus and
+// clicks are kept.
 
 import { keepFresh } from "./live.js";
 import { fetchHtml } from "./server.js";
