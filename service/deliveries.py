@@ -82,10 +82,12 @@ async def _change(session: Session, name: str, delivery_id: str) -> None:
 
 
 async def resend_all(session: Session) -> int:
-    """Each line is tried at once, in order. Returns how many deliveries were kept."""
+    """Each line is tried at once and in order, even before a `Retry-After`. Returns their count."""
+    database = session.backend.store.database
     async with session.audited("delivery-resent", "all"):
         count = await count_kept(session)
-        await hurry(session.backend.store.database, session.tenant)
+        await database.query("waive_waits", session.tenant)
+        await hurry(database, session.tenant)
     return count
 
 

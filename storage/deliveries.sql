@@ -74,6 +74,9 @@ WHERE tenant = $1 AND id = $2;
 UPDATE kept_deliveries SET due_at = CASE WHEN not_before > $2 THEN not_before ELSE $2 END
 WHERE due_at > $2 AND tenant = coalesce($1, tenant);
 
+-- name: waive_waits
+UPDATE kept_deliveries SET not_before = 0 WHERE tenant = $1 AND not_before > 0;
+
 -- name: urge_delivery
 UPDATE kept_deliveries SET due_at = 0, not_before = 0 WHERE tenant = $1 AND id = $2 RETURNING line;
 

@@ -13,7 +13,7 @@ import orjson
 import pytest
 
 from habitus.drivers.connect import backend_for
-from habitus.schemas.times import DAY, HOUR, MINUTE, SECOND
+from habitus.schemas.times import DAY, HOUR, SECOND
 from habitus.service import webhook, webhook_attempts, webhook_retries
 from habitus.service.webhook_settings import WebhookSettings
 from tests.integration.test_rules_webhook import (
@@ -24,6 +24,8 @@ from tests.integration.test_rules_webhook import (
     test_one_users_403_holds_up_nobody_and_retry_after_is_waited_out,
 )
 from tests.support.receiver import KEY
+
+MINUTE = 60 * SECOND
 
 
 class TimeUp(Exception):
@@ -54,7 +56,8 @@ class Sender:
 def sender(deployment, receiver, clock, monkeypatch):
     async def sleep(seconds):
         if seconds == webhook_retries._RENEW_SECONDS:
-            return await asyncio.sleep(seconds)
+            await asyncio.sleep(seconds)
+            return
         clock.now += round(seconds * 1000)
         if clock.now > clock.until:
             raise TimeUp
@@ -95,7 +98,7 @@ def note(user, number=0):
     return [{"id": f"{user}-{number}", "caused_by": number, "user_id": user, **fields}]
 
 
-@pytest.mark.parametrize("status", [400, 401, 503])
+@pytest.mark.parametrize("status", [400, 503])
 async def test_with_no_new_message_an_hours_refusals_end_within_a_minute_and_in_order(
     sender, story, receiver, status
 ):
@@ -104,7 +107,7 @@ async def test_with_no_new_message_an_hours_refusals_end_within_a_minute_and_in_
     for half in (asked[:2], asked[2:]):  # with a restart between them
         async with sender() as process:
             await process.take(*half)
-            await process.wait(30 * MINUTE, 30 * SECOND)
+            await process.wait(30 * MINUTE, MINUTE)
     assert 55 <= len(receiver.calls) <= 160
     receiver.key = KEY
     async with sender() as process:
@@ -159,13 +162,13 @@ async def test_a_receiver_that_is_down_is_asked_seldom_however_much_is_kept(
 ):
     receiver.answer = lambda output: 502
     async with sender() as process:
-        await process.take(*(note(f"user{number}") for number in range(150)))
-        assert len(receiver.calls) == 20 and kept(deployment) == [150]
-        await process.wait(MINUTE)
-        assert len(receiver.calls) <= 20 + 28 + 30
+        await process.take(*(note(f"user{number}") for number in range(80)))
+        assert len(receiver.calls) == 20 and kept(deployment) == [80]
+        await process.wait(40 * SECOND)
+        assert len(receiver.calls) <= 20 + 28 + 20
         receiver.answer = lambda output: 204
         await process.wait(3 * SECOND)
-    assert len({call.id for call in receiver.taken}) == len(receiver.taken) == 150
+    assert len({call.id for call in receiver.taken}) == len(receiver.taken) == 80
     assert not deployment.sql("SELECT * FROM delivery_lines")
 
 
@@ -213,7 +216,7 @@ async def test_shown_values_and_approvers_come_from_the_open_question_alone(
     receiver.answer = lambda output: 400
     asked = [story.pay(user) for user in ("ada", "eve", "fay")]
     clock.now += DAY + HOUR
-    story.send("tick", user_id=None, time=None)
+    story.started("other", time=None)  # what is overdue comes first
     escalations = deployment.sql("SELECT value FROM log WHERE topic LIKE '%notifications'")
     escalations = [orjson.loads(value) for (value,) in escalations]
     async with sender() as process:

@@ -65,6 +65,7 @@ QUERIES = [
     *(("first_in_line", "l", False), ("longest_aside", "l", 7), ("longest_aside", "l", 8)),
     *(("note_refusal", "t", "2", 1, "429", 9, 40, 30, False), ("hurry_deliveries", "u", 10)),
     *(("kept_deliveries", "t", 1, 1), ("hurry_deliveries", None, 10), ("first_urged", "l")),
+    *(("kept_deliveries", "t", 5, 0), ("waive_waits", "t")),
     *(("kept_deliveries", "t", 5, 0), ("urge_delivery", "u", "2"), ("urge_delivery", "t", "2")),
     *(("first_urged", "l"), ("put_line_off", "l", 2, 50, 9, True), ("due_lines", True, 20, 5)),
     *(("wake_lines", "t", 20), ("put_line_off", "l", 2, 50, 9, True), ("due_lines", True, 9, 5)),
