@@ -1,6 +1,7 @@
 """The webhook's outputs from the file's log. A lease lets one process at a time deliver them."""
 
 import asyncio
+import time
 import uuid
 from functools import partial
 from sqlite3 import Connection
@@ -11,12 +12,13 @@ from habitus.schemas.clock import wall_clock
 from habitus.service.webhook import Webhook
 from habitus.storage.sqlite.log import SqliteLog
 
-_LEASE_MS = 70_000  # longer than the longest time-out of a delivery
-_TAKEN_SECONDS = 1.0
+_LEASE_MS = 70_000  # longer than a turn and the longest time-out of a delivery
+_TAKEN_SECONDS = _TURN_SECONDS = 1.0
+_PAGE = 50
 
 
 async def run(access: FileAccess, webhook: Webhook) -> None:
-    """The lease is held for one delivery at a time, so an idle process blocks nobody."""
+    """The lease is held for one short turn at a time, so an idle process blocks nobody."""
     log, topics, name = FileLog(access), webhook.topics(TOPICS), uuid.uuid4().hex
     await access.write(
         lambda c: c.execute("UPDATE webhook SET holder = ? WHERE holder = ''", (name,))
@@ -25,7 +27,9 @@ async def run(access: FileAccess, webhook: Webhook) -> None:
     while True:
         position = await access.read(_position)
         page, end = await log.read(
-            partial(SqliteLog.page_after, position=max(position, read_to), topics=topics, most=1)
+            partial(
+                SqliteLog.page_after, position=max(position, read_to), topics=topics, most=_PAGE
+            )
         )
         if not page:
             read_to = end
@@ -34,8 +38,12 @@ async def run(access: FileAccess, webhook: Webhook) -> None:
         delivered_to, pause = 0, _TAKEN_SECONDS
         try:
             if await access.write(partial(_lease, name=name, position=position)):
-                await webhook.take(page[0].record.value, page[0].record.timestamp)
-                delivered_to, pause = end, 0
+                until, pause = time.monotonic() + _TURN_SECONDS, 0
+                for entry in page:
+                    await webhook.take(entry.record.value, entry.record.timestamp)
+                    delivered_to = entry.position
+                    if time.monotonic() > until:
+                        break
         finally:  # at whichever point it is cancelled, its successor must not sit out the lease
             await asyncio.shield(access.write(partial(_release, name=name, position=delivered_to)))
         await asyncio.sleep(pause)

@@ -40,7 +40,10 @@ def listed(live, **query):
     return live.http.get("/v1/deliveries", params=query).json()["items"]
 
 
-def test_an_admin_lists_resends_and_discards_only_the_tenants_own(served):
+def test_an_admin_lists_resends_and_discards_only_the_tenants_own(served, command):
+    def habitus(*arguments, status=0):
+        return command(deployment, "deliveries", *arguments, "--tenant", live.tenant, status=status)
+
     deployment, receiver = served
     with refused(served, "ada") as other, refused(served, "ada", "ada", "eve\x1b[2J") as live:
         first, second, third = live.ids
@@ -51,8 +54,8 @@ def test_an_admin_lists_resends_and_discards_only_the_tenants_own(served):
             (third, "403", 1),
         ]
         assert listed(live, limit=1, offset=1) == found[1:2] and IBAN not in json.dumps(found)
-        assert json.loads(live.command("deliveries", "--json").stdout) == found
-        printed = live.command("deliveries", "list").stdout
+        assert json.loads(habitus("--json").out) == found
+        printed = habitus("list").out
         assert "Approve bank_pay?" in printed and "\x1b" not in printed
         metrics = dict(line.rsplit(" ", 1) for line in live.http.get("/metrics").text.splitlines())
         assert float(metrics["habitus_webhook_kept"]) == 4
@@ -64,10 +67,10 @@ def test_an_admin_lists_resends_and_discards_only_the_tenants_own(served):
             assert other.http.post(f"/v1/deliveries/{first}/{action}").status_code == 404
         assert live.http.post(f"/v1/deliveries/{first}/discard").json() == {"deliveries": 1}
         eventually(lambda: len(listed(live)) == 1)  # which has let the second go on
-        live.command("deliveries", "resend", third)
+        habitus("resend", third)
         eventually(lambda: not listed(live))
         assert [call.id for call in receiver.taken] == [second, third]
-        assert "either" in live.command("deliveries", "discard", status=2).stderr
+        assert "either" in habitus("discard", status=2).err
         assert live.http.post("/v1/deliveries/discard").json() == {"deliveries": 0}
         trail = live.http.get("/v1/audit").json()["items"]
         assert [(one["action"], one["target"], one["outcome"]) for one in trail] == [

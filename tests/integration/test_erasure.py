@@ -12,6 +12,7 @@ from habitus.engine.publishing import Outgoing
 from habitus.memory.erasure.tombstones import pseudonym
 from habitus.schemas.rules import is_shared
 from habitus.service.erasure import tidy
+from habitus.service.webhook_kept import Delivery, keep
 from tests.support.deployment import Deployment, Live, eventually
 from tests.support.marked import (
     MARK,
@@ -105,11 +106,14 @@ def _live(live):
     deployment.sql("INSERT INTO nightly_queue VALUES ('default', $1, 1)", PERSON)
     for user in (PERSON, "bo"):
         park(deployment, user)
+    kept = Delivery.of(orjson.dumps({"id": "n", "tenant": "default", "user_id": PERSON}), 5)
+    deployment.connected(lambda session: keep(session.backend.store, kept, 5))
 
 
 def test_the_route_answers_once_nothing_is_left_in_postgres_or_redis(live):
     assert live.erasure.json()["stopped_steps"] == 4
     assert live.tables.keys() >= {"state", "nightly_queue", "parked", "audit"} and live.keys
+    assert "kept_deliveries" in live.tables and not live.deployment.sql("TABLE delivery_lines")
     assert marked_tables(live.deployment) | {"outbox": ""} == {"outbox": ""}
     eventually(lambda: not marked_tables(live.deployment), 10)  # sent rows go a moment later
     assert marked_keys(live.deployment) == []

@@ -7,9 +7,11 @@ from itertools import count
 from unittest.mock import patch
 
 import httpx
+import orjson
 import pytest
 
 from habitus.schemas.errors import Misconfigured, Unavailable
+from habitus.service.webhook_kept import Delivery, keep
 from habitus.storage.postgres.connection import Pinned
 from tests.integration.test_repartition import misplaced, teaching
 from tests.support.deployment import as_lines
@@ -20,6 +22,7 @@ from tests.support.workload import by_id, parse_lines
 
 DAY = busy_day(520)
 KEY = "k" * 40
+NOTIFICATION = {"id": "n", "type": "notification", "tenant": "default", "user_id": "ada"}
 
 
 def question():
@@ -50,6 +53,8 @@ def test_a_running_stack_goes_on_exactly_as_the_file_would_have(deployment, file
     file.run("limits", "set", "--rate", "500")
     file.sql("INSERT INTO nightly_schedule VALUES (1, 86400000)")
     file.sql("INSERT INTO nightly_queue VALUES ('default', 'ada', 86400000, 1, 0)")
+    kept = Delivery.of(orjson.dumps(NOTIFICATION), 5)._replace(attempts=3, status="400", tried_at=9)
+    file.connected(lambda session: keep(session.backend.store, kept, 5))
     file.run("backup", backup := file.folder / "habitus.backup")
     kinds = {row[1] for row in file.state()}
     assert kinds >= {"rule", "role_rule", "teacher", "waiter", "entry", "erasure", "uow"}, kinds
@@ -61,12 +66,14 @@ def test_a_running_stack_goes_on_exactly_as_the_file_would_have(deployment, file
 
     assert (done["partitions"], done["tables"]["state"]) == (3, len(file.state()))
     assert owned(state_of(deployment)) == owned(file.state()) and not misplaced(deployment, 3)
-    for command in (["keys", "list"], ["limits", "list"]):
+    for command in (["keys", "list"], ["limits", "list"], ["deliveries"]):
         assert habitus(deployment, *command, "--json").json == file.run(*command, "--json").json
     trail = "SELECT tenant, actor, action, user_id, target, outcome FROM audit ORDER BY id"
     assert deployment.sql(trail)[1:-1] == file.sql(trail)  # between the stack's own two
     assert deployment.sql("SELECT night FROM nightly_schedule") == [(86400000,)]
     assert deployment.sql("SELECT user_id, attempts FROM nightly_queue") == [("ada", 1)]
+    waiting = "SELECT people FROM kept_deliveries JOIN delivery_lines USING (line)"
+    assert deployment.sql(waiting) == [(["ada"],)]
     with pytest.raises(Misconfigured, match="was moved"):
         file.send(DAY[400])
     assert "moved" in file.run("restore", backup, "--replace", status=2).stderr
