@@ -27,14 +27,14 @@ def attributes(element):
     return {child.get("key"): child.get("value") for child in element}
 
 
-def decisions(path):
+def decisions(path, choices=CHOICES):
     """(time, claim, amount, choice) for each decision."""
     with (gzip.open if path.endswith(".gz") else open)(path, "rb") as file:
         for _, element in iterparse(file):
             if element.tag.endswith("trace"):
                 claim = attributes(element)
                 for event in map(attributes, element):
-                    if choice := CHOICES.get(event.get("concept:name")):
+                    if choice := choices.get(event.get("concept:name")):
                         time = datetime.fromisoformat(event["time:timestamp"])
                         yield time, claim["concept:name"], float(claim["Amount"]), choice
                 element.clear()

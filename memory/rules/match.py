@@ -76,11 +76,11 @@ def matching(indexes: Indexes, case: Case, own: RuleIndex | None = None) -> list
             if case.plugin and case.protection is None and not match.shadow:
                 case.protection = match.rule.key
         elif match.rule.is_guard and not (match.shadow or case.guards):
-            _note_guards(case, found)
+            note_guards(case, found)
     return found
 
 
-def _note_guards(case: Case, matches: list[Match]) -> None:
+def note_guards(case: Case, matches: list[Match]) -> None:
     found = [rule for rule in acting(matches) if rule.is_guard]
     if not case.needs_approval and all(guard.stored.scope == "user" for guard in found):
         # As an approval step it could not be skipped, so a user's guard would undo that rule.
