@@ -15,6 +15,7 @@ from habitus.service.webhook_kept import Delivery, keep
 from habitus.storage.postgres.connection import Pinned
 from tests.integration.test_repartition import misplaced, teaching
 from tests.support.deployment import as_lines
+from tests.support.embedded import FileDeployment
 from tests.support.file_commands import File, busy_day
 from tests.support.maintenance import habitus, lose_the_database, publish, renamed, state_of
 from tests.support.story import Events
@@ -55,7 +56,7 @@ def test_a_running_stack_goes_on_exactly_as_the_file_would_have(deployment, file
     file.sql("INSERT INTO nightly_schedule VALUES (1, 86400000)")
     file.sql("INSERT INTO nightly_queue VALUES ('default', 'ada', 86400000, 1, 0)")
     kept = Delivery.of(orjson.dumps(NOTIFICATION), 5)._replace(attempts=3, status="400", tried_at=9)
-    file.connected(lambda session: keep(session.backend.store, kept, 5))
+    FileDeployment(file.folder).connected(lambda session: keep(session.backend.store, kept, 5))
     file.run("backup", backup := file.folder / "habitus.backup")
     kinds = {row[1] for row in file.state()}
     assert kinds >= {"rule", "role_rule", "teacher", "waiter", "entry", "erasure", "uow"}, kinds
