@@ -22,20 +22,26 @@ class Spent(GraphBubbleUp):
 
 
 class Journal:
-    def __init__(self, pace: Pace, config: RunnableConfig) -> None:
-        self._pace, self._config = pace, config
+    """`name` tells it from those of other calls."""
+
+    def __init__(self, pace: Pace, config: RunnableConfig, name: str) -> None:
+        self._pace, self._config, self._name = pace, config, name
         self._read_ahead: Json | None = None
         self._rounds = self._answers = 0
         self._is_new = self._has_run = False
 
-    async def begin(self, about: Json) -> Json | None:
+    @property
+    def exists(self) -> bool:
+        return self._rounds > 0 or internals.Loop(self._config).has_saved("journal", self._name)
+
+    async def begin(self, digest: str, generated: Json) -> Json | None:
         """Begin a round, and return what it was about when it first began.
 
         None for a thread that version 0.1 interrupted, whose first record is a phase.
         """
 
         async def note() -> Json:
-            return {"about": about}
+            return {"about": {"digest": digest, "generated": generated}, "journal": self._name}
 
         self._rounds += 1
         record = await self._record(note)
@@ -46,6 +52,14 @@ class Journal:
     def has_replayed(self) -> bool:
         """Whether the last phase was read from the checkpoint."""
         return not self._is_new
+
+    async def claim(self, start: Json) -> bool:
+        """False if its approval has been used, which habitus would give out again all the same."""
+        loop = internals.Loop(self._config)
+        if loop.has_saved("used", start["id"]):
+            return False
+        await loop.save_now(self._pace, "used", start["id"])
+        return True
 
     def spend(self) -> None:
         """From here on, a phase that raises has used up the round's answers."""
