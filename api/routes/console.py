@@ -7,6 +7,7 @@ from habitus.api.console import (
     approvals,
     assets,
     audit,
+    deliveries,
     dependencies,
     inbox,
     memory,
@@ -23,6 +24,7 @@ for module in (inbox, rules, rule_form, memory, procedures, playbooks, activity,
     router.include_router(module.router)
 router.include_router(approvals.router)
 router.include_router(dependencies.router)
+router.include_router(deliveries.router)
 router.include_router(sign_in.router)
 router.include_router(assets.router)
 # What a script fetches into a page. These fail with problem documents, as /v1 routes do.

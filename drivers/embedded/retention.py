@@ -98,8 +98,9 @@ def erase(store: SqliteStore, topics: Topics, event: UserErased, position: int, 
             _strike_approver(log, record, event)
     store.connection.execute("DELETE FROM copies")
     store.take_snapshot()
-    for query in ("leave_queue", "forget_user"):
+    for query in ("leave_queue", "forget_user", "forget_deliveries"):
         run_query(store.connection, query, event.tenant, event.user_id)
+    run_query(store.connection, "end_empty_lines")
     store.note_erasure()
 
 
