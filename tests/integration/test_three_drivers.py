@@ -19,9 +19,10 @@ TRAIL = ("trail", ["t", "u"], None, None, None, None, 50, 0)
 # One story through every named query, with the types that the service layer gives.
 QUERIES = [
     ("standing", [], []),
-    ("add_key", "a", b"\x00\xff", "t", "user", "ada", ["bot", ODD], "laptop", FUTURE),
-    ("add_key", "b", b"b", "t", "user", ODD, [], "", None),
-    ("add_key", "c", b"c", "s", "admin", None, [], "old", PAST),
+    ("add_key", "a", b"\x00\xff", "t", "user", "ada", ["bot", ODD], "laptop", FUTURE, False),
+    ("add_key", "b", b"b", "t", "user", ODD, [], "", None, False),
+    ("add_key", "c", b"c", "s", "admin", None, [], "old", PAST, False),
+    ("add_key", "d", b"d", "s", "engine", None, [], "chat", None, True),
     *(("key", "a"), ("key", "none"), ("keys", None), ("keys", "t"), ("key_names", ["a", "none"])),
     ("standing", ["a", "b", "none"], [2, 1, 0]),
     *(("open_session", b"0", "a", -5.0), ("key_of_session", b"0")),
