@@ -884,7 +884,9 @@ components:
       description: 'A person answers a question, or volunteers the answer for an empty field.
 
 
-        `user_id` is the UOW''s user. `decided_by` names the person, if that is another.'
+        `user_id` is the UOW''s user. `decided_by` names the person, if that is another. The server
+
+        sets `relayed_by` to the kind of key that an answer came through, unless it is the person''s own.'
       properties:
         choice:
           enum: [approve, continue, once, reject, skip, stop]
@@ -922,6 +924,11 @@ components:
         comment:
           anyOf:
           - {maxLength: 2000, type: string}
+          - {type: 'null'}
+        relayed_by:
+          anyOf:
+          - enum: [admin, engine]
+            type: string
           - {type: 'null'}
         type: {type: string, const: decision-made}
       required: [id, user_id, choice]

@@ -23,6 +23,7 @@ Text = Annotated[str, *limits(max_length=1024)]
 Amount = Annotated[float, *limits(ge=0, le=1e15)]
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 Choice = Literal["continue", "stop", "skip", "once", "approve", "reject"]
+Relay = Literal["engine", "admin"]
 StepEffect = Literal["read", "idempotent", "write"]
 Count = Annotated[int, *limits(ge=1, le=2**53)]
 MOST_CALLERS, MOST_ACTED, MOST_SHOWN, LONGEST_COMMENT = 256, 16, 32, 2000
@@ -158,7 +159,8 @@ class StepAbandoned(Event):
 class DecisionMade(Event):
     """A person answers a question, or volunteers the answer for an empty field.
 
-    `user_id` is the UOW's user. `decided_by` names the person, if that is another.
+    `user_id` is the UOW's user. `decided_by` names the person, if that is another. The server
+    sets `relayed_by` to the kind of key that an answer came through, unless it is the person's own.
     """
 
     TYPE = "decision-made"
@@ -172,6 +174,7 @@ class DecisionMade(Event):
     step_pattern: Id | None = None
     decided_by: Annotated[Name | None, Unset] = None
     comment: Annotated[str, *limits(max_length=LONGEST_COMMENT)] | None = None
+    relayed_by: Annotated[Relay | None, Lower, Unset] = None
 
     @property
     def person(self) -> str:

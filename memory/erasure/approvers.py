@@ -9,7 +9,7 @@ from habitus.memory.erasure.tombstones import TOMBSTONES, pseudonym
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Address
 from habitus.memory.rules import lifecycle
-from habitus.memory.rules.approvals import records
+from habitus.memory.rules.approvals import alerts, records
 from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, AWAITED, Approval
 from habitus.memory.rules.approvals.terms import Terms
 from habitus.memory.rules.records import TENANT, RuleVersion, StoredRule
@@ -88,6 +88,8 @@ def from_approval(
     if changed := after != approval and ctx.owner != message.person:
         ctx.put(APPROVAL_RECORDS, after, *after.place)
         ctx.delete(AWAITED, approval.id, message.person)
+        if approval.outcome == "open" and not approval.is_out_of_reach:
+            alerts.if_out_of_reach(ctx, after)
     return changed
 
 

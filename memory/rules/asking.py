@@ -1,25 +1,22 @@
-"""Putting a step's next question and telling it to wait, and alerting where that is in vain."""
+"""Putting a step's next question, and telling it to wait."""
 
 from habitus.memory import backlog
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.rules import impact
-from habitus.memory.rules.approvals import records, votes
-from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, Approval
+from habitus.memory.rules.approvals import alerts, records, votes
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS
 from habitus.memory.rules.approvals.terms import Terms, of_a_mark
 from habitus.memory.rules.questions import (
     POOLS,
     QUESTIONS,
     Pool,
     Question,
-    approval_of,
-    close,
     open_about,
     pool_key,
     queue_of_question,
     show_question,
 )
 from habitus.memory.rules.waiters import (
-    QUESTION_QUEUE,
     Waiter,
     command,
     park,
@@ -27,7 +24,6 @@ from habitus.memory.rules.waiters import (
 )
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import DecisionRequest, Verdict
-from habitus.schemas.rules import ADMIN
 from habitus.schemas.times import DAY
 
 
@@ -67,9 +63,7 @@ def _ask_for_approval(ctx: HandlerContext, waiter: Waiter) -> Json:
         impact.count_wait(ctx, uow, waiter.step_id, terms.rule.key)
         if approval.closes_at >= uow.active_at + ctx.policy.uow_silence_days * DAY:
             uow.active_at = approval.closes_at  # or the UOW would end as silent while it waits
-        if len({*terms.approvers, *terms.escalate_to}) < terms.quorum:
-            why = f"needs {terms.quorum} to approve, and too few may answer. It will time out"
-            _alert(ctx, approval, "approval_out_of_reach", why)
+        alerts.if_out_of_reach(ctx, approval)
     return output
 
 
@@ -97,31 +91,6 @@ def _tell_to_wait(ctx: HandlerContext, waiter: Waiter, terms: Terms, question: Q
     return command(
         ctx, waiter, verdict, reason, rule_id=guard.id, rule_scope=guard.scope, params=params
     )
-
-
-def _alert(ctx: HandlerContext, approval: Approval, kind: str, what: str) -> None:
-    """To whoever can change the guard."""
-    guard = approval.terms.rule
-    assert guard is not None
-    ctx.notify(
-        kind,
-        f'Under the guard "{guard.name or guard.id}", {approval.step_name} {what}.',
-        user_id=ctx.owner if guard.scope == "user" else ADMIN,
-        rule_id=guard.id,
-        severity="high",
-        approval_id=approval.id,
-    )
-
-
-def close_as_bypassed(ctx: HandlerContext, queue: str) -> bool:
-    """False if no guard has raised the question."""
-    question = ctx.get(QUESTIONS, queue.removeprefix(QUESTION_QUEUE))
-    approval = approval_of(ctx, question) if question else None
-    if question is None or approval is None or approval.terms.rule is None:
-        return False
-    close(ctx, question, "bypassed")
-    _alert(ctx, approval, "approval_bypassed", "was completed without its approval")
-    return True
 
 
 def _is_taken(view: View, request_id: str) -> bool:

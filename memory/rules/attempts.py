@@ -6,7 +6,7 @@ Only those that hold something are followed: a place in a queue, a slot, a permi
 from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.rules import asking, impact, limits, questions, slots, starts
+from habitus.memory.rules import impact, limits, questions, slots, starts
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.index import RuleIndex, shared_rules
 from habitus.memory.rules.waiters import StepReleased, Waiter, next_key, uow_of
@@ -160,19 +160,13 @@ def _end(
     if attempt and attempt <= twins.replaced and all(s.attempt > attempt for s in others):
         return False  # a dead attempt's late word
     abandoned = type(event) is StepAbandoned
-    # An engine that goes on without an answer still owes the question one. But nobody is to
-    # approve, under a guard, what is known to have been done.
-    is_done = event.TYPE == COMPLETED and step.names_one_call
+    # An engine that goes on without an answer still owes the question one.
     ended = [
         start
         for start in others
         if abandoned
         or not questions.is_question(start.queue)
-        or (
-            is_done
-            and (attempt or start.attempt) >= start.attempt
-            and asking.close_as_bypassed(ctx, start.queue)
-        )
+        or _is_bypassed(ctx, event, start, others)
     ]
     # Of several, it is one that runs rather than one that waits. Only the latter gives up.
     ended.sort(key=lambda start: (bool(start.queue) != abandoned, start.attempt != attempt))
@@ -186,6 +180,20 @@ def _end(
     if not (twins.open or twins.lines):
         steps_of(ctx, uow, step.id).starts.pop(step.id, None)
     return is_alone
+
+
+def _is_bypassed(
+    ctx: HandlerContext, event: StepEvent | StepAbandoned, waiting: Start, twins: list[Start]
+) -> bool:
+    """Nobody is to approve, under a guard, what is known to have been done.
+
+    Under an id that steps may share, it may have been a twin. Then the question stays open.
+    """
+    is_its_attempt = (event.attempt or waiting.attempt) >= waiting.attempt
+    if event.TYPE != COMPLETED or not is_its_attempt or len(twins) > 1:
+        return False
+    is_its_own_id = event.step.id.startswith(f"{waiting.name}:")  # as the client makes them
+    return questions.note_completion(ctx, waiting.queue) and is_its_own_id
 
 
 def _close(ctx: HandlerContext, uow: Uow, twins: Starts, start: Start) -> None:

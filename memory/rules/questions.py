@@ -5,7 +5,7 @@ from typing import Literal
 from habitus.memory.fleet.messages import RequestWithdrawn
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table, compound
-from habitus.memory.rules.approvals import records
+from habitus.memory.rules.approvals import alerts, records
 from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, Approval, Outcome
 from habitus.memory.rules.records import TENANT
 from habitus.memory.rules.waiters import (
@@ -124,7 +124,20 @@ def close(ctx: HandlerContext, question: Question, outcome: Outcome) -> None:
     if question.field is not None:
         ctx.drop(POOLS, pool_key(question.agent_id, question.step_name, question.field))
     elif approval := edit_approval(ctx, question):
+        if approval.step_ended == "completed" and outcome in ("withdrawn", "timed_out"):
+            outcome = "bypassed"
+            alerts.bypassed(ctx, approval)
         records.close(ctx, approval, outcome)
+
+
+def note_completion(ctx: HandlerContext, queue: str) -> bool:
+    """A step of this id was completed while it waits. False if no guard has raised the question."""
+    question = ctx.get(QUESTIONS, queue.removeprefix(QUESTION_QUEUE))
+    approval = edit_approval(ctx, question) if question else None
+    if approval is None or approval.terms.rule is None:
+        return False
+    approval.step_ended = "completed"
+    return True
 
 
 def withdraw(ctx: HandlerContext, key: str, queue: str) -> None:

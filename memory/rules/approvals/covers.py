@@ -21,7 +21,7 @@ def approve_again(
     steps_of(ctx, uow, step_id).covers[step_id] = cover
     for place in cover.approvals:
         if approval := ctx.edit(APPROVAL_RECORDS, *place):
-            approval.further_starts += 1
+            approval.further_starts, approval.step_ended = approval.further_starts + 1, None
     decision.verdict, decision.rule_id, decision.rule_scope = "approve", None, None
     decision.params["decided_by"] = records.decided_by(ctx, cover.approvals)
     why = "It was approved for an earlier attempt, and has not changed."
@@ -52,6 +52,9 @@ def note_ending(ctx: HandlerContext, uow: Uow, case: Case, decision: Decision) -
     covers = steps_of(ctx, uow, case.step_id).covers
     if (cover := covers.get(case.step_id)) is None or cover.state == "asked":
         return
+    for place in cover.approvals:
+        if approval := ctx.edit(APPROVAL_RECORDS, *place):
+            approval.step_ended = "completed" if case.kind == COMPLETED else "failed"
     if case.kind == COMPLETED or decision.verdict != "retry":
         del covers[case.step_id]
     else:

@@ -150,8 +150,10 @@ def show_to_approver(user_id: str, approval: Approval) -> Json:
         "approvers": approval.asked,
         "quorum": approval.terms.quorum,
         "fields": approval.terms.fields,
+        "undecided": approval.terms.undecided,
         "answers": show_answers(approval),
         "outcome": approval.outcome,
+        "step_ended": approval.step_ended,
         "asked_at": show_time(approval.asked_at),
         "escalated_at": show_time(approval.escalated_at),
         "closes_at": show_time(approval.closes_at),
@@ -166,6 +168,7 @@ def show_answers(approval: Approval) -> list[Json]:
             "choice": answer.choice,
             "time": show_time(answer.at),
             "comment": answer.comment,
+            "relayed_by": answer.relayed_by,
         }
         for answer in approval.answers
     ]

@@ -10,6 +10,7 @@ from habitus.memory.kernel.tables import Record, StoredStruct, Table
 from habitus.memory.rules.approvals.terms import CitedRule, Terms
 from habitus.memory.rules.waiters import Waiter
 from habitus.schemas.ids import derive
+from habitus.schemas.steps import Relay
 
 # `bypassed`: the step was reported as completed while its question was still open.
 Outcome = Literal["open", "approved", "rejected", "timed_out", "withdrawn", "bypassed"]
@@ -21,6 +22,7 @@ class Answer(StoredStruct):
     choice: Literal["approve", "reject"]
     at: int
     comment: str | None = None
+    relayed_by: Relay | None = None
 
 
 class Approval(Record):
@@ -45,6 +47,7 @@ class Approval(Record):
     closed_at: int | None = None
     approved_by_rule: CitedRule | None = None
     further_starts: int = 0  # that it covered, each after a `retry`
+    step_ended: Literal["completed", "failed"] | None = None  # as last reported, under a guard
 
     @property
     def place(self) -> Place:
@@ -63,6 +66,10 @@ class Approval(Record):
     @property
     def has_its_quorum(self) -> bool:
         return len(self.in_favour) >= self.terms.quorum
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        return len({*self.terms.approvers, *self.terms.escalate_to}) < self.terms.quorum
 
     @property
     def escalates_at(self) -> int | None:

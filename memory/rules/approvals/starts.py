@@ -2,6 +2,7 @@
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules.approvals import covers, guards, records, terms, votes
+from habitus.memory.rules.approvals.wording import why_undecided
 from habitus.memory.rules.case import Case, Decision
 from habitus.memory.rules.index import Rule, shared_rules
 from habitus.memory.rules.waiters import Waiter, uow_of
@@ -46,6 +47,8 @@ def set_terms(
     # None is left if the rule that would have approved was itself passed over.
     asking = guards.unpassed(case, rules) or guards.of(case, rules)
     waiter.terms = [terms.of_guard(g, ctx.owner, waiter.actor_id, case.data, show) for g in asking]
+    for guard, demanded in zip(asking, waiter.terms, strict=True):
+        demanded.undecided = why_undecided(guard.stored.trigger, case)
     if not asking:
         waiter.terms = [terms.of_a_mark(ctx.owner, case.data, show)]
         return

@@ -40,6 +40,7 @@ class Terms(StoredStruct):
     escalate_to: list[str] = msgspec.field(default_factory=list)
     escalate_after_ms: int | None = None
     timeout_ms: int | None = None
+    undecided: str | None = None  # why the guard holds, if that is only because it fails closed
     fields: list[str] = msgspec.field(default_factory=list)  # that are to be shown
     shown: Json = msgspec.field(default_factory=dict)  # those that the step has, until it asks
 

@@ -37,6 +37,7 @@ def count(ctx: HandlerContext, approval: Approval, event: DecisionMade) -> bool:
             choice="approve" if is_in_favour else "reject",
             at=ctx.stamp,
             comment=event.comment or None,
+            relayed_by=event.relayed_by,
         )
         approval.answers.append(answer)
     return not is_in_favour or approval.has_its_quorum

@@ -84,3 +84,10 @@ def test_two_erasures_at_once_leave_neither_name():
         lanes.settle()
         (record,) = lanes.read(lambda reader: list_approvals(reader, ApprovalFilter()))
         assert (record["approvers"], record["user_id"]) == ([], None)
+
+
+def test_the_admin_hears_of_an_open_question_that_an_erasure_strands(story):
+    story.guard(approvers=["bo", "cy", "di"], quorum=2)
+    story.pay()
+    told = [erase(story, who).of("notification", user_id="admin") for who in ("bo", "cy", "di")]
+    assert [[one["kind"] for one in some] for some in told] == [[], ["approval_out_of_reach"], []]

@@ -116,7 +116,7 @@ def test_a_shown_value_goes_when_its_question_closes(story, outcome):
 
 def test_a_step_that_ran_unapproved_alerts_the_admin(story):
     story.guard(approvers=["bo"])
-    asked = story.started({"id": "bank_pay:0123456789ab", "plugin": "bank", "action": "pay"})
+    asked = story.started({"id": "bank_pay:1", "plugin": "bank", "action": "pay"})
     assert story.ends(asked).one("notification", kind="approval_bypassed")["user_id"] == "admin"
 
 
@@ -253,3 +253,22 @@ def test_the_late_completion_of_an_approved_attempt_bypasses_nothing(story):
     story.approve(first, "bo")
     story.again(first, attempt=2)
     assert story.ends(first, attempt=1).of("notification") == []
+
+
+def test_under_an_id_that_may_be_shared_a_bypass_shows_once_nobody_waits(story):
+    story.guard(approvers=["bo"])
+    asked = story.pay()
+    assert story.ends(asked).of("notification") == []
+    assert story.inbox("bo")[0]["step_ended"] == "completed"
+    story.end(asked.event["uow_id"]).one("notification", kind="approval_bypassed")
+    assert story.records()[0]["outcome"] == "bypassed"
+
+
+def test_the_record_says_why_it_asked_how_an_answer_came_and_whether_the_step_ran(story):
+    story.guard(approvers=["bo"])
+    story.approve(asked := story.pay({"amount": "1,200.00"}), "bo", relayed_by="admin")
+    (record,) = story.records()
+    assert (record["undecided"], record["step_ended"]) == ("amount is no number", None)
+    assert record["answers"][0]["relayed_by"] == "admin"
+    story.ends(asked)
+    assert story.records()[0]["step_ended"] == "completed"
