@@ -47,6 +47,10 @@ class Progress(NamedTuple):
         return self.verdict == "wait" and bool(is_held)
 
     @property
+    def awaits_approvers(self) -> bool:
+        return self.is_guarded and self.param("kind") == "approval"
+
+    @property
     def is_past_its_questions(self) -> bool:
         """A start waits for its turn only once it is approved, if it needs to be."""
         return self.verdict == "wait" and self.param("request_id") is None
@@ -74,6 +78,7 @@ class Progress(NamedTuple):
 
 
 # It waits for a step's next command, for so many seconds at most, and then raises `Unanswered`.
+# With 0 it looks once.
 Follow = Callable[[float], Awaitable[Progress]]
 
 

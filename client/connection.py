@@ -187,6 +187,9 @@ class Connection:
     def command(self, event: Json, number: int, wait: float) -> Future[RuleCommand | Silence]:
         return self._submit(lambda link: link.command(event, number, wait), Silence.NOT_YET)
 
+    def questions(self, user_id: str, seconds: float) -> Future[list[Json] | None]:
+        return self._submit(lambda link: link.questions(user_id, seconds), None)
+
     def flush(self, seconds: float | None = None) -> Future[bool]:
         if seconds is None:
             return self.catch_up(self.settings.deadline_seconds)

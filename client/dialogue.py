@@ -39,6 +39,7 @@ _REFUSED = (
     "habitus refused the step's start, and a guard or an enforced rule lets it run only by "
     "habitus's word."
 )
+_NO_RULES = 'its rules are not known here (without_rules="hold")'
 
 
 class Dialogue:
@@ -90,8 +91,12 @@ class Dialogue:
             return self._heard(sent, answer, 1, was_guarded=is_guarded)
         if answer is Silence.REFUSED:
             is_bound = self.rules.must_wait(event) or self.rules.is_guarded(event)
-            return Progress(sent, "stop", reason=_REFUSED) if is_bound else Progress(sent)
+            return self._refused(sent, event) if is_bound else Progress(sent)
         return unaided()[0]
+
+    def _refused(self, sent: Json | None, event: Json) -> Progress:
+        lacking = f"habitus refused the step's start, and {_NO_RULES}. The log says why."
+        return Progress(sent, "stop", reason=lacking if self.rules.lacks_rules(event) else _REFUSED)
 
     def _must_be_sent(self, event: Json, ruling: "Ruling") -> bool:
         if (link := self._connection.link).breaker.is_away:
@@ -196,7 +201,9 @@ class Dialogue:
         callers = self._nest.callers_seconds_left if now.is_at_the_gate else math.inf
         allowed = min(self._call.seconds_left(), callers) * (1 - _SHARE_OF_TIME)
         until = heard + min(patience, seconds, allowed)
-        while (left := until - time.monotonic()) > 0:
+        must_look = seconds == 0
+        while (left := max(until - time.monotonic(), 0)) or must_look:
+            must_look = False
             following = await self._next(
                 now, min(left, _POLL_SECONDS if now.number else 1), unheard
             )
@@ -215,9 +222,14 @@ class Dialogue:
                 unheard = time.monotonic() - heard
             else:
                 return Progress(now.event, "approve" if self._is_approved(now) else None)
-        away = " habitus is away." if unheard and now.number else ""
+        awaited, away = _awaited(now), " habitus is away." if unheard and now.number else ""
+        if now.number == 0 and now.verdict == "wait":
+            if self.rules.lacks_rules(event):
+                awaited = f"habitus, which is away, since {_NO_RULES}"
+            if unheard and (cause := self._connection.link.breaker.cause):
+                away = f" The last request failed: {cause}"
         raise Unanswered(
-            f"{self._call.step.name} ran out of time while waiting for {_awaited(now)}.{away}"
+            f"{self._call.step.name} ran out of time while waiting for {awaited}.{away}"
         )
 
     async def _send_again(self, now: Progress, event: Json, until: float) -> Progress | None:
@@ -226,7 +238,7 @@ class Dialogue:
         if now.verdict != "wait" or until - time.monotonic() < seconds:
             self._connection.publish(event)
         elif await self._pace.result(self._connection.decide(event, seconds)) is Silence.REFUSED:
-            return Progress(now.event, "stop", reason=_REFUSED)
+            return self._refused(now.event, event)
         return None
 
     async def _next(self, now: Progress, wait: float, unheard: float = 0) -> Progress | Silence:
@@ -304,7 +316,7 @@ def _is_guarded(command: RuleCommand, number: int) -> bool:
 def _awaited(now: Progress) -> str:
     if now.is_guarded and now.number == 0:
         return "habitus, which is away and alone can approve it under its guard"
-    if now.is_guarded and now.param("kind") == "approval":
+    if now.awaits_approvers:
         return f"approval under a guard (request {now.param('request_id')})"
     if not now.is_past_its_questions:
         return "a person's answer"

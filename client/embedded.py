@@ -12,7 +12,7 @@ from habitus.client.settings import ClientSettings
 from habitus.drivers.embedded.backend import EmbeddedBackend
 from habitus.memory.kernel.tables import encode
 from habitus.memory.rules.copies import changed_copies
-from habitus.memory.rules.queries import RuleFilter, list_rules
+from habitus.memory.rules.queries import RuleFilter, list_questions, list_rules
 from habitus.schemas.access import local_principal
 from habitus.schemas.copies import Wanted
 from habitus.schemas.envelope import Json
@@ -65,6 +65,10 @@ class EmbeddedTransport:
         wanted = RuleFilter(step=step_name)
         with self._session() as session:
             return await session.read(lambda r: list_rules(r, clean_text(user_id), wanted))
+
+    async def questions(self, user_id: str) -> list[Json]:
+        with self._session() as session:
+            return await session.read(lambda r: list_questions(r, clean_text(str(user_id))))
 
     async def copy(self, user: Json) -> bytes:
         with self._session() as session:

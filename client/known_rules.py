@@ -67,8 +67,14 @@ class KnownRules:
         if not is_a_start(event):
             return False
         bearing = self._bearing(event)
-        if self.is_enforced or (bearing is not None and bearing.must_wait):
-            return True
+        is_bound = self.is_enforced or (bearing is not None and bearing.must_wait)
+        return is_bound or self._lacks_rules(event, bearing)
+
+    def lacks_rules(self, event: Json) -> bool:
+        """Whether `without_rules` holds it."""
+        return self._lacks_rules(event, self._bearing(event))
+
+    def _lacks_rules(self, event: Json, bearing: "Bearing | None") -> bool:
         shared = self._connection.copies.shared
         is_known = bearing is not None and shared is not None and shared.knows(subject_of(event)[1])
         return self._settings.without_rules == "hold" and not is_known

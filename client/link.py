@@ -23,17 +23,26 @@ log = logging.getLogger("habitus.client")
 _NEEDS_SECONDS, _MOST_NEEDS = 10, 4096
 _QUIET_SECONDS = 60  # with no verdict missed, after which an outage is taken to be over
 _LATE = "no answer in time"
+_RUN = "steps run without it, unless a rule holds them"
+_HELD = 'steps whose rules are not known are held until it answers (without_rules="hold")'
 
 
 class Breaker:
     """Only verdicts that did not come open it. Undelivered events count toward `is_away`."""
 
     def __init__(
-        self, failures: int, seconds: float, now: Callable[[], float] = time.monotonic
+        self,
+        failures: int,
+        seconds: float,
+        now: Callable[[], float] = time.monotonic,
+        *,
+        holds: bool = False,
     ) -> None:
+        self._meanwhile = _HELD if holds else _RUN
         self._limit, self._seconds, self._now = failures, seconds, now
         self._failures, self._undelivered, self._closed_from = 0, 0, 0.0
         self._has_warned = False
+        self.cause = ""  # of the latest failure
 
     @property
     def is_open(self) -> bool:
@@ -76,10 +85,9 @@ class Breaker:
                 self._failures = self._limit - 1
 
     def _warn(self, cause: str) -> None:
+        self.cause = cause
         if not self._has_warned:
-            log.warning(
-                "habitus is away (%s); steps run without it, unless a rule holds them", cause
-            )
+            log.warning("habitus is away (%s); %s", cause, self._meanwhile)
         self._has_warned = True
 
     def _say_back(self) -> None:
@@ -101,7 +109,10 @@ class Link:
 
     def __init__(self, settings: ClientSettings, transport: Transport, copies: Copies) -> None:
         self._settings, self._transport, self._copies = settings, transport, copies
-        self.breaker = breaker = Breaker(settings.breaker_failures, settings.breaker_seconds)
+        holds = settings.without_rules == "hold"
+        self.breaker = breaker = Breaker(
+            settings.breaker_failures, settings.breaker_seconds, holds=holds
+        )
         self.outbox = Outbox(
             transport, settings.buffer_events, settings.buffer_bytes, breaker.note_delivery
         )
@@ -193,6 +204,15 @@ class Link:
         if number == 1:  # the verdict that was missed, so this step's ending may ask again
             self.breaker.succeeded()
         return command
+
+    async def questions(self, user_id: str, seconds: float) -> list[Json] | None:
+        """Those that are open. None if habitus does not say."""
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._transport.questions(user_id)
+        except Exception as error:
+            log.debug("the questions of %s were not fetched: %r", user_id, error)
+            return None
 
     def encoded(self, event: Json) -> Encoded:
         """For any thread."""

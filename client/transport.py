@@ -33,6 +33,9 @@ class Transport(Protocol):
 
     async def rules(self, user_id: str, step_name: str) -> list[Json]: ...
 
+    async def questions(self, user_id: str) -> list[Json]:
+        """Those that are open."""
+
     async def copy(self, user: Json) -> bytes:
         """One user's rules, as `RuleSource.copies` gives them."""
 
@@ -83,13 +86,10 @@ class HttpTransport:
         return command
 
     async def rules(self, user_id: str, step_name: str) -> list[Json]:
-        rules, offset = [], 0
-        while offset is not None:
-            query = {"step": step_name, "limit": 1000, "offset": offset}
-            page = await self._request("GET", f"{_user(user_id)}/rules", params=query)
-            rules += page["items"]
-            offset = page["next_offset"]
-        return rules
+        return await self._all(f"{_user(user_id)}/rules", step=step_name)
+
+    async def questions(self, user_id: str) -> list[Json]:
+        return await self._all(f"{_user(user_id)}/decisions")
 
     async def copies(self, users: list[Json], wait: float) -> bytes:
         url, body = self._settings.find_api() + "/v1/rule-copies", {"users": users, "wait": wait}
@@ -103,6 +103,15 @@ class HttpTransport:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    async def _all(self, path: str, **query: str) -> list[Json]:
+        items, offset = [], 0
+        while offset is not None:
+            paging = {"limit": 1000, "offset": offset}
+            page = await self._request("GET", path, params={**query, **paging})
+            items += page["items"]
+            offset = page["next_offset"]
+        return items
 
     async def _request(self, method: str, path: str, **parts: Any) -> Any:
         response = await self._send(method, self._settings.find_api() + path, **parts)

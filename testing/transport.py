@@ -13,7 +13,7 @@ from habitus.memory.fleet.lines import ALARMS
 from habitus.memory.fleet.passage import OF_A_DEPENDENCY
 from habitus.memory.kernel.tables import encode
 from habitus.memory.rules.copies import changed_copies
-from habitus.memory.rules.queries import RuleFilter, list_rules
+from habitus.memory.rules.queries import RuleFilter, list_questions, list_rules
 from habitus.memory.rules.records import TENANT as SHARED
 from habitus.memory.rules.waiters import waiter_of_event
 from habitus.memory.uows import UOWS
@@ -102,6 +102,11 @@ class SimulatedTransport:
         with self.lock:
             wanted = RuleFilter(step=step_name)
             return self.simulator.read(TENANT, lambda reader: list_rules(reader, user_id, wanted))
+
+    async def questions(self, user_id: str) -> list[Json]:
+        self._check()
+        with self.lock:
+            return self.simulator.read(TENANT, lambda reader: list_questions(reader, user_id))
 
     async def copy(self, user: Json) -> bytes:
         self._check()

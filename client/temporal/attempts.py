@@ -20,6 +20,7 @@ from habitus.client.temporal.bookmarks import Bookmark
 from habitus.client.temporal.endings import Endings
 from habitus.client.temporal.handovers import Handover, Handovers
 from habitus.client.temporal.holding import HandedBack, Hold
+from habitus.client.temporal.orphans import Orphans
 from habitus.client.temporal.running import Runner
 from habitus.client.temporal.schedule import Schedule
 from habitus.client.temporal.seats import Seats
@@ -36,6 +37,7 @@ class Shared:
     server: Server
     handovers: Handovers
     endings: Endings
+    orphans: Orphans
     variants: Variants = field(default_factory=Variants)
     seats: Seats = field(default_factory=Seats)
 
@@ -75,6 +77,7 @@ class ActivityAttempt:
             self._call.drop_prompt()
             if (waiting := self._call.bookmarked) is not None:
                 self._give_up_when_gone(waiting, run)
+                self._shared.orphans.note(run.envelope["user_id"])
         raise failure  # out here, or the SDK would report what it replaces as its cause
 
     async def _prepare(self, step: Step, run: Run) -> None:

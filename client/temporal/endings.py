@@ -56,6 +56,14 @@ class Endings:
     def watch(self, workflow_id: str, run: Run, activity_id: str) -> None:
         parked = before.parked if (before := self._watched.pop(run.id, None)) else {}
         parked.pop(activity_id, None)
+        self._add(workflow_id, run, parked)
+
+    def adopt(self, workflow_id: str, run: Run) -> None:
+        """One that another worker may have been the last to watch."""
+        if run.id not in self._watched:
+            self._add(workflow_id, run, {})
+
+    def _add(self, workflow_id: str, run: Run, parked: dict[str, Callable[[], None]]) -> None:
         due = time.monotonic() + _FIRST_PAUSE
         self._watched[run.id] = _Watched(workflow_id, run, due, parked=parked)
         if len(self._watched) > _MOST_RUNS:

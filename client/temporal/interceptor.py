@@ -19,6 +19,7 @@ from habitus.client.temporal.attempts import ActivityAttempt, Shared
 from habitus.client.temporal.bookmarks import Bookmark
 from habitus.client.temporal.endings import Endings
 from habitus.client.temporal.handovers import Handovers
+from habitus.client.temporal.orphans import Orphans
 from habitus.client.temporal.running import Heartbeats
 from habitus.client.temporal.server import Server
 
@@ -36,16 +37,19 @@ class HabitusInterceptor(Interceptor):
     ) -> None:
         self.habitus, self._steps, self._scope = habitus, dict(steps or {}), scope
         self._endings, server = Endings(client), Server(client)
-        self.shared = Shared(habitus, server, Handovers(server), self._endings)
+        orphans = Orphans(habitus, client, self._endings)
+        self.shared = Shared(habitus, server, Handovers(server), self._endings, orphans)
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _Inbound(next, self)
 
     async def __aenter__(self) -> Self:
+        self.shared.orphans.start()
         return self
 
     async def __aexit__(self, *error: object) -> None:
         """Report the workflows that have ended since the last look."""
+        self.shared.orphans.stop()
         await self._endings.close(self.habitus.connection.settings.deadline_seconds)
         await self.habitus.aflush(self.habitus.connection.settings.deadline_seconds)
 

@@ -1,7 +1,8 @@
 """How long an activity that the gate holds stays in its worker, and how long it then rests.
 
 One that rests is not in the gate's line. So a few stay for a while, to take a probe or a slot as it
-comes, and the others only look whether it is their turn.
+comes, and the others only look whether it is their turn. One that waits for approvers has nothing
+to take, and would lose its attempt if its worker died, so it never stays.
 """
 
 import heapq
@@ -12,7 +13,7 @@ from contextlib import contextmanager
 
 from habitus.client.calls import Progress
 
-_STAY, _GLANCE = 2.0, 0.1  # seconds
+_STAY, _GLANCE, _FOR_APPROVERS = 2.0, 0.1, 0.0  # seconds
 _PROMPT = 1.0  # a gate that has no line answers sooner
 _IDLE = 3 * _STAY  # for a seat in which no verdict came
 _SEATS, _SEATS_IF_STALLED = 4, 1
@@ -32,6 +33,9 @@ class Seats:
     @contextmanager
     def stay(self, held: Progress) -> Iterator[float]:
         """Gives the seconds. An exception in the block means that no verdict came."""
+        if held.awaits_approvers:
+            yield _FOR_APPROVERS
+            return
         now, line = time.monotonic(), _line_of(held)
         self._idle = [one for one in self._idle if one[0] > now]
         taken, idle = self._taken.get(line, []), sum(one == line for _, one in self._idle)

@@ -8,6 +8,14 @@ from tests.support.deployment import eventually
 from tests.support.gate import guard
 from tests.support.mcp_client import User, connect
 
+SCRIPT = """
+import signal, sys
+from habitus.client import Habitus
+
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+Habitus("ada", database=sys.argv[1], tenant=sys.argv[2]).step("bank", "pay")(lambda: None)()
+"""
+
 
 def open_questions(live):
     return live.http.get("/v1/users/ada/decisions").json()["items"]
@@ -31,6 +39,14 @@ def test_a_step_on_a_file_waits_for_the_answers_that_other_processes_give(live):
         approve(live, question, "bob")
         approve(live, question, "cy")
         assert paid.result() == ("bob", "cy")
+
+
+def test_a_script_that_exits_on_sigterm_withdraws_its_question(live):
+    live.send("rule-saved", user_id="admin", rule=guard())
+    script = live.deployment.python(SCRIPT, live.deployment.path, live.tenant)
+    eventually(lambda: open_questions(live))
+    script.terminate()
+    assert (script.wait(30), open_questions(live)) == (143, [])
 
 
 async def test_a_model_cannot_answer_for_the_approvers_and_goes_on_after_them(live):

@@ -207,3 +207,10 @@ def test_the_checkpoint_gains_none_of_the_data(habitus, kind):
     assert habitus.outputs("decision-request")[0]["shown"] == {"to": "ACME", "amount": 5}
     saved = str(agent.graph.checkpointer.get_tuple(agent.config))
     assert "step-started" in saved and "ACME" not in saved
+
+
+def test_a_call_that_ran_before_any_rule_was_known_is_on_record(habitus, kind):
+    habitus.save_rule(guard())
+    with habitus.away():
+        assert said(refunding(kind, habitus, refund_tool([])).start()) == PAID
+    assert [one["outcome"] for one in habitus.approvals()] == ["bypassed"]

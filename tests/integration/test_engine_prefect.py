@@ -307,6 +307,10 @@ def test_a_guarded_task_runs_once_for_each_approval_of_the_guards_people(scenes,
     assert scenes[scene] == outcome("Completed", "done", "COMPLETED", before, **more)
 
 
+def test_a_task_that_ran_before_any_rule_was_known_is_on_record(scenes):
+    assert scenes["past a guard that is not known"] == [["bank_pay 20"], ["bypassed"]]
+
+
 @pytest.mark.parametrize("scene", ["an outage", "an outage under a timeout"])
 def test_a_protected_task_with_no_retries_outlasts_an_outage(scenes, scene):
     assert scenes[scene] == outcome("Completed", "done", "COMPLETED") | {"probed often": True}

@@ -10,7 +10,7 @@ from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from habitus.client import Step, approved_by
-from habitus.client.temporal import seats
+from habitus.client.temporal import HabitusInterceptor, orphans, seats
 from habitus.schemas.outputs import DecisionRequest
 from tests.support import temporal
 from tests.support.clients import Busy, Flaky, Limited, free_port, rule
@@ -193,3 +193,45 @@ async def test_the_question_outlasts_the_clients_patience_but_not_the_activity(h
         await bank.start(attempts=3, lingers=True)
         await until(lambda: habitus.events("step-abandoned"))
     assert (paid.calls, times_asked(habitus), habitus.questions()) == (0, 1, [])
+
+
+async def test_an_activity_only_looks_whether_it_is_approved(habitus, bank, monkeypatch):
+    habitus.save_rule(guard())
+    waits, command = [], habitus.connection.command
+
+    def counted(event, number, wait):
+        waits.append(wait)
+        return command(event, number, wait)
+
+    monkeypatch.setattr(habitus.connection, "command", counted)
+    async with bank.worker(paying()[0]):
+        handle = await bank.start()
+        await reaches_attempt(handle, 2)
+        await approve(habitus, "bob", "cy")
+        assert await outcome(handle) == "bob cy"
+    assert set(waits) == {0}
+
+
+async def test_a_new_worker_closes_the_question_of_a_run_that_it_never_saw(
+    habitus, bank, monkeypatch
+):
+    monkeypatch.setattr(orphans, "_PAUSE", 0.1)
+    habitus.save_rule(guard())
+    gone, waiting = [await bank.start(activity="elsewhere") for _ in range(2)]
+    step = {"id": "bank_pay:1", "plugin": "bank", "action": "pay"}
+    others = [waiting.first_execution_run_id, "not Temporal's"]
+    for uow_id in (gone.first_execution_run_id, *others):
+        habitus.apply({"type": "step-started", "uow_id": uow_id, "step": step})
+    await gone.terminate()
+    async with HabitusInterceptor(habitus, bank.client):
+        (ending,) = await until(lambda: habitus.events("uow-completed"))
+    assert (ending["uow_id"], ending["status"]) == (gone.first_execution_run_id, "CANCELLED")
+    assert {one["uow_id"] for one in habitus.questions()} == set(others)
+
+
+async def test_an_activity_that_ran_before_any_rule_was_known_is_on_record(habitus, bank):
+    habitus.save_rule(guard())
+    async with bank.worker(paying()[0]):
+        with habitus.away():
+            assert await bank.run() == ""
+    assert [one["outcome"] for one in habitus.approvals()] == ["bypassed"]

@@ -12,7 +12,7 @@ from habitus.client import Habitus, approved_by
 from habitus.client.temporal import HabitusInterceptor, seats
 
 address, queue, ledger, api_url = sys.argv[1:]
-seats._IDLE = 0  # so that all of its activities wait in it, and are lost with it
+seats._FOR_APPROVERS = 2  # so that all of its activities wait in it, and are lost with it
 seats._USUAL_REST = 0.3
 
 

@@ -109,3 +109,13 @@ def guarded(stage, errors):
     played = stage.play(lambda: pay(20))
     shown = [request["shown"] for request in habitus.outputs("decision-request")]
     return played | {"asked": stage.asked, "shown": shown, "calls": bank.calls}
+
+
+@SCENES("past a guard that is not known")
+def bypassed(stage):
+    stage.rules(guard())
+    stage.describe(Step("bank", "pay"))
+    pay = stage.task("bank_pay")
+    with stage.habitus.away():
+        stage.flow(lambda: pay(20))()
+    return [stage.ran, [one["outcome"] for one in stage.habitus.approvals()]]

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -325,3 +326,15 @@ def test_a_value_that_cannot_be_sent_does_not_get_past_a_guard(habitus):
 def test_show_takes_names_of_fields(show):
     with pytest.raises(ValueError, match="show: must be"):
         Step("bank", "pay", show=show)
+
+
+@pytest.mark.parametrize("errors", [[], [Busy()]], ids=["completed", "failed"])
+def test_a_step_that_ran_before_any_rule_was_known_is_on_record(habitus, errors):
+    habitus.save_rule(guard())
+    pay, bank = paying(habitus, *errors)
+    with habitus.away(), suppress(Busy):
+        pay()
+    (record,) = habitus.approvals()
+    alerts = [one["kind"] for one in habitus.outputs("notification")]
+    expected = ("withdrawn", []) if errors else ("bypassed", ["approval_bypassed"])
+    assert (record["outcome"], alerts) == expected and bank.calls == 1

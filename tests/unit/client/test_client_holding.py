@@ -54,7 +54,7 @@ def is_held(habitus, step=None, **scope):
         with habitus.run(**scope):
             (step or mail(habitus))()
     except Unanswered as error:
-        return "enforced" in str(error)
+        return "enforced" in str(error) or "without_rules" in str(error)
     return False
 
 
