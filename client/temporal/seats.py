@@ -68,7 +68,7 @@ class Seats:
         if _is_stalled(held):
             alone, each = 1 + waited / 2, _REST_EACH_IF_STALLED
         else:
-            alone, each = 0.5 + waited / 10, _REST_EACH
+            alone, each = (2 if held.awaits_approvers else 0.5) + waited / 10, _REST_EACH
         seconds = max(min(alone, _USUAL_REST), min(each * len(resting), _LONGEST_REST))
         seconds = min(seconds * random.uniform(0.5, 1), longest)
         heapq.heappush(resting, now + seconds)
