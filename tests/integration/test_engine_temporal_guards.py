@@ -21,7 +21,8 @@ from tests.support.temporal import Paying, attempt_of, outcome, reaches_attempt,
 
 address, habitus, bank = temporal.address, temporal.habitus, temporal.bank
 WORKER = (Path(__file__).parents[1] / "support/paying_worker.py").read_text()
-DEFAULT_POLICY = {"attempts": 0, "interval": 1, "backoff": 2}
+# No backoff, which would double the wait for each attempt that is handed back before the kill.
+UNLIMITED = {"attempts": 0, "interval": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -100,8 +101,7 @@ async def test_a_payment_survives_its_worker_and_habitus_and_runs_once(address, 
                 live.send("rule-saved", user_id="admin", rule=guard())
                 worker = start_worker()
                 split, late = [
-                    await bank.start(name, timeout=3, **DEFAULT_POLICY)
-                    for name in ("split", "late")
+                    await bank.start(name, timeout=3, **UNLIMITED) for name in ("split", "late")
                 ]
                 await approve(split, "bob")
                 await kill_in_an_attempt(worker, [split, late])
