@@ -18,7 +18,7 @@ Result = Literal["counted", "approved", "rejected", "repeated", "late", "answere
 _ENDINGS: dict[Outcome, str] = {
     "timed_out": "timed out",
     "withdrawn": "was withdrawn, as its step no longer waited,",
-    "bypassed": "was closed, as its step was reported as completed,",
+    "bypassed": "was closed, as its step was reported to have run,",
 }
 
 

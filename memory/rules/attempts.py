@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules import impact, limits, questions, slots, starts
+from habitus.memory.rules.approvals.records import Ending
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.index import RuleIndex, shared_rules
 from habitus.memory.rules.waiters import StepReleased, Waiter, next_key, uow_of
@@ -22,7 +23,7 @@ from habitus.memory.uows import (
     UowEnded,
     UowForgotten,
 )
-from habitus.schemas.steps import Step, StepAbandoned, StepEvent
+from habitus.schemas.steps import Step, StepAbandoned, StepEvent, StepFailed
 
 # Of one id, beyond those with a waiter: an engine may never report completions.
 _MOST_FOLLOWED = 64
@@ -185,15 +186,17 @@ def _end(
 def _is_bypassed(
     ctx: HandlerContext, event: StepEvent | StepAbandoned, waiting: Start, twins: list[Start]
 ) -> bool:
-    """Nobody is to approve, under a guard, what is known to have been done.
+    """Nobody is to approve, under a guard, what may have been done already.
 
     Under an id that steps may share, it may have been a twin. Then the question stays open.
     """
-    is_its_attempt = (event.attempt or waiting.attempt) >= waiting.attempt
-    if event.TYPE != COMPLETED or not is_its_attempt or len(twins) > 1:
+    if isinstance(event, StepFailed) and event.error.turned_away:
         return False
-    is_its_own_id = event.step.id.startswith(f"{waiting.name}:")  # as the client makes them
-    return questions.note_completion(ctx, waiting.queue) and is_its_own_id
+    if len(twins) > 1 or (event.attempt or waiting.attempt) < waiting.attempt:
+        return False
+    ending: Ending = "completed" if event.TYPE == COMPLETED else "failed"
+    is_noted = questions.note_ending(ctx, waiting.queue, ending)
+    return is_noted and event.step.id.startswith(f"{waiting.name}:")  # as the client's ids do
 
 
 def _close(ctx: HandlerContext, uow: Uow, twins: Starts, start: Start) -> None:

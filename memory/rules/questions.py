@@ -6,7 +6,7 @@ from habitus.memory.fleet.messages import RequestWithdrawn
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table, compound
 from habitus.memory.rules.approvals import alerts, records
-from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, Approval, Outcome
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, Approval, Ending, Outcome
 from habitus.memory.rules.records import TENANT
 from habitus.memory.rules.waiters import (
     GATE_QUEUE,
@@ -124,19 +124,19 @@ def close(ctx: HandlerContext, question: Question, outcome: Outcome) -> None:
     if question.field is not None:
         ctx.drop(POOLS, pool_key(question.agent_id, question.step_name, question.field))
     elif approval := edit_approval(ctx, question):
-        if approval.step_ended == "completed" and outcome in ("withdrawn", "timed_out"):
+        if approval.step_ended and outcome in ("withdrawn", "timed_out"):
             outcome = "bypassed"
             alerts.bypassed(ctx, approval)
         records.close(ctx, approval, outcome)
 
 
-def note_completion(ctx: HandlerContext, queue: str) -> bool:
-    """A step of this id was completed while it waits. False if no guard has raised the question."""
+def note_ending(ctx: HandlerContext, queue: str, ending: Ending) -> bool:
+    """A step of this id ran while it waits. False if no guard has raised the question."""
     question = ctx.get(QUESTIONS, queue.removeprefix(QUESTION_QUEUE))
     approval = edit_approval(ctx, question) if question else None
     if approval is None or approval.terms.rule is None:
         return False
-    approval.step_ended = "completed"
+    approval.step_ended = ending
     return True
 
 

@@ -346,9 +346,11 @@ def test_what_is_no_backup_of_a_file_is_refused_and_nothing_is_created(file, bac
 
 def test_a_damaged_file_is_not_backed_up_and_a_restore_says_what_to_do(file, backup):
     assert file.holds("zenobia")
+    ((page,),) = file.sql("SELECT rootpage FROM sqlite_schema WHERE name = 'state'")
+    ((size,),) = file.sql("PRAGMA page_size")
     with file.path.open("r+b") as raw:
-        raw.seek(file.path.stat().st_size // 2)
-        raw.write(b"\xff" * 20_000)
+        raw.seek((page - 1) * size)
+        raw.write(b"\xff" * size)
     with pytest.raises(sqlite3.DatabaseError):
         file.sql("VACUUM")
     assert "no backup was written" in file.run("backup", backup, status=2).stderr

@@ -32,7 +32,7 @@ QUERIES = [
     *(("set_limits", "s", 0.0, None, None), ("limits",), ("reset_limits", "t"), ("limits",)),
     (
         *("record", "key:a", "user", "http", "unknown", ["t", "t", "u"], ["saved", "gone", "gone"]),
-        *(["", "007", ""], [ODD, "ada", None], ["1", None, "null"]),
+        *(["", "007", ""], [ODD, "ada", None], ["1", None, "null"], [None, ODD, "bo"]),
     ),
     *(("settle", [3, 1], ["refused", "applied"]), ("name_target", [1, 2], "rule_id=r"), TRAIL),
     ("trail", ["t"], "ada", "key:a", "gone", PAST, 5, 0),

@@ -12,7 +12,7 @@ def if_out_of_reach(ctx: HandlerContext, approval: Approval) -> None:
 
 
 def bypassed(ctx: HandlerContext, approval: Approval) -> None:
-    _alert(ctx, approval, "approval_bypassed", "was completed without its approval")
+    _alert(ctx, approval, "approval_bypassed", "ran without its approval")
 
 
 def _alert(ctx: HandlerContext, approval: Approval, kind: str, what: str) -> None:

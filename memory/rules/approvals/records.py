@@ -12,8 +12,9 @@ from habitus.memory.rules.waiters import Waiter
 from habitus.schemas.ids import derive
 from habitus.schemas.steps import Relay
 
-# `bypassed`: the step was reported as completed while its question was still open.
+# `bypassed`: the step was reported to have run while its question was still open.
 Outcome = Literal["open", "approved", "rejected", "timed_out", "withdrawn", "bypassed"]
+Ending = Literal["completed", "failed"]
 Place = tuple[str, str]  # a record's id and its request's
 
 
@@ -47,7 +48,7 @@ class Approval(Record):
     closed_at: int | None = None
     approved_by_rule: CitedRule | None = None
     further_starts: int = 0  # that it covered, each after a `retry`
-    step_ended: Literal["completed", "failed"] | None = None  # as last reported, under a guard
+    step_ended: Ending | None = None  # as last reported, under a guard
 
     @property
     def place(self) -> Place:

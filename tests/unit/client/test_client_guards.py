@@ -336,5 +336,4 @@ def test_a_step_that_ran_before_any_rule_was_known_is_on_record(habitus, errors)
         pay()
     (record,) = habitus.approvals()
     alerts = [one["kind"] for one in habitus.outputs("notification")]
-    expected = ("withdrawn", []) if errors else ("bypassed", ["approval_bypassed"])
-    assert (record["outcome"], alerts) == expected and bank.calls == 1
+    assert (record["outcome"], alerts) == ("bypassed", ["approval_bypassed"]) and bank.calls == 1
