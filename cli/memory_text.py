@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from habitus.service import unseen
+
 if TYPE_CHECKING:
     from habitus.memory.roles.shown import RoleKey
 
@@ -18,13 +20,18 @@ def show(lines: Iterable[str]) -> None:
         print(printable(line))
 
 
-def printable(line: str) -> str:
-    return line.translate(_CONTROLS)
+def printable(line: str, prose: bool = True) -> str:
+    """Only `prose` keeps the joiners and wide spaces that emoji and some scripts need."""
+    return "".join(unseen.pieces(line.translate(_CONTROLS), _marked, prose))
+
+
+def _marked(character: str, count: int) -> str:
+    return f"<{unseen.code_point(character, count)}>"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     """Keys are never cut, so that they can be copied into the next command."""
-    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 

@@ -17,7 +17,8 @@ PAGE = 1000
 _COLUMNS = (
     *("id", "asked_at", "closed_at", "outcome", "user_id", "step_name"),
     *("rule_id", "rule_name", "rule_version", "rule_scope", "rule_role_id", "rule_enforced"),
-    *("approvers", "quorum", "approved_by", "rejected_by", "answers", "fields"),
+    *("approvers", "quorum", "approved_by", "rejected_by", "answers", "relayed_by"),
+    *("fields", "undecided", "step_ended"),
     *("approved_by_rule", "further_starts", "escalated_at", "closes_at"),
     *("request_id", "uow_id", "event_id", "step_id", "agent_id", "role_id", "actor_id"),
 )
@@ -51,4 +52,5 @@ def _flat(approval: Json) -> Json:
         approval
         | rule
         | {"approved_by": _people_who("approve", approval), "rejected_by": rejected_by}
+        | {"relayed_by": [answer["relayed_by"] for answer in approval["answers"]]}
     )

@@ -60,6 +60,9 @@ async def answer(session: Session, user_id: str, request_id: str, **fields: Any)
     if after.outcome == "timed_out" and before is not None and after.answers == before.answers:
         return Answered("late", _too_late(after, person), outputs, show_to_approver(user_id, after))
     result, message = _what_became_of(person, before, after)
+    comment, kept = fields.get("comment"), [a.comment for a in after.answers if a.by == person]
+    if result == "repeated" and comment and clean_text(str(comment)) not in kept:
+        message += " This comment was not kept."
     return Answered(result, message, outputs, show_to_approver(user_id, after), _needed(after))
 
 

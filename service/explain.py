@@ -122,6 +122,12 @@ def parse_since(text: str, present: int, name: str = "since") -> int:
     )
 
 
+def parse_until(text: str, present: int) -> int:
+    """The first moment that is left out. A bare date includes its day."""
+    is_day = re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip())
+    return parse_since(text, present, "until") + (_UNITS["d"] if is_day else 0)
+
+
 async def _fetch(session: Session, event_id: str, user_id: str | None) -> Event:
     locations = await session.backend.store.locate(session.tenant, event_id, user_id)
     if not locations:

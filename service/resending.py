@@ -16,6 +16,7 @@ from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.steps import DecisionMade
 from habitus.schemas.times import parse_time
 from habitus.service.access import audit
+from habitus.service.access.answers import as_relayed
 from habitus.service.dead_letters import original_bytes, originals, source_of, with_ids
 from habitus.service.session import Session
 
@@ -102,6 +103,8 @@ def _prepare(
             raise Refusal("invalid_event", "tenant: is not that of the dead letter")
     except Refusal as no:
         return Resent(letter_id=letter_id, outcome="refused", reason=no.reason, detail=no.detail)
+    if isinstance(event, DecisionMade):
+        raw, headers = orjson.dumps(as_relayed(session.who, read_fields(raw, headers))), {}
     return event, Outgoing(raw, event.user_id, event.TYPE, {**headers, DEFAULT_TIME: b"%d" % time})
 
 

@@ -14,13 +14,16 @@ from habitus.schemas.decode import read_fields
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.rules import RuleSaved
+from habitus.schemas.steps import DecisionMade
 from habitus.service.access import answers, audit
 from habitus.service.access.events import (
     answers_for_another,
     check_event,
     check_identity,
+    denial_of,
     entry_for,
     target_in,
+    type_of,
 )
 from habitus.service.backend import Backend
 
@@ -45,6 +48,7 @@ class Session:
         self.backend, self.tenant, self.settings = backend, tenant, backend.settings
         self.who, self._count_events = who or local_principal(), count_events
         self._admitted: list[int] = []  # rows of the audit trail
+        self._last_checked: Json = {}
 
     async def read(self, query: Callable[[Reader], T]) -> T:
         return await self.backend.store.read(self.tenant, query)
@@ -54,10 +58,12 @@ class Session:
 
         Raises `Refusal` for a bad one.
         """
-        event = {"id": uuid.uuid4().hex, **event, "tenant": self.tenant}
+        event = self._last_checked = {"id": uuid.uuid4().hex, **event, "tenant": self.tenant}
         check_identity(self.who, event)
         if is_for_another := answers_for_another(self.who, event):
             event = await self._as_approver(event)
+        elif type_of(event) == DecisionMade.TYPE:
+            event = answers.as_relayed(self.who, event)
         if (entry := entry_for(self.who, event)) is None:
             return await self.backend.publisher.write(event)
         database = self.backend.store.database
@@ -80,6 +86,7 @@ class Session:
         """
         checked = [self._fields(raw) for raw in raws]
         for fields in checked:
+            self._last_checked = fields
             check_event(self.who, fields)
         if len(raws) > 1 and self._count_events:
             self._count_events(len(raws))
@@ -88,6 +95,8 @@ class Session:
             if is_for_another := answers_for_another(self.who, fields):
                 fields = await self._as_approver(fields)
                 raw = orjson.dumps(fields)
+            elif type_of(fields) == DecisionMade.TYPE:
+                raw = orjson.dumps(answers.as_relayed(self.who, fields))
             admitted.append(Admitted(raw, is_for_another))
             if entry := entry_for(self.who, fields):
                 entries.append(entry)
@@ -102,6 +111,11 @@ class Session:
         outcome: audit.Outcome = "accepted" if published else "refused"
         await audit.settle(self.backend.store.database, dict.fromkeys(admitted, outcome))
 
+    async def audit_denial(self, action: str) -> None:
+        """Of a request that got 403, which the event that was checked last may have caused."""
+        entry = denial_of(self.who, audit.Entry(self.tenant, action), self._last_checked)
+        await audit.record(self.backend.store.database, self.who, [entry], "denied")
+
     def audited(
         self, action: str, target: str = "", user_id: str | None = None
     ) -> AbstractAsyncContextManager[object]:
@@ -110,6 +124,7 @@ class Session:
         return audit.audited(self.backend.store.database, self.who, [entry])
 
     async def _as_approver(self, fields: Json) -> Json:
+        self._last_checked = fields
         return await self.read(lambda reader: answers.as_approver(reader, self.who, fields))
 
     def _fields(self, raw: bytes) -> Json:

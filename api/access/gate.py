@@ -17,7 +17,6 @@ from habitus.api.problems import Turned, problem_for
 from habitus.schemas.access import Principal, Unauthenticated, Via
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import Settings
-from habitus.service.access import audit
 from habitus.service.access.keys import KEY_PREFIX
 from habitus.service.session import Session
 
@@ -125,8 +124,7 @@ async def _send_audited(caller: Session, action: str, send: Send, message: Messa
         status = message["status"]
         if status == 403 and caller.who.tenant is not None and action not in _STEPS:
             with suppress(HabitusError):
-                entries = [audit.Entry(caller.tenant, action)]
-                await audit.record(caller.backend.store.database, caller.who, entries, "denied")
+                await caller.audit_denial(action)
         elif status < 500:
             await caller.settle_admitted(published=status < 300)
     await send(message)

@@ -18,6 +18,7 @@ from habitus.api.console import assets, cards, formats
 from habitus.api.console.legible import legible, mixed_alphabets
 from habitus.api.http import Caller
 from habitus.memory.kernel.tables import Table
+from habitus.memory.rules import weakening
 from habitus.memory.rules.approvals import wording
 from habitus.schemas.access import Principal
 from habitus.schemas.envelope import Json
@@ -46,7 +47,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(formats.FILTERS, legible=legible, mixed_alphabets=mixed_alphabets)
-_TEMPLATES.globals.update(guard_words=wording)
+_TEMPLATES.globals.update(guard_words=wording, weakening=weakening)
 _TEMPLATES.globals.update(
     asset=assets.address,
     route=formats.route,

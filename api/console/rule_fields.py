@@ -94,7 +94,7 @@ class Field:
         if lines == self.text_in(before).strip().splitlines():
             return known
         whole = () if known is _ABSENT else known  # an id may have a comma in it
-        parts = (part for line in lines for part in ([line] if line in whole else line.split(",")))
+        parts = (p for line in lines for p in ([line] if line in whole else re.split("[,;]", line)))
         if typed := list(dict.fromkeys(filter(None, map(str.strip, parts)))):
             return typed
         return [] if lines else _ABSENT  # a stray comma does not ask for the default

@@ -22,6 +22,7 @@ from habitus.schemas.errors import Refusal
 from habitus.schemas.parsing import clean_text
 from habitus.schemas.rules import Scope
 from habitus.service import explain
+from habitus.service.access.approvers import KeyHolders
 from habitus.service.access.events import check_scope
 from habitus.service.rules import now
 
@@ -107,6 +108,7 @@ async def review(ctx: Page, draft: Draft) -> Response:
         rule=rule,
         conflicts=await ctx.session.read(conflicts),
         weakens=weakening.of_a_guard(before, unsaved),
+        warnings=list((await KeyHolders.of(ctx.session)).warnings(unsaved)),
     )
 
 

@@ -12,7 +12,7 @@ from habitus.memory.rules.approvals.queries import ApprovalFilter, inbox, list_a
 from habitus.memory.rules.approvals.records import Outcome
 from habitus.schemas.envelope import Json, Name
 from habitus.service.approval_exports import Format, export
-from habitus.service.explain import parse_since
+from habitus.service.explain import parse_since, parse_until
 from habitus.service.rules import now
 from habitus.service.session import Session
 
@@ -37,7 +37,7 @@ async def _filter(
         outcome=outcome,
         text=text,
         since=None if since is None else parse_since(since, now()),
-        until=None if until is None else parse_since(until, now(), "until"),
+        until=None if until is None else parse_until(until, now()),
         before=before,
     )
 

@@ -6,23 +6,24 @@ from typing import Annotated, Any
 
 import typer
 
-from habitus.cli.approvals_text import describe_answer
+from habitus.cli.approvals_text import describe_answers, describe_guard, describe_quorum, exact
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import printable, show, table
 from habitus.cli.rules.options import AnyUser, Limit, Offset, checked_id, listed
+from habitus.memory.rules.approvals import wording
 from habitus.memory.rules.approvals.queries import ApprovalFilter, list_approvals
 from habitus.memory.rules.approvals.records import Outcome
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.service import approval_exports
 from habitus.service.approval_exports import Format
-from habitus.service.explain import parse_since
+from habitus.service.explain import parse_since, parse_until
 from habitus.service.rules import now
 from habitus.service.session import Session
 
 app = typer.Typer()
 
-_HEADER = ("ASKED", "USER", "STEP", "RULE", "OUTCOME", "APPROVERS", "ANSWERS")
+_HEADER = ("ASKED", "USER", "STEP", "RULE", "OUTCOME", "THEN", "APPROVERS", "ANSWERS")
 _SPAN = "a time, or a span: 7d."
 
 
@@ -36,7 +37,9 @@ def approvals(
         str | None, typer.Option(callback=checked_id, help="In names, ids and comments.")
     ] = None,
     since: Annotated[str | None, typer.Option(help=f"Asked from then on: {_SPAN}")] = None,
-    until: Annotated[str | None, typer.Option(help=f"Asked before then: {_SPAN}")] = None,
+    until: Annotated[
+        str | None, typer.Option(help=f"Asked through that day, or before {_SPAN}")
+    ] = None,
     export: Annotated[
         Format | None, typer.Option(help="Print all that are found, and not one page.")
     ] = None,
@@ -53,7 +56,7 @@ def approvals(
         outcome=outcome,
         text=text,
         since=None if since is None else parse_since(since, now()),
-        until=None if until is None else parse_since(until, now(), "until"),
+        until=None if until is None else parse_until(until, now()),
     )
     if export is not None:
         if as_json or offset or limit != 100:
@@ -67,24 +70,22 @@ async def _export(session: Session, wanted: ApprovalFilter, form: Format) -> Non
     async for part in approval_exports.export(session, wanted, form):
         if sys.stdout.isatty():
             part = "\n".join(
-                map(printable, part.decode().replace("\r\n", "\n").split("\n"))
+                map(printable, part.decode("utf-8-sig").replace("\r\n", "\n").split("\n"))
             ).encode()
         sys.stdout.buffer.write(part)
 
 
 def _row(approval: Json) -> tuple[Any, ...]:
     rule, approving = approval["rule"], approval["approved_by_rule"]
-    answers = (
-        [f"the rule {approving['id']}"] if approving else map(describe_answer, approval["answers"])
-    )
-    return (
+    answers = [f"the rule {approving['id']}"] if approving else describe_answers(approval)
+    why = wording.undecided(approval)
+    cells = (
         approval["asked_at"][:16],
         approval["user_id"] or "(erased)",
         approval["step_name"],
-        f"{rule['id']} v{rule['version']}" if rule else "",
+        "; ".join(filter(None, [rule and describe_guard(rule), why])),
         approval["outcome"],
-        ""
-        if approving
-        else f"{approval['quorum']} of {', '.join(approval['approvers']) or 'none'}",
-        "; ".join(answers),
+        approval["step_ended"] or "-",
+        "" if approving else describe_quorum(approval),
     )
+    return *map(exact, cells), "; ".join(answers)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from habitus.cli.approvals_text import details, show_with_details
+from habitus.cli.approvals_text import details, exact, show_with_details
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import show, table
 from habitus.cli.printing import print_json
@@ -24,6 +24,7 @@ from habitus.cli.rules.options import (
 )
 from habitus.memory.rules.approvals import queries
 from habitus.memory.rules.approvals.records import APPROVAL_RECORDS
+from habitus.memory.rules.approvals.wording import listing
 from habitus.memory.rules.queries import list_questions
 from habitus.memory.rules.questions import QUESTIONS
 from habitus.schemas.envelope import Json, label_text
@@ -67,7 +68,8 @@ def inbox(
     """List the open approvals, of any user, that this person may answer, oldest first."""
     if found := listed(tenant, partial(queries.inbox, person=person), limit, offset, as_json):
         rows = ((x["user_id"], x["request_id"], x["asked_at"][:16], x["title"]) for x in found)
-        show_with_details(table(("USER", "ID", "ASKED", "QUESTION"), rows), map(details, found))
+        lines = table(("USER", "ID", "ASKED", "QUESTION"), ([*map(exact, row)] for row in rows))
+        show_with_details(lines, map(details, found))
 
 
 @app.command()
@@ -99,19 +101,23 @@ def answer(
         fields |= {"when": condition(when), "remember": remember is not False}
 
     async def work(session: Session) -> Answered:
-        return await approvals.answer(
-            session, await _owner(session, user, request_id), request_id, **fields
-        )
+        owner = await _owner(session, user, request_id)
+        try:
+            return await approvals.answer(session, owner, request_id, **fields)
+        except Refusal as refusal:
+            if refusal.reason == "forbidden" and person is None:
+                await _ask_for_a_name(session, owner, request_id)
+            raise
 
     answered = connected(tenant, work)
     if answered.result == "late":
-        raise Refusal("unknown_request", answered.message)
+        raise Refusal("unknown_request", exact(answered.message))
     if as_json:
         print_json(answered.outputs)
         return
     lines = [line for output in answered.outputs if (line := _effect(output))]
     if answered.approval and answered.approval["rule"]:
-        lines.insert(0, answered.message)
+        lines.insert(0, exact(answered.message))
     show(lines or ["No step was waiting."])
 
 
@@ -120,6 +126,12 @@ async def _owner(session: Session, user: str | None, request_id: str) -> str:
     if user is None and not await session.read(lambda r: r.rows(QUESTIONS, key=request_id)):
         return await owner_of(session, None, APPROVAL_RECORDS, "open question", group=request_id)
     return await owner_of(session, user, QUESTIONS, "open question", key=request_id)
+
+
+async def _ask_for_a_name(session: Session, owner: str, request_id: str) -> None:
+    if approval := await session.read(lambda r: queries.approval_asked_by(r, owner, request_id)):
+        people = exact(listing(approval.asked, "or") or "nobody")
+        raise Refusal("forbidden", f"say who decides with --as: {people} may answer")
 
 
 def condition(text: str) -> Any:
@@ -136,12 +148,12 @@ def _row(question: Json) -> tuple[Any, ...]:
     if question["bound_value"] is not None:
         title += f" ({question['bound_by']}: {label_text(question['bound_value'])})"
     return (
-        question["user_id"],
+        exact(question["user_id"]),
         question["request_id"],
         question["asked_at"][:16],
         question["waiting_steps"],
         "/".join(option["id"] for option in question["options"]),
-        title,
+        exact(title),
     )
 
 

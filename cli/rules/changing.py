@@ -1,9 +1,11 @@
 """The subcommands of `habitus rules` that change one thing."""
 
+import shlex
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Literal
 
+import orjson
 import typer
 
 from habitus.cli.connection import JsonOption, TenantOption, connected
@@ -26,6 +28,7 @@ from habitus.cli.rules.options import (
 )
 from habitus.memory.rules import queries
 from habitus.memory.rules.insights.offers import INSIGHTS
+from habitus.memory.rules.types import RequireApproval
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.parsing import clean_text
@@ -36,6 +39,7 @@ from habitus.service.session import Session
 
 app = typer.Typer()
 
+_LISTS = (*RequireApproval.PEOPLE, "show")
 InsightId = Annotated[str, typer.Argument(callback=checked_id, help="Such as cache:fetch.")]
 
 
@@ -88,6 +92,10 @@ def patch(settings: list[str]) -> Json:
             if not isinstance(place := place.setdefault(key, {}), dict):
                 raise HabitusError(f"{setting}: {key} is already set as a whole")
         place[last] = value_of(text)
+        if last in _LISTS and parents in ([], ["action", "params"]) and type(place[last]) is str:
+            entries = orjson.dumps([entry.strip() for entry in text.split(",")]).decode()
+            example = shlex.quote(f"action.params.{last}={entries}")
+            raise HabitusError(f"{path}: takes a list, such as {example}")
     return changes
 
 

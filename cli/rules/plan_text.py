@@ -12,6 +12,7 @@ from habitus.memory.rules.plan import Change, Plan
 from habitus.memory.rules.rulebooks import Rulebook
 from habitus.memory.rules.transfer import as_written
 from habitus.schemas.envelope import Json
+from habitus.service.access.approvers import KeyHolders
 
 _SIGNS = {"create": "+", "update": "~", "delete": "-"}
 _MOST_SHOWN = 20
@@ -25,13 +26,15 @@ _CHANGED_BY = {
 }
 
 
-def as_json(tenant: str, plan: Plan, conflicts: list[Json], backtest: Json | None) -> Json:
+def as_json(
+    tenant: str, plan: Plan, conflicts: list[Json], backtest: Json | None, holders: KeyHolders
+) -> Json:
     counts = Counter(change.action for change in plan.changes)
     return {
         "tenant": tenant,
         "summary": {action: counts[action] for action in ("create", "update", "delete")}
         | {"unchanged": plan.unchanged},
-        "changes": list(map(_change, plan.changes)),
+        "changes": [_change(change, holders) for change in plan.changes],
         "missing": [_named(change.book, change.rule.id) for change in plan.missing],
         "learned": [_named(one.book, one.rule["id"]) for one in plan.learned],
         "conflicts": conflicts,
@@ -44,13 +47,14 @@ def _named(book: Rulebook, rule_id: str) -> Json:
     return {"id": rule_id, **book._asdict()}
 
 
-def _change(change: Change) -> Json:
+def _change(change: Change, holders: KeyHolders) -> Json:
     return {
         "action": change.action,
         **_named(change.book, change.rule.id),
         "source": change.source,
         "drift": change.drift,
         "weakens_guard": weakening.of_a_guard(change.before, change.after),
+        "warnings": list(holders.warnings(change.after)),
         "fields": change.differences(),
         "before": change.before and as_written(change.before),
         "after": change.after and as_written(change.after),
@@ -116,6 +120,7 @@ def _change_lines(change: Json) -> Iterator[str]:
         yield f"    # {drift['change']} {how} at {drift['time']}"
     for how in change["weakens_guard"]:
         yield f"    ! {'removes' if change['action'] == 'delete' else 'weakens'} a guard: {how}"
+    yield from (f"    ! {warning}" for warning in change["warnings"])
     for field in change["fields"]:
         name, values = (
             field["field"],

@@ -23,6 +23,7 @@ from habitus.schemas.errors import HabitusError
 from habitus.schemas.rules import Scope
 from habitus.schemas.settings import Settings, from_environment
 from habitus.service import rule_plans
+from habitus.service.access.approvers import KeyHolders
 from habitus.service.explain import parse_since
 from habitus.service.importers.documents import read_document
 from habitus.service.rules import now
@@ -87,7 +88,10 @@ class _Planner:
             tried = await rule_plans.backtest(session, plan.changes, since)
             if tried is None:
                 say("There are too many recent events for a quick backtest: pass --since.")
-        return plan_text.as_json(session.tenant, plan, conflicts, tried) | {"prune": self._prune}
+        report = plan_text.as_json(
+            session.tenant, plan, conflicts, tried, await KeyHolders.of(session)
+        )
+        return report | {"prune": self._prune}
 
     async def carry_out(self, session: Session, fingerprint: str, *, quiet: bool) -> None:
         plan, done = await session.read(self.plan), list[Change]()

@@ -25,10 +25,12 @@ from habitus.cli.rules.options import (
     named_book,
     shared_book,
 )
+from habitus.memory.kernel.context import Reader
 from habitus.memory.rules import queries, reports
 from habitus.memory.rules.insights.offers import InsightStatus
 from habitus.memory.rules.rulebooks import Rulebook
 from habitus.memory.rules.types import RULE_TYPES
+from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.rules import Origin, RuleStatus, Scope
 from habitus.service.rules import now
@@ -89,7 +91,8 @@ def show_rule(
     if as_json:
         print_json(rule)
     else:
-        show(rule_text.as_yaml({k: v for k, v in rule.items() if v not in (None, "")}).splitlines())
+        given = {k: v for k, v in rule.items() if v not in (None, "")}
+        show(rule_text.as_yaml(rule_text.fitting(rule, given)).splitlines())
 
 
 @app.command()
@@ -125,9 +128,8 @@ def impact(
 ) -> None:
     """Report what a rule, or all of one owner's rules, have done and saved."""
     if rule_id is not None:
-        report = _about_rule(
-            tenant, rule_id, user, scope, role, partial(reports.rule_impact, now=now())
-        )
+        rule, report = _about_rule(tenant, rule_id, user, scope, role, _with_impact)
+        report = report if as_json else rule_text.fitting(rule, report)
     elif user or scope or role:
         book = named_book(user, scope, role)
         report = connected(tenant, lambda s: s.read(lambda r: reports.user_impact(r, book, now())))
@@ -153,6 +155,11 @@ def insights(
     if found := listed(tenant, query, limit, offset, as_json):
         rows = [(i["user_id"], i["id"], f"{i['title']}. {i['description']}") for i in found]
         show(table(("USER", "ID", "PROPOSAL"), rows))
+
+
+def _with_impact(reader: Reader, book: Rulebook, rule_id: str) -> tuple[Json, Json]:
+    about = reader, book, rule_id, now()
+    return queries.get_rule(*about), reports.rule_impact(*about)
 
 
 def _about_rule(

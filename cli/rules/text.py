@@ -13,6 +13,11 @@ from habitus.schemas.envelope import Json
 
 _MISSES_SHOWN, _LONGEST_LIST = 10, 60
 _WORDS = ("true", "false", "null")
+_NOT_OF_GUARDS = {
+    *("auto_disable", "effectiveness_score", "confidence_level", "success_count", "failure_count"),
+    *("tokens_saved", "cost_saved_usd", "time_saved_ms"),
+    *("runs_avoided", "errors_prevented", "questions_spared"),
+}
 
 
 class _Dumper(yaml.SafeDumper):
@@ -56,11 +61,19 @@ def _is_a_guard(rule: Json) -> bool:
     return bool(rule["rule_type"] == RequireApproval.NAME)
 
 
+def fitting(rule: Json, about: Json) -> Json:
+    """What is said `about` a rule, less the score and savings that a guard does not have."""
+    return {k: v for k, v in about.items() if not (_is_a_guard(rule) and k in _NOT_OF_GUARDS)}
+
+
 def _does(rule: Json) -> str:
     if not _is_a_guard(rule):
         return str(rule["action"]["type"])
-    whom = wording.whom(RequireApproval.model_validate(rule["action"]["params"]))
-    return f"ask {whom if len(whom) <= _LONGEST_LIST else whom[:_LONGEST_LIST] + '...'}"
+    guard = RequireApproval.model_validate(rule["action"]["params"])
+    if guard.approvers is None:
+        return "ask the run's user" + f" (quorum {guard.quorum})" * (guard.quorum > 1)
+    whom = ", ".join(dict.fromkeys(guard.approvers)) or "nobody"
+    return f"ask {guard.quorum} of {whom[:_LONGEST_LIST]}{'...' * (len(whom) > _LONGEST_LIST)}"
 
 
 def _does_in_full(rule: Json) -> str:

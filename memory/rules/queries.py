@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from habitus.memory import ordered
 from habitus.memory.kernel.context import Reader
-from habitus.memory.rules.approvals.queries import show_answers
+from habitus.memory.rules.approvals.queries import show_to_approver
 from habitus.memory.rules.conflicts import find_conflicts
 from habitus.memory.rules.index import precedence
 from habitus.memory.rules.insights.offers import INSIGHTS, InsightStatus, show_insight
@@ -25,6 +25,8 @@ from habitus.memory.rules.triggers import glob
 from habitus.memory.rules.waiters import WAITERS
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
+
+_OF_THE_RECORD = ("rule", "fields", "undecided", "answers", "outcome", "step_ended")
 
 
 @dataclass(frozen=True)
@@ -129,9 +131,10 @@ def list_questions(
 
 def _question(reader: Reader, owner: str, question: Question) -> Json:
     approval = approval_of(reader.view(owner), question)
+    record = show_to_approver(owner, approval) if approval else {}
     return show_question(question, approval) | {
         "user_id": owner,
-        **({"answers": show_answers(approval)} if approval else {}),
+        **{name: record[name] for name in _OF_THE_RECORD if record},
         "bound_by": question.bound_by,
         "bound_value": question.bound_value,
         "waiting_steps": ordered.count(reader.view(owner), WAITERS, question.queue),

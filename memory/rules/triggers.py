@@ -26,6 +26,7 @@ ORDERS: dict[str, Callable[[Any, Any], bool]] = {
 }
 _SIZED = (str, list, dict)
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)", re.ASCII)
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3}){1,5}(\.\d{1,9})?", re.ASCII)
 _PLACEHOLDER = re.compile(r"<[^<>]+ [0-9a-f]{32}>")  # the client's, for a value that it cannot send
 _BOUNDARY = r"[^\pL\pN_]"
 # Each search is linear, so bounding their number keeps the whole linear.
@@ -217,7 +218,7 @@ def value_test(name: str, wanted: Any) -> Callable[[Any], bool]:
     if name in ORDERS:
         compare, bound = ORDERS[name], as_number(wanted)
         if bound is None:
-            raise ValueError(f"the operator {name} needs a number")
+            raise ValueError(f"the operator {name} needs a number{_without_commas(wanted)}")
         return partial(_in_order, compare, bound)
     if name in ("==", "!=") and type(wanted) is str:  # Python and JSON agree about strings
         return partial(operator.eq if name == "==" else operator.ne, wanted)
@@ -233,6 +234,12 @@ def value_test(name: str, wanted: Any) -> Callable[[Any], bool]:
         "contains": lambda value: _contains(value, wanted),
     }
     return tests[name]
+
+
+def _without_commas(wanted: Any) -> str:
+    if not (isinstance(wanted, str) and _GROUPED.fullmatch(wanted)):
+        return ""
+    return f": did you mean {Decimal(wanted.replace(',', '')).normalize():f}?"
 
 
 def _in_order(compare: Callable[[Any, Any], bool], bound: int | Decimal, value: Any) -> bool:

@@ -1,6 +1,7 @@
 """The rule types. Each is a class, and a line in the table at the end."""
 
 import math
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -40,6 +41,18 @@ _WHAT_IT_DOES = {
 LEARNED_JITTER = 0.5
 _MOST_JITTER_MS = 15_000
 _PROTECTED_BACKOFFS_MS = (1000, 3000, 9000, 27_000, 60_000)
+_ONE_EACH = "give each person an entry of their own"
+_MISTYPED_PEOPLE = (
+    (re.compile(r"@[^@]*@").search, f"has more than one @: {_ONE_EACH}"),
+    (
+        re.compile(r"(?s)(?=.*@).*[<>]|[^<>]*<[^<>]*>$").match,
+        "has < or >: give the id alone, with no name or brackets around it",
+    ),
+    (re.compile(r"(?s)(?=.*@).*[,;]").match, f"has a comma or semicolon beside an @: {_ONE_EACH}"),
+)
+_MISTYPED_FIELDS = (
+    (re.compile("[,;]").search, "has a comma or semicolon: give each field an entry of its own"),
+)
 
 
 class AdaptiveThreshold(Strict):
@@ -67,6 +80,9 @@ class RuleType(Strict):
 
     def check_people(self) -> None:
         """Raises `ValueError`. Only for what a person gives: an erasure shortens lists."""
+
+    def check_entries(self, before: Json) -> None:
+        """Raises `ValueError` for a mistyped entry of a list, unless the params `before` had it."""
 
     @abstractmethod
     def effect(self, rule: StoredRule, case: Case) -> Effect | None:
@@ -208,6 +224,14 @@ class RequireApproval(RuleType):
         people = {*(self.approvers or [""]), *(self.escalate_to or ())}
         if self.quorum > len(people):
             raise ValueError(f"quorum: is {self.quorum}, and only {len(people)} may answer")
+
+    def check_entries(self, before: Json) -> None:
+        for name in (*self.PEOPLE, "show"):
+            mistakes = _MISTYPED_FIELDS if name == "show" else _MISTYPED_PEOPLE
+            for number, entry in enumerate(getattr(self, name) or (), 1):
+                found = next((why for fits, why in mistakes if fits(entry)), None)
+                if found and entry not in (before.get(name) or ()):
+                    raise ValueError(f"{name}: entry {number} {found}")
 
     def effect(self, rule: StoredRule, case: Case) -> Effect | None:
         return Effect() if rule.key in case.guards else None

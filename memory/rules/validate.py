@@ -90,6 +90,7 @@ def _check_params(kind: type[RuleType], params: Json, before: Json) -> None:
     place = "action.params"
     try:
         checked = kind.model_validate(params)
+        checked.check_entries(before)
         if any(params.get(name) != before.get(name) for name in (*kind.PEOPLE, "quorum")):
             checked.check_people()
         if adaptive := checked.adaptive_threshold:

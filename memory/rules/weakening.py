@@ -11,6 +11,12 @@ from habitus.memory.rules.triggers import ORDERS, as_number, glob, value_test
 from habitus.memory.rules.types import RequireApproval
 from habitus.schemas.envelope import Json
 
+DELETED = "it is deleted"
+
+
+def by_status(status: str) -> str:
+    return f"it no longer asks, since its status is {status}"
+
 
 def still_matches(before: StoredRule, after: StoredRule) -> bool:
     """Whether, as far as its text shows, the rule matches all that it did."""
@@ -29,11 +35,11 @@ def of_a_guard(before: StoredRule | None, after: StoredRule | None) -> list[str]
     if before is None or before.rule_type != RequireApproval.NAME or before.status != "active":
         return []
     if after is None:
-        return ["it is deleted"]
+        return [DELETED]
     if after.rule_type != before.rule_type:
         return ["it is no longer a guard"]
     if after.status != "active":
-        return [f"it no longer asks, since its status is {after.status}"]
+        return [by_status(after.status)]
     old, new = (RequireApproval.model_validate(rule.params) for rule in (before, after))
     return [*_of_reach(before, after), *_of_terms(old, new)]
 

@@ -17,8 +17,17 @@ _PASSED_ON = ("tenant", "user_id", "request_id", "choice", "comment")
 _OF_THE_RUNS_USER = [
     name
     for name in DecisionMade.__struct_fields__
-    if name not in (*_PASSED_ON, "id", "time", "decided_by")
+    if name not in (*_PASSED_ON, "id", "time", "decided_by", "relayed_by")
 ]
+
+
+def as_relayed(who: Principal, fields: Json) -> Json:
+    """An answer that says how it came, whatever its sender wrote of that.
+
+    With `specversion`, a worker would read another event out of it than the one that was checked.
+    """
+    kept = {name: v for name, v in fields.items() if name not in ("relayed_by", "specversion")}
+    return kept if who.scope == "user" else kept | {"relayed_by": who.scope}
 
 
 def as_approver(reader: Reader, who: Principal, fields: Json) -> Json:

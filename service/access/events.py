@@ -136,6 +136,14 @@ def entry_for(who: Principal, fields: Json) -> Entry | None:
     )
 
 
+def denial_of(who: Principal, route: Entry, fields: Json) -> Entry:
+    """An answer's also has the question and the name given, in the columns that erasure clears."""
+    if type_of(fields) != DecisionMade.TYPE or not (user_id := id_text(fields.get("user_id"))):
+        return route
+    person = _decider_named(fields) or who.user_id or user_id
+    return route._replace(target=_target(fields, DecisionMade), user_id=user_id, decided_by=person)
+
+
 def target_in(outputs: list[Json]) -> str | None:
     """A rule that is saved without an id is given one."""
     changed = (output for output in outputs if output["type"] == RuleChanged.TYPE)

@@ -13,7 +13,7 @@ from tests.embedded.test_shared_rules_console import acme, visit  # noqa: F401
 from tests.integration.test_console import MARKUP, browser  # noqa: F401
 from tests.support.deployment import Live
 from tests.support.keys import signed_in
-from tests.support.rules import on_step, written
+from tests.support.rules import on_step, where, written
 
 PHONE = {"width": 375, "height": 740}
 
@@ -233,10 +233,32 @@ def test_the_steps_user_sees_for_whom_it_waits_and_has_nothing_to_press(story, v
     pay(story, uow_id="run-7")
     with visit("user", "ada") as ada:
         page = ada.open("/")
-        ada.sees("Your step is waiting for bo and cy.")
+        ada.sees("Your step is waiting for bo or cy.")
         ada.sees("run-7")
         expect(page.locator("article :is(button, input, textarea):visible")).to_have_count(0)
         expect(page.locator("#count")).to_be_hidden()
+
+
+def test_a_card_and_the_record_say_what_is_odd(story, visit):
+    long_name = "bartholomew.featherstonehaugh@accounts.example.org"
+    params = {"approvers": [long_name, "cy", "di"], "quorum": 2}
+    trigger = on_step("pay", data_pattern=where("amount", ">", 10))
+    story.http.post("/v1/rules", json=written("g", "require_approval", trigger, "ask", **params))
+    story.answer(pay(story, "12,000", uow_id="r"), "approve", decided_by="cy")
+    story.completed("pay", uow_id="r")
+    story.http.delete("/v1/users/cy").raise_for_status()
+    with visit("user", long_name) as approver:
+        approver.page.set_viewport_size(PHONE)
+        for path in ("/", "/console/approvals"):
+            page = approver.open(path)
+            for words in (
+                "amount is no number, so the guard asks",
+                "it may have run",
+                "relayed by an admin No longer counts",
+            ):
+                expect(page.locator("article")).to_contain_text(words)
+        assert page.locator(".tenant b").bounding_box()["height"] < 30
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
 
 def test_an_admin_says_as_whom_they_answer(story, visit):

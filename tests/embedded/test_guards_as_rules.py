@@ -1,15 +1,19 @@
 """Guards in a folder, over HTTP and in the console's form, in Chromium."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
 
+from habitus.cli.main import run
 from habitus.memory.rules.validate import build_rule
 from habitus.memory.rules.weakening import of_a_guard
+from habitus.schemas.errors import Refusal
 from tests.embedded.test_rules_from_git import team  # noqa: F401
 from tests.embedded.test_shared_rules_console import acme, browser, visit  # noqa: F401
 from tests.support.guard_rules import TENANT, guard
+from tests.support.keys import signed_in
 from tests.support.rules import on_step, where, written
 
 PEOPLE = ["bo@example.com", "cy@example.com"]
@@ -59,7 +63,7 @@ def test_a_plan_is_plain_about_a_guard_that_is_weakened_removed_or_restored(team
         "plan", team.folder
     )
     team.apply()
-    assert f"ask {PEOPLE[0]} and {PEOPLE[1]}" in team.rules("list")
+    assert f"ask 2 of {PEOPLE[0]}, {PEOPLE[1]}" in team.rules("list")
     exported = team.rules("export", "--scope", "tenant")
     (team.folder / "rules.yaml").write_text(exported)
     assert team.plan()["changes"] == []
@@ -88,6 +92,45 @@ def test_a_fault_points_at_its_line(team, line, fault):  # noqa: F811
     file.write_text(text := f"{file.read_text()}      {line}\n")
     found = team.rules("check", team.folder, status=2)
     assert f"line {text.count(chr(10))}: " in found and fault in found
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "cause"),
+    [
+        ("approvers", "bo@example.org, cy@example.org", "more than one @"),
+        ("approvers", "bo@example.org cy@example.org", "more than one @"),
+        ("approvers", "Bo <bo@example.org>", "< or >"),
+        ("approvers", "Bo <bo>", "< or >"),
+        ("escalate_to", "cy; bo@example.org", "a comma or semicolon beside an @"),
+        ("show", "amount, payee", "a comma or semicolon"),
+    ],
+)
+def test_a_mistyped_entry_is_refused_unless_it_is_stored_already(name, entry, cause):
+    plain = {"approvers": ["Bo Li", "Li, Cy"], "escalate_to": ["di"], "escalate_after_seconds": 1}
+    before, params = build_rule(guard(**plain), ""), plain | {name: ["ed", entry]}
+    with pytest.raises(Refusal, match=f"params.{name}: entry 2 has {cause}"):
+        build_rule(guard(**params), "", before)
+    before.params = params
+    assert build_rule(guard(**params, quorum=2), "", before).params[name] == ["ed", entry]
+
+
+def test_the_commands_say_what_fits_a_guard(team, capfd):  # noqa: F811
+    team.write(STRICT)
+    team.apply()
+    for shown in (team.rules("show", "g"), team.rules("impact", "g")):
+        assert "applied" in shown and not re.search("score|saved|auto_disable", shown)
+    refused = team.rules("edit", "g", "approvers=a,b", status=2)
+    assert """'action.params.approvers=["a","b"]'""" in refused
+    value = "trigger_condition.data_pattern.value=1,200.00"
+    assert "did you mean 1200?" in team.rules("edit", "g", value, status=2)
+
+    team.write(guard(approvers=["Bo", "cy", "di"]))
+    for user in ("bo", "cy", "Cy"):
+        create = ["keys", "create", "--scope", "user", "--user", user]
+        assert run([*create, "--database", str(team.file.path)]) == 0
+    capfd.readouterr()
+    plan = team.rules("plan", team.folder)
+    assert set(re.findall(r"! (\w+) has no key, and (\w+) has one", plan)) == {("Bo", "bo")}
 
 
 def start(tenant, user, event_id="e", **more):
@@ -144,7 +187,7 @@ def test_a_guard_is_written_in_plain_words_and_an_edit_loses_nothing(acme, visit
         page = admin.open("/console/rule-form", scope="tenant")
         admin.field("rule_type").select_option("require_approval")
         admin.field("name").fill("Payments")
-        typed = {"approvers": "ada, bo@example.com\n<b>cy</b>,", "quorum": "2", "show": "amount"}
+        typed = {"approvers": "ada; bo@example.com\n<b>cy</b>,", "quorum": "2", "show": "amount"}
         for name, text in (typed | {"escalate_to": "di", "timeout_seconds": "90"}).items():
             admin.field(f"action.params.{name}").fill(text)
         admin.field("action.params.allow_self").select_option(label="No")
@@ -205,3 +248,31 @@ def test_an_emptied_guard_is_edited_and_turned_off_and_never_falls_back(acme, vi
     params = acme.admin.get("/v1/rules/g").json()["action"]["params"]
     assert params == {"approvers": ["cy"], "show": ["amount"]}
     assert acme.admin.put("/v1/rules/other", json=guard("other", approvers=[])).status_code == 422
+
+
+def test_a_guard_is_not_weakened_by_one_click(acme, visit):  # noqa: F811
+    acme.key("user", "BO@example.com")
+    acme.admin.post("/v1/rules", json=STRICT)
+    with visit("admin") as admin:
+        page = admin.open("/console/rules")
+        for control, how in (
+            (admin.button("Delete g"), "it is deleted"),
+            (page.get_by_role("switch"), "it no longer asks"),
+        ):
+            control.click()
+            admin.sees(f"This weakens the enforced guard: {how}")
+            admin.button("Cancel").click()
+        assert acme.admin.get("/v1/rules/g").json()["status"] == "active"
+        page.get_by_role("switch").click()
+        admin.button("Turn off").click()
+        admin.sees("The rule is off.")
+        admin.link("Edit g").click()
+        admin.button("Review").click()
+        admin.sees("bo@example.com has no key, and BO@example.com has one")
+        page = admin.open("/console/rule-form", user="ada")
+        expect(admin.field("auto_disable")).to_be_visible()
+        admin.field("rule_type").select_option("require_approval")
+        expect(page.locator("[name=auto_disable]")).to_be_hidden()
+    form = {"user": "ada", "rule_type": "require_approval", "action.params.approvers": PEOPLE[0]}
+    ada = signed_in(acme.url, acme.key("user", "ada"))
+    assert "BO@" not in ada.post("/console/rule-form/review", data=form).raise_for_status().text

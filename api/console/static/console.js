@@ -61,7 +61,7 @@ function confirmed(button) {
   const dialog = document.getElementById("confirm");
   dialog.querySelector("h2").textContent = button.dataset.confirm;
   dialog.querySelector("p").textContent = button.dataset.warning;
-  dialog.querySelector("[value=yes]").textContent = button.textContent;
+  dialog.querySelector("[value=yes]").textContent = button.dataset.verb ?? button.textContent;
   dialog.showModal();
   // Not `close`: it fires late, and could be taken as the answer to the next confirmation.
   return new Promise((resolve) => {

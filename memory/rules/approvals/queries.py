@@ -25,7 +25,7 @@ _ABOVE_EVERY_ID, _LONGEST_PAGE = "~", 2000
 
 @dataclass(frozen=True)
 class ApprovalFilter:
-    """`person` was asked or has answered. `text` looks in names, ids and comments.
+    """`person` was asked, and `text` is in a name, an id or a comment. Both ignore letter case.
 
     `before` is the id of the last record of the page before. `seen_by` leaves what that user may
     see: the records of their own steps, and an approver's part of those that asked them.
@@ -46,7 +46,7 @@ class ApprovalFilter:
         return (
             self.user_id in (None, user_id)
             and self.seen_by in (None, user_id, *asked)
-            and self.person in (None, *asked)
+            and (self.person is None or self.person.casefold() in map(str.casefold, asked))
             and self.rule_id in (None, rule and rule.id)
             and self.outcome in (None, approval.outcome)
             and (self.since is None or approval.asked_at >= self.since)
@@ -93,11 +93,11 @@ def _newest_first(
     reader: Reader, wanted: ApprovalFilter, page: int, owner: str | None, name: str | None = None
 ) -> Iterator[_Row]:
     """The store passes over the rows that cannot fit. An id begins with its time."""
-    texts = (name, wanted.person, wanted.rule_id, wanted.outcome != "open" and wanted.outcome)
+    texts = (name, wanted.rule_id, wanted.outcome != "open" and wanted.outcome)
     holding = {encode(text).decode(): True for text in texts if text}
     if wanted.outcome == "open":  # a default is not stored
         holding['"outcome":"'] = False
-    folded = (wanted.text or "").casefold()
+    folded = (wanted.text or wanted.person or "").casefold()
     if encode(folded).decode() != f'"{folded}"':  # JSON has another spelling of it
         folded = ""
     first = "" if wanted.since is None else f"{wanted.since:014}"

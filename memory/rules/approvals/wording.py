@@ -77,6 +77,18 @@ def why_undecided(trigger: Json, case: Case) -> str | None:
     return f"{field} is {'no number' if pattern['operator'] in ORDERS else 'of another type'}"
 
 
+def undecided(approval: Json) -> str | None:
+    """Of a record as it is shown."""
+    return f"{approval['undecided']}, so the guard asks" if approval["undecided"] else None
+
+
+def may_have_run(approval: Json) -> str | None:
+    """For a record as it is shown, unless its outcome says so."""
+    if approval["step_ended"] == "completed" and approval["outcome"] in ("open", "rejected"):
+        return "A step of this id was reported as completed while it waited: it may have run."
+    return None
+
+
 def history(approval: Json) -> str:
     """One of an explanation's `approvals`."""
     under = f"Under the guard {approval['rule_id']}" if approval["rule_id"] else "Its approval"

@@ -26,6 +26,7 @@ def test_each_answer_is_told_what_became_of_it(office):
         ("approved", 0),
     ]
     assert "waiting for 1 more approval." in told[0]["message"]
+    assert "not kept" not in told[1]["message"]  # it is the comment on record
     assert [x["comment"] for x in told[2]["approval"]["answers"]] == ["by bo", "by cy"]
     late = office.answer("di@example.com", held, "reject")
     assert (late.status_code, late.json()["reason"]) == (404, "unknown_request")
@@ -138,6 +139,53 @@ def test_only_a_relay_names_another_and_the_trail_has_both(office):
     ]
 
 
+def test_the_record_says_how_each_answer_came_whatever_its_sender_says(acme):
+    office = Office(
+        acme, approvers=["bo", "cy", "di", "ada", "fay", "gus"], quorum=6, allow_self=True
+    )
+    held = office.step()
+
+    def answer(**fields):
+        return office.event(
+            "decision-made", request_id=held["event_id"], choice="approve", **fields
+        )
+
+    for http, event in (
+        (office.key_of("bo"), answer(relayed_by="admin")),
+        (office.key_of("ada"), answer(relayed_by="admin")),
+        (office.relay, answer(decided_by="cy", Relayed_By="admin")),
+        (office.admin, answer(decided_by="di", relayed_by=None)),
+    ):
+        http.post("/v1/events?wait=true", json=event).raise_for_status()
+    office.answer(office.relay, held, decided_by="fay")
+    office.answer(office.relay, held, decided_by="gsu")
+    (letter,) = office.admin.get("/v1/dead-letters").json()["items"]
+    mended = answer(decided_by="gus", relayed_by="engine")
+    office.admin.post(f"/v1/dead-letters/{letter['id']}/resend", json=mended).raise_for_status()
+    relays = [None, None, "engine", "admin", "engine", "admin"]
+    assert [one["relayed_by"] for one in office.record()[0]["answers"]] == relays
+    office.step("step-completed")
+    text = office.admin.get("/v1/approvals/export").content.decode("utf-8-sig")
+    (row,) = csv.DictReader(io.StringIO(text))
+    assert (json.loads(row["relayed_by"]), row["step_ended"]) == (relays, "completed")
+
+
+def test_a_denied_answer_is_on_the_trail_until_its_people_are_erased(office):
+    def denied():
+        rows = office.tenant.trail("outcome", "user_id", "target", "decided_by")
+        return [row[1:] for row in rows if row[0] == "denied"]
+
+    held = office.step()
+    claim = office.event("decision-made", request_id=held["event_id"], choice="approve")
+    office.answer("eve", held)
+    office.engine.post("/v1/events", json=[claim | {"decided_by": "cy"}, claim])
+    target = f"request_id={held['event_id']} choice=approve"
+    assert denied() == [("ada", target, "eve"), ("ada", target, "cy")]
+    for name in ("eve", "ada"):
+        office.admin.delete(f"/v1/users/{name}").raise_for_status()
+    assert denied() == [(None, "(erased)", None), (None, "(erased)", "cy")]
+
+
 def test_an_erased_approver_comes_back_nowhere(acme):
     erased = "zebrafish"
     office = Office(acme, approvers=[erased, "cy"])
@@ -192,6 +240,9 @@ def test_the_record_is_searched_and_exported(office):
     assert found(text="ADA") == ["ada"] and found(text='link("X"),\n') == ["-eve"]
     assert found(outcome="open") == found(since=days[2]) == [third["user_id"]]
     assert found(limit=1, offset=1) == found(limit=1, before=office.record()[0]["id"]) == ["-eve"]
+    assert found(person="BO") == found(until=days[1][:10]) == ["-eve", "ada"]
+    assert found(person="Bo", text="strasse") == ["-eve"]
+    assert office.key_of("Cy").get("/v1/users/Cy/approvals?person=cy").json()["items"] == []
     assert found(rule_id="bo") == found(person="four-eyes") == []
     for query in ("outcome=maybe", "until=soon", "limit=0"):
         refused = office.admin.get(f"/v1/approvals?{query}")
@@ -219,18 +270,27 @@ def test_the_commands_list_answer_and_export(office, command):
         printed = command(tenant.deployment, *arguments, "--tenant", tenant.name, status=status)
         return printed.err if status else printed.out
 
-    request = office.step()["event_id"]
+    request = office.step(data={"amount": "5\u200d000\u202e"})["event_id"]
     answer = ("decisions", "answer", request, "approve", "--as")
-    assert "waiting for 1 more" in run(*answer, "bo", "--comment", "fine\x1b[2J")
+    assert "--as: bo, cy or di@example.com may answer" in run(*answer[:-1], status=2)
+    assert "waiting for 1 more" in run(*answer, "bo", "--comment", "fine\x1b[2J\u202e")
+    assert "This comment was not kept." in run(*answer, "bo", "--comment", "again")
     for listing in (run("decisions"), run("decisions", "inbox", "cy")):
-        assert "amount = 5000\n" in listing and 'bo: approve "fine\ufffd[2J"' in listing
+        assert "Guard: four-eyes v1; amount is no number, so the guard asks." in listing
+        assert 'amount = "5<U+200D>000<U+202E>"\n    payee is absent\n' in listing
+        assert 'bo: approve (relayed by an admin) "fine\ufffd[2J<U+202E>"' in listing
         assert "Needs 2 of bo, cy, di@example.com; 7 d left." in listing
     assert run("decisions", "inbox", "eve") == ""
     assert "not among those" in run(*answer, "eve", status=2)
     assert "Step pay of unshown-run: approve" in run(*answer, "cy")
     assert "approved by bo and cy" in run(*answer, "di@example.com", status=2)
 
-    assert "four-eyes v1  approved  2 of bo" in run("approvals", "--person", "cy", "--since", "1h")
+    office.admin.patch("/v1/rules/four-eyes", json={"name": "Large"}).raise_for_status()
+    office.step("step-completed")
+    office.answer("bo", office.step(uow_id="next"), "reject")
+    listing = run("approvals", "--person", "cy", "--since", "1h")
+    assert "so the guard asks  approved  completed  2 of bo" in listing
+    assert "Large (four-eyes v2)" in listing
     assert run("approvals", "--outcome", "open") == ""
     for form in (("--json",), ("--export", "json")):
         assert json.loads(run("approvals", *form)) == office.record()
