@@ -260,12 +260,12 @@ def test_a_guard_is_not_weakened_by_one_click(acme, visit):  # noqa: F811
             (page.get_by_role("switch"), "it no longer asks"),
         ):
             control.click()
-            admin.sees(f"This weakens the enforced guard: {how}")
+            expect(page.get_by_role("dialog")).to_contain_text(f"weakens the enforced guard: {how}")
             admin.button("Cancel").click()
         assert acme.admin.get("/v1/rules/g").json()["status"] == "active"
         page.get_by_role("switch").click()
         admin.button("Turn off").click()
-        admin.sees("The rule is off.")
+        expect(page.get_by_role("switch")).not_to_be_checked()
         admin.link("Edit g").click()
         admin.button("Review").click()
         admin.sees("bo@example.com has no key, and BO@example.com has one")

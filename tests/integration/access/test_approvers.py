@@ -160,7 +160,7 @@ def test_the_record_says_how_each_answer_came_whatever_its_sender_says(acme):
     office.answer(office.relay, held, decided_by="fay")
     office.answer(office.relay, held, decided_by="gsu")
     (letter,) = office.admin.get("/v1/dead-letters").json()["items"]
-    mended = answer(decided_by="gus", relayed_by="engine")
+    mended = {"event": answer(decided_by="gus", relayed_by="engine")}
     office.admin.post(f"/v1/dead-letters/{letter['id']}/resend", json=mended).raise_for_status()
     relays = [None, None, "engine", "admin", "engine", "admin"]
     assert [one["relayed_by"] for one in office.record()[0]["answers"]] == relays
