@@ -28,8 +28,8 @@ def habitus(live, monkeypatch, capfd):
 
 def test_rules_are_imported_changed_rolled_back_and_exported(live, habitus, tmp_path):
     starter, rule = EXAMPLES / "starter.yaml", "retry-crm-gateway"
-    assert "14 created, 0 updated." in habitus("rules", "import", starter, "-u", "ada")
-    assert len(habitus("rules").splitlines()) == 15
+    assert "15 created, 0 updated." in habitus("rules", "import", starter, "-u", "ada")
+    assert len(habitus("rules").splitlines()) == 16
     assert rule in habitus("rules", "list", "--type", "auto_retry")
     habitus("rules", "edit", rule, "action.params.backoff_ms=7")
     assert live.failed("crm.put", "502").command["delay_ms"] == 7
