@@ -51,6 +51,11 @@ class Office:
         assert answer.status_code == 200, answer.text
         return answer.json()
 
+    def complete(self, held):
+        """It waits for the stream, which `/v1/decide` may answer ahead of."""
+        event = self.event("step-completed", uow_id=held["uow_id"], step=PAY)
+        self.engine.post("/v1/events?wait=true", json=event).raise_for_status()
+
     def answer(self, who, held, choice="approve", **fields):
         """`who` is a user's name, or a caller."""
         http = self.key_of(who) if isinstance(who, str) else who

@@ -164,7 +164,7 @@ def test_the_record_says_how_each_answer_came_whatever_its_sender_says(acme):
     office.admin.post(f"/v1/dead-letters/{letter['id']}/resend", json=mended).raise_for_status()
     relays = [None, None, "engine", "admin", "engine", "admin"]
     assert [one["relayed_by"] for one in office.record()[0]["answers"]] == relays
-    office.step("step-completed")
+    office.complete(held)
     text = office.admin.get("/v1/approvals/export").content.decode("utf-8-sig")
     (row,) = csv.DictReader(io.StringIO(text))
     assert (json.loads(row["relayed_by"]), row["step_ended"]) == (relays, "completed")
@@ -270,7 +270,8 @@ def test_the_commands_list_answer_and_export(office, command):
         printed = command(tenant.deployment, *arguments, "--tenant", tenant.name, status=status)
         return printed.err if status else printed.out
 
-    request = office.step(data={"amount": "5\u200d000\u202e"})["event_id"]
+    held = office.step(data={"amount": "5\u200d000\u202e"})
+    request = held["event_id"]
     answer = ("decisions", "answer", request, "approve", "--as")
     assert "--as: bo, cy or di@example.com may answer" in run(*answer[:-1], status=2)
     assert "waiting for 1 more" in run(*answer, "bo", "--comment", "fine\x1b[2J\u202e")
@@ -286,7 +287,7 @@ def test_the_commands_list_answer_and_export(office, command):
     assert "approved by bo and cy" in run(*answer, "di@example.com", status=2)
 
     office.admin.patch("/v1/rules/four-eyes", json={"name": "Large"}).raise_for_status()
-    office.step("step-completed")
+    office.complete(held)
     office.answer("bo", office.step(uow_id="next"), "reject")
     listing = run("approvals", "--person", "cy", "--since", "1h")
     assert "so the guard asks  approved  completed  2 of bo" in listing
