@@ -84,8 +84,8 @@ def undecided(approval: Json) -> str | None:
 
 def may_have_run(approval: Json) -> str | None:
     """For a record as it is shown, unless its outcome says so."""
-    if approval["step_ended"] == "completed" and approval["outcome"] in ("open", "rejected"):
-        return "A step of this id was reported as completed while it waited: it may have run."
+    if (ending := approval["step_ended"]) and approval["outcome"] in ("open", "rejected"):
+        return f"A step of this id was reported as {ending} while it waited: it may have run."
     return None
 
 
