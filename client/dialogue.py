@@ -168,6 +168,12 @@ class Dialogue:
             following = await self._next(now, self._deadline())
             if isinstance(following, Progress):
                 return following
+        return self._unconfirmed(now, question, answer, data)
+
+    def _unconfirmed(
+        self, now: Progress, question: Question, answer: Answer, data: Any
+    ) -> Progress:
+        """How far the user's own answer takes the step, with no word of habitus."""
         assert now.event is not None
         if now.is_guarded or self.rules.only_habitus_approves(now.event | {"data": data}):
             return awaiting_approval(now, question.request_id)

@@ -21,7 +21,7 @@ from habitus.memory.rules.approvals import starts as approvals
 from habitus.memory.rules.case import COMPLETED, FAILED, STARTED, Case, Decision
 from habitus.memory.rules.commands import SELF_SERVED, annotate, first_command, outright
 from habitus.memory.rules.index import RuleIndex, own_rules
-from habitus.memory.rules.match import acting, decide, decide_step, matching
+from habitus.memory.rules.match import Match, acting, decide, decide_step, matching
 from habitus.memory.rules.signals import (
     CompletionAnswered,
     FailureAnswered,
@@ -73,18 +73,15 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
         if kind == FAILED and standing == "current":
             learn.count_failure(ctx, step, case, matches)
 
-    if case.is_write:
-        if kind != STARTED:
-            covers.note_ending(ctx, uow, case, decision)
-        elif not (served and case.guards):
-            approvals.follow(ctx, uow, event, case, acting(matches), decision)
+    if case.is_write and not (served and case.guards):
+        approvals.follow(ctx, uow, event, case, acting(matches), decision)
     verdict, reason = outright(decision, case)
     may_wait = (
         case.expects or case.needs_approval or decision.limits or decision.rates or case.health
     )
-    waiter = _waiter(ctx, event, case, decision, place) if may_wait and not served else None
-    if waiter and waiter.needs_approval:
-        approvals.set_terms(ctx, waiter, event, case, acting(matches))
+    waiter = (
+        _waiter(ctx, event, case, matches, decision, place) if may_wait and not served else None
+    )
     if kind == STARTED and (waiter or verdict == "proceed"):
         attempts.begin(ctx, uow, case, rules, decision, waiter)
     if kind == STARTED and case.protection and verdict in ("proceed", "approve"):
@@ -148,7 +145,12 @@ def _served(served: bytes, step: Step) -> Decision | None:
 
 
 def _waiter(
-    ctx: HandlerContext, event: StepEvent, case: Case, decision: Decision, place: int | None
+    ctx: HandlerContext,
+    event: StepEvent,
+    case: Case,
+    matches: list[Match],
+    decision: Decision,
+    place: int | None,
 ) -> Waiter | None:
     """None if the step has nothing to get past."""
     is_approved = decision.verdict == "approve"
@@ -161,7 +163,7 @@ def _waiter(
         return None
     bound_by = event.step.bound_by if case.needs_approval else None
     bound = as_number(look_up(case.data, bound_by)) if bound_by else None
-    return replace(
+    waiter = replace(
         Waiter.of(event, case, next_key(ctx)),
         place_in_path=place,
         empty=empty,
@@ -178,6 +180,9 @@ def _waiter(
         rule_scope=decision.rule_scope,
         delay_ms=decision.delay_ms,
     )
+    if needs_approval:
+        approvals.set_terms(ctx, waiter, event, case, acting(matches))
+    return waiter
 
 
 def notify_of_completion(ctx: HandlerContext, ended: UowEnded) -> None:

@@ -3,7 +3,7 @@
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules.approvals import covers, guards, records, terms, votes
 from habitus.memory.rules.approvals.wording import why_undecided
-from habitus.memory.rules.case import Case, Decision
+from habitus.memory.rules.case import STARTED, Case, Decision
 from habitus.memory.rules.index import Rule, shared_rules
 from habitus.memory.rules.waiters import Waiter, uow_of
 from habitus.memory.shards import steps_of
@@ -20,7 +20,13 @@ def follow(
     rules: list[Rule],
     decision: Decision,
 ) -> None:
-    """Approve the start if an earlier approval covers it. `rules` are as for `guards`."""
+    """Approve a start that an earlier approval covers, and note how an approved one ends.
+
+    `rules` are all whose triggers hold, but for those in shadow.
+    """
+    if case.kind != STARTED:
+        covers.note_ending(ctx, uow, case, decision)
+        return
     cover = covers.take(ctx, uow, case.step_id)
     if not case.guards:
         return
