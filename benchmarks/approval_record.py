@@ -17,6 +17,7 @@ from pathlib import Path
 
 import asyncpg
 
+from habitus.api.console.cards import count_needing
 from habitus.memory.kernel.tables import encode
 from habitus.memory.rules.approvals import queries
 from habitus.memory.rules.approvals.queries import ApprovalFilter
@@ -105,7 +106,7 @@ async def measure(session):
 
     reads = {n: partial(queries.list_approvals, wanted=w, limit=100) for n, w in SEARCHES.items()}
     reads["inbox"] = partial(queries.inbox, person="bo")
-    reads["badge"] = partial(queries.count_unanswered, person="bo")
+    reads["badge"] = partial(count_needing, person="bo")
     assert len(await session.read(reads["inbox"])) == 20
     taken = {
         # Postgres changes to a plan for any values after five runs.

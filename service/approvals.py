@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from habitus.memory.rules.approvals.queries import approval_asked_by, show_to_approver
 from habitus.memory.rules.approvals.records import Approval, Outcome
+from habitus.memory.rules.approvals.wording import listing
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.parsing import clean_text
@@ -57,8 +58,6 @@ async def answer(session: Session, user_id: str, request_id: str, **fields: Any)
         return Answered("late", _too_late(after, person), [], show_to_approver(user_id, after))
     if (after := await record()) is None:
         return Answered("answered", "Your answer is taken.", outputs)
-    if after.outcome == "timed_out" and before is not None and after.answers == before.answers:
-        return Answered("late", _too_late(after, person), outputs, show_to_approver(user_id, after))
     result, message = _what_became_of(person, before, after)
     comment, kept = fields.get("comment"), [a.comment for a in after.answers if a.by == person]
     if result == "repeated" and comment and clean_text(str(comment)) not in kept:
@@ -99,7 +98,6 @@ def _ending(approval: Approval, person: str) -> str:
     assert approval.closed_at is not None
     if (how := _ENDINGS.get(approval.outcome)) is None:
         closing = approval.answers if approval.outcome == "approved" else approval.answers[-1:]
-        *others, last = ("you" if a.by == person else a.by or "(erased)" for a in closing)
-        names = f"{', '.join(others)} and {last}" if others else last
+        names = listing(["you" if a.by == person else a.by or "(erased)" for a in closing])
         how = f"was {approval.outcome} by {names}"
     return f"{how} at {format_time(approval.closed_at)}"

@@ -73,9 +73,7 @@ def _figures(questions: list[Asked], span: Span, listed: int) -> Json:
     people = Counter(person for one in questions for person in {*one.terms.approvers})
     days = Counter(one.time // DAY for one in questions)
     busiest = min(days, key=lambda day: (-days[day], day), default=None)
-    out_of_reach = sum(
-        len({*one.terms.approvers, *one.terms.escalate_to}) < one.terms.quorum for one in questions
-    )
+    out_of_reach = sum(one.terms.is_out_of_reach for one in questions)
     short = sum(len({*one.terms.approvers}) < one.terms.quorum for one in questions)
     return {
         "per_day": span.per_day(len(questions)),

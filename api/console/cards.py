@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from habitus.memory import ordered
 from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.approvals import queries, votes
-from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, Approval
+from habitus.memory.rules.approvals.records import APPROVAL_RECORDS, AWAITED, Approval
 from habitus.memory.rules.questions import QUESTIONS, Question, approval_of, show_question
 from habitus.memory.rules.records import show_time
 from habitus.memory.rules.waiters import WAITERS
@@ -35,11 +35,13 @@ class Asked:
 def open_questions(reader: Reader, person: str | None) -> list[Asked]:
     """The person's own, and those that they were asked. Those that need them come first."""
     rows = reader.rows(QUESTIONS, owner=person)
-    for one in queries.inbox(reader, person) if person else ():
-        user = one["user_id"]
-        if user != person and (question := reader.view(user).get(QUESTIONS, one["request_id"])):
-            rows.append((user, question))
-    reader.view("").state.prefetch(
+    awaited = reader.rows(AWAITED, group=person) if person else []
+    awaited.sort(key=lambda row: row[1].approval_id)
+    state = reader.view("").state
+    places = [(user, reader.view(user).address(QUESTIONS, one.request_id)) for user, one in awaited]
+    state.prefetch([place for _, place in places])
+    rows += [(user, question) for user, place in places if (question := state.get(place))]
+    state.prefetch(
         [
             reader.view(user).address(APPROVAL_RECORDS, q.approval_id, q.request_id)
             for user, q in rows

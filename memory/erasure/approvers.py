@@ -88,7 +88,7 @@ def from_approval(
     if changed := after != approval and ctx.owner != message.person:
         ctx.put(APPROVAL_RECORDS, after, *after.place)
         ctx.delete(AWAITED, approval.id, message.person)
-        if approval.outcome == "open" and not approval.is_out_of_reach:
+        if approval.outcome == "open" and not approval.terms.is_out_of_reach:
             alerts.if_out_of_reach(ctx, after)
     return changed
 

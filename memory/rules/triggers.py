@@ -178,6 +178,12 @@ def look_up(data: Any, field: str) -> Any:
     return data
 
 
+def is_ambiguous(data: Any, field: str) -> bool:
+    """Whether a dotted path is a key as it stands, and could also lead into another key."""
+    root = field.partition(".")[0]
+    return root != field and isinstance(data, dict) and field in data and root in data
+
+
 def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, _SIZED) and not value)
 
@@ -266,11 +272,11 @@ def _closed_data_test(pattern: Json) -> Test:
     if name in ("exists", "not_empty"):  # an absent field decides these
         return holds
     options = wanted if name == "in" and isinstance(wanted, list) else [wanted]
-    field, root = pattern["field"], pattern["field"].partition(".")[0]
+    field = pattern["field"]
 
     def may_hold(case: Case) -> bool:
-        if "." in field and isinstance(case.data, dict) and case.data.keys() >= {field, root}:
-            return True  # the path could mean either
+        if is_ambiguous(case.data, field):
+            return True
         value = look_up(case.data, field)
         return value is ABSENT or not _can_decide(name, value, options) or holds(case)
 

@@ -6,7 +6,7 @@ from habitus.schemas.rules import ADMIN
 
 
 def if_out_of_reach(ctx: HandlerContext, approval: Approval) -> None:
-    if approval.is_out_of_reach:
+    if approval.terms.is_out_of_reach:
         why = f"needs {approval.terms.quorum} to approve, and too few may answer. It will time out"
         _alert(ctx, approval, "approval_out_of_reach", why)
 

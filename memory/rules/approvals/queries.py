@@ -191,11 +191,6 @@ def inbox(reader: Reader, person: str, *, limit: int | None = None, offset: int 
     ]
 
 
-def count_unanswered(reader: Reader, person: str) -> int:
-    """Those in this person's inbox that they have yet to answer."""
-    return sum(person not in approval.in_favour for _, approval in _open_to(reader, person))
-
-
 def _open_to(reader: Reader, person: str) -> Iterator[_Row]:
     leads: list[tuple[str, Awaited | Question]] = [*reader.rows(AWAITED, group=person)]
     leads += reader.rows(QUESTIONS, owner=person)

@@ -69,10 +69,6 @@ class Approval(Record):
         return len(self.in_favour) >= self.terms.quorum
 
     @property
-    def is_out_of_reach(self) -> bool:
-        return len({*self.terms.approvers, *self.terms.escalate_to}) < self.terms.quorum
-
-    @property
     def escalates_at(self) -> int | None:
         after = self.terms.escalate_after_ms
         return None if after is None or self.escalated_at is not None else self.asked_at + after

@@ -45,6 +45,10 @@ class Terms(StoredStruct):
     shown: Json = msgspec.field(default_factory=dict)  # those that the step has, until it asks
 
     @property
+    def is_out_of_reach(self) -> bool:
+        return len({*self.approvers, *self.escalate_to}) < self.quorum
+
+    @property
     def may_be_learned(self) -> bool:
         """Whether a rule of the step's user could answer in their place."""
         return not (self.names_approvers or (self.rule and self.rule.enforced))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from habitus.memory.rules.case import Case
-from habitus.memory.rules.triggers import ABSENT, ORDERS, data_test, look_up
+from habitus.memory.rules.triggers import ABSENT, ORDERS, data_test, is_ambiguous, look_up
 from habitus.memory.rules.types import RequireApproval
 from habitus.schemas.envelope import Json
 
@@ -72,7 +72,7 @@ def why_undecided(trigger: Json, case: Case) -> str | None:
     field = pattern["field"]
     if look_up(case.data, field) is ABSENT:
         return f"{field} is absent"
-    if "." in field and field in case.data and field.partition(".")[0] in case.data:
+    if is_ambiguous(case.data, field):
         return f"{field} could mean two fields"
     return f"{field} is {'no number' if pattern['operator'] in ORDERS else 'of another type'}"
 

@@ -4,9 +4,10 @@ import random
 
 import pytest
 
+from habitus.api.console.cards import count_needing
 from habitus.engine.in_memory import InMemoryStore
 from habitus.memory.rules.approvals import queries
-from habitus.memory.rules.approvals.queries import ApprovalFilter, count_unanswered, list_approvals
+from habitus.memory.rules.approvals.queries import ApprovalFilter, list_approvals
 from habitus.memory.rules.approvals.records import APPROVAL_RECORDS
 from habitus.schemas.errors import Refusal
 from habitus.testing import LocalHabitus
@@ -74,7 +75,7 @@ def test_the_badge_counts_what_a_person_has_yet_to_answer(story):
     for name in PEOPLE:
         waiting = story.read(lambda r: queries.inbox(r, name))  # noqa: B023
         left = [x for x in waiting if name not in [a["decided_by"] for a in x["answers"]]]
-        assert 0 < story.read(lambda r: count_unanswered(r, name)) == len(left)  # noqa: B023
+        assert 0 < story.read(lambda r: count_needing(r, name)) == len(left)  # noqa: B023
 
 
 def test_a_users_test_answers_as_somebody():
