@@ -1,18 +1,20 @@
 """Shows an actor the role's memory at the start of a UOW, and keeps the UOW's scratch notes.
 
-The actor's playbook overrides the role's blueprint key by key, and nothing toxic is shown.
+The actor's playbook overrides the role's blueprint key by key, and nothing toxic is shown. The
+UOW's workflow then adds its advice.
 """
 
 from collections.abc import Sequence
 
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
+from habitus.memory.guidance.records import EXAMPLE_PAGES, FINDINGS, QUARANTINED_PATHS, WORKFLOWS
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.messages import Envelope
 from habitus.memory.kernel.prefetch import Prefetch, ReadSet, before, before_message
 from habitus.memory.kernel.tables import compound
 from habitus.memory.roles import checkout, reliance, scratch
 from habitus.memory.roles.backlog import BACKLOG
-from habitus.memory.roles.messages import Checkout
+from habitus.memory.roles.messages import AdviceWanted, Checkout
 from habitus.memory.roles.ranking import LEAVES, RANKINGS
 from habitus.memory.roles.records import BLUEPRINT, CHECKOUTS, ENTRIES, PATTERNS
 from habitus.memory.roles.scratch import SCRATCH
@@ -50,15 +52,25 @@ AGENT = Agent(
     consumes=(
         on(UowCheckedOut, checkout.check_out),
         on(Checkout, checkout.show),
+        on(AdviceWanted, checkout.add_advice),
         when_due(CHECKOUTS, reliance.forget_checkout),
         on(ScratchWritten, scratch.write),
         on(UowEnded, scratch.archive),
         on(UowForgotten, scratch.forget),
     ),
-    reads=(BACKLOG, HORIZON, PATTERNS, TOMBSTONES),
+    reads=(
+        BACKLOG,
+        EXAMPLE_PAGES,
+        FINDINGS,
+        HORIZON,
+        PATTERNS,
+        QUARANTINED_PATHS,
+        TOMBSTONES,
+        WORKFLOWS,
+    ),
     writes=(CHECKOUTS, ENTRIES, LEAVES, PATH_PIECES, RANKINGS, SCRATCH, UOWS),
     emits=(MemoryView,),
-    sends=(Checkout,),
+    sends=(AdviceWanted, Checkout),
     prefetch=(
         before(UowCheckedOut, _prefetch_notes),
         before(ScratchWritten, _prefetch_notes),

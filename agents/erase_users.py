@@ -8,6 +8,7 @@ from habitus.memory.erasure.messages import ApprovalKept, EraseRows, EraseTraces
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.fleet.messages import CallsEnded, RequestWithdrawn
 from habitus.memory.fleet.rates import RESERVED
+from habitus.memory.guidance.records import EXAMPLE_PAGES, FINDINGS, WORKFLOWS
 from habitus.memory.kernel.agent import EVERY_USER_TABLE, Agent, on
 from habitus.memory.kernel.messages import CLOCK, Backdated
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS
@@ -60,6 +61,8 @@ AGENT = Agent(
         CLOCK,
         ENTRIES,
         EVERY_USER_TABLE,
+        EXAMPLE_PAGES,
+        FINDINGS,
         HOLDERS,
         HORIZON,
         INDEX_BACKLOG,
@@ -80,6 +83,7 @@ AGENT = Agent(
         UOWS,
         VERSIONS,
         WAITERS,
+        WORKFLOWS,
     ),
     emits=(MemoryChanged, Notification, RuleChanged, RuleCommand),
     sends=(

@@ -7,6 +7,8 @@ lessons of a success, and counts a failure against all that the UOW relied on.
 from collections.abc import Sequence
 
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
+from habitus.memory.guidance.messages import PathStanding
+from habitus.memory.guidance.records import QUARANTINED_PATHS
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.messages import Envelope
 from habitus.memory.kernel.prefetch import Prefetch, ReadSet, before_message
@@ -106,7 +108,7 @@ AGENT = Agent(
         on(RuleDropped, harvest.drop_rule),
         on(RuleUsed, harvest.access_rule),
     ),
-    reads=(BACKLOG, HORIZON, PATH_PIECES, TOMBSTONES),
+    reads=(BACKLOG, HORIZON, PATH_PIECES, QUARANTINED_PATHS, TOMBSTONES),
     writes=(
         ARCHIVE,
         CHECKOUTS,
@@ -120,7 +122,16 @@ AGENT = Agent(
         RELIANCES,
     ),
     emits=(MemoryChanged,),
-    sends=(Disinherited, Flag, Inherited, Outcome, RulePromoted, RuleStanding, RuleWithdrawn),
+    sends=(
+        Disinherited,
+        Flag,
+        Inherited,
+        Outcome,
+        PathStanding,
+        RulePromoted,
+        RuleStanding,
+        RuleWithdrawn,
+    ),
     announces=(KeyContested, LearnedFromToxic, PatternSupported, ToxicUowTraced),
     prefetch=(
         before_message(Outcome, _prefetch_outcomes),

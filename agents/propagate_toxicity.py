@@ -5,6 +5,7 @@ until an admin releases the pattern, or until the pattern is purged by time.
 """
 
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
+from habitus.memory.guidance.messages import PathStanding
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.roles import backlog, heirs, lessons, notices, outcomes, pages, quarantine
 from habitus.memory.roles.backlog import BACKLOG, JOBS
@@ -84,6 +85,7 @@ AGENT = Agent(
         NextRolePage,
         ParentQuarantined,
         ParentReleased,
+        PathStanding,
         RulePromoted,
         RuleStanding,
         RuleWithdrawn,

@@ -1,8 +1,8 @@
 """Offers a person a rule, as an insight, once there is evidence enough for it.
 
 It proposes a cache for a costly step that repeats itself, a retry for an error that goes away,
-an approval for amounts that people have only ever approved, and protection for a plugin that
-several users have learned to retry.
+an approval for amounts that people have only ever approved, a guard for those that they often
+reject, and protection for a plugin that several users have learned to retry.
 """
 
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.prefetch import ReadSet, before
 from habitus.memory.kernel.tables import compound
-from habitus.memory.rules.insights import approvals, offers, protection, recoveries, repeats
+from habitus.memory.rules.insights import approvals, guards, offers, protection, recoveries, repeats
 from habitus.memory.rules.insights.approvals import APPROVALS
+from habitus.memory.rules.insights.guards import PROPOSED_GUARDS, GuardProposed, GuardWithdrawn
 from habitus.memory.rules.insights.offers import INSIGHTS
 from habitus.memory.rules.insights.protection import (
     LEARNERS,
@@ -90,7 +91,10 @@ AGENT = Agent(
         on(ProtectionProposed, protection.offer),
         on(ProtectionApplied, protection.note_applied),
         when_due(LEARNERS, protection.forget),
+        on(GuardProposed, guards.propose),
+        on(GuardWithdrawn, guards.withdraw),
         on(InsightApplied, offers.apply),
+        on(InsightApplied, guards.apply),
         on(InsightApplied, protection.apply),
         on(InsightDismissed, offers.dismiss),
     ),
@@ -100,6 +104,7 @@ AGENT = Agent(
         FAILED_STEPS,
         INSIGHTS,
         LEARNERS,
+        PROPOSED_GUARDS,
         RECOVERIES,
         REPEATS,
         RULES,

@@ -10,6 +10,7 @@ from habitus.agents import (
     count_promotions,
     decay,
     erase_users,
+    guide,
     harvest,
     keep_approvals,
     keep_gate,
@@ -57,6 +58,8 @@ AGENTS: tuple[Agent, ...] = (
     checkout.AGENT,
     count_promotions.AGENT,
     propagate_toxicity.AGENT,
+    # After `harvest` and `propagate_toxicity`: they say whether a UOW is toxic, or can be flagged.
+    guide.AGENT,
     decay.AGENT,
     run_procedures.AGENT,
     recall.AGENT,

@@ -307,7 +307,7 @@ components:
     uow-checked-out:
       name: uow-checked-out
       payload: {$ref: '#/components/schemas/UowCheckedOut'}
-      summary: An actor takes up a unit of work, and asks what the role remembers.
+      summary: An actor takes up a unit of work, and asks what the role remembers and what to do next.
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
@@ -772,6 +772,19 @@ components:
         compressed: {type: integer}
       required: [id, type, time, tenant, caused_by, user_id, compressed]
       title: CompressionApplied
+      type: object
+    Condition:
+      description: '`then` came about at `rate` in the `support` UOWs for which `when` holds.'
+      properties:
+        when: {$ref: '#/components/schemas/When'}
+        then: {$ref: '#/components/schemas/Then'}
+        rate: {type: number}
+        other_rate: {type: number}
+        support: {type: integer}
+        other_support: {type: integer}
+        text: {type: string}
+      required: [when, then, rate, other_rate, support, other_support, text]
+      title: Condition
       type: object
     Conflict:
       properties:
@@ -1303,6 +1316,12 @@ components:
         memory:
           additionalProperties: {$ref: '#/components/schemas/Remembered'}
           type: object
+        next:
+          items: {$ref: '#/components/schemas/NextStep'}
+          type: array
+        guidance:
+          items: {$ref: '#/components/schemas/Condition'}
+          type: array
       required: [id, type, time, tenant, caused_by, user_id, uow_id, role_id, actor_id, memory]
       title: MemoryView
       type: object
@@ -1333,6 +1352,17 @@ components:
           - {maximum: 1000000000000000.0, minimum: 0, type: number}
           - {type: 'null'}
       title: Metrics
+      type: object
+    NextStep:
+      description: Of the `among` UOWs that were most like this one, `support` went on to the step.
+      properties:
+        step: {type: string}
+        probability: {type: number}
+        support: {type: integer}
+        among: {type: integer}
+        success_rate: {type: number}
+      required: [step, probability, support, among, success_rate]
+      title: NextStep
       type: object
     Notification:
       additionalProperties: true
@@ -2169,6 +2199,20 @@ components:
       type: object
       allOf:
       - {$ref: '#/components/schemas/Envelope'}
+    Then:
+      description: A step that occurs, a UOW that `failed`, or a step that is `rejected`.
+      properties:
+        step:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        outcome:
+          anyOf:
+          - enum: [failed, rejected]
+            type: string
+          - {type: 'null'}
+      title: Then
+      type: object
     Tick:
       description: It is now `time` for this tenant.
       properties:
@@ -2271,7 +2315,10 @@ components:
       title: TriggerCondition
       type: object
     UowCheckedOut:
-      description: An actor takes up a unit of work, and asks what the role remembers.
+      description: 'An actor takes up a unit of work, and asks what the role remembers and what to do next.
+
+
+        It may be sent again at any point of the work.'
       properties:
         uow_id:
           maxLength: 1024
@@ -2284,6 +2331,17 @@ components:
         limit:
           anyOf:
           - {minimum: 0, type: integer}
+          - {type: 'null'}
+        attributes:
+          anyOf:
+          - additionalProperties:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: object
           - {type: 'null'}
         type: {type: string, const: uow-checked-out}
       required: [type, id, user_id, uow_id, role_id]
@@ -2366,6 +2424,21 @@ components:
       type: object
       allOf:
       - {$ref: '#/components/schemas/Envelope'}
+    When:
+      properties:
+        field: {type: string}
+        operator:
+          enum: ['>', '>=', <, <=, ==]
+          type: string
+        value:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+      required: [field, operator, value]
+      title: When
+      type: object
     Workflow:
       additionalProperties: true
       properties:

@@ -64,6 +64,7 @@ def _end(ctx: HandlerContext, uow: Uow, status: Status, event: UowCompleted | No
     due = ctx.after_days(ctx.policy.uow_retention_days) + 1
     ended = Uow(id=uow.id, active_at=ctx.stamp, status=status, due=due, remains=remains)
     ended.traces, ended.blamed, ended.toxic = uow.traces, uow.blamed, uow.toxic
+    ended.workflow = uow.workflow
     _keep_writes(uow, ended)
     ctx.put(UOWS, ended, uow.id)
 

@@ -5,19 +5,25 @@ from typing import Literal
 
 import msgspec
 
-from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.messages import Signal
 from habitus.memory.kernel.tables import Record, StoredStruct, Table
+from habitus.memory.values import memory_key
 from habitus.schemas.steps import Status, UowCompleted
 
 # A long run's steps are moved out in pieces, so that its row stays small.
 _STEPS_PER_PIECE = 128
+PATH = "path:"  # begins the key of a path in a role's memory
+
+Attributes = dict[str, bool | float | str]
 
 
 class PathStep(StoredStruct, array_like=True):
-    role_id: str
+    role_id: str  # empty if it had none
     actor_id: str
     name: str
+    failed: bool = False  # as last reported
+    bound: tuple[str, float] | None = None  # an approval's `bound_by`, and that number
 
 
 class Application(StoredStruct, array_like=True):
@@ -153,6 +159,9 @@ class Uow(_UowUpToDue, kw_only=True):
     unweighed: int = 0  # step events until its size is next looked at
     protected: dict[str, Protected] = msgspec.field(default_factory=dict)  # by step id
     covers: dict[str, Cover] = msgspec.field(default_factory=dict)  # by step id
+    began_at: int = 0
+    workflow: str | None = None  # of its last checkout or, once it has ended, of its example
+    attributes: Attributes = msgspec.field(default_factory=dict)  # of its checkouts
 
 
 class Shard(Record):
@@ -229,19 +238,19 @@ def touch(ctx: HandlerContext, uow_id: str) -> Uow:
     uow = ctx.edit(UOWS, uow_id)
     if uow is None:
         due = ctx.after_days(ctx.policy.uow_silence_days)
-        return ctx.put(UOWS, Uow(id=uow_id, active_at=ctx.stamp, due=due), uow_id)
+        return ctx.put(
+            UOWS, Uow(id=uow_id, active_at=ctx.stamp, due=due, began_at=ctx.stamp), uow_id
+        )
     if uow.status is None and ctx.stamp > uow.active_at:
         uow.active_at = ctx.stamp
     return uow
 
 
-def add_to_path(
-    ctx: HandlerContext, uow: Uow, role_id: str, actor_id: str, name: str
-) -> int | None:
+def add_to_path(ctx: HandlerContext, uow: Uow, step: PathStep) -> int | None:
     """Returns the step's place in the path, or None if it teaches nothing."""
     if uow.status is not None:
         return None
-    uow.latest_steps.append(PathStep(role_id, actor_id, name))
+    uow.latest_steps.append(step)
     uow.path_length += 1
     if len(uow.latest_steps) == _STEPS_PER_PIECE:
         ctx.put(PATH_PIECES, PathPiece(steps=uow.latest_steps), f"{uow.path_length:012}", uow.id)
@@ -260,17 +269,47 @@ def note_approval(ctx: HandlerContext, uow: Uow, place: int, answer: str) -> Non
         piece.approvals[place] = answer
 
 
-def paths(ctx: HandlerContext, uow: Uow) -> dict[tuple[str, str], list[str]]:
-    """The step names of each (role, actor), with how each approval was answered."""
-    pieces = ctx.scan(PATH_PIECES, uow.id) if uow.path_length > len(uow.latest_steps) else []
-    found: dict[tuple[str, str], list[str]] = {}
+def note_failure(ctx: HandlerContext, uow: Uow, name: str, *, failed: bool) -> None:
+    """Whether the latest step of this name stands as failed. It looks back by one piece."""
+    steps = uow.latest_steps
+    if uow.path_length > len(steps) and all(step.name != name for step in steps):
+        piece = ctx.edit(PATH_PIECES, f"{uow.path_length - len(steps):012}", uow.id)
+        steps = piece.steps if piece else []
+    for step in reversed(steps):
+        if step.name == name:
+            step.failed = failed
+            return
+
+
+def stretch(view: View, uow: Uow, start: int, stop: int) -> tuple[list[PathStep], dict[int, str]]:
+    """The steps at these places of the path, and their approvals by place among them."""
+    if start <= 0 and stop >= uow.path_length == len(uow.latest_steps):
+        return uow.latest_steps, uow.approvals
+    start, stop = max(start, 0), min(stop, uow.path_length)
+    first = start - start % _STEPS_PER_PIECE
+    ends = range(first + _STEPS_PER_PIECE, stop + _STEPS_PER_PIECE, _STEPS_PER_PIECE)
+    pieces = view.get_many(PATH_PIECES, [(f"{end:012}", uow.id) for end in ends])
     steps = [step for piece in pieces for step in piece.steps] + uow.latest_steps
-    approvals = uow.approvals
-    if pieces:
-        approvals = {p: a for piece in pieces for p, a in piece.approvals.items()} | approvals
+    steps = steps[start - first : stop - first]
+    approvals = {p: a for piece in pieces for p, a in piece.approvals.items()} | uow.approvals
+    return steps, {p - start: a for p, a in approvals.items() if 0 <= p - start < len(steps)}
+
+
+def paths(view: View, uow: Uow) -> dict[tuple[str, str], list[str]]:
+    """Those that teach a role. An erased actor's name is empty."""
+    found = paths_of(*stretch(view, uow, 0, uow.path_length))
+    return {doer: names for doer, names in found.items() if all(doer)}
+
+
+def paths_of(steps: list[PathStep], approvals: dict[int, str]) -> dict[tuple[str, str], list[str]]:
+    """The step names of each (role, actor), with how each approval was answered."""
+    found: dict[tuple[str, str], list[str]] = {}
     for place, step in enumerate(steps):
         answer = approvals.get(place)
         name = f"{step.name}={answer}" if answer else step.name
-        if step.actor_id:  # an erased actor's is empty
-            found.setdefault((step.role_id, step.actor_id), []).append(name)
+        found.setdefault((step.role_id, step.actor_id), []).append(name)
     return found
+
+
+def path_key(names: list[str]) -> str:
+    return memory_key(PATH + " > ".join(names))

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from habitus.schemas.envelope import Json, Model
 from habitus.schemas.errors import Reason
@@ -164,6 +164,41 @@ class Remembered(Model):
     confidence_score: float
 
 
+class NextStep(Model):
+    """Of the `among` UOWs that were most like this one, `support` went on to the step."""
+
+    step: str
+    probability: float
+    support: int
+    among: int
+    success_rate: float
+
+
+class When(Model):
+    field: str
+    operator: Literal[">", ">=", "<", "<=", "=="]
+    value: bool | int | float | str
+
+
+class Then(Model):
+    """A step that occurs, a UOW that `failed`, or a step that is `rejected`."""
+
+    step: str | None = None
+    outcome: Literal["failed", "rejected"] | None = None
+
+
+class Condition(Model):
+    """`then` came about at `rate` in the `support` UOWs for which `when` holds."""
+
+    when: When
+    then: Then
+    rate: float
+    other_rate: float
+    support: int
+    other_support: int
+    text: str
+
+
 class MemoryView(Output):
     """What an actor is shown at checkout."""
 
@@ -174,6 +209,8 @@ class MemoryView(Output):
     role_id: str
     actor_id: str
     memory: dict[str, Remembered]
+    next: list[NextStep] = Field(default_factory=list)
+    guidance: list[Condition] = Field(default_factory=list)
 
 
 class DeadLetter(Output):

@@ -74,6 +74,7 @@ class Policy(ProcedurePolicy, PlaybookPolicy):
     archive_days: Span = 365
     max_scratch_bytes: PositiveInt = 64 * 1024
     checkout_limit: PositiveInt = 50
+    guidance_window: Annotated[int, Field(ge=16, le=50_000)] = 5000
 
     page_size: PositiveInt = 500
     hash_key: SecretStr = SecretStr("")

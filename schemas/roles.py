@@ -2,19 +2,23 @@
 
 from typing import Annotated
 
-from habitus.schemas.envelope import Event, Id, Json, Name, RoleEvent, limits
+from habitus.schemas.envelope import Event, Id, Json, Label, Name, RoleEvent, limits
 
 Key = Annotated[str, *limits(min_length=1)]
 
 
 class UowCheckedOut(Event):
-    """An actor takes up a unit of work, and asks what the role remembers."""
+    """An actor takes up a unit of work, and asks what the role remembers and what to do next.
+
+    It may be sent again at any point of the work.
+    """
 
     TYPE = "uow-checked-out"
 
     uow_id: Id
     role_id: Name
     limit: Annotated[int, *limits(ge=0)] | None = None
+    attributes: dict[str, Label] | None = None
 
 
 class ScratchWritten(Event):

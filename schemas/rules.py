@@ -24,7 +24,8 @@ from habitus.schemas.envelope import (
 )
 
 ADMIN = "admin"  # the user who is told what concerns the whole tenant
-PROTECT = "protect:"  # begins the id of an insight that proposes a rule for the tenant
+# These begin the id of an insight that proposes a rule for the tenant.
+FOR_THE_TENANT = PROTECT, GUARD = "protect:", "guard:"
 LONGEST_NAME = 2200
 DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -221,7 +222,7 @@ class InsightApplied(Event):
 
     @property
     def is_shared(self) -> bool:
-        return self.insight_id.startswith(PROTECT)
+        return self.insight_id.startswith(FOR_THE_TENANT)
 
     @property
     def home(self) -> tuple[Side, str]:

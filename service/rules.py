@@ -18,7 +18,7 @@ from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.rules import (
     ADMIN,
-    PROTECT,
+    FOR_THE_TENANT,
     InsightApplied,
     InsightDismissed,
     RuleDeleted,
@@ -102,7 +102,7 @@ async def answer(session: Session, user_id: str, request_id: str, **answer: Any)
 async def apply_insight(session: Session, user_id: str, insight_id: str) -> Json:
     """Returns its rule, which an earlier call may have created."""
     await _write(session, InsightApplied, user_id, insight_id=insight_id)
-    whose = Rulebook.shared() if insight_id.startswith(PROTECT) else user_id
+    whose = Rulebook.shared() if insight_id.startswith(FOR_THE_TENANT) else user_id
     return await session.read(lambda r: queries.get_rule(r, whose, rule_id_of(insight_id), now()))
 
 

@@ -18,6 +18,7 @@ from habitus.engine.topics import Topics
 from habitus.memory.erasure.messages import EraseRows, PlantTombstone
 from habitus.memory.erasure.tombstones import TOMBSTONES, pseudonym
 from habitus.memory.erasure.tombstones import Tombstone as Stone
+from habitus.memory.guidance.records import EXAMPLE_PAGES
 from habitus.memory.kernel.messages import Destination, Envelope, Message, destinations
 from habitus.memory.kernel.tables import encode
 from habitus.memory.procedures.catalogue import LISTINGS
@@ -29,7 +30,9 @@ from habitus.schemas.partitions import Lane
 from habitus.schemas.policy import Policy
 from habitus.storage.postgres.connection import Database
 
-NAMING_OTHERS = [table.kind for table in (HOLDERS, ARCHIVE, LISTINGS, SCRATCH, UOWS, PATH_PIECES)]
+NAMING_OTHERS = [
+    table.kind for table in (HOLDERS, ARCHIVE, LISTINGS, SCRATCH, UOWS, PATH_PIECES, EXAMPLE_PAGES)
+]
 
 
 class Tombstone(NamedTuple):

@@ -14,6 +14,7 @@ from habitus.drivers.replay.fencing import hold_workers, leave_mark
 from habitus.drivers.replay.history import query, read_lanes
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.fleet.health import HEALTH
+from habitus.memory.guidance.records import QUARANTINED_PATHS
 from habitus.memory.kernel.messages import CLOCK
 from habitus.memory.kernel.tables import TABLES
 from habitus.memory.recall.backlog import ALLOWANCE, INDEX_BACKLOG
@@ -31,7 +32,7 @@ from habitus.streams.rereading import Span
 # Every `per_lane` table is in one of these. A row that goes with a user names them as `user_id`.
 SAME_ON_EVERY_LANE = [
     table.kind for table in (CLOCK, ROLE_RULES, SWITCHES, QUARANTINED_RULES, TOMBSTONES, HORIZON)
-] + [ALLOWANCE.kind, SHARED_RULES.kind, HEALTH.kind]
+] + [ALLOWANCE.kind, SHARED_RULES.kind, HEALTH.kind, QUARANTINED_PATHS.kind]
 WITH_THEIR_USER = [TEACHERS.kind, INDEX_BACKLOG.kind]
 STAYING = [UNSENT_COUNTS.kind, SUCCESSES.kind]  # sums, which any lane can send to the tenant
 _PAGE = 10_000

@@ -12,7 +12,7 @@ class EraseRows(Message):
 
     stone: Tombstone
     page: int = 0
-    # The roles that the rows so far have written to, each with the UOWs that were toxic there.
+    # The roles and workflows that the rows so far have written to, each with its toxic UOWs.
     roles: dict[str, list[str]] = msgspec.field(default_factory=dict)
 
 

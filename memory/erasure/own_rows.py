@@ -90,6 +90,8 @@ def _release(ctx: HandlerContext, record: Record, roles: dict[str, list[str]]) -
         for start in (*starts, *(record.twins.values() if isinstance(record, Shard) else ())):
             send_back(ctx, start.permit)
     if isinstance(record, Uow):
+        if record.workflow is not None:
+            roles.setdefault(record.workflow, [])
         for role_id in record.traces:
             roles.setdefault(role_id, []).extend([record.id] if record.toxic else [])
     elif isinstance(record, StoredRule) and record.teaches is not None:

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from habitus.memory.erasure import approvers
 from habitus.memory.erasure.messages import EraseTraces
+from habitus.memory.guidance import window
+from habitus.memory.guidance.records import EXAMPLE_PAGES, Page
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Address, Record, Table, compound
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS, Listing
@@ -145,6 +147,10 @@ def _listing(ctx: HandlerContext, message: EraseTraces, address: Address, listin
     return _store(ctx, address, listing, replace(listing, votes=listing.votes - ballot.vote))
 
 
+def _examples(ctx: HandlerContext, message: EraseTraces, _: Address, page: Page) -> bool:
+    return window.erase(ctx, page, message.person)
+
+
 def _rewriting(
     without: Callable[[Any, str], Record],
 ) -> Callable[[HandlerContext, EraseTraces, Address, Any], bool]:
@@ -193,5 +199,6 @@ SEARCHES: dict[Side, list[Search]] = {
         Search(NOTICES, _notice),
         *_GUARDS,
         _APPROVALS,
+        Search(EXAMPLE_PAGES, _examples),
     ],
 }

@@ -244,9 +244,9 @@ class HandlerContext(View):
         """The role "" is the tenant."""
         self._send("role", role_id, message, self.new_id())
 
-    def broadcast(self, message: Message) -> None:
-        """Reaches every user lane, for `per_lane` tables."""
-        self._send("every_lane", "", message, self.new_id())
+    def broadcast(self, message: Message, to: Destination = "every_lane") -> None:
+        """Reaches every user lane, or every role lane, for `per_lane` tables."""
+        self._send(to, "", message, self.new_id())
 
     def resume(self, message: Message, to: Destination = "this_lane") -> None:
         """Go on with the next page of a job, after the events that are waiting meanwhile.

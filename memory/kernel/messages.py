@@ -8,8 +8,9 @@ from habitus.memory.kernel.tables import Lane, Record, StoredStruct, Table
 from habitus.schemas.envelope import Event
 from habitus.schemas.partitions import partition_of, role_key
 
-# One user, one role, every user lane, the sender's own lane, or the role lane of its number.
-Destination = Literal["user", "role", "every_lane", "this_lane", "role_lane"]
+# One user, one role, every user lane or every role lane, the sender's own lane, or the role lane
+# of its number.
+Destination = Literal["user", "role", "every_lane", "every_role_lane", "this_lane", "role_lane"]
 
 
 class Message(StoredStruct):
@@ -48,6 +49,8 @@ def destinations(sender: Lane, envelope: Envelope, partitions: int) -> list[Lane
             ]
         case "every_lane":
             return [Lane("user", partition) for partition in range(partitions)]
+        case "every_role_lane":
+            return [Lane("role", partition) for partition in range(partitions)]
         case "this_lane":
             return [sender]
         case "role_lane":

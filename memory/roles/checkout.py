@@ -4,19 +4,25 @@ import heapq
 import math
 from itertools import islice
 
+import msgspec
 from msgspec.structs import replace
 
 from habitus.memory import pieces, uows
+from habitus.memory.guidance import advice, reporting
+from habitus.memory.guidance.messages import Advice
+from habitus.memory.guidance.prediction import Asker
 from habitus.memory.kernel.context import HandlerContext, View
+from habitus.memory.kernel.tables import encode
 from habitus.memory.roles import backlog, deferring, entries, ranking, reliance, scratch
 from habitus.memory.roles.ancestry import Foresight
-from habitus.memory.roles.messages import Checkout
+from habitus.memory.roles.messages import AdviceWanted, Checkout
 from habitus.memory.roles.records import BLUEPRINT, ENTRIES, PATTERNS, Entry, pattern_of
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import MemoryView
 from habitus.schemas.roles import UowCheckedOut
 
 _MOST_HIDDEN = 64  # that a checkout reads past, before it leaves them to their quarantine's pages
+_MOST_CARRIED = 256 * 1024  # bytes of memory, to the workflow
 
 
 def effective_memory(view: View, actor_id: str | None, limit: int) -> list[Entry]:
@@ -78,6 +84,7 @@ def check_out(ctx: HandlerContext, event: UowCheckedOut) -> None:
         actor_id=event.actor,
         limit=limit,
         is_open=uow.status is None,
+        situation=reporting.situation(ctx, uow, event),
     )
     ctx.send_to_role(event.role_id, message)
 
@@ -104,11 +111,39 @@ def show(ctx: HandlerContext, message: Checkout) -> None:
         entries.access(ctx, entry)
     if message.is_open:
         reliance.note_checkout(ctx, message, shown)
-    ctx.emit(
+    memory = show_memory(shown)
+    if message.situation is None:
+        _publish(ctx, message, ctx.owner, memory, message.advice or Advice())
+    else:
+        body = encode(memory)
+        carried = msgspec.Raw(body if len(body) <= _MOST_CARRIED else b"null")
+        wanted = AdviceWanted(message, ctx.owner, ctx.new_id(), carried)
+        ctx.send_to_role(message.situation.workflow, wanted)
+
+
+def add_advice(ctx: HandlerContext, wanted: AdviceWanted) -> None:
+    """On the workflow's lane. The role goes first: it must see a checkout before the ending."""
+    message = wanted.checkout
+    assert message.situation is not None
+    asker = Asker(message.user_id, message.actor_id)
+    given = advice.advise(ctx, message.situation, asker, is_open=message.is_open)
+    if (memory := msgspec.json.decode(wanted.memory)) is not None:
+        _publish(ctx, message, wanted.role_id, memory, given)["id"] = wanted.view_id
+    else:
+        again = replace(message, is_open=False, situation=None, advice=given)
+        ctx.send_to_role(wanted.role_id, again)
+
+
+def _publish(
+    ctx: HandlerContext, message: Checkout, role_id: str, memory: Json, given: Advice
+) -> Json:
+    return ctx.emit(
         MemoryView,
         user_id=message.user_id,
         uow_id=message.uow_id,
-        role_id=ctx.owner,
+        role_id=role_id,
         actor_id=message.actor_id,
-        memory=show_memory(shown),
+        memory=memory,
+        next=given.next,
+        guidance=given.guidance,
     )

@@ -107,7 +107,7 @@ def _lesson(actor_id: str, key: str, value: Any) -> Lesson:
 
 def _path_lessons(paths: Paths) -> list[tuple[str, Lesson]]:
     return [
-        (role, _lesson(actor, "path:" + " > ".join(steps), {"steps": steps}))
+        (role, _lesson(actor, uows.path_key(steps), {"steps": steps}))
         for (role, actor), steps in paths.items()
         if len(steps) >= 2
     ]

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from habitus.memory.guidance.messages import Advice, Situation
 from habitus.memory.kernel.messages import Message
 from habitus.memory.kernel.tables import StoredStruct
 from habitus.memory.uows import RuleUse, Trace
@@ -63,6 +64,20 @@ class Checkout(Message):
     limit: int
     is_open: bool = False  # so an `Outcome` will follow
     deferral: Deferral | None = None
+    situation: Situation | None = None  # version 0.1.0 sent none
+    advice: Advice | None = None  # once it is back from the workflow
+
+
+class AdviceWanted(Message):
+    """From the role to the workflow, which completes the `view` and publishes it.
+
+    A memory too large to go along stays behind, and the checkout comes back for it.
+    """
+
+    checkout: Checkout
+    role_id: str
+    view_id: str
+    memory: msgspec.Raw
 
 
 class Inherited(Message):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import compound
-from habitus.memory.roles import backlog, deferring, entries, harvest, reliance
+from habitus.memory.roles import backlog, deferring, entries, harvest, reliance, standing
 from habitus.memory.roles.ancestry import Foresight
 from habitus.memory.roles.lineage import Sources
 from habitus.memory.roles.messages import Flag, Inherited, Lesson, Outcome
@@ -84,6 +84,7 @@ def _learn(
         if known is not None and foresight.hides(known):
             if foresight.unsure:
                 break
+            standing.repeat_quarantine(ctx, known)
         elif deferred is None or not _is_superseded(ctx, lesson):
             pattern = harvest.teach(ctx, lesson, sources, votes=lesson.key not in recalled)
             if pattern.is_toxic:

@@ -1,5 +1,8 @@
 """One pattern going into quarantine, out of it, or away for good."""
 
+from habitus.memory.guidance.examples import path_id
+from habitus.memory.guidance.messages import PathStanding
+from habitus.memory.guidance.records import QUARANTINED_PATHS
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.roles import backlog, entries, notices, ranking
 from habitus.memory.roles.messages import RuleStanding, Standing
@@ -13,6 +16,7 @@ from habitus.memory.roles.records import (
     blueprint_copy,
     keys_after,
 )
+from habitus.memory.uows import PATH
 
 
 def blame(ctx: HandlerContext, pattern: Pattern) -> bool:
@@ -79,8 +83,23 @@ def purge_some(ctx: HandlerContext, pattern: Pattern, after: str, most: int) -> 
 
 
 def _broadcast(ctx: HandlerContext, pattern: Pattern, standing: Standing) -> None:
-    """A `rule:` pattern's standing decides whether users' own rules may answer."""
-    if pattern.key.startswith("rule:"):
+    """A `rule:` pattern's standing decides whether users' own rules may answer, and a
+    path's whether workflows advise its steps."""
+    if pattern.key.startswith(PATH):
+        _tell_workflows(ctx, pattern, standing)
+    elif pattern.key.startswith("rule:"):
         if blueprint_copy(ctx, pattern):
             entries.share_rule(ctx, pattern)
         ctx.broadcast(RuleStanding(use=entries.rule_use(ctx, pattern), standing=standing))
+
+
+def repeat_quarantine(ctx: HandlerContext, pattern: Pattern) -> None:
+    """Of a path that has just been taken again. Version 0.1.0 told no workflow of it."""
+    is_barred = pattern.is_toxic and pattern.key.startswith(PATH)
+    if is_barred and ctx.get(QUARANTINED_PATHS, path_id(ctx.owner, pattern.key)) is None:
+        _tell_workflows(ctx, pattern, "quarantined")
+
+
+def _tell_workflows(ctx: HandlerContext, pattern: Pattern, standing: Standing) -> None:
+    told = PathStanding(path_id(ctx.owner, pattern.key), standing == "quarantined")
+    ctx.child(f"{standing} {told.path_id}").broadcast(told, to="every_role_lane")

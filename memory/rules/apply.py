@@ -30,7 +30,7 @@ from habitus.memory.rules.signals import (
 )
 from habitus.memory.rules.triggers import as_number, empty_fields, look_up
 from habitus.memory.rules.waiters import Waiter, command, next_key
-from habitus.memory.uows import Uow, UowEnded
+from habitus.memory.uows import PathStep, Uow, UowEnded
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import (
     Step,
@@ -52,8 +52,12 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
     case = Case.of(event, event.attempt or failures + 1, ctx, ctx.policy.unknown_effect)
     kind, uow.agent_id = case.kind, case.agent_id or uow.agent_id
     place = None
-    if kind == STARTED and case.attempt == 1 and case.role_id is not None:
-        place = uows.add_to_path(ctx, uow, case.role_id, event.actor_id or ctx.owner, case.name)
+    if kind == STARTED and case.attempt == 1:
+        taken = PathStep(case.role_id or "", event.actor_id or ctx.owner, case.name)
+        taken.bound = _bound(step, case) if step.bound_by else None
+        place = uows.add_to_path(ctx, uow, taken)
+    elif failures or kind == FAILED:
+        uows.note_failure(ctx, uow, case.name, failed=kind == FAILED)
     is_alone = attempts.follow(ctx, uow, event, case)
 
     matches = matching(ctx, case, rules)
@@ -161,8 +165,7 @@ def _waiter(
     is_governed = case.kind == STARTED and (decision.limits or decision.rates or case.is_held)
     if not (empty or needs_approval or is_governed):
         return None
-    bound_by = event.step.bound_by if case.needs_approval else None
-    bound = as_number(look_up(case.data, bound_by)) if bound_by else None
+    bound = _bound(event.step, case) if case.needs_approval else None
     waiter = replace(
         Waiter.of(event, case, next_key(ctx)),
         place_in_path=place,
@@ -174,8 +177,8 @@ def _waiter(
         is_approved=is_approved,
         is_late=event.client_verdict is not None or permits.is_late(ctx),
         params=decision.params if is_approved else None,
-        bound_by=bound_by,
-        bound_value=float(bound) if bound is not None and -1e300 < bound < 1e300 else None,
+        bound_by=event.step.bound_by if case.needs_approval else None,
+        bound_value=bound[1] if bound else None,
         rule_id=decision.rule_id,
         rule_scope=decision.rule_scope,
         delay_ms=decision.delay_ms,
@@ -183,6 +186,13 @@ def _waiter(
     if needs_approval:
         approvals.set_terms(ctx, waiter, event, case, acting(matches))
     return waiter
+
+
+def _bound(step: Step, case: Case) -> tuple[str, float] | None:
+    """The field that the step is `bound_by`, and its value, if that is a number."""
+    if step.bound_by and (number := as_number(look_up(case.data, step.bound_by))) is not None:
+        return (step.bound_by, float(number)) if -1e300 < number < 1e300 else None
+    return None
 
 
 def notify_of_completion(ctx: HandlerContext, ended: UowEnded) -> None:

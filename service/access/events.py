@@ -7,7 +7,7 @@ from habitus.schemas.catalog import EVENT_TYPES, find_type
 from habitus.schemas.envelope import Event, Json, RoleEvent
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.outputs import RuleChanged
-from habitus.schemas.rules import PROTECT, InsightApplied, RuleSaved, is_shared
+from habitus.schemas.rules import FOR_THE_TENANT, InsightApplied, RuleSaved, is_shared
 from habitus.schemas.steps import DecisionMade
 from habitus.service.access.audit import Entry
 
@@ -110,7 +110,7 @@ def check_scope(who: Principal, written: object) -> None:
 
 
 def _protects(fields: Json) -> bool:
-    return str(fields.get("insight_id")).startswith(PROTECT)
+    return str(fields.get("insight_id")).startswith(FOR_THE_TENANT)
 
 
 def entry_for(who: Principal, fields: Json) -> Entry | None:

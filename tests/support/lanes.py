@@ -80,6 +80,8 @@ def _destinations(sender, mail):
     match mail.to:
         case "every_lane":
             return [Lane("user", partition) for partition in range(PARTITIONS)]
+        case "every_role_lane":
+            return [Lane("role", partition) for partition in range(PARTITIONS)]
         case "this_lane":
             return [sender]
         case "role_lane":

@@ -56,9 +56,14 @@ def offer(ctx: HandlerContext, insight: Insight) -> None:
     """Offers are remembered for good, so a user gets no more of them than they may have rules."""
     if was_offered(ctx, insight.id) or ctx.count(INSIGHTS) >= ctx.policy.max_rules_per_user:
         return
-    insight.offered_at, insight.rule = ctx.time, _whole_rule(insight)
-    ctx.put(INSIGHTS, insight, insight.id)
+    revise(ctx, insight, "open")
     ctx.notify("insight", f"{insight.title}. {insight.description}", insight=show_insight(insight))
+
+
+def revise(ctx: HandlerContext, insight: Insight, status: InsightStatus) -> None:
+    """Store it, and tell nobody."""
+    insight.offered_at, insight.rule, insight.status = ctx.time, _whole_rule(insight), status
+    ctx.put(INSIGHTS, insight, insight.id)
 
 
 def _whole_rule(insight: Insight) -> Json:

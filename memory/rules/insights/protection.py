@@ -75,7 +75,7 @@ def offer(ctx: HandlerContext, proposed: ProtectionProposed) -> None:
 
 def apply(ctx: HandlerContext, event: InsightApplied) -> None:
     """On the tenant's lane, where the rule belongs."""
-    if not event.is_shared:
+    if not event.insight_id.startswith(PROTECT):
         return
     learners = ctx.get(LEARNERS, event.insight_id.removeprefix(PROTECT))
     if event.user_id != ADMIN or learners is None or not learners.is_offered:

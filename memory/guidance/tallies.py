@@ -1,0 +1,134 @@
+"""Columns of numbers that follow a workflow's pages in memory, so that counting is quick.
+
+They are never stored, and no answer depends on when they were built.
+"""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from habitus.memory.guidance.examples import Example, decode_example
+from habitus.memory.guidance.records import EXAMPLE_PAGES, Page
+from habitus.memory.kernel.cache import Group, LazyIndex
+
+Mask = NDArray[np.bool_]
+Numbers = NDArray[Any]
+H = TypeVar("H", bound=Hashable)
+UNKNOWN = -1  # the code of no value
+
+
+class Codes(dict[H, int]):
+    """Numbers values from 0, as they are first looked up with `[]`."""
+
+    def __init__(self) -> None:
+        self.named: list[H] = []
+
+    def __missing__(self, value: H) -> int:
+        self.named.append(value)
+        return self.setdefault(value, len(self))
+
+
+class Columns:
+    """Rows are added one at a time, and read a column at a time."""
+
+    __slots__ = ("_columns", "_length", "_waiting")
+
+    def __init__(self, width: int, kind: type = np.int32) -> None:
+        self._columns: Numbers = np.empty((width, 0), kind)
+        self._length = 0
+        self._waiting: list[tuple[float, ...]] = []
+
+    def __len__(self) -> int:
+        return self._length + len(self._waiting)
+
+    def add(self, *row: float) -> None:
+        self._waiting.append(row)
+        if len(self._waiting) == 64:
+            self.read()
+
+    def read(self) -> Numbers:
+        if self._waiting:
+            start, self._length = self._length, self._length + len(self._waiting)
+            if self._length > self._columns.shape[1]:
+                room = (len(self._columns), self._length * 5 // 4)
+                self._columns, before = np.empty(room, self._columns.dtype), self._columns
+                self._columns[:, :start] = before[:, :start]
+            self._columns.T[start : self._length] = self._waiting
+            self._waiting.clear()
+        return self._columns[:, : self._length]
+
+
+class Tally:
+    """Each example has a number, `run`, which is its place in the order."""
+
+    BYTES_PER_BYTE: ClassVar[int]  # about, for each byte of the examples
+
+    def add(self, example: Example) -> int:
+        raise NotImplementedError
+
+    def remove(self, run: int) -> None:
+        raise NotImplementedError
+
+
+T = TypeVar("T", bound=Tally)
+
+
+def tally(kind: type[T], examples: Iterable[Example]) -> T:
+    made = kind()
+    for example in examples:
+        made.add(example)
+    return made
+
+
+class Follower(LazyIndex, Generic[T]):
+    """Keeps a tally in step with the pages. What is neither an append nor a removal is rare, and
+    has it built anew, as does having more examples removed than are left."""
+
+    KIND: type[T]
+
+    def start_from(self, group: Group) -> None:
+        self._group = group
+        self._pages = {
+            key: EXAMPLE_PAGES.decode(body).examples for key, body in group.bodies().items()
+        }
+        self._tally: T | None = None
+        self._runs: dict[str, list[int]] = {}  # by page
+        self._newest = ""
+        self._size = self._room = 0
+
+    def update(self, key: str, record: Page | None) -> None:
+        before, after = self._pages.pop(key, []), record.examples if record else []
+        if after:
+            self._pages[key] = after
+        if self._tally is None:
+            return
+        if key >= self._newest and after[: len(before)] == before:
+            self._add(self._tally, key, after[len(before) :])
+        elif [one for one in before if one in after] == after and self._room > 0:
+            runs = list(zip(before, self._runs.pop(key, []), strict=True))
+            for run in (run for one, run in runs if one not in after):
+                self._tally.remove(run)
+                self._room -= 2
+            if after:
+                self._runs[key] = [run for one, run in runs if one in after]
+        else:
+            self._tally = None
+
+    def read(self) -> T:
+        if self._tally is None:
+            self._group.add_size(-self._size)
+            made, self._runs, self._size, self._room = self.KIND(), {}, 0, 0
+            for key in sorted(self._pages):
+                self._add(made, key, self._pages[key])
+            self._tally = made
+        return self._tally
+
+    def _add(self, to: T, key: str, examples: list[msgspec.Raw]) -> None:
+        self._runs.setdefault(key, []).extend([to.add(decode_example(one)) for one in examples])
+        self._newest, self._room = key, self._room + len(examples)
+        size = sum(map(len, examples)) * self.KIND.BYTES_PER_BYTE
+        self._size += size
+        self._group.add_size(size)

@@ -1,0 +1,53 @@
+"""The rounded thresholds that a condition may name: those of one or two significant digits."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from habitus.memory.guidance.records import Operator, When
+from habitus.memory.guidance.tallies import Numbers
+from habitus.memory.uows import Attributes
+
+COMPARE: dict[Operator, Callable[[Any, Any], Any]] = {
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+}
+# In nats: a threshold of 10,000 is taken over one of 9,900 that fits only a little better.
+_ROUNDNESS = {10: 1.5, 50: 1.25} | dict.fromkeys((20, 30, 40, 60, 70, 80, 90), 1.0)
+_POSITIVE = [
+    (float(f"{digits}e{power}"), _ROUNDNESS.get(digits, 0.5 * (digits % 5 == 0)))
+    for power in range(-7, 14)
+    for digits in range(10, 100)
+]
+_ALL = [(-value, bonus) for value, bonus in reversed(_POSITIVE)] + [(0.0, 2.0), *_POSITIVE]
+_VALUES = np.array([value for value, _ in _ALL])
+# Cut 2n is just below the nth value, and cut 2n + 1, which reads better, just above it.
+_BONUSES = np.array([bonus + 0.01 * above for _, bonus in _ALL for above in (0, 1)])
+
+
+def bins_of(numbers: Numbers) -> Numbers:
+    """How many cuts are below each."""
+    return np.searchsorted(_VALUES, numbers, "left") + np.searchsorted(_VALUES, numbers, "right")
+
+
+def bonuses(bins: Numbers) -> Numbers:
+    """Of the roundest cut between each of these rising bins and the next."""
+    return np.maximum.reduceat(_BONUSES[: bins[-1]], bins[:-1])
+
+
+def between(field: str, low: int, high: int, *, above: bool) -> When:
+    """The roundest cut between two bins. Of equals it is the middle one."""
+    roundest = np.flatnonzero(_BONUSES[low:high] == _BONUSES[low:high].max())
+    place, is_over = divmod(low + int(roundest[(len(roundest) - 1) // 2]), 2)
+    operators: tuple[Operator, Operator] = (">=", ">") if above else ("<", "<=")
+    return When(field, operators[is_over], float(_VALUES[place]))
+
+
+def holds(when: When, facts: Attributes) -> bool:
+    value = facts.get(when.field)
+    return type(value) is type(when.value) and bool(COMPARE[when.operator](value, when.value))
