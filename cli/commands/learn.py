@@ -34,6 +34,20 @@ def learn(
     actor: Annotated[str | None, _column("who did it")] = None,
     role: Annotated[str | None, _column("their role")] = None,
     lifecycle: Annotated[str | None, _column("start, complete and so on")] = None,
+    attribute: Annotated[
+        list[str] | None,
+        _column("an attribute of the case. Repeat it. The default is all that look like one"),
+    ] = None,
+    no_attributes: Annotated[
+        bool,
+        typer.Option("--no-attributes", help="Read no attributes.", rich_help_panel=_COLUMNS),
+    ] = False,
+    decimal_comma: Annotated[
+        bool | None,
+        typer.Option(
+            "--decimal-comma/--decimal-point", help="How to read 1,234.", rich_help_panel=_COLUMNS
+        ),
+    ] = None,
     day_first: Annotated[
         bool | None,
         typer.Option(
@@ -74,10 +88,14 @@ def learn(
         bool,
         typer.Option("--publish", help="Teach the running stack, with times moved to end now."),
     ] = False,
+    workflow: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The agent_id under which engines will ask about it."),
+    ] = None,
     tenant: TenantOption = "default",
     database: Path | None = None,
 ) -> None:
-    """Find the paths that each role shares in a process log. Needs no services."""
+    """Map a process log, and find its conditions and each role's paths. Needs no services."""
     from habitus.cli.learning import lesson, terminal
     from habitus.service.importers.learning import page
     from habitus.service.importers.logs.model import Options
@@ -88,10 +106,18 @@ def learn(
         raise HabitusError("--emit only prints the events: it cannot go with --database")
     if not 0 < len(tenant) <= 100:
         raise HabitusError("--tenant must have 1 to 100 characters")
+    if workflow is not None and not (0 < len(workflow) <= 255 and workflow.isprintable()):
+        raise HabitusError("--workflow must have 1 to 255 printable characters")
+    if attribute and no_attributes:
+        raise HabitusError("--attribute cannot go with --no-attributes")
     if html:
         _check_destination(html, logs)
-    options = Options(case, step, time, actor, role, lifecycle, day_first, time_format)
-    prepared = lesson.prepare(logs, options, failed, tenant)
+    options = Options(
+        *(case, step, time, actor, role, lifecycle, day_first, time_format),
+        attributes=tuple(attribute or ()) if attribute or no_attributes else None,
+        decimal_mark={True: ",", False: ".", None: None}[decimal_comma],
+    )
+    prepared = lesson.prepare(logs, options, failed, tenant, workflow)
     if emit:
         for event in prepared.timeline.events(tenant):
             print_json_lines([event])

@@ -32,7 +32,9 @@ class Lesson:
     tenant: str
 
 
-def prepare(paths: list[str], options: Options, failed: str | None, tenant: str) -> Lesson:
+def prepare(
+    paths: list[str], options: Options, failed: str | None, tenant: str, workflow: str | None
+) -> Lesson:
     """Reads the log, and says on standard error what was left out or assumed."""
     is_failure = None if failed is None else _matcher(failed)
     log = read_log(paths, options, lambda rows: tracked(rows, "Reading"))
@@ -41,9 +43,11 @@ def prepare(paths: list[str], options: Options, failed: str | None, tenant: str)
         say(f"Skipped {counted(number, 'event')} {reason}.")
     for note, number in log.notes.most_common():
         say(f"Note: {note}: {number:,}")
+    for warning in log.warnings:
+        say(f"Note: {warning}")
     if is_failure and not any(map(is_failure, log.step_names())):
         say("Note: no step matches --failed")
-    return Lesson(log, Timeline(log, is_failure), tenant)
+    return Lesson(log, Timeline(log, is_failure, workflow), tenant)
 
 
 def rehearse(lesson: Lesson) -> Report:

@@ -8,11 +8,14 @@ from operator import attrgetter
 
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import derive
+from habitus.schemas.roles import UowCheckedOut
 from habitus.schemas.times import format_time, parse_time
-from habitus.service.importers.logs.model import Log, Status, Step, StepEvent
+from habitus.service.importers.logs.model import Log, Status, Step, StepEvent, Value
 
 # Databases export year 1 or 9999 for "no date". Such a step keeps its place in the order.
 _EARLIEST, _LATEST = parse_time("0100-01-01T00:00:00Z"), parse_time("8999-01-01T00:00:00Z")
+
+_UNNUMBERED = {UowCheckedOut.TYPE: "checkout", "uow-completed": "end"}
 
 
 @dataclass(slots=True)
@@ -23,16 +26,24 @@ class Case:
     status: Status | None = "COMPLETED"
     steps: list[Step] = field(default_factory=list)
     id: str = ""
+    attributes: dict[str, Value] = field(default_factory=dict)
 
 
 class Timeline:
     """The log's cases, and their events in order of time and then of place in the file.
 
     A case's id comes from its content. Importing it again, even from another export or format,
-    changes nothing, and another log's case of the same name is another unit of work.
+    changes nothing, and another log's case of the same name is another unit of work. Its
+    attributes are no part of that id, and go in a checkout, from which no entry is harvested.
     """
 
-    def __init__(self, log: Log, is_failure: Callable[[str], object] | None = None) -> None:
+    def __init__(
+        self,
+        log: Log,
+        is_failure: Callable[[str], object] | None = None,
+        workflow: str | None = None,
+    ) -> None:
+        self.workflow = workflow
         self._steps = sorted(log.steps, key=attrgetter("time"))
         self.cases = {
             name: Case(name, ending.actor, ending.time, ending.status)
@@ -46,27 +57,36 @@ class Timeline:
         failed = _cases_holding(log, is_failure) if is_failure else ()
         for case in self.cases.values():
             case.id = _identity(case)
+            if case.steps:
+                case.attributes = {
+                    name: values[case.name]
+                    for name, values in log.attributes.items()
+                    if case.name in values
+                }
             if case.name in failed:
                 case.status = "FAILED"
 
     def __len__(self) -> int:
         endings = sum(case.status is not None for case in self.cases.values())
-        return endings + sum(1 + len(step.later_events) for step in self._steps)
+        checkouts = sum(bool(case.attributes) for case in self.cases.values())
+        return checkouts + endings + sum(1 + len(step.later_events) for step in self._steps)
 
     def events(self, tenant: str, ending_at: int | None = None) -> Iterator[Json]:
         """With `ending_at`, in milliseconds, all times move so that the last is that one."""
         last = max((milliseconds(case.end) for case in self.cases.values()), default=0)
         shift = 0 if ending_at is None else ending_at - last
+        workflow = {"agent_id": self.workflow} if self.workflow else {}
         numbers: dict[str, int] = {}
         for time, case, kind, fields in self._moments():
-            number = numbers[case.id] = numbers.get(case.id, 0) + 1
+            number = numbers[case.id] = numbers.get(case.id, 0) + (kind not in _UNNUMBERED)
             yield {
-                "id": f"{case.id}/{'end' if kind == 'uow-completed' else number}",
+                "id": f"{case.id}/{_UNNUMBERED.get(kind, number)}",
                 "type": kind,
                 "time": format_time(max(_EARLIEST, milliseconds(time) + shift)),
                 "tenant": tenant,
                 "user_id": case.user,
                 "uow_id": case.id,
+                **workflow,
                 **fields,
             }
 
@@ -84,6 +104,9 @@ class Timeline:
             while waiting and waiting[0][0] <= step.time:
                 yield heapq.heappop(waiting)[2]
             case = self.cases[step.case]
+            if case.attributes and step is case.steps[0]:
+                asker = {"role_id": step.role, "actor_id": step.actor, "limit": 0}
+                yield step.time, case, UowCheckedOut.TYPE, asker | {"attributes": case.attributes}
             yield step.time, case, "step-started", _fields(step, step.attempt)
             for event in step.later_events:
                 later(event.time, case, event.type, _event_fields(step, event))

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.logs.attributes import attributes_at, give
 from habitus.service.importers.logs.calls import (
     Call,
     Piece,
@@ -41,6 +42,7 @@ _USUAL = {
     ),
     "role": ("role_id", "agent_id", "agent"),
 }
+_OUTCOMES = frozenset({"success", "reward", "status"})
 _UNFINISHED_RESPONSES: dict[str, Status | None] = {
     "cancelled": "CANCELLED",
     "incomplete": "CANCELLED",
@@ -95,6 +97,9 @@ def add_run(log: Log, run: list[Transcript], options: Options) -> None:
         fields[need] = next(filter(None, found), "")
         if path and not fields[need]:
             raise HabitusError(f"{first.place}: the run has no {path!r} for --{need}")
+    for path in options.attributes or ():
+        if path.rpartition(".")[2] in _OUTCOMES:
+            raise HabitusError(f"--attribute {path} is how a run ended, not known at its start")
     if not fields["actor"]:
         log.notes[
             "runs that name no user, and count as one actor unless --actor names a field"
@@ -110,6 +115,8 @@ def add_run(log: Log, run: list[Transcript], options: Options) -> None:
     log.events += len(steps)
     log.cases.add(case)
     log.steps += steps
+    for part in reversed(run):
+        give(log, case, attributes_at(part.record, options))
     log.endings[case] = Ending(status := _status(run[-1].record), time, actor)
     if status is None:
         log.notes["responses that have not ended, and so teach nothing"] += 1

@@ -7,7 +7,7 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -15,7 +15,9 @@ from typing import Any, Literal, NamedTuple
 from habitus.schemas.errors import HabitusError
 
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
+Value = bool | float | str
 DEFAULT_ROLE = "default"
+NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none"})
 SECOND = 1_000_000
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -30,7 +32,10 @@ _LONGEST_MESSAGE = 500
 
 @dataclass(frozen=True)
 class Options:
-    """What the user said about a log: the names of columns, and how its dates are written."""
+    """What the user said about a log: the names of columns, and how its values are written.
+
+    With `attributes` of None, the columns that look like attributes are taken.
+    """
 
     case: str | None = None
     step: str | None = None
@@ -40,6 +45,8 @@ class Options:
     lifecycle: str | None = None
     day_first: bool | None = None
     time_format: str | None = None
+    attributes: tuple[str, ...] | None = None
+    decimal_mark: str | None = None
 
 
 class StepEvent(NamedTuple):
@@ -75,6 +82,8 @@ class Log:
     """`steps` are in file order. `events` counts all that were read, the skipped ones too.
 
     `unowned` has the cases of each step that was skipped for want of an actor.
+    `attributes` are by name and then by case, and `left_out` says why other columns are none.
+    `columns` are the names of all, and `matches` the one that each `--attribute` means.
     """
 
     steps: list[Step] = field(default_factory=list)
@@ -84,6 +93,11 @@ class Log:
     events: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
+    warnings: list[str] = field(default_factory=list)
+    attributes: dict[str, dict[str, Value]] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, None] = field(default_factory=dict)
+    matches: dict[str, str] = field(default_factory=dict)
 
     def step_names(self) -> set[str]:
         return {step.name for step in self.steps}.union(self.unowned)
@@ -93,6 +107,15 @@ class Log:
 def normalise(text: str) -> str:
     """One spelling for names that look alike. The cache also makes repeats share their memory."""
     return unicodedata.normalize("NFC", _COLOUR.sub("", text).translate(_NORMAL)).strip()
+
+
+def loosely(header: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header).casefold())
+
+
+def listed(headers: Iterable[str]) -> str:
+    columns = [normalise(column)[:40] for column in headers if column.strip()]
+    return ", ".join(columns[:30]) + (", ..." if len(columns) > 30 else "")
 
 
 def json_values(text: str, name: str) -> Iterator[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.recall import ConversationTurn
 from habitus.service.importers.files import as_text, label, open_utf8
+from habitus.service.importers.logs.attributes import choose
 from habitus.service.importers.logs.calls import is_message
 from habitus.service.importers.logs.chat import (
     Transcript,
@@ -18,6 +19,7 @@ from habitus.service.importers.logs.chat import (
     read_transcript,
     runs_of,
 )
+from habitus.service.importers.logs.columns import Columns
 from habitus.service.importers.logs.formats import (
     SQLITE,
     is_ocel_json,
@@ -44,15 +46,17 @@ def read_log(paths: list[str], options: Options, watch: Watch = iter) -> Log:
     for path in paths:
         name, before = label(path), len(log.steps)
         with open_utf8(path) as stream:
-            head, has_steps = stream.peek(), False
+            head, has_steps, columns = stream.peek(), False, Columns(log, options, name)
             if head.startswith(SQLITE):
                 refuse_sqlite(stream, name)
             elif _XML.match(head):
-                add_rows(log, watch(read_xes(stream, options, name)), options, name)
+                rows = read_xes(stream, columns, options, name)
+                add_rows(log, watch(rows), columns, options, name)
             elif _JSON.match(head):
                 has_steps = records.read(stream, name)
             else:
-                add_rows(log, watch(read_table(stream, log, options, name)), options, name)
+                rows = read_table(stream, log, columns, options, name)
+                add_rows(log, watch(rows), columns, options, name)
         if not has_steps and len(log.steps) == before:
             fruitless.append(name)
     records.finish()
@@ -61,6 +65,7 @@ def read_log(paths: list[str], options: Options, watch: Watch = iter) -> Log:
     if fruitless:
         log.notes[f"files that gave no step, such as {fruitless[0]}"] = len(fruitless)
     _note_case_variants(log)
+    choose(log, options, _named(paths))
     return log
 
 

@@ -3,14 +3,23 @@
 The XES keys are preferred, and then the headers of Disco, pm4py, bupaR and ProM.
 """
 
-import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.logs.columns import Columns
 from habitus.service.importers.logs.formats import not_understood
-from habitus.service.importers.logs.model import DEFAULT_ROLE, SECOND, Log, Options, Step, normalise
+from habitus.service.importers.logs.model import (
+    DEFAULT_ROLE,
+    NO_VALUE,
+    SECOND,
+    Log,
+    Options,
+    Step,
+    listed,
+    loosely,
+    normalise,
+)
 from habitus.service.importers.logs.times import Written, iso_time, read_times
 
 REQUIRED = ("case", "step", "time", "actor")
@@ -38,14 +47,13 @@ _OTHER_TRANSITIONS = frozenset(
     {"schedule", "assign", "reassign", "start", "suspend", "resume", "withdraw", "unknown"}
     | {"autoskip", "manualskip", "ate_abort", "pi_abort"}
 )
-_NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none"})
 _UNTIMED = -(1 << 62)
 
 
 def find_columns(header: list[str], options: Options) -> dict[str, int]:
     """The place of each need that this row, taken as the header, can meet."""
     exact = [normalise(cell) for cell in header]
-    loose = [_loosely(cell) for cell in exact]
+    loose = [loosely(cell) for cell in exact]
     places = {}
     # Beside org: keys, a plain `role` or `group` is just another attribute, as it is in XES.
     has_keys = {"orgresource", "orgrole", "orggroup"}.intersection(loose)
@@ -54,13 +62,19 @@ def find_columns(header: list[str], options: Options) -> dict[str, int]:
         if named and normalise(named) in exact:
             places[need] = exact.index(normalise(named))
             continue
-        for wanted in map(_loosely, [named] if named else usual.split(",")):
+        for wanted in map(loosely, [named] if named else usual.split(",")):
             if wanted and wanted in loose:
                 places[need] = loose.index(wanted)
                 break
     if options.role:
         places.pop("group", None)
     return places
+
+
+def is_usual_header(header: str) -> bool:
+    """Exports often have a case, step or actor twice: under its XES key, and under its old name."""
+    usual = (name for need in (*REQUIRED, "lifecycle") for name in _HEADERS[need].split(","))
+    return loosely(header) in map(loosely, usual)
 
 
 def is_from_bupar(header: list[str]) -> bool:
@@ -75,8 +89,6 @@ def require(
     met = set(found)
     if not (missing := [need for need in dict.fromkeys([*named, *needs]) if need not in met]):
         return
-    columns = [normalise(column)[:40] for column in header if column.strip()]
-    listing = ", ".join(columns[:30]) + (", ..." if len(columns) > 30 else "")
     if (first := missing[0]) in named:
         fault = f"has no column {named[first]!r} for --{first}"
     else:
@@ -84,14 +96,12 @@ def require(
         fault = f"has no column known to hold the {', '.join(missing)}: name it with {flags}"
     # With so few known columns, it may be no table at all.
     error = not_understood if len(met.intersection(REQUIRED)) < 2 else HabitusError
-    raise error(f"{name} {fault} (it has: {listing})")
-
-
-def _loosely(header: str) -> str:
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header).casefold())
+    raise error(f"{name} {fault} (it has: {listed(header)})")
 
 
 class Row(NamedTuple):
+    """`cells` are all of its own, by header, and `shared` those of its trace."""
+
     line: int
     case: str
     step: str
@@ -100,24 +110,30 @@ class Row(NamedTuple):
     role: str
     group: str
     lifecycle: str
+    cells: Mapping[str, str]
+    shared: Mapping[str, str]
 
 
-def add_rows(log: Log, rows: Iterable[Row], options: Options, name: str) -> None:
+def add_rows(log: Log, rows: Iterable[Row], columns: Columns, options: Options, name: str) -> None:
     first = len(log.steps)
     written: list[Written] = []
     waiting: list[Step] = []
     for row in rows:
-        if (step := _step(log, row)) is None:
+        step = _step(log, row)
+        if case := normalise(row.case):
+            columns.add((row.line, case, step), row.cells, row.shared)
+        if step is None:
             continue
         log.steps.append(step)
         if not options.time_format and (time := iso_time(row.time)) is not None:
             step.time = time
-        elif (text := normalise(row.time)).lower() not in _NO_VALUE:
+        elif (text := normalise(row.time)).lower() not in NO_VALUE:
             written.append((row.line, text))
             waiting.append(step)
     for step, time in zip(waiting, read_times(written, options, name), strict=True):
         step.time = time
     _place_untimed(log, log.steps[first:])
+    columns.finish()
 
 
 def _step(log: Log, row: Row) -> Step | None:
@@ -137,7 +153,7 @@ def _step(log: Log, row: Row) -> Step | None:
             log.skipped["with no actor"] += 1
             log.unowned.setdefault(name, set()).add(case)
             return None
-        if actor.lower() in _NO_VALUE:
+        if actor.lower() in NO_VALUE:
             log.notes[f"events whose actor is {actor!r}, which is read as a name"] += 1
         return Step(
             case, name, actor, normalise(row.role) or normalise(row.group) or DEFAULT_ROLE, _UNTIMED

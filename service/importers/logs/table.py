@@ -10,9 +10,17 @@ from typing import NamedTuple
 
 from habitus.schemas.errors import HabitusError
 from habitus.service.importers.files import as_text
+from habitus.service.importers.logs.columns import Columns, Layout
 from habitus.service.importers.logs.formats import is_ocel_header, not_understood, ocel_error
-from habitus.service.importers.logs.model import Log, Options
-from habitus.service.importers.logs.rows import REQUIRED, Row, find_columns, is_from_bupar, require
+from habitus.service.importers.logs.model import Log, Options, loosely
+from habitus.service.importers.logs.rows import (
+    REQUIRED,
+    Row,
+    find_columns,
+    is_from_bupar,
+    is_usual_header,
+    require,
+)
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
@@ -27,17 +35,21 @@ class _Header(NamedTuple):
     places: dict[str, int]
 
 
-def read_table(stream: io.BufferedReader, log: Log, options: Options, name: str) -> Iterator[Row]:
+def read_table(
+    stream: io.BufferedReader, log: Log, columns: Columns, options: Options, name: str
+) -> Iterator[Row]:
     csv.field_size_limit(_LONGEST_LINE)
     lines = _lines(stream, name)
     top = list(islice(lines, _HEADER_WITHIN))
     header = _find_header([line.decode(errors="replace") for line in top], options, name)
-    places = [header.places.get(need) for need in Row._fields[1:]]
+    places = [header.places.get(need) for need in Row._fields[1:-2]]
     from_bupar = is_from_bupar(header.cells)
+    columns.layout = _layout(header, from_bupar)
     by_object = is_ocel_header([header.cells[header.places["case"]]])
     body = enumerate(chain(top[header.line :], lines), header.line + 1)
     for line, cells in _records((as_text(data, name, at) for at, data in body), header, name):
-        row = Row(line, *["" if place is None else cells[place] for place in places])
+        needed = ["" if place is None else cells[place] for place in places]
+        row = Row._make([line, *needed, dict(zip(header.cells, cells, strict=False)), {}])
         if from_bupar:
             row = _without_na(row)
         if by_object:
@@ -50,11 +62,23 @@ def read_table(stream: io.BufferedReader, log: Log, options: Options, name: str)
             yield row
 
 
+def _layout(header: _Header, from_bupar: bool) -> Layout:
+    """Where commas separate the fields, a point is rarely anything but a decimal point."""
+    used = {header.cells[place] for place in header.places.values()}
+    return Layout(
+        lambda cell: cell in used or is_usual_header(cell),
+        has_xes_keys=loosely(header.cells[header.places["step"]]).endswith("conceptname"),
+        is_from_bupar=from_bupar,
+        usual_mark="." if header.separator == "," else None,
+    )
+
+
 def _without_na(row: Row) -> Row:
     """R writes NA for a missing value. A case or a step of that name keeps it."""
     optional = row.actor, row.role, row.group, row.lifecycle
     actor, role, group, lifecycle = ("" if cell.strip() == "NA" else cell for cell in optional)
-    return row._replace(actor=actor, role=role, group=group, lifecycle=lifecycle)
+    cells = {header: "" if cell.strip() == "NA" else cell for header, cell in row.cells.items()}
+    return row._replace(actor=actor, role=role, group=group, lifecycle=lifecycle, cells=cells)
 
 
 def _of_one_object(row: Row, name: str) -> Row:

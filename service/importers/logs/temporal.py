@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.logs.attributes import attributes_at, give
 from habitus.service.importers.logs.model import (
     DEFAULT_ROLE,
     SECOND,
@@ -15,6 +16,7 @@ from habitus.service.importers.logs.model import (
     Status,
     Step,
     StepEvent,
+    Value,
     dig,
     error_of,
     text_at,
@@ -60,6 +62,7 @@ class Run:
     status: Status | None = None
     steps: list[Step] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
+    attributes: dict[str, Value] = field(default_factory=dict)
 
 
 def history_in(record: Any) -> list[Any] | None:
@@ -79,6 +82,7 @@ def read_history(events: list[Any], options: Options, place: str) -> Run:
     case, actor, role = _identify(start, options, place)
     # Without a run id, only its start tells a run from the others of its workflow.
     run = Run(run_id or f"{title}@{time // SECOND}", case or title, actor, time, time, len(events))
+    run.attributes = attributes_at(start, options)
     steps: dict[str, Step] = {}
     for event in events:
         kind, details = _attributes(event)
@@ -117,6 +121,7 @@ def add_histories(log: Log, runs: list[Run]) -> None:
         case = names[id(run)]
         log.events += run.length
         log.skipped += run.skipped
+        give(log, case, run.attributes)
         log.steps += (replace(step, case=case) for step in run.steps)
         log.endings[case] = Ending(run.status, run.end, run.actor)
         if run.status is None:

@@ -19,6 +19,8 @@ _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?", re.ASC
 _YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.年] ?(\d\d?) ?[-/.月] ?(\d\d?)(?!\d)[.日]?[,:]?")
 _YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)[,:]?")
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
+_DAY_AND_YEAR = re.compile(r"\b\d\d?(st|nd|rd|th)?\b.*\b(19|20)\d\d\b|^\d\d?-\w{3}-\d\d\b")
+_CLOCK = re.compile(r"(\d{8}T\d{4}|\d\d?:\d\d)")
 _DOTTED_CLOCK = re.compile(r"^T?(\d\d?)\.(\d\d)(?:\.(\d\d))?")
 # dateutil would read GMT+1 the POSIX way, as an hour behind.
 _ZONE_NOISE = re.compile(r"(?:GMT|UTC)(?=[+-])|\s*[(\[][^()\[\]]*[)\]]$")
@@ -55,6 +57,15 @@ def iso_time(text: str) -> int | None:
         return microseconds(datetime.fromisoformat(text)) if text[4:5] == "-" else None
     except ValueError:
         return None
+
+
+def looks_like_a_time(text: str) -> bool:
+    return bool(
+        _YEAR_FIRST.match(text)
+        or _YEAR_LAST.match(text)
+        or _CLOCK.match(text)
+        or (_MONTH_NAME.search(text) and _DAY_AND_YEAR.search(text[:40]))
+    )
 
 
 def read_times(column: Sequence[Written], options: Options, name: str) -> Iterator[int]:

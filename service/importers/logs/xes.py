@@ -10,14 +10,16 @@ from collections.abc import Iterator
 from xml.parsers import expat
 
 from habitus.schemas.errors import HabitusError
+from habitus.service.importers.logs.columns import Columns, Layout
 from habitus.service.importers.logs.formats import OCEL_TAGS, not_understood, ocel_error
 from habitus.service.importers.logs.model import Options
-from habitus.service.importers.logs.rows import Row, require
+from habitus.service.importers.logs.rows import Row, is_usual_header, require
 
 _CHUNK = 1 << 20
 _LONGEST_TAG = 16 << 20
 _DEEPEST = 200
 _TRACE = "case:"
+_BOOLEANS = {"0": "false", "1": "true"}
 _STANDARD_KEYS = {
     "case": "case:concept:name",
     "step": "concept:name",
@@ -29,13 +31,16 @@ _STANDARD_KEYS = {
 }
 
 
-def read_xes(stream: io.BufferedReader, options: Options, name: str) -> Iterator[Row]:
+def read_xes(
+    stream: io.BufferedReader, columns: Columns, options: Options, name: str
+) -> Iterator[Row]:
     """The events of the file.
 
     `<global>` values are not applied: writers fill them with placeholders such as UNKNOWN, which
     would become an actor or a role.
     """
     reader = _Reader(options, name)
+    columns.layout = Layout(reader.is_used)
     chunk = stream.read(_CHUNK).lstrip()
     while chunk:
         yield from reader.feed(chunk)
@@ -79,6 +84,10 @@ class _Reader:
         rows, self._rows = self._rows, []
         return rows
 
+    def is_used(self, key: str) -> bool:
+        named = self._named.values()
+        return key in named or key.removeprefix(_TRACE) in named or is_usual_header(key)
+
     def check_keys(self) -> None:
         found = [need for need, key in self._keys.items() if {key, _TRACE + key} & set(self._seen)]
         if self._seen:
@@ -96,6 +105,8 @@ class _Reader:
         if depth and "key" in attributes:
             if (owner := self._open[-1]) is not None:
                 value = attributes.get("value", "")
+                if tag.endswith("boolean"):
+                    value = _BOOLEANS.get(value, value)
                 # pandas turns a missing value into a float.
                 missing = tag.endswith("float") and value.lower() == "nan"
                 owner[attributes["key"]] = "" if missing else value
@@ -126,10 +137,12 @@ class _Reader:
             # Events have a concept:name too, so the trace has the last word on the case.
             key = self._keys["case"]
             case = shared.get(_TRACE + key, shared.get(key))
-            for line, values in self._events:
-                values = shared | values
+            of_trace = {_TRACE + key: value for key, value in (self._trace or {}).items()}
+            for line, own in self._events:
+                values = shared | own
                 self._seen |= values
-                row = Row(line, *[values.get(key, "") for key in self._keys.values()])
+                needed = [values.get(key, "") for key in self._keys.values()]
+                row = Row._make([line, *needed, own, of_trace])
                 self._rows.append(row._replace(case=case) if case and case != row.case else row)
             self._trace, self._events = None, []
 
