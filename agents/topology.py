@@ -58,10 +58,10 @@ AGENTS: tuple[Agent, ...] = (
     checkout.AGENT,
     count_promotions.AGENT,
     propagate_toxicity.AGENT,
-    # After `harvest` and `propagate_toxicity`: they say whether a UOW is toxic, or can be flagged.
-    guide.AGENT,
     decay.AGENT,
     run_procedures.AGENT,
+    # After all that follow an ending or a flag: they say whether the UOW is toxic.
+    guide.AGENT,
     recall.AGENT,
     keep_approvals.AGENT,
     erase_users.AGENT,

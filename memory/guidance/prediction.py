@@ -4,26 +4,21 @@ Only moments after the same step, ended the same way, are compared. Each scores 
 trait that it shares with this one. A *circle* has all those with at least some score.
 """
 
-from collections.abc import Callable, Iterator
-from functools import reduce
-from operator import xor
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from habitus.memory.guidance.examples import Course
-from habitus.memory.guidance.moments import EARLIER_STEPS, END, MOST_TIMES, Column, Moments, mark
-from habitus.memory.guidance.tallies import UNKNOWN, Mask, Numbers
+from habitus.memory.guidance.moments import END, Column, Moments
+from habitus.memory.guidance.tallies import ABSENT, Numbers
+from habitus.memory.guidance.traits import PRIOR, shared_traits
 
 MOST_SHOWN = 3
-_PRIOR = 3  # a circle's shares are drawn toward the next wider one's, as by so many more moments
 _ENOUGH = 5  # moments that went on, in the circle whose counts are shown
-_RECENT = 500
-_TELLING = 2.0  # how much better a trait must predict its own moments, in nats
-_MOST_STEPS_TRIED, _MOST_STEPS_TAKEN = 24, 2
+_PLENTY = 50
 # A user is held back who has over so many of a circle's moments, if so many others came this way.
 _FLOOD, _OTHERS = 10, 3
-_NOBODY = -2  # a code that no row has
 
 
 class Asker(NamedTuple):
@@ -62,24 +57,21 @@ def next_steps(
 
 def _comparable(moments: Moments, course: Course) -> tuple[list[str], Numbers]:
     """The steps so far, less any last ones that no example has, and the moments after those."""
-    kept = moments.kept()
-    for place in reversed(range(-1, len(course.steps))):
-        last, ending = END, course.ending(place) if place >= 0 else "ok"
-        if place >= 0:
-            name = course.steps[place].name
-            if ending == "ok" and not (
-                name in moments.steps and kept[moments.has_step(name)].any()
-            ):
-                continue
-            last = moments.step_codes.get(name, _NOBODY)
-        if (columns := moments.after.get((last, ending))) is None or (course.steps and place < 0):
-            break
-        rows = columns.read()
-        are_kept = kept[rows[Column.RUN]]
-        first = int(are_kept.argmax())  # it is mostly the oldest that have gone
-        rows = rows[:, first:] if are_kept[first:].all() else rows[:, are_kept]
-        return [step.name for step in course.steps[: place + 1]], rows
-    return [], np.empty(0)
+    names = [step.name for step in course.steps]
+    while names and course.ending(len(names) - 1) == "ok" and not moments.knows(names[-1]):
+        names.pop()
+    columns = None if course.steps else moments.after.get((END, "ok"))
+    if names:
+        last = moments.step_codes.get(names[-1], ABSENT)
+        columns = moments.after.get((last, course.ending(len(names) - 1)))
+    if columns is None:
+        return names, np.empty(0)
+    rows = columns.read()
+    if moments.first_kept:
+        rows = rows[:, rows[Column.RUN].searchsorted(np.int32(moments.first_kept)) :]
+    if moments.gaps:
+        rows = rows.compress(moments.kept().take(rows[Column.RUN]), axis=1)
+    return names, rows
 
 
 def _count(
@@ -91,30 +83,31 @@ def _count(
     is_quarantined: Callable[[str], bool] | None,
 ) -> tuple[list[Next], bool]:
     """Also says whether a step was left out for its quarantine."""
-    present = np.flatnonzero(np.bincount(rows[Column.NEXT]))
-    places = np.zeros(present[-1] + 1, np.intp)
-    places[present] = np.arange(len(present))
-    followers, runs = places[rows[Column.NEXT]], rows[Column.RUN].astype(np.intp)
-    scores = np.zeros(len(runs), np.uint8)
-    for trait in _Traits(moments, rows, runs, followers).of(names, course, asker):
-        scores += trait
-    user = moments.user_codes.get(asker.user_id, _NOBODY)
-    goes_on = present != END
-    shares, circle = _narrow(scores, followers, moments.users()[runs], user, goes_on)
-
-    found, barred, completed = [], False, moments.completed()
-    ranked = np.flatnonzero(goes_on & (np.bincount(followers[circle], minlength=len(present)) > 0))
-    least = np.sort(shares[ranked])[-MOST_SHOWN:][0] if len(ranked) and not is_quarantined else 0
-    among = len(_distinct(runs[circle]))
-    for place in ranked[shares[ranked] >= least]:
-        theirs = circle[followers[circle] == place]
-        paths = map(moments.path_codes.named.__getitem__, rows[Column.PATH, theirs])
-        if is_quarantined and all(map(is_quarantined, paths)):
-            barred = True
-        elif probability := round(float(shares[place]), 3):
-            went, step = _distinct(runs[theirs]), moments.step_codes.named[present[place]]
-            success_rate = round(np.count_nonzero(completed[went]) / len(went), 3)
-            found.append(Next(step, probability, len(went), among, float(success_rate)))
+    scores = np.zeros(rows.shape[1], np.uint8)
+    for trait in shared_traits(moments, rows, names, course, asker.actor_id):
+        scores += trait.view(np.uint8)
+    shares, circle = _narrow(moments, rows, scores, moments.user_codes.get(asker.user_id, ABSENT))
+    runs, followers = rows[Column.RUN].take(circle), rows[Column.NEXT].take(circle)
+    among, completed = len(_distinct(runs)), moments.completed()
+    taken = np.bincount(followers).nonzero()[0].tolist()
+    found: list[Next] = []
+    barred = False
+    for code in sorted(taken, key=lambda code: -shares[code]):
+        probability = round(float(shares[code]), 3)
+        if not probability or (found[MOST_SHOWN - 1 :] and probability < found[-1].probability):
+            break
+        if code == END:
+            continue
+        theirs = followers == code
+        if is_quarantined:
+            paths = rows[Column.PATH].take(circle[theirs])
+            if all(is_quarantined(moments.path_codes.named[path]) for path in paths):
+                barred = True
+                continue
+        went = _distinct(runs[theirs])
+        success_rate = round(int(np.count_nonzero(completed.take(went))) / len(went), 3)
+        step = moments.step_codes.named[code]
+        found.append(Next(step, probability, len(went), among, success_rate))
     found.sort(key=lambda one: (-one.probability, -one.support, one.step))
     return found[:MOST_SHOWN], barred
 
@@ -125,100 +118,57 @@ def _distinct(runs: Numbers) -> Numbers:
 
 
 def _narrow(
-    scores: Numbers, followers: Numbers, users: Numbers, asker: int, goes_on: Mask
+    moments: Moments, rows: Numbers, scores: Numbers, asker: int
 ) -> tuple[Numbers, Numbers]:
-    """Each follower's share, and the moments of the narrowest circle that has enough.
+    """Each step's share, by its code, and the moments of the narrowest circle that has enough.
 
     A user who floods a circle counts, there and further in, for at most half of all the others.
     """
-    circle, flooder = np.arange(len(scores)), _NOBODY
+    circle = _widest(moments, rows, scores, asker)
+    scores, followers = scores.take(circle), rows[Column.NEXT].take(circle).astype(np.intp)
+    users = moments.users().take(rows[Column.RUN].take(circle))
     has_others = np.count_nonzero(np.bincount(users)) > _OTHERS
-    shares, shown = np.zeros(len(goes_on)), circle
-    for number, score in enumerate(np.flatnonzero(np.bincount(scores))):
-        if number:
-            inner = np.flatnonzero(scores >= score)
-            circle, scores, followers, users = (
-                a[inner] for a in (circle, scores, followers, users)
-            )
-        counts = np.bincount(followers, minlength=len(goes_on)).astype(float)
-        is_enough = counts[goes_on].sum() >= _ENOUGH
-        if has_others and flooder == _NOBODY and len(users) > _FLOOD:
+    width = int(followers.max()) + 1
+    shares, shown, flooder, prior = np.zeros(width), circle, ABSENT, 0
+    while len(circle):
+        counts: Numbers = np.bincount(followers, minlength=width)
+        total: float = len(circle)
+        is_enough = total - counts[END] >= _ENOUGH
+        if has_others and flooder == ABSENT:
             flooder = _flooder(users, asker)
-        if flooder != _NOBODY:
-            theirs = np.bincount(followers[users == flooder], minlength=len(goes_on))
-            if not (others := len(users) - theirs.sum()):
+        if flooder != ABSENT:
+            theirs = followers[users == flooder]
+            if not (others := total - len(theirs)):
                 break
-            counts -= theirs * max(0, 1 - others / 2 / max(1, theirs.sum()))
-        prior = _PRIOR if number else 0
-        shares = (counts + prior * shares) / (counts.sum() + prior)
-        shown = circle if is_enough else shown
+            if (excess := len(theirs) - others / 2) > 0:
+                counts = counts - np.bincount(theirs, minlength=width) * (excess / len(theirs))
+                total -= excess
+        shares = (counts + prior * shares) / (total + prior)
+        shown, prior = circle if is_enough else shown, PRIOR
+        inner = (scores > scores.min()).nonzero()[0]
+        circle, scores, followers, users = (
+            a.take(inner) for a in (circle, scores, followers, users)
+        )
     return shares, shown
+
+
+def _widest(moments: Moments, rows: Numbers, scores: Numbers, asker: int) -> Numbers:
+    """The circle to begin with. Wider ones would hardly move its shares, unless it is flooded."""
+    goes_on = rows[Column.NEXT] != END
+    for score in range(scores.max(), scores.min(), -1):
+        is_inside = scores >= score
+        if np.count_nonzero(is_inside & goes_on) >= _PLENTY:
+            circle: Numbers = is_inside.nonzero()[0]
+            if _flooder(moments.users().take(rows[Column.RUN].take(circle)), asker) == ABSENT:
+                return circle
+    return np.arange(len(scores))
 
 
 def _flooder(users: Numbers, asker: int) -> int:
     """One who has over half of them, and is not the asker."""
+    if len(users) <= _FLOOD:
+        return ABSENT
     counts = np.bincount(users)
     busiest = int(counts.argmax())
     is_flooding = counts[busiest] > max(_FLOOD, len(users) / 2) and busiest != asker
-    return busiest if is_flooding else _NOBODY
-
-
-class _Traits:
-    """Each is a mask of the moments that share it."""
-
-    def __init__(self, moments: Moments, rows: Numbers, runs: Numbers, followers: Numbers) -> None:
-        self._moments, self._rows, self._runs, self._followers = moments, rows, runs, followers
-        self._shares = np.bincount(followers) / len(followers)
-
-    def of(self, names: list[str], course: Course, asker: Asker) -> Iterator[Mask]:
-        if len(self._shares) == 1:
-            return
-        moments, rows = self._moments, self._rows
-        if names:
-            yield from self._of_steps(names)
-        # One who has done the last step is compared with those who had, and one who takes over
-        # with those who did the next.
-        goes_on = bool(names) and course.steps[len(names) - 1].actor_id == asker.actor_id
-        actors = rows[Column.LAST_ACTOR if goes_on else Column.NEXT_ACTOR]
-        yield actors == moments.actor_codes.get(asker.actor_id, _NOBODY)
-        if len(actors) > _RECENT:
-            yield from self._telling([np.arange(len(actors)) >= len(actors) - _RECENT])
-        for field, value in course.facts().items():
-            if not isinstance(value, bool | str):
-                numbers = moments.number(field)[self._runs]
-                yield from self._telling([numbers == value, numbers >= value, numbers <= value])
-            elif (code := moments.label_codes.get(value, UNKNOWN)) != UNKNOWN:
-                yield from self._telling([moments.label(field)[self._runs] == code])
-
-    def _of_steps(self, names: list[str]) -> Iterator[Mask]:
-        moments, rows, done = self._moments, self._rows, set(names)
-        codes = [moments.step_codes.get(name, _NOBODY) for name in names[-2::-1][:EARLIER_STEPS]]
-        same = np.ones(len(self._runs), bool)
-        for back, code in enumerate([*codes, *[END] * EARLIER_STEPS][:EARLIER_STEPS]):
-            yield (same := same & (rows[Column.EARLIER + back] == code))
-        yield rows[Column.TIMES] == min(names.count(names[-1]), MOST_TIMES)
-        yield (same := rows[Column.DONE] == moments.set_codes.get(reduce(xor, map(mark, done))))
-        if np.count_nonzero(same) < _ENOUGH:  # so it matters which steps make the difference
-            steps = moments.commonest(moments.steps, moments.kept(), _ENOUGH, _MOST_STEPS_TRIED)
-            places = rows[Column.PLACE]
-            each = [(moments.first_places(s)[self._runs] < places) == (s in done) for s in steps]
-            yield from self._telling(each, _MOST_STEPS_TAKEN)
-
-    def _telling(self, traits: list[Mask], most: int = 1) -> list[Mask]:
-        """Those whose moments agree best, of those that tell more than chance would.
-
-        A trait tells if its moments are likelier by its own shares, each left out of them in turn.
-        """
-        if not traits:
-            return []
-        shares = self._shares
-        counts = np.array([np.bincount(self._followers[t], minlength=len(shares)) for t in traits])
-        totals = counts.sum(axis=1, keepdims=True)
-        unseen = (np.maximum(counts - 1, 0) + _PRIOR * shares) / (
-            np.maximum(totals - 1, 0) + _PRIOR
-        )
-        gains = (counts * np.log(unseen / shares)).sum(axis=1)
-        own = (counts + _PRIOR * shares) / (totals + _PRIOR)
-        entropies = np.round(-(own * np.log(own)).sum(axis=1), 9)
-        ranked = np.argsort(entropies, kind="stable")
-        return [traits[place] for place in ranked[gains[ranked] > _TELLING][:most]]
+    return busiest if is_flooding else ABSENT

@@ -14,8 +14,6 @@ from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.uows import UOWS, Uow, UowEnded
 from habitus.schemas.roles import ResultFlagged, UowCheckedOut
 
-_OWN_IDS = "guidance"  # a child context, so that the event's outputs keep their ids
-
 
 def situation(ctx: HandlerContext, uow: Uow, event: UowCheckedOut) -> Situation:
     """The UOW keeps the attributes, for its later checkouts and for its end."""
@@ -41,12 +39,12 @@ def give_example(ctx: HandlerContext, ended: UowEnded) -> None:
     example = packed(Example(identity, ctx.stamp, ctx.owner, ended.status, course))
     uow.workflow = event.agent_id or uow.agent_id or workflow or ""
     given = ExampleGiven(example, uow.began_at, has_facts=bool(course.facts()))
-    ctx.child(_OWN_IDS).send_to_role(uow.workflow, given)
+    ctx.send_to_role(uow.workflow, given)
 
 
 def retract_example(ctx: HandlerContext, event: ResultFlagged) -> None:
     uow = ctx.edit(UOWS, event.uow_id)
     if uow is not None and uow.workflow is not None:
         retracted = ExampleRetracted(example_id(ctx.owner, uow.id, uow.active_at))
-        ctx.child(_OWN_IDS).send_to_role(uow.workflow, retracted)
+        ctx.send_to_role(uow.workflow, retracted)
         uow.workflow = None

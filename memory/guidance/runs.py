@@ -18,6 +18,8 @@ class Runs(Tally):
 
     def __init__(self) -> None:
         self.count = 0
+        self.first_kept = 0
+        self.gaps = 0  # how many runs after that one were removed
         self.user_codes: Codes[str] = Codes()
         self.label_codes: Codes[bool | str] = Codes()
         self._runs = Columns(4)  # whether it is kept, its user, whether it completed or failed
@@ -52,7 +54,16 @@ class Runs(Tally):
         return run
 
     def remove(self, run: int) -> None:
-        self._runs.read()[0, run] = False
+        is_kept = self._runs.read()[0]
+        is_kept[run], self.gaps = False, self.gaps + 1
+        while self.first_kept < self.count and not is_kept[self.first_kept]:
+            self.first_kept, self.gaps = self.first_kept + 1, self.gaps - 1
+
+    def knows(self, step: str) -> bool:
+        if step not in self.steps:
+            return False
+        runs, is_kept = self.steps[step].read()[0], self._runs.read()[0]
+        return bool(is_kept[runs[-1]] or is_kept[runs].any())
 
     def kept(self) -> Mask:
         return np.asarray(self._runs.read()[0], bool)
@@ -80,6 +91,8 @@ class Runs(Tally):
 
     def spread(self, some: Columns | None, missing: float) -> Numbers:
         """A value for every run."""
+        if some is not None and len(some) == self.count:
+            return np.asarray(some.read()[1])
         values = np.full(self.count, missing)
         if some is not None:
             runs, given = some.read()

@@ -18,6 +18,7 @@ Mask = NDArray[np.bool_]
 Numbers = NDArray[Any]
 H = TypeVar("H", bound=Hashable)
 UNKNOWN = -1  # the code of no value
+ABSENT = -2  # the code of a value that no row has
 
 
 class Codes(dict[H, int]):

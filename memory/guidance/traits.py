@@ -1,0 +1,96 @@
+"""What a remembered moment can have in common with the one that is asked about."""
+
+from collections.abc import Iterator
+from functools import reduce
+from operator import xor
+
+import numpy as np
+
+from habitus.memory.guidance.examples import Course
+from habitus.memory.guidance.moments import EARLIER_STEPS, END, MOST_TIMES, Column, Moments, mark
+from habitus.memory.guidance.tallies import ABSENT, Mask, Numbers
+from habitus.memory.uows import Attributes
+
+PRIOR = 3  # some moments' shares are drawn toward those of a wider set, as by so many more moments
+_RECENT = 500
+_JUDGED_ON = 1000  # the latest moments, on which a trait must tell
+_TELLING = 2.0  # how much better it must predict them, in nats
+_FEW, _MOST_STEPS_TRIED, _MOST_STEPS_TAKEN = 5, 24, 2
+_COMPARISONS = (np.equal, np.greater_equal, np.less_equal)
+
+
+def shared_traits(
+    moments: Moments, rows: Numbers, names: list[str], course: Course, actor_id: str
+) -> Iterator[Mask]:
+    """For each trait of the UOW that has done these steps, which of the moments share it."""
+    if names:
+        yield from _of_steps(moments, rows, names)
+    # One who has done the last step is compared with those who had, and one who takes over with
+    # those who did the next.
+    goes_on = bool(names) and course.steps[len(names) - 1].actor_id == actor_id
+    actors = rows[Column.LAST_ACTOR if goes_on else Column.NEXT_ACTOR]
+    yield actors == moments.actor_codes.get(actor_id, ABSENT)
+    if len(actors) > _RECENT:
+        is_recent = np.zeros(len(actors), bool)
+        is_recent[-_RECENT:] = True
+        yield is_recent
+    yield from _of_facts(moments, rows, course.facts())
+
+
+def _of_steps(moments: Moments, rows: Numbers, names: list[str]) -> Iterator[Mask]:
+    earlier = [moments.step_codes.get(name, ABSENT) for name in names[-2::-1][:EARLIER_STEPS]]
+    same = np.ones(rows.shape[1], bool)
+    for back, code in enumerate([*earlier, *[END] * EARLIER_STEPS][:EARLIER_STEPS]):
+        yield (same := same & (rows[Column.EARLIER + back] == code))
+    yield rows[Column.TIMES] == min(names.count(names[-1]), MOST_TIMES)
+    done = set(names)
+    same = rows[Column.DONE] == moments.set_codes.get(reduce(xor, map(mark, done)), ABSENT)
+    yield same
+    if np.count_nonzero(same) < _FEW:  # so it matters which steps make the difference
+        runs, places = rows[Column.RUN].astype(np.intp), rows[Column.PLACE]
+        steps = moments.commonest(moments.steps, moments.kept(), _FEW, _MOST_STEPS_TRIED)
+        each = [
+            (moments.first_places(step).take(runs) < places) == (step in done) for step in steps
+        ]
+        for place in _telling(rows, [trait[-_JUDGED_ON:] for trait in each])[:_MOST_STEPS_TAKEN]:
+            yield each[place]
+
+
+def _of_facts(moments: Moments, rows: Numbers, facts: Attributes) -> Iterator[Mask]:
+    """For each field that tells: the same label, or the same number, or one on the same side."""
+    tests: list[tuple[str, Numbers, np.ufunc, float]] = []
+    judged: list[Mask] = []
+    latest = rows[Column.RUN, -_JUDGED_ON:].astype(np.intp)
+    for field, value in facts.items():
+        if isinstance(value, bool | str):
+            code = moments.label_codes.get(value, ABSENT)
+            tests.append((field, column := moments.label(field), np.equal, code))
+            judged.append(column.take(latest) == code)
+        else:
+            numbers = (column := moments.number(field)).take(latest)
+            tests += [(field, column, compare, value) for compare in _COMPARISONS]
+            judged += [compare(numbers, value) for compare in _COMPARISONS]
+    best = {tests[place][0]: tests[place] for place in reversed(_telling(rows, judged))}
+    for _, column, compare, wanted in best.values():
+        yield compare(column, wanted).take(rows[Column.RUN])
+
+
+def _telling(rows: Numbers, traits: list[Mask]) -> list[int]:
+    """Which of these traits of the latest moments tell, those whose moments agree best first.
+
+    A trait tells if its moments are likelier by its own shares, each left out of them in turn.
+    """
+    followers = rows[Column.NEXT, -_JUDGED_ON:]
+    if not traits or len(present := np.bincount(followers).nonzero()[0]) < 2:
+        return []
+    went = (followers == present[:, None]).astype(np.float32)  # in which such counts are exact
+    shares = went.sum(axis=1, dtype=float) / len(followers)
+    counts = (np.array(traits, np.float32) @ went.T).astype(float)
+    totals = counts.sum(axis=1, keepdims=True)
+    unseen = (np.maximum(counts - 1, 0) + PRIOR * shares) / (np.maximum(totals - 1, 0) + PRIOR)
+    gains = (counts * np.log(unseen / shares)).sum(axis=1)
+    if not len(telling := (gains > _TELLING).nonzero()[0]):
+        return []
+    own = (counts[telling] + PRIOR * shares) / (totals[telling] + PRIOR)
+    entropies = -(own * np.log(own)).sum(axis=1).round(9)
+    return list(telling[entropies.argsort(kind="stable")])
