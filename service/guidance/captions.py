@@ -1,0 +1,69 @@
+"""The words on a process map, and the room that they need."""
+
+import textwrap
+import unicodedata
+
+from habitus.memory.guidance.conditions import LEAST_UOWS
+from habitus.memory.guidance.evidence import matters
+from habitus.memory.guidance.process_map import HandOver, ProcessMap, Step
+from habitus.service import unseen
+
+_WIDEST_LINE, _MOST_LINES = 190, 3
+RISK = "\N{BLACK UP-POINTING TRIANGLE}"
+
+
+def seen(text: str) -> str:
+    """With the code point of each character that would draw nothing, or reorder others."""
+    marked = unseen.pieces(text, lambda *run: f"[{unseen.code_point(*run)}]", prose=False)
+    return "".join(marked)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def share(some: int, of: int) -> str:
+    """Only none is 0%, and only all is 100%."""
+    rate = some / max(1, of)
+    return "<1%" if 0 < rate < 0.01 else ">99%" if 0.99 < rate < 1 else f"{rate:.0%}"
+
+
+def is_risky(part: Step | HandOver, whole: ProcessMap) -> bool:
+    """Whether its runs failed much more often than the others did."""
+    if part.failed_runs < LEAST_UOWS or part.runs == whole.runs:
+        return False
+    other_rate = (whole.failed - part.failed_runs) / (whole.runs - part.runs)
+    return bool(matters(part.failed_runs / part.runs, other_rate))
+
+
+def of_step(step: Step, whole: ProcessMap) -> list[str]:
+    runs = counted(step.runs, "run") + (f" · {_failed(step, whole)}" if whole.failed else "")
+    own = (step.failures, "step failure"), (step.rejections, "rejection")
+    return [runs, *(counted(*one) for one in own if one[0])]
+
+
+def of_hand_over(one: HandOver, whole: ProcessMap) -> str:
+    return f"{one.count:,}" + (f" · {_failed(one, whole)}" if is_risky(one, whole) else "")
+
+
+def _failed(part: Step | HandOver, whole: ProcessMap) -> str:
+    return f"{RISK} " * is_risky(part, whole) + f"{share(part.failed_runs, part.runs)} failed"
+
+
+def lines_of(name: str) -> list[str]:
+    """One that is too long keeps its end, where similar names mostly differ."""
+    text = " ".join(seen(name).split()) or "[blank]"
+    most = int(_WIDEST_LINE * len(text) / width(text))
+    lines = textwrap.wrap(text, most)
+    return [*lines[: _MOST_LINES - 1], "…" + text[1 - most :]] if lines[_MOST_LINES:] else lines
+
+
+def width(text: str) -> float:
+    """In pixels, at a size of 12. It is on the wide side, since the font is the reader's."""
+    return sum(map(_width, text))
+
+
+def _width(character: str) -> float:
+    if character in "MWmw%@" or unicodedata.east_asian_width(character) in "WF":
+        return 12
+    return 4.5 if character in " ,.:ijlftr" else 8.6 if character.isupper() else 7.5

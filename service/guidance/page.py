@@ -1,0 +1,39 @@
+"""A workflow's guidance as a part of a page. It needs `STYLE`, and no script or other resource."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from habitus.memory.guidance.accuracy import Accuracy
+from habitus.memory.guidance.process_map import ProcessMap
+from habitus.schemas.envelope import Json
+from habitus.service.guidance import captions, picture, summary
+
+# The page around it sets the colours --card, --ink, --soft and --line.
+STYLE = Markup(files("habitus.service.guidance").joinpath("guidance.css").read_text("utf-8"))
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("habitus.service.guidance", ""),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(
+    n="{:,}".format, counted=captions.counted, seen=captions.seen, share=captions.share
+)
+_TEMPLATES.globals.update(captions=captions, summary=summary, LINE=picture.LINE)
+
+
+def render(process_map: ProcessMap, conditions: Sequence[Json], accuracy: Accuracy) -> Markup:
+    """`conditions` are as `show_condition` gives them, the most telling first."""
+    return Markup(
+        _TEMPLATES.get_template("guidance.html").render(
+            map=process_map,
+            picture=picture.draw(process_map),
+            groups=summary.grouped(conditions),
+            accuracy=accuracy,
+        )
+    )

@@ -1,0 +1,200 @@
+"""The commonest part of a process map as boxes and arrows, in pixels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from math import sqrt
+from typing import NamedTuple
+
+from habitus.memory.guidance.process_map import HandOver, ProcessMap, Step
+from habitus.service.guidance import captions
+from habitus.service.guidance.layers import Edge, Node, arrange
+
+MOST_STEPS, USUAL_HAND_OVERS = 18, 30
+LINE = 15  # the height of one of text
+_GAP, _MARGIN, _PADDING, _HEAD, _LOOP = 54, 10, 7, 7, 26
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+
+
+@dataclass
+class Box:
+    """With no `step` it is the start or the end."""
+
+    step: Step | None
+    name: list[str]
+    figures: list[str]
+    middle: Point
+
+    @property
+    def width(self) -> float:
+        named = max(map(captions.width, self.name))
+        return round(max([named, *map(_small_width, self.figures)])) + 3 * _PADDING
+
+    @property
+    def height(self) -> float:
+        return LINE * len(self.name + self.figures) + 2 * _PADDING
+
+
+@dataclass
+class Arrow:
+    hand_over: HandOver
+    label: str
+    thickness: float
+    goes_back: bool = True
+    curve: str = ""
+    head: str = ""
+    label_at: Point = Point(0, 0)  # noqa: RUF009
+
+
+@dataclass(frozen=True)
+class Picture:
+    width: int
+    height: int
+    boxes: list[Box]
+    arrows: list[Arrow]
+
+
+def draw(whole: ProcessMap) -> Picture:
+    steps, hand_overs = _commonest(whole)
+    boxes = [
+        Box(None, ["Start"], [], Point(0, 0)),
+        *(
+            Box(step, captions.lines_of(step.name), captions.of_step(step, whole), Point(0, 0))
+            for step in steps
+        ),
+        Box(None, ["End"], [], Point(0, 0)),
+    ]
+    most = max((one.count for one in hand_overs), default=1)
+    arrows = [
+        Arrow(one, captions.of_hand_over(one, whole), round(1 + 3.5 * sqrt(one.count / most), 1))
+        for one in hand_overs
+    ]
+    return _Sheet(boxes, arrows).picture()
+
+
+def _commonest(whole: ProcessMap) -> tuple[list[Step], list[HandOver]]:
+    """Each step keeps its commonest way in and out, however rare those are."""
+    steps = whole.steps[:MOST_STEPS]
+    names = {None, *(step.name for step in steps)}
+    between = [one for one in whole.hand_overs if {one.source, one.target} <= names]
+    onward = [one for one in reversed(between) if one.source != one.target]
+    chosen = {*{one.source: one for one in onward}.values()}
+    chosen |= {*{one.target: one for one in onward}.values()}
+    others = [one for one in between if one not in chosen]
+    chosen |= {*between[: USUAL_HAND_OVERS // 2], *others[: max(0, USUAL_HAND_OVERS - len(chosen))]}
+    return steps, [one for one in between if one in chosen]
+
+
+class _Sheet:
+    def __init__(self, boxes: list[Box], arrows: list[Arrow]) -> None:
+        self._arrows = arrows
+        self._boxes = {Node(box.width / 2, box.width / 2): box for box in boxes}
+        nodes = list(self._boxes)
+        named = {box.step and box.step.name: node for node, box in self._boxes.items()}
+        self._edges: list[tuple[Arrow, Edge]] = []
+        self._loops: list[tuple[Arrow, Node]] = []
+        for arrow in arrows:
+            one, room = arrow.hand_over, _small_width(arrow.label)
+            source, target = (
+                nodes[0] if one.source is None else named[one.source],
+                named[one.target],
+            )
+            if source is target:
+                source.right += _LOOP + room
+                self._loops.append((arrow, source))
+            else:
+                self._edges.append((arrow, Edge(source, target, arrow.thickness**3, room)))
+        self._layers = arrange(nodes, [edge for _, edge in self._edges])
+        self._heights = [
+            max(self._boxes[node].height for node in layer if node in self._boxes)
+            for layer in self._layers
+        ]
+        self._tops = list(accumulate((tall + _GAP for tall in self._heights), initial=_MARGIN))
+        self._labels: list[tuple[Point, float]] = []  # with the width of each
+
+    def picture(self) -> Picture:
+        nodes = [node for layer in self._layers for node in layer]
+        margin = _MARGIN + max((edge.room / 2 for _, edge in self._edges), default=0)
+        for node in nodes:
+            node.x = round(node.x + margin)
+        for node, box in self._boxes.items():
+            box.middle = self._middle(node)
+        for arrow, edge in self._edges:
+            self._route(arrow, edge)
+        for arrow, node in self._loops:
+            _loop(arrow, self._boxes[node])
+        width = round(max(node.x + node.right for node in nodes) + margin)
+        height = round(self._tops[-1] - _GAP + _MARGIN)
+        return Picture(width, height, list(self._boxes.values()), self._arrows)
+
+    def _middle(self, node: Node) -> Point:
+        return Point(node.x, self._tops[node.layer] + self._heights[node.layer] / 2)
+
+    def _route(self, arrow: Arrow, edge: Edge) -> None:
+        """It runs straight through layers and bends only between them, so it meets no box."""
+        upper, *between, lower = edge.route
+        first, last = self._port(upper, edge, 1), self._port(lower, edge, -1)
+        arrow.goes_back = edge.goes_back
+        tip, way = (first, -1) if edge.goes_back else (last, 1)
+        base, half = Point(tip.x, tip.y - way * _HEAD), 3 + arrow.thickness / 2
+        arrow.head = f"M{_at(tip)} L{base.x - half:g},{base.y:g} h{2 * half:g} Z"
+        first, last = (base, last) if edge.goes_back else (first, base)
+
+        xs = [first.x, *(node.x for node in between), last.x]
+        arrow.curve = f"M{_at(first)}"
+        for layer, (before, after) in enumerate(pairwise(xs), upper.layer + 1):
+            high = Point(before, max(first.y, self._tops[layer] - _GAP))
+            low = Point(after, min(last.y, self._tops[layer]))
+            half_way = (high.y + low.y) / 2
+            arrow.curve += (
+                f" V{high.y:g} C{before:g},{half_way:g} {after:g},{half_way:g} {_at(low)}"
+            )
+        arrow.curve += f" V{last.y:g}"
+        if between:
+            arrow.label_at = self._middle(edge.route[len(edge.route) // 2])
+        else:
+            arrow.label_at = min(_along(high, low), key=lambda at: self._covered(at, edge.room))
+            self._labels.append((arrow.label_at, edge.room))
+
+    def _port(self, node: Node, edge: Edge, side: int) -> Point:
+        """Where it meets the bottom (1) or the top (-1) of a box, among the others that do."""
+        end, beside = (0, 1) if side == 1 else (-1, -2)
+        sharing = [one for _, one in self._edges if one.route[end] is node]
+        sharing.sort(key=lambda one: one.route[beside].x)
+        box = self._boxes[node]
+        pitch = min(44, (box.width - 2 * _PADDING) / len(sharing))
+        offset = pitch * (sharing.index(edge) - (len(sharing) - 1) / 2)
+        return Point(round(box.middle.x + offset), box.middle.y + side * box.height / 2)
+
+    def _covered(self, at: Point, room: float) -> float:
+        """How much of the labels so far a label here would hide."""
+        return sum(
+            max(0, (room + width) / 2 + 4 - abs(at.x - other.x)) * max(0, 13 - abs(at.y - other.y))
+            for other, width in self._labels
+        )
+
+
+def _along(high: Point, low: Point) -> Iterator[Point]:
+    """Points of the bend between two, from its middle outward."""
+    for t in (0.5, 0.35, 0.65, 0.25, 0.75, 0.15, 0.85):
+        across, down = t * t * (3 - 2 * t), 1.5 * t * (1 - t) + t**3
+        yield Point(round(high.x + (low.x - high.x) * across), high.y + (low.y - high.y) * down)
+
+
+def _loop(arrow: Arrow, box: Box) -> None:
+    x, y = box.middle.x + box.width / 2, box.middle.y
+    arrow.curve = f"M{x:g},{y - 10:g} c{_LOOP},-4 {_LOOP + 4},20 {_HEAD},20"
+    arrow.head = f"M{x:g},{y + 10:g} l{_HEAD},-5 v10 Z"
+    arrow.label_at = Point(x + _LOOP + _small_width(arrow.label) / 2, y)
+
+
+def _small_width(text: str) -> float:
+    return round(captions.width(text) * 11 / 12)
+
+
+def _at(point: Point) -> str:
+    return f"{point.x:g},{point.y:g}"
