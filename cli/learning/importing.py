@@ -16,7 +16,8 @@ from habitus.schemas.clock import wall_clock
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.settings import load_settings
-from habitus.service.importers.learning.report import Report, counted
+from habitus.service.guidance.captions import counted
+from habitus.service.importers.learning.report import Report
 from habitus.service.session import Session
 
 

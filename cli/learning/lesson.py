@@ -16,8 +16,10 @@ from habitus.schemas.errors import HabitusError
 from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.settings import Settings, from_environment
 from habitus.schemas.times import parse_time
+from habitus.service.guidance.captions import counted
 from habitus.service.importers.learning.coverage import Promotions, measure
-from habitus.service.importers.learning.report import Pattern, Report, counted
+from habitus.service.importers.learning.guidance import guidance_of
+from habitus.service.importers.learning.report import Pattern, Report
 from habitus.service.importers.learning.timeline import Timeline
 from habitus.service.importers.logs.model import Log, Options
 from habitus.service.importers.logs.reading import read_log, require_steps
@@ -67,7 +69,8 @@ def rehearse(lesson: Lesson) -> Report:
                 promotions[output["role_id"]].setdefault(steps, parse_time(output["time"]))
     coverage, role_coverage = measure(lesson.timeline.cases.values(), dict(promotions))
     harvested, promoted = counts(simulator.read(lesson.tenant, census))
-    log = lesson.log
+    log, timeline = lesson.log, lesson.timeline
+    workflow = simulator.read(lesson.tenant, lambda reader: reader.view(timeline.workflow or ""))
     return Report(
         cases=len(log.cases),
         events=log.events,
@@ -77,6 +80,7 @@ def rehearse(lesson: Lesson) -> Report:
         coverage=coverage,
         role_coverage=role_coverage,
         policy=simulator.policy,
+        guidance=guidance_of(log, timeline, workflow),
     )
 
 

@@ -5,11 +5,11 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
+from habitus.service.guidance.captions import counted
 from habitus.service.importers.learning.report import (
     COVERAGE_METHOD,
     Report,
     Role,
-    counted,
     runs,
     share,
 )

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from habitus.service.guidance.captions import counted
 from habitus.service.importers.files import label
 from habitus.service.importers.learning import picture
-from habitus.service.importers.learning.report import COVERAGE_METHOD, Report, counted, runs, share
+from habitus.service.importers.learning.report import COVERAGE_METHOD, Report, runs, share
 
 
 def write(report: Report, logs: list[str], destination: Path) -> None:

@@ -6,7 +6,9 @@ from operator import attrgetter
 
 from habitus.schemas.envelope import Json
 from habitus.schemas.policy import Policy
+from habitus.service.guidance.captions import counted
 from habitus.service.importers.learning.coverage import NEWCOMER_CASES, Coverage, Path, Share
+from habitus.service.importers.learning.guidance import Guidance
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Report:
     coverage: Coverage
     role_coverage: dict[str, Coverage]
     policy: Policy
+    guidance: Guidance
 
     def roles(self) -> list[Role]:
         """The roles that have a blueprint, and their patterns, the most used first."""
@@ -50,6 +53,7 @@ class Report:
             "cases": self.cases,
             "events": self.events,
             "skipped": self.skipped,
+            "guidance": self.guidance.as_json(),
             "harvested": self.harvested,
             "promoted": [asdict(pattern) for role in roles for pattern in role.patterns],
             "coverage": asdict(self.coverage)
@@ -72,10 +76,6 @@ COVERAGE_METHOD = (
     "if its role had a blueprint when it was begun, and covered if that blueprint already held "
     f"exactly this path. A newcomer is in their first {NEWCOMER_CASES} cases of a role."
 )
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def share(part: Share) -> str:

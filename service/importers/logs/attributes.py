@@ -1,6 +1,7 @@
 """Chooses the attributes of a log's cases, once all of its files are read."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -15,6 +16,7 @@ _IDENTIFIERS = {"id", "uuid", "guid", "key", "number", "no", "nr", "ref", "index
 _TIMES = {"date", "time", "timestamp", "at", "on", "deadline", "start", "end"}
 _OUTCOMES = {"outcome", "result", "status", "success", "reward"}
 _FEW_VALUES = 12
+_ALIKE = 0.95
 _SPREADSHEET_1970 = 25_569
 
 
@@ -40,10 +42,12 @@ def choose(log: Log, options: Options, files: str) -> None:
         log.attributes = dict(_named(log, wanted, files) for wanted in options.attributes)
         if len(log.attributes) > MOST_ATTRIBUTES:
             raise HabitusError(f"--attribute may name {MOST_ATTRIBUTES} columns at most")
-    kept = {}
-    for name, values in sorted(log.attributes.items(), key=lambda one: (-len(one[1]), one[0])):
+    kept: dict[str, dict[str, Value]] = {}
+    for name, values in sorted(log.attributes.items(), key=_fullest_first):
         fitting = {case: value for case, value in values.items() if _fits(value)}
-        if options.attributes is None and (reason := _why_not(name, values.values())):
+        if options.attributes is None and (
+            reason := _why_not(name, values.values()) or _copied(values, kept)
+        ):
             log.left_out[name] = reason
         elif not fitting or len(name) > LONGEST_TEXT:
             log.left_out[name] = "too long"
@@ -67,6 +71,21 @@ def _named(log: Log, wanted: str, files: str) -> tuple[str, dict[str, Value]]:
     if name not in log.attributes:
         raise HabitusError(f"{files}: no case has a value of {name!r} for --attribute")
     return name, log.attributes[name]
+
+
+def _fullest_first(attribute: tuple[str, dict[str, Value]]) -> tuple[int, int, str]:
+    name, values = attribute
+    return -len(values), len(name), name
+
+
+def _copied(values: dict[str, Value], kept: dict[str, dict[str, Value]]) -> str | None:
+    """A copy would have each condition said twice. A usual value, such as 0, proves none."""
+    usual = Counter(values.values()).most_common(1)[0][0]
+    telling = {case: value for case, value in values.items() if value != usual}.items()
+    for name, others in kept.items() if len(telling) > _FEW_VALUES else ():
+        if all(len(own & others.items()) >= _ALIKE * len(own) for own in (telling, values.items())):
+            return f"copies of {name}"
+    return None
 
 
 def _fits(value: Value) -> bool:
