@@ -21,6 +21,7 @@ from habitus.schemas.access import AccessSettings
 from habitus.schemas.envelope import Json
 from habitus.schemas.settings import Settings, from_environment
 from habitus.service import background
+from habitus.service.guidance.workflows import Guide
 from habitus.service.rule_feed import RuleFeed
 
 _BUSIEST = "events"  # routes are tried in order
@@ -69,6 +70,7 @@ def create_app(settings: Settings) -> FastAPI:
     problems.add_handlers(app)
     app.state.keyring, app.state.mcp = keyring, mcp.create_transport()
     app.state.rule_feed = RuleFeed(backend)
+    app.state.guide = Guide()
     for module in sorted(iter_modules(routes.__path__), key=lambda one: one.name != _BUSIEST):
         app.include_router(import_module(f"{routes.__name__}.{module.name}").router)
     app.include_router(mcp.router)

@@ -44,7 +44,11 @@ _TABLE = {
         POST /console/sign-out""",
     Grant(frozenset({"metrics"})): "GET /metrics",
     # A user could tell from these what the others call.
-    Grant(frozenset({"engine"})): "GET /v1/dependencies\nGET /v1/dependencies/{plugin}",
+    Grant(frozenset({"engine"})): """
+        GET /v1/dependencies
+        GET /v1/dependencies/{plugin}
+        GET /v1/workflows
+        GET /v1/guidance""",
     # Those that name a user in their body check it themselves.
     _BOTH: """
         POST /v1/events

@@ -5,6 +5,8 @@ from importlib.resources import files
 
 from fastapi import APIRouter, HTTPException, Response
 
+from habitus.service.guidance.page import STYLE
+
 router = APIRouter()
 
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -12,7 +14,7 @@ _FILES = {
     file.name: (file.read_bytes(), _TYPES[suffix])
     for file in files("habitus.api.console.static").iterdir()
     if (suffix := file.name.rpartition(".")[2]) in _TYPES
-}
+} | {"guidance.css": (STYLE.encode(), _TYPES["css"])}
 _DIGEST = sha256(b"".join(_FILES[name][0] for name in sorted(_FILES))).hexdigest()[:12]
 
 

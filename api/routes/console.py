@@ -16,6 +16,7 @@ from habitus.api.console import (
     rule_form,
     rules,
     sign_in,
+    workflows,
 )
 
 router = APIRouter(include_in_schema=False)
@@ -25,6 +26,7 @@ for module in (inbox, rules, rule_form, memory, procedures, playbooks, activity,
 router.include_router(approvals.router)
 router.include_router(dependencies.router)
 router.include_router(deliveries.router)
+router.include_router(workflows.router)
 router.include_router(sign_in.router)
 router.include_router(assets.router)
 # What a script fetches into a page. These fail with problem documents, as /v1 routes do.

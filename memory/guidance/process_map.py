@@ -14,8 +14,7 @@ MOST_STEPS, MOST_HAND_OVERS = 200, 1000
 class Step:
     """It was done so many `times` in so many `runs`, of which `failed_runs` ended as failed.
 
-    `failures` and `rejections` are of the step itself. `place` is where in a run it first comes,
-    on average, from 0 to 1.
+    `failures` and `rejections` are of the step itself.
     """
 
     name: str
@@ -25,7 +24,6 @@ class Step:
     rejections: int
     failed_runs: int
     failure_rate: float
-    place: float
 
 
 @dataclass(frozen=True)
@@ -60,16 +58,14 @@ class _Count:
     failed_runs: int = 0
     failures: int = 0
     rejections: int = 0
-    places: float = 0
     last_run: int = 0
 
-    def add(self, run: int, has_failed: bool, place: float = 0) -> None:
+    def add(self, run: int, has_failed: bool) -> None:
         self.times += 1
         if run != self.last_run:
             self.last_run = run
             self.runs += 1
             self.failed_runs += has_failed
-            self.places += place
 
     def failure_rate(self) -> float:
         return round(self.failed_runs / self.runs, 3)
@@ -90,7 +86,7 @@ def process_map(examples: Iterable[Example]) -> ProcessMap:
         names = [step.name for step in course.steps]
         for place, name in enumerate(names):
             count, ending = steps[name], course.ending(place)
-            count.add(runs, has_failed, (place + 0.5) / len(names))
+            count.add(runs, has_failed)
             count.failures += ending == "failed"
             count.rejections += ending == "rejected"
         for pair in pairwise([None, *names, None]):
@@ -115,8 +111,7 @@ def process_map(examples: Iterable[Example]) -> ProcessMap:
 
 def _step(name: str, count: _Count) -> Step:
     own = count.runs, count.times, count.failures, count.rejections
-    place = round(count.places / count.runs, 3)
-    return Step(name, *own, count.failed_runs, count.failure_rate(), place)
+    return Step(name, *own, count.failed_runs, count.failure_rate())
 
 
 def _hand_over(pair: _Pair, count: _Count) -> HandOver:

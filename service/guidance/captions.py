@@ -1,14 +1,14 @@
 """The words on a process map, and the room that they need."""
 
-import textwrap
+import re
 import unicodedata
 
-from habitus.memory.guidance.conditions import LEAST_UOWS
-from habitus.memory.guidance.evidence import matters
+from habitus.memory.guidance.evidence import Counts, matters
 from habitus.memory.guidance.process_map import HandOver, ProcessMap, Step
 from habitus.service import unseen
 
-_WIDEST_LINE, _MOST_LINES = 190, 3
+_WIDEST_LINE, _MOST_LINES = 200, 3
+_CHANCE = 0.002  # low, since a map has a hundred rates
 RISK = "\N{BLACK UP-POINTING TRIANGLE}"
 
 
@@ -29,32 +29,33 @@ def share(some: int, of: int) -> str:
 
 
 def is_risky(part: Step | HandOver, whole: ProcessMap) -> bool:
-    """Whether its runs failed much more often than the others did."""
-    if part.failed_runs < LEAST_UOWS or part.runs == whole.runs:
-        return False
-    other_rate = (whole.failed - part.failed_runs) / (whole.runs - part.runs)
-    return bool(matters(part.failed_runs / part.runs, other_rate))
+    """Whether its runs failed much more often than the others did, and hardly by chance."""
+    others = whole.failed - part.failed_runs, whole.runs - part.runs
+    counts = Counts(part.failed_runs, part.runs, *others)
+    return bool(matters(counts.rate, counts.other_rate)) and counts.chance < _CHANCE
 
 
 def of_step(step: Step, whole: ProcessMap) -> list[str]:
-    runs = counted(step.runs, "run") + (f" · {_failed(step, whole)}" if whole.failed else "")
+    failed = f"{RISK} " * is_risky(step, whole) + f"{share(step.failed_runs, step.runs)} failed"
+    runs = counted(step.runs, "run") + (f" · {failed}" if whole.failed else "")
     own = (step.failures, "step failure"), (step.rejections, "rejection")
     return [runs, *(counted(*one) for one in own if one[0])]
 
 
 def of_hand_over(one: HandOver, whole: ProcessMap) -> str:
-    return f"{one.count:,}" + (f" · {_failed(one, whole)}" if is_risky(one, whole) else "")
-
-
-def _failed(part: Step | HandOver, whole: ProcessMap) -> str:
-    return f"{RISK} " * is_risky(part, whole) + f"{share(part.failed_runs, part.runs)} failed"
+    failed = f" {RISK} {share(one.failed_runs, one.runs)}" if is_risky(one, whole) else ""
+    return f"{one.count:,}{failed}"
 
 
 def lines_of(name: str) -> list[str]:
     """One that is too long keeps its end, where similar names mostly differ."""
     text = " ".join(seen(name).split()) or "[blank]"
     most = int(_WIDEST_LINE * len(text) / width(text))
-    lines = textwrap.wrap(text, most)
+    lines = [""]
+    for word in re.findall(rf"[^ _/.-]{{1,{most - 1}}}[ _/.-]?|.", text):
+        if len(lines[-1] + word.rstrip()) > most:
+            lines[-1:] = lines[-1].rstrip(), ""
+        lines[-1] += word
     return [*lines[: _MOST_LINES - 1], "…" + text[1 - most :]] if lines[_MOST_LINES:] else lines
 
 

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from itertools import combinations, pairwise
+from math import inf
 
-_SPACE, _SWEEPS, _SETTLINGS = 14, 8, 60
+_SPACE, _SWEEPS, _SETTLINGS = 14, 8, 120
+_STRAIGHT = 12  # how much more a long edge resists a bend in its middle than at its ends
 
 
 @dataclass(eq=False)
@@ -55,10 +57,17 @@ def arrange(nodes: list[Node], edges: list[Edge]) -> list[list[Node]]:
             middle = edge.route[len(edge.route) // 2]
             middle.left = middle.right = edge.room / 2
         for high, low in pairwise(edge.route):
-            high.below.append((low, edge.weight))
-            low.above.append((high, edge.weight))
+            weight = edge.weight * (_STRAIGHT if high in between and low in between else 1)
+            high.below.append((low, weight))
+            low.above.append((high, weight))
     layers = min(_orders(layers), key=_crossings)
     _place(layers)
+    for edge in edges * 2:  # the second time, others have made room
+        _straighten(edge, layers)
+    least = min(node.x - node.left for layer in layers for node in layer)
+    for layer in layers:
+        for node in layer:
+            node.x -= least
     return layers
 
 
@@ -121,10 +130,24 @@ def _place(layers: list[list[Node]]) -> None:
     for settling in range(_SETTLINGS):
         for layer in layers[:: -1 if settling % 2 else 1]:
             _settle(layer)
-    least = min(node.x - node.left for layer in layers for node in layer)
-    for layer in layers:
-        for node in layer:
-            node.x -= least
+
+
+def _straighten(edge: Edge, layers: list[list[Node]]) -> None:
+    """Each stretch of it goes on straight down for as long as its neighbours leave room."""
+    stretch: list[Node] = []
+    low, high = -inf, inf
+    for node in edge.route[1:-1]:
+        layer = layers[node.layer]
+        place = layer.index(node)
+        least = max((one.x + one.right + _SPACE + node.left for one in layer[:place]), default=-inf)
+        most = min((o.x - o.left - _SPACE - node.right for o in layer[place + 1 :]), default=inf)
+        if least > high or most < low:
+            stretch, low, high = [], -inf, inf
+        stretch.append(node)
+        low, high = max(low, least), min(high, most)
+        x = min(max(stretch[0].x, low), high)
+        for one in stretch:
+            one.x = x
 
 
 def _settle(layer: list[Node]) -> None:

@@ -10,7 +10,8 @@ from habitus.memory.guidance.process_map import HandOver, ProcessMap, Step
 from habitus.service.guidance import captions
 from habitus.service.guidance.layers import Edge, Node, arrange
 
-MOST_STEPS, USUAL_HAND_OVERS = 18, 30
+_DETAILS = (20, 32), (18, 30), (16, 28), (14, 26), (12, 24), (10, 22), (9, 18), (8, 14), (6, 10)
+_WIDEST, _NARROWEST = 1040, 76  # of the picture, and of the words in a box
 LINE = 15  # the height of one of text
 _GAP, _MARGIN, _PADDING, _HEAD, _LOOP = 54, 10, 7, 7, 26
 
@@ -32,7 +33,7 @@ class Box:
     @property
     def width(self) -> float:
         named = max(map(captions.width, self.name))
-        return round(max([named, *map(_small_width, self.figures)])) + 3 * _PADDING
+        return round(max([_NARROWEST, named, *map(_small_width, self.figures)])) + 3 * _PADDING
 
     @property
     def height(self) -> float:
@@ -47,7 +48,11 @@ class Arrow:
     goes_back: bool = True
     curve: str = ""
     head: str = ""
-    label_at: Point = Point(0, 0)  # noqa: RUF009
+    label_at: Point = Point(0, 0)
+
+    @property
+    def label_width(self) -> float:
+        return _small_width(self.label)
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,15 @@ class Picture:
 
 
 def draw(whole: ProcessMap) -> Picture:
-    steps, hand_overs = _commonest(whole)
+    """With fewer of the rare steps and hand-overs, for as long as it is too wide to read."""
+    for most_steps, usual_hand_overs in _DETAILS:
+        picture = _draw(whole, *_commonest(whole, most_steps, usual_hand_overs))
+        if picture.width <= _WIDEST:
+            break
+    return picture
+
+
+def _draw(whole: ProcessMap, steps: list[Step], hand_overs: list[HandOver]) -> Picture:
     boxes = [
         Box(None, ["Start"], [], Point(0, 0)),
         *(
@@ -76,17 +89,25 @@ def draw(whole: ProcessMap) -> Picture:
     return _Sheet(boxes, arrows).picture()
 
 
-def _commonest(whole: ProcessMap) -> tuple[list[Step], list[HandOver]]:
-    """Each step keeps its commonest way in and out, however rare those are."""
-    steps = whole.steps[:MOST_STEPS]
+def _commonest(whole: ProcessMap, most: int, usual: int) -> tuple[list[Step], list[HandOver]]:
+    """Each step keeps a way from the start and a way on, however rare those are.
+
+    The ways from the start come first, so that none of them is drawn as going back.
+    """
+    steps = whole.steps[:most]
     names = {None, *(step.name for step in steps)}
     between = [one for one in whole.hand_overs if {one.source, one.target} <= names]
-    onward = [one for one in reversed(between) if one.source != one.target]
-    chosen = {*{one.source: one for one in onward}.values()}
-    chosen |= {*{one.target: one for one in onward}.values()}
-    others = [one for one in between if one not in chosen]
-    chosen |= {*between[: USUAL_HAND_OVERS // 2], *others[: max(0, USUAL_HAND_OVERS - len(chosen))]}
-    return steps, [one for one in between if one in chosen]
+    ways_in: list[HandOver] = []
+    reached: set[str | None] = {None}
+    while way := next(
+        (w for w in between if w.source in reached and w.target not in reached), None
+    ):
+        ways_in.append(way)
+        reached.add(way.target)
+    ways_on = {one.source: one for one in reversed(between) if one.source != one.target}
+    chosen = {*ways_in, *ways_on.values(), *between[: usual // 2]}
+    chosen.update([one for one in between if one not in chosen][: max(0, usual - len(chosen))])
+    return steps, ways_in + [one for one in between if one in chosen and one not in ways_in]
 
 
 class _Sheet:
@@ -98,7 +119,7 @@ class _Sheet:
         self._edges: list[tuple[Arrow, Edge]] = []
         self._loops: list[tuple[Arrow, Node]] = []
         for arrow in arrows:
-            one, room = arrow.hand_over, _small_width(arrow.label)
+            one, room = arrow.hand_over, arrow.label_width
             source, target = (
                 nodes[0] if one.source is None else named[one.source],
                 named[one.target],
@@ -118,16 +139,15 @@ class _Sheet:
 
     def picture(self) -> Picture:
         nodes = [node for layer in self._layers for node in layer]
-        margin = _MARGIN + max((edge.room / 2 for _, edge in self._edges), default=0)
         for node in nodes:
-            node.x = round(node.x + margin)
+            node.x = round(node.x + _MARGIN)
         for node, box in self._boxes.items():
             box.middle = self._middle(node)
         for arrow, edge in self._edges:
             self._route(arrow, edge)
         for arrow, node in self._loops:
             _loop(arrow, self._boxes[node])
-        width = round(max(node.x + node.right for node in nodes) + margin)
+        width = round(max(node.x + node.right for node in nodes) + _MARGIN)
         height = round(self._tops[-1] - _GAP + _MARGIN)
         return Picture(width, height, list(self._boxes.values()), self._arrows)
 
@@ -189,7 +209,7 @@ def _loop(arrow: Arrow, box: Box) -> None:
     x, y = box.middle.x + box.width / 2, box.middle.y
     arrow.curve = f"M{x:g},{y - 10:g} c{_LOOP},-4 {_LOOP + 4},20 {_HEAD},20"
     arrow.head = f"M{x:g},{y + 10:g} l{_HEAD},-5 v10 Z"
-    arrow.label_at = Point(x + _LOOP + _small_width(arrow.label) / 2, y)
+    arrow.label_at = Point(x + _LOOP + arrow.label_width / 2, y)
 
 
 def _small_width(text: str) -> float:
