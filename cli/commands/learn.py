@@ -70,7 +70,8 @@ def learn(
         bool, typer.Option("--json", help="Print the report as JSON.", rich_help_panel=_OUTPUT)
     ] = False,
     everything: Annotated[
-        bool, typer.Option("--all", help="List every role and pattern.", rich_help_panel=_OUTPUT)
+        bool,
+        typer.Option("--all", help="List every condition, step and path.", rich_help_panel=_OUTPUT),
     ] = False,
     html: Annotated[
         Path | None,

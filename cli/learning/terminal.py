@@ -3,9 +3,13 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from habitus.cli import guidance_text
+from habitus.cli.memory_text import printable
+from habitus.service.guidance import summary
 from habitus.service.guidance.captions import counted
+from habitus.service.importers.learning.guidance import Guidance
 from habitus.service.importers.learning.report import (
     COVERAGE_METHOD,
     Report,
@@ -14,7 +18,7 @@ from habitus.service.importers.learning.report import (
     share,
 )
 
-_ROLES, _PATTERNS = 10, 5
+_ROLES, _PATTERNS, _GROUPS, _ROWS = 10, 5, 8, 12
 _GLUE = "\0"
 
 
@@ -28,6 +32,8 @@ def _lines(report: Report, everything: bool, width: int) -> Iterator[str]:
     roles = report.roles()
     read = f"{counted(report.cases, 'case')} and {counted(report.events, 'event')}"
     yield f"Read {read}, {report.skipped:,} skipped."
+    yield from map(printable, _guidance(report.guidance, everything, width))
+    yield ""
     yield (
         f"Learned {report.harvested:,} personal {'entry' if report.harvested == 1 else 'entries'} "
         f"and {counted(len(report.promoted), 'promoted pattern')} in {counted(len(roles), 'role')}."
@@ -47,6 +53,29 @@ def _lines(report: Report, everything: bool, width: int) -> Iterator[str]:
     if hidden := len(roles) - len(shown):
         yield f"... and {counted(hidden, 'more role')}, which --all lists.\n"
     yield textwrap.fill(f"{report.threshold()} {COVERAGE_METHOD}", width)
+
+
+def _guidance(found: Guidance, everything: bool, width: int) -> Iterator[str]:
+    def wrapped(texts: Iterable[str], first: str = "") -> Iterator[str]:
+        for text in texts:
+            yield from textwrap.wrap(
+                text, width, initial_indent=first, subsequent_indent="  ", break_on_hyphens=False
+            )
+
+    yield from wrapped(found.notes())
+    yield ""
+    yield from wrapped(guidance_text.figures(found.process_map, found.accuracy))
+    yield ""
+    groups = summary.grouped(found.conditions)
+    for group in groups if everything else groups[:_GROUPS]:
+        texts = [one["text"] for one in group] if everything else guidance_text.sentences(group)
+        yield from wrapped(texts, "- ")
+    if not groups:
+        yield from wrapped([found.why_no_conditions()])
+    elif not everything and (groups[_GROUPS:] or any(summary.folded(one)[1] for one in groups)):
+        yield f"--all lists all {len(found.conditions):,} conditions."
+    if found.process_map.steps:
+        yield from guidance_text.tables(found.process_map, None if everything else _ROWS)
 
 
 def _role(role: Role, limit: int | None, width: int) -> Iterator[str]:

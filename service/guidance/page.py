@@ -27,7 +27,12 @@ _TEMPLATES.filters.update(
 _TEMPLATES.globals.update(captions=captions, summary=summary, LINE=picture.LINE)
 
 
-def render(process_map: ProcessMap, conditions: Sequence[Json], accuracy: Accuracy) -> Markup:
+def render(
+    process_map: ProcessMap,
+    conditions: Sequence[Json],
+    accuracy: Accuracy,
+    why_none: str = summary.NO_CONDITIONS,
+) -> Markup:
     """`conditions` are as `show_condition` gives them, the most telling first."""
     return Markup(
         _TEMPLATES.get_template("guidance.html").render(
@@ -35,5 +40,6 @@ def render(process_map: ProcessMap, conditions: Sequence[Json], accuracy: Accura
             picture=picture.draw(process_map),
             groups=summary.grouped(conditions),
             accuracy=accuracy,
+            why_none=why_none,
         )
     )

@@ -6,6 +6,8 @@ from habitus.memory.guidance.accuracy import Accuracy
 from habitus.schemas.envelope import Json
 from habitus.service.guidance.captions import counted
 
+_TIE, _MOST_TIED = 0.02, 3
+
 NO_CONDITIONS = (
     "No condition has been found. One is shown once an attribute of the runs, or the number that "
     "an approval is bound by, has told how they went in both the earlier and the later runs."
@@ -25,6 +27,15 @@ def grouped(conditions: Iterable[Json]) -> list[list[Json]]:
             condition
         )
     return list(groups.values())
+
+
+def folded(group: list[Json]) -> tuple[list[Json], list[Json]]:
+    """Those to show, and the others. Steps that go together tie, and any may be the telling one."""
+    first = group[0]
+    tied = [
+        one for one in group if one["when"] == first["when"] and one["rate"] >= first["rate"] - _TIE
+    ][:_MOST_TIED]
+    return tied, [one for one in group if one not in tied]
 
 
 def method(accuracy: Accuracy) -> str:

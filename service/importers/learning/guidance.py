@@ -1,6 +1,7 @@
 """What a log's workflow would tell a newcomer: its map, its conditions and their accuracy."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from habitus.memory.guidance import conditions
@@ -18,47 +19,52 @@ from habitus.service.importers.learning.timeline import Case, Timeline, millisec
 from habitus.service.importers.logs.model import Log
 
 MOST_SCORED = 10_000
-_MOST_NAMED = 12
+_MOST_NAMED, _FEW_CASES = 12, 30
 
 
 @dataclass(frozen=True)
 class Guidance:
-    """The `conditions` are of the `remembered` cases, which ended last. The map is of all."""
+    """The `conditions` are of the `remembered` cases, begun by so many `users`. The map has all."""
 
     workflow: str | None
     attributes: list[str]
     left_out: dict[str, str]
     process_map: ProcessMap
     remembered: int
+    users: int
     conditions: list[Json]
     accuracy: Accuracy
 
     def as_json(self) -> Json:
         return asdict(self)
 
-    def about_attributes(self) -> str:
+    def notes(self) -> Iterator[str]:
+        """What the figures rest on."""
         reasons: dict[str, list[str]] = defaultdict(list)
         for name, reason in self.left_out.items():
             reasons[reason].append(name)
-        used = ", ".join(self.attributes) or "none"
-        left_out = [f"Left out as {reason}: {_some(names)}." for reason, names in reasons.items()]
-        return " ".join([f"Attributes: {used}.", *left_out])
-
-    def about_the_window(self) -> str:
-        if self.remembered >= self.process_map.runs:
-            return ""
-        return (
-            f"The log is larger than a workflow's window. The conditions are those of the "
-            f"{counted(self.remembered, 'case')} that ended last, and no prediction draws on more "
-            f"than a window. The map counts all {self.process_map.runs:,}."
-        )
+        yield f"Attributes used: {', '.join(self.attributes) or 'none'}."
+        yield from (f"Left out as {reason}: {_some(names)}." for reason, names in reasons.items())
+        if self.remembered < self.process_map.runs:
+            yield (
+                f"The log is larger than a workflow's window: the conditions are those of its "
+                f"latest {counted(self.remembered, 'case')}, and each prediction draws on one "
+                f"window. The map counts all {self.process_map.runs:,}."
+            )
+        if self.attributes and self.users < conditions.LEAST_USERS <= self.remembered:
+            yield (
+                "One actor began all cases, so conditions name thresholds only: a value is named "
+                "once it is shared by the cases of two."
+            )
+        if self.process_map.runs and not self.process_map.failed:
+            yield "No case failed. --failed REGEX names the steps that mean failure."
 
     def why_no_conditions(self) -> str:
         if not self.attributes:
-            return "None, since the cases have no attributes. --attribute names a column or field."
-        if self.remembered < 2 * conditions.LEAST_UOWS:
-            return f"None: {counted(self.remembered, 'ended case')} cannot show one."
-        return "None: no attribute told how a case went in both the earlier and the later cases."
+            return "No conditions: they are found in attributes, which --attribute can name."
+        if self.remembered < _FEW_CASES:
+            return f"No conditions: the log has only {counted(self.remembered, 'ended case')}."
+        return "No conditions: no attribute told how both the earlier and the later cases went."
 
 
 def guidance_of(log: Log, timeline: Timeline, workflow: View) -> Guidance:
@@ -73,6 +79,7 @@ def guidance_of(log: Log, timeline: Timeline, workflow: View) -> Guidance:
         left_out=dict(sorted(log.left_out.items())),
         process_map=process_map(examples),
         remembered=int(runs.kept().sum()),
+        users=len(set(runs.users()[runs.kept()])),
         conditions=[show_condition(one) for one in conditions.find(runs)],
         accuracy=accuracy(examples, workflow.policy.guidance_window, MOST_SCORED),
     )

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from habitus.service.guidance.captions import counted
+from habitus.service.guidance.captions import counted, seen
+from habitus.service.guidance.page import STYLE, render
 from habitus.service.importers.files import label
 from habitus.service.importers.learning import picture
 from habitus.service.importers.learning.report import COVERAGE_METHOD, Report, runs, share
@@ -24,6 +25,17 @@ def _render(report: Report, title: str) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"counted": counted, "runs": runs, "share": share, "n": "{:,}".format}
+    found = report.guidance
+    guidance = render(
+        found.process_map, found.conditions, found.accuracy, found.why_no_conditions()
+    )
     return environment.get_template("page.html").render(
-        report=report, roles=report.roles(), title=title, method=COVERAGE_METHOD, picture=picture
+        guidance=guidance,
+        notes=map(seen, found.notes()),
+        style=STYLE,
+        report=report,
+        roles=report.roles(),
+        title=title,
+        method=COVERAGE_METHOD,
+        picture=picture,
     )
