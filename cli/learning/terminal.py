@@ -62,7 +62,6 @@ def _guidance(found: Guidance, everything: bool, width: int) -> Iterator[str]:
                 text, width, initial_indent=first, subsequent_indent="  ", break_on_hyphens=False
             )
 
-    yield from wrapped(found.notes())
     yield ""
     yield from wrapped(guidance_text.figures(found.process_map, found.accuracy))
     yield ""
@@ -74,6 +73,8 @@ def _guidance(found: Guidance, everything: bool, width: int) -> Iterator[str]:
         yield from wrapped([found.why_no_conditions()])
     elif not everything and (groups[_GROUPS:] or any(summary.folded(one)[1] for one in groups)):
         yield f"--all lists all {len(found.conditions):,} conditions."
+    yield ""
+    yield from wrapped(found.notes())
     if found.process_map.steps:
         yield from guidance_text.tables(found.process_map, None if everything else _ROWS)
 

@@ -33,7 +33,9 @@ def folded(group: list[Json]) -> tuple[list[Json], list[Json]]:
     """Those to show, and the others. Steps that go together tie, and any may be the telling one."""
     first = group[0]
     tied = [
-        one for one in group if one["when"] == first["when"] and one["rate"] >= first["rate"] - _TIE
+        one
+        for one in group
+        if one["when"] == first["when"] and abs(one["rate"] - first["rate"]) < _TIE
     ][:_MOST_TIED]
     return tied, [one for one in group if one not in tied]
 

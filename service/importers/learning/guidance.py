@@ -30,6 +30,7 @@ class Guidance:
     attributes: list[str]
     left_out: dict[str, str]
     process_map: ProcessMap
+    uncounted: int
     remembered: int
     users: int
     conditions: list[Json]
@@ -45,6 +46,10 @@ class Guidance:
             reasons[reason].append(name)
         yield f"Attributes used: {', '.join(self.attributes) or 'none'}."
         yield from (f"Left out as {reason}: {_some(names)}." for reason, names in reasons.items())
+        if self.uncounted:
+            yield f"With no step or no end, and so no run: {counted(self.uncounted, 'case')}."
+        if 0 < self.process_map.runs < _FEW_CASES:
+            yield "The log is so small that the accuracy says little."
         if self.remembered < self.process_map.runs:
             yield (
                 f"The log is larger than a workflow's window: the conditions are those of its "
@@ -78,6 +83,7 @@ def guidance_of(log: Log, timeline: Timeline, workflow: View) -> Guidance:
         attributes=list(log.attributes),
         left_out=dict(sorted(log.left_out.items())),
         process_map=process_map(examples),
+        uncounted=len(log.cases) - len(examples),
         remembered=int(runs.kept().sum()),
         users=len(set(runs.users()[runs.kept()])),
         conditions=[show_condition(one) for one in conditions.find(runs)],

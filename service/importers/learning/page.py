@@ -31,7 +31,7 @@ def _render(report: Report, title: str) -> str:
     )
     return environment.get_template("page.html").render(
         guidance=guidance,
-        notes=map(seen, found.notes()),
+        notes=[seen(note) for note in found.notes()],
         style=STYLE,
         report=report,
         roles=report.roles(),
