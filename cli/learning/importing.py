@@ -29,6 +29,10 @@ def publish(lesson: Lesson) -> Report:
     # The rehearsal gives the coverage, and refuses a faulty log before any of it is sent.
     report = rehearse(lesson)
     found = connected(lesson.tenant, lambda session: _send(session, lesson), settings)
+    if report.guidance.conditions:
+        workflow = lesson.timeline.workflow
+        whose = f"the agent_id {workflow}" if workflow else "no agent_id (see --workflow)"
+        say(f"From the next tick on, the conditions are given to checkouts with {whose}.")
     harvested, promoted = counts(found)
     return replace(report, harvested=harvested, promoted=promoted)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from habitus.memory.guidance.examples import LARGEST_NUMBER, LONGEST_TEXT, MOST_ATTRIBUTES
 from habitus.schemas.errors import HabitusError
-from habitus.service.importers.logs.columns import TIME
+from habitus.service.importers.logs.columns import FEW_VALUES, TIME
 from habitus.service.importers.logs.model import Log, Options, Value, dig, listed, normalise
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|#")
@@ -15,7 +15,6 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|#")
 _IDENTIFIERS = {"id", "uuid", "guid", "key", "number", "no", "nr", "ref", "index", "#"}
 _TIMES = {"date", "time", "timestamp", "at", "on", "deadline", "start", "end"}
 _OUTCOMES = {"outcome", "result", "status", "success", "reward"}
-_FEW_VALUES = 12
 _ALIKE = 0.95
 _SPREADSHEET_1970 = 25_569
 
@@ -82,7 +81,7 @@ def _copied(values: dict[str, Value], kept: dict[str, dict[str, Value]]) -> str 
     """A copy would have each condition said twice. A usual value, such as 0, proves none."""
     usual = Counter(values.values()).most_common(1)[0][0]
     telling = {case: value for case, value in values.items() if value != usual}.items()
-    for name, others in kept.items() if len(telling) > _FEW_VALUES else ():
+    for name, others in kept.items() if len(telling) > FEW_VALUES else ():
         if all(len(own & others.items()) >= _ALIKE * len(own) for own in (telling, values.items())):
             return f"copies of {name}"
     return None
@@ -100,7 +99,7 @@ def _why_not(name: str, values: Collection[Value]) -> str | None:
         return "outcomes"
     if word in _TIMES and numbers and min(numbers) > _SPREADSHEET_1970:
         return TIME
-    if len(distinct) <= _FEW_VALUES:
+    if len(distinct) <= FEW_VALUES:
         return None
     if len(numbers) < len(distinct):
         is_unique = 2 * len(distinct) > len(values)

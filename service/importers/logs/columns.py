@@ -21,6 +21,7 @@ from habitus.service.importers.logs.numbers import Readings
 from habitus.service.importers.logs.times import looks_like_a_time
 
 TIME = "times"
+FEW_VALUES = 12
 
 # As pm4py, Disco and bupaR mark what was a trace's.
 _OF_THE_CASE = re.compile(r"(?i:case:|\(case\))\s*")
@@ -93,7 +94,7 @@ class Columns:
         for column in sorted(filter(None, self._columns.values()), key=lambda c: -c.is_the_cases):
             if cells := self._by_case(column, at_start):
                 found.append((column.name, cells, Readings(c.text for c in cells.values())))
-        numeric = [read for _, cells, read in found if _mostly(cells, read.numbers.__contains__)]
+        numeric = [read for _, cells, read in found if _are_numbers(cells, read)]
         proven = {read.marks[0] for read in numeric if len(read.marks) == 1}
         for name, cells, read in found:
             if read in numeric:
@@ -206,10 +207,19 @@ def _is_given(cell: _Cell) -> bool:
     return cell.text.lower() not in NO_VALUE
 
 
-def _mostly(cells: dict[str, _Cell], fits: Callable[[str], object]) -> bool:
+def _are_numbers(cells: dict[str, _Cell], read: Readings) -> bool:
+    """A few numbers among other texts are codes. Many are amounts, with remarks such as "open"."""
+    return _mostly(
+        cells, read.numbers.__contains__, 0.5 if len(read.numbers) > FEW_VALUES else _STRAYS
+    )
+
+
+def _mostly(
+    cells: dict[str, _Cell], fits: Callable[[str], object], strays: float = _STRAYS
+) -> bool:
     texts = Counter(cell.text for cell in cells.values() if _is_given(cell))
     fitting = sum(number for text, number in texts.items() if fits(text))
-    return fitting > 0 and fitting >= (1 - _STRAYS) * texts.total()
+    return fitting > 0 and fitting >= (1 - strays) * texts.total()
 
 
 def _labels(cells: dict[str, _Cell]) -> dict[str, Value]:

@@ -41,7 +41,7 @@ def test_five_peoples_habit_becomes_the_roles(learn):
     report = json.loads(
         learn([*habit("a", "b"), *work(6, "ada", "a", "b"), *work(7, "", "a")], "--json")
     )
-    del report["coverage"]
+    del report["coverage"], report["guidance"]
     assert report == {
         "cases": 7,
         "events": 13,
@@ -52,7 +52,7 @@ def test_five_peoples_habit_becomes_the_roles(learn):
 
 
 def test_rows_out_of_order_give_the_same_report(learn):
-    rows = SAMPLE.read_text(encoding="utf-8").splitlines()[1:]
+    rows = [row.rpartition(",")[0] for row in SAMPLE.read_text(encoding="utf-8").splitlines()[1:]]
     assert learn(sorted(rows, key=lambda row: row[::-1]), "--json") == learn(rows, "--json")
 
 

@@ -3,7 +3,8 @@ import io
 import pytest
 
 from habitus.schemas.errors import HabitusError
-from habitus.service.importers.logs.model import Options, Step
+from habitus.service.importers.logs.columns import Columns
+from habitus.service.importers.logs.model import Log, Options, Step
 from habitus.service.importers.logs.xes import read_xes
 
 
@@ -91,7 +92,8 @@ def test_a_float_that_is_not_a_number_is_a_missing_value(read):
 def test_the_first_rows_come_before_the_file_is_read():
     source = io.BytesIO(xes(ONE * 20_000).encode())
     stream = io.BufferedReader(source)
-    assert next(read_xes(stream, Options(), "log")).case == "c1"
+    columns = Columns(Log(), Options(), "log")
+    assert next(read_xes(stream, columns, Options(), "log")).case == "c1"
     assert source.tell() < len(source.getvalue()) / 2
 
 
