@@ -96,8 +96,6 @@ def _count(
         probability = round(float(shares[code]), 3)
         if not probability or (found[MOST_SHOWN - 1 :] and probability < found[-1].probability):
             break
-        if code == END:
-            continue
         theirs = followers == code
         if is_quarantined:
             paths = rows[Column.PATH].take(circle[theirs])
@@ -129,7 +127,8 @@ def _narrow(
     users = moments.users().take(rows[Column.RUN].take(circle))
     has_others = np.count_nonzero(np.bincount(users)) > _OTHERS
     width = int(followers.max()) + 1
-    shares, shown, flooder, prior = np.zeros(width), circle, ABSENT, 0
+    shares, going_on = np.zeros(width), 0.0  # of those that went on, and that any did
+    shown, flooder, prior = circle, ABSENT, 0
     while len(circle):
         counts: Numbers = np.bincount(followers, minlength=width)
         total: float = len(circle)
@@ -143,13 +142,16 @@ def _narrow(
             if (excess := len(theirs) - others / 2) > 0:
                 counts = counts - np.bincount(theirs, minlength=width) * (excess / len(theirs))
                 total -= excess
-        shares = (counts + prior * shares) / (total + prior)
+        went_on = total - counts[END]
+        going_on = (went_on + prior * going_on) / (total + prior)
+        shares = (counts + prior * shares) / (went_on + prior or 1)
         shown, prior = circle if is_enough else shown, PRIOR
         inner = (scores > scores.min()).nonzero()[0]
         circle, scores, followers, users = (
             a.take(inner) for a in (circle, scores, followers, users)
         )
-    return shares, shown
+    shares[END] = 0
+    return shares * going_on, shown
 
 
 def _widest(moments: Moments, rows: Numbers, scores: Numbers, asker: int) -> Numbers:

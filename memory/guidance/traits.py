@@ -29,9 +29,19 @@ def shared_traits(
     # those who did the next.
     goes_on = bool(names) and course.steps[len(names) - 1].actor_id == actor_id
     actors = rows[Column.LAST_ACTOR if goes_on else Column.NEXT_ACTOR]
-    yield actors == moments.actor_codes.get(actor_id, ABSENT)
-    if len(actors) > _RECENT:
-        is_recent = np.zeros(len(actors), bool)
+    yield (same := actors == moments.actor_codes.get(actor_id, ABSENT))
+    followers = rows[Column.NEXT]
+    every = np.bincount(followers)
+
+    def gain(some: Numbers) -> float:
+        counts = np.bincount(some, minlength=len(every))[every > 0]
+        return float(_gains(counts[None], every[every > 0] / len(followers))[0])
+
+    # An actor's own way counts twice where it differs from others' at all.
+    if 1 < np.count_nonzero(same) < len(same) and gain(followers.compress(same)) > 0:
+        yield same
+    if len(followers) > _RECENT and gain(followers[-_RECENT:]) > _TELLING:
+        is_recent = np.zeros(len(followers), bool)
         is_recent[-_RECENT:] = True
         yield is_recent
     yield from _of_facts(moments, rows, course.facts())
@@ -76,21 +86,24 @@ def _of_facts(moments: Moments, rows: Numbers, facts: Attributes) -> Iterator[Ma
 
 
 def _telling(rows: Numbers, traits: list[Mask]) -> list[int]:
-    """Which of these traits of the latest moments tell, those whose moments agree best first.
-
-    A trait tells if its moments are likelier by its own shares, each left out of them in turn.
-    """
+    """Which of these traits of the latest moments tell, those whose moments agree best first."""
     followers = rows[Column.NEXT, -_JUDGED_ON:]
     if not traits or len(present := np.bincount(followers).nonzero()[0]) < 2:
         return []
     went = (followers == present[:, None]).astype(np.float32)  # in which such counts are exact
     shares = went.sum(axis=1, dtype=float) / len(followers)
     counts = (np.array(traits, np.float32) @ went.T).astype(float)
-    totals = counts.sum(axis=1, keepdims=True)
-    unseen = (np.maximum(counts - 1, 0) + PRIOR * shares) / (np.maximum(totals - 1, 0) + PRIOR)
-    gains = (counts * np.log(unseen / shares)).sum(axis=1)
-    if not len(telling := (gains > _TELLING).nonzero()[0]):
+    if not len(telling := (_gains(counts, shares) > _TELLING).nonzero()[0]):
         return []
-    own = (counts[telling] + PRIOR * shares) / (totals[telling] + PRIOR)
+    own = counts[telling] + PRIOR * shares
+    own /= own.sum(axis=1, keepdims=True)
     entropies = -(own * np.log(own)).sum(axis=1).round(9)
     return list(telling[entropies.argsort(kind="stable")])
+
+
+def _gains(counts: Numbers, shares: Numbers) -> Numbers:
+    """For each row of counts: how much likelier its moments are by its own shares than by these,
+    with each moment left out of its own prediction."""
+    totals = counts.sum(axis=1, keepdims=True)
+    own = (np.maximum(counts - 1, 0) + PRIOR * shares) / (np.maximum(totals - 1, 0) + PRIOR)
+    return np.asarray((counts * np.log(own / shares)).sum(axis=1).round(9))
