@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import sqrt
+from operator import add
 from typing import NamedTuple
 
 from habitus.memory.guidance.process_map import HandOver, ProcessMap, Step
@@ -21,6 +22,9 @@ class Point(NamedTuple):
     y: float
 
 
+_ORIGIN = Point(0, 0)
+
+
 @dataclass
 class Box:
     """With no `step` it is the start or the end."""
@@ -28,7 +32,7 @@ class Box:
     step: Step | None
     name: list[str]
     figures: list[str]
-    middle: Point
+    middle: Point = _ORIGIN
 
     @property
     def width(self) -> float:
@@ -48,7 +52,7 @@ class Arrow:
     goes_back: bool = True
     curve: str = ""
     head: str = ""
-    label_at: Point = Point(0, 0)
+    label_at: Point = _ORIGIN
 
     @property
     def label_width(self) -> float:
@@ -74,12 +78,12 @@ def draw(whole: ProcessMap) -> Picture:
 
 def _draw(whole: ProcessMap, steps: list[Step], hand_overs: list[HandOver]) -> Picture:
     boxes = [
-        Box(None, ["Start"], [], Point(0, 0)),
+        Box(None, ["Start"], []),
         *(
-            Box(step, captions.lines_of(step.name), captions.of_step(step, whole), Point(0, 0))
+            Box(step, captions.lines_of(step.name), captions.of_step(step, whole))
             for step in steps
         ),
-        Box(None, ["End"], [], Point(0, 0)),
+        Box(None, ["End"], []),
     ]
     most = max((one.count for one in hand_overs), default=1)
     arrows = [
@@ -94,7 +98,7 @@ def _commonest(whole: ProcessMap, most: int, usual: int) -> tuple[list[Step], li
 
     The ways from the start come first, so that none of them is drawn as going back.
     """
-    steps = whole.steps[:most]
+    steps = _with_forerunners(whole)[:most]
     names = {None, *(step.name for step in steps)}
     between = [one for one in whole.hand_overs if {one.source, one.target} <= names]
     ways_in: list[HandOver] = []
@@ -108,6 +112,14 @@ def _commonest(whole: ProcessMap, most: int, usual: int) -> tuple[list[Step], li
     chosen = {*ways_in, *ways_on.values(), *between[: usual // 2]}
     chosen.update([one for one in between if one not in chosen][: max(0, usual - len(chosen))])
     return steps, ways_in + [one for one in between if one in chosen and one not in ways_in]
+
+
+def _with_forerunners(whole: ProcessMap) -> list[Step]:
+    """Each after the step that it mostly follows, without which it would seem to come from afar."""
+    named: dict[str | None, Step] = {step.name: step for step in whole.steps}
+    before = {w.target: w.source for w in reversed(whole.hand_overs) if w.source != w.target}
+    names = dict.fromkeys(one for name in named for one in (before.get(name), name))
+    return [named[name] for name in names if name is not None]
 
 
 class _Sheet:
@@ -134,7 +146,9 @@ class _Sheet:
             max(self._boxes[node].height for node in layer if node in self._boxes)
             for layer in self._layers
         ]
-        self._tops = list(accumulate((tall + _GAP for tall in self._heights), initial=_MARGIN))
+        self._gaps = [_gap_below(layer) for layer in self._layers]
+        rows = map(add, self._heights, self._gaps)
+        self._tops: list[float] = list(accumulate(rows, initial=_MARGIN))
         self._labels: list[tuple[Point, float]] = []  # with the width of each
 
     def picture(self) -> Picture:
@@ -167,7 +181,7 @@ class _Sheet:
         xs = [first.x, *(node.x for node in between), last.x]
         arrow.curve = f"M{_at(first)}"
         for layer, (before, after) in enumerate(pairwise(xs), upper.layer + 1):
-            high = Point(before, max(first.y, self._tops[layer] - _GAP))
+            high = Point(before, max(first.y, self._tops[layer] - self._gaps[layer - 1]))
             low = Point(after, min(last.y, self._tops[layer]))
             half_way = (high.y + low.y) / 2
             arrow.curve += (
@@ -196,6 +210,12 @@ class _Sheet:
             max(0, (room + width) / 2 + 4 - abs(at.x - other.x)) * max(0, 13 - abs(at.y - other.y))
             for other, width in self._labels
         )
+
+
+def _gap_below(layer: list[Node]) -> int:
+    """Arrows that fan out need more height to be told apart."""
+    sideways = sum(abs(node.x - lower.x) for node in layer for lower, _ in node.below)
+    return _GAP + min(_GAP, round(sideways / 30))
 
 
 def _along(high: Point, low: Point) -> Iterator[Point]:

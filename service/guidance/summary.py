@@ -15,15 +15,12 @@ NO_CONDITIONS = (
 def grouped(conditions: Iterable[Json]) -> list[list[Json]]:
     """Those that share a `when`, in the order of each group's first.
 
-    Thresholds on the same side of one field count as shared: each outcome has its own best.
+    Failures and rejections are kept apart from mere steps, so that none is folded under one.
     """
-    groups: dict[tuple[object, ...], list[Json]] = {}
+    groups: dict[tuple[str, bool], list[Json]] = {}
     for condition in conditions:
-        when = condition["when"]
-        side = repr(when["value"]) if when["operator"] == "==" else when["operator"][0]
-        groups.setdefault((when["field"], side, "outcome" in condition["then"]), []).append(
-            condition
-        )
+        key = repr(condition["when"]), "outcome" in condition["then"]
+        groups.setdefault(key, []).append(condition)
     return list(groups.values())
 
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support.deployment import eventually
 
 PAGES = ["rules", "rule-form", "impact", "memory", "procedures", "catalogue", "playbook"]
-PAGES += ["approvals", "deliveries"]
+PAGES += ["approvals", "deliveries", "workflows"]
 PAGES = ["/", *(f"/console/{name}" for name in [*PAGES, "decisions", "dependencies", "operations"])]
 
 
@@ -24,6 +24,7 @@ def test_every_page_of_a_new_tenant_shows_under_a_strict_policy(live):
         ("/console/rule?user=ada&id=gone", 404, "has no rule"),
         ("/console/rule-form?user=ada&id=gone", 404, "has no rule"),
         ("/console/entry?role=buyer&key=gone", 404, "no such key"),
+        ("/console/workflow?agent_id=gone", 404, "no run of the workflow gone"),
         ("/console/rule?id=r", 422, "user: Field required"),
         ("/console/rules?page=0", 422, "page: "),
         ("/console/rules?page=9999999&step=%5C&self=1&path=2", 200, "No rules yet"),
