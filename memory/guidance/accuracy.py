@@ -67,6 +67,10 @@ def _sample(total: int, most: int | None) -> Container[int]:
 class _Past:
     """What the predictor and the baseline have learned from the runs before some run."""
 
+    _first: int  # the run that is number 0 in the moments
+    _oldest: int  # that is still kept
+    _end: int
+
     def __init__(self, examples: Sequence[Example], window: int) -> None:
         self._examples, self._window = examples, window
         self._start_at(0)

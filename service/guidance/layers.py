@@ -72,8 +72,8 @@ def arrange(nodes: list[Node], edges: list[Edge]) -> list[list[Node]]:
 
 
 def _assign_layers(nodes: list[Node], edges: list[Edge]) -> None:
-    higher = {node: {nodes[0]} for node in nodes[1:]} | {nodes[0]: set()}
-    higher[nodes[-1]] = set(nodes[:-1])
+    higher = {node: {nodes[0]} for node in nodes}
+    higher[nodes[0]], higher[nodes[-1]] = set(), set(nodes[:-1])
     for edge in edges:
         closes_a_cycle = edge.target in higher[edge.source]
         edge.route = [edge.target, edge.source] if closes_a_cycle else [edge.source, edge.target]

@@ -79,10 +79,7 @@ def draw(whole: ProcessMap) -> Picture:
 def _draw(whole: ProcessMap, steps: list[Step], hand_overs: list[HandOver]) -> Picture:
     boxes = [
         Box(None, ["Start"], []),
-        *(
-            Box(step, captions.lines_of(step.name), captions.of_step(step, whole))
-            for step in steps
-        ),
+        *(Box(step, captions.lines_of(step.name), captions.of_step(step, whole)) for step in steps),
         Box(None, ["End"], []),
     ]
     most = max((one.count for one in hand_overs), default=1)

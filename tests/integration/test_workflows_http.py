@@ -51,7 +51,7 @@ def test_any_agent_id_or_none_can_be_listed_and_asked_for(live, command):
     page = live.http.get("/v1/workflows?limit=3&offset=1").json()
     assert [one["agent_id"] for one in page["items"]] == sorted(names[1:])[:3]
     assert page["next_offset"] == 4
-    for name, status in (("\x00", 404), ("z" * 256, 422)):
+    for name, status in (("\x00", 400), ("z" * 256, 422)):
         assert live.http.get("/v1/guidance", params={"agent_id": name}).status_code == status
 
     arguments = live.deployment, "guidance", "--tenant", live.tenant

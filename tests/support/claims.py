@@ -9,7 +9,7 @@ def claims(tenant, runs=60, agent_id="claims", audit="audit"):
     for number in range(runs):
         is_large = number % 3 == 0
         run = {"user_id": f"u{number % 4}", "uow_id": f"claim-{number}", "agent_id": agent_id}
-        attributes = {"amount": (5000 if is_large else 100) + number}
+        attributes = {"amount": (5000 if is_large else 100) + number % 5}
         story.send("uow-checked-out", role_id="clerk", limit=0, attributes=attributes, **run)
         for step in ("file", audit if is_large else "pay"):
             story.started(step, **run)
