@@ -29,10 +29,6 @@ def publish(lesson: Lesson) -> Report:
     # The rehearsal gives the coverage, and refuses a faulty log before any of it is sent.
     report = rehearse(lesson)
     found = connected(lesson.tenant, lambda session: _send(session, lesson), settings)
-    if report.guidance.conditions:
-        workflow = lesson.timeline.workflow
-        whose = f"the agent_id {workflow}" if workflow else "no agent_id (see --workflow)"
-        say(f"From the next tick on, the conditions are given to checkouts with {whose}.")
     harvested, promoted = counts(found)
     return replace(report, harvested=harvested, promoted=promoted)
 
@@ -54,9 +50,15 @@ async def _send(session: Session, lesson: Lesson) -> Census:
         await publish_and_wait(session.backend.publisher, map(orjson.dumps, events), take)
     if repeats:
         say(f"{counted(repeats, 'event')} had been imported before, and changed nothing.")
+        if lesson.timeline.workflow:
+            say("Their cases stay in the workflow that they were first imported into.")
     if refusals:
         raise HabitusError(
             f"the worker refused {counted(refusals.total(), 'event')}, which are now dead letters: "
             f"{refusals.most_common(1)[0][0]}"
         )
+    if lesson.log.attributes and not repeats:
+        workflow = lesson.timeline.workflow
+        whose = f"the agent_id {workflow}" if workflow else "no agent_id (see --workflow)"
+        say(f"From the next tick on, checkouts with {whose} get the conditions.")
     return await session.read(census)

@@ -2,6 +2,8 @@ import json
 import time
 from pathlib import Path
 
+import orjson
+
 from habitus.memory.roles.queries import census
 from habitus.schemas.times import parse_time
 from tests.support.deployment import eventually
@@ -37,7 +39,7 @@ def test_an_import_waits_for_the_first_worker_and_survives_its_clock(deployment)
     def guidance():
         asker = {"user_id": "new", "uow_id": "new", "role_id": "Support", "agent_id": "refunds"}
         checkout = {"id": str(time.time()), "type": "uow-checked-out", **asker}
-        answer = deployment.command("publish", "-", "--wait", input=json.dumps(checkout))
+        answer = deployment.command("publish", "-", "--wait", input=orjson.dumps(checkout))
         return json.loads(answer.stdout)["guidance"]
 
     assert eventually(guidance)[0]["then"] == {"step": "Ask for photo"}
