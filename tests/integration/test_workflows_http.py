@@ -11,8 +11,10 @@ def guidance(live, **params):
 
 
 def test_a_workflow_has_its_map_conditions_and_accuracy_until_runs_are_taken_out(live, command):
-    post(live.http, claims(live.tenant, runs=120))  # enough to be counted in another process
-    eventually(lambda: guidance(live, agent_id="claims").get("conditions"))
+    *runs, tick = claims(live.tenant, runs=120)  # enough to be counted in another process
+    post(live.http, runs)
+    post(live.http, [tick])
+    eventually(lambda: guidance(live, agent_id="claims")["conditions"], seconds=20)
     found = guidance(live, agent_id="claims")
     whole = found["process_map"]
     assert (whole["runs"], whole["completed"], whole["failed"]) == (120, 80, 40)
