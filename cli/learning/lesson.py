@@ -69,6 +69,7 @@ def rehearse(lesson: Lesson) -> Report:
                 promotions[output["role_id"]].setdefault(steps, parse_time(output["time"]))
     coverage, role_coverage = measure(lesson.timeline.cases.values(), dict(promotions))
     harvested, promoted = counts(simulator.read(lesson.tenant, census))
+    say("Scoring the predictions...")
     log, timeline = lesson.log, lesson.timeline
     workflow = simulator.read(lesson.tenant, lambda reader: reader.view(timeline.workflow or ""))
     return Report(

@@ -18,7 +18,7 @@ _FORMS = {
         rf"|(?=[{mark}]\d))(?:[{mark}]\d+)?(?:[eE][-+]?\d{{1,3}})?",
         re.ASCII,
     )
-    for mark, other in (MARKS, MARKS[::-1])
+    for mark, other in zip(MARKS, reversed(MARKS), strict=True)
 }
 
 
