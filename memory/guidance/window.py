@@ -33,14 +33,12 @@ PER_PAGE, MOST_SPARED = 16, 16
 def add(ctx: HandlerContext, given: ExampleGiven) -> None:
     workflow = ctx.get(WORKFLOWS) or ctx.put(WORKFLOWS, Workflow())
     example = given.example if ctx.get(HORIZON) is None else _without_the_erased(ctx, given)
-    number = workflow.newest
-    if page := ctx.get(EXAMPLE_PAGES, page_key(number)):
-        page = Page(number=number, examples=[*page.examples, example], due=page.due)
-    else:
-        page = Page(number=number, examples=[example], due=_expiry(ctx, decode_heading(example)))
+    number, due = workflow.newest, _expiry(ctx, decode_heading(example))
+    page = ctx.get(EXAMPLE_PAGES, page_key(number)) or Page(number=number)
+    page = Page(number=number, examples=[*page.examples, example], due=min(due, page.due or due))
     ctx.put(EXAMPLE_PAGES, page, page_key(number))
-    if workflow.due is None and (given.has_facts or workflow.has_facts):
-        _call_for_review(ctx)
+    if given.has_facts or workflow.has_facts:
+        _call_for_review(ctx, workflow, ctx.stamp)
     if len(page.examples) >= PER_PAGE or sum(map(len, page.examples)) >= MOST_BYTES:
         _turn(ctx, page)
 
@@ -49,11 +47,14 @@ def retract(ctx: HandlerContext, retracted: ExampleRetracted) -> None:
     text = retracted.example_id.encode()
     for page in ctx.scan(EXAMPLE_PAGES):
         if text in b"".join(page.examples):
-            _keep(ctx, page, lambda one: one.id != retracted.example_id)
+            left = [one for one in page.examples if decode_heading(one).id != retracted.example_id]
+            _store(ctx, page.number, left)
 
 
 def expire(ctx: HandlerContext, page: Page) -> None:
-    _keep(ctx, page, lambda one: _expiry(ctx, one) > ctx.time)
+    """The review is left to the next tick: whether this one reached it would depend on the lane."""
+    left = [one for one in page.examples if _expiry(ctx, decode_heading(one)) > ctx.time]
+    _store(ctx, page.number, left, review_at=ctx.stamp + 1)
 
 
 def erase(ctx: HandlerContext, page: Page, person: str) -> bool:
@@ -94,11 +95,9 @@ def _turn(ctx: HandlerContext, full: Page) -> None:
             ctx.delete(EXAMPLE_PAGES, page_key(workflow.spared.pop(0)))
 
 
-def _keep(ctx: HandlerContext, page: Page, stays: Callable[[Heading], bool]) -> None:
-    _store(ctx, page.number, [one for one in page.examples if stays(decode_heading(one))])
-
-
-def _store(ctx: HandlerContext, number: int, examples: list[msgspec.Raw]) -> None:
+def _store(
+    ctx: HandlerContext, number: int, examples: list[msgspec.Raw], review_at: int | None = None
+) -> None:
     if examples:
         due = min(_expiry(ctx, decode_heading(one)) for one in examples)
         ctx.put(EXAMPLE_PAGES, Page(number=number, examples=examples, due=due), page_key(number))
@@ -108,13 +107,14 @@ def _store(ctx: HandlerContext, number: int, examples: list[msgspec.Raw]) -> Non
     if not (ctx.count(EXAMPLE_PAGES) or (findings and findings.offered)):
         ctx.delete(WORKFLOWS)
         ctx.delete(FINDINGS)
-    elif (workflow := ctx.get(WORKFLOWS)) and workflow.has_facts and workflow.due is None:
-        _call_for_review(ctx)
+    elif (workflow := ctx.get(WORKFLOWS)) and workflow.has_facts:
+        _call_for_review(ctx, workflow, review_at or ctx.stamp)
 
 
-def _call_for_review(ctx: HandlerContext) -> None:
-    if workflow := ctx.edit(WORKFLOWS):
-        workflow.has_facts, workflow.due = True, ctx.stamp
+def _call_for_review(ctx: HandlerContext, workflow: Workflow, at: int) -> None:
+    """It may be due already, but only later, if a sender's clock was ahead."""
+    if (workflow.due is None or workflow.due > at) and (edited := ctx.edit(WORKFLOWS)):
+        edited.has_facts, edited.due = True, at
 
 
 def _expiry(ctx: HandlerContext, example: Heading) -> int:
