@@ -3,6 +3,7 @@
 So an ending adds to one row, and taking an example out leaves what there would be without it.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import msgspec
@@ -69,30 +70,36 @@ def erase(ctx: HandlerContext, page: Page, person: str) -> bool:
 
 
 def _turn(ctx: HandlerContext, full: Page) -> None:
-    """Begin a page, and let the oldest go. A user who fills pages alone pushes out only their own.
+    """Begin a page, and let the oldest go. A user who fills pages pushes out only their own.
 
     Two may go at a time, so that a window that has been set smaller is reached.
     """
     workflow = ctx.edit(WORKFLOWS) or Workflow()
     workflow.newest += 1
-    users = {decode_heading(one).user_id for one in full.examples}
+    filler = _filler(full)
     last_to_go = workflow.newest + ctx.policy.guidance_window // -PER_PAGE
     for number in range(workflow.oldest, last_to_go)[:2]:
         workflow.oldest = number + 1
-        page = ctx.get(EXAMPLE_PAGES, page_key(number)) if len(users) == 1 else None
-        if (
-            others := [e for e in page.examples if decode_heading(e).user_id not in users]
-            if page
-            else []
-        ):
+        page = None if filler is None else ctx.get(EXAMPLE_PAGES, page_key(number))
+        examples = page.examples if page else []
+        if others := [one for one in examples if decode_heading(one).user_id != filler]:
             _store(ctx, number, others)
             workflow.spared.append(number)
         else:
             ctx.delete(EXAMPLE_PAGES, page_key(number))
     # What was spared goes in its turn, once others' work is coming in again.
-    if len(workflow.spared) > (MOST_SPARED if len(users) == 1 else 0):
+    if len(workflow.spared) > (0 if filler is None else MOST_SPARED):
         for _ in range(max(1, len(workflow.spared) - MOST_SPARED)):
             ctx.delete(EXAMPLE_PAGES, page_key(workflow.spared.pop(0)))
+
+
+def _filler(page: Page) -> str | None:
+    """The user who has over two thirds of its bytes."""
+    sizes: dict[str, int] = defaultdict(int)
+    for one in page.examples:
+        sizes[decode_heading(one).user_id] += len(one)
+    most = max(sizes, key=sizes.__getitem__)
+    return most if 3 * sizes[most] > 2 * sum(sizes.values()) else None
 
 
 def _store(
