@@ -62,9 +62,10 @@ def erase(ctx: HandlerContext, page: Page, person: str) -> bool:
     """Their UOWs go, and their steps in others' UOWs become nobody's. Whether there were any."""
     theirs = [one for one in page.examples if decode_heading(one).user_id == person]
     rest = [_anonymised(one, person.__eq__) for one in page.examples if one not in theirs]
-    if theirs and (findings := ctx.edit(FINDINGS)):
-        findings.conditions = []  # without them, too few may share a value that one names
     if has_changed := rest != page.examples:
+        if findings := ctx.edit(FINDINGS):  # without theirs, too few may share a value
+            kept = [] if theirs else findings.conditions
+            findings.conditions = [one for one in kept if one.when.value != person]
         _store(ctx, page.number, rest)
     return has_changed
 
@@ -144,9 +145,14 @@ def _without_the_erased(ctx: HandlerContext, given: ExampleGiven) -> msgspec.Raw
 
 
 def _anonymised(raw: msgspec.Raw, is_erased: Callable[[str], bool]) -> msgspec.Raw:
+    """An attribute whose value is their id goes too."""
     example = decode_example(raw)
-    erased = set(filter(is_erased, {step.actor_id for step in example.course.steps}))
-    for step in example.course.steps:
+    course = example.course
+    texts = {value for value in course.attributes.values() if isinstance(value, str)}
+    if not (erased := set(filter(is_erased, texts | {step.actor_id for step in course.steps}))):
+        return raw
+    course.attributes = {f: value for f, value in course.attributes.items() if value not in erased}
+    for step in course.steps:
         if step.actor_id in erased:
             step.actor_id = ""
-    return packed(example) if erased else raw
+    return packed(example)
