@@ -71,9 +71,12 @@ def path_id(role_id: str, key: str) -> str:
 
 
 def packed(example: Example) -> msgspec.Raw:
-    """One that is too large loses its later steps."""
+    """One that is too large loses attributes until they take half, and then its later steps."""
     course = example.course
-    while len(body := encode(example)) > MOST_BYTES and course.steps:
+    while len(body := encode(example)) > MOST_BYTES and (course.steps or course.attributes):
+        if len(encode(course.attributes)) > MOST_BYTES / 2 or not course.steps:
+            course.attributes = dict(list(course.attributes.items())[:-1])
+            continue
         course.steps = course.steps[: len(course.steps) * 3 // 4]
         course.approvals = {p: a for p, a in course.approvals.items() if p < len(course.steps)}
     return msgspec.Raw(body)
