@@ -1,5 +1,6 @@
 """A condition as it is shown: its fields, and a sentence."""
 
+from habitus.memory.guidance.examples import LARGEST_NUMBER
 from habitus.memory.guidance.records import Condition, Then, When
 from habitus.schemas.envelope import Json, label_text
 
@@ -23,7 +24,8 @@ def show_condition(condition: Condition) -> Json:
 
 def show_when(when: When) -> Json:
     value = when.value
-    plain = int(value) if isinstance(value, float) and value.is_integer() else value
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < LARGEST_NUMBER
+    plain = int(value) if is_whole else value
     return {"field": when.field, "operator": when.operator, "value": plain}
 
 
@@ -31,8 +33,10 @@ def phrase(when: When) -> str:
     value = when.value
     if isinstance(value, str):
         text = f'"{value}"'
+    elif when.operator == "==":
+        text = label_text(value)
     else:
-        text = label_text(value) if when.operator == "==" else f"{value:,f}".rstrip("0").rstrip(".")
+        text = f"{value:,.7f}".rstrip("0").rstrip(".")
     return f"{when.field} is {_OPERATORS[when.operator]}{text}"
 
 
