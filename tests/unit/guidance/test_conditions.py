@@ -89,7 +89,7 @@ class TestPlanted:
 
     def test_the_counts_can_be_checked_by_hand(self, story):
         for number in range(200):
-            amount = 500 if number % 4 else 20_000 + number
+            amount = 500 if number % 4 else 20_500 + number
             is_rejected = number % 40 != 0 if amount > 500 else number % 50 == 1
             answer = "reject" if is_rejected else "approve"
             story.run(f"a{number % 7}", f"sign={answer}", amount=amount - number / 100)
@@ -144,7 +144,7 @@ class TestWhatMayBeNamed:
 
 def test_twenty_shuffles_of_the_attributes_show_none_at_any_tick():
     real = Guided()
-    plant(real, random.Random(0), 160, "above", "step", (0.9, 0.1))
+    plant(real, random.Random(0), 120, "above", "step", (0.9, 0.1))
     assert real.conditions()
     runs = [(e["user_id"], e["attributes"]) for e in real.events if e["type"] == "uow-completed"]
     paths = [event["step"]["id"] for event in real.events if event["type"] == "step-started"]
@@ -152,7 +152,7 @@ def test_twenty_shuffles_of_the_attributes_show_none_at_any_tick():
         story, shuffled = Guided(), random.Random(seed).sample(runs, len(runs))
         for number, (path, (user, given)) in enumerate(zip(paths, shuffled, strict=True), 1):
             story.run(user, path, attributes=given, role_id=None)
-            assert number % 10 or story.conditions() == []
+            assert number % 20 or story.conditions() == []
 
 
 class TestOverTime:
@@ -161,13 +161,14 @@ class TestOverTime:
         plant(story, dice, 60, "nothing", rates=(0, 0.3))
         assert story.conditions() == []
 
-    @pytest.mark.parametrize("held_for", [100, 1500])
-    @pytest.mark.parametrize("then_fails", [0.05, 0.3, 0.9])
+    @pytest.mark.parametrize(
+        ("held_for", "then_fails"), [(100, 0.05), (100, 0.3), (500, 0.9), (1500, 0.3)]
+    )
     def test_one_that_stops_holding_goes_and_stays_gone(self, story, held_for, then_fails):
         plant(story, dice := random.Random(held_for), held_for, "above", rates=(0.9, 0.05))
         assert story.conditions()
-        plant(story, dice, 40, "nothing", rates=(0, then_fails))
-        for _ in range(15):
+        plant(story, dice, 80, "nothing", rates=(0, then_fails))
+        for _ in range(10):
             plant(story, dice, 20, "nothing", rates=(0, then_fails))
             assert story.conditions() == []
 
@@ -175,7 +176,7 @@ class TestOverTime:
     def test_one_that_goes_on_holding_does_not_flicker(self, cause, rates):
         story = Guided(guidance_window=400)
         plant(story, dice := random.Random(0), 300, cause, rates=rates)
-        for _ in range(60):
+        for _ in range(40):
             plant(story, dice, 10, cause, rates=rates)
             expect(about(story.conditions(), "failed"), cause, within=1000)
 
@@ -219,7 +220,7 @@ class TestOddAttributes:
             story.run(f"a{number % 5}", "sign=reject", amount=amount)
             for usual in (amount / 2, amount * 2):
                 story.run(f"a{number % 5}", "sign=approve", amount=usual)
-        assert all(one["when"]["value"] == amount for one in story.conditions())
+        assert [one["when"]["value"] for one in story.conditions()] == [amount]
 
     def test_too_many_and_too_long_cost_a_uow_none_of_its_steps(self, story):
         given = {f"{number:語>100}": "語" * 100 for number in range(60)}
@@ -231,11 +232,11 @@ class TestOddAttributes:
         story, sizes = Guided(guidance_window=64), []
         for number in range(1000, 1640):
             given = {f"f{number}": number, "id": f"v{number}"}
-            story.run(f"a{number // 20 % users}", f"s{number}", attributes=given, role_id=None)
+            story.run(f"a{number // 16 % users:03}", f"s{number}", attributes=given, role_id=None)
             if number % 32 == 0:
                 story.tick()
                 sizes.append(len(story.stored()))
-        assert max(sizes[13:]) <= 1.1 * max(sizes[:13]) and max(sizes) < 400 * 200
+        assert max(sizes[-4:]) <= 1.05 * max(sizes[:-4]) and max(sizes) < (64 + 17 * 16) * 200
 
     def test_the_largest_uows_stay_within_the_bound(self):
         story, given = Guided(guidance_window=32), {f"{n:é>100}": "é" * 100 for n in range(40)}

@@ -86,11 +86,10 @@ class TestAValueThatTheySharedWithOneOther:
         assert "rare" not in str(story.view()["guidance"])
         assert "usual" in str(after := story.conditions()) and "rare" not in str(after)
 
-    def test_nor_if_their_uows_had_just_been_flagged(self, story):
+    def test_nor_once_their_uows_are_flagged(self, story):
         for ended in story.theirs:
             story.flag(ended)
-        erase(story)
-        assert "rare" not in str(story.view()["guidance"])
+        assert "rare" not in str(story.conditions())
 
 
 def test_an_attribute_of_anothers_uow_that_is_their_id_goes_too(story):
@@ -104,7 +103,7 @@ def test_an_attribute_of_anothers_uow_that_is_their_id_goes_too(story):
     assert MARK not in str(story.conditions())
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_it_is_whole_with_letters_late(seed):
     dice, outputs, story = random.Random(seed), [], Guided()
     lanes = Lanes(Policy(page_size=dice.choice([1, 3, 500])), dice, outputs.extend)

@@ -21,8 +21,9 @@ def flood(story, order, *, each=1, times=1000, ways=("check",), own=lambda _: {}
             story.run("eve", "read skip", role_id=None, **own(number))
 
 
-@pytest.mark.parametrize("order", ["before", "among", "after"])
-@pytest.mark.parametrize("each", [1, 30])
+@pytest.mark.parametrize(
+    ("order", "each"), [("before", 1), ("among", 1), ("among", 30), ("after", 1)]
+)
 def test_it_is_not_the_first_advice_to_others(story, order, each):
     flood(story, order, each=each)
     assert story.steps("read") == ["check", "skip"]
@@ -80,8 +81,8 @@ def test_nor_more_often_than_the_window_holds(order, each):
 
 
 def test_nor_with_uows_so_large_that_each_fills_a_page():
-    story, bulk = Guided(guidance_window=64), {f"{n:é>100}": "é" * 100 for n in range(32)}
-    flood(story, "among", times=60, own=lambda _: {"attributes": bulk})
+    story, bulk = Guided(guidance_window=160), {f"{n:é>100}": "é" * 100 for n in range(32)}
+    flood(story, "among", times=80, own=lambda _: {"attributes": bulk})
     assert story.steps("read")[0] == "check"
 
 

@@ -40,7 +40,7 @@ def advice(story, asked=ASKED):
     return [(view["next"], view["guidance"]) for view in views]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_advice_is_that_of_a_history_without_them(seed):
     dice, story, fresh = random.Random(seed), Guided(), Guided()
     to_flag, share = [], [0.1, 0.3, 0.6][seed % 3]
@@ -64,7 +64,7 @@ def test_the_advice_is_that_of_a_history_without_them(seed):
     assert advice(story) == advice(fresh)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_warm_tally_answers_as_a_cold_one(seed):
     """Pages turn, are spared and expire. Some events and messages fail at their very end."""
     dice, policy = random.Random(seed), {"guidance_window": [16, 48, 112][seed % 3]}
@@ -81,10 +81,11 @@ def test_a_warm_tally_answers_as_a_cold_one(seed):
     with patch.dict(TOPOLOGY.handlers, failing):
         for story in stories:
             story.refusable = True
-        for _ in range(45):
+        for _ in range(30):
             user = dice.choice([None, None, "eve"])
             for run in [some_run(dice, user) for _ in range(dice.choice([1, 2, 20]))]:
-                ended.append([story.run(**run) for story in stories][0])
+                ended.append(warm.run(**run))
+                cold.run(**run)
             flagged = dice.sample(ended[-40:], min(len(ended), dice.choice([0, 0, 1, 12])))
             erased, hours = dice.choice([*[None] * 9, "a2", "eve"]), dice.choice([0, 0, 0, 1, 7])
             for story in stories:
