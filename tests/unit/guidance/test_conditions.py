@@ -195,6 +195,14 @@ class TestOverTime:
         story.days_pass(91)
         assert story.view()["guidance"] == []
 
+    def test_one_goes_within_a_tick_of_the_uows_that_it_was_counted_from(self, story):
+        plant(story, random.Random(0), 100, "label")
+        story.later(days=50)
+        story.run("ada", "read")
+        assert story.conditions()
+        story.days_pass(41)
+        assert story.conditions() == []
+
     def test_a_uow_from_a_clock_that_is_ahead_holds_up_no_review(self, story):
         story.run("ada", "read", attributes={"region": "us"}, time="2026-04-01T00:00:00Z")
         plant(story, random.Random(0), 100, "label")
@@ -227,10 +235,10 @@ class TestOddAttributes:
         story.runs(3, "read pay", attributes=given)
         assert story.steps("read", attributes=given) == ["pay"]
 
-    @pytest.mark.parametrize("users", [1, 5, 10**6])
+    @pytest.mark.parametrize("users", [1, 3, 10**6])
     def test_the_state_stops_growing_though_nothing_repeats(self, users):
         story, sizes = Guided(guidance_window=64), []
-        for number in range(1000, 1640):
+        for number in range(1024, 1664):
             given = {f"f{number}": number, "id": f"v{number}"}
             story.run(f"a{number // 16 % users:03}", f"s{number}", attributes=given, role_id=None)
             if number % 32 == 0:

@@ -49,6 +49,16 @@ def test_taking_the_path_again_does_not_bring_it_back(story):
     assert story.steps("read") == ["check"]
 
 
+def test_a_quarantine_of_the_first_release_holds_once_the_path_is_taken_again(story):
+    story.admin("memory-quarantined", BAD)
+    story.restart()
+    rows = story.simulator.rows()
+    del rows[next(bucket for bucket in rows if bucket[0] == "quarantined_path")]
+    assert "skip" in story.steps("read")
+    story.run("a0", "read skip pay")
+    assert story.steps("read") == ["check"]
+
+
 def test_it_is_left_out_of_every_workflow_and_for_an_asker_of_any_role(story):
     story.runs(3, "read skip pay", agent_id="bills")
     story.admin("memory-quarantined", BAD)
