@@ -41,6 +41,8 @@ PROPOSALS: Columns = {
     "CONSISTENCY": lambda p: _percent(p["consistency"]),
     "SUCCESS": lambda p: _percent(p["success_rate"]),
     "OTHERS": lambda p: _percent(p["other_success_rate"]),
+    "GUESSED": lambda p: "{right} of {guesses}".format(**p["trial"]),
+    "BASELINE": lambda p: "{commonest_right} of {guesses}".format(**p["trial"]),
     "STEPS": lambda p: " -> ".join(s + " (repeats)" * (s in p["repeats"]) for s in p["steps"]),
 }
 ADVICE: Columns = {

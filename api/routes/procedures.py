@@ -28,6 +28,17 @@ class Acceptance(Model):
     trigger_pattern: Prose | None = None
 
 
+class Trial(Model):
+    """The proposal's guesses at the next call, on runs later than those that it was grown from."""
+
+    runs: int
+    guesses: int
+    right: int
+    commonest_call: str
+    commonest_right: int
+    chance: float
+
+
 class Proposal(Model):
     id: str
     steps: list[str]
@@ -38,6 +49,7 @@ class Proposal(Model):
     success_rate: float
     other_runs: int
     other_success_rate: float | None
+    trial: Trial
     message: str
     procedure: Json
 
