@@ -13,10 +13,9 @@ from habitus.memory.kernel.tables import compound
 from habitus.memory.rules.insights import approvals, guards, offers, protection, recoveries, repeats
 from habitus.memory.rules.insights.approvals import APPROVALS
 from habitus.memory.rules.insights.guards import PROPOSED_GUARDS, GuardProposed, GuardWithdrawn
-from habitus.memory.rules.insights.offers import INSIGHTS
+from habitus.memory.rules.insights.offers import INSIGHTS, SharedInsightApplied
 from habitus.memory.rules.insights.protection import (
     LEARNERS,
-    ProtectionApplied,
     ProtectionProposed,
     RetryLearned,
 )
@@ -89,13 +88,14 @@ AGENT = Agent(
         on(RuleRevised, protection.report_retry),
         on(RetryLearned, protection.count_learner),
         on(ProtectionProposed, protection.offer),
-        on(ProtectionApplied, protection.note_applied),
         when_due(LEARNERS, protection.forget),
         on(GuardProposed, guards.propose),
         on(GuardWithdrawn, guards.withdraw),
+        when_due(INSIGHTS, guards.forget),
         on(InsightApplied, offers.apply),
         on(InsightApplied, guards.apply),
         on(InsightApplied, protection.apply),
+        on(SharedInsightApplied, offers.note_applied),
         on(InsightDismissed, offers.dismiss),
     ),
     reads=(PROFILES, SHARED_RULES),
@@ -115,7 +115,7 @@ AGENT = Agent(
         VERSIONS,
     ),
     emits=(Notification, RuleChanged),
-    sends=(ProtectionApplied, ProtectionProposed, RetryLearned),
+    sends=(GuardProposed, GuardWithdrawn, ProtectionProposed, RetryLearned, SharedInsightApplied),
     announces=(RuleRevised, SharedRuleRevised),
     prefetch=(
         before(Event, _prefetch_repeats, second_round=True),

@@ -4,14 +4,14 @@
     python benchmarks/discovery.py --speed
 
 RUNS is any log that `habitus learn` reads, taken as one user's. Its earlier half is mined and its
-later half is predicted. Where runs share tasks, every other task is also mined and the rest are predicted,
-both ways round, so that no task is on both sides. HABITUS_DISCOVERY_* apply.
+later half is predicted. Where runs share tasks, every other task is also mined and the rest
+are predicted, both ways round, so that no task is on both sides. HABITUS_DISCOVERY_* apply.
 """
 
 import argparse
 import random
 import time
-from collections import ChainMap, Counter, defaultdict
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count, pairwise
@@ -54,13 +54,14 @@ _GUESSERS: dict[str, Callable[[Guesses], str | None]] = {
 def read_runs(path: str, task_field: str | None) -> list[Run]:
     # The reader has no place for a task, so it is read as the actor.
     log = read_log([path], Options(actor=task_field))
-    calls = defaultdict(list)
-    for step in log.steps:
-        calls[step.case].append(step.name)
-    return [
-        Run(ending.actor if task_field else case, calls[case], ending.status or "CANCELLED")
+    runs = {
+        case: Run(ending.actor if task_field else case, [], ending.status or "CANCELLED")
         for case, ending in log.endings.items()
-    ]
+    }
+    for step in sorted(log.steps, key=lambda step: step.time):
+        # An event log does not say how a case ended.
+        runs.setdefault(step.case, Run(step.case, [], "COMPLETED")).calls.append(step.name)
+    return list(runs.values())
 
 
 def mine(runs: list[Run], policy: Policy) -> list[Json]:
@@ -133,7 +134,8 @@ def main() -> None:
     parser.add_argument("--task", default="task_id", help='the field of the task, or ""')
     arguments = parser.parse_args()
     if arguments.speed:
-        return speed()
+        speed()
+        return
     try:
         policy = from_environment(Settings)
         runs = read_runs(arguments.runs, arguments.task or None)

@@ -12,6 +12,7 @@ class ExampleGiven(Message):
     example: msgspec.Raw
     began_at: int
     has_facts: bool = False
+    is_unmarked: bool = False  # it has a `bound_by` number, and its steps did not name the workflow
 
 
 class ExampleRetracted(Message):

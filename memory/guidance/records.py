@@ -17,6 +17,7 @@ class Workflow(Record):
     newest: int = 0
     spared: list[int] = msgspec.field(default_factory=list)  # older pages, or parts of them
     has_facts: bool = False  # so there may be conditions to find
+    has_unmarked_steps: bool = False  # which a guard for its `agent_id` would miss
 
 
 class Page(Record):

@@ -1,5 +1,7 @@
 """The user's side of guidance: what a UOW tells its workflow, at a checkout and at its end."""
 
+from msgspec.structs import replace
+
 from habitus.memory import uows
 from habitus.memory.guidance.examples import (
     MOST_STEPS,
@@ -39,6 +41,8 @@ def give_example(ctx: HandlerContext, ended: UowEnded) -> None:
     example = packed(Example(identity, ctx.stamp, ctx.owner, ended.status, course))
     uow.workflow = event.agent_id or uow.agent_id or workflow or ""
     given = ExampleGiven(example, uow.began_at, has_facts=bool(course.facts()))
+    if uow.workflow != (uow.agent_id or "") and any(step.bound for step in course.steps):
+        given = replace(given, is_unmarked=True)
     ctx.send_to_role(uow.workflow, given)
 
 

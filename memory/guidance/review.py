@@ -1,6 +1,8 @@
 """At a tick, a workflow that has changed finds its conditions anew, and proposes guards."""
 
 from habitus.memory.guidance import conditions
+from habitus.memory.guidance.examples import decode_example
+from habitus.memory.guidance.guard_insights import guard_insight, insight_id
 from habitus.memory.guidance.records import (
     EXAMPLE_PAGES,
     FINDINGS,
@@ -11,36 +13,20 @@ from habitus.memory.guidance.records import (
     Workflow,
 )
 from habitus.memory.guidance.runs import RunsIndex
-from habitus.memory.guidance.wording import phrase, show_condition, show_when
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.kernel.tables import compound
 from habitus.memory.rules.insights.guards import GuardProposed, GuardWithdrawn
-from habitus.memory.rules.insights.offers import Insight
 from habitus.memory.rules.records import TENANT
-from habitus.memory.rules.triggers import escape
-from habitus.memory.rules.types import RequireApproval
-from habitus.memory.values import memory_key
-from habitus.schemas.rules import GUARD
 
-_MOST_KEPT = 64
-_DRIFT = 0.1  # a threshold that has moved by less is not offered again
+_MOST_KEPT, _MOST_OFFERED = 64, 8
+_DRIFT = 0.1  # a proposed threshold stays until the condition's has moved by more
 
 
-def review(ctx: HandlerContext, _: Workflow) -> None:
+def review(ctx: HandlerContext, reviewed: Workflow) -> None:
     before = ctx.get(FINDINGS) or Findings()
     found = conditions.find(ctx.index(EXAMPLE_PAGES, RunsIndex).read())
-    after = Findings(conditions=found[:_MOST_KEPT])
-    for condition in found:
-        if condition.is_bound and condition.when.operator != "==":
-            insight = _insight(ctx.owner, condition)
-            offered = before.offered.get(insight.id)
-            if offered is None or _has_moved(offered, condition.when):
-                ctx.send_to_role(TENANT, GuardProposed(insight))
-                offered = condition.when
-            after.offered[insight.id] = offered
-    for insight_id in before.offered:
-        if insight_id not in after.offered:
-            ctx.send_to_role(TENANT, GuardWithdrawn(insight_id))
+    agent_id = None if reviewed.has_unmarked_steps else ctx.owner or None
+    offered = _propose_guards(ctx, agent_id, found, before.offered)
+    after = Findings(conditions=found[:_MOST_KEPT], offered=offered)
     if after.conditions:
         ctx.put(FINDINGS, after)
     else:
@@ -51,35 +37,25 @@ def review(ctx: HandlerContext, _: Workflow) -> None:
         workflow.due = None
 
 
+def _propose_guards(
+    ctx: HandlerContext, agent_id: str | None, found: list[Condition], before: dict[str, When]
+) -> dict[str, When]:
+    ranges = [one for one in found if one.is_bound and one.when.operator != "=="][:_MOST_OFFERED]
+    pages = ctx.scan(EXAMPLE_PAGES) if ranges else []
+    courses = [decode_example(one).course for page in pages for one in page.examples]
+    offered = {}
+    for condition in ranges:
+        identity, step = insight_id(ctx.owner, condition), condition.then.step or ""
+        when = before.get(identity, condition.when)
+        when = offered[identity] = condition.when if _has_moved(when, condition.when) else when
+        insight = guard_insight(identity, agent_id, step, when, courses)
+        ctx.send_to_role(TENANT, GuardProposed(insight))
+    for identity in before:
+        if identity not in offered:
+            ctx.send_to_role(TENANT, GuardWithdrawn(identity))
+    return offered
+
+
 def _has_moved(before: When, now: When) -> bool:
     distance = abs(float(now.value) - float(before.value))
     return before.operator[0] != now.operator[0] or distance > _DRIFT * abs(float(before.value))
-
-
-def _insight(workflow: str, condition: Condition) -> Insight:
-    when, step, shown = condition.when, condition.then.step or "", show_condition(condition)
-    return Insight(
-        id=memory_key(GUARD + compound(workflow, step, when.field)),
-        insight_type="risk",
-        title=f"Have a person look at {step} when {phrase(when)}",
-        description=f"{shown['text']} This guard would show {when.field} to whoever decides, and "
-        "let no rule or remembered answer approve these.",
-        rule={
-            "scope": "tenant",
-            "enforced": True,
-            "rule_type": RequireApproval.NAME,
-            "agent_id": workflow or None,
-            "trigger_condition": {"step_pattern": escape(step), "data_pattern": show_when(when)},
-            "action": {"type": "ask", "params": {"show": [when.field]}},
-        },
-        metrics={
-            "rate": shown["rate"],
-            "other_rate": shown["other_rate"],
-            "backtest": {
-                "approvals": condition.support + condition.other_support,
-                "matched": condition.support,
-                "matched_rejected": condition.hits,
-                "missed_rejected": condition.other_hits,
-            },
-        },
-    )

@@ -39,6 +39,8 @@ def add(ctx: HandlerContext, given: ExampleGiven) -> None:
     else:
         page = Page(number=number, examples=[example], due=_expiry(ctx, decode_heading(example)))
     ctx.put(EXAMPLE_PAGES, page, page_key(number))
+    if given.is_unmarked and not workflow.has_unmarked_steps:
+        workflow = ctx.put(WORKFLOWS, msgspec.structs.replace(workflow, has_unmarked_steps=True))
     if workflow.due is None and (given.has_facts or workflow.has_facts):
         _call_for_review(ctx)
     if len(page.examples) >= PER_PAGE or sum(map(len, page.examples)) >= MOST_BYTES:

@@ -80,7 +80,7 @@ def check_identity(who: Principal, fields: Json) -> None:
     if (action := type_of(fields)) in _OF_RULES:
         for part in (fields, fields.get("rule"), fields.get("changes")):
             check_scope(who, part)
-    elif action == InsightApplied.TYPE and _protects(fields):
+    elif action == InsightApplied.TYPE and _is_for_the_tenant(fields):
         raise Forbidden("insight_id: only an admin's key may create a rule for the tenant")
     who.check_user(id_text(fields.get("user_id")))
     insights = fields.get("insights")
@@ -109,7 +109,7 @@ def check_scope(who: Principal, written: object) -> None:
         raise Forbidden("scope: only an admin's key may change a role's or the tenant's rules")
 
 
-def _protects(fields: Json) -> bool:
+def _is_for_the_tenant(fields: Json) -> bool:
     return str(fields.get("insight_id")).startswith(FOR_THE_TENANT)
 
 
@@ -170,4 +170,4 @@ def _scope_in(fields: Json, model: type[Event]) -> Json:
     written: Any = fields.get("rule") if model is RuleSaved else fields
     if model.TYPE in _OF_RULES and is_shared(written):
         return {"scope": str(written["scope"]).strip().lower()}
-    return {"scope": "tenant"} if model is InsightApplied and _protects(fields) else {}
+    return {"scope": "tenant"} if model is InsightApplied and _is_for_the_tenant(fields) else {}

@@ -42,6 +42,7 @@ from tests.integration.test_dependencies import (
     test_the_commands_list_show_pause_and_resume,
     test_the_troubled_have_series_first_and_tenants_take_turns,
 )
+from tests.integration.test_guard_insight import test_a_guard_is_listed_tried_dismissed_and_applied
 from tests.integration.test_http import (
     test_a_binary_cloud_event_is_an_event,
     test_a_list_is_accepted_and_its_bad_events_are_named,

@@ -102,6 +102,7 @@ def test_routes_install_share_discover_and_advise(live):
     for _ in range(3):
         live.work("ada", "fetch", "file", role_id=None)
     [proposal] = items(live, f"{ADA}/procedure-proposals")
+    assert (proposal["trial"]["right"], proposal["trial"]["commonest_right"]) == (1, 0)
     live.http.post(f"{ADA}/procedure-proposals/{proposal['id']}/accept").raise_for_status()
     say(live, "When I say f/f, fetch and file")
     assert say(live, "f/f")["action"] == "fetch"
@@ -131,7 +132,8 @@ def test_the_command_installs_exports_imports_and_shares(live, habitus, tmp_path
 def test_the_command_discovers_and_lists_runs_and_shortcuts(live, habitus):
     for _ in range(3):
         live.work("ada", "fetch", "file", role_id=None)
-    proposal_id = habitus("discover").splitlines()[1].split()[0]
+    proposal_id, figures = habitus("discover").splitlines()[1].split(maxsplit=1)
+    assert "1 of 1   0 of 1" in figures
     habitus("accept", proposal_id, "--name", "Filing", "--trigger", "paperwork")
     say(live, "When I say pw, do the paperwork")
     assert say(live, "pw")["procedure"] == "Filing"

@@ -2,7 +2,10 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from habitus.memory.kernel.context import HandlerContext, View
+from habitus.memory.kernel.messages import Message
 from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.rules.lifecycle import save
 from habitus.memory.rules.records import RULES
@@ -10,7 +13,7 @@ from habitus.memory.rules.validate import build_rule
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.ids import derive
-from habitus.schemas.rules import LONGEST_NAME, InsightApplied, InsightDismissed
+from habitus.schemas.rules import ADMIN, LONGEST_NAME, InsightApplied, InsightDismissed
 from habitus.schemas.times import format_time
 
 InsightStatus = Literal["open", "applied", "dismissed", "withdrawn"]
@@ -29,6 +32,12 @@ class Insight(Record):
 
 
 INSIGHTS = Table("insight", Insight)  # by id
+
+
+class SharedInsightApplied(Message):
+    """From the tenant, which has the rule, to the admin, who has the insight."""
+
+    insight_id: str
 
 
 def show_insight(insight: Insight) -> Json:
@@ -56,17 +65,12 @@ def offer(ctx: HandlerContext, insight: Insight) -> None:
     """Offers are remembered for good, so a user gets no more of them than they may have rules."""
     if was_offered(ctx, insight.id) or ctx.count(INSIGHTS) >= ctx.policy.max_rules_per_user:
         return
-    revise(ctx, insight, "open")
-    ctx.notify("insight", f"{insight.title}. {insight.description}", insight=show_insight(insight))
+    offered = replace(insight, rule=whole_rule(insight), offered_at=ctx.time)
+    ctx.put(INSIGHTS, offered, insight.id)
+    ctx.notify("insight", f"{insight.title}. {insight.description}", insight=show_insight(offered))
 
 
-def revise(ctx: HandlerContext, insight: Insight, status: InsightStatus) -> None:
-    """Store it, and tell nobody."""
-    insight.offered_at, insight.rule, insight.status = ctx.time, _whole_rule(insight), status
-    ctx.put(INSIGHTS, insight, insight.id)
-
-
-def _whole_rule(insight: Insight) -> Json:
+def whole_rule(insight: Insight) -> Json:
     origin = {"created_from": "insight", "created_from_insight_id": insight.id}
     named = {"id": rule_id_of(insight.id), "name": insight.title[:LONGEST_NAME]}
     return insight.rule | named | origin
@@ -90,9 +94,19 @@ def apply(ctx: HandlerContext, event: InsightApplied) -> None:
 
 def create_rule(ctx: HandlerContext, insight: Insight) -> None:
     """Applying it again must not undo what a person has since made of its rule."""
-    rule = build_rule(_whole_rule(insight), "")
+    rule = build_rule(whole_rule(insight), "")
     if ctx.get(RULES, rule.key) is None:
         save(ctx, rule, "person")
+
+
+def create_shared_rule(ctx: HandlerContext, insight: Insight) -> None:
+    create_rule(ctx, insight)
+    ctx.send_to_user(ADMIN, SharedInsightApplied(insight_id=insight.id))
+
+
+def note_applied(ctx: HandlerContext, applied: SharedInsightApplied) -> None:
+    if insight := ctx.edit(INSIGHTS, applied.insight_id):
+        insight.status = "applied"
 
 
 def dismiss(ctx: HandlerContext, event: InsightDismissed) -> None:

@@ -7,7 +7,7 @@ from habitus.memory.kernel.messages import Message
 from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.insights import offers
-from habitus.memory.rules.insights.offers import INSIGHTS, Insight
+from habitus.memory.rules.insights.offers import Insight
 from habitus.memory.rules.lifecycle import RuleRevised
 from habitus.memory.rules.permits import caller_of
 from habitus.memory.rules.records import TENANT
@@ -38,10 +38,6 @@ class RetryLearned(Message):
 
 class ProtectionProposed(Message):
     plugin: str
-
-
-class ProtectionApplied(Message):
-    insight_id: str
 
 
 def report_retry(ctx: HandlerContext, changed: RuleRevised) -> None:
@@ -80,13 +76,7 @@ def apply(ctx: HandlerContext, event: InsightApplied) -> None:
     learners = ctx.get(LEARNERS, event.insight_id.removeprefix(PROTECT))
     if event.user_id != ADMIN or learners is None or not learners.is_offered:
         raise Refusal("not_found", offers.NOT_OFFERED)
-    offers.create_rule(ctx, _insight(learners.plugin))
-    ctx.send_to_user(ADMIN, ProtectionApplied(insight_id=event.insight_id))
-
-
-def note_applied(ctx: HandlerContext, applied: ProtectionApplied) -> None:
-    if insight := ctx.edit(INSIGHTS, applied.insight_id):
-        insight.status = "applied"
+    offers.create_shared_rule(ctx, _insight(learners.plugin))
 
 
 def _is_covered(ctx: HandlerContext, plugin: str) -> bool:

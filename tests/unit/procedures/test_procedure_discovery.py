@@ -1,9 +1,15 @@
+import random
+from itertools import groupby
+
 import pytest
 
-from habitus.memory.procedures import discovery
+from habitus.memory.procedures import discovery, trails
 from habitus.memory.procedures.advice import advice
-from habitus.memory.procedures.trails import PAGES
+from habitus.memory.procedures.trails import PAGES, Trail
+from habitus.memory.procedures.trials import guesses
 from habitus.schemas.errors import Refusal
+from habitus.schemas.ids import derive
+from habitus.schemas.policy import Policy
 from tests.support.talk import Talk, execute
 
 
@@ -95,7 +101,8 @@ def test_a_procedures_own_calls_are_not_discovered(talk):
 
 def test_only_the_beginning_of_a_long_uow_is_kept(talk):
     work(talk, " ".join(f"s{n}" for n in range(1, 70)))
-    assert '"s64"' in talk.stored() and '"s65"' not in talk.stored()
+    [trail] = talk.read(lambda reader: trails.latest(reader.view("ada")))
+    assert trail.steps[-1] == "s64"
 
 
 def test_only_the_latest_runs_are_kept_and_not_for_ever():
@@ -107,6 +114,91 @@ def test_only_the_latest_runs_are_kept_and_not_for_ever():
     talk.later(days=91)
     talk.tick()
     assert talk.read(lambda reader: reader.counts(PAGES)) == {}
+
+
+def discovered(runs):
+    """Of completed runs with a letter for each call, noted as a trail notes them."""
+    noted = [[call for call, row in groupby(run) for _ in list(row)[:2]] for run in runs]
+    found = discovery.discover([Trail(True, steps) for steps in noted], Policy())
+    return {"".join(proposal["steps"]): proposal for proposal in found}
+
+
+def test_a_proposal_says_how_it_and_the_commonest_call_did_on_the_later_runs():
+    proposal = discovered(["abc"] * 10 + ["abc"] * 9 + ["aba"] * 2 + ["a"] * 5)["abc"]
+    assert proposal["id"] == derive("a", "b", "c")[:12]
+    assert proposal["trial"] == {
+        "runs": 10,  # after the eleventh of the 21 that went from a to b
+        "guesses": 20,
+        "right": 18,
+        "commonest_call": "a",
+        "commonest_right": 2,
+        "chance": 0.0039,  # 8 won and none lost
+    }
+    assert "guessed 18 of 20 next calls, and always guessing a got 2" in proposal["message"]
+
+
+@pytest.mark.parametrize(
+    ("runs", "wanted"),
+    [
+        (["abc"] * 3, ["abc"]),
+        (["abc", "ax", "abc", "abc"], ["abc"]),
+        (["abbbbc", "abbc", "abbbc"], ["abc"]),
+        (["abc", "abbc", "abc", "abc"], ["abc"]),
+        (["pabcq", "rsabc", "abctu"], ["abc"]),
+        (["lab", "lxy"] * 5, ["lab", "lxy"]),
+        (["lab"] * 5 + ["lxy"] * 5, ["lab", "lxy"]),
+        (["mn"] * 24 + ["abc"] * 3, ["mn", "abc"]),
+        (["abc"] * 2, []),
+    ],
+)
+def test_a_handful_of_runs_is_enough_for_a_routine(runs, wanted):
+    assert list(discovered(runs)) == wanted
+
+
+def test_a_chain_that_only_ties_with_the_commonest_call_is_not_proposed():
+    assert list(discovered(["ab", "b"] * 30 + ["xy"] * 30)) == ["xy"]
+
+
+def test_a_chain_that_later_runs_have_left_is_not_proposed():
+    earlier = ["abz", "z"] * 12
+    assert "abz" in discovered(earlier)
+    assert discovered(earlier + ["az"] * 20) == {}
+
+
+def test_with_runs_enough_a_lead_that_may_be_luck_is_not_enough():
+    def with_later(wins, losses):
+        return discovered(["ab"] * 30 + ["az"] * losses + ["ab"] * wins + ["z", "p", "q"] * 70)
+
+    assert with_later(wins=30, losses=24) == {}
+    assert with_later(wins=30, losses=10)["ab"]["trial"]["commonest_right"] == 10
+
+
+@pytest.mark.parametrize("skew", [0, 1, 2])
+@pytest.mark.parametrize(("letters", "length"), [(2, 16), (3, 8), (5, 6), (12, 4), (12, 20)])
+def test_calls_in_random_order_give_nothing(letters, length, skew):
+    calls, weights = "abcdefghijkl"[:letters], [rank**-skew for rank in range(1, letters + 1)]
+    for seed in range(12):
+        rng, count = random.Random(seed), (5, 10, 25, 50)[seed % 4]
+        assert discovered([rng.choices(calls, weights, k=length) for _ in range(count)]) == {}, seed
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_routine_is_found_among_random_calls(seed):
+    rng = random.Random(seed)
+    runs = [rng.choices("abcdefgh", k=12) for _ in range(60)]
+    for run in rng.sample(runs, 20):
+        run[(place := rng.randrange(12)) : place] = "XYZ"
+    assert list(discovered(runs)) == ["XYZ"]
+
+
+def test_a_guess_goes_by_the_longest_beginning_of_the_chain():
+    assert guesses(("a", "b", "a", "c"), {"b"}, "xabbbacx") == {
+        2: "b",
+        3: "b",
+        4: "a",
+        5: "a",
+        6: "c",
+    }
 
 
 def advised(talk, days_on=0):
