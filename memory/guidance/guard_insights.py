@@ -1,12 +1,8 @@
 """A condition on a `bound_by` number as an insight: a guard, and what it would have done."""
 
-from collections import Counter
-from collections.abc import Iterable
 from urllib.parse import quote
 
-from habitus.memory.guidance.examples import Course
 from habitus.memory.guidance.records import Condition, When
-from habitus.memory.guidance.thresholds import COMPARE
 from habitus.memory.guidance.wording import phrase, show_when
 from habitus.memory.kernel.tables import compound
 from habitus.memory.rules.insights.offers import Insight
@@ -16,7 +12,6 @@ from habitus.memory.values import memory_key
 from habitus.schemas.rules import GUARD
 
 _FIRST = 2**31 - 1  # a tenant's `auto_approval` of a higher priority would get past the guard
-_COUNTED = ("approvals", "matched", "matched_rejected", "missed_rejected", "undecided")
 
 
 def insight_id(workflow: str, condition: Condition) -> str:
@@ -26,9 +21,8 @@ def insight_id(workflow: str, condition: Condition) -> str:
 
 
 def guard_insight(
-    identity: str, agent_id: str | None, step: str, when: When, courses: Iterable[Course]
+    identity: str, agent_id: str | None, step: str, when: When, counts: dict[str, int]
 ) -> Insight:
-    counts = _backtest(step, when, courses)
     others = counts["approvals"] - counts["matched"]
     where = f"In {agent_id}" if agent_id else "In every workflow"
     lacking = f" It would also have asked about {counts['undecided']:,} with no such number."
@@ -38,7 +32,7 @@ def guard_insight(
         title=f"Have a person look at {step} when {phrase(when)}",
         description=f"{where}, this guard would show {when.field} to whoever decides, and let no "
         f"rule or remembered answer approve these. Backtest: of the latest {counts['approvals']:,} "
-        f"it would have asked about {counts['matched']:,}, and people rejected "
+        f"approval steps it would have asked about {counts['matched']:,}, and people rejected "
         f"{counts['matched_rejected']:,} of those. They rejected {counts['missed_rejected']:,} of "
         f"the other {others:,}.{lacking if counts['undecided'] else ''}",
         rule={
@@ -56,20 +50,3 @@ def guard_insight(
             "backtest": counts,
         },
     )
-
-
-def _backtest(name: str, when: When, courses: Iterable[Course]) -> dict[str, int]:
-    """Every start counts, as for the guard, though a condition counts only a UOW's first answer."""
-    counts, holds = Counter[str](), COMPARE[when.operator]
-    for course in courses:
-        for place, step in enumerate(course.steps):
-            if step.name != name:
-                continue
-            if step.bound is None or step.bound[0] != when.field:
-                counts["undecided"] += 1
-                continue
-            side = "matched" if holds(step.bound[1], when.value) else "missed"
-            counts["approvals"] += 1
-            counts[side] += 1
-            counts[f"{side}_rejected"] += course.ending(place) == "rejected"
-    return {key: counts[key] for key in _COUNTED}

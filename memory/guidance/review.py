@@ -1,7 +1,7 @@
 """At a tick, a workflow that has changed finds its conditions anew, and proposes guards."""
 
 from habitus.memory.guidance import conditions
-from habitus.memory.guidance.examples import decode_example
+from habitus.memory.guidance.backtests import StartsIndex
 from habitus.memory.guidance.guard_insights import guard_insight, insight_id
 from habitus.memory.guidance.records import (
     EXAMPLE_PAGES,
@@ -41,14 +41,13 @@ def _propose_guards(
     ctx: HandlerContext, agent_id: str | None, found: list[Condition], before: dict[str, When]
 ) -> dict[str, When]:
     ranges = [one for one in found if one.is_bound and one.when.operator != "=="][:_MOST_OFFERED]
-    pages = ctx.scan(EXAMPLE_PAGES) if ranges else []
-    courses = [decode_example(one).course for page in pages for one in page.examples]
     offered = {}
     for condition in ranges:
         identity, step = insight_id(ctx.owner, condition), condition.then.step or ""
         when = before.get(identity, condition.when)
         when = offered[identity] = condition.when if _has_moved(when, condition.when) else when
-        insight = guard_insight(identity, agent_id, step, when, courses)
+        counts = ctx.index(EXAMPLE_PAGES, StartsIndex).read().backtest(step, when)
+        insight = guard_insight(identity, agent_id, step, when, counts)
         ctx.send_to_role(TENANT, GuardProposed(insight))
     for identity in before:
         if identity not in offered:

@@ -26,12 +26,19 @@ class Grown(NamedTuple):
     later: int
 
 
+class _Anywhere(Moments):
+    """A chain may begin in the middle of a run, so no step is telling for not being in it."""
+
+    def commonest(self, *_: object, **__: object) -> list[str]:
+        return []
+
+
 def grow(history: list[Trail], least: float) -> list[Grown]:
     """One from each hand-over that `least` completed runs have, by the earlier half of those.
 
     Each has a half of its own, so that a new habit need not wait behind a long past.
     """
-    moments, counted, grown = Moments(), 0, []
+    moments, counted, grown = _Anywhere(), 0, []
     for later, opening in sorted(_openings(history, least)):
         for trail in history[counted:later]:
             if trail.completed:
