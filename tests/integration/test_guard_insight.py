@@ -6,6 +6,7 @@ from urllib.parse import quote
 from tests.integration.test_rules_commands import habitus  # noqa: F401
 from tests.support.claims import approve_all, ask, claims
 from tests.support.deployment import eventually
+from tests.support.story import Events
 
 NAMES = {"agent_id": "eu/claims", "step": "pay 100%2F*?#\x1b", "field": "sum.é"}
 INSIGHTS = "/v1/users/admin/insights"
@@ -15,10 +16,16 @@ def test_a_guard_is_listed_tried_dismissed_and_applied(live, habitus, tmp_path):
     def listed(status):
         return live.http.get(INSIGHTS, params={"status": status}).json()["items"]
 
-    claims(live, **NAMES)
-    (insight,) = eventually(
-        lambda: [one for one in listed("open") if one["metrics"]["backtest"]["approvals"] == 60]
-    )
+    def counted():
+        live.tick()
+        return [one for one in listed("open") if one["metrics"]["backtest"]["approvals"] == 60]
+
+    claims(history := Events(live.tenant), **NAMES)
+    live.events, live.now = list(history.events), history.now
+    for kind in ("step-started", "decision-made", "uow-completed"):
+        batch = [event for event in history.events if event["type"] == kind]
+        live.http.post("/v1/events?wait=true", json=batch).raise_for_status()
+    (insight,) = eventually(counted)
     path, shown = f"{INSIGHTS}/{quote(insight['id'], safe='')}", habitus("rules", "insights")
     assert insight["id"] in shown and "asked about 18, and people rejected 18" in shown
 

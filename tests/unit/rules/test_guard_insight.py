@@ -57,8 +57,8 @@ def test_it_is_offered_with_its_backtest_and_acts_only_once_applied(story):
         "Have a person look at approve when amount is above 10,000",
     )
     assert insight["description"].endswith(
-        "of the latest 60 approval steps it would have asked about 18, and people rejected 18 of those. "
-        "They rejected 0 of the other 42."
+        "of the latest 60 approval steps it would have asked about 18, and people rejected 18 of "
+        "those. They rejected 0 of the other 42."
     )
     approve_all(story)
     assert ask(story, 20_000).verdict == "approve"
