@@ -6,6 +6,7 @@ from fastapi import Body, Path
 
 from habitus.api.http import USER, Caller, Limit, Offset, Page, id_router, page_of
 from habitus.memory.procedures import discovery, queries, templates
+from habitus.memory.procedures.trials import Trial
 from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.procedures import Prose, Saved
@@ -26,17 +27,6 @@ class Installation(Model):
 class Acceptance(Model):
     name: Name | None = None
     trigger_pattern: Prose | None = None
-
-
-class Trial(Model):
-    """The proposal's guesses at the next call, on runs later than those that it was grown from."""
-
-    runs: int
-    guesses: int
-    right: int
-    commonest_call: str
-    commonest_right: int
-    chance: float
 
 
 class Proposal(Model):

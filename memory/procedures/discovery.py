@@ -7,6 +7,7 @@ over the stored trails, so the stream pays nothing for it.
 import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import asdict
 from itertools import groupby, pairwise
 
 from habitus.memory.kernel.context import Reader
@@ -92,7 +93,7 @@ def _proposal(chain: Chain, trial: Trial, history: History) -> Json:
         "success_rate": sum(following) / len(following),
         "other_runs": len(others),
         "other_success_rate": sum(others) / len(others) if others else None,
-        "trial": trial._asdict() | {"chance": float(f"{trial.chance:.2g}")},
+        "trial": asdict(trial) | {"chance": float(f"{trial.chance:.2g}")},
         "message": f"{sum(following)} of your completed runs went {' -> '.join(chain)}. "
         f"On later runs it guessed {trial.right} of {trial.guesses} next calls, and always "
         f"guessing {trial.commonest_call} got {trial.commonest_right}. Make it a procedure?",

@@ -3,8 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Container, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 from habitus.memory.procedures.chains import Chain, Grown
 from habitus.memory.procedures.history import History
@@ -14,7 +14,8 @@ _LUCKY_LEAD = 0.05  # shared among the chains that were grown
 _ACCIDENT = 0.005  # shared among all the chains of a length that there could be
 
 
-class Trial(NamedTuple):
+@dataclass(frozen=True)
+class Trial:
     """On the later runs in which the chain had a guess. `chance` is that of its lead, by luck."""
 
     runs: int
