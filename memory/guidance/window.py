@@ -38,6 +38,8 @@ def add(ctx: HandlerContext, given: ExampleGiven) -> None:
     page = ctx.get(EXAMPLE_PAGES, page_key(number)) or Page(number=number)
     page = Page(number=number, examples=[*page.examples, example], due=min(due, page.due or due))
     ctx.put(EXAMPLE_PAGES, page, page_key(number))
+    if given.is_unmarked and not workflow.has_unmarked_steps:
+        workflow = ctx.put(WORKFLOWS, msgspec.structs.replace(workflow, has_unmarked_steps=True))
     if given.has_facts or workflow.has_facts:
         _call_for_review(ctx, workflow, ctx.stamp)
     if len(page.examples) >= PER_PAGE or sum(map(len, page.examples)) >= MOST_BYTES:
