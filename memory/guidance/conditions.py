@@ -15,13 +15,13 @@ from habitus.memory.guidance.records import Condition, Then, When
 from habitus.memory.guidance.runs import Runs
 from habitus.memory.guidance.tallies import UNKNOWN, Mask, Numbers
 
-FALSE_ALARMS = 0.001  # the most that one review is to find anything in noise
+FALSE_ALARMS = 0.0005  # the most that one review is to find anything in noise
 LEAST_UOWS, LEAST_USERS = 5, 2  # that must share a value before it is named
 MOST_TRIED = 64  # in each span
 # What has only lately begun to hold is lost among all the runs, so the latest are searched too.
 _SHORTER_SPANS = (1000, 200)
 _PROMISING = 4.0  # in nats
-_MOST_STEPS, _MOST_APPROVALS, _MOST_VALUES, _FEW_NUMBERS = 64, 8, 64, 12
+_MOST_STEPS, _MOST_APPROVALS, _MOST_VALUES, _FEW_NUMBERS = 64, 8, 256, 12
 _MANY_USERS = 5  # with more, what one of them alone does is no condition
 
 
@@ -147,10 +147,9 @@ def _by_value(
     if field.is_number and len(np.unique(values)) > _FEW_NUMBERS:
         return []
     distinct, support, some = _grouped(values, hits)
-    # Only as many values can each have this share, so none is cut off in favour of another.
-    common = (support >= max(2, len(values) / _MOST_VALUES / 4)) & (support < len(values))
-    if not field.is_number:
-        common &= distinct != UNKNOWN
+    common = (support >= max(2, len(values) / _MOST_VALUES)) & (support < len(values))
+    # A number that is not short is a measurement, or has been blurred.
+    common &= distinct == distinct.round(4) if field.is_number else distinct != UNKNOWN
     every = some.sum(axis=1, keepdims=True)
     distinct, support, some = distinct[common], support[common], some[:, common]
     promise = strengths(some, support, every, len(values))

@@ -120,7 +120,7 @@ def _narrow(
 ) -> tuple[Numbers, Numbers]:
     """Each step's share, by its code, and the moments of the narrowest circle that has enough.
 
-    A user who floods a circle counts, there and further in, for at most half of all the others.
+    One who floods a circle counts, there and further in, for half of the others' commonest step.
     """
     circle = _widest(moments, rows, scores, asker)
     scores, followers = scores.take(circle), rows[Column.NEXT].take(circle).astype(np.intp)
@@ -137,10 +137,11 @@ def _narrow(
             flooder = _flooder(users, asker)
         if flooder != ABSENT:
             theirs = followers[users == flooder]
-            if not (others := total - len(theirs)):
+            if len(theirs) == total:
                 break
-            if (excess := len(theirs) - others / 2) > 0:
-                counts = counts - np.bincount(theirs, minlength=width) * (excess / len(theirs))
+            own = np.bincount(theirs, minlength=width)
+            if (excess := len(theirs) - (counts - own).max() / 2) > 0:
+                counts = counts - own * (excess / len(theirs))
                 total -= excess
         went_on = total - counts[END]
         going_on = (went_on + prior * going_on) / (total + prior)
@@ -167,10 +168,12 @@ def _widest(moments: Moments, rows: Numbers, scores: Numbers, asker: int) -> Num
 
 
 def _flooder(users: Numbers, asker: int) -> int:
-    """One who has over half of them, and is not the asker."""
+    """Not the asker: one with over half of them, or over a quarter and thrice anybody else's."""
     if len(users) <= _FLOOD:
         return ABSENT
     counts = np.bincount(users)
     busiest = int(counts.argmax())
-    is_flooding = counts[busiest] > max(_FLOOD, len(users) / 2) and busiest != asker
+    second = np.partition(counts, -2)[-2] if len(counts) > 1 else 0
+    limit = min(len(users) / 2, max(len(users) / 4, 3 * second))
+    is_flooding = counts[busiest] > max(_FLOOD, limit) and busiest != asker
     return busiest if is_flooding else ABSENT

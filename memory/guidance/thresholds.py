@@ -35,6 +35,13 @@ def bins_of(numbers: Numbers) -> Numbers:
     return np.searchsorted(_VALUES, numbers, "left") + np.searchsorted(_VALUES, numbers, "right")
 
 
+def blurred(number: float) -> float:
+    """Stands for every number above one threshold and up to the next, and is no round number."""
+    place = min(max(1, int(np.searchsorted(_VALUES, number))), len(_VALUES) - 1)
+    low, high = _VALUES[place - 1 : place + 1].tolist()
+    return float(low + (high - low) / 3)
+
+
 def bonuses(bins: Numbers) -> Numbers:
     """Of the roundest cut between each of these rising bins and the next."""
     return np.maximum.reduceat(_BONUSES[: bins[-1]], bins[:-1])

@@ -67,7 +67,7 @@ def _of_steps(moments: Moments, rows: Numbers, names: list[str]) -> Iterator[Mas
 
 
 def _of_facts(moments: Moments, rows: Numbers, facts: Attributes) -> Iterator[Mask]:
-    """For each field that tells: the same label, or the same number, or one on the same side."""
+    """For each field that tells: the same label, or a number that is near or on the same side."""
     tests: list[tuple[str, Numbers, np.ufunc, float]] = []
     judged: list[Mask] = []
     latest = rows[Column.RUN, -_JUDGED_ON:].astype(np.intp)
@@ -80,9 +80,20 @@ def _of_facts(moments: Moments, rows: Numbers, facts: Attributes) -> Iterator[Ma
             numbers = (column := moments.number(field)).take(latest)
             tests += [(field, column, compare, value) for compare in _COMPARISONS]
             judged += [compare(numbers, value) for compare in _COMPARISONS]
+            if (near := _near(numbers, value)) is not None:
+                tests.append((field, np.abs(column - value), np.less_equal, near))
+                judged.append(np.abs(numbers - value) <= near)
     best = {tests[place][0]: tests[place] for place in reversed(_telling(rows, judged))}
     for _, column, compare, wanted in best.values():
         yield compare(column, wanted).take(rows[Column.RUN])
+
+
+def _near(numbers: Numbers, value: float) -> float | None:
+    """The distance within which the nearest eighth of them lie."""
+    distances = np.abs(numbers[~np.isnan(numbers)] - value)
+    if (count := max(2 * _FEW, len(distances) // 8)) >= len(distances):
+        return None
+    return float(np.partition(distances, count)[count])
 
 
 def _telling(rows: Numbers, traits: list[Mask]) -> list[int]:

@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from habitus.memory import uows
+from habitus.memory.guidance import thresholds
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules import (
     asking,
@@ -54,13 +55,15 @@ def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
     place = None
     if kind == STARTED and case.attempt == 1:
         taken = PathStep(case.role_id or "", event.actor_id or ctx.owner, case.name)
-        taken.bound = _bound(step, case) if step.bound_by else None
         place = uows.add_to_path(ctx, uow, taken)
     elif failures or kind == FAILED:
         uows.note_failure(ctx, uow, case.name, failed=kind == FAILED)
     is_alone = attempts.follow(ctx, uow, event, case)
 
     matches = matching(ctx, case, rules)
+    if case.needs_approval and place is not None and (bound := _bound(step, case)):
+        may_be_shown = step.show or case.guards  # and then it must not outlast its question
+        taken.bound = (bound[0], thresholds.blurred(bound[1])) if may_be_shown else bound
     if kind == FAILED and case.protection:
         protection.recall(ctx, uow, case)
     if kind == FAILED and case.is_write:

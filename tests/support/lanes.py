@@ -22,13 +22,14 @@ def lane_of(side, owner):
 class Lanes:
     """Letters from one lane to another keep their order. `chance` decides all the rest.
 
-    `watch` is called with the outputs of each turn, once its changes can be read.
+    `watch` is called with the outputs of each turn, once its changes can be read, and
+    `read_mail` with each letter that it sends.
     """
 
-    def __init__(self, policy, chance, watch):
+    def __init__(self, policy, chance, watch, read_mail=lambda _: None):
         self._store = Simulator(policy)
         self._core = new_core(State(self._store.source), policy)
-        self._chance, self._watch = chance, watch
+        self._chance, self._watch, self._read_mail = chance, watch, read_mail
         self._post = defaultdict(deque)
 
     def read(self, query):
@@ -71,6 +72,7 @@ class Lanes:
         outputs = orjson.loads(orjson.dumps(effects.outputs))
         self._store.source.store(self._core.state.take_changes())
         for mail in effects.messages:
+            self._read_mail(mail)
             for lane in _destinations(sender, mail):
                 self._post[sender, lane].append(mail)
         self._watch(outputs)

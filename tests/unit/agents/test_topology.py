@@ -83,7 +83,8 @@ def test_the_handlers_of_a_signal_keep_their_order():
     }
     assert order == {
         "UowEnded": "apply questions protection attempts impact recoveries lessons scratch "
-        "trails runs",
+        "trails runs reporting",
+        "ResultFlagged": "lessons reporting",
         "StepAbandoned": "protection attempts",
         "UowForgotten": "questions attempts scratch runs",
         "StepsCleared": "questions protection attempts limits impact recoveries",
@@ -94,7 +95,7 @@ def test_the_handlers_of_a_signal_keep_their_order():
         "FailureAnswered": "streaks recoveries trails runs",
         "StepReleased": "attempts runs",
         "RuleRevised": "limits learn caching streaks teaching protection",
-        "InsightApplied": "offers protection",
+        "InsightApplied": "offers guards protection",
         "SharedRuleRevised": "scopes gate",
         "ShadowModeSet": "shared gate",
     }

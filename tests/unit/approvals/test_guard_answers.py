@@ -247,6 +247,16 @@ def test_no_insight_keeps_an_amount_that_was_shown(story):
     assert story.stores("48123") == set()
 
 
+@pytest.mark.parametrize("amount", [48123, 12000, 12500])
+def test_guidance_keeps_only_the_range_of_an_amount_that_a_guard_showed(story, amount):
+    story.guard(approvers=["bo"], show=["amount"])
+    step = {"id": "bank_pay", "bound_by": "amount"}
+    story.approve(story.started(step, data={"amount": amount}, uow_id="u"), "bo")
+    story.end("u")
+    assert story.stores(str(amount)) == set()
+    assert story.stores(f"{(amount - 1) // 1000}333.3") == {"example_page"}
+
+
 def test_the_late_completion_of_an_approved_attempt_bypasses_nothing(story):
     story.guard(approvers=["bo"])
     first = story.started({"id": "bank_pay:0123456789ab", "plugin": "bank", "action": "pay"})

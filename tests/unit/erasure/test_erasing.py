@@ -71,6 +71,8 @@ def test_nothing_is_left_of_someone_who_used_every_feature(story):
     nobodys |= {"shared_slot", "held_place", "gate", "gate_alarm", "retry_learners"}
     nobodys |= {"dependency", "dependency_minute", "dependency_health"}
     nobodys |= {"unsent_counts", "unsent_successes", "slot_claim"}
+    nobodys |= {"workflow", "quarantined_path", "proposed_guard"}  # counts, hashes and thresholds
+    nobodys |= {"findings"}  # the tests of guidance erase a value that one names
     meet_the_gate(story)
     meet_guards(story)
     # A new table fails here until the story puts the person in it.

@@ -14,7 +14,10 @@ PLACES = {
     "RuleCounts": "applied successes failures first_applied_at last_applied_at last_applied_uow "
     "errors_prevented questions_spared runs_avoided saved days due",
     "Profile": "name totals runs due",
-    "PathStep": "role_id actor_id name",
+    "PathStep": "role_id actor_id name failed bound",
+    "Course": "steps approvals attributes",
+    "Example": "id at user_id status course",
+    "Heading": "id at user_id",
     "Application": "rule_id era open retry",
     "Trace": "actor_id key digest action",
     "Day": "applications cost_usd",

@@ -73,7 +73,8 @@ def test_a_cold_batch_asks_the_store_only_a_few_times(rules, traffic):
     _, source = play(traffic, rules, batch=len(traffic))
     # A scan and a load for events, a load for messages, two clocks, two roles' rules.
     # Two more scans: for the users' rules, and for counts that those with no `Stats` may have.
-    assert source.calls == 9
+    # One more load, for the page that each workflow is filling.
+    assert source.calls == 10
 
 
 def test_cached_outputs_and_slots_are_loaded_with_the_batch():

@@ -1,5 +1,6 @@
 """What must hold in any order of events, however late the messages between lanes are."""
 
+import json
 from collections import Counter
 from functools import partial
 from itertools import product
@@ -44,7 +45,7 @@ class World(MemoryEvents, Events):
             promotion_needs_approval=seed % 4 == 0,
             page_size=self.chance.choice([1, 2, 500]),
         )
-        self.lanes = Lanes(policy, self.chance, self.watch)
+        self.lanes = Lanes(policy, self.chance, self.watch, self.read_mail)
         self.outputs, self.finished, self.rules, self.checked_out = [], [], [], []
         self.blueprint, self.condemned, self.hidden = {}, set(), set()
 
@@ -122,15 +123,19 @@ class World(MemoryEvents, Events):
         self.outputs += outputs
         for output in outputs:
             assert output["type"] != "dead-letter", output["detail"]
-            if output["type"] == "memory-view":
-                for key, shown in output["memory"].items():
-                    self.must_be_healthy(output["role_id"], key, shown["value"])
-            elif output["type"] == "memory-changed":
+            if output["type"] == "memory-changed":
                 self.follow(output)
             elif output["type"] == "rule-changed" and output["change"] == "created":
                 self.rules.append({"user_id": output["user_id"], "rule_id": output["rule"]["id"]})
         for role in {changed["role_id"] for changed in Caused({}, outputs).changes("quarantined")}:
             self.look_at_once(role)
+
+    def read_mail(self, mail):
+        """A checkout's memory is settled when it leaves the role for the workflow."""
+        if mail.kind == "AdviceWanted":
+            wanted = json.loads(bytes(mail.body))
+            for key, shown in wanted["memory"].items():
+                self.must_be_healthy(wanted["role_id"], key, shown["value"])
 
     def look_at_once(self, role):
         """While later pages of the quarantine are still under way."""

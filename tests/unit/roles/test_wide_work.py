@@ -155,8 +155,8 @@ def test_a_checkout_that_the_quarantine_does_not_concern_need_not_wait_for_it():
     story.slow = True
     quarantine(story)
     story.check_out("ben")
-    story.turn()
-    story.turn()
+    for _ in ("user", "role", "workflow"):
+        story.turn()
     assert list(story.outputs.one("memory-view")["memory"]) == ["sound"]
 
 
