@@ -76,10 +76,15 @@ class Habitus:
 
     def run(self, uow_id: str | None = None, **scope: Unpack[Scope]) -> Run:
         """The steps called inside `with` or `async with` are one unit of work."""
+        attributes = scope.pop("attributes", None)
         envelope = {"user_id": self.user_id, **scope, "uow_id": uow_id or uuid.uuid4().hex}
         if "context" in scope:
             envelope["context"] = dict(scope["context"] or {})
-        return Run(self.connection, envelope)
+        return Run(self.connection, envelope, attributes)
+
+    def current_run(self) -> Run | None:
+        """The innermost one that is open around the caller, such as a Temporal activity's."""
+        return current_run(self.connection)
 
     def decide(self, event: Mapping[str, Any]) -> RuleCommand | None:
         """A step event's first command. None if habitus is away, or refused the event."""

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from habitus.client.copies import Copies
+from habitus.client.guidance import Guidance
 from habitus.client.link import Link, Silence
 from habitus.client.outbox import Encoded
 from habitus.client.settings import ClientSettings
@@ -189,6 +190,10 @@ class Connection:
 
     def questions(self, user_id: str, seconds: float) -> Future[list[Json] | None]:
         return self._submit(lambda link: link.questions(user_id, seconds), None)
+
+    def guidance(self, event: Json) -> Future[Guidance]:
+        seconds = self.settings.deadline_seconds
+        return self._submit(lambda link: link.guidance(event, seconds), Guidance())
 
     def flush(self, seconds: float | None = None) -> Future[bool]:
         if seconds is None:

@@ -19,7 +19,7 @@ from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.parsing import clean_text, parse_json
 from habitus.schemas.settings import Settings, from_environment
-from habitus.service import decide, events
+from habitus.service import decide, events, roles
 from habitus.service.session import Session
 from habitus.storage.sqlite.file import SqliteFile
 
@@ -69,6 +69,10 @@ class EmbeddedTransport:
     async def questions(self, user_id: str) -> list[Json]:
         with self._session() as session:
             return await session.read(lambda r: list_questions(r, clean_text(str(user_id))))
+
+    async def check_out(self, event: Json) -> Json:
+        with self._session() as session:
+            return await roles.check_out(session, **event)
 
     async def copy(self, user: Json) -> bytes:
         with self._session() as session:

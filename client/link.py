@@ -8,6 +8,7 @@ from enum import Enum, auto
 from weakref import WeakSet
 
 from habitus.client.copies import Copies, Follower, subject_of
+from habitus.client.guidance import Guidance
 from habitus.client.lookups import Lookups
 from habitus.client.outbox import Encoded, Outbox
 from habitus.client.projection import FieldProjection, step_name
@@ -23,6 +24,7 @@ log = logging.getLogger("habitus.client")
 _NEEDS_SECONDS, _MOST_NEEDS = 10, 4096
 _QUIET_SECONDS = 60  # with no verdict missed, after which an outage is taken to be over
 _LATE = "no answer in time"
+_OF_AN_OLDER_SERVER = "role_id: Field required"  # it does not know `guidance_only`
 _RUN = "steps run without it, unless a rule holds them"
 _HELD = 'steps whose rules are not known are held until it answers (without_rules="hold")'
 
@@ -36,9 +38,9 @@ class Breaker:
         seconds: float,
         now: Callable[[], float] = time.monotonic,
         *,
-        holds: bool = False,
+        meanwhile: str = _RUN,
     ) -> None:
-        self._meanwhile = _HELD if holds else _RUN
+        self._meanwhile = meanwhile
         self._limit, self._seconds, self._now = failures, seconds, now
         self._failures, self._undelivered, self._closed_from = 0, 0, 0.0
         self._has_warned = False
@@ -51,6 +53,10 @@ class Breaker:
     @property
     def is_away(self) -> bool:
         return self._failures >= self._limit or self._undelivered >= self._limit
+
+    @property
+    def is_resting(self) -> bool:
+        return self.is_open and self._now() < self._closed_from
 
     def allows(self) -> bool:
         """An open breaker lets one call through in each period, to find out."""
@@ -109,10 +115,12 @@ class Link:
 
     def __init__(self, settings: ClientSettings, transport: Transport, copies: Copies) -> None:
         self._settings, self._transport, self._copies = settings, transport, copies
-        holds = settings.without_rules == "hold"
-        self.breaker = breaker = Breaker(
-            settings.breaker_failures, settings.breaker_seconds, holds=holds
-        )
+        limits = settings.breaker_failures, settings.breaker_seconds
+        meanwhile = _HELD if settings.without_rules == "hold" else _RUN
+        self.breaker = breaker = Breaker(*limits, meanwhile=meanwhile)
+        # Guidance that is slow must not make steps run without their verdicts.
+        self._guidance_breaker = Breaker(*limits, meanwhile="runs get no guidance")
+        self._lacks_guidance = False
         self.outbox = Outbox(
             transport, settings.buffer_events, settings.buffer_bytes, breaker.note_delivery
         )
@@ -213,6 +221,32 @@ class Link:
         except Exception as error:
             log.debug("the questions of %s were not fetched: %r", user_id, error)
             return None
+
+    async def guidance(self, event: Json, seconds: float) -> Guidance:
+        """It follows all that is buffered. With no answer, its attributes are buffered too."""
+        if not self.breaker.is_resting and self._guidance_breaker.allows():
+            try:
+                async with asyncio.timeout(seconds):
+                    await self.outbox.catch_up()
+                    given = Guidance.of(await self._transport.check_out(event), event["uow_id"])
+            except Refusal as refusal:
+                self._note_no_guidance(refusal.detail)
+                return Guidance()
+            except Exception as error:
+                self._guidance_breaker.failed(error)
+            else:
+                self._guidance_breaker.succeeded()
+                return given
+        if event.get("attributes"):
+            self.outbox.add(self.encoded(event))
+        return Guidance()
+
+    def _note_no_guidance(self, detail: str) -> None:
+        if detail != _OF_AN_OLDER_SERVER:
+            self.outbox.note_refusal(detail)
+        elif not self._lacks_guidance:
+            self._lacks_guidance = True
+            log.warning("the server is of an earlier version, and gives no guidance")
 
     def encoded(self, event: Json) -> Encoded:
         """For any thread."""

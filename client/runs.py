@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from contextvars import ContextVar, Token
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from habitus.client.connection import Connection
 from habitus.client.errors import Halted, SkipRemaining, is_only, steers, suspends
+from habitus.client.guidance import Attributes, Guidance, as_labels
 from habitus.client.serialization import Snapshot
 from habitus.client.sync_async import AWAITING
 from habitus.schemas.envelope import Json, Label
 from habitus.schemas.ids import derive
 
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
+_OF_A_CHECKOUT = ("user_id", "uow_id", "agent_id", "actor_id")
 _open_runs: ContextVar[tuple["Run", ...]] = ContextVar("habitus_runs", default=())
 
 
@@ -28,8 +31,12 @@ class Report(TypedDict, total=False):
 class Run:
     """A context manager, sync or async."""
 
-    def __init__(self, connection: Connection, envelope: Json) -> None:
+    def __init__(
+        self, connection: Connection, envelope: Json, attributes: Attributes | None = None
+    ) -> None:
         self.envelope = envelope
+        self._attributes = as_labels(attributes)
+        self._sent: Json = {}  # the attributes, as habitus last got them
         self._connection = connection
         self._report: Json = {}
         self._pid = os.getpid()
@@ -47,8 +54,25 @@ class Run:
     def report(self, **fields: Unpack[Report]) -> None:
         self._report |= Snapshot(dict(fields)).data
 
+    def describe(self, attributes: Attributes) -> None:
+        """Say more of the case, for guidance to go by and to learn from. It never waits."""
+        self._attributes |= as_labels(attributes)
+        if self._attributes != self._sent:
+            self._connection.publish(self._checkout())
+
+    def guidance(self, attributes: Attributes | None = None) -> Guidance:
+        """What came next in runs like this one, and what tends to happen in such a case.
+
+        `attributes` are added to the run's. If habitus gives no answer, the result is empty.
+        """
+        return self._ask(attributes).result()
+
+    async def aguidance(self, attributes: Attributes | None = None) -> Guidance:
+        return await AWAITING.result(self._ask(attributes))
+
     def end(self, status: Status) -> None:
         """Only the first ending counts. Its id is the run's own, so a second is not even read."""
+        self.describe({})
         event = {"id": derive("end", self.id), "type": "uow-completed", "status": status}
         self._connection.publish(self._connection.stamped(self.envelope | self._report | event))
 
@@ -68,6 +92,18 @@ class Run:
         self._leave(error)
         await AWAITING.result(self._connection.flush())
         return is_only(error, SkipRemaining)
+
+    def _ask(self, attributes: Attributes | None) -> Future[Guidance]:
+        self._attributes |= as_labels(attributes)
+        return self._connection.guidance(self._checkout())
+
+    def _checkout(self) -> Json:
+        """It names no role, so that an older server refuses it and hands nobody's notes over."""
+        self._sent = dict(self._attributes)
+        attributes = self._sent | as_labels(self._report.get("attributes"))
+        event = {name: self.envelope.get(name) or None for name in _OF_A_CHECKOUT}
+        event |= {"type": "uow-checked-out", "guidance_only": True, "attributes": attributes}
+        return self._connection.stamped(event)
 
     def _leave(self, error: BaseException | None) -> None:
         _open_runs.reset(self._token)

@@ -14,13 +14,14 @@ _signatures: WeakKeyDictionary[FunctionType, inspect.Signature] = WeakKeyDiction
 
 
 class Scope(TypedDict, total=False):
-    """The fields that all events of a run share."""
+    """The fields that all events of a run share, and the `attributes` that guidance goes by."""
 
     user_id: str
     agent_id: str
     role_id: str
     actor_id: str
     context: Mapping[str, Label]
+    attributes: Mapping[str, Label]
 
 
 class StepOptions(TypedDict, total=False):

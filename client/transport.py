@@ -36,6 +36,9 @@ class Transport(Protocol):
     async def questions(self, user_id: str) -> list[Json]:
         """Those that are open."""
 
+    async def check_out(self, event: Json) -> Json:
+        """The view that a `uow-checked-out` gets."""
+
     async def copy(self, user: Json) -> bytes:
         """One user's rules, as `RuleSource.copies` gives them."""
 
@@ -90,6 +93,11 @@ class HttpTransport:
 
     async def questions(self, user_id: str) -> list[Json]:
         return await self._all(f"{_user(user_id)}/decisions")
+
+    async def check_out(self, event: Json) -> Json:
+        path = f"/v1/uows/{_segment(event['uow_id'])}/checkout"
+        view: Json = await self._request("POST", path, content=encode(event))
+        return view
 
     async def copies(self, users: list[Json], wait: float) -> bytes:
         url, body = self._settings.find_api() + "/v1/rule-copies", {"users": users, "wait": wait}
@@ -166,7 +174,11 @@ def encode(event: Json) -> bytes:
 
 
 def _user(user_id: str) -> str:
-    return "/v1/users/" + quote(str(user_id), safe="").replace(".", "%2E")
+    return "/v1/users/" + _segment(user_id)
+
+
+def _segment(name: str) -> str:
+    return quote(str(name), safe="").replace(".", "%2E")
 
 
 def _pause(response: httpx.Response) -> int:

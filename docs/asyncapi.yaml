@@ -2318,14 +2318,12 @@ components:
       description: 'An actor takes up a unit of work, and asks what the role remembers and what to do next.
 
 
-        It may be sent again at any point of the work.'
+        It may be sent again at any point of the work. With `guidance_only` it takes nothing up and
+
+        reads no role''s memory, and so needs no `role_id`.'
       properties:
         uow_id:
           maxLength: 1024
-          minLength: 1
-          type: [string, number]
-        role_id:
-          maxLength: 255
           minLength: 1
           type: [string, number]
         limit:
@@ -2343,8 +2341,9 @@ components:
               - {type: 'null'}
             type: object
           - {type: 'null'}
+        guidance_only: {default: false, type: boolean}
         type: {type: string, const: uow-checked-out}
-      required: [type, id, user_id, uow_id, role_id]
+      required: [type, id, user_id, uow_id]
       title: UowCheckedOut
       type: object
       allOf:

@@ -10,15 +10,20 @@ Key = Annotated[str, *limits(min_length=1)]
 class UowCheckedOut(Event):
     """An actor takes up a unit of work, and asks what the role remembers and what to do next.
 
-    It may be sent again at any point of the work.
+    It may be sent again at any point of the work. With `guidance_only` it takes nothing up and
+    reads no role's memory, and so needs no `role_id`.
     """
 
     TYPE = "uow-checked-out"
 
     uow_id: Id
-    role_id: Name
     limit: Annotated[int, *limits(ge=0)] | None = None
     attributes: dict[str, Label] | None = None
+    guidance_only: bool = False
+
+    def __post_init__(self) -> None:
+        if self.role_id is None and not self.guidance_only:
+            raise ValueError("role_id: Field required")
 
 
 class ScratchWritten(Event):

@@ -36,16 +36,9 @@ async def flag(session: Session, uow_id: str, user_id: str | None) -> list[Json]
     return await _write(session, ResultFlagged, user_id=user_id, uow_id=uow_id)
 
 
-async def check_out(
-    session: Session,
-    uow_id: str,
-    user_id: str,
-    role_id: str,
-    actor_id: str | None = None,
-    limit: int | None = None,
-) -> Json:
-    who = {"user_id": user_id, "role_id": role_id, "actor_id": actor_id}
-    outputs = await _write(session, UowCheckedOut, uow_id=uow_id, limit=limit, **who)
+async def check_out(session: Session, **fields: object) -> Json:
+    """`fields` are those of the event. Returns its view."""
+    outputs = await _write(session, UowCheckedOut, **fields)
     return next(output for output in outputs if output["type"] == MemoryView.TYPE)
 
 

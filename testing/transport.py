@@ -20,7 +20,7 @@ from habitus.memory.uows import UOWS
 from habitus.schemas.copies import Wanted
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal, Unavailable
-from habitus.schemas.outputs import DeadLetter, RuleCommand
+from habitus.schemas.outputs import DeadLetter, MemoryView, RuleCommand
 from habitus.schemas.policy import Policy
 from habitus.schemas.rules import ADMIN
 from habitus.schemas.times import SECOND, format_time
@@ -107,6 +107,10 @@ class SimulatedTransport:
         self._check()
         with self.lock:
             return self.simulator.read(TENANT, lambda reader: list_questions(reader, user_id))
+
+    async def check_out(self, event: Json) -> Json:
+        self._check()
+        return next(one for one in self.apply(encode(event)) if one["type"] == MemoryView.TYPE)
 
     async def copy(self, user: Json) -> bytes:
         self._check()

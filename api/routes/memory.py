@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import HTTPException, Path, Query, Request
+from pydantic import Field
 
-from habitus.api.http import Caller, Limit, Page, Paging, RoleId, id_router
+from habitus.api.http import Caller, Page, Paging, RoleId, id_router
 from habitus.memory.roles import queries
 from habitus.memory.roles.queries import Explanation, explain
 from habitus.memory.roles.scratch import NotYours
 from habitus.memory.roles.shown import PatternStatus, ShownEntry, ShownPattern
 from habitus.schemas import roles as events
-from habitus.schemas.envelope import Id, Json, Model, Name
+from habitus.schemas.envelope import Id, Json, Label, Model, Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import MemoryView, Remembered
 from habitus.schemas.parsing import parse_json
@@ -51,9 +52,12 @@ class OfEntry(OfKey):
 
 class Checkout(Model):
     user_id: Name
-    role_id: Name
+    role_id: Name | None = Field(None, description="Required, unless `guidance_only`.")
     actor_id: Name | None = None
-    limit: Limit | None = None
+    agent_id: Name | None = Field(None, description="The workflow. By default that of its steps.")
+    limit: int | None = Field(None, ge=0, le=1000)
+    attributes: dict[str, Label] | None = None
+    guidance_only: bool = Field(False, description="Read no memory, and leave the notes alone.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,10 +157,12 @@ async def reject(caller: Caller, role_id: RoleId, body: OfValue) -> BatchOutput:
     return BatchOutput(await roles.govern(caller, events.PromotionRejected, role_id, **dict(body)))
 
 
-@router.post("/v1/uows/{uow_id}/checkout", response_model=MemoryView)
+@router.post(
+    "/v1/uows/{uow_id}/checkout", response_model=MemoryView, response_model_exclude_unset=True
+)
 async def check_out(caller: Caller, uow_id: UowId, body: Checkout) -> Json:
-    """Take up a UOW: be shown the role's memory, and be given the UOW's scratch notes."""
-    return await roles.check_out(caller, uow_id, **dict(body))
+    """Take up a UOW: get the role's memory, its scratch notes, and guidance. It may be repeated."""
+    return await roles.check_out(caller, uow_id=uow_id, **dict(body))
 
 
 @router.post("/v1/uows/{uow_id}/flag")

@@ -15,15 +15,19 @@ from langchain.agents.middleware import (
 )
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from habitus.client.client import Habitus
 from habitus.client.errors import Stopped
+from habitus.client.guidance import Attributes
 from habitus.client.langgraph.gate import NOTHING_LEFT, Gate
+from habitus.client.langgraph.guided import Guided
 from habitus.client.langgraph.intercept import Handler
 from habitus.client.langgraph.internals import Loop
+from habitus.client.langgraph.note import note_of
 from habitus.client.langgraph.turns import TURN, Invocation, TurnState, since_the_human
 from habitus.client.runs import Run, Status, current_run
 from habitus.client.steps import Scope, Step
@@ -38,6 +42,9 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
     """For `create_agent`. `steps` describes tools, by their name.
 
     A call that is held for longer than `interrupt_after_seconds` interrupts its graph.
+
+    `attributes` says what kind of case a turn is, before each call of the model. With `guidance`,
+    the model is shown what came next in such turns.
     """
 
     state_schema = TurnState
@@ -49,11 +56,14 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
         steps: Mapping[str, Step] | None = None,
         scope: Callable[[RunnableConfig], Scope] | None = None,
         interrupt_after_seconds: float | None = None,
+        guidance: bool = False,
+        attributes: Callable[[Any, RunnableConfig], Attributes | None] | None = None,
     ) -> None:
         if interrupt_after_seconds is not None and not interrupt_after_seconds > 0:
             raise ValueError("interrupt_after_seconds: must be above 0, or None")
         self._longest_hold = interrupt_after_seconds or math.inf
         self._habitus, self._steps, self._scope = habitus, dict(steps or {}), scope
+        self._shows_guidance, self._attributes = guidance, attributes
         self._ended: deque[str] = deque(maxlen=256)  # a stopped turn is still in its thread's state
 
     def before_agent(self, state: TurnState, runtime: Runtime[Any]) -> Json | None:
@@ -65,14 +75,20 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> _Response:
-        return self._last_word(request.state) or self._with_turn(request, handler(request))
+        if last_word := self._last_word(request.state):
+            return last_word
+        guided = finish(self._guided(BLOCKING, request))
+        return self._with_turn(request, guided.answered(handler(guided.request)))
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> _Response:
-        return self._last_word(request.state) or self._with_turn(request, await handler(request))
+        if last_word := self._last_word(request.state):
+            return last_word
+        guided = await self._guided(AWAITING, request)
+        return self._with_turn(request, guided.answered(await handler(guided.request)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
         return finish(self._gate(request).enter(BLOCKING, handler))
@@ -110,17 +126,38 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
         reason = str(halt) if halt else _reason_to_skip(state["messages"])
         return None if reason is None else AIMessage(reason)
 
+    async def _guided(self, pace: Pace, request: ModelRequest[Any]) -> Guided:
+        if not self._shows_guidance:  # its thread may still have notes from when it was on
+            return Guided(request, "")
+        run, case = self._turn(request), self._case(request)
+        guidance = run.guidance(case) if pace is BLOCKING else await run.aguidance(case)
+        names = [tool.name for tool in reversed(request.tools) if isinstance(tool, BaseTool)]
+        tools = {(self._steps.get(name) or Step.named(name)).name: name for name in names}
+        return Guided(request, note_of(guidance, tools))
+
     def _with_turn(self, request: ModelRequest[Any], response: ModelResponse[Any]) -> _Response:
         """The turn's id goes into the state with its first tool calls, for any later process."""
         state, invocation = request.state, self._invocation(request.state)
         calls_tools = any(getattr(message, "tool_calls", None) for message in response.result)
-        if state.get(TURN) or current_run(self._habitus.connection):
-            return response
-        if invocation.run is None and calls_tools:
-            invocation.run = self._run_of(_turn_id(get_config()["configurable"]["checkpoint_ns"]))
+        if calls_tools or invocation.run is not None:
+            run = self._turn(request)
+            if self._attributes is not None and not self._shows_guidance:
+                run.describe(self._case(request))
+            if not state.get(TURN) and not current_run(self._habitus.connection):
+                return ExtendedModelResponse(response, Command(update={TURN: run.id}))
+        return response
+
+    def _turn(self, request: ModelRequest[Any]) -> Run:
+        """A new one is named after this task of the model's, which a resume runs again."""
+        if around := current_run(self._habitus.connection):
+            return around
+        invocation = self._invocation(request.state)
         if invocation.run is None:
-            return response
-        return ExtendedModelResponse(response, Command(update={TURN: invocation.run.id}))
+            invocation.run = self._run_of(_turn_id(get_config()["configurable"]["checkpoint_ns"]))
+        return invocation.run
+
+    def _case(self, request: ModelRequest[Any]) -> Attributes:
+        return (self._attributes and self._attributes(request.state, get_config())) or {}
 
     def _gate(self, request: ToolCallRequest) -> Gate:
         invocation = self._invocation(request.state)

@@ -38,7 +38,7 @@ class Invocation(BaseCallbackHandler):
 
     def __init__(self, end: Callable[[Run, Status], None], *, can_resume: bool) -> None:
         self._end, self.can_resume = end, can_resume
-        self.run: Run | None = None  # None until a tool is called, or in a run of the program's
+        self.run: Run | None = None  # None until it is needed, or in a run of the program's
         self.halt: Stopped | SkipRemaining | None = None
         self.tried: dict[tuple[str, ...], Tried] = {}
 

@@ -55,6 +55,11 @@ class HabitusAdapter:
         own.fn = flow_function(flow.fn, partial(run_flow, flow.fn, ending))
         return own
 
+    def current_run(self) -> Run | None:
+        """That of the flow run around the caller, to ask for guidance. Do not enter or end it."""
+        flows = Lineage().flows
+        return self._run_of(*flows[0][:2]) if flows else None
+
     async def _run_task(self, declared: Declared, pace: Pace, *given: Any) -> Any:
         step, function = declared.step, declared.function
         if (context := TaskRunContext.get()) is None:  # called through `.fn`, as in a unit test

@@ -73,9 +73,10 @@ def show_memory(shown: list[Entry]) -> Json:
 
 def check_out(ctx: HandlerContext, event: UowCheckedOut) -> None:
     uow = uows.touch(ctx, event.uow_id)
-    if uow.status is None:
-        pieces.note_checkout(ctx, uow, event.actor, event.role_id)
-        uow.traces.setdefault(event.role_id, [])  # so that the role hears of the end
+    role_id = None if event.guidance_only else event.role_id
+    if role_id and uow.status is None:
+        pieces.note_checkout(ctx, uow, event.actor, role_id)
+        uow.traces.setdefault(role_id, [])  # so that the role hears of the end
         scratch.hand_to(ctx, uow.id, event.actor)
     limit = ctx.policy.checkout_limit if event.limit is None else event.limit
     message = Checkout(
@@ -84,9 +85,13 @@ def check_out(ctx: HandlerContext, event: UowCheckedOut) -> None:
         actor_id=event.actor,
         limit=limit,
         is_open=uow.status is None,
-        situation=reporting.situation(ctx, uow, event),
+        situation=(situation := reporting.situation(ctx, uow, event)),
     )
-    ctx.send_to_role(event.role_id, message)
+    if role_id:
+        ctx.send_to_role(role_id, message)
+    else:
+        wanted = AdviceWanted(message, event.role_id or "", ctx.new_id(), msgspec.Raw(b"{}"))
+        ctx.send_to_role(situation.workflow, wanted)
 
 
 def show(ctx: HandlerContext, message: Checkout) -> None:

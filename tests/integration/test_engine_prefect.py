@@ -323,3 +323,7 @@ def test_a_moment_is_waited_for_in_full_or_given_back(scenes):
     assert scenes["a moment beyond the flow's timeout"] == outcome(
         "Failed", "Unanswered", "CANCELLED", slept=0, reports=["step-abandoned"]
     )
+
+
+def test_a_flow_is_told_what_earlier_runs_did(scenes):
+    assert scenes["guided"] == [[], ["mail_send"], {"size": "large"}, None]

@@ -194,3 +194,16 @@ async def test_activities_are_decided_in_the_client_and_reported_as_they_end(add
             assert await bank.run() == "Stopped"
         assert habitus.source.asked == []
         assert habitus.verdicts()[-1] == "stop" and habitus.rules()[0]["applied_count"] == 1
+
+
+@pytest.mark.parametrize("sync", [False, True])
+async def test_an_activity_describes_its_run_and_asks_for_guidance(habitus, mailing, sync):
+    def body():
+        habitus.current_run().describe({"size": "large"})
+        habitus.step("mail", "file")(lambda: None)()
+        return habitus.current_run().guidance().answered
+
+    assert await mailing(body, sync=sync) is True
+    asked, (ending,) = habitus.events("uow-checked-out")[-1], habitus.events("uow-completed")
+    assert (asked["uow_id"], asked["agent_id"]) == (ending["uow_id"], "Mailing")
+    assert asked["attributes"] == {"size": "large"}

@@ -96,7 +96,24 @@ def with_no_adapter():
         return [*results, flaky.calls]
 
 
+def guided():
+    with LocalHabitus() as habitus:
+        adapter = HabitusAdapter(habitus, scope=lambda run: {"attributes": run.parameters})
+        send = adapter.task(task(name="mail_send")(lambda: None))
+
+        @adapter.flow
+        @flow
+        def mailing(size):
+            told = adapter.current_run().guidance()
+            send()
+            return [one.step for one in told.next]
+
+        told = [mailing("large"), mailing("large")]
+        return [*told, habitus.events("uow-checked-out")[0]["attributes"], adapter.current_run()]
+
+
 SCENES = {
+    "guided": guided,
     "no adapter": with_no_adapter,
     "own retries": lambda: compared(Busy(), retries=1),
     "own condition": lambda: compared(Busy(), retries=1, retry_condition_fn=lambda *_: False),

@@ -1,0 +1,64 @@
+"""What a run tells guidance of its case, and what it is told."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from habitus.client.serialization import Snapshot
+from habitus.schemas.envelope import Json, Label
+from habitus.schemas.errors import Unavailable
+from habitus.schemas.outputs import Condition, MemoryView, NextStep
+from habitus.service import unseen
+
+log = logging.getLogger("habitus.client")
+Attributes = Mapping[str, Label]
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """False if it has nothing to say. `answered` tells that from an outage."""
+
+    next: list[NextStep] = field(default_factory=list)  # likeliest first
+    guidance: list[Condition] = field(default_factory=list)  # most telling first
+    answered: bool = False
+
+    @classmethod
+    def of(cls, answer: Json, uow_id: str) -> "Guidance":
+        view = MemoryView.model_validate(answer)
+        if view.uow_id != str(uow_id):
+            raise Unavailable("the answer is another run's")
+        return cls(view.next, view.guidance, answered=True)
+
+    def __bool__(self) -> bool:
+        return bool(self.next or self.guidance)
+
+    def __str__(self) -> str:
+        lines = [
+            f"Next: {one.step} ({one.probability:.0%}). {one.support:,} of {one.among:,} similar "
+            f"runs went that way, and {one.success_rate:.0%} of those completed."
+            for one in self.next
+        ]
+        lines += [condition.text for condition in self.guidance]
+        nothing = "No guidance yet." if self.answered else "No guidance: habitus gave no answer."
+        return "\n".join(map(as_one_line, lines)) or nothing
+
+
+def as_one_line(text: str) -> str:
+    """Other users' text, with whatever is not seen spelled out."""
+    return "".join(unseen.pieces(text.replace("\n", _mark("\n", 1)), _mark, prose=False))
+
+
+def _mark(character: str, count: int) -> str:
+    return f"[{unseen.code_point(character, count)}]"
+
+
+def as_labels(attributes: Attributes | None) -> Json:
+    """A copy. What habitus would refuse is left out, since guidance must not fail a run."""
+    if not attributes:
+        return {}
+    if not isinstance(attributes, Mapping):
+        raise TypeError(f"attributes: must be values by name, not a {type(attributes).__name__}")
+    labels: Json = Snapshot(dict(attributes)).data
+    if nested := [name for name, value in labels.items() if isinstance(value, list | dict)]:
+        log.warning("attributes: %s left out; give numbers, texts or truth values", nested)
+    return {name: value for name, value in labels.items() if name not in nested}
