@@ -23,9 +23,9 @@ def teach(local, **options):
 
 
 def teach_live(live):
-    applied = live.http.post("/v1/events", params={"wait": True}, json=list(history()))
-    assert applied.is_success, applied.text
-    live.tick()
+    for events in (list(history()), [{"id": "tick", "type": "tick"}]):
+        applied = live.http.post("/v1/events", params={"wait": True}, json=events)
+        assert applied.is_success, applied.text
 
 
 def first(guidance):
