@@ -95,8 +95,11 @@ class HttpTransport:
         return await self._all(f"{_user(user_id)}/decisions")
 
     async def check_out(self, event: Json) -> Json:
-        path = f"/v1/uows/{_segment(event['uow_id'])}/checkout"
-        view: Json = await self._request("POST", path, content=encode(event))
+        url = f"{self._settings.find_api()}/v1/uows/{_segment(event['uow_id'])}/checkout"
+        response = await self._send("POST", url, content=encode(event))
+        if response.status_code == 422 and (problem := _problem(response)):  # with no `reason`
+            raise Refusal("invalid_event", problem["detail"])
+        view: Json = self._checked(response).json()
         return view
 
     async def copies(self, users: list[Json], wait: float) -> bytes:

@@ -148,7 +148,7 @@ def test_an_answer_that_is_no_view_is_no_guidance(server, text):
 
 
 def test_an_older_server_is_named_once(server, caplog):
-    problem = {"reason": "invalid_event", "detail": "role_id: Field required"}
+    problem = {"status": 422, "detail": "role_id: Field required"}
     server.fault = 422, "application/problem+json", json.dumps(problem)
     with Habitus("ada", api_url=server.url, deadline_seconds=30) as habitus:
         run = habitus.run("a/..", role_id="buyer")
