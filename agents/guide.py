@@ -6,7 +6,7 @@ look for conditions. A checkout comes to it by way of the role.
 
 from collections.abc import Sequence
 
-from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
+from habitus.memory.erasure.tombstones import TOMBSTONES
 from habitus.memory.guidance import advice, reporting, review, window
 from habitus.memory.guidance.messages import ExampleGiven, ExampleRetracted, PathStanding
 from habitus.memory.guidance.records import (
@@ -17,7 +17,7 @@ from habitus.memory.guidance.records import (
     page_key,
 )
 from habitus.memory.kernel.agent import Agent, on, when_due
-from habitus.memory.kernel.messages import Envelope
+from habitus.memory.kernel.messages import CLOCK, Envelope
 from habitus.memory.kernel.prefetch import Prefetch, ReadSet, before_message
 from habitus.memory.rules.insights.guards import GuardProposed, GuardWithdrawn
 from habitus.memory.uows import PATH_PIECES, UOWS, UowEnded
@@ -50,7 +50,7 @@ AGENT = Agent(
         when_due(WORKFLOWS, review.review),
         on(PathStanding, advice.note_standing),
     ),
-    reads=(HORIZON, PATH_PIECES, TOMBSTONES),
+    reads=(CLOCK, PATH_PIECES, TOMBSTONES),
     writes=(EXAMPLE_PAGES, FINDINGS, QUARANTINED_PATHS, UOWS, WORKFLOWS),
     sends=(ExampleGiven, ExampleRetracted, GuardProposed, GuardWithdrawn),
     prefetch=(

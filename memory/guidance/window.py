@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES, pseudonym
+from habitus.memory.erasure.tombstones import TOMBSTONES, pseudonym
 from habitus.memory.guidance.examples import (
     MOST_BYTES,
     Heading,
@@ -26,6 +26,7 @@ from habitus.memory.guidance.records import (
     page_key,
 )
 from habitus.memory.kernel.context import HandlerContext
+from habitus.memory.kernel.messages import CLOCK
 from habitus.schemas.times import DAY
 
 PER_PAGE, MOST_SPARED = 16, 16
@@ -33,7 +34,7 @@ PER_PAGE, MOST_SPARED = 16, 16
 
 def add(ctx: HandlerContext, given: ExampleGiven) -> None:
     workflow = ctx.get(WORKFLOWS) or ctx.put(WORKFLOWS, Workflow())
-    example = given.example if ctx.get(HORIZON) is None else _without_the_erased(ctx, given)
+    example = _without_the_erased(ctx, given)
     number, due = workflow.newest, _expiry(ctx, decode_heading(example))
     page = ctx.get(EXAMPLE_PAGES, page_key(number)) or Page(number=number)
     page = Page(number=number, examples=[*page.examples, example], due=min(due, page.due or due))
@@ -79,6 +80,7 @@ def _turn(ctx: HandlerContext, full: Page) -> None:
     """
     workflow = ctx.edit(WORKFLOWS) or Workflow()
     workflow.newest += 1
+    ctx.drop(EXAMPLE_PAGES, page_key(workflow.newest))  # or the store would be asked for it
     filler = _filler(full)
     last_to_go = workflow.newest + ctx.policy.guidance_window // -PER_PAGE
     for number in range(workflow.oldest, last_to_go)[:2]:
@@ -89,7 +91,7 @@ def _turn(ctx: HandlerContext, full: Page) -> None:
             _store(ctx, number, others)
             workflow.spared.append(number)
         else:
-            ctx.delete(EXAMPLE_PAGES, page_key(number))
+            ctx.drop(EXAMPLE_PAGES, page_key(number))
     # What was spared goes in its turn, once others' work is coming in again.
     if len(workflow.spared) > (0 if filler is None else MOST_SPARED):
         for _ in range(max(1, len(workflow.spared) - MOST_SPARED)):
@@ -134,14 +136,14 @@ def _expiry(ctx: HandlerContext, example: Heading) -> int:
 
 def _without_the_erased(ctx: HandlerContext, given: ExampleGiven) -> msgspec.Raw:
     """An actor's erasure may have passed this lane while the example was on its way."""
+    clock = ctx.get(CLOCK)
+    if clock is None or clock.wary_until is None or clock.wary_until < given.began_at:
+        return given.example
 
     def is_erased(actor_id: str) -> bool:
         stone = ctx.get(TOMBSTONES, pseudonym(ctx.policy, ctx.tenant, actor_id))
         return stone is not None and stone.at >= given.began_at
 
-    horizon = ctx.get(HORIZON)
-    if horizon is None or horizon.latest < given.began_at:
-        return given.example
     user_id = decode_heading(given.example).user_id  # whose erasure comes behind their examples
     return _anonymised(given.example, lambda actor: actor != user_id and is_erased(actor))
 

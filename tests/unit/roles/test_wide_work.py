@@ -155,8 +155,9 @@ def test_a_checkout_that_the_quarantine_does_not_concern_need_not_wait_for_it():
     story.slow = True
     quarantine(story)
     story.check_out("ben")
-    for _ in ("user", "role", "workflow"):
+    for _ in range(4):  # at the role and at the workflow, each behind one page
         story.turn()
+    assert story.post
     assert list(story.outputs.one("memory-view")["memory"]) == ["sound"]
 
 
