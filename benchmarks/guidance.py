@@ -64,7 +64,7 @@ class Office:
         dice, number = self._dice, next(self._uows)
         attributes = self._draw(dice)
         run = {"uow_id": f"run{number}", "user_id": f"clerk{number % 20}", "role_id": "clerk"}
-        checkout = {"type": "uow-checked-out", "attributes": attributes, **run}
+        checkout = {"type": "uow-checked-out", "attributes": attributes, "limit": 5, **run}
         is_large = attributes["amount"] > 10_000
         yield self._line(checkout)
         for step in ["read", *dice.sample(["check", "call"], 2), *["escalate"] * is_large]:

@@ -25,7 +25,7 @@ class Column(IntEnum):
 
 
 class Moments(Runs):
-    BYTES_PER_BYTE = 8
+    BYTES_PER_BYTE = 3
 
     def __init__(self) -> None:
         super().__init__()

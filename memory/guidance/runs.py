@@ -14,7 +14,7 @@ _NEVER = np.iinfo(np.int32).max
 class Runs(Tally):
     """What it gives is indexed by run, and still has those that were removed."""
 
-    BYTES_PER_BYTE = 4
+    BYTES_PER_BYTE = 2
 
     def __init__(self) -> None:
         self.count = 0

@@ -65,7 +65,7 @@ class Columns:
 class Tally:
     """Each example has a number, `run`, which is its place in the order."""
 
-    BYTES_PER_BYTE: ClassVar[int]  # about, for each byte of the examples
+    BYTES_PER_BYTE: ClassVar[int]  # about, for each byte of the examples, those included
 
     def add(self, example: Example) -> int:
         raise NotImplementedError
