@@ -6,6 +6,7 @@ from fastapi import Body, Path
 
 from habitus.api.http import USER, Caller, Limit, Offset, Page, id_router, page_of
 from habitus.memory.procedures import discovery, queries, templates
+from habitus.memory.procedures.trials import Trial
 from habitus.schemas.envelope import Json, Model, Name
 from habitus.schemas.errors import Refusal
 from habitus.schemas.procedures import Prose, Saved
@@ -38,6 +39,7 @@ class Proposal(Model):
     success_rate: float
     other_runs: int
     other_success_rate: float | None
+    trial: Trial
     message: str
     procedure: Json
 

@@ -9,7 +9,7 @@ from tests.integration.test_workflows_http import (
     test_a_workflow_has_its_map_conditions_and_accuracy_until_runs_are_taken_out,
     test_any_agent_id_or_none_can_be_listed_and_asked_for,
 )
-from tests.support.claims import claims, post
+from tests.support.audits import claims, post
 
 
 def test_the_way_from_an_empty_list_to_a_map_and_its_figures(live, visitor):

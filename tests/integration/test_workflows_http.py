@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.claims import claims, post
+from tests.support.audits import claims, post
 from tests.support.deployment import eventually
 
 

@@ -1,23 +1,24 @@
-"""A workflow of claims, in which the large ones are audited and fail."""
+"""A history in which people reject large amounts, from which a guard is proposed."""
 
-from tests.support.story import Events
+from tests.support.rules import on_step
 
-
-def claims(tenant, runs=60, agent_id="claims", audit="audit"):
-    """Every third is large, and `claim-0` is the first of those. A tick comes last."""
-    story = Events(tenant)
-    for number in range(runs):
-        is_large = number % 3 == 0
-        run = {"user_id": f"u{number % 4}", "uow_id": f"claim-{number}", "agent_id": agent_id}
-        attributes = {"amount": (5000 if is_large else 100) + number % 5}
-        story.send("uow-checked-out", role_id="clerk", limit=0, attributes=attributes, **run)
-        for step in ("file", audit if is_large else "pay"):
-            story.started(step, **run)
-        story.send("uow-completed", status="FAILED" if is_large else "COMPLETED", **run)
-    story.tick()
-    return story.events
+AMOUNTS = (300, 2_000, 12_000, 4_500, 9_000, 30_000, 700, 10_000, 10_500, 6_000)
 
 
-def post(http, events):
-    outputs = http.post("/v1/events?wait=true", json=events).raise_for_status().json()["outputs"]
-    assert not [one for one in outputs if one["type"] == "dead-letter"]
+def ask(story, amount, step="approve", field="amount", **fields):
+    marked = {"id": step, "type": "human_approval", "bound_by": field}
+    return story.started(marked, **{"agent_id": "billing", "data": {field: amount}} | fields)
+
+
+def claims(story, count=60, limit=10_000, ending=(), **fields):
+    """Each is asked, answered and ended. Returns the insights that the next tick tells of."""
+    for number in range(count):
+        user, amount = f"user{number % 3}", AMOUNTS[number % len(AMOUNTS)] + number // 10
+        asked = ask(story, amount - 50, user_id=user, **fields)
+        story.answer(asked, "reject" if amount - 50 > limit else "approve")
+        story.end(asked.event["uow_id"], user_id=user, **dict(ending))
+    return [one["insight"] for one in story.tick().of("notification", kind="insight")]
+
+
+def approve_all(story, **fields):
+    story.rule("yes", "auto_approval", on_step("*"), "auto_approve", **fields)

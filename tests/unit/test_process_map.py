@@ -16,7 +16,7 @@ from habitus.memory.guidance.tallies import tally
 from habitus.memory.uows import PathStep
 from habitus.schemas.policy import Policy
 from habitus.service.guidance import captions, page, picture, summary
-from tests.support.claims import claims
+from tests.support.audits import claims
 
 
 def run(names, status="COMPLETED", approvals=None):

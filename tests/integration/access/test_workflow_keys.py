@@ -1,6 +1,6 @@
 """Who may see a tenant's workflows."""
 
-from tests.support.claims import claims, post
+from tests.support.audits import claims, post
 
 
 def test_admins_and_engines_read_them_and_no_user_or_other_tenant(acme, rival):
