@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count, pairwise
 
 from habitus.memory.guidance.examples import Course, Example
-from habitus.memory.guidance.moments import Moments
+from habitus.memory.guidance.junctures import Junctures
 from habitus.memory.guidance.prediction import Asker, next_steps
 
 _GOLDEN = (5**0.5 - 1) / 2
@@ -67,7 +67,7 @@ def _sample(total: int, most: int | None) -> Container[int]:
 class _Past:
     """What the predictor and the baseline have learned from the runs before some run."""
 
-    _first: int  # the run that is number 0 in the moments
+    _first: int  # the run that is number 0 in the junctures
     _oldest: int  # that is still kept
     _end: int
 
@@ -80,10 +80,10 @@ class _Past:
         if oldest >= self._end or oldest - self._first > self._window:
             self._start_at(oldest)  # removed runs still take room and time
         for example in self._examples[self._end : run]:
-            self._moments.add(example)
+            self._junctures.add(example)
             self._count(example, 1)
         for gone in range(self._oldest, oldest):
-            self._moments.remove(gone - self._first)
+            self._junctures.remove(gone - self._first)
             self._count(self._examples[gone], -1)
         self._oldest, self._end = oldest, run
 
@@ -92,7 +92,7 @@ class _Past:
         answers = {at: answer for at, answer in whole.approvals.items() if at < place}
         so_far = Course(whole.steps[:place], answers, whole.attributes)
         asker = Asker(example.user_id, so_far.steps[-1].actor_id)
-        found = next_steps(self._moments, so_far, asker)
+        found = next_steps(self._junctures, so_far, asker)
         return found[0].step if found else None
 
     def commonest(self, after: str) -> str | None:
@@ -100,7 +100,7 @@ class _Past:
         return min(followers, key=lambda name: (-followers[name], name), default=None)
 
     def _start_at(self, run: int) -> None:
-        self._moments = Moments()
+        self._junctures = Junctures()
         self._followers: dict[str, Counter[str]] = defaultdict(Counter)
         self._first = self._oldest = self._end = run
 

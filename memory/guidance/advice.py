@@ -1,8 +1,8 @@
 """The workflow's part of a checkout: what comes next, and the conditions."""
 
 from habitus.memory.guidance import thresholds
+from habitus.memory.guidance.junctures import JuncturesIndex
 from habitus.memory.guidance.messages import Advice, PathStanding, Situation
-from habitus.memory.guidance.moments import MomentsIndex
 from habitus.memory.guidance.prediction import Asker, next_steps
 from habitus.memory.guidance.records import EXAMPLE_PAGES, FINDINGS, QUARANTINED_PATHS, WORKFLOWS
 from habitus.memory.guidance.wording import show_condition
@@ -21,9 +21,9 @@ def advise(view: View, situation: Situation, asker: Asker, *, is_open: bool) -> 
 
     steps = []
     if is_open:
-        moments = view.index(EXAMPLE_PAGES, MomentsIndex).read()
+        junctures = view.index(EXAMPLE_PAGES, JuncturesIndex).read()
         barring = is_quarantined if view.count(QUARANTINED_PATHS) else None
-        steps = next_steps(moments, situation.course, asker, barring)
+        steps = next_steps(junctures, situation.course, asker, barring)
     conditions = findings.conditions if (findings := view.get(FINDINGS)) else []
     if situation.is_selective:
         facts = situation.course.facts()

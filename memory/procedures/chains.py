@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from habitus.memory.guidance.examples import Course, Example
-from habitus.memory.guidance.moments import Moments
+from habitus.memory.guidance.junctures import Junctures
 from habitus.memory.guidance.prediction import Asker, next_steps
 from habitus.memory.procedures.records import BUILT_IN_ACTIONS
 from habitus.memory.procedures.trails import Trail
@@ -26,7 +26,7 @@ class Grown(NamedTuple):
     later: int
 
 
-class _Anywhere(Moments):
+class _Anywhere(Junctures):
     """A chain may begin in the middle of a run, so no step is telling for not being in it."""
 
     def commonest(self, *_: object, **__: object) -> list[str]:
@@ -38,12 +38,12 @@ def grow(history: list[Trail], least: float) -> list[Grown]:
 
     Each has a half of its own, so that a new habit need not wait behind a long past.
     """
-    moments, counted, grown = _Anywhere(), 0, []
+    junctures, counted, grown = _Anywhere(), 0, []
     for later, opening in sorted(_openings(history, least)):
         for trail in history[counted:later]:
             if trail.completed:
-                moments.add(Example("", 0, "", "COMPLETED", _course(trail.steps)))
-        counted, calls = later, _calls_from(*opening, moments)
+                junctures.add(Example("", 0, "", "COMPLETED", _course(trail.steps)))
+        counted, calls = later, _calls_from(*opening, junctures)
         if len(steps := once(calls)) > 1:
             grown.append(Grown(steps, frozenset(a for a, b in pairwise(calls) if a == b), later))
     return grown
@@ -68,11 +68,13 @@ def _openings(history: list[Trail], least: float) -> Iterator[tuple[int, tuple[s
         yield runs[link][(len(runs[link]) - 1) // 2] + 1, link
 
 
-def _calls_from(first: str, second: str, moments: Moments) -> list[str]:
+def _calls_from(first: str, second: str, junctures: Junctures) -> list[str]:
     """They never go from one step to another twice."""
     calls = [first]
     while (length := len(once(calls))) < _LONGEST_CHAIN:
-        shares = {one.step: one.probability for one in next_steps(moments, _course(calls), _ANYONE)}
+        shares = {
+            one.step: one.probability for one in next_steps(junctures, _course(calls), _ANYONE)
+        }
         step = next((step for step, share in shares.items() if share >= _LIKELY), None)
         if length == 1 and step != first:
             step = second if shares.get(second, 0) >= _BRANCH else None

@@ -9,7 +9,7 @@ from habitus.engine.simulator import Simulator
 from habitus.memory.guidance import queries
 from habitus.memory.guidance.accuracy import accuracy
 from habitus.memory.guidance.examples import Course, Example
-from habitus.memory.guidance.moments import Moments
+from habitus.memory.guidance.junctures import Junctures
 from habitus.memory.guidance.prediction import Asker, next_steps
 from habitus.memory.guidance.process_map import HandOver, Step, process_map
 from habitus.memory.guidance.tallies import tally
@@ -107,11 +107,11 @@ def test_accuracy_is_that_of_predicting_each_run_afresh_from_those_before(window
     hits, plain = [], []
     for number in range(42, 60):
         before, steps = runs[:number][-(window or 60) :], runs[number].course.steps
-        moments = tally(Moments, before)
+        junctures = tally(Junctures, before)
         texts = ["".join(step.name for step in one.course.steps) for one in before]
         for place in range(1, len(steps)):
             last, truth = steps[place - 1].name, steps[place].name
-            found = next_steps(moments, Course(steps[:place], {}, {}), Asker("ada", "ada"))
+            found = next_steps(junctures, Course(steps[:place], {}, {}), Asker("ada", "ada"))
             hits.append(bool(found) and found[0].step == truth)
             after = [t[at + 1] for t in texts for at in range(len(t) - 1) if t[at] == last]
             plain.append(max(sorted(after), key=after.count, default=None) == truth)

@@ -1,4 +1,4 @@
-"""A workflow's examples as a table with a row for each moment between two steps."""
+"""A workflow's examples as a table with a row for each juncture between two steps."""
 
 from collections import defaultdict
 from enum import IntEnum
@@ -24,7 +24,7 @@ class Column(IntEnum):
     EARLIER = 8  # the steps before the last, from the latest back
 
 
-class Moments(Runs):
+class Junctures(Runs):
     BYTES_PER_BYTE = 3
 
     def __init__(self) -> None:
@@ -65,5 +65,5 @@ def mark(name: str) -> int:
     return hash(name)
 
 
-class MomentsIndex(Follower[Moments]):
-    KIND = Moments
+class JuncturesIndex(Follower[Junctures]):
+    KIND = Junctures
