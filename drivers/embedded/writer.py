@@ -1,7 +1,7 @@
 """The engine on the file. Events, all that they cause and their outputs are one transaction."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from habitus.engine.recorded import policy_with, recorded_settings
 from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord, position_of
 from habitus.engine.ticks import punctual_rows, tick_message
 from habitus.engine.topics import MAX_RECORD_BYTES, WAIT, Topics
+from habitus.memory.guidance.records import WORKFLOWS
 from habitus.schemas.clock import wall_clock
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.errors import Misconfigured
@@ -36,6 +37,8 @@ from habitus.storage.sqlite.state import LANE, SqliteStore
 TOPICS = Topics("habitus.")
 SCRUB_SECONDS = 5
 _EVENTS_A_TRANSACTION = 200
+# In ms. Every ending makes its workflow due, and a search for conditions reads the whole window.
+_PATIENCE = {WORKFLOWS.kind: 1000}
 _decode_receipt = msgspec.json.Decoder(Receipt).decode
 
 
@@ -99,11 +102,11 @@ class _CachedEngine:
         answer, self._outputs.has_set_alarm = self._outputs.has_set_alarm, False
         return answer
 
-    def tick(self) -> int:
+    def tick(self, patience: Mapping[str, int] | None = None) -> int:
         """If anything is due. Returns the log's time, which never goes back."""
         last = self._engine.progress[LANE].through
         now = max(wall_clock(), last)
-        if self._clock and self._store.has_due_rows(now):
+        if self._clock and self._store.has_due_rows(now, patience):
             now = max(now, last + 1)  # a tick's id is its time
             record = LogRecord(TOPICS.inbox["user"], 0, 0, now, tick_message(now))
             self._log.append([record], self._digest)
@@ -162,7 +165,8 @@ class Writer:
         applied: list[Applied] = []
         while (done := len(applied)) < len(events):
             with self._transaction() as engine:
-                applied += engine.apply(events[done : done + _EVENTS_A_TRANSACTION], engine.tick())
+                now = engine.tick(_PATIENCE)
+                applied += engine.apply(events[done : done + _EVENTS_A_TRANSACTION], now)
         if any(one.is_erasure for one in applied):
             retention.wipe(self._file, SCRUB_SECONDS)
         return applied

@@ -1,6 +1,6 @@
 """The state store, within one transaction of the file."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
@@ -142,8 +142,16 @@ class SqliteStore:
         )
         return [Location(Position(topic, 0, offset), at) for topic, offset, at in rows]
 
-    def has_due_rows(self, now: int) -> bool:
-        return any(self.due(lane, None, now, 1) for lane in (LANE, Lane("role", 0)))
+    def has_due_rows(self, now: int, patience: Mapping[str, int] | None = None) -> bool:
+        """A row of a kind in `patience` counts only once it has been due for so many ms."""
+        waits = orjson.dumps(dict.fromkeys(TABLES, 0) | dict(patience or {})).decode()
+        rows = self._fetch(
+            "SELECT 1 FROM state WHERE lane IN (?, ?) AND due <= ? "
+            "AND due + (SELECT value FROM json_each(?) AS waits WHERE waits.key = kind) <= ? "
+            "LIMIT 1",
+            *(LANE.name, Lane("role", 0).name, now, waits, now),
+        )
+        return bool(rows)
 
     def next_alarm(self, until: int) -> int | None:
         """When the first punctual row is due, if that is by `until`."""

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from habitus.client import Habitus
+from habitus.memory.guidance import conditions
 from habitus.memory.rules.queries import list_questions
 from habitus.schemas.times import DAY, HOUR, parse_time
 from tests.support.deployment import eventually
@@ -130,3 +131,16 @@ def test_a_server_and_a_worker_each_run_the_nights_and_the_webhook_and_nothing_t
 
     erasure = story.send("user-erased", user_id="cy")
     eventually(lambda: receiver.causes()[-1] == erasure.id, 30)
+
+
+def test_runs_in_quick_succession_share_one_search_for_conditions(open_story, clock, monkeypatch):
+    searched = []
+    monkeypatch.setattr(conditions, "find", lambda runs: searched.append(runs.kept().sum()) or [])
+    story = open_story()
+    for number in range(5):
+        story.end(f"run{number}", attributes={"amount": number})
+        clock.now += 100
+    assert searched == []
+    clock.now += 500
+    story.started("read")
+    assert searched == [5]
