@@ -11,7 +11,10 @@ from habitus.service.guidance.captions import counted, share
 
 
 def figures(whole: ProcessMap, accuracy: Accuracy) -> Iterator[str]:
-    yield f"{counted(whole.runs, 'run')}: {whole.completed:,} completed, {whole.failed:,} failed."
+    endings = f"{whole.completed:,} completed, {whole.failed:,} failed"
+    if cancelled := whole.runs - whole.completed - whole.failed:
+        endings += f", {cancelled:,} cancelled"
+    yield f"{counted(whole.runs, 'run')}: {endings}."
     if accuracy.scored:
         ours, plain = (hits / accuracy.scored for hits in (accuracy.hits, accuracy.baseline_hits))
         yield f"Next step predicted: {ours:.1%}. By a plain baseline: {plain:.1%}."

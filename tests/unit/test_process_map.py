@@ -5,6 +5,7 @@ from itertools import combinations
 
 import pytest
 
+from habitus.cli import guidance_text
 from habitus.engine.simulator import Simulator
 from habitus.memory.guidance import queries
 from habitus.memory.guidance.accuracy import accuracy
@@ -32,6 +33,12 @@ def wanderings(seed, runs=60):
         run(dice.choices(names, k=dice.randrange(8)), dice.choice(["COMPLETED", "FAILED"]))
         for _ in range(runs)
     ]
+
+
+def test_the_endings_in_a_terminal_add_up_to_the_runs():
+    runs = [run("a", status) for status in ("COMPLETED", "FAILED", "CANCELLED", "CANCELLED")]
+    first, *_ = guidance_text.figures(process_map(runs), accuracy(runs))
+    assert first == "4 runs: 1 completed, 1 failed, 2 cancelled."
 
 
 def test_a_run_counts_once_for_a_step_however_often_it_comes():
