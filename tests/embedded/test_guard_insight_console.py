@@ -12,7 +12,7 @@ from tests.support.story import Events
 def test_only_an_admin_applies_it_and_that_is_audited(acme, visit):  # noqa: F811
     history = Events(acme.name)
     for workflow in ("eu/claims 100%", "travel"):
-        claims(history, agent_id=workflow, step=f"<b>{workflow[:2]}</b>")
+        claims(history, agent_id=workflow, step=f"<b>\u202e{workflow[:2]}</b>")
     acme.admin.post("/v1/events?wait=true", json=history.events).raise_for_status()
     listed = acme.admin.get("/v1/users/admin/insights").json()["items"]
     claim, travel = sorted(listed, key=lambda one: one["id"])
@@ -26,6 +26,7 @@ def test_only_an_admin_applies_it_and_that_is_audited(acme, visit):  # noqa: F81
     with visit("admin") as admin:
         admin.open("/")
         admin.sees("it would have asked about 18, and people rejected 18 of those")
+        assert "\u202e" not in admin.page.locator("#insights").inner_text()
         admin.button(f"Dismiss {travel['title']}").click()
         admin.sees("Dismissed.")
         admin.button(f"Apply {claim['title']}").click()
