@@ -95,8 +95,7 @@ def _proposal(chain: Chain, trial: Trial, history: History) -> Json:
         "other_success_rate": sum(others) / len(others) if others else None,
         "trial": asdict(trial) | {"chance": float(f"{trial.chance:.2g}")},
         "message": f"{sum(following)} of your completed runs went {' -> '.join(chain)}. "
-        f"On later runs it guessed {trial.right} of {trial.guesses} next calls, and always "
-        f"guessing {trial.commonest_call} got {trial.commonest_right}. Make it a procedure?",
+        "Make it a procedure?",
         "procedure": _draft(chain),
     }
 

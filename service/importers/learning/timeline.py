@@ -105,7 +105,7 @@ class Timeline:
                 yield heapq.heappop(waiting)[2]
             case = self.cases[step.case]
             if case.attributes and step is case.steps[0]:
-                asker = {"role_id": step.role, "actor_id": step.actor, "limit": 0}
+                asker = {"actor_id": step.actor, "guidance_only": True}
                 yield step.time, case, UowCheckedOut.TYPE, asker | {"attributes": case.attributes}
             yield step.time, case, "step-started", _fields(step, step.attempt)
             for event in step.later_events:

@@ -50,7 +50,7 @@ def events(text):
 def test_guidance_leads_in_the_terminal_and_on_the_page(learn, tmp_path):
     text = learn(SAMPLE, "--failed", "Reject", "--html", tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    for report in (text, page):
+    for report in (" ".join(text.split()), page):  # a terminal wraps its lines
         leading = ("Next step predicted", PHOTO, "Attributes used: Amount.", "Reject refund")
         assert max(map(report.index, leading)) < report.lower().index("later work")
     assert "60 runs: 57 completed, 3 failed." in text

@@ -134,7 +134,6 @@ def test_a_proposal_says_how_it_and_the_commonest_call_did_on_the_later_runs():
         "commonest_right": 2,
         "chance": 0.0039,  # 8 won and none lost
     }
-    assert "guessed 18 of 20 next calls, and always guessing a got 2" in proposal["message"]
 
 
 @pytest.mark.parametrize(
