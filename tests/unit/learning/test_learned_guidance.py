@@ -60,7 +60,7 @@ def test_attributes_add_a_checkout_and_change_no_other_event_or_figure(learn):
     given, plain = events(learn(SAMPLE, "--emit")), learn(SAMPLE, "--emit", "--no-attributes")
     assert [event for event in given if event["type"] != "uow-checked-out"] == events(plain)
     assert len({event["id"] for event in given}) == len(events(plain)) + 60
-    assert (given[0]["limit"], list(given[0]["attributes"])) == (0, ["Amount"])
+    assert (given[0]["guidance_only"], list(given[0]["attributes"])) == (True, ["Amount"])
     reports = [json.loads(learn(SAMPLE, "--json", *flags)) for flags in ([], ["--no-attributes"])]
     assert [len(report.pop("guidance")["conditions"]) for report in reports] == [1, 0]
     assert reports[0] == reports[1]
