@@ -1,6 +1,6 @@
 """What guidance costs as a workflow grows.
 
-    python -m benchmarks.guidance [--uows 1000] [--turns 5]
+    python -m benchmarks.guidance [--uows 1000] [--turns 11]
 
 The load is synthetic and seeded, and runs in this process. Each UOW has attributes, an approval
 and two checkouts, and a tick follows every hundredth.
@@ -15,12 +15,13 @@ from itertools import count
 
 import orjson
 
+from habitus.cli.collector import tune_gc
 from habitus.engine.simulator import Simulator
 from habitus.memory.guidance.records import EXAMPLE_PAGES, FINDINGS, WORKFLOWS
 from habitus.schemas.envelope import Json
 
 Draw = Callable[[random.Random], Json]
-TURN = 200  # UOWs
+TURN = 100  # UOWs
 KINDS = {table.kind for table in (EXAMPLE_PAGES, FINDINGS, WORKFLOWS)}
 
 
@@ -90,6 +91,7 @@ class Office:
 
 
 def compare(title: str, ours: Office, base: Office, turns: int) -> None:
+    tune_gc()
     costs = [(ours.work(TURN), base.work(TURN)) for _ in range(turns)]
     ratios = [one / other for one, other in costs]
     one, other = map(statistics.median, zip(*costs, strict=True))
@@ -103,7 +105,7 @@ def compare(title: str, ours: Office, base: Office, turns: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--uows", type=int, default=1000, help="of the base")
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--turns", type=int, default=11)
     arguments = parser.parse_args()
     uows, turns = arguments.uows, arguments.turns
     print("| load | µs an event | the base's | ratio (spread) | MB stored |\n|---|---|---|---|---|")
