@@ -13,7 +13,7 @@ from aiokafka.errors import OffsetOutOfRangeError
 
 from habitus.engine.records import LaneBatch
 from habitus.engine.topics import SERVED, Topics
-from habitus.engine.urgency import moves_the_gate
+from habitus.engine.urgency import is_urgent
 from habitus.schemas.envelope import Side
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.partitions import Lane
@@ -59,7 +59,7 @@ class Fetcher:
         self._positions, self._paused = dict(starts), set[TopicPartition]()
         self._wait = self._taken_at = self._roles_taken_at = 0.0
         self._is_awaited = False  # whether someone may be waiting for a record in hand
-        self._gate_is_awaited, self._role_inbox = False, topics.inbox["role"]
+        self._roles_are_awaited, self._role_inbox = False, topics.inbox["role"]
         reader.unsubscribe()
         if starts:
             reader.assign(list(starts))
@@ -83,11 +83,11 @@ class Fetcher:
                 break
             await self._fetch(_ON_ITS_WAY_SECONDS)
         batches = self._take("user")
-        # A step waits only for the gate, so while users keep it busy, roles' messages go in bulk.
+        # Nobody waits for most of roles' messages, so while users keep it busy they go in bulk.
         is_time = monotonic() > self._roles_taken_at + _BULK_SECONDS
-        if not batches or is_time or self._gate_is_awaited:
+        if not batches or is_time or self._roles_are_awaited:
             batches |= self._take("role")
-            self._roles_taken_at, self._gate_is_awaited = monotonic(), False
+            self._roles_taken_at, self._roles_are_awaited = monotonic(), False
         holding = [merge for merge in self._merges.values() if merge]
         if batches:
             self._taken_at, self._is_awaited = monotonic(), self._is_awaited and bool(holding)
@@ -117,8 +117,8 @@ class Fetcher:
                 "Kafka holds a record with a header name that is not UTF-8"
             ) from None
         self._is_awaited = self._is_awaited or not all(map(_is_served, chain(*fetched.values())))
-        self._gate_is_awaited = self._gate_is_awaited or any(
-            not record.key and moves_the_gate(record.value)
+        self._roles_are_awaited = self._roles_are_awaited or any(
+            is_urgent(record.key, record.value)
             for tp, records in fetched.items()
             if tp.topic == self._role_inbox
             for record in records

@@ -12,6 +12,7 @@ from habitus.engine.topics import SERVED, Topics
 from habitus.memory.fleet.messages import Calls, CallsEnded, PermitWanted, Request
 from habitus.memory.kernel.messages import decode_envelope
 from habitus.memory.kernel.tables import encode
+from habitus.memory.roles.messages import AdviceWanted, Checkout
 from habitus.memory.uows import Permit
 from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
@@ -21,6 +22,7 @@ from habitus.streams.consumer import Fetcher
 TOPICS = Topics("habitus.")
 USERS, ROLES = Lane("user", 0), Lane("role", 0)
 FIRST, SECOND = (TopicPartition(topic, 0) for topic in TOPICS.inputs[:2])
+CHECKOUT = Checkout(user_id="ada", uow_id="u", actor_id="ada", limit=1)
 REQUEST = Request(
     ticket="t", user_id="a", caller="c", waiter_key="k", since=0, name="a", step_id="a"
 )
@@ -108,10 +110,12 @@ async def test_served_events_gather_until_one_comes_that_is_waited_for(monkeypat
         (PermitWanted(request=REQUEST), True),
         (CallsEnded(permit=Permit(ticket="t", number=1, moment=0)), True),
         (None, True),
+        (CHECKOUT, True),
+        (AdviceWanted(CHECKOUT, "clerk", "id", msgspec.Raw(b"{}")), True),
         (CallsEnded(calls=Calls(plugin="crm", rule="r", successes=9)), False),
     ],
 )
-async def test_beside_busy_users_only_what_moves_the_gate_is_taken_at_once(
+async def test_beside_busy_users_only_what_somebody_waits_for_is_taken_at_once(
     monkeypatch, message, is_urgent
 ):
     monkeypatch.setattr(consumer, "_BULK_SECONDS", 1e12)
