@@ -18,6 +18,7 @@ _COUNTERS = {
     "uow": ("status", "path_length"),
 }
 _BY_TIMING = ("dependency_minute", "rate", "unsent_successes")  # in how many rows they have
+_SURELY_KEPT = 2500  # examples of a workflow, however its pages fell
 
 
 class Census:
@@ -52,6 +53,10 @@ class Census:
 
     def add_row(self, kind, tenant, owner, group, key, body):
         if kind in _BY_TIMING:
+            return
+        if kind == "example_page":  # where a page ends depends on the order of the users
+            count = self.rows[name := f"examples of {tenant}/{owner}"]
+            self.rows[name] = min(count + len(TABLES[kind].decode(body).examples), _SURELY_KEPT)
             return
         self.rows[kind] += 1
         if kind == "stats":
