@@ -78,7 +78,7 @@ class Progress(NamedTuple):
 
 
 # It waits for a step's next command, for so many seconds at most, and then raises `Unanswered`.
-# With 0 it looks once.
+# However few they are, it looks once.
 Follow = Callable[[float], Awaitable[Progress]]
 
 

@@ -207,7 +207,8 @@ class Dialogue:
         callers = self._nest.callers_seconds_left if now.is_at_the_gate else math.inf
         allowed = min(self._call.seconds_left(), callers) * (1 - _SHARE_OF_TIME)
         until = heard + min(patience, seconds, allowed)
-        must_look = seconds == 0
+        # A short wait may be over before it has begun. Only the engine's time rules a look out.
+        must_look = 0 <= seconds <= max(allowed, 0)
         while (left := max(until - time.monotonic(), 0)) or must_look:
             must_look = False
             following = await self._next(

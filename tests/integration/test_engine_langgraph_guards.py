@@ -115,11 +115,12 @@ def test_a_start_that_is_held_while_habitus_is_away_keeps_its_later_question(hab
     assert (paid, times_asked(habitus)) == ([5], 1)
 
 
-def test_the_approval_outlasts_a_pause_a_rate_and_protections_retry(habitus, kind):
+@pytest.mark.parametrize("after", [0.05, 1e-9])  # the latter is over before the resume has looked
+def test_the_approval_outlasts_a_pause_a_rate_and_protections_retry(habitus, kind, after):
     for one in (guard(), protect("bank_*"), rate("bank_*", enforced=True)):
         habitus.save_rule(one)
     habitus.pause("bank")
-    agent = refunding(kind, habitus, refund_tool(paid := [], Limited()))
+    agent = refunding(kind, habitus, refund_tool(paid := [], Limited()), after=after)
     agent.start()
     answer(habitus, "bob", "cy")
     assert "paused" in question(agent.invoke(None))["reason"]
