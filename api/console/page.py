@@ -10,7 +10,6 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from habitus.api.access.cookies import csrf_token
 from habitus.api.access.grants import ADMINS, GRANTS
@@ -27,6 +26,7 @@ from habitus.schemas.rules import is_shared
 from habitus.schemas.steps import LONGEST_COMMENT
 from habitus.service import directory
 from habitus.service.session import Session
+from habitus.service.templates import templates
 
 PAGE_SIZE = 50
 Text = Annotated[str, Query(max_length=4096)]  # empty means not given, as a form sends it
@@ -40,12 +40,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_TEMPLATES = Environment(
-    loader=PackageLoader("habitus.api.console"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    lstrip_blocks=True,
-)
+_TEMPLATES = templates("habitus.api.console", "templates", trim_blocks=False)
 _TEMPLATES.filters.update(formats.FILTERS, legible=legible, mixed_alphabets=mixed_alphabets)
 _TEMPLATES.globals.update(guard_words=wording, weakening=weakening)
 _TEMPLATES.globals.update(

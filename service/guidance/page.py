@@ -3,24 +3,18 @@
 from collections.abc import Sequence
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from habitus.memory.guidance.accuracy import Accuracy
 from habitus.memory.guidance.process_map import ProcessMap
 from habitus.schemas.envelope import Json
 from habitus.service.guidance import captions, picture, summary
+from habitus.service.templates import templates
 
 # The page around it sets the colours --card, --ink, --soft and --line.
 STYLE = Markup(files("habitus.service.guidance").joinpath("guidance.css").read_text("utf-8"))
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("habitus.service.guidance", ""),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = templates("habitus.service.guidance")
 _TEMPLATES.filters.update(
     n="{:,}".format, counted=captions.counted, seen=captions.seen, share=captions.share
 )

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from habitus.service.guidance.captions import counted, seen
 from habitus.service.guidance.page import STYLE, render
 from habitus.service.importers.files import label
 from habitus.service.importers.learning import picture
 from habitus.service.importers.learning.report import COVERAGE_METHOD, Report, runs, share
+from habitus.service.templates import templates
 
 
 def write(report: Report, logs: list[str], destination: Path) -> None:
@@ -17,13 +16,7 @@ def write(report: Report, logs: list[str], destination: Path) -> None:
 
 
 def _render(report: Report, title: str) -> str:
-    environment = Environment(
-        loader=PackageLoader("habitus.service.importers.learning", ""),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates("habitus.service.importers.learning")
     environment.filters |= {"counted": counted, "runs": runs, "share": share, "n": "{:,}".format}
     found = report.guidance
     guidance = render(
