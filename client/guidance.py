@@ -45,11 +45,7 @@ class Guidance:
 
 def as_one_line(text: str) -> str:
     """Other users' text, with whatever is not seen spelled out."""
-    return "".join(unseen.pieces(text.replace("\n", _mark("\n", 1)), _mark, prose=False))
-
-
-def _mark(character: str, count: int) -> str:
-    return f"[{unseen.code_point(character, count)}]"
+    return unseen.spelled_out(text.replace("\n", unseen.bracketed("\n", 1)))
 
 
 def as_labels(attributes: Attributes | None) -> Json:

@@ -25,6 +25,15 @@ def pieces(text: str, mark: Callable[[str, int], str], prose: bool) -> Iterator[
         yield character * count if is_kept else mark(character, count)
 
 
+def spelled_out(text: str) -> str:
+    """As plain text, with the code point of each such character in brackets."""
+    return "".join(pieces(text, bracketed, prose=False))
+
+
+def bracketed(character: str, count: int) -> str:
+    return f"[{code_point(character, count)}]"
+
+
 def code_point(character: str, count: int) -> str:
     return f"U+{ord(character):04X}" + (f" \N{MULTIPLICATION SIGN}{count}" if count > 1 else "")
 

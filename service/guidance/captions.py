@@ -5,17 +5,11 @@ import unicodedata
 
 from habitus.memory.guidance.evidence import Counts, matters
 from habitus.memory.guidance.process_map import HandOver, ProcessMap, Step
-from habitus.service import unseen
+from habitus.service.unseen import spelled_out
 
 _WIDEST_LINE, _MOST_LINES = 200, 3
 _CHANCE = 0.002  # low, since a map has a hundred rates
 RISK = "\N{BLACK UP-POINTING TRIANGLE}"
-
-
-def seen(text: str) -> str:
-    """With the code point of each character that would draw nothing, or reorder others."""
-    marked = unseen.pieces(text, lambda *run: f"[{unseen.code_point(*run)}]", prose=False)
-    return "".join(marked)
 
 
 def counted(count: int, noun: str) -> str:
@@ -49,7 +43,7 @@ def of_hand_over(one: HandOver, whole: ProcessMap) -> str:
 
 def lines_of(name: str) -> list[str]:
     """One that is too long keeps its end, where similar names mostly differ."""
-    text = " ".join(seen(name).split()) or "[blank]"
+    text = " ".join(spelled_out(name).split()) or "[blank]"
     most = int(_WIDEST_LINE * len(text) / width(text))
     lines = [""]
     for word in re.findall(rf"[^ _/.-]{{1,{most - 1}}}[ _/.-]?|.", text):

@@ -10,13 +10,14 @@ from habitus.memory.guidance.process_map import ProcessMap
 from habitus.schemas.envelope import Json
 from habitus.service.guidance import captions, picture, summary
 from habitus.service.templates import templates
+from habitus.service.unseen import spelled_out
 
 # The page around it sets the colours --card, --ink, --soft and --line.
 STYLE = Markup(files("habitus.service.guidance").joinpath("guidance.css").read_text("utf-8"))
 
 _TEMPLATES = templates("habitus.service.guidance")
 _TEMPLATES.filters.update(
-    n="{:,}".format, counted=captions.counted, seen=captions.seen, share=captions.share
+    n="{:,}".format, counted=captions.counted, seen=spelled_out, share=captions.share
 )
 _TEMPLATES.globals.update(captions=captions, summary=summary, LINE=picture.LINE)
 

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from habitus.service.guidance.captions import counted, seen
+from habitus.service.guidance.captions import counted
 from habitus.service.guidance.page import STYLE, render
 from habitus.service.importers.files import label
 from habitus.service.importers.learning import picture
 from habitus.service.importers.learning.report import COVERAGE_METHOD, Report, runs, share
 from habitus.service.templates import templates
+from habitus.service.unseen import spelled_out
 
 
 def write(report: Report, logs: list[str], destination: Path) -> None:
@@ -24,7 +25,7 @@ def _render(report: Report, title: str) -> str:
     )
     return environment.get_template("page.html").render(
         guidance=guidance,
-        notes=[seen(note) for note in found.notes()],
+        notes=[spelled_out(note) for note in found.notes()],
         style=STYLE,
         report=report,
         roles=report.roles(),
