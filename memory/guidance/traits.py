@@ -18,9 +18,8 @@ from habitus.memory.guidance.junctures import (
 from habitus.memory.guidance.tallies import ABSENT, Mask, Numbers
 from habitus.memory.uows import Attributes
 
-PRIOR = (
-    3  # some junctures' shares are drawn toward those of a wider set, as by so many more junctures
-)
+# Some junctures' shares are drawn toward those of a wider set, as by so many more junctures.
+PRIOR = 3
 _RECENT = 500
 _JUDGED_ON = 1000  # the latest junctures, on which a trait must tell
 _TELLING = 2.0  # how much better it must predict them, in nats
