@@ -12,7 +12,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
+from habitus.schemas.steps import StepEffect
 
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 Value = bool | float | str
@@ -55,11 +57,17 @@ class StepEvent(NamedTuple):
     type: Literal["step-started", "step-failed", "step-completed"]
     time: int
     attempt: int
-    error: dict[str, str] | None = None
+    error: Json | None = None
+    tokens: float | None = None
 
 
 @dataclass(slots=True)
 class Step:
+    """`plugin` is the dependency that it calls, and then `name` is `<plugin>_<action>`.
+
+    `digest` stands for its arguments: calls with equal ones have the same.
+    """
+
     case: str
     name: str
     actor: str
@@ -67,6 +75,9 @@ class Step:
     time: int
     attempt: int = 1
     later_events: tuple[StepEvent, ...] = ()
+    plugin: str | None = None
+    effect: StepEffect | None = None
+    digest: str | None = None
 
 
 class Ending(NamedTuple):
