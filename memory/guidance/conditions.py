@@ -4,6 +4,7 @@ The result depends on the remembered runs and their order alone.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -168,14 +169,16 @@ def _by_value(
 
 def _by_threshold(field: _Field, values: Numbers, hits: Mask) -> list[tuple[int, float, When]]:
     """The best for each row of `hits`, stated for the side on which they are commoner."""
-    bins, support, some = _grouped(thresholds.bins_of(values), hits)
+    bins, support, some = _grouped(
+        np.array([thresholds.bin_of(one) for one in values.tolist()]), hits
+    )
     if len(bins) < 2:
         return []
     every, below = some.sum(axis=1, keepdims=True), support.cumsum()[:-1]
     some = some.cumsum(axis=1)[:, :-1]
     low, high = some / below, (every - some) / (len(values) - below)
     promise = strengths(some, below, every, len(values)) * (matters(low, high) | matters(high, low))
-    rounded = promise + thresholds.bonuses(bins)
+    rounded = promise + np.array([thresholds.bonus(*pair) for pair in pairwise(bins)])
     return [
         (
             row,

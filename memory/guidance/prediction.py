@@ -11,6 +11,7 @@ import numpy as np
 
 from habitus.memory.guidance.examples import Course
 from habitus.memory.guidance.junctures import END, Column, Junctures
+from habitus.memory.guidance.messages import Asker as Asker
 from habitus.memory.guidance.tallies import ABSENT, Numbers
 from habitus.memory.guidance.traits import PRIOR, shared_traits
 
@@ -19,11 +20,6 @@ _ENOUGH = 5  # junctures that went on, in the circle whose counts are shown
 _PLENTY = 50
 # A user is held back who has over so many of a circle's junctures, if so many others came this way.
 _FLOOD, _OTHERS = 10, 3
-
-
-class Asker(NamedTuple):
-    user_id: str
-    actor_id: str
 
 
 class Next(NamedTuple):

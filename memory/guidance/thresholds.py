@@ -1,13 +1,11 @@
 """The rounded thresholds that a condition may name: those of one or two significant digits."""
 
 import operator
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from habitus.memory.guidance.records import Operator, When
-from habitus.memory.guidance.tallies import Numbers
 from habitus.memory.uows import Attributes
 
 COMPARE: dict[Operator, Callable[[Any, Any], Any]] = {
@@ -25,34 +23,35 @@ _POSITIVE = [
     for digits in range(10, 100)
 ]
 _ALL = [(-value, bonus) for value, bonus in reversed(_POSITIVE)] + [(0.0, 2.0), *_POSITIVE]
-_VALUES = np.array([value for value, _ in _ALL])
+_VALUES = [value for value, _ in _ALL]
 # Cut 2n is just below the nth value, and cut 2n + 1, which reads better, just above it.
-_BONUSES = np.array([bonus + 0.01 * above for _, bonus in _ALL for above in (0, 1)])
+_BONUSES = [bonus + 0.01 * above for _, bonus in _ALL for above in (0, 1)]
 
 
-def bins_of(numbers: Numbers) -> Numbers:
-    """How many cuts are below each."""
-    return np.searchsorted(_VALUES, numbers, "left") + np.searchsorted(_VALUES, numbers, "right")
+def bin_of(number: float) -> int:
+    """How many cuts are below it."""
+    return bisect_left(_VALUES, number) + bisect_right(_VALUES, number)
 
 
 def blurred(number: float) -> float:
     """Stands for every number above one threshold and up to the next, and is no round number."""
-    place = min(max(1, int(np.searchsorted(_VALUES, number))), len(_VALUES) - 1)
-    low, high = _VALUES[place - 1 : place + 1].tolist()
-    return float(low + (high - low) / 3)
+    place = min(max(1, bisect_left(_VALUES, number)), len(_VALUES) - 1)
+    low, high = _VALUES[place - 1 : place + 1]
+    return low + (high - low) / 3
 
 
-def bonuses(bins: Numbers) -> Numbers:
-    """Of the roundest cut between each of these rising bins and the next."""
-    return np.maximum.reduceat(_BONUSES[: bins[-1]], bins[:-1])
+def bonus(low: int, high: int) -> float:
+    """Of the roundest cut between two bins."""
+    return max(_BONUSES[low:high])
 
 
 def between(field: str, low: int, high: int, *, above: bool) -> When:
     """The roundest cut between two bins. Of equals it is the middle one."""
-    roundest = np.flatnonzero(_BONUSES[low:high] == _BONUSES[low:high].max())
-    place, is_over = divmod(low + int(roundest[(len(roundest) - 1) // 2]), 2)
+    best = bonus(low, high)
+    roundest = [cut for cut in range(low, high) if _BONUSES[cut] == best]
+    place, is_over = divmod(roundest[(len(roundest) - 1) // 2], 2)
     operators: tuple[Operator, Operator] = (">=", ">") if above else ("<", "<=")
-    return When(field, operators[is_over], float(_VALUES[place]))
+    return When(field, operators[is_over], _VALUES[place])
 
 
 def holds(when: When, facts: Attributes) -> bool:
