@@ -1,7 +1,9 @@
 """The workflow's part of a checkout: what comes next, and the conditions."""
 
 from habitus.memory.guidance import thresholds
-from habitus.memory.guidance.messages import Advice, Asker, PathStanding, Situation
+from habitus.memory.guidance.junctures import JuncturesIndex
+from habitus.memory.guidance.messages import Advice, PathStanding, Situation
+from habitus.memory.guidance.prediction import Asker, next_steps
 from habitus.memory.guidance.records import EXAMPLE_PAGES, FINDINGS, QUARANTINED_PATHS, WORKFLOWS
 from habitus.memory.guidance.wording import show_condition
 from habitus.memory.kernel.context import HandlerContext, View
@@ -19,9 +21,6 @@ def advise(view: View, situation: Situation, asker: Asker, *, is_open: bool) -> 
 
     steps = []
     if is_open:
-        from habitus.memory.guidance.junctures import JuncturesIndex
-        from habitus.memory.guidance.prediction import next_steps
-
         junctures = view.index(EXAMPLE_PAGES, JuncturesIndex).read()
         barring = is_quarantined if view.count(QUARANTINED_PATHS) else None
         steps = next_steps(junctures, situation.course, asker, barring)

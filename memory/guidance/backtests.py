@@ -3,12 +3,13 @@
 from collections import defaultdict
 from functools import partial
 
-import numpy as np
-
+from habitus.memory.guidance import thresholds
 from habitus.memory.guidance.examples import Example
 from habitus.memory.guidance.records import When
-from habitus.memory.guidance.tallies import UNKNOWN, Codes, Columns, Follower, Tally
-from habitus.memory.guidance.thresholds import COMPARE
+from habitus.memory.guidance.rows import Rows
+from habitus.memory.guidance.tallies import ABSENT, Codes, Follower, Tally
+
+_FIELD, _BIN, _REJECTED = _COLUMNS = range(3)  # of the number that a start is `bound_by`
 
 
 class Starts(Tally):
@@ -17,35 +18,35 @@ class Starts(Tally):
     BYTES_PER_BYTE = 1
 
     def __init__(self) -> None:
-        self._kept = Columns(1, np.bool_)  # by run
-        self._fields: Codes[str] = Codes()
-        # By step: the run, the field that it is `bound_by`, that number, and whether rejected.
-        self._starts: dict[str, Columns] = defaultdict(partial(Columns, 4, np.float64))
+        super().__init__()
+        self._fields: Codes[str | None] = Codes()
+        self._starts: dict[str, Rows] = defaultdict(partial(Rows, len(_COLUMNS)))  # by step
 
     def add(self, example: Example) -> int:
-        run, course = len(self._kept), example.course
-        self._kept.add(True)
+        run, course = super().add(example), example.course
         for place, step in enumerate(course.steps):
-            bound = (self._fields[step.bound[0]], step.bound[1]) if step.bound else (UNKNOWN, 0)
-            self._starts[step.name].add(run, *bound, course.ending(place) == "rejected")
+            field, code = (
+                (step.bound[0], thresholds.bin_of(step.bound[1])) if step.bound else (None, 0)
+            )
+            is_rejected = course.ending(place) == "rejected"
+            self._starts[step.name].add(run, self._fields[field], code, is_rejected)
         return run
 
-    def remove(self, run: int) -> None:
-        self._kept.read()[0, run] = False
-
     def backtest(self, step: str, when: When) -> dict[str, int]:
-        rows = self._starts[step].read()
-        _, fields, numbers, rejected = rows[:, self._kept.read()[0, rows[0].astype(np.intp)]]
-        has_number = fields == self._fields[when.field]
-        matched = has_number & COMPARE[when.operator](numbers, when.value)
-        masks = {
+        """`when` names one of the rounded thresholds."""
+        rows = self._starts[step]
+        kept = rows.of_runs(self.kept())
+        has_number = rows.slices(_FIELD).equal(self._fields.get(when.field, ABSENT), kept)
+        matched = thresholds.passing(when, rows.slices(_BIN), has_number)
+        rejected = rows.slices(_REJECTED).equal(True, has_number)
+        starts = {
             "approvals": has_number,
             "matched": matched,
-            "matched_rejected": rejected[matched],
-            "missed_rejected": rejected[has_number & ~matched],
-            "undecided": ~has_number,
+            "matched_rejected": rejected & matched,
+            "missed_rejected": rejected & ~matched,
+            "undecided": kept ^ has_number,
         }
-        return {name: int(np.count_nonzero(mask)) for name, mask in masks.items()}
+        return {name: bits.bit_count() for name, bits in starts.items()}
 
 
 class StartsIndex(Follower[Starts]):

@@ -3,18 +3,17 @@
 The result depends on the remembered runs and their order alone.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
 
 from habitus.memory.guidance import thresholds
-from habitus.memory.guidance.evidence import Counts, has_lapsed, matters, strengths
+from habitus.memory.guidance.bitsets import Bits, Slices, latest
+from habitus.memory.guidance.columns import Numbers, Range
+from habitus.memory.guidance.cuts import Cuts
+from habitus.memory.guidance.evidence import Counts, Strengths, has_lapsed, matters, strengths
 from habitus.memory.guidance.examples import MOST_ATTRIBUTES
 from habitus.memory.guidance.records import Condition, Then, When
 from habitus.memory.guidance.runs import Runs
-from habitus.memory.guidance.tallies import UNKNOWN, Mask, Numbers
 
 FALSE_ALARMS = 0.0005  # the most that one review is to find anything in noise
 LEAST_UOWS, LEAST_USERS = 5, 2  # that must share a value before it is named
@@ -27,21 +26,20 @@ _MANY_USERS = 5  # with more, what one of them alone does is no condition
 
 
 class _Field(NamedTuple):
-    """`values` are by run: numbers, or the codes of labels."""
+    """`slices` are of the codes of labels, or of the bins of `numbers`."""
 
     name: str
-    values: Numbers
-    is_number: bool
+    slices: Slices
+    numbers: Numbers | None = None
     is_bound: bool = False
 
 
 class _Study(NamedTuple):
-    """Some runs, what they had, and for each of `thens` a row that says where it came about."""
+    """Some runs, what they had, and the runs in which each `Then` came about."""
 
-    runs: Numbers
+    runs: Bits
     fields: list[_Field]
-    thens: list[Then]
-    hits: Mask
+    hits: dict[Then, Bits]
 
 
 class _Candidate(NamedTuple):
@@ -49,25 +47,30 @@ class _Candidate(NamedTuple):
     when: When
     then: Then
     field: _Field
-    runs: Numbers  # that it is about
-    hit: Mask  # by run
+    runs: Bits  # that it is about
+    hit: Bits
+
+
+class _Value(NamedTuple):
+    when: When
+    runs: Bits
+    support: int
 
 
 def find(runs: Runs) -> list[Condition]:
     """The most telling first."""
-    kept = np.flatnonzero(runs.kept())
-    spans = [len(kept), *(span for span in _SHORTER_SPANS if len(kept) >= 1.5 * span)]
+    kept = runs.kept()
+    count = kept.bit_count()
+    spans = [count, *(span for span in _SHORTER_SPANS if count >= 1.5 * span)]
     studies = list(_studies(runs))
     found: dict[tuple[object, ...], tuple[float, Condition]] = {}
-    for span in spans if len(kept) >= 2 * LEAST_UOWS else ():
-        first = kept[-span]
-        candidates = [
-            one for study in studies for one in _candidates(runs, study, study.runs >= first)
-        ]
+    for span in spans if count >= 2 * LEAST_UOWS else ():
+        in_span = latest(kept, span)
+        candidates = [one for study in studies for one in _candidates(runs, study, in_span)]
         candidates.sort(key=lambda one: (-one.promise, *_order(one.when, one.then)))
         tried = candidates[:MOST_TRIED]
         for one in tried:
-            subject = one.when.field, one.field.is_number or one.when.value, one.then
+            subject = one.when.field, bool(one.field.numbers) or one.when.value, one.then
             limit = FALSE_ALARMS / len(spans) / len(tried)
             if subject not in found and (counts := _confirm(runs, one, limit)):
                 condition = Condition(one.when, one.then, *counts, is_bound=one.field.is_bound)
@@ -87,126 +90,90 @@ def _studies(runs: Runs) -> Iterator[_Study]:
     kept = runs.kept()
     labels = runs.commonest(runs.labels, kept, LEAST_UOWS, MOST_ATTRIBUTES)
     numbers = runs.commonest(runs.numbers, kept, LEAST_UOWS, MOST_ATTRIBUTES)
-    fields = [_Field(name, runs.label(name), is_number=False) for name in labels]
-    fields += [_Field(name, runs.number(name), is_number=True) for name in numbers]
+    fields = [_Field(name, runs.labels[name].slices()) for name in labels]
+    fields += [_Field(name, runs.numbers[name].slices(), runs.numbers[name]) for name in numbers]
     steps = runs.commonest(runs.steps, kept, LEAST_UOWS, _MOST_STEPS)
-    thens = [Then(outcome="failed"), *map(Then, steps)]
-    hits = np.array([runs.failed(), *map(runs.has_step, steps)])
-    yield _Study(np.flatnonzero(kept), fields, thens, hits)
+    hits = {Then(step): runs.steps[step].bits() for step in steps}
+    yield _Study(kept, fields, {Then(outcome="failed"): runs.failed.bits()} | hits)
 
-    rejections = {
-        step: runs.spread(rows, UNKNOWN)
-        for step, rows in runs.answers.items()
-        if len(rows) >= LEAST_UOWS
-    }
-    counts = {step: np.count_nonzero(kept & (one == 1)) for step, one in rejections.items()}
+    answers = {step: one for step, one in runs.answers.items() if len(one.runs) >= LEAST_UOWS}
+    counts = {step: one.slices().equal(True, kept).bit_count() for step, one in answers.items()}
     for step in sorted(counts, key=lambda step: (-counts[step], step))[:_MOST_APPROVALS]:
         bounds = runs.bounds.get(step, {})
         names = runs.commonest(bounds, kept, LEAST_UOWS, MOST_ATTRIBUTES)
-        own = [_Field(name, runs.spread(bounds[name], np.nan), True, True) for name in names]
+        own = [_Field(name, bounds[name].slices(), bounds[name], is_bound=True) for name in names]
         own += [field for field in fields if field.name not in names]
-        answered = np.flatnonzero(kept & (rejections[step] != UNKNOWN))
-        yield _Study(answered, own, [Then(step, "rejected")], np.array([rejections[step] == 1]))
+        rejected = answers[step].slices().equal(True, kept)
+        yield _Study(kept & answers[step].bits(), own, {Then(step, "rejected"): rejected})
 
 
-def _candidates(runs: Runs, study: _Study, in_span: Mask) -> Iterator[_Candidate]:
+def _candidates(runs: Runs, study: _Study, in_span: Bits) -> Iterator[_Candidate]:
     """A number's conditions are about the runs that have one, and a label's about all."""
-    spanned = study.runs[in_span]
     for field in study.fields:
-        about = spanned[~np.isnan(field.values[spanned])] if field.is_number else spanned
-        earlier = about[: len(about) // 2]
-        hits = study.hits.take(earlier, axis=1)
-        every = np.count_nonzero(hits, axis=1)
-        if not len(varying := np.flatnonzero((every > 1) & (every < len(earlier)))):
+        about = study.runs & in_span & (field.slices.places if field.numbers else in_span)
+        earlier = about ^ _later_half(about)
+        total = earlier.bit_count()
+        counts = {then: (hit & earlier).bit_count() for then, hit in study.hits.items()}
+        if not (varying := {then: n for then, n in counts.items() if 1 < n < total}):
             continue
-        values, hits = field.values[earlier], hits[varying]
-        found = _by_value(runs, field, values, hits)
-        if field.is_number:
-            found += _by_threshold(field, values, hits)
-            found = list({one[0]: one for one in sorted(found, key=_promise)}.values())
-        for row, promise, when in found:
-            then = varying[row]
-            yield _Candidate(promise, when, study.thens[then], field, about, study.hits[then])
+        values, cuts = _ways_to_part(runs, field, earlier)
+        for then, every in varying.items():
+            hit, strength = study.hits[then], strengths(every, total)
+            found = list(_by_value(values, hit, every, total, strength))
+            if cuts:  # so it is a number, which has one candidate
+                found += filter(None, [cuts.best(hit, strength, _PROMISING)])
+                found = sorted(found, key=lambda one: one[0])[-1:]
+            for promise, when in found:
+                yield _Candidate(promise, when, then, field, about, hit)
 
 
-def _promise(found: tuple[int, float, When]) -> float:
-    return found[1]
+def _later_half(runs: Bits) -> Bits:
+    return latest(runs, (runs.bit_count() + 1) // 2)
 
 
-def _grouped(values: Numbers, hits: Mask) -> tuple[Numbers, Numbers, Numbers]:
-    """The distinct values in order, how many runs have each, and each row's hits among those."""
-    order = np.argsort(values)
-    ranked = values[order]
-    starts = np.flatnonzero(np.concatenate(([True], ranked[1:] != ranked[:-1])))
-    sums = np.add.reduceat(hits.take(order, axis=1), starts, axis=1, dtype=np.intp)
-    return ranked[starts], np.diff(starts, append=len(values)), sums
+def _ways_to_part(runs: Runs, field: _Field, among: Bits) -> tuple[list[_Value], Cuts | None]:
+    """By each value that is common enough, and by a number's thresholds."""
+    total = among.bit_count()
+    least = max(2, total / _MOST_VALUES)
+    groups: Sequence[tuple[bool | float | str, Bits]]
+    if field.numbers:
+        bins = list(field.slices.groups(among))
+        cuts, numbers = Cuts(field.name, bins, among), field.numbers.distinct(bins, _FEW_NUMBERS)
+        # A number that is not short is a measurement, or has been blurred.
+        groups = [(one, bits) for one, bits in numbers if one == round(one * 1e4) / 1e4]
+    else:
+        cuts, labels = None, runs.label_codes.named
+        groups = [(labels[code], bits) for code, bits in field.slices.groups(among, least)]
+    values = [_Value(When(field.name, "==", one), bits, bits.bit_count()) for one, bits in groups]
+    return [one for one in values if least <= one.support < total], cuts
 
 
 def _by_value(
-    runs: Runs, field: _Field, values: Numbers, hits: Mask
-) -> list[tuple[int, float, When]]:
-    if field.is_number and len(np.unique(values)) > _FEW_NUMBERS:
-        return []
-    distinct, support, some = _grouped(values, hits)
-    common = (support >= max(2, len(values) / _MOST_VALUES)) & (support < len(values))
-    # A number that is not short is a measurement, or has been blurred.
-    common &= distinct == distinct.round(4) if field.is_number else distinct != UNKNOWN
-    every = some.sum(axis=1, keepdims=True)
-    distinct, support, some = distinct[common], support[common], some[:, common]
-    promise = strengths(some, support, every, len(values))
-    promise *= matters(some / support, (every - some) / (len(values) - support))
-    labels = runs.label_codes.named
-    return [
-        (
-            row,
-            promise[row, at],
-            When(field.name, "==", float(value) if field.is_number else labels[value]),
-        )
-        for row, at in zip(*np.nonzero(promise > _PROMISING), strict=True)
-        for value in [distinct[at]]
-    ]
-
-
-def _by_threshold(field: _Field, values: Numbers, hits: Mask) -> list[tuple[int, float, When]]:
-    """The best for each row of `hits`, stated for the side on which they are commoner."""
-    bins, support, some = _grouped(
-        np.array([thresholds.bin_of(one) for one in values.tolist()]), hits
-    )
-    if len(bins) < 2:
-        return []
-    every, below = some.sum(axis=1, keepdims=True), support.cumsum()[:-1]
-    some = some.cumsum(axis=1)[:, :-1]
-    low, high = some / below, (every - some) / (len(values) - below)
-    promise = strengths(some, below, every, len(values)) * (matters(low, high) | matters(high, low))
-    rounded = promise + np.array([thresholds.bonus(*pair) for pair in pairwise(bins)])
-    return [
-        (
-            row,
-            rounded[row, cut],
-            thresholds.between(field.name, *bins[cut : cut + 2], above=is_above),
-        )
-        for row, cut in enumerate(rounded.argmax(axis=1))
-        if promise[row, cut] > _PROMISING
-        for is_above in [bool(high[row, cut] > low[row, cut])]
-    ]
+    values: list[_Value], hit: Bits, every: int, total: int, strength: Strengths
+) -> Iterator[tuple[float, When]]:
+    for when, runs, support in values:
+        hits = (runs & hit).bit_count()
+        if hits and matters(hits / support, (every - hits) / (total - support)):
+            promise = round(strength(hits, support), 6)
+            if promise > _PROMISING:
+                yield promise, when
 
 
 def _confirm(runs: Runs, candidate: _Candidate, limit: float) -> Counts | None:
     """Its counts over the whole span, if it held on the later half and has not lapsed since."""
-    when, about = candidate.when, candidate.runs
-    value = when.value if isinstance(when.value, float) else runs.label_codes[when.value]
-    holds = thresholds.COMPARE[when.operator](candidate.field.values[about], value)
-    hit, half = candidate.hit[about], len(about) // 2
-    later, whole = Counts.of(holds[half:], hit[half:]), Counts.of(holds, hit)
+    _, when, _, field, about, hit = candidate
+    if not field.numbers:
+        holds = field.slices.equal(runs.label_codes[cast(bool | str, when.value)], about)
+    elif when.operator == "==":
+        holds = field.numbers.inside(Range(float(when.value)), about)
+    else:
+        holds = thresholds.passing(when, field.slices, about)
+    later, whole = Counts.of(holds, hit, _later_half(about)), Counts.of(holds, hit, about)
     if whole.hits < LEAST_UOWS or not matters(later.rate, later.other_rate) or later.chance > limit:
         return None
-    users = runs.users()[about]
-    if when.operator == "==" and _how_many(users[holds]) < LEAST_USERS:
+    users = runs.users.slices()
+    if when.operator == "==" and not users.has_over(LEAST_USERS - 1, holds):
         return None
-    if _how_many(users[holds & hit]) < LEAST_USERS and _how_many(users) > _MANY_USERS:
+    if not users.has_over(LEAST_USERS - 1, holds & hit) and users.has_over(_MANY_USERS, about):
         return None
-    return None if has_lapsed(holds, hit) else whole
-
-
-def _how_many(users: Numbers) -> int:
-    return int(np.count_nonzero(np.bincount(users)))
+    return None if has_lapsed(holds, hit, about) else whole

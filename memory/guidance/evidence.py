@@ -1,12 +1,13 @@
 """Whether a difference between two rates is more than chance, and whether it still is."""
 
 import math
+from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
+from habitus.memory.guidance.bitsets import Bits, latest
 
-from habitus.memory.guidance.tallies import Mask, Numbers
-
+Strengths = Callable[[int, int], float]  # of some runs' hits, and how many those runs are
 _FEWEST_LATEST = 16
 _LAPSED, _STILL_THERE = 6.0, 3.0  # in nats
 
@@ -20,9 +21,10 @@ class Counts(NamedTuple):
     other_support: int
 
     @classmethod
-    def of(cls, holds: Mask, hit: Mask) -> "Counts":
-        hits, support = int(np.count_nonzero(holds & hit)), int(np.count_nonzero(holds))
-        return cls(hits, support, int(np.count_nonzero(hit)) - hits, len(holds) - support)
+    def of(cls, holds: Bits, hit: Bits, among: Bits) -> "Counts":
+        holds, hit = holds & among, hit & among
+        hits, support = (holds & hit).bit_count(), holds.bit_count()
+        return cls(hits, support, hit.bit_count() - hits, among.bit_count() - support)
 
     @property
     def rate(self) -> float:
@@ -54,33 +56,40 @@ class Counts(NamedTuple):
         return total
 
 
-def matters(rate: Numbers | float, other_rate: Numbers | float) -> Mask | bool:
+def matters(rate: float, other_rate: float) -> bool:
     """Whether a person would act on the difference, were it certain."""
-    return (rate >= other_rate + 0.25) | ((rate >= 2 * other_rate) & (rate >= other_rate + 0.03))
+    return rate >= other_rate + 0.25 or (rate >= 2 * other_rate and rate >= other_rate + 0.03)
 
 
-def strengths(hits: Numbers, support: Numbers, every: Numbers, total: int) -> Numbers:
-    """The size of `Counts.strength`, for many at once. `every` are the hits of all `total` runs."""
-    counts = np.arange(total + 1)
-    weight = counts * np.log(np.maximum(counts, 1))
+def strengths(every: int, total: int) -> Strengths:
+    """The size of `Counts.strength`, quicker. `every` are the hits of all `total` runs."""
+    weight = _weights(total.bit_length())
+    pooled = weight[every] + weight[total - every] - weight[total]
 
-    def fit(some: Numbers, of: Numbers | int) -> Numbers:
-        return np.asarray(weight[some] + weight[of - some] - weight[of])
+    def strength(hits: int, support: int) -> float:
+        others, other_hits = total - support, every - hits
+        own = weight[hits] + weight[support - hits] - weight[support]
+        return own + (weight[other_hits] + weight[others - other_hits] - weight[others]) - pooled
 
-    ratios = fit(hits, support) + fit(every - hits, total - support) - fit(every, total)
-    return np.asarray(ratios.round(6))
+    return strength
 
 
-def has_lapsed(holds: Mask, hit: Mask) -> bool:
+@lru_cache
+def _weights(digits: int) -> list[float]:
+    return [count * math.log(count or 1) for count in range(1 << digits)]
+
+
+def has_lapsed(holds: Bits, hit: Bits, among: Bits) -> bool:
     """Whether some stretch of the latest runs shows no difference, against the rates before it."""
-    length = _FEWEST_LATEST
-    while length < len(holds):
-        before = Counts.of(holds[:-length], hit[:-length])
-        latest = Counts.of(holds[-length:], hit[-length:])
-        if latest.strength < _STILL_THERE:
-            as_one = _fit(latest.hits + latest.other_hits, length)
-            as_before = _expected(*latest[:2], *before[:2]) + _expected(*latest[2:], *before[2:])
-            if latest.support and latest.other_support and as_one - as_before > _LAPSED:
+    length, total = _FEWEST_LATEST, among.bit_count()
+    while length < total:
+        stretch = latest(among, length)
+        lately = Counts.of(holds, hit, stretch)
+        if lately.support and lately.other_support and lately.strength < _STILL_THERE:
+            before = Counts.of(holds, hit, among ^ stretch)
+            as_one = _fit(lately.hits + lately.other_hits, length)
+            as_before = _expected(*lately[:2], *before[:2]) + _expected(*lately[2:], *before[2:])
+            if as_one - as_before > _LAPSED:
                 return True
         length += length // 2
     return False

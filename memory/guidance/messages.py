@@ -1,18 +1,11 @@
 """What users and roles send to a workflow, which lives on the role lane of its `agent_id`."""
 
-from typing import NamedTuple
-
 import msgspec
 
 from habitus.memory.guidance.examples import Course
 from habitus.memory.kernel.messages import Message
 from habitus.memory.kernel.tables import StoredStruct
 from habitus.schemas.envelope import Json
-
-
-class Asker(NamedTuple):
-    user_id: str
-    actor_id: str
 
 
 class ExampleGiven(Message):

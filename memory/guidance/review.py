@@ -1,5 +1,7 @@
 """At a tick, a workflow that has changed finds its conditions anew, and proposes guards."""
 
+from habitus.memory.guidance import conditions
+from habitus.memory.guidance.backtests import StartsIndex
 from habitus.memory.guidance.guard_insights import guard_insight, insight_id
 from habitus.memory.guidance.records import (
     EXAMPLE_PAGES,
@@ -10,6 +12,7 @@ from habitus.memory.guidance.records import (
     When,
     Workflow,
 )
+from habitus.memory.guidance.runs import RunsIndex
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.rules.insights.guards import GuardProposed, GuardWithdrawn
 from habitus.memory.rules.records import TENANT
@@ -19,9 +22,6 @@ _DRIFT = 0.1  # a proposed threshold stays until the condition's has moved by mo
 
 
 def review(ctx: HandlerContext, reviewed: Workflow) -> None:
-    from habitus.memory.guidance import conditions
-    from habitus.memory.guidance.runs import RunsIndex
-
     before = ctx.get(FINDINGS) or Findings()
     found = conditions.find(ctx.index(EXAMPLE_PAGES, RunsIndex).read())
     agent_id = None if reviewed.has_unmarked_steps else ctx.owner or None
@@ -40,8 +40,6 @@ def review(ctx: HandlerContext, reviewed: Workflow) -> None:
 def _propose_guards(
     ctx: HandlerContext, agent_id: str | None, found: list[Condition], before: dict[str, When]
 ) -> dict[str, When]:
-    from habitus.memory.guidance.backtests import StartsIndex
-
     ranges = [one for one in found if one.is_bound and one.when.operator != "=="][:_MOST_OFFERED]
     offered = {}
     for condition in ranges:

@@ -4,62 +4,29 @@ They are never stored, and no answer depends on when they were built.
 """
 
 from collections.abc import Hashable, Iterable
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
+from habitus.memory.guidance.bitsets import Bits, below
 from habitus.memory.guidance.examples import Example, decode_example
 from habitus.memory.guidance.records import EXAMPLE_PAGES, Page
 from habitus.memory.kernel.cache import Group, LazyIndex
 
-Mask = NDArray[np.bool_]
-Numbers = NDArray[Any]
 H = TypeVar("H", bound=Hashable)
-UNKNOWN = -1  # the code of no value
-ABSENT = -2  # the code of a value that no row has
+ABSENT = -1  # the code of a value that no row has
 
 
 class Codes(dict[H, int]):
     """Numbers values from 0, as they are first looked up with `[]`."""
 
-    def __init__(self) -> None:
-        self.named: list[H] = []
+    def __init__(self, *first: H) -> None:
+        super().__init__({value: code for code, value in enumerate(first)})
+        self.named = list(first)
 
     def __missing__(self, value: H) -> int:
         self.named.append(value)
         return self.setdefault(value, len(self))
-
-
-class Columns:
-    """Rows are added one at a time, and read a column at a time."""
-
-    __slots__ = ("_columns", "_length", "_waiting")
-
-    def __init__(self, width: int, kind: type = np.int32) -> None:
-        self._columns: Numbers = np.empty((width, 0), kind)
-        self._length = 0
-        self._waiting: list[tuple[float, ...]] = []
-
-    def __len__(self) -> int:
-        return self._length + len(self._waiting)
-
-    def add(self, *row: float) -> None:
-        self._waiting.append(row)
-        if len(self._waiting) == 64:
-            self.read()
-
-    def read(self) -> Numbers:
-        if self._waiting:
-            start, self._length = self._length, self._length + len(self._waiting)
-            if self._length > self._columns.shape[1]:
-                room = (len(self._columns), self._length * 5 // 4)
-                self._columns, before = np.empty(room, self._columns.dtype), self._columns
-                self._columns[:, :start] = before[:, :start]
-            self._columns.T[start : self._length] = self._waiting
-            self._waiting.clear()
-        return self._columns[:, : self._length]
 
 
 class Tally:
@@ -67,11 +34,19 @@ class Tally:
 
     BYTES_PER_BYTE: ClassVar[int]  # about, for each byte of the examples, those included
 
+    def __init__(self) -> None:
+        self.count = 0
+        self._removed: Bits = 0
+
     def add(self, example: Example) -> int:
-        raise NotImplementedError
+        self.count += 1
+        return self.count - 1
 
     def remove(self, run: int) -> None:
-        raise NotImplementedError
+        self._removed |= 1 << run
+
+    def kept(self) -> Bits:
+        return below(self.count) ^ self._removed
 
 
 T = TypeVar("T", bound=Tally)

@@ -5,10 +5,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import Any
 
+from habitus.memory.guidance.bitsets import Bits, Slices
 from habitus.memory.guidance.records import Operator, When
 from habitus.memory.uows import Attributes
 
-COMPARE: dict[Operator, Callable[[Any, Any], Any]] = {
+_COMPARE: dict[Operator, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
     "<": operator.lt,
@@ -23,20 +24,20 @@ _POSITIVE = [
     for digits in range(10, 100)
 ]
 _ALL = [(-value, bonus) for value, bonus in reversed(_POSITIVE)] + [(0.0, 2.0), *_POSITIVE]
-_VALUES = [value for value, _ in _ALL]
+VALUES = [value for value, _ in _ALL]
 # Cut 2n is just below the nth value, and cut 2n + 1, which reads better, just above it.
 _BONUSES = [bonus + 0.01 * above for _, bonus in _ALL for above in (0, 1)]
 
 
 def bin_of(number: float) -> int:
-    """How many cuts are below it."""
-    return bisect_left(_VALUES, number) + bisect_right(_VALUES, number)
+    """How many cuts are below it. Bin 2n + 1 has the nth value alone."""
+    return bisect_left(VALUES, number) + bisect_right(VALUES, number)
 
 
 def blurred(number: float) -> float:
     """Stands for every number above one threshold and up to the next, and is no round number."""
-    place = min(max(1, bisect_left(_VALUES, number)), len(_VALUES) - 1)
-    low, high = _VALUES[place - 1 : place + 1]
+    place = min(max(1, bisect_left(VALUES, number)), len(VALUES) - 1)
+    low, high = VALUES[place - 1 : place + 1]
     return low + (high - low) / 3
 
 
@@ -51,9 +52,15 @@ def between(field: str, low: int, high: int, *, above: bool) -> When:
     roundest = [cut for cut in range(low, high) if _BONUSES[cut] == best]
     place, is_over = divmod(roundest[(len(roundest) - 1) // 2], 2)
     operators: tuple[Operator, Operator] = (">=", ">") if above else ("<", "<=")
-    return When(field, operators[is_over], _VALUES[place])
+    return When(field, operators[is_over], VALUES[place])
+
+
+def passing(when: When, bins: Slices, among: Bits) -> Bits:
+    """Those on its side of a threshold."""
+    under = bins.less(bin_of(float(when.value)) + (when.operator in (">", "<=")), among)
+    return under if when.operator in ("<", "<=") else (among & bins.places) ^ under
 
 
 def holds(when: When, facts: Attributes) -> bool:
     value = facts.get(when.field)
-    return type(value) is type(when.value) and bool(COMPARE[when.operator](value, when.value))
+    return type(value) is type(when.value) and bool(_COMPARE[when.operator](value, when.value))

@@ -1,21 +1,27 @@
 """What a remembered juncture can have in common with the one that is asked about."""
 
-from collections.abc import Iterator
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
-from operator import xor
+from itertools import chain
+from operator import itemgetter, xor
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
+from habitus.memory.guidance.bitsets import Bits, latest, lowest, places_of
+from habitus.memory.guidance.columns import Numbers, Range
 from habitus.memory.guidance.examples import Course
 from habitus.memory.guidance.junctures import (
     EARLIER_STEPS,
     END,
     MOST_TIMES,
-    Column,
+    After,
+    Cell,
+    Followers,
     Junctures,
     mark,
 )
-from habitus.memory.guidance.tallies import ABSENT, Mask, Numbers
+from habitus.memory.guidance.tallies import ABSENT
 from habitus.memory.uows import Attributes
 
 # Some junctures' shares are drawn toward those of a wider set, as by so many more junctures.
@@ -24,105 +30,162 @@ _RECENT = 500
 _JUDGED_ON = 1000  # the latest junctures, on which a trait must tell
 _TELLING = 2.0  # how much better it must predict them, in nats
 _FEW, _MOST_STEPS_TRIED, _MOST_STEPS_TAKEN = 5, 24, 2
-_COMPARISONS = (np.equal, np.greater_equal, np.less_equal)
+
+T = TypeVar("T")
+ByNext = Mapping[int, int]  # how many of some junctures went on to each step
+
+
+class Comparable(NamedTuple):
+    """The junctures that are compared: those of `rows` that are `kept`."""
+
+    rows: After
+    kept: Bits
+    followers: Followers
+
+    def having(self, cell: int, code: int) -> Bits:
+        return self.rows.slices(cell).equal(code, self.kept)
 
 
 def shared_traits(
-    junctures: Junctures, rows: Numbers, names: list[str], course: Course, actor_id: str
-) -> Iterator[Mask]:
+    junctures: Junctures, these: Comparable, names: list[str], course: Course, actor_id: str
+) -> Iterator[Bits]:
     """For each trait of the UOW that has done these steps, which of the junctures share it."""
+    judge = _Judge(these)
     if names:
-        yield from _of_steps(junctures, rows, names)
+        yield from _of_steps(junctures, these, names, judge)
     # One who has done the last step is compared with those who had, and one who takes over with
     # those who did the next.
     goes_on = bool(names) and course.steps[len(names) - 1].actor_id == actor_id
-    actors = rows[Column.LAST_ACTOR if goes_on else Column.NEXT_ACTOR]
-    yield (same := actors == junctures.actor_codes.get(actor_id, ABSENT))
-    followers = rows[Column.NEXT]
-    every = np.bincount(followers)
-
-    def gain(some: Numbers) -> float:
-        counts = np.bincount(some, minlength=len(every))[every > 0]
-        return float(_gains(counts[None], every[every > 0] / len(followers))[0])
-
+    actor = junctures.actor_codes.get(actor_id, ABSENT)
+    yield (same := these.having(Cell.LAST_ACTOR if goes_on else Cell.NEXT_ACTOR, actor))
+    counts = these.followers.counts
+    shares = _shares(counts(these.kept))
     # An actor's own way counts twice where it differs from others' at all.
-    if 1 < np.count_nonzero(same) < len(same) and gain(followers.compress(same)) > 0:
+    if same.bit_count() > 1 and same != these.kept and _gain(counts(same), shares) > 0:
         yield same
-    if len(followers) > _RECENT and gain(followers[-_RECENT:]) > _TELLING:
-        is_recent = np.zeros(len(followers), bool)
-        is_recent[-_RECENT:] = True
-        yield is_recent
-    yield from _of_facts(junctures, rows, course.facts())
+    recent = latest(these.kept, _RECENT)
+    if recent != these.kept and _gain(counts(recent), shares) > _TELLING:
+        yield recent
+    if judge.can_tell and (facts := course.facts()):
+        for runs in _of_facts(junctures, facts, judge):
+            yield these.rows.of_runs(runs)
 
 
-def _of_steps(junctures: Junctures, rows: Numbers, names: list[str]) -> Iterator[Mask]:
+class _Judge:
+    """Says which traits tell, by the latest of the junctures."""
+
+    def __init__(self, these: Comparable) -> None:
+        judged = latest(these.kept, _JUDGED_ON)
+        self._rows, self._start = these.rows, lowest(judged)
+        self._judged, self._followers = judged >> self._start, these.followers.since(self._start)
+        self._shares = _shares(self._followers.counts(self._judged))
+        self.can_tell = len(self._shares) > 1
+
+    def counts(self, trait: Bits) -> ByNext:
+        return self._followers.counts(trait >> self._start & self._judged)
+
+    def pickers(self) -> dict[int, Callable[[Sequence[Any]], Sequence[Any]]]:
+        """By next step, what picks its junctures' values from those of all runs."""
+        runs, codes = self._rows.runs[self._start :], self._rows.values(Cell.NEXT, self._start)
+        theirs: dict[int, list[int]] = {code: [] for code in self._shares}
+        for row in places_of(self._judged):
+            theirs[codes[row]].append(runs[row])
+        return {
+            code: itemgetter(*some) if some[1:] else itemgetter(slice(some[0], some[0] + 1))
+            for code, some in theirs.items()
+        }
+
+    def telling(self, traits: Sequence[tuple[T, ByNext]]) -> list[T]:
+        """The most unanimous first."""
+        found = [one for one in traits if _gain(one[1], self._shares) > _TELLING]
+        if len(found) > 1:
+            found.sort(key=lambda one: self._entropy(one[1]))
+        return [trait for trait, _ in found]
+
+    def _entropy(self, counts: ByNext) -> float:
+        total = sum(counts.values()) + PRIOR
+        own = [(counts.get(code, 0) + PRIOR * s) / total for code, s in self._shares.items()]
+        return round(-math.fsum([share * math.log(share) for share in own]), 9)
+
+
+def _of_steps(
+    junctures: Junctures, these: Comparable, names: list[str], judge: _Judge
+) -> Iterator[Bits]:
     earlier = [junctures.step_codes.get(name, ABSENT) for name in names[-2::-1][:EARLIER_STEPS]]
-    same = np.ones(rows.shape[1], bool)
+    same = these.kept
     for back, code in enumerate([*earlier, *[END] * EARLIER_STEPS][:EARLIER_STEPS]):
-        yield (same := same & (rows[Column.EARLIER + back] == code))
-    yield rows[Column.TIMES] == min(names.count(names[-1]), MOST_TIMES)
+        yield (same := same and these.rows.slices(Cell.EARLIER + back).equal(code, same))
+    yield these.having(Cell.TIMES, min(names.count(names[-1]), MOST_TIMES))
     done = set(names)
-    same = rows[Column.DONE] == junctures.set_codes.get(reduce(xor, map(mark, done)), ABSENT)
+    same = these.having(Cell.DONE, junctures.set_codes.get(reduce(xor, map(mark, done)), ABSENT))
     yield same
-    if np.count_nonzero(same) < _FEW:  # so it matters which steps make the difference
-        runs, places = rows[Column.RUN].astype(np.intp), rows[Column.PLACE]
-        steps = junctures.commonest(junctures.steps, junctures.kept(), _FEW, _MOST_STEPS_TRIED)
-        each = [
-            (junctures.first_places(step).take(runs) < places) == (step in done) for step in steps
-        ]
-        for place in _telling(rows, [trait[-_JUDGED_ON:] for trait in each])[:_MOST_STEPS_TAKEN]:
-            yield each[place]
+    if same.bit_count() < _FEW and judge.can_tell:  # so it matters which steps make the difference
+        each = []
+        for step in junctures.commonest(junctures.steps, junctures.kept(), _FEW, _MOST_STEPS_TRIED):
+            having = these.rows.having_done(junctures.steps[step])
+            same = these.kept & (having if step in done else ~having)
+            each.append((same, judge.counts(same)))
+        yield from judge.telling(each)[:_MOST_STEPS_TAKEN]
 
 
-def _of_facts(junctures: Junctures, rows: Numbers, facts: Attributes) -> Iterator[Mask]:
-    """For each field that tells: the same label, or a number that is near or on the same side."""
-    tests: list[tuple[str, Numbers, np.ufunc, float]] = []
-    judged: list[Mask] = []
-    latest = rows[Column.RUN, -_JUDGED_ON:].astype(np.intp)
+def _of_facts(junctures: Junctures, facts: Attributes, judge: _Judge) -> Iterator[Bits]:
+    """For each field that tells, the runs with the same label, or with a number that is near or on
+    the same side."""
+    pickers, kept = judge.pickers(), junctures.kept()
     for field, value in facts.items():
         if isinstance(value, bool | str):
-            code = junctures.label_codes.get(value, ABSENT)
-            tests.append((field, column := junctures.label(field), np.equal, code))
-            judged.append(column.take(latest) == code)
-        else:
-            numbers = (column := junctures.number(field)).take(latest)
-            tests += [(field, column, compare, value) for compare in _COMPARISONS]
-            judged += [compare(numbers, value) for compare in _COMPARISONS]
-            if (near := _near(numbers, value)) is not None:
-                tests.append((field, np.abs(column - value), np.less_equal, near))
-                judged.append(np.abs(numbers - value) <= near)
-    best = {tests[place][0]: tests[place] for place in reversed(_telling(rows, judged))}
-    for _, column, compare, wanted in best.values():
-        yield compare(column, wanted).take(rows[Column.RUN])
+            labels, code = junctures.labels.get(field), junctures.label_codes.get(value)
+            if labels and code is not None:
+                codes = labels.by_run(junctures.count)
+                counts = {step: pick(codes).count(code) for step, pick in pickers.items()}
+                if judge.telling([(code, counts)]):
+                    yield labels.slices().equal(code, kept)
+        elif numbers := junctures.numbers.get(field):
+            values = numbers.by_run(junctures.count)
+            ordered = {step: sorted(pick(values)) for step, pick in pickers.items()}
+            for best in judge.telling(list(_ranges(ordered, value)))[:1]:
+                yield numbers.inside(best, kept)
 
 
-def _near(numbers: Numbers, value: float) -> float | None:
+def _ranges(ordered: dict[int, list[float]], value: float) -> Iterator[tuple[Range, ByNext]]:
+    """`ordered` are the numbers of the junctures that went on to each step."""
+    every = sorted(chain.from_iterable(ordered.values()))
+    del every[bisect_left(every, Numbers.MISSING) :]
+    ranges = [Range(value), Range(value, up=math.inf), Range(value, down=math.inf)]
+    if (near := _near(every, value)) is not None:
+        ranges.append(Range(value, near, near))
+    for one in ranges:
+        start, end = one.within(every)
+        if start < end:
+            low, high = every[start], every[end - 1]
+            yield one, {s: bisect_right(n, high) - bisect_left(n, low) for s, n in ordered.items()}
+
+
+def _near(ordered: list[float], value: float) -> float | None:
     """The distance within which the nearest eighth of them lie."""
-    distances = np.abs(numbers[~np.isnan(numbers)] - value)
-    if (count := max(2 * _FEW, len(distances) // 8)) >= len(distances):
+    if (count := max(2 * _FEW, len(ordered) // 8)) >= len(ordered):
         return None
-    return float(np.partition(distances, count)[count])
+    # They are a stretch: the first whose lowest is no farther than the number after its highest.
+    start = bisect_left(
+        range(len(ordered) - count - 1),
+        True,
+        key=lambda at: value - ordered[at] <= ordered[at + count + 1] - value,
+    )
+    return max(value - ordered[start], ordered[start + count] - value)
 
 
-def _telling(rows: Numbers, traits: list[Mask]) -> list[int]:
-    """Which of these traits of the latest junctures tell, the most unanimous first."""
-    followers = rows[Column.NEXT, -_JUDGED_ON:]
-    if not traits or len(present := np.bincount(followers).nonzero()[0]) < 2:
-        return []
-    went = (followers == present[:, None]).astype(np.float32)  # in which such counts are exact
-    shares = went.sum(axis=1, dtype=float) / len(followers)
-    counts = (np.array(traits, np.float32) @ went.T).astype(float)
-    if not len(telling := (_gains(counts, shares) > _TELLING).nonzero()[0]):
-        return []
-    own = counts[telling] + PRIOR * shares
-    own /= own.sum(axis=1, keepdims=True)
-    entropies = -(own * np.log(own)).sum(axis=1).round(9)
-    return list(telling[entropies.argsort(kind="stable")])
+def _shares(counts: ByNext) -> dict[int, float]:
+    total = sum(counts.values())
+    return {code: count / total for code, count in counts.items()}
 
 
-def _gains(counts: Numbers, shares: Numbers) -> Numbers:
-    """For each row of counts: how much likelier its junctures are by its own shares than by these,
-    with each juncture left out of its own prediction."""
-    totals = counts.sum(axis=1, keepdims=True)
-    own = (np.maximum(counts - 1, 0) + PRIOR * shares) / (np.maximum(totals - 1, 0) + PRIOR)
-    return np.asarray((counts * np.log(own / shares)).sum(axis=1).round(9))
+def _gain(counts: ByNext, shares: dict[int, float]) -> float:
+    """How much likelier some junctures are by their own shares than by these, with each juncture
+    left out of its own prediction."""
+    total = sum(counts.values()) - 1 + PRIOR
+    gains = [
+        count * math.log((count - 1 + PRIOR * shares[code]) / total / shares[code])
+        for code, count in counts.items()
+        if count
+    ]
+    return round(math.fsum(gains), 9)

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from habitus.memory import pieces, uows
 from habitus.memory.guidance import advice, reporting
-from habitus.memory.guidance.messages import Advice, Asker
+from habitus.memory.guidance.messages import Advice
+from habitus.memory.guidance.prediction import Asker
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import encode
 from habitus.memory.roles import backlog, deferring, entries, ranking, reliance, scratch

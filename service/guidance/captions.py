@@ -26,7 +26,7 @@ def is_risky(part: Step | HandOver, whole: ProcessMap) -> bool:
     """Whether its runs failed much more often than the others did, and hardly by chance."""
     others = whole.failed - part.failed_runs, whole.runs - part.runs
     counts = Counts(part.failed_runs, part.runs, *others)
-    return bool(matters(counts.rate, counts.other_rate)) and counts.chance < _CHANCE
+    return matters(counts.rate, counts.other_rate) and counts.chance < _CHANCE
 
 
 def of_step(step: Step, whole: ProcessMap) -> list[str]:

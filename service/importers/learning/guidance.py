@@ -84,8 +84,8 @@ def guidance_of(log: Log, timeline: Timeline, workflow: View) -> Guidance:
         left_out=dict(sorted(log.left_out.items())),
         process_map=process_map(examples),
         uncounted=len(log.cases) - len(examples),
-        remembered=int(runs.kept().sum()),
-        users=len(set(runs.users()[runs.kept()])),
+        remembered=runs.kept().bit_count(),
+        users=sum(1 for _ in runs.users.slices().groups(runs.kept())),
         conditions=[show_condition(one) for one in conditions.find(runs)],
         accuracy=accuracy(examples, workflow.policy.guidance_window, MOST_SCORED),
     )
