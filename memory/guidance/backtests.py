@@ -29,7 +29,7 @@ class Starts(Tally):
                 (step.bound[0], thresholds.bin_of(step.bound[1])) if step.bound else (None, 0)
             )
             is_rejected = course.ending(place) == "rejected"
-            self._starts[step.name].add(run, self._fields[field], code, is_rejected)
+            self._starts[step.name].add(run, [self._fields[field], code, is_rejected])
         return run
 
     def backtest(self, step: str, when: When) -> dict[str, int]:

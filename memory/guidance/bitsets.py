@@ -38,7 +38,7 @@ def places_of(bits: Bits) -> Sequence[int]:
 
 def lowest(bits: Bits) -> int:
     """The first place, or 0 if there is none."""
-    return max(0, (bits & -bits).bit_length() - 1)
+    return (bits ^ (bits - 1)).bit_length() - 1 if bits else 0
 
 
 def latest(bits: Bits, count: int) -> Bits:

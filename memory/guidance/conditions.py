@@ -10,7 +10,7 @@ from habitus.memory.guidance import thresholds
 from habitus.memory.guidance.bitsets import Bits, Slices, latest
 from habitus.memory.guidance.columns import Numbers, Range
 from habitus.memory.guidance.cuts import Cuts
-from habitus.memory.guidance.evidence import Counts, Strengths, has_lapsed, matters, strengths
+from habitus.memory.guidance.evidence import Counts, has_lapsed, matters, promises
 from habitus.memory.guidance.examples import MOST_ATTRIBUTES
 from habitus.memory.guidance.records import Condition, Then, When
 from habitus.memory.guidance.runs import Runs
@@ -118,10 +118,10 @@ def _candidates(runs: Runs, study: _Study, in_span: Bits) -> Iterator[_Candidate
             continue
         values, cuts = _ways_to_part(runs, field, earlier)
         for then, every in varying.items():
-            hit, strength = study.hits[then], strengths(every, total)
-            found = list(_by_value(values, hit, every, total, strength))
+            hit = study.hits[then]
+            found = list(_by_value(values, hit, every, total))
             if cuts:  # so it is a number, which has one candidate
-                found += filter(None, [cuts.best(hit, strength, _PROMISING)])
+                found += filter(None, [cuts.best(hit, _PROMISING)])
                 found = sorted(found, key=lambda one: one[0])[-1:]
             for promise, when in found:
                 yield _Candidate(promise, when, then, field, about, hit)
@@ -149,14 +149,12 @@ def _ways_to_part(runs: Runs, field: _Field, among: Bits) -> tuple[list[_Value],
 
 
 def _by_value(
-    values: list[_Value], hit: Bits, every: int, total: int, strength: Strengths
+    values: list[_Value], hit: Bits, every: int, total: int
 ) -> Iterator[tuple[float, When]]:
+    promise = promises(every, total)
     for when, runs, support in values:
-        hits = (runs & hit).bit_count()
-        if hits and matters(hits / support, (every - hits) / (total - support)):
-            promise = round(strength(hits, support), 6)
-            if promise > _PROMISING:
-                yield promise, when
+        if (own := promise((runs & hit).bit_count(), support)) and round(own, 6) > _PROMISING:
+            yield round(own, 6), when
 
 
 def _confirm(runs: Runs, candidate: _Candidate, limit: float) -> Counts | None:

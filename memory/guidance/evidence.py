@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from habitus.memory.guidance.bitsets import Bits, latest
 
-Strengths = Callable[[int, int], float]  # of some runs' hits, and how many those runs are
 _FEWEST_LATEST = 16
 _LAPSED, _STILL_THERE = 6.0, 3.0  # in nats
 
@@ -61,17 +60,20 @@ def matters(rate: float, other_rate: float) -> bool:
     return rate >= other_rate + 0.25 or (rate >= 2 * other_rate and rate >= other_rate + 0.03)
 
 
-def strengths(every: int, total: int) -> Strengths:
-    """The size of `Counts.strength`, quicker. `every` are the hits of all `total` runs."""
+def promises(every: int, total: int) -> Callable[[int, int], float]:
+    """For the hits and the support of some of `total` runs, which have `every` hits in all:
+    `Counts.strength` if their rate `matters` beside the others', and else 0."""
     weight = _weights(total.bit_length())
     pooled = weight[every] + weight[total - every] - weight[total]
 
-    def strength(hits: int, support: int) -> float:
+    def promise(hits: int, support: int) -> float:
         others, other_hits = total - support, every - hits
+        if not (hits and others and matters(hits / support, other_hits / others)):
+            return 0.0
         own = weight[hits] + weight[support - hits] - weight[support]
         return own + (weight[other_hits] + weight[others - other_hits] - weight[others]) - pooled
 
-    return strength
+    return promise
 
 
 @lru_cache

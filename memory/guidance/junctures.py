@@ -11,11 +11,13 @@ from habitus.memory.guidance.columns import Column
 from habitus.memory.guidance.examples import MOST_STEPS, Ending, Example
 from habitus.memory.guidance.rows import Rows
 from habitus.memory.guidance.runs import Runs
+from habitus.memory.guidance.samples import Sample
 from habitus.memory.guidance.tallies import Codes, Follower
 
 END = 0  # the code of no step: what comes after the last, and before the first
 NOBODY = 0  # the code of that step's actor and path
 EARLIER_STEPS, MOST_TIMES = 4, 5
+_SMALL_SAMPLE = 32
 _MOST_APART = 48  # followers that have a set of their own
 
 
@@ -98,6 +100,7 @@ class Junctures(Runs):
         self.path_codes: Codes[str] = Codes("")
         self.set_codes: Codes[int] = Codes()
         self.after: dict[tuple[int, Ending], After] = defaultdict(After)
+        self._samples: dict[tuple[After, Column], Sample] = {}
 
     def add(self, example: Example) -> int:
         run, course = super().add(example), example.course
@@ -112,8 +115,8 @@ class Junctures(Runs):
                 code, actor = self.step_codes[step.name], self.actor_codes[step.actor_id]
                 path = paths[step.role_id, step.actor_id]
             so_far = self.set_codes[done], min(times.get(last, 0), MOST_TIMES)
-            cells = place, code, path, actor, last_actor, *whole, *so_far, *earlier
-            self.after[last, ending].add(run, *cells)
+            cells = [place, code, path, actor, last_actor, *whole, *so_far, *earlier]
+            self.after[last, ending].add(run, cells)
             if step is not None:
                 if code not in times:
                     done ^= mark(step.name)
@@ -121,6 +124,17 @@ class Junctures(Runs):
                 earlier, last, last_actor = (last, *earlier[:-1]), code, actor
                 ending = course.ending(place)
         return run
+
+    def sample(self, rows: After, field: Column, junctures: Bits) -> Sample:
+        """By next step. It is kept for the next question, unless it is small and quickly made."""
+        if sample := self._samples.pop((rows, field), None):
+            self.extra_bytes -= sample.size()
+        sample = sample or Sample()
+        sample.move(rows, Cell.NEXT, field, junctures)
+        if len(sample.values) > _SMALL_SAMPLE:
+            self._samples[rows, field] = sample
+            self.extra_bytes += sample.size()
+        return sample
 
 
 def mark(name: str) -> int:

@@ -21,9 +21,12 @@ class Rows:
         self._blocks: dict[int, bytearray] = {}  # by their first run: each row's run, from that
         self._in_blocks = 0
 
-    def add(self, run: int, *cells: int) -> None:
+    def add(self, run: int, cells: list[int]) -> None:
         self.runs.append(run)
-        self._cells.extend(cells)
+        self._cells.fromlist(cells)
+
+    def cell(self, row: int, column: int) -> int:
+        return self._cells[row * self._width + column]
 
     def values(self, column: int, start: int = 0) -> Sequence[int]:
         """From this row on."""

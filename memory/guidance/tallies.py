@@ -36,6 +36,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.count = 0
+        self.extra_bytes = 0  # of what it has kept for questions, beyond `BYTES_PER_BYTE`
         self._removed: Bits = 0
 
     def add(self, example: Example) -> int:
@@ -73,7 +74,7 @@ class Follower(LazyIndex, Generic[T]):
         self._tally: T | None = None
         self._runs: dict[str, list[int]] = {}  # by page
         self._newest = ""
-        self._size = self._room = 0
+        self._size = self._room = self._extra = 0
 
     def update(self, key: str, record: Page | None) -> None:
         before, after = self._pages.pop(key, []), record.examples if record else []
@@ -100,6 +101,8 @@ class Follower(LazyIndex, Generic[T]):
             for key in sorted(self._pages):
                 self._add(made, key, self._pages[key])
             self._tally = made
+        self._group.add_size(self._tally.extra_bytes - self._extra)
+        self._extra = self._tally.extra_bytes
         return self._tally
 
     def _add(self, to: T, key: str, examples: list[msgspec.Raw]) -> None:

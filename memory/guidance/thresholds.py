@@ -27,6 +27,7 @@ _ALL = [(-value, bonus) for value, bonus in reversed(_POSITIVE)] + [(0.0, 2.0), 
 VALUES = [value for value, _ in _ALL]
 # Cut 2n is just below the nth value, and cut 2n + 1, which reads better, just above it.
 _BONUSES = [bonus + 0.01 * above for _, bonus in _ALL for above in (0, 1)]
+MOST_BONUS = max(_BONUSES)
 
 
 def bin_of(number: float) -> int:
@@ -49,8 +50,10 @@ def bonus(low: int, high: int) -> float:
 def between(field: str, low: int, high: int, *, above: bool) -> When:
     """The roundest cut between two bins. Of equals it is the middle one."""
     best = bonus(low, high)
-    roundest = [cut for cut in range(low, high) if _BONUSES[cut] == best]
-    place, is_over = divmod(roundest[(len(roundest) - 1) // 2], 2)
+    cut = _BONUSES.index(best, low)
+    for _ in range((_BONUSES[low:high].count(best) - 1) // 2):
+        cut = _BONUSES.index(best, cut + 1)
+    place, is_over = divmod(cut, 2)
     operators: tuple[Operator, Operator] = (">=", ">") if above else ("<", "<=")
     return When(field, operators[is_over], VALUES[place])
 

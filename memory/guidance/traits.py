@@ -1,15 +1,14 @@
 """What a remembered juncture can have in common with the one that is asked about."""
 
 import math
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
-from itertools import chain
-from operator import itemgetter, xor
-from typing import Any, NamedTuple, TypeVar
+from operator import xor
+from typing import NamedTuple, TypeVar
 
-from habitus.memory.guidance.bitsets import Bits, latest, lowest, places_of
-from habitus.memory.guidance.columns import Numbers, Range
+from habitus.memory.guidance.bitsets import Bits, latest, lowest
+from habitus.memory.guidance.columns import Range
 from habitus.memory.guidance.examples import Course
 from habitus.memory.guidance.junctures import (
     EARLIER_STEPS,
@@ -67,7 +66,7 @@ def shared_traits(
     if recent != these.kept and _gain(counts(recent), shares) > _TELLING:
         yield recent
     if judge.can_tell and (facts := course.facts()):
-        for runs in _of_facts(junctures, facts, judge):
+        for runs in _of_facts(junctures, these.rows, facts, judge):
             yield these.rows.of_runs(runs)
 
 
@@ -75,25 +74,14 @@ class _Judge:
     """Says which traits tell, by the latest of the junctures."""
 
     def __init__(self, these: Comparable) -> None:
-        judged = latest(these.kept, _JUDGED_ON)
-        self._rows, self._start = these.rows, lowest(judged)
-        self._judged, self._followers = judged >> self._start, these.followers.since(self._start)
-        self._shares = _shares(self._followers.counts(self._judged))
+        self.judged = latest(these.kept, _JUDGED_ON)
+        self._start = lowest(self.judged)  # shorter sets are quicker to count
+        self._followers = these.followers.since(self._start)
+        self._shares = _shares(self.counts(self.judged))
         self.can_tell = len(self._shares) > 1
 
     def counts(self, trait: Bits) -> ByNext:
-        return self._followers.counts(trait >> self._start & self._judged)
-
-    def pickers(self) -> dict[int, Callable[[Sequence[Any]], Sequence[Any]]]:
-        """By next step, what picks its junctures' values from those of all runs."""
-        runs, codes = self._rows.runs[self._start :], self._rows.values(Cell.NEXT, self._start)
-        theirs: dict[int, list[int]] = {code: [] for code in self._shares}
-        for row in places_of(self._judged):
-            theirs[codes[row]].append(runs[row])
-        return {
-            code: itemgetter(*some) if some[1:] else itemgetter(slice(some[0], some[0] + 1))
-            for code, some in theirs.items()
-        }
+        return self._followers.counts((trait & self.judged) >> self._start)
 
     def telling(self, traits: Sequence[tuple[T, ByNext]]) -> list[T]:
         """The most unanimous first."""
@@ -128,40 +116,28 @@ def _of_steps(
         yield from judge.telling(each)[:_MOST_STEPS_TAKEN]
 
 
-def _of_facts(junctures: Junctures, facts: Attributes, judge: _Judge) -> Iterator[Bits]:
+def _of_facts(
+    junctures: Junctures, rows: After, facts: Attributes, judge: _Judge
+) -> Iterator[Bits]:
     """For each field that tells, the runs with the same label, or with a number that is near or on
     the same side."""
-    pickers, kept = judge.pickers(), junctures.kept()
     for field, value in facts.items():
         if isinstance(value, bool | str):
             labels, code = junctures.labels.get(field), junctures.label_codes.get(value)
             if labels and code is not None:
-                codes = labels.by_run(junctures.count)
-                counts = {step: pick(codes).count(code) for step, pick in pickers.items()}
-                if judge.telling([(code, counts)]):
-                    yield labels.slices().equal(code, kept)
+                sample = junctures.sample(rows, labels, judge.judged)
+                if judge.telling([(code, sample.counts(Range(code)))]):
+                    yield labels.slices().equal(code, junctures.kept())
         elif numbers := junctures.numbers.get(field):
-            values = numbers.by_run(junctures.count)
-            ordered = {step: sorted(pick(values)) for step, pick in pickers.items()}
-            for best in judge.telling(list(_ranges(ordered, value)))[:1]:
-                yield numbers.inside(best, kept)
+            sample = junctures.sample(rows, numbers, judge.judged)
+            ranges = [Range(value), Range(value, up=math.inf), Range(value, down=math.inf)]
+            if (near := _near(sample.values, value)) is not None:
+                ranges.append(Range(value, near, near))
+            for best in judge.telling([(one, sample.counts(one)) for one in ranges])[:1]:
+                yield numbers.inside(best, junctures.kept())
 
 
-def _ranges(ordered: dict[int, list[float]], value: float) -> Iterator[tuple[Range, ByNext]]:
-    """`ordered` are the numbers of the junctures that went on to each step."""
-    every = sorted(chain.from_iterable(ordered.values()))
-    del every[bisect_left(every, Numbers.MISSING) :]
-    ranges = [Range(value), Range(value, up=math.inf), Range(value, down=math.inf)]
-    if (near := _near(every, value)) is not None:
-        ranges.append(Range(value, near, near))
-    for one in ranges:
-        start, end = one.within(every)
-        if start < end:
-            low, high = every[start], every[end - 1]
-            yield one, {s: bisect_right(n, high) - bisect_left(n, low) for s, n in ordered.items()}
-
-
-def _near(ordered: list[float], value: float) -> float | None:
+def _near(ordered: Sequence[float], value: float) -> float | None:
     """The distance within which the nearest eighth of them lie."""
     if (count := max(2 * _FEW, len(ordered) // 8)) >= len(ordered):
         return None
