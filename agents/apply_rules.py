@@ -35,7 +35,14 @@ from habitus.memory.rules.records import (
     VERSIONS,
 )
 from habitus.memory.rules.shared_counts import UNSENT_COUNTS, CountsDue
-from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered, StartAnswered
+from habitus.memory.rules.signals import (
+    CompletionAnswered,
+    CompletionObserved,
+    FailureAnswered,
+    FailureObserved,
+    StartAnswered,
+    StartObserved,
+)
 from habitus.memory.rules.slots import SLOTS
 from habitus.memory.rules.starts import TWINS
 from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
@@ -172,10 +179,13 @@ AGENT = Agent(
     sends=(CallsEnded, CountsDue, NextTurn, PermitWanted, RequestWithdrawn, RuleUsed),
     announces=(
         CompletionAnswered,
+        CompletionObserved,
         FailureAnswered,
+        FailureObserved,
         RuleRevised,
         SharedRuleRevised,
         StartAnswered,
+        StartObserved,
         StepReleased,
         UowSharded,
     ),

@@ -34,6 +34,7 @@ from habitus.memory.rules.records import RULES, SEQUENCE, SHARED_RULES, VERSIONS
 from habitus.memory.rules.stats import RULE_COUNTS, STATS
 from habitus.memory.rules.teaching import TEACHERS
 from habitus.memory.rules.waiters import WAITERS
+from habitus.memory.traces.records import TRACE_PIECES, TRACES
 from habitus.memory.uows import PATH_PIECES, UOWS
 from habitus.schemas.erasure import UserErased
 from habitus.schemas.outputs import MemoryChanged, Notification, RuleChanged, RuleCommand
@@ -80,6 +81,8 @@ AGENT = Agent(
         SHARED_RULES,
         TEACHERS,
         TOMBSTONES,
+        TRACES,
+        TRACE_PIECES,
         UOWS,
         VERSIONS,
         WAITERS,

@@ -10,7 +10,7 @@ from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.profiles import TokensMeasured
 from habitus.memory.rules.records import RULES, SEQUENCE, SHARED_RULES, VERSIONS
 from habitus.memory.rules.shared_counts import UNSENT_COUNTS, CountsDue
-from habitus.memory.rules.signals import CompletionAnswered
+from habitus.memory.rules.signals import CompletionAnswered, CompletionObserved
 from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.shards import UowSharded
 from habitus.memory.uows import SHARDS, StepsCleared, UowEnded
@@ -23,6 +23,7 @@ AGENT = Agent(
     sides=("user",),
     consumes=(
         on(CompletionAnswered, profiles.measure),
+        on(CompletionObserved, profiles.measure),
         when_due(PROFILES, stats.forget_profile),
         when_due(STATS, stats.forget_unused_profiles),
         on(UowEnded, impact.settle_with_uow),

@@ -29,8 +29,11 @@ from habitus.memory.rules.records import RULES, SEQUENCE, SHARED_RULES, VERSIONS
 from habitus.memory.rules.signals import (
     ApprovalAnswered,
     CompletionAnswered,
+    CompletionObserved,
     FailureAnswered,
+    FailureObserved,
     StartAnswered,
+    StartObserved,
 )
 from habitus.memory.rules.stats import (
     PROFILES,
@@ -76,9 +79,13 @@ AGENT = Agent(
         on(TokensMeasured, repeats.count_run),
         on(StartAnswered, repeats.note_input),
         on(CompletionAnswered, repeats.forget_input),
+        on(StartObserved, repeats.note_input),
+        on(CompletionObserved, repeats.forget_input),
         when_due(REPEATS, repeats.forget),
         on(FailureAnswered, recoveries.note_failure),
         on(CompletionAnswered, recoveries.count_recovery),
+        on(FailureObserved, recoveries.note_failure),
+        on(CompletionObserved, recoveries.count_recovery),
         on(UowEnded, recoveries.drop_failures),
         on(StepsCleared, recoveries.drop_failures),
         when_due(FAILED_STEPS, recoveries.forget_failure),

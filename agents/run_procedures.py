@@ -12,7 +12,14 @@ from habitus.memory.procedures import catalogue, dialogue, runs, saving, shortcu
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS
 from habitus.memory.procedures.records import PROCEDURES, RUNS, SHORTCUTS, USAGE
 from habitus.memory.procedures.trails import PAGES
-from habitus.memory.rules.signals import CompletionAnswered, FailureAnswered, StartAnswered
+from habitus.memory.rules.signals import (
+    CompletionAnswered,
+    CompletionObserved,
+    FailureAnswered,
+    FailureObserved,
+    StartAnswered,
+    StartObserved,
+)
 from habitus.memory.rules.waiters import StepReleased
 from habitus.memory.uows import UOWS, UowEnded, UowForgotten
 from habitus.schemas.procedures import (
@@ -47,6 +54,9 @@ AGENT = Agent(
         on(StartAnswered, trails.note_start),
         on(CompletionAnswered, trails.note_result),
         on(FailureAnswered, trails.note_result),
+        on(StartObserved, trails.note_start),
+        on(CompletionObserved, trails.note_result),
+        on(FailureObserved, trails.note_result),
         on(UowEnded, trails.store),
         when_due(PAGES, trails.forget_page),
         on(StartAnswered, runs.follow_answer),

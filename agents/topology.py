@@ -6,6 +6,7 @@ which is handled at once on the same lane, or by a message, which may go to anot
 
 from habitus.agents import (
     apply_rules,
+    assemble_traces,
     checkout,
     count_promotions,
     decay,
@@ -64,6 +65,7 @@ AGENTS: tuple[Agent, ...] = (
     guide.AGENT,
     recall.AGENT,
     keep_approvals.AGENT,
+    assemble_traces.AGENT,
     erase_users.AGENT,
 )
 TOPOLOGY = Topology(AGENTS)

@@ -1,4 +1,4 @@
-"""Every error as an RFC 9457 problem document."""
+"""Every error as an RFC 9457 problem document, unless its protocol has a form of its own."""
 
 from http import HTTPStatus
 from typing import Any
@@ -9,8 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 
+from habitus.api import otlp
 from habitus.api.access.rates import Throttled
 from habitus.engine.interfaces import Unstorable
 from habitus.schemas.access import Forbidden, Unauthenticated
@@ -80,31 +81,34 @@ def problem_for(error: HabitusError) -> JSONResponse:
     return problem(422, str(error))
 
 
+def _problem_of(error: Exception) -> JSONResponse:
+    match error:
+        case HabitusError():
+            return problem_for(error)
+        case HTTPException():
+            return problem(error.status_code, str(error.detail), None, **(error.headers or {}))
+        case RequestValidationError():
+            return _invalid(error)
+        case ClientDisconnect():
+            return problem(400, "the request ended before its body did", "malformed")
+    return problem(500, f"{type(error).__name__}: the server's log has the traceback")
+
+
+def _invalid(error: RequestValidationError) -> JSONResponse:
+    faults = error.errors()[:5]
+    if faults and faults[0]["type"] == "json_invalid":
+        return problem(400, "the body is not JSON", "malformed")
+    details = [
+        f"{'.'.join(map(str, fault['loc'][1:] or fault['loc']))}: "
+        f"{fault['msg'].removeprefix('Value error, ')}"
+        for fault in faults
+    ]
+    return problem(422, "; ".join(details))
+
+
 def add_handlers(app: FastAPI) -> None:
-    @app.exception_handler(HabitusError)
-    async def known(request: Request, error: HabitusError) -> JSONResponse:
-        return problem_for(error)
+    async def answer(request: Request, error: Exception) -> Response:
+        return otlp.in_its_protocol(request, _problem_of(error))
 
-    @app.exception_handler(HTTPException)
-    async def http(request: Request, error: HTTPException) -> JSONResponse:
-        return problem(error.status_code, str(error.detail), None, **(error.headers or {}))
-
-    @app.exception_handler(RequestValidationError)
-    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-        faults = error.errors()[:5]
-        if faults and faults[0]["type"] == "json_invalid":
-            return problem(400, "the body is not JSON", "malformed")
-        details = [
-            f"{'.'.join(map(str, fault['loc'][1:] or fault['loc']))}: "
-            f"{fault['msg'].removeprefix('Value error, ')}"
-            for fault in faults
-        ]
-        return problem(422, "; ".join(details))
-
-    @app.exception_handler(ClientDisconnect)
-    async def gone(request: Request, error: ClientDisconnect) -> JSONResponse:
-        return problem(400, "the request ended before its body did", "malformed")
-
-    @app.exception_handler(Exception)
-    async def unexpected(request: Request, error: Exception) -> JSONResponse:
-        return problem(500, f"{type(error).__name__}: the server's log has the traceback")
+    for kind in (HabitusError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, answer)

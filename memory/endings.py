@@ -20,6 +20,7 @@ from habitus.memory.uows import (
     Uow,
     UowEnded,
     UowForgotten,
+    is_live,
     touch,
 )
 from habitus.schemas.steps import Status, UowCompleted
@@ -28,8 +29,13 @@ from habitus.schemas.times import DAY
 
 def complete(ctx: HandlerContext, event: UowCompleted) -> None:
     known = ctx.get(UOWS, event.uow_id)
-    if known is None or known.status is None:
+    if known is None or (known.status is None and not (event.observed and is_live(known))):
         _end(ctx, touch(ctx, event.uow_id), event.status, event)
+
+
+def give_up(ctx: HandlerContext, uow: Uow) -> None:
+    """Nobody is going to say how it ended."""
+    _end(ctx, uow, "CANCELLED", None)
 
 
 def review(ctx: HandlerContext, stored: Uow) -> None:
@@ -41,7 +47,7 @@ def review(ctx: HandlerContext, stored: Uow) -> None:
         # `due` is not moved by each event, so that the row's index entry stays put.
         uow.due = silent_at
     else:
-        _end(ctx, uow, "CANCELLED", None)
+        give_up(ctx, uow)
 
 
 def clear_page(ctx: HandlerContext, page: PageDue) -> None:
@@ -64,7 +70,7 @@ def _end(ctx: HandlerContext, uow: Uow, status: Status, event: UowCompleted | No
     due = ctx.after_days(ctx.policy.uow_retention_days) + 1
     ended = Uow(id=uow.id, active_at=ctx.stamp, status=status, due=due, remains=remains)
     ended.traces, ended.blamed, ended.toxic = uow.traces, uow.blamed, uow.toxic
-    ended.workflow = uow.workflow
+    ended.workflow, ended.is_observed = uow.workflow, uow.is_observed
     _keep_writes(uow, ended)
     ctx.put(UOWS, ended, uow.id)
 

@@ -162,6 +162,7 @@ class Uow(_UowUpToDue, kw_only=True):
     began_at: int = 0
     workflow: str | None = None  # of its last checkout or, once it has ended, of its example
     attributes: Attributes = msgspec.field(default_factory=dict)  # of its checkouts
+    is_observed: bool = False
 
 
 class Shard(Record):
@@ -244,6 +245,12 @@ def touch(ctx: HandlerContext, uow_id: str) -> Uow:
     if uow.status is None and ctx.stamp > uow.active_at:
         uow.active_at = ctx.stamp
     return uow
+
+
+def is_live(uow: Uow) -> bool:
+    """Whether its engine reports it as it runs. Then what is observed of it is passed over."""
+    has_steps = uow.path_length or uow.waiting or uow.failures or uow.shards or uow.status
+    return bool(has_steps) and not uow.is_observed
 
 
 def add_to_path(ctx: HandlerContext, uow: Uow, step: PathStep) -> int | None:

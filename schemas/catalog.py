@@ -13,11 +13,15 @@ from habitus.schemas import (
     roles,
     rules,
     steps,
+    traces,
 )
 from habitus.schemas.envelope import Event
 from habitus.schemas.outputs import Output
 
-_MODULES = (envelope, steps, rules, dependencies, roles, procedures, recall, erasure, outputs)
+_MODULES = (
+    *(envelope, steps, rules, dependencies, roles, procedures, recall, erasure, traces),
+    outputs,
+)
 _T = TypeVar("_T", Event, Output)
 
 

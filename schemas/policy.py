@@ -76,5 +76,8 @@ class Policy(ProcedurePolicy, PlaybookPolicy):
     checkout_limit: PositiveInt = 50
     guidance_window: Annotated[int, Field(ge=16, le=50_000)] = 5000
 
+    trace_settle_seconds: Span = 30
+    trace_late_hours: Span = 1
+
     page_size: PositiveInt = 500
     hash_key: SecretStr = SecretStr("")

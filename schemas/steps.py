@@ -122,6 +122,7 @@ class StepEvent(Event):
     data: Any = None
     expects: list[Id] | None = None
     client_verdict: ClientVerdict | None = None
+    observed: bool = False  # it is told after the fact, and gets no command
 
 
 class StepStarted(StepEvent):
@@ -209,3 +210,4 @@ class UowCompleted(Event):
     used_memory: list[str] | None = None
     attributes: dict[str, Label] | None = None
     insights: list[Insight] | None = None
+    observed: bool = False

@@ -110,6 +110,8 @@ class Backtest:
             return
         if isinstance(event, StepEvent) and event.client_verdict is not None:
             event = replace(event, client_verdict=None)  # it would stand on both sides
+        if isinstance(event, StepEvent | UowCompleted) and event.observed:
+            event = replace(event, observed=False)  # as if its engine had asked
         self._counts["events"] += 1
         for owner in (TENANT, event.user_id):
             self._meet(owner, event)

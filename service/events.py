@@ -71,6 +71,8 @@ async def answer_step(session: Session, raw: bytes, *, in_order: bool = False) -
     event = decode_event(raw, session.settings, time=0)
     if not isinstance(event, StepEvent):
         raise Refusal("invalid_event", "type: only step events get a command")
+    if event.observed:
+        raise Refusal("invalid_event", "observed: such an event gets no command; publish it")
     return await decide.decide(session.backend, event, raw, in_order=in_order)
 
 

@@ -21,11 +21,13 @@ from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.ids import command_id
 from habitus.schemas.steps import StepEvent
 from habitus.schemas.times import DAY, HOUR, SECOND, parse_time
+from habitus.schemas.traces import SpansObserved
 from habitus.service.backtest import Backtest
 from habitus.service.decide import earlier_command, next_command
 from habitus.service.erasure import Erasures
 from habitus.service.rules import now
 from habitus.service.session import Session
+from habitus.service.traces.history import with_traces_assembled
 
 _SPAN = re.compile(r"(\d{1,6}) ?([smhdw])", re.ASCII)
 _UNITS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY, "w": 7 * DAY}
@@ -35,6 +37,8 @@ async def explain_event(session: Session, event_id: str, user_id: str | None) ->
     event = await _fetch(session, event_id, user_id)
     if not isinstance(event, StepEvent):
         raise HabitusError(f"{event_id} is a {event.TYPE}: rules are tried on step events only")
+    if event.observed:
+        raise HabitusError(f"{event_id} was observed after the fact, so no rule was tried on it")
     wanted = command_id(event.tenant, event.user_id, event.id)
     try:
         command = await earlier_command(session.backend, event, wanted)
@@ -101,7 +105,7 @@ async def try_change(
     events = await _not_erased(session, decoded)
 
     def play() -> Json:
-        for event in events:
+        for event in with_traces_assembled(events, user_id):
             trial.play(event)
         return trial.report()
 
@@ -168,7 +172,8 @@ async def _records(
         async for record in records:
             known = peek(record.value or b"", headers_of(record))
             ours = known.get("tenant", "default") == session.tenant and "id" in known
-            if ours and (user_id is None or known.get("user_id", user_id) == user_id):
+            is_anybodys = user_id is None or known.get("type") == SpansObserved.TYPE
+            if ours and (is_anybodys or known.get("user_id", user_id) == user_id):
                 found.setdefault(record.topic, []).append(record)
                 if (most_bytes := most_bytes - len(record.value)) < 0:
                     raise Refusal("too_large", "since: too many events; choose a later time")

@@ -7,6 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from habitus.api import otlp
 from habitus.api.access import cookies, grants
 from habitus.api.access.grants import Found, Routes
 from habitus.api.access.keyring import Keyring
@@ -23,7 +24,7 @@ from habitus.service.session import Session
 _READS = ("GET", "HEAD")
 _ANONYMOUS = {via: Principal("anonymous", via=via) for via in ("http", "console", "mcp")}
 # An engine with the wrong key would fill the trail.
-_STEPS = ("POST /v1/decide", "POST /v1/rule-copies")
+_STEPS = ("POST /v1/decide", "POST /v1/rule-copies", "POST /v1/traces", "POST /api/v1/lineage")
 _LONGEST_TENANT = 100
 _PUBLIC_BYTES = 32 * 1024  # the sign-in form
 
@@ -115,7 +116,7 @@ class Gate:
     def _refusal(self, request: Request, found: Found, error: HabitusError) -> Response:
         if refusals.is_page(found.route):
             return refusals.page_for(request, error)
-        return problem_for(error)
+        return otlp.in_its_protocol(request, problem_for(error))
 
 
 async def _send_audited(caller: Session, action: str, send: Send, message: Message) -> None:

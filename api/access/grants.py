@@ -48,7 +48,11 @@ _TABLE = {
         GET /v1/dependencies
         GET /v1/dependencies/{plugin}
         GET /v1/workflows
-        GET /v1/guidance""",
+        GET /v1/guidance
+        GET,POST /v1/traces
+        GET /v1/traces/{trace_id}
+        POST /api/v1/lineage
+        POST /api/v1/lineage/batch""",
     # Those that name a user in their body check it themselves.
     _BOTH: """
         POST /v1/events

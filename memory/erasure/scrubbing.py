@@ -32,6 +32,8 @@ from habitus.memory.roles.scratch import SCRATCH, Scratch
 from habitus.memory.rules.approvals.records import APPROVAL_RECORDS
 from habitus.memory.rules.records import RULES, SHARED_RULES, VERSIONS
 from habitus.memory.rules.waiters import WAITERS
+from habitus.memory.traces import gathering
+from habitus.memory.traces.records import TRACES, StoredTrace
 from habitus.memory.uows import PATH_PIECES, UOWS, PathPiece, Uow
 from habitus.schemas.envelope import Side
 from habitus.schemas.ids import derive
@@ -151,6 +153,10 @@ def _examples(ctx: HandlerContext, message: EraseTraces, _: Address, page: Page)
     return window.erase(ctx, page, message.person)
 
 
+def _trace(ctx: HandlerContext, message: EraseTraces, _: Address, trace: StoredTrace) -> bool:
+    return gathering.erase(ctx, trace, message.person)
+
+
 def _rewriting(
     without: Callable[[Any, str], Record],
 ) -> Callable[[HandlerContext, EraseTraces, Address, Any], bool]:
@@ -200,5 +206,6 @@ SEARCHES: dict[Side, list[Search]] = {
         *_GUARDS,
         _APPROVALS,
         Search(EXAMPLE_PAGES, _examples),
+        Search(TRACES, _trace, applies=_everywhere),
     ],
 }

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import msgspec
 import orjson
 
-from habitus.memory.kernel.context import HandlerContext, Reader
+from habitus.memory.kernel.context import HandlerContext, Reader, View
 from habitus.memory.kernel.messages import CLOCK, Backdated, Clock
 from habitus.memory.kernel.tables import Record, Table
 from habitus.schemas.dependencies import DependencyPaused, DependencyResumed
@@ -73,6 +73,14 @@ def erased_at(reader: Reader, people: Collection[str]) -> dict[str, int]:
     state = reader.view("").state
     state.prefetch(places.values())
     return {name: tombstone.at for name, place in places.items() if (tombstone := state.get(place))}
+
+
+def covers(view: View, name: str, time: int) -> bool:
+    """Whether what this user did at that time has been erased, or is being."""
+    if (horizon := view.get(HORIZON)) is None or time >= horizon.wary_until:
+        return False
+    tombstone = view.get(TOMBSTONES, digest := pseudonym(view.policy, view.tenant, name))
+    return digest in horizon.under_way or (tombstone is not None and time < tombstone.at)
 
 
 def store(ctx: HandlerContext, digest: str, tombstone: Tombstone) -> None:

@@ -15,6 +15,7 @@ from habitus.memory.guidance.messages import ExampleGiven, ExampleRetracted, Sit
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.uows import UOWS, Uow, UowEnded
 from habitus.schemas.roles import ResultFlagged, UowCheckedOut
+from habitus.schemas.steps import Status
 
 
 def situation(ctx: HandlerContext, uow: Uow, event: UowCheckedOut) -> Situation:
@@ -46,9 +47,25 @@ def give_example(ctx: HandlerContext, ended: UowEnded) -> None:
     ctx.send_to_role(uow.workflow, given)
 
 
+def revise_example(
+    ctx: HandlerContext, uow: Uow, workflow: str, status: Status, course: Course
+) -> None:
+    """More has become known of a UOW that has ended."""
+    if not uow.toxic:
+        _retract(ctx, uow)
+        identity, uow.workflow = example_id(ctx.owner, uow.id, uow.active_at), workflow
+        example = packed(Example(identity, uow.active_at, ctx.owner, status, course))
+        given = ExampleGiven(example, uow.active_at, has_facts=bool(course.facts()))
+        ctx.send_to_role(workflow, given)
+
+
 def retract_example(ctx: HandlerContext, event: ResultFlagged) -> None:
-    uow = ctx.edit(UOWS, event.uow_id)
-    if uow is not None and uow.workflow is not None:
+    if uow := ctx.edit(UOWS, event.uow_id):
+        _retract(ctx, uow)
+
+
+def _retract(ctx: HandlerContext, uow: Uow) -> None:
+    if uow.workflow is not None:
         retracted = ExampleRetracted(example_id(ctx.owner, uow.id, uow.active_at))
         ctx.send_to_role(uow.workflow, retracted)
         uow.workflow = None

@@ -1,4 +1,4 @@
-"""Applying rules: every step event gets one command at once."""
+"""Applying rules: every step event gets one command at once, unless it is only observed."""
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from habitus.memory.rules import (
     impact,
     learn,
     limits,
+    observing,
     permits,
     protection,
     teaching,
@@ -48,6 +49,9 @@ _ANSWERED: dict[str, type[StepAnswered]] = {
 
 
 def answer_step(ctx: HandlerContext, event: StepEvent) -> None:
+    if event.observed:
+        observing.observe_step(ctx, event)
+        return
     uow, step, rules = uows.touch(ctx, event.uow_id), event.step, own_rules(ctx)
     failures = attempts.failures(ctx, uow, step.id) if uow.failures or uow.shards else 0
     case = Case.of(event, event.attempt or failures + 1, ctx, ctx.policy.unknown_effect)
@@ -199,7 +203,7 @@ def _bound(step: Step, case: Case) -> tuple[str, float] | None:
 
 
 def notify_of_completion(ctx: HandlerContext, ended: UowEnded) -> None:
-    if ended.event is not None and ended.status == "COMPLETED":
+    if ended.event is not None and ended.status == "COMPLETED" and not ended.event.observed:
         case = Case(UowCompleted.TYPE, "", "", ctx.time, context=ended.event.context)
         case.agent_id = ended.event.agent_id or ended.uow.agent_id
         if matches := matching(ctx, case):

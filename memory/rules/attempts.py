@@ -34,7 +34,16 @@ def follow(ctx: HandlerContext, uow: Uow, event: StepEvent, case: Case) -> bool:
 
     False if another step, or another attempt, may be mistaken for this one.
     """
-    step = event.step
+    steps = recall_effect(ctx, uow, event.step, case)
+    if not (steps.starts or steps.slots) or (twins := _starts(steps, uow, case.step_id)) is None:
+        return True
+    if case.kind == STARTED:
+        return _replace(ctx, uow, event, twins, case.attempt)
+    return _end(ctx, uow, event, twins, case)
+
+
+def recall_effect(ctx: HandlerContext, uow: Uow, step: Step, case: Case) -> Steps:
+    """Mark the case as a write if its step began as one. Returns where the step is kept."""
     if uow.remains is not None:
         carry_over(ctx, uow, uow.remains, step.id)
     steps = make_room(ctx, uow, step.id)
@@ -48,11 +57,7 @@ def follow(ctx: HandlerContext, uow: Uow, event: StepEvent, case: Case) -> bool:
         case.is_write |= step.effect is None  # it was said at the start, and not again
         if unfinished := _unfinished(writes.pop(step.id, 0), step, case):
             writes[step.id] = unfinished
-    if not (steps.starts or steps.slots) or (twins := _starts(steps, uow, step.id)) is None:
-        return True
-    if case.kind == STARTED:
-        return _replace(ctx, uow, event, twins, case.attempt)
-    return _end(ctx, uow, event, twins, case)
+    return steps
 
 
 def begin(

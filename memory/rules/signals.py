@@ -42,6 +42,18 @@ class FailureAnswered(StepAnswered):
     pass
 
 
+class StartObserved(StartAnswered):
+    """It has no command. Only handlers that learn follow these three."""
+
+
+class CompletionObserved(CompletionAnswered):
+    pass
+
+
+class FailureObserved(FailureAnswered):
+    pass
+
+
 class ApprovalAnswered(Signal):
     """A person approved or rejected."""
 

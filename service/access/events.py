@@ -15,6 +15,7 @@ STEPS = frozenset({"step-started", "step-completed", "step-failed"})
 # Reports of work. They are too many to audit, and the log has them.
 TRAFFIC = STEPS | {
     "step-abandoned",
+    "spans-observed",
     "uow-checked-out",
     "scratch-written",
     "uow-completed",
@@ -25,7 +26,8 @@ TRAFFIC = STEPS | {
 # An engine passes on what a person answered in the engine's own interface.
 _OF_ENGINES = TRAFFIC | {"decision-made", "cache-invalidated"}
 _OF_RULES = ("rule-saved", "rule-edited", "rule-deleted", "rule-restored")
-_OF_USERS = _OF_ENGINES | {
+# A trace may have spans of several people, and is kept under no user.
+_OF_USERS = _OF_ENGINES - {"spans-observed"} | {
     *_OF_RULES,
     *("insight-applied", "insight-dismissed"),
     *("procedure-saved", "procedure-deleted", "shortcut-deleted"),

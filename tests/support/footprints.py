@@ -22,7 +22,7 @@ from habitus.schemas.outputs import Output
 
 _CHANGES = {"put", "edit", "delete", "drop", "delete_group"}
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
-_ALSO_FIELDS = ("effect", "notify", "outcome", "rules")  # methods only where they are called
+_ALSO_FIELDS = ("effect", "notify", "outcome", "rules", "run")  # methods only where they are called
 
 
 @dataclasses.dataclass

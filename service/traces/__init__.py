@@ -1,0 +1,1 @@
+"""OpenTelemetry's traces and OpenLineage's events, read as spans."""
