@@ -115,6 +115,7 @@ channels:
       vectors-dropped: {$ref: '#/components/messages/vectors-dropped'}
       day-digested: {$ref: '#/components/messages/day-digested'}
       user-erased: {$ref: '#/components/messages/user-erased'}
+      spans-observed: {$ref: '#/components/messages/spans-observed'}
   memory-changes:
     address: habitus.memory-changes
     messages:
@@ -489,6 +490,13 @@ components:
       name: user-erased
       payload: {$ref: '#/components/schemas/UserErased'}
       summary: Forget this user, and their part in what others remember. Earlier events are then refused.
+      bindings:
+        kafka:
+          key: {type: string, description: The event's `user_id`.}
+    spans-observed:
+      name: spans-observed
+      payload: {$ref: '#/components/schemas/SpansObserved'}
+      summary: Some spans of the trace `uow_id`, which become a UOW once the trace has settled.
       bindings:
         kafka:
           key: {type: string, description: The event's `user_id`.}
@@ -2042,6 +2050,117 @@ components:
       type: object
       allOf:
       - {$ref: '#/components/schemas/Envelope'}
+    Span:
+      description: 'All that is kept of a span, or of one event of a job''s run. Those of one `id` add up.
+
+
+        `name` is `<plugin>_<action>` if it has a `plugin`. `digest` stands for its arguments, and
+
+        `instance` tells apart the copies of a job. A `job` names its parent''s job in `workflow`.'
+      properties:
+        id: {maxLength: 255, minLength: 1, type: string}
+        kind:
+          default: plain
+          enum: [agent, entry, job, model, plain, request, tool]
+          type: string
+        parent_id:
+          anyOf:
+          - {maxLength: 255, minLength: 1, type: string}
+          - {type: 'null'}
+        parent_is_remote: {default: false, type: boolean}
+        name:
+          anyOf:
+          - {maxLength: 255, minLength: 1, type: string}
+          - {type: 'null'}
+        plugin:
+          anyOf:
+          - {maxLength: 255, minLength: 1, type: string}
+          - {type: 'null'}
+        effect:
+          anyOf:
+          - enum: [idempotent, read, write]
+            type: string
+          - {type: 'null'}
+        digest:
+          anyOf:
+          - {maxLength: 255, minLength: 1, type: string}
+          - {type: 'null'}
+        instance:
+          anyOf:
+          - {maxLength: 255, minLength: 1, type: string}
+          - {type: 'null'}
+        start:
+          anyOf:
+          - {maximum: 9007199254740992, minimum: 0, type: integer}
+          - {type: 'null'}
+        end:
+          anyOf:
+          - {maximum: 9007199254740992, minimum: 0, type: integer}
+          - {type: 'null'}
+        status:
+          anyOf:
+          - enum: [CANCELLED, COMPLETED, FAILED]
+            type: string
+          - {type: 'null'}
+        error:
+          anyOf:
+          - {$ref: '#/components/schemas/Error'}
+          - {type: 'null'}
+        tokens:
+          anyOf:
+          - {maximum: 1000000000000000.0, minimum: 0, type: number}
+          - {type: 'null'}
+        service:
+          anyOf:
+          - {maxLength: 255, minLength: 1, type: string}
+          - {type: 'null'}
+        workflow:
+          anyOf:
+          - {maxLength: 255, minLength: 1, type: string}
+          - {type: 'null'}
+        role:
+          anyOf:
+          - {maxLength: 255, minLength: 1, type: string}
+          - {type: 'null'}
+        attributes:
+          anyOf:
+          - additionalProperties:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            maxProperties: 32
+            propertyNames: {maxLength: 255, minLength: 1}
+            type: object
+          - {type: 'null'}
+      required: [id]
+      title: Span
+      type: object
+    SpansObserved:
+      description: 'Some spans of the trace `uow_id`, which become a UOW once the trace has settled.
+
+
+        `actor_id` is the person that they name, if any. `user_id` only places the event on a
+
+        partition, and is best the trace''s id. It gets no command.'
+      properties:
+        uow_id:
+          maxLength: 255
+          minLength: 1
+          type: [string, number]
+        spans:
+          items: {$ref: '#/components/schemas/Span'}
+          maxItems: 256
+          minItems: 1
+          type: array
+        type: {type: string, const: spans-observed}
+      required: [type, id, user_id, uow_id, spans]
+      title: SpansObserved
+      type: object
+      allOf:
+      - {$ref: '#/components/schemas/Envelope'}
     Step:
       description: '`variant` tells apart, for a cache, different functions that have one name.
 
@@ -2132,6 +2251,7 @@ components:
           anyOf:
           - {$ref: '#/components/schemas/ClientVerdict'}
           - {type: 'null'}
+        observed: {default: false, type: boolean}
         metrics:
           anyOf:
           - {$ref: '#/components/schemas/Metrics'}
@@ -2164,6 +2284,7 @@ components:
           anyOf:
           - {$ref: '#/components/schemas/ClientVerdict'}
           - {type: 'null'}
+        observed: {default: false, type: boolean}
         error: {$ref: '#/components/schemas/Error'}
         type: {type: string, const: step-failed}
       required: [id, user_id, uow_id, step, error]
@@ -2193,6 +2314,7 @@ components:
           anyOf:
           - {$ref: '#/components/schemas/ClientVerdict'}
           - {type: 'null'}
+        observed: {default: false, type: boolean}
         type: {type: string, const: step-started}
       required: [id, user_id, uow_id, step]
       title: StepStarted
@@ -2380,6 +2502,7 @@ components:
           - items: {$ref: '#/components/schemas/Insight'}
             type: array
           - {type: 'null'}
+        observed: {default: false, type: boolean}
         type: {type: string, const: uow-completed}
       required: [id, user_id, uow_id, status]
       title: UowCompleted
