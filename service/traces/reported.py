@@ -33,7 +33,7 @@ class Reported:
         commonest = self.rejected.most_common(_NAMED_FAULTS)
         return "; ".join(f"{number:,} for {cause}" for cause, number in commonest)
 
-    def events(self, tenant: str, most_bytes: int) -> Iterator[SpansObserved]:
+    def events(self, tenant: str, most_bytes: float) -> Iterator[SpansObserved]:
         """The same spans make the same events, so a request that is sent again changes nothing."""
         for (trace_id, person), spans in self.spans.items():
             for part in _parts(spans, most_bytes):
@@ -48,7 +48,7 @@ class Reported:
                 )
 
 
-def _parts(spans: list[Span], most_bytes: int) -> Iterator[list[Span]]:
+def _parts(spans: list[Span], most_bytes: float) -> Iterator[list[Span]]:
     """Half of an event's bytes are left to its envelope."""
     for first in range(0, len(spans), MOST_SPANS_AN_EVENT):
         part = spans[first : first + MOST_SPANS_AN_EVENT]
