@@ -11,16 +11,16 @@ from habitus.schemas.errors import HabitusError
 
 app = typer.Typer()
 
-_COLUMNS, _OUTPUT = "Reading the log", "Output"
+_COLUMNS, _OUTCOMES, _OUTPUT = "Reading the log", "How each step went, in CSV and Parquet", "Output"
 _LOGS = (
-    "CSV, XES, Temporal histories, or runs of OpenAI's and Anthropic's models, gzipped or not. "
-    "- is standard input."
+    "CSV, Parquet, XES, Temporal histories, or runs of OpenAI's and Anthropic's models, "
+    "gzipped or not. A folder is the parts of one Parquet table. - is standard input."
 )
 
 
-def _column(holds: str) -> typer.models.OptionInfo:
+def _column(holds: str, panel: str = _COLUMNS) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(
-        metavar="COLUMN", help=f"The column that holds {holds}.", rich_help_panel=_COLUMNS
+        metavar="COLUMN", help=f"The column that holds {holds}.", rich_help_panel=panel
     )
     return option
 
@@ -66,6 +66,14 @@ def learn(
             metavar="REGEX", help="A case with a matching step failed.", rich_help_panel=_COLUMNS
         ),
     ] = None,
+    outcome: Annotated[str | None, _column("success, failed and so on", _OUTCOMES)] = None,
+    error: Annotated[str | None, _column("a failure's code or message", _OUTCOMES)] = None,
+    attempt: Annotated[str | None, _column("the attempt's number", _OUTCOMES)] = None,
+    start: Annotated[str | None, _column("when it began", _OUTCOMES)] = None,
+    end: Annotated[str | None, _column("when it ended", _OUTCOMES)] = None,
+    duration: Annotated[str | None, _column("the seconds that it took", _OUTCOMES)] = None,
+    dependency: Annotated[str | None, _column("the service that it calls", _OUTCOMES)] = None,
+    effect: Annotated[str | None, _column("read, write or an HTTP method", _OUTCOMES)] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the report as JSON.", rich_help_panel=_OUTPUT)
     ] = False,
@@ -96,7 +104,7 @@ def learn(
     tenant: TenantOption = "default",
     database: Path | None = None,
 ) -> None:
-    """Map a process log, and find its conditions and each role's paths. Needs no services."""
+    """Map a log, find its conditions and paths, and what rules would spare. Needs no services."""
     from habitus.cli.learning import lesson, terminal
     from habitus.service.importers.learning import page
     from habitus.service.importers.logs.model import Options
@@ -117,6 +125,14 @@ def learn(
         *(case, step, time, actor, role, lifecycle, day_first, time_format),
         attributes=tuple(attribute or ()) if attribute or no_attributes else None,
         decimal_mark={True: ",", False: ".", None: None}[decimal_comma],
+        outcome=outcome,
+        error=error,
+        attempt=attempt,
+        start=start,
+        end=end,
+        duration=duration,
+        dependency=dependency,
+        effect=effect,
     )
     prepared = lesson.prepare(logs, options, failed, tenant, workflow)
     if emit:

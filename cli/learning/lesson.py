@@ -23,6 +23,7 @@ from habitus.service.importers.learning.report import Pattern, Report
 from habitus.service.importers.learning.timeline import Timeline
 from habitus.service.importers.logs.model import Log, Options
 from habitus.service.importers.logs.reading import read_log, require_steps
+from habitus.service.importers.sparing.spared import estimate
 
 _PATH = "path:"
 
@@ -82,6 +83,8 @@ def rehearse(lesson: Lesson) -> Report:
         role_coverage=role_coverage,
         policy=simulator.policy,
         guidance=guidance_of(log, timeline, workflow),
+        spared=estimate(log, timeline, simulator.policy),
+        is_anonymous=log.is_anonymous(),
     )
 
 

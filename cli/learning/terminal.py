@@ -4,21 +4,24 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from habitus.cli import guidance_text
-from habitus.cli.memory_text import printable
+from habitus.cli.memory_text import printable, table
+from habitus.cli.rules.text import as_yaml
 from habitus.service.guidance import summary
 from habitus.service.guidance.captions import counted
-from habitus.service.importers.learning.guidance import Guidance
 from habitus.service.importers.learning.report import (
     COVERAGE_METHOD,
+    NO_ACTORS,
     Report,
     Role,
     runs,
     share,
 )
+from habitus.service.importers.sparing.spared import Spared
 
-_ROLES, _PATTERNS, _GROUPS, _ROWS = 10, 5, 8, 12
+_ROLES, _PATTERNS, _GROUPS, _ROWS, _SAVINGS = 10, 5, 8, 12, 5
 _GLUE = "\0"
 
 
@@ -32,8 +35,12 @@ def _lines(report: Report, everything: bool, width: int) -> Iterator[str]:
     roles = report.roles()
     read = f"{counted(report.cases, 'case')} and {counted(report.events, 'event')}"
     yield f"Read {read}, {report.skipped:,} skipped."
-    yield from map(printable, _guidance(report.guidance, everything, width))
+    yield from map(printable, _guidance(report, everything, width))
+    yield from map(printable, _spared(report.spared, everything, width))
     yield ""
+    if report.is_anonymous:
+        yield textwrap.fill(NO_ACTORS, width)
+        return
     yield (
         f"Learned {report.harvested:,} personal {'entry' if report.harvested == 1 else 'entries'} "
         f"and {counted(len(report.promoted), 'promoted pattern')} in {counted(len(roles), 'role')}."
@@ -55,13 +62,37 @@ def _lines(report: Report, everything: bool, width: int) -> Iterator[str]:
     yield textwrap.fill(f"{report.threshold()} {COVERAGE_METHOD}", width)
 
 
-def _guidance(found: Guidance, everything: bool, width: int) -> Iterator[str]:
-    def wrapped(texts: Iterable[str], first: str = "") -> Iterator[str]:
-        for text in texts:
-            yield from textwrap.wrap(
-                text, width, initial_indent=first, subsequent_indent="  ", break_on_hyphens=False
-            )
+def _wrapped(width: int, texts: Iterable[str], first: str = "") -> Iterator[str]:
+    for text in texts:
+        yield from textwrap.wrap(
+            text, width, initial_indent=first, subsequent_indent="  ", break_on_hyphens=False
+        )
 
+
+def _spared(spared: Spared, everything: bool, width: int) -> Iterator[str]:
+    for section in spared.sections():
+        yield ""
+        yield from _wrapped(width, section.sentences())
+        if not (savings := section.estimate.savings):
+            continue
+        shown = savings if everything else savings[:_SAVINGS]
+        yield ""
+        yield from table([name.upper() for name in section.header()], section.rows()[: len(shown)])
+        if hidden := len(savings) - len(shown):
+            yield f"... and {hidden:,} more, which --all lists"
+        if rules := [saving.rule for saving in (shown if everything else shown[:1]) if saving.rule]:
+            yield ""
+            more = not everything and savings[1:]
+            yield "For `habitus rules import`" + ("; --all has the others:" if more else ":")
+            yield from (f"  {line}" for line in as_yaml(rules).splitlines())
+    if assumptions := spared.assumptions():
+        yield ""
+        yield "These estimates assume:"
+        yield from _wrapped(width, assumptions, "- ")
+
+
+def _guidance(report: Report, everything: bool, width: int) -> Iterator[str]:
+    found, wrapped = report.guidance, partial(_wrapped, width)
     yield ""
     yield from wrapped(guidance_text.figures(found.process_map, found.accuracy))
     yield ""
@@ -74,7 +105,7 @@ def _guidance(found: Guidance, everything: bool, width: int) -> Iterator[str]:
     elif not everything and (groups[_GROUPS:] or any(summary.folded(one)[1] for one in groups)):
         yield f"--all lists all {len(found.conditions):,} conditions."
     yield ""
-    yield from wrapped(found.notes())
+    yield from wrapped(found.notes(report.is_anonymous))
     if found.process_map.steps:
         yield from guidance_text.tables(found.process_map, None if everything else _ROWS)
 

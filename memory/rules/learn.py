@@ -29,7 +29,7 @@ _ACTIONS = {"continue": "continue", "stop": "stop", "skip": "skip_remaining"}
 _BOUNDS = ("<", "<=", ">", ">=")
 # These say that the service is busy, and that waiting helps.
 BUSY_CODES = ("429", "503", "529")
-_BACKOFF = {
+LEARNED_BACKOFF = {
     "max_attempts": 5,
     "backoff_ms": 2000,
     "backoff_multiplier": 2,
@@ -202,7 +202,7 @@ def count_failure(ctx: HandlerContext, step: Step, case: Case, matches: list[Mat
         "name": f"Retry {subject} after {case.error.code}",
         "rule_type": AutoRetry.NAME,
         "trigger_condition": {"step_pattern": pattern, "error_pattern": case.error.code},
-        "action": {"type": "retry", "params": dict(_BACKOFF)},
+        "action": {"type": "retry", "params": dict(LEARNED_BACKOFF)},
         "priority": 200,
         "created_from": "shadow_agent",
     }

@@ -55,6 +55,13 @@ def open_utf8(path: str) -> Iterator[io.BufferedReader]:
 
     `-` is standard input. A line can be read as soon as it arrives, so a pipe may stay open.
     """
+    with open_bytes(path) as stream:
+        yield as_utf8(stream, label(path))
+
+
+@contextmanager
+def open_bytes(path: str) -> Iterator[io.BufferedReader]:
+    """The file's bytes, unpacked if it is gzipped."""
     name = label(path)
     try:
         source = nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb")  # noqa: SIM115
@@ -68,11 +75,13 @@ def open_utf8(path: str) -> Iterator[io.BufferedReader]:
             if path != "-":
                 _refuse_bomb(Path(path))
             stream = _stream(_unpack(stream, name))
-        if stream.peek().startswith(_ARCHIVES):
-            raise HabitusError(
-                f"{name} is an archive, or an Excel or Parquet file: save it as text"
-            )
-        yield _stream(_encode(_decode(stream, name)))
+        yield stream
+
+
+def as_utf8(stream: io.BufferedReader, name: str) -> io.BufferedReader:
+    if stream.peek().startswith(_ARCHIVES):
+        raise HabitusError(f"{name} is an archive, or an Excel or Parquet file: save it as text")
+    return _stream(_encode(_decode(stream, name)))
 
 
 def note(message: str) -> None:

@@ -78,7 +78,7 @@ def measure(cases: Iterable[Case], promotions: Promotions) -> tuple[Coverage, di
 def _work_in(case: Case) -> Iterator[_Work]:
     walks: dict[tuple[str, str], tuple[int, list[str]]] = {}
     for step in case.steps:
-        if step.attempt == 1:
+        if step.attempt == 1 and step.role:
             walks.setdefault((step.role, step.actor), (step.time, []))[1].append(step.name)
     for (role, actor), (time, names) in walks.items():
         completed = case.status == "COMPLETED"

@@ -39,7 +39,7 @@ class Guidance:
     def as_json(self) -> Json:
         return asdict(self)
 
-    def notes(self) -> Iterator[str]:
+    def notes(self, is_anonymous: bool = False) -> Iterator[str]:
         """What the figures rest on."""
         reasons: dict[str, list[str]] = defaultdict(list)
         for name, reason in self.left_out.items():
@@ -58,8 +58,9 @@ class Guidance:
             )
         if self.attributes and self.users < conditions.LEAST_USERS <= self.remembered:
             yield (
-                "One actor began all cases, so conditions name thresholds only: a value is named "
-                "once it is shared by the cases of two."
+                f"{'No actor is known' if is_anonymous else 'One actor began all cases'}, so "
+                "conditions name thresholds only: a value is named once it is shared by the cases "
+                "of two."
             )
         if self.process_map.runs and not self.process_map.failed:
             yield "No case failed. --failed REGEX names the steps that mean failure."

@@ -9,6 +9,7 @@ from habitus.schemas.policy import Policy
 from habitus.service.guidance.captions import counted
 from habitus.service.importers.learning.coverage import NEWCOMER_CASES, Coverage, Path, Share
 from habitus.service.importers.learning.guidance import Guidance
+from habitus.service.importers.sparing.spared import Spared
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Report:
     role_coverage: dict[str, Coverage]
     policy: Policy
     guidance: Guidance
+    spared: Spared
+    is_anonymous: bool
 
     def roles(self) -> list[Role]:
         """The roles that have a blueprint, and their patterns, the most used first."""
@@ -54,6 +57,7 @@ class Report:
             "events": self.events,
             "skipped": self.skipped,
             "guidance": self.guidance.as_json(),
+            "spared": self.spared.as_json(),
             "harvested": self.harvested,
             "promoted": [asdict(pattern) for role in roles for pattern in role.patterns],
             "coverage": asdict(self.coverage)
@@ -71,6 +75,7 @@ class Report:
         )
 
 
+NO_ACTORS = "The log names no actor, so it cannot show who shares a path, and none is learned."
 COVERAGE_METHOD = (
     "A path is the two or more steps that one actor took in one completed case. It is later work "
     "if its role had a blueprint when it was begun, and covered if that blueprint already held "

@@ -133,7 +133,7 @@ def _identity(case: Case) -> str:
 
 def _fields(step: Step, attempt: int) -> Json:
     return {
-        "role_id": step.role,
+        **({"role_id": step.role} if step.role else {}),
         "actor_id": step.actor,
         "step": {"id": step.name},
         "attempt": attempt,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from habitus.service.importers.logs.model import dig, error_of, text_at
+from habitus.service.importers.logs.model import dig, digest_of, error_of, text_at
 
 # OpenAI's Responses. A call that has no `name` is named after its type.
 _NAMED = frozenset({"function_call", "custom_tool_call", "mcp_call"})
@@ -37,12 +37,17 @@ _DECLARATIONS = frozenset({"tools", "functions", "tool_choice", "usage", "tool_u
 _ERROR_WORD = re.compile(r"\s*(error\b|an error occurred while running the tool)", re.IGNORECASE)
 _STATUS = re.compile(r"\W*(?:error\W+)?(?:code\W+|http\W+)?([45]\d\d)\b", re.IGNORECASE)
 _MESSAGES = ("error.message", "error", "error_message", "message")
+_ARGUMENTS = ("function.arguments", "custom.input", "arguments", "args", "input")
 
 
 class Call(NamedTuple):
     id: str
     name: str
     source: Any
+
+    def digest(self) -> str | None:
+        """Built-in tools, which act on a screen or a shell, have an `action` and so no digest."""
+        return _digest_at(self.source, _ARGUMENTS)
 
 
 class Result(NamedTuple):
@@ -51,8 +56,21 @@ class Result(NamedTuple):
     error: dict[str, str] | None
     source: Any
 
+    def digest(self) -> str | None:
+        return _digest_at(self.source, ("content", "output"))
+
 
 Piece = Call | Result
+
+
+def _digest_at(node: Any, paths: tuple[str, ...]) -> str | None:
+    """JSON inside a text counts by its value, since a model's spacing and order of keys vary."""
+    value = next((found for path in paths if (found := dig(node, path)) is not None), None)
+    with suppress(ValueError, RecursionError):
+        value = json.loads(value) if isinstance(value, str) else value
+    with suppress(RecursionError):
+        return None if value is None else digest_of(value)
+    return None
 
 
 def is_message(value: Any) -> bool:

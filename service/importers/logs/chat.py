@@ -156,7 +156,7 @@ def _steps(log: Log, turns: list[list[Piece]], like: Step) -> list[Step]:
             unanswered.begin_turn()
         for piece in turn:
             if isinstance(piece, Call):
-                step = replace(like, name=piece.name)
+                step = replace(like, name=piece.name, digest=piece.digest())
                 if steps and steps[-1].name == step.name and _failed(steps[-1]):
                     step.attempt = steps[-1].attempt + 1
                 steps.append(step)
@@ -173,9 +173,10 @@ def _failed(step: Step) -> bool:
 
 
 def _outcome(step: Step, result: Result) -> StepEvent:
+    outcome = StepEvent("step-completed", step.time, step.attempt, is_timed=False)
     if result.error is None:
-        return StepEvent("step-completed", step.time, step.attempt)
-    return StepEvent("step-failed", step.time, step.attempt, result.error)
+        return outcome._replace(result=result.digest())
+    return outcome._replace(type="step-failed", error=result.error)
 
 
 class _Unanswered:

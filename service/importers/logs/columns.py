@@ -37,12 +37,18 @@ _STRAYS = 0.1  # the share of a column's cases that may differ from its kind
 
 
 class Layout(NamedTuple):
-    """What a reader knows of its file. `is_used` is asked about a header."""
+    """What a reader knows of its file. `is_used` is asked about a header.
+
+    `outcomes` has the headers that may say how a step went. A table `is_of_jobs` if only the
+    headers of such tables say which columns have its cases, steps or times.
+    """
 
     is_used: Callable[[str], bool]
     has_xes_keys: bool = True
     is_from_bupar: bool = False
     usual_mark: str | None = "."
+    outcomes: Mapping[str, str] = {}
+    is_of_jobs: bool = False
 
 
 class _Cell(NamedTuple):
@@ -87,6 +93,15 @@ class Columns:
             ).lower() not in _MISSING:
                 column.rows.append(row)
                 column.texts.append(text)
+
+    def skip(self, steps: set[int]) -> None:
+        """The steps with these ids have turned out to be none."""
+        self._rows = [(at, case, None if id(s) in steps else s) for at, case, s in self._rows]
+
+    def use(self, headers: Iterable[str]) -> None:
+        """These have turned out to be read as something else."""
+        if self._options.attributes is None:
+            self._columns |= dict.fromkeys(headers)
 
     def finish(self) -> None:
         """Once the steps have their times."""

@@ -10,7 +10,7 @@ SQLITE = b"SQLite format 3\0"
 OCEL_TAGS = frozenset({"events", "objects", "event-types", "object-types"})
 
 _FORMATS = (
-    "CSV, XES, Temporal histories, and tool calls in the formats of OpenAI chat, "
+    "CSV, Parquet, XES, Temporal histories, and tool calls in the formats of OpenAI chat, "
     "OpenAI Responses and Anthropic Messages"
 )
 _OCEL_COLUMN = re.compile(r"\s*ocel[:_]", re.IGNORECASE)

@@ -3,6 +3,7 @@
 Times are microseconds since 1970.
 """
 
+import hashlib
 import json
 import re
 import unicodedata
@@ -19,6 +20,7 @@ from habitus.schemas.steps import StepEffect
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 Value = bool | float | str
 DEFAULT_ROLE = "default"
+NOBODY = "unknown"  # the one user of a log that names no actor
 NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none"})
 SECOND = 1_000_000
 
@@ -49,23 +51,39 @@ class Options:
     time_format: str | None = None
     attributes: tuple[str, ...] | None = None
     decimal_mark: str | None = None
+    outcome: str | None = None
+    error: str | None = None
+    attempt: str | None = None
+    start: str | None = None
+    end: str | None = None
+    duration: str | None = None
+    dependency: str | None = None
+    effect: str | None = None
 
 
 class StepEvent(NamedTuple):
-    """What became of a step, in the formats that tell: an outcome, or another attempt."""
+    """What became of a step, in the formats that tell: an outcome, or another attempt.
+
+    The fields after `tokens` are never emitted. An outcome that `is_timed` happened at its `time`;
+    any other is only placed there. `result` stands for what the step returned.
+    """
 
     type: Literal["step-started", "step-failed", "step-completed"]
     time: int
     attempt: int
     error: Json | None = None
     tokens: float | None = None
+    is_timed: bool = True
+    is_permanent: bool = False
+    result: str | None = None
 
 
 @dataclass(slots=True)
 class Step:
     """`plugin` is the dependency that it calls, and then `name` is `<plugin>_<action>`.
 
-    `digest` stands for its arguments: calls with equal ones have the same.
+    `digest` stands for its arguments: calls with equal ones have the same. A step whose actor is
+    not known has `NOBODY`, and no role: it is on nobody's path.
     """
 
     case: str
@@ -95,6 +113,7 @@ class Log:
     `unowned` has the cases of each step that was skipped for want of an actor.
     `attributes` are by name and then by case, and `left_out` says why other columns are none.
     `columns` are the names of all, and `matches` the one that each `--attribute` means.
+    `unread_outcomes` is the option that would read a column that seems to have the steps'.
     """
 
     steps: list[Step] = field(default_factory=list)
@@ -109,6 +128,10 @@ class Log:
     left_out: dict[str, str] = field(default_factory=dict)
     columns: dict[str, None] = field(default_factory=dict)
     matches: dict[str, str] = field(default_factory=dict)
+    unread_outcomes: str | None = None
+
+    def is_anonymous(self) -> bool:
+        return not any(step.role for step in self.steps)
 
     def step_names(self) -> set[str]:
         return {step.name for step in self.steps}.union(self.unowned)
@@ -165,3 +188,8 @@ def text_at(record: Any, *paths: str) -> str:
 def error_of(code: str, message: str) -> dict[str, str]:
     fields = {"code": code[:100], "message": message[:_LONGEST_MESSAGE]}
     return {key: value for key, value in fields.items() if value}
+
+
+def digest_of(value: Any) -> str:
+    """The same for equal JSON values, in whatever order their keys are."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

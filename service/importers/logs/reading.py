@@ -3,12 +3,14 @@
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from operator import attrgetter
 from typing import Any
 
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.recall import ConversationTurn
-from habitus.service.importers.files import as_text, label, open_utf8
+from habitus.service.importers.files import as_text, as_utf8, label, open_bytes
+from habitus.service.importers.logs import outcomes
 from habitus.service.importers.logs.attributes import choose
 from habitus.service.importers.logs.calls import is_message
 from habitus.service.importers.logs.chat import (
@@ -27,8 +29,9 @@ from habitus.service.importers.logs.formats import (
     ocel_error,
     refuse_sqlite,
 )
-from habitus.service.importers.logs.model import Log, Options, dig, json_values
-from habitus.service.importers.logs.rows import Row, add_rows
+from habitus.service.importers.logs.model import NOBODY, Log, Options, dig, json_values, listed
+from habitus.service.importers.logs.parquet import PARQUET, parts_in, read_parquet, read_parts
+from habitus.service.importers.logs.rows import Row, add_rows, skip_unowned
 from habitus.service.importers.logs.table import read_table
 from habitus.service.importers.logs.temporal import Run, add_histories, history_in, read_history
 from habitus.service.importers.logs.xes import read_xes
@@ -40,26 +43,34 @@ Watch = Callable[[Iterator[Row]], Iterable[Row]]
 
 
 def read_log(paths: list[str], options: Options, watch: Watch = iter) -> Log:
-    """The files as one log. `watch` wraps the rows of CSV and XES, to show progress."""
+    """The files as one log. `watch` wraps the rows of tables and XES, to show progress."""
     log = Log()
     records, fruitless = _Records(log, options), []
+    attempts: list[outcomes.Attempt] = []
     for path in paths:
-        name, before = label(path), len(log.steps)
-        with open_utf8(path) as stream:
-            head, has_steps, columns = stream.peek(), False, Columns(log, options, name)
-            if head.startswith(SQLITE):
+        name, before, has_steps = label(path), len(log.steps), False
+        columns, rows = Columns(log, options, name), None
+        with ExitStack() as stack:
+            if parts := parts_in(path, log):
+                rows = read_parts(parts, log, columns, options, name)
+            elif (stream := stack.enter_context(open_bytes(path))).peek().startswith(PARQUET):
+                rows = read_parquet(stream, log, columns, options, name)
+            elif (head := (stream := as_utf8(stream, name)).peek()).startswith(SQLITE):
                 refuse_sqlite(stream, name)
             elif _XML.match(head):
+                _refuse_outcomes(options, name)
                 rows = read_xes(stream, columns, options, name)
-                add_rows(log, watch(rows), columns, options, name)
             elif _JSON.match(head):
+                _refuse_outcomes(options, name)
                 has_steps = records.read(stream, name)
             else:
                 rows = read_table(stream, log, columns, options, name)
-                add_rows(log, watch(rows), columns, options, name)
+            if rows is not None:
+                attempts += add_rows(log, watch(rows), columns, options, name)
         if not has_steps and len(log.steps) == before:
             fruitless.append(name)
     records.finish()
+    outcomes.settle(log, _with_actors_if_any(log, attempts))
     if not log.events and not log.cases:
         raise not_understood(f"{_named(paths)}: there are no events to learn from")
     if fruitless:
@@ -76,6 +87,26 @@ def require_steps(log: Log, paths: list[str]) -> None:
     skipped = ", ".join(f"{number:,} {reason}" for reason, number in log.skipped.most_common(3))
     cause = f"all events were skipped: {skipped}" if skipped else "no run has a tool call"
     raise not_understood(f"{_named(paths)}: found no step to learn from ({cause})")
+
+
+def _refuse_outcomes(options: Options, name: str) -> None:
+    for need in outcomes.HEADERS:
+        if getattr(options, need):
+            raise HabitusError(f"{name} is no table, and --{need} is for CSV and Parquet")
+
+
+def _with_actors_if_any(log: Log, attempts: list[outcomes.Attempt]) -> list[outcomes.Attempt]:
+    """A file that names no actor is read only if no other names one."""
+    if not log.is_anonymous():
+        skipped = skip_unowned(log, log.steps)
+        log.steps = [step for step in log.steps if id(step) not in skipped]
+        return [attempt for attempt in attempts if id(attempt.step) not in skipped]
+    if log.steps:
+        log.warnings.append(
+            f"no event names an actor, so all cases are those of one user, {NOBODY!r}, and no "
+            f"path is learned. --actor names a column (it has: {listed(log.columns)})"
+        )
+    return attempts
 
 
 def _named(paths: list[str]) -> str:

@@ -18,7 +18,9 @@ from habitus.service.importers.logs.model import (
     StepEvent,
     Value,
     dig,
+    digest_of,
     error_of,
+    loosely,
     text_at,
 )
 from habitus.service.importers.logs.times import iso_time
@@ -89,7 +91,8 @@ def read_history(events: list[Any], options: Options, place: str) -> Run:
         # The server's order is the truth: a buffered event can carry an earlier time.
         run.end = max(run.end, _time(event, place))
         if kind in _STEPS and (name := text_at(details, _STEPS[kind])):
-            steps[text_at(event, "eventId")] = Step(run.title, name, actor, role, run.end)
+            new = steps[text_at(event, "eventId")] = Step(run.title, name, actor, role, run.end)
+            new.digest = digest_of(dig(details, "input"))
             continue
         run.skipped[_why_skipped(kind, details)] += 1
         if step := steps.get(text_at(details, "scheduledEventId", "initiatedEventId") or "?"):
@@ -191,17 +194,28 @@ def _later_events(
 ) -> tuple[StepEvent, ...]:
     attempt = step.later_events[-1].attempt if step.later_events else 1
     if kind in _COMPLETIONS:
-        return (StepEvent("step-completed", time, attempt),)
+        payloads = dig(details, "result.payloads")
+        if not (isinstance(payloads, list) and any(dig(one, "data") for one in payloads)):
+            step.digest = None  # it is run for what it does, and no cache can stand in for it
+        return (StepEvent("step-completed", time, attempt, result=digest_of(payloads)),)
     if kind in _FAILURES:
-        return (StepEvent("step-failed", time, attempt, _error(dig(details, "failure"))),)
+        return (_failure(details, time, attempt),)
     last = dig(details, "attempt")
     if kind == "activityTaskStarted" and isinstance(last, int) and last > 1:
         if last > _MOST_ATTEMPTS:
             raise HabitusError(f"{place}: an attempt's number is over {_MOST_ATTEMPTS}")
         # A history keeps only the last attempt, and the failure of the one before it.
         failed = StepEvent("step-failed", time, last - 1, _error(dig(details, "lastFailure")))
-        return failed, StepEvent("step-started", time, last)
+        return failed._replace(is_timed=False), StepEvent("step-started", time, last)
     return ()
+
+
+def _failure(details: Any, time: int, attempt: int) -> StepEvent:
+    failure = dig(details, "failure")
+    is_permanent = dig(failure, "applicationFailureInfo.nonRetryable") is True or (
+        "nonretryable" in loosely(text_at(details, "retryState"))
+    )
+    return StepEvent("step-failed", time, attempt, _error(failure), is_permanent=is_permanent)
 
 
 def _error(failure: Any) -> dict[str, str]:

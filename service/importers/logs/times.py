@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from dateutil import parser
 
 from habitus.schemas.errors import HabitusError
-from habitus.service.importers.logs.model import SECOND, Options
+from habitus.service.importers.logs.model import NO_VALUE, SECOND, Options, normalise
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -66,6 +66,19 @@ def looks_like_a_time(text: str) -> bool:
         or _CLOCK.match(text)
         or (_MONTH_NAME.search(text) and _DAY_AND_YEAR.search(text[:40]))
     )
+
+
+def read_column(column: Sequence[Written], options: Options, name: str) -> list[int | None]:
+    """As `read_times`, for a column of a table, which may have gaps."""
+    times = [None if options.time_format else iso_time(text) for _, text in column]
+    others = {
+        place: (line, text)
+        for place, (line, cell) in enumerate(column)
+        if times[place] is None and (text := normalise(cell)).lower() not in NO_VALUE
+    }
+    for place, time in zip(others, read_times(list(others.values()), options, name), strict=True):
+        times[place] = time
+    return times
 
 
 def read_times(column: Sequence[Written], options: Options, name: str) -> Iterator[int]:

@@ -91,7 +91,7 @@ class _Reader:
     def check_keys(self) -> None:
         found = [need for need, key in self._keys.items() if {key, _TRACE + key} & set(self._seen)]
         if self._seen:
-            require(found, ("case", "step", "actor"), self._options, self._seen, self._name)
+            require(found, ("case", "step"), self._options, self._seen, self._name)
 
     def _fault(self, problem: str) -> HabitusError:
         return HabitusError(f"{self._name}, line {self._parser.CurrentLineNumber}: {problem}")

@@ -41,7 +41,7 @@ def test_five_peoples_habit_becomes_the_roles(learn):
     report = json.loads(
         learn([*habit("a", "b"), *work(6, "ada", "a", "b"), *work(7, "", "a")], "--json")
     )
-    del report["coverage"], report["guidance"]
+    del report["coverage"], report["guidance"], report["spared"]
     assert report == {
         "cases": 7,
         "events": 13,

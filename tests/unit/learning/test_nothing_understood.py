@@ -47,7 +47,7 @@ def learn(tmp_path, capsys):
         (TALK, "no run has a tool call"),
         ('[{"role": "model", "parts": [{"functionCall": {"name": "a"}}]}]', "functionCall"),
         (json.dumps({"events": [START]}), "1 that start no activity"),
-        ("case,activity,time,resource\n1,a,1,\n", "1 with no actor"),
+        ("case,activity,time,resource\n1,,1,ada\n", "1 with no step"),
         ("<log><trace/></log>", "no events"),
         ("[]", "no events"),
         ('{"colour": "red"}', "neither a Temporal history"),

@@ -100,7 +100,7 @@ def test_an_event_with_no_time_stays_in_its_place(read):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("case,activity,time,clerk\n1,a,1,x", {}, "name it with --actor .*clerk"),
+        ("case,activity,time,clerk\n1,a,1,x", {"actor": "who"}, "for --actor .*clerk"),
         (",patient,handling,time\n1,7,X-ray,1", {}, "it has: patient, handling, time"),
         (CLEAN, {"role": "team"}, "no column 'team' for --role"),
         (CLEAN + "1,a, b,1,x,desk\n", {}, "line 4: 6 fields, but the header has 5"),

@@ -1,0 +1,1 @@
+"""What protection, retries and caching would have spared the runs of a log."""
