@@ -46,7 +46,7 @@ async def _send(session: Session, lesson: Lesson) -> Census:
             refusals.update(o["detail"] for o in outcome.outputs if o["type"] == DeadLetter.TYPE)
             advance()
 
-        events = lesson.timeline.events(lesson.tenant, ending_at=wall_clock())
+        events = lesson.timeline.events(lesson.tenant, ending_at=wall_clock(), observed=True)
         await publish_and_wait(session.backend.publisher, map(orjson.dumps, events), take)
     if repeats:
         say(f"{counted(repeats, 'event')} had been imported before, and changed nothing.")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import orjson
@@ -58,12 +59,13 @@ def rehearse(lesson: Lesson) -> Report:
     simulator = Simulator(from_environment(Settings))
     say(f"Learning from {counted(len(lesson.log.cases), 'case')}...")
     promotions: Promotions = defaultdict(dict)
-    events = tracked(lesson.timeline.events(lesson.tenant), "Learning", len(lesson.timeline))
+    played = partial(lesson.timeline.events, lesson.tenant, observed=True, as_one_workflow=True)
+    events = tracked(played(), "Learning", len(lesson.timeline))
     for outputs in simulator.play(enumerate(map(orjson.dumps, events), 1)):
         for output in outputs:
             if output["type"] == DeadLetter.TYPE:
-                before, again = output["source"]["line"] - 1, lesson.timeline.events(lesson.tenant)
-                case = next(islice(again, before, None))["uow_id"].rpartition("@")[0]
+                refused = next(islice(played(), output["source"]["line"] - 1, None))
+                case = refused["uow_id"].rsplit("@", 1)[0]
                 raise HabitusError(f"the case {case!r} cannot be learned: {output['detail']}")
             if output.get("change") == "promoted" and output["key"].startswith(_PATH):
                 steps = tuple(output["value"]["steps"])

@@ -27,6 +27,7 @@ class Case:
     steps: list[Step] = field(default_factory=list)
     id: str = ""
     attributes: dict[str, Value] = field(default_factory=dict)
+    workflow: str | None = None  # only a trace names its own
 
 
 class Timeline:
@@ -35,6 +36,7 @@ class Timeline:
     A case's id comes from its content. Importing it again, even from another export or format,
     changes nothing, and another log's case of the same name is another unit of work. Its
     attributes are no part of that id, and go in a checkout, from which no entry is harvested.
+    A trace keeps its id, which is the same if it also comes over HTTP.
     """
 
     def __init__(
@@ -56,7 +58,8 @@ class Timeline:
             case.end = max(case.end, step.time)
         failed = _cases_holding(log, is_failure) if is_failure else ()
         for case in self.cases.values():
-            case.id = _identity(case)
+            case.workflow = log.workflows.get(case.name)
+            case.id = case.name if case.workflow else _identity(case)
             if case.steps:
                 case.attributes = {
                     name: values[case.name]
@@ -71,14 +74,25 @@ class Timeline:
         checkouts = sum(bool(case.attributes) for case in self.cases.values())
         return checkouts + endings + sum(1 + len(step.later_events) for step in self._steps)
 
-    def events(self, tenant: str, ending_at: int | None = None) -> Iterator[Json]:
-        """With `ending_at`, in milliseconds, all times move so that the last is that one."""
+    def events(
+        self,
+        tenant: str,
+        ending_at: int | None = None,
+        *,
+        observed: bool = False,
+        as_one_workflow: bool = False,
+    ) -> Iterator[Json]:
+        """With `ending_at`, in milliseconds, all times move so that the last is that one.
+
+        A trace's are always `observed`.
+        """
         last = max((milliseconds(case.end) for case in self.cases.values()), default=0)
         shift = 0 if ending_at is None else ending_at - last
-        workflow = {"agent_id": self.workflow} if self.workflow else {}
         numbers: dict[str, int] = {}
         for time, case, kind, fields in self._moments():
             number = numbers[case.id] = numbers.get(case.id, 0) + (kind not in _UNNUMBERED)
+            workflow = self.workflow or (None if as_one_workflow else case.workflow)
+            is_marked = (observed or case.workflow) and kind != UowCheckedOut.TYPE
             yield {
                 "id": f"{case.id}/{_UNNUMBERED.get(kind, number)}",
                 "type": kind,
@@ -86,8 +100,9 @@ class Timeline:
                 "tenant": tenant,
                 "user_id": case.user,
                 "uow_id": case.id,
-                **workflow,
+                **({"agent_id": workflow} if workflow else {}),
                 **fields,
+                **({"observed": True} if is_marked else {}),
             }
 
     def _moments(self) -> Iterator[tuple[int, Case, str, Json]]:
@@ -135,10 +150,19 @@ def _fields(step: Step, attempt: int) -> Json:
     return {
         **({"role_id": step.role} if step.role else {}),
         "actor_id": step.actor,
-        "step": {"id": step.name},
+        "step": _as_sent(step),
         "attempt": attempt,
     }
 
 
+def _as_sent(step: Step) -> Json:
+    effect = {"effect": step.effect} if step.effect else {}
+    if step.plugin is None:
+        return {"id": step.name, **effect}
+    action = step.name.removeprefix(f"{step.plugin}_")
+    return {"id": f"{step.name}:{step.time}", "plugin": step.plugin, "action": action, **effect}
+
+
 def _event_fields(step: Step, event: StepEvent) -> Json:
-    return _fields(step, event.attempt) | ({} if event.error is None else {"error": event.error})
+    fields = _fields(step, event.attempt) | ({} if event.error is None else {"error": event.error})
+    return fields if event.tokens is None else fields | {"metrics": {"tokens": event.tokens}}

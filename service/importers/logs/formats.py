@@ -10,8 +10,8 @@ SQLITE = b"SQLite format 3\0"
 OCEL_TAGS = frozenset({"events", "objects", "event-types", "object-types"})
 
 _FORMATS = (
-    "CSV, Parquet, XES, Temporal histories, and tool calls in the formats of OpenAI chat, "
-    "OpenAI Responses and Anthropic Messages"
+    "CSV, Parquet, XES, OTLP traces, OpenLineage events, Temporal histories, and tool calls in "
+    "the formats of OpenAI chat, OpenAI Responses and Anthropic Messages"
 )
 _OCEL_COLUMN = re.compile(r"\s*ocel[:_]", re.IGNORECASE)
 _OCEL_SCHEMA = re.compile(rb"ocel_id|ocel:eid", re.IGNORECASE)

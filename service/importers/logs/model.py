@@ -129,6 +129,7 @@ class Log:
     columns: dict[str, None] = field(default_factory=dict)
     matches: dict[str, str] = field(default_factory=dict)
     unread_outcomes: str | None = None
+    workflows: dict[str, str] = field(default_factory=dict)  # of the cases that are traces
 
     def is_anonymous(self) -> bool:
         return not any(step.role for step in self.steps)

@@ -34,6 +34,7 @@ from habitus.service.importers.logs.parquet import PARQUET, parts_in, read_parqu
 from habitus.service.importers.logs.rows import Row, add_rows, skip_unowned
 from habitus.service.importers.logs.table import read_table
 from habitus.service.importers.logs.temporal import Run, add_histories, history_in, read_history
+from habitus.service.importers.logs.traces import Traces, is_protobuf
 from habitus.service.importers.logs.xes import read_xes
 
 _XML = re.compile(rb"\s*<")
@@ -55,6 +56,9 @@ def read_log(paths: list[str], options: Options, watch: Watch = iter) -> Log:
                 rows = read_parts(parts, log, columns, options, name)
             elif (stream := stack.enter_context(open_bytes(path))).peek().startswith(PARQUET):
                 rows = read_parquet(stream, log, columns, options, name)
+            elif is_protobuf(stream.peek()):
+                _refuse_outcomes(options, name)
+                has_steps = records.traces.read_protobuf(stream, name)
             elif (head := (stream := as_utf8(stream, name)).peek()).startswith(SQLITE):
                 refuse_sqlite(stream, name)
             elif _XML.match(head):
@@ -128,12 +132,13 @@ def _note_case_variants(log: Log) -> None:
 
 
 class _Records:
-    """Reads JSON files. Histories and responses wait for the last, which may hold more of them."""
+    """Reads JSON files. Histories, responses and traces wait for the last, which may have more."""
 
     def __init__(self, log: Log, options: Options) -> None:
         self._log, self._options = log, options
         self._histories: list[Run] = []
         self._responses: list[Transcript] = []
+        self.traces = Traces(log, options)
 
     def read(self, stream: io.BufferedReader, name: str) -> bool:
         """Whether the file has a step."""
@@ -149,11 +154,14 @@ class _Records:
         return has_steps
 
     def finish(self) -> None:
+        self.traces.finish()
         add_histories(self._log, self._histories)
         for run in runs_of(self._responses):
             add_run(self._log, run, self._options)
 
     def _add(self, record: Any, name: str, place: str) -> bool:
+        if self.traces.add(record, place):
+            return True
         if events := history_in(record):
             self._histories.append(read_history(events, self._options, place))
             return bool(self._histories[-1].steps)

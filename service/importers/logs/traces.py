@@ -1,4 +1,4 @@
-"""Files of OpenTelemetry's spans and of OpenLineage's events. A trace may be spread over several."""
+"""Files of OpenTelemetry's spans and OpenLineage's events. A trace may be spread over several."""
 
 import io
 import math
@@ -35,11 +35,14 @@ class Traces:
         self._log, self._options, self._reported = log, options, Reported()
         self._conventions = Conventions(b"", options.actor, options.role, options.attributes or ())
 
-    def read_protobuf(self, stream: io.BufferedReader, name: str) -> None:
+    def read_protobuf(self, stream: io.BufferedReader, name: str) -> bool:
+        """Whether the file has a span."""
+        before = len(self._reported)
         if _ZSTD_MESSAGES.match(stream.peek()):
             raise HabitusError(f"{name} is packed with zstd: export it with no `compression`")
         for request in _requests(stream, name):
             self._add_spans(otlp_protobuf.read_spans(request, _no_limit()), name)
+        return len(self._reported) > before
 
     def add(self, record: Any, place: str) -> bool:
         """False if the record is of neither protocol."""
