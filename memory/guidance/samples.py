@@ -3,7 +3,6 @@
 from array import array
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from functools import partial
 
 from habitus.memory.guidance.bitsets import Bits, places_of
 from habitus.memory.guidance.columns import Column, Range
@@ -18,7 +17,7 @@ class Sample:
     def __init__(self) -> None:
         self._places: Bits = 0
         self.values = array("d")
-        self._by_code: dict[int, array[float]] = defaultdict(partial(array, "d"))
+        self._by_code: dict[int, array[float]] = defaultdict(lambda: array("d"))
 
     def move(self, rows: Rows, column: int, field: Column, places: Bits) -> None:
         """To these rows. From one question to the next, few come and go."""

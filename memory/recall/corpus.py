@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from habitus.memory.recall.geometry import SCALE, quantised
+from habitus.memory.recall.geometry import quantised
 from habitus.memory.recall.periods import says_when
 from habitus.memory.recall.records import Memory
+from habitus.memory.recall.sums import SCALE
 from habitus.memory.recall.vectors import embedded_text
 from habitus.memory.recall.words import (
     PHRASE_END,

@@ -6,8 +6,9 @@ A vector has a signed byte for each dimension. Its code has only the signs, a bi
 import numpy as np
 from numpy.typing import NDArray
 
+from habitus.memory.recall.sums import SCALE
+
 Points = NDArray[np.float64]
-SCALE = 127  # the length of a stored vector
 _ROUNDS = 6
 
 
@@ -26,16 +27,6 @@ def points_of(marks: bytes, dimensions: int, *, are_codes: bool = False) -> Poin
 
 def code_of(vector: bytes) -> bytes:
     return np.packbits(np.frombuffer(vector, np.int8) > 0).tobytes()
-
-
-def centre_of(points: Points) -> bytes:
-    return bytes(np.rint(points.sum(axis=0) / len(points)).astype(np.int8).tobytes())
-
-
-def summed(total: list[int], vector: bytes, sign: int) -> list[int]:
-    values = np.frombuffer(vector, np.int8).astype(np.int64)
-    found: list[int] = (np.array(total) + sign * values).tolist()
-    return found
 
 
 def nearest_centres(centres: bytes, vector: bytes, most: int) -> list[int]:

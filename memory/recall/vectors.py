@@ -3,7 +3,7 @@
 No model runs here: vectors arrive as events. A leaf holds its memories' codes, and a cell above it
 the centres of its children. A cell that grows too large is split in two, as in a B-tree.
 
-`geometry` is imported where it is used, so that a worker with no vectors never loads numpy.
+`geometry` is imported where it is used, so that nothing but filing and finding needs numpy.
 """
 
 from base64 import b64decode
@@ -14,6 +14,7 @@ import msgspec
 from habitus.memory.kernel.context import HandlerContext, View
 from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.recall.records import MEMORIES, PROFILES, Memory, ordinal
+from habitus.memory.recall.sums import centre_of, summed
 from habitus.schemas.errors import Refusal
 from habitus.schemas.ids import derive
 from habitus.schemas.recall import MemoriesEmbedded, VectorsDropped
@@ -127,7 +128,11 @@ def drop_page(ctx: HandlerContext, event: VectorsDropped) -> None:
 
 
 def _file(ctx: HandlerContext, space: Space, place: int, values: bytes) -> None:
-    from habitus.memory.recall import geometry
+    try:
+        from habitus.memory.recall import geometry
+    except ModuleNotFoundError:
+        lack = "storing vectors needs numpy: install `habitus-client[recall]`"
+        raise Refusal("internal_error", lack) from None
 
     nearest = nearest_leaves(ctx, space, values, 1, _BRANCHES_TRIED)
     leaf = _opened(ctx, space, nearest[0].number if nearest else space.root)
@@ -135,7 +140,7 @@ def _file(ctx: HandlerContext, space: Space, place: int, values: bytes) -> None:
     leaf.marks += geometry.code_of(values)
     vector = Vector(place=place, values=values, parent=leaf.number)
     ctx.put(VECTORS, vector, ordinal(place), space.model)
-    space.total, space.count = geometry.summed(space.total, values, 1), space.count + 1
+    space.total, space.count = summed(space.total, values, 1), space.count + 1
     while len(leaf.members) > (_BRANCH if leaf.height else _LEAF):
         leaf = _split(ctx, space, leaf)
 
@@ -164,12 +169,10 @@ def _split(ctx: HandlerContext, space: Space, cell: Cell) -> Cell:
 
 def _unfile(ctx: HandlerContext, space: Space, places: Sequence[int]) -> None:
     """The centres above them are worked out again, so that they bear no trace of what has gone."""
-    from habitus.memory.recall import geometry
-
     vectors = ctx.get_many(VECTORS, ((ordinal(place), space.model) for place in set(places)))
     for vector in vectors:
         ctx.drop(VECTORS, ordinal(vector.place), space.model)
-        space.total, space.count = geometry.summed(space.total, vector.values, -1), space.count - 1
+        space.total, space.count = summed(space.total, vector.values, -1), space.count - 1
     numbers, gone = sorted({vector.parent for vector in vectors}), set(places)
     while numbers:
         cells = [_opened(ctx, space, cell.number) for cell in _cells(ctx, space, numbers)]
@@ -183,14 +186,11 @@ def _unfile(ctx: HandlerContext, space: Space, places: Sequence[int]) -> None:
 
 
 def _tell_parent(ctx: HandlerContext, space: Space, cell: Cell) -> None:
-    from habitus.memory.recall import geometry
-
     if cell.parent is None:
         return
     marks = _marks(parent := _opened(ctx, space, cell.parent))
     if cell.members:
-        points = geometry.points_of(cell.marks, len(space.total), are_codes=not cell.height)
-        marks[cell.number] = geometry.centre_of(points)
+        marks[cell.number] = centre_of(cell.marks, len(space.total), are_codes=not cell.height)
     else:
         del marks[cell.number]
     _set_marks(parent, marks)

@@ -1,11 +1,13 @@
 """Each memory is embedded once, and found by its stored vector."""
 
 import asyncio
+import sys
+from base64 import b64encode
 
 import numpy as np
 import pytest
 
-from habitus.memory.recall import geometry, vectors
+from habitus.memory.recall import geometry, sums, vectors
 from habitus.memory.recall.conversations import fingerprint
 from habitus.memory.recall.vectors import CELLS, SPACES, VECTORS
 from habitus.service.nightly.recall import Recaller
@@ -84,3 +86,38 @@ def test_a_vector_of_another_size_is_refused_and_one_of_an_older_text_passed_ove
     short = vector | {"vector": "fw=="}
     caused = story.send("memories-embedded", vectors=[short], refusable=True, **page)
     assert "3 dimensions" in caused.refusal["detail"]
+
+
+@pytest.mark.parametrize("dimensions", [1, 13, 64])
+@pytest.mark.parametrize("are_codes", [False, True])
+def test_a_centre_is_the_rounded_mean_of_the_points(dimensions, are_codes):
+    dice = np.random.default_rng(dimensions)
+    for count in (1, 2, 6, 129):
+        rows = [row.tobytes() for row in dice.integers(-128, 128, (count, dimensions), np.int8)]
+        marks = b"".join(map(geometry.code_of, rows) if are_codes else rows)
+        mean = geometry.points_of(marks, dimensions, are_codes=are_codes).mean(axis=0)
+        centre = sums.centre_of(marks, dimensions, are_codes=are_codes)
+        assert centre == np.rint(mean).astype(np.int8).tobytes()
+
+
+async def test_without_numpy_vectors_are_taken_out_and_a_new_one_is_refused(
+    story, models, monkeypatch
+):
+    await story.recall("anything")
+    monkeypatch.setitem(sys.modules, "numpy", None)
+    monkeypatch.delitem(sys.modules, geometry.__name__)
+    monkeypatch.delattr("habitus.memory.recall.geometry")
+    merge = {"places": list(range(20)), "digest": fingerprint(story.memories()[:20]), "text": "tea"}
+    story.send("memories-compressed", merges=[merge])
+    story.send("vectors-dropped", model="old")
+    story.say("zebra")
+    assert [one.place for one in stored(story, VECTORS)] == list(range(20, 50))
+
+    before = stored(story, SPACES, ""), stored(story, CELLS)
+    digest = vectors.text_digest(story.memories()[0])
+    vector = {"place": 0, "digest": digest, "vector": b64encode(bytes(64)).decode()}
+    page = {"model": "old", "dimensions": 64, "through": 50, "vectors": [vector]}
+    event = story.events[-1] | {"id": "embedded", "type": "memories-embedded"} | page
+    (letter,) = story.simulator.send(event)
+    assert "habitus-client[recall]" in letter["detail"]
+    assert (stored(story, SPACES, ""), stored(story, CELLS)) == before
