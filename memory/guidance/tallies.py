@@ -1,4 +1,4 @@
-"""Columns of numbers that follow a workflow's pages in memory, so that counting is quick.
+"""Columns and bit sets that follow a workflow's pages in memory, so that counting is quick.
 
 They are never stored, and no answer depends on when they were built.
 """
