@@ -37,8 +37,8 @@ HEADERS = {
     "end": "complete timestamp, end timestamp, end time, end date, ended at, finished at, "
     "completed at, end, finished",
     "duration": "duration, duration seconds, duration s, duration ms, elapsed",
-    "dependency": "dependency, plugin",
-    "effect": "",
+    "dependency": "plugin",
+    "effect": "effect, http method, method",
 }
 
 State = Literal["completed", "failed", "cancelled", "running", "not run"]
@@ -72,7 +72,7 @@ class Report(NamedTuple):
 
     line: int
     step: Step
-    cells: Mapping[str, str]
+    cells: dict[str, str]
 
 
 @dataclass(slots=True)
@@ -95,10 +95,10 @@ def report_of(line: int, step: Step, row: Mapping[str, str], headers: Mapping[st
 
 
 class Outcomes:
-    """One file's. `headers` has the column of each need, and that of the `time`."""
+    """One file's. `headers` has the column of each need."""
 
     def __init__(self, headers: Mapping[str, str], options: Options, name: str) -> None:
-        self._headers, self._options, self._name = headers, options, name
+        self.headers, self._options, self._name = dict(headers), options, name
 
     def why_not(self, reports: list[Report]) -> str | None:
         """Why a column that only has a usual name is not taken for the steps' outcomes."""
@@ -117,12 +117,25 @@ class Outcomes:
         )
         return "it is the same for all steps of a case" if is_the_cases else None
 
+    def drop_unreadable(self, reports: list[Report]) -> Iterator[str]:
+        """A column that nobody named does not stop the import. Yields what is wrong with each."""
+        readers = {"attempt": self._number, "duration": self._duration, "effect": self._effect}
+        for need in ("start", "end", *readers):
+            if need not in self.headers or getattr(self._options, need):
+                continue
+            try:
+                list(map(readers[need], reports) if need in readers else self._times(reports, need))
+            except HabitusError as error:
+                yield f"{normalise(self.headers.pop(need))} is not read as the {need}. {error}"
+                for report in reports:
+                    report.cells.pop(need, None)
+
     def state(self, report: Report) -> State | None:
-        if "outcome" not in self._headers:
+        if "outcome" not in self.headers:
             return "failed" if "error" in report.cells else "completed"
         if (text := report.cells.get("outcome")) is None:
             return "failed" if "error" in report.cells else None
-        header, whole = loosely(self._headers["outcome"]), _WHOLE.fullmatch(text)
+        header, whole = loosely(self.headers["outcome"]), _WHOLE.fullmatch(text)
         word = whole[1] if whole else loosely(text)
         if whole and header.endswith(("exitcode", "returncode")):
             return "failed" if int(word) else "completed"
@@ -177,7 +190,7 @@ class Outcomes:
         number = read_number(text, mark or ".")
         if number is None and mark is None:
             number = read_number(text, ",")
-        if number is not None and _IN_MILLISECONDS.search(self._headers["duration"]):
+        if number is not None and _IN_MILLISECONDS.search(self.headers["duration"]):
             number /= 1000
         if number is None or not 0 <= number < _LONGEST_SECONDS:
             raise self._fault(report, "duration", "write seconds, or hours:minutes:seconds")
@@ -198,7 +211,7 @@ class Outcomes:
     def _fault(self, report: Report, need: str, fix: str) -> HabitusError:
         return HabitusError(
             f"{self._name}, line {report.line}: cannot read the {need} "
-            f"{report.cells[need][:60]!r} in the column {self._headers[need]!r}: {fix}"
+            f"{report.cells[need][:60]!r} in the column {self.headers[need]!r}: {fix}"
         )
 
 

@@ -1,6 +1,7 @@
 """Reads Parquet, as one file or as a folder of parts, and yields the rows that CSV would."""
 
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -134,9 +135,10 @@ def _decoded(parts: list[Path], names: list[str], packed: int) -> Generator[tupl
     for part, its_name in zip(parts, names, strict=True):
         _check_ends(part, its_name)
     command, pipe = [sys.executable, "-P", str(_DECODER)], subprocess.PIPE
+    settings = os.environ | {"RUST_BACKTRACE": "0"}
     with (
         tempfile.TemporaryFile() as errors,
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors) as decoder,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, env=settings) as decoder,
     ):
         assert decoder.stdin and decoder.stdout
         try:

@@ -157,7 +157,10 @@ def add_rows(
             if headers := columns.layout.outcomes:
                 reports.append(outcomes.report_of(row.line, step, row.cells, headers))
     has_actors = any(step.role for step in steps)
-    skipped = skip_unowned(log, steps) if has_actors else _footers(log, steps, written)
+    if has_actors:
+        skipped = skip_unowned(log, steps)
+    else:
+        skipped = _footers(log, steps, written, {id(one.step) for one in reports if one.cells})
     reports = [report for report in reports if id(report.step) not in skipped]
     told = _outcomes(log, reports, columns, options, name, has_actors)
     if told and (idle := {id(one.step) for one in reports if told.state(one) == "not run"}):
@@ -186,11 +189,11 @@ def skip_unowned(log: Log, steps: list[Step]) -> set[int]:
     return set(map(id, unowned))
 
 
-def _footers(log: Log, steps: list[Step], times: list[Written]) -> set[int]:
-    """With no actor to miss, a total is known by having no time, and a case of its own."""
+def _footers(log: Log, steps: list[Step], times: list[Written], told: set[int]) -> set[int]:
+    """With no actor to miss, a total is known by a case of its own, and no time or outcome."""
     sizes, footers = Counter(step.case for step in steps), set()
     for step, (_, time) in zip(reversed(steps), reversed(times), strict=True):
-        if time.strip() or sizes[step.case] > 1:
+        if time.strip() or sizes[step.case] > 1 or id(step) in told:
             break
         footers.add(id(step))
     if not footers or not any(time.strip() for _, time in times):
@@ -215,6 +218,8 @@ def _outcomes(
         if why_not:
             log.warnings.append(f"{column} is not read as the steps' {need}: {why_not}")
             return None
+    log.warnings += told.drop_unreadable(reports)
+    headers = told.headers
     read = ", ".join(f"--{need} {shlex.quote(normalise(one))}" for need, one in headers.items())
     if (warning := f"how each step went is read as with {read}") not in log.warnings:
         log.warnings.append(warning)

@@ -142,6 +142,11 @@ class Failures:
                 "Runs can wait for as long as they are held, and the dependency takes the backlog "
                 "at the pace that habitus finds."
             )
+        if any(one.error and one.error.code == "429" for f in fates for one in f.call.attempts):
+            yield (
+                "The log does not show how much a rate limit would have let through, so there the "
+                "gains are likely to be larger, and the waiting far shorter."
+            )
         if holds and any(fate.call.step.plugin is None for fate in fates):
             yield (
                 "A step that names no dependency is taken for one of its own. It is protected only "

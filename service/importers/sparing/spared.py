@@ -113,7 +113,8 @@ def _gains(total: Figures) -> Iterator[str]:
 
 def _costs(total: Figures) -> Iterator[str]:
     if held := total.get("calls_held_back"):
-        yield f"It would have held back {held:,} of the {total['failing_calls']:,} failing calls."
+        probes = ", and made others as probes and retries" if total["calls"] < held else ""
+        yield f"It would have held back {held:,} of {total['failing_calls']:,} failing calls{probes}."
     costs = [f"{_duration(wait)} of waiting"] if (wait := total.get("waiting_seconds")) else []
     if total["calls"] < 0:
         costs.append(counted(round(-total["calls"]), "more failing call"))
@@ -123,7 +124,8 @@ def _costs(total: Figures) -> Iterator[str]:
         yield f"The cost, over all runs: {_joined(costs)}."
     if delayed := total.get("successes_delayed"):
         wait = total["successes_waiting_seconds"]
-        yield f"Of the waiting, {_duration(wait)} falls on {counted(round(delayed), 'sound call')}."
+        calls = counted(round(delayed), "call")
+        yield f"Of the waiting, {_duration(wait)} falls on {calls} that succeeded in the log."
     nouns = {"runs": "run", "steps": "step", "calls": "call"}
     if unknown := [
         counted(round(number), noun)

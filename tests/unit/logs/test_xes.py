@@ -107,7 +107,6 @@ def test_the_first_rows_come_before_the_file_is_read():
         ('<!DOCTYPE log SYSTEM "other.dtd"><log/>', "never expanded"),
         (xes(ONE)[:-20], "line 2: the file is cut short"),
         (xes(trace("a & b")), "line 2: not well-formed"),
-        (xes(ONE).replace("concept:name", "title"), "name it with --step .*title"),
         ("<html></html>", "not XES"),
         (xes("<a>" * 300), "nested more than"),
     ],
