@@ -115,13 +115,13 @@ class Failures:
         error = call.error
         assert error is not None
         if error.permanent or outcome_of(error) == "answered":
-            return "were refused, or failed for good"
+            return "refused or failed for good"
         if not call.attempts[-1].met_trouble:
-            return "have an error that is not known to be the dependency's"
+            return "with an error that is not known to be the dependency's"
         is_write = (call.step.effect or self._policy.unknown_effect) == "write"
         if RuleCase(FAILED, "", "", 0, error=error, is_write=is_write).may_have_written:
-            return "are writes that may have happened"
-        return "were not seen to work again within the rule's reach"
+            return "that may have written"
+        return "not seen to work again within the rule's reach"
 
     def _assumptions(self, fates: list[Fate], holds: bool) -> Iterator[str]:
         yield (

@@ -37,9 +37,9 @@ def caching(calls: list[Call], policy: Policy, is_anonymous: bool) -> Estimate:
         # A rule answers for all calls of its step, so one bad answer rules the step out.
         effects = {call.step.effect for call in own}
         if effects - {"read", None} or (None in effects and policy.unknown_effect == "write"):
-            left["repeat a step that writes"] += len(sound)
+            left["of a step that writes"] += len(sound)
         elif any(_is_stale(call, source) for call, source in hits):
-            left["repeat a step whose answer to the same arguments changed"] += len(sound)
+            left["of a step whose answer to the same arguments changed"] += len(sound)
         else:
             action = {"type": "cache", "params": {"ttl_seconds": _TTL_SECONDS}}
             rule = if_valid(rule_for(name, False, CacheResult.NAME, action))

@@ -75,9 +75,9 @@ class Section(NamedTuple):
             yield f"{self.title()} would have spared {_joined(list(_gains(total)))}."
             yield from _costs(total)
         if left := estimate.not_counted:
-            what = "repeats" if self.kinds == ["caching"] else "failed steps"
-            reasons = "; ".join(f"{number:,} that {why}" for why, number in left.items())
-            yield f"Not counted, of the {what}: {reasons}."
+            what = "repeat" if self.kinds == ["caching"] else "failed step"
+            reasons = "; ".join(f"{counted(number, what)} {why}" for why, number in left.items())
+            yield f"Not counted: {reasons}."
 
     def header(self) -> list[str]:
         subject = "Step" if self.kinds == ["caching"] else "Dependency"
@@ -114,7 +114,8 @@ def _gains(total: Figures) -> Iterator[str]:
 def _costs(total: Figures) -> Iterator[str]:
     if held := total.get("calls_held_back"):
         probes = ", and made others as probes and retries" if total["calls"] < held else ""
-        yield f"It would have held back {held:,} of {total['failing_calls']:,} failing calls{probes}."
+        failing = counted(round(total["failing_calls"]), "failing call")
+        yield f"It would have held back {held:,} of {failing}{probes}."
     costs = [f"{_duration(wait)} of waiting"] if (wait := total.get("waiting_seconds")) else []
     if total["calls"] < 0:
         costs.append(counted(round(-total["calls"]), "more failing call"))

@@ -51,9 +51,9 @@ def test_the_promise_comes_true_for_a_fleet_that_then_runs_under_the_rules():
 @pytest.mark.parametrize(
     ("steps", "why"),
     [
-        ([call(0, "503", effect="write"), call(5)], "writes that may have happened"),
+        ([call(0, "503", effect="write"), call(5)], "may have written"),
         ([call(0, "429", error={"permanent": True}), call(15)], "failed for good"),
-        ([call(0, "404"), call(5)], "were refused"),
+        ([call(0, "404"), call(5)], "refused"),
         ([call(0, "ValueError"), call(5)], "not known to be the dependency's"),
         ([call(0), call(5, "503")], "not seen to work again"),
         ([call(0, "503"), call(300)], "not seen to work again"),
@@ -98,7 +98,7 @@ def test_a_held_write_is_spared_and_calls_that_succeeded_wait_for_the_probe():
     failing = [call(at, "503", user=f"u{at % 3}") for at in range(100)]
     writes = [call(at, "503", effect="write") for at in (0.5, 50.5)]
     found = spared(*failing, *writes, *map(call, range(100, 200))).protection
-    assert found.not_counted == {"are writes that may have happened": 1}
+    assert found.not_counted == {"that may have written": 1}
     assert found.total["runs"] == 101
     assert found.total["calls_held_back"] > 80
     assert found.total["successes_waiting_seconds"] > found.total["successes_delayed"] > 0
@@ -116,7 +116,7 @@ def test_a_cache_is_one_users_for_five_minutes_and_never_for_a_write():
     ]
     found = spared(*reads, *writes).caching
     assert found.total == {"calls": 1, "calls_of_unknown_effect": 0, "seconds": 1, "tokens": 10}
-    assert found.not_counted == {"repeat a step that writes": 2}
+    assert found.not_counted == {"of a step that writes": 2}
 
 
 def test_the_core_is_asked_in_proportion_to_the_log_however_long_its_silences(monkeypatch):
@@ -205,4 +205,4 @@ def test_a_history_tells_its_payloads_apart_and_what_is_not_to_be_retried(learn)
     ]
     found = json.loads(learn(histories, "--json"))["spared"]
     assert (found["retries"]["total"]["runs"], found["caching"]["total"]["calls"]) == (1, 1)
-    assert found["retries"]["not_counted"] == {"were refused, or failed for good": 1}
+    assert found["retries"]["not_counted"] == {"refused or failed for good": 1}
