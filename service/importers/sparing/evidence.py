@@ -37,7 +37,14 @@ class Evidence:
         self._by_step: defaultdict[str, list[Attempt]] = defaultdict(list)
         for attempt, name in telling:
             self._by_step[name].append(attempt)
-        self._bad_inputs = _bad_inputs(calls, self._verdicts)
+        stretches = (list(own) for _, own in groupby(self._verdicts, lambda one: not one.error))
+        self._alone = {id(one) for own in stretches if len(own) < _IN_A_ROW for one in own}
+        retried = [call for call in calls if call.attempts[1:] and _code(call.attempts[0]) == "500"]
+        self._do_500s_pass = 2 * sum(call.error is None for call in retried) > len(retried)
+
+    def failed_alone(self, call: Call) -> bool:
+        """Whether it failed among successes, so that its own input may be at fault."""
+        return call.error is not None and id(call.attempts[-1]) in self._alone
 
     def is_silent(self, now: int) -> bool:
         place = bisect_right(self._starts, now)
@@ -71,7 +78,9 @@ class Evidence:
         """Not if the fault stayed with this call, or with its step, while others were answered."""
         first, last = call.attempts[0], call.attempts[-1]
         stayed = last.met_trouble and _between(self._successes, first.end, last.start - 1) > 0
-        if id(last) in self._bad_inputs or (stayed and _code(last) != "429"):
+        if stayed and _code(last) != "429":
+            return False
+        if _code(last) == "500" and self.failed_alone(call) and not self._do_500s_pass:
             return False
         same = self._by_step[call.step.name]
         place = bisect_right(same, now, key=_START)
@@ -89,14 +98,3 @@ def _between(attempts: list[Attempt], first: int, last: int) -> int:
 
 def _code(attempt: Attempt) -> str | None:
     return attempt.error.code if attempt.error else None
-
-
-def _bad_inputs(calls: list[Call], attempts: list[Attempt]) -> set[int]:
-    """The ids of the 500s among successes, unless the log shows that a retry mostly mends those."""
-    retried = [call for call in calls if call.attempts[1:] and _code(call.attempts[0]) == "500"]
-    if 2 * sum(call.error is None for call in retried) > len(retried):
-        return set()
-    stretches = (list(own) for _, own in groupby(attempts, lambda one: one.error is None))
-    return {
-        id(one) for own in stretches if len(own) < _IN_A_ROW for one in own if _code(one) == "500"
-    }

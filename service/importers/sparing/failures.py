@@ -88,6 +88,9 @@ class Failures:
         logged = [one for fate in fates for one in _failed(fate.call.attempts)]
         figures: Figures = {"steps": len(rescued), "steps_lost": len(lost)}
         figures["steps_of_unknown_effect"] = len(unknown)
+        figures["steps_failed_alone"] = sum(
+            self._troubled[call.dependency][1].failed_alone(call) for call in rescued
+        )
         if self._has_endings:
             runs = [
                 cause

@@ -97,6 +97,9 @@ def _assumptions(hits: list[Call], is_anonymous: bool) -> Iterator[str]:
             f"A call is spared if the same {whose} had completed it with the same arguments in the "
             f"{_TTL_SECONDS} s before."
         )
+    timed = [call for call in hits if call.is_timed and not is_anonymous]
+    if len({call.case.user for call in timed}) == 1 and len({call.case.id for call in timed}) > 1:
+        yield "The repeats are all one user's. Each user has a cache, so more users would hit less."
     if not all(call.is_timed for call in hits):
         yield (
             "With no times, only repeats within a run count, and a run is taken to last under "

@@ -38,6 +38,7 @@ class Fate:
     waited: int = 0  # at the rule's word
     idled: int = 0  # between attempts of the engine's own
     was_held: bool = False
+    is_idle: bool = False
     is_open: bool = True
     number: int = 0  # of the logged attempt that it has come to
     asked_at: int = 0
@@ -64,6 +65,7 @@ class _Replay:
         self._agenda: list[tuple[int, int, Callable[[int], None], int]] = []
         self._order, self._ids = count(), count()
         self._fates: list[Fate] = []
+        self._held: set[Fate] = set()
         self._users: dict[str, int] = {}
         self._served: list[int] = []  # when the calls that succeeded began
         self._has_all_calls = rule["rule_type"] == ProtectDependency.NAME
@@ -89,15 +91,25 @@ class _Replay:
             due = min((time for time in times if time is not None), default=None)
             if due is None or (end is not None and due > end):
                 return
+            if self._evidence.is_silent(max(self._now, due)):
+                self._give_up()
+                continue
             self._now = max(self._now, due)
-            if self._evidence.is_silent(self._now):
-                self._core, self._agenda, self._is_healthy = None, [], True
-            elif due == alarm:
+            if due == alarm:
                 self._ticked_at = self._now
                 self._send("tick")
             else:
                 _, _, action, place = heapq.heappop(self._agenda)
                 action(place)
+
+    def _give_up(self) -> None:
+        """The calls that are open stay as logged, but for the waiting that they have done."""
+        for time, _, action, place in self._agenda:
+            if action in (self._start, self._make) and not self._fates[place].is_idle:
+                self._fates[place].waited -= time - self._now
+        for fate in self._held:
+            fate.waited += self._now - fate.asked_at
+        self._core, self._agenda, self._held, self._is_healthy = None, [], set(), True
 
     def _next_alarm(self) -> int | None:
         """A worker rings the gate's alarms on time. Here a tick does."""
@@ -112,7 +124,7 @@ class _Replay:
 
     def _start(self, place: int) -> None:
         fate = self._fates[place]
-        fate.asked_at = self._now
+        fate.asked_at, fate.is_idle = self._now, False
         self._report("step-started", place, len(fate.attempts) + 1)
 
     def _make(self, place: int) -> None:
@@ -142,15 +154,17 @@ class _Replay:
             return
         fate.waited += self._now - fate.asked_at + delay
         fate.asked_at = self._now
+        self._held.discard(fate)
         if verdict == "wait":
             fate.was_held = True
+            self._held.add(fate)
         elif verdict in ("proceed", "retry"):
             fate.was_held |= verdict == "proceed" and delay > 0
             self._later(self._now + delay, self._start if verdict == "retry" else self._make, place)
         elif verdict == "fail" and fate.number + 1 < len(fate.call.attempts):
             fate.number += 1  # an engine's own retries are left as they are
             again = max(self._now, fate.call.attempts[fate.number].start)
-            fate.idled += again - self._now
+            fate.idled, fate.is_idle = fate.idled + again - self._now, True
             self._later(again, self._start, place)
         else:
             fate.is_open = False

@@ -72,7 +72,8 @@ class Section(NamedTuple):
         elif not estimate.savings:
             yield f"{self.title()} would have spared nothing: {estimate.why_none}."
         else:
-            yield f"{self.title()} would have spared {_joined(list(_gains(total)))}."
+            gains = _joined(list(_gains(total))) or "nothing on the whole"
+            yield f"{self.title()} would have spared {gains}."
             yield from _costs(total)
         if left := estimate.not_counted:
             what = "repeat" if self.kinds == ["caching"] else "failed step"
@@ -108,7 +109,7 @@ def _gains(total: Figures) -> Iterator[str]:
         if total.get(key, 0) > 0:
             yield counted(round(total[key]), noun)
     if total.get("seconds", 0) > 0:
-        yield _duration(total["seconds"])
+        yield f"{_duration(total['seconds'])} of steps' time"
 
 
 def _costs(total: Figures) -> Iterator[str]:
@@ -127,6 +128,9 @@ def _costs(total: Figures) -> Iterator[str]:
         wait = total["successes_waiting_seconds"]
         calls = counted(round(delayed), "call")
         yield f"Of the waiting, {_duration(wait)} falls on {calls} that succeeded in the log."
+    if alone := total.get("steps_failed_alone"):
+        steps = counted(round(alone), "rescued step")
+        yield f"{steps} failed among successes, and would fail again if the input was at fault."
     nouns = {"runs": "run", "steps": "step", "calls": "call"}
     if unknown := [
         counted(round(number), noun)

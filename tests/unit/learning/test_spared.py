@@ -75,6 +75,13 @@ def test_a_rescue_needs_a_success_within_reach(first):
         assert 19 <= found.total["waiting_seconds"] < 65
 
 
+def test_a_lone_failure_is_owned_up_to_and_a_wait_beyond_the_log_is_not_counted():
+    far = call(3, "503", error={"retry_after_ms": 1e12})
+    total = spared(call(0, "503"), call(2), far, call(4)).retries.total
+    assert (total["steps"], total["steps_failed_alone"]) == (1, 1)
+    assert total["waiting_seconds"] < 10
+
+
 def test_an_unknown_effect_is_owned_up_to_and_follows_the_setting():
     steps = call(0, "503", effect=None), call(5)
     assert spared(*steps).retries.total["runs_of_unknown_effect"] == 1
