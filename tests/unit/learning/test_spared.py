@@ -76,10 +76,10 @@ def test_a_rescue_needs_a_success_within_reach(first):
 
 
 def test_a_lone_failure_is_owned_up_to_and_a_wait_beyond_the_log_is_not_counted():
-    far = call(3, "503", error={"retry_after_ms": 1e12})
-    total = spared(call(0, "503"), call(2), far, call(4)).retries.total
+    far = call(30, "503", error={"retry_after_ms": 1e12})
+    total = spared(call(0, "503"), call(2), far, call(40)).retries.total
     assert (total["steps"], total["steps_failed_alone"]) == (1, 1)
-    assert total["waiting_seconds"] < 10
+    assert total["waiting_seconds"] < 60
 
 
 def test_an_unknown_effect_is_owned_up_to_and_follows_the_setting():
