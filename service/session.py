@@ -79,6 +79,11 @@ class Session:
             return answers.seen_by_approver(outputs, Topics(self.settings.topic_prefix))
         return outputs
 
+    def count(self, events: int) -> None:
+        """Toward the tenant's rate, in which the request itself has counted as one."""
+        if events > 1 and self._count_events:
+            self._count_events(events)
+
     async def admit(self, raws: Sequence[bytes]) -> list[Admitted]:
         """Checks, counts and audits events that the caller wrote, just as they will be published.
 
@@ -88,8 +93,7 @@ class Session:
         for fields in checked:
             self._last_checked = fields
             check_event(self.who, fields)
-        if len(raws) > 1 and self._count_events:
-            self._count_events(len(raws))
+        self.count(len(raws))
         admitted, entries = [], []
         for raw, fields in zip(raws, checked, strict=True):
             if is_for_another := answers_for_another(self.who, fields):

@@ -24,7 +24,10 @@ from habitus.service.session import Session
 _READS = ("GET", "HEAD")
 _ANONYMOUS = {via: Principal("anonymous", via=via) for via in ("http", "console", "mcp")}
 # An engine with the wrong key would fill the trail.
-_STEPS = ("POST /v1/decide", "POST /v1/rule-copies", "POST /v1/traces", "POST /api/v1/lineage")
+_STEPS = (
+    *("POST /v1/decide", "POST /v1/rule-copies", "POST /v1/traces"),
+    *("POST /api/v1/lineage", "POST /api/v1/lineage/batch"),
+)
 _LONGEST_TENANT = 100
 _PUBLIC_BYTES = 32 * 1024  # the sign-in form
 

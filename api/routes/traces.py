@@ -6,7 +6,7 @@ from fastapi import Path, Request, Response
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from habitus.api import otlp
-from habitus.api.compression import unpacked_body
+from habitus.api.compression import packed_body
 from habitus.api.http import Caller, Page, Paging, id_router, takes
 from habitus.api.problems import Turned
 from habitus.memory.traces import queries
@@ -40,7 +40,7 @@ async def export_traces(request: Request, caller: Caller) -> Response:
     """OTLP over HTTP. Bad spans among good ones are counted in `partialSuccess`."""
     if (media_type := otlp.media_type(request)) not in _EXPORT:
         raise Turned(415, f"Content-Type: must be {otlp.PROTOBUF} or {otlp.JSON}")
-    body = await unpacked_body(request)
+    body = await packed_body(request)
     reported = await intake.take_traces(caller, body, is_json=media_type == otlp.JSON)
     response = ExportTraceServiceResponse()
     if reported.rejected:
@@ -52,12 +52,9 @@ async def export_traces(request: Request, caller: Caller) -> Response:
 @router.post("/api/v1/lineage", openapi_extra=takes(_RUN_EVENT))
 async def report_lineage(request: Request, caller: Caller) -> Json:
     """One OpenLineage event. One about a job or a dataset alone is taken, and not kept."""
-    body = await unpacked_body(request)
-    if body.lstrip().startswith(b"["):
-        raise Refusal("malformed", "the body is one event: a list goes to /api/v1/lineage/batch")
-    _, faults = await intake.take_lineage(caller, body)
-    if faults:
-        raise Refusal("malformed", faults[0])
+    (fault,) = await intake.take_lineage(caller, await packed_body(request), is_batch=False)
+    if fault:
+        raise Refusal("malformed", fault)
     return {}
 
 
@@ -67,8 +64,9 @@ async def report_lineage(request: Request, caller: Caller) -> Json:
 )
 async def report_lineage_batch(request: Request, caller: Caller) -> Json:
     """A list of OpenLineage events. The good ones are kept, and `failed_events` names the rest."""
-    received, faults = await intake.take_lineage(caller, await unpacked_body(request))
-    failed = len(faults)
+    each = await intake.take_lineage(caller, await packed_body(request), is_batch=True)
+    faults = {place: fault for place, fault in enumerate(each) if fault}
+    received, failed = len(each), len(faults)
     summary = {"received": received, "successful": received - failed, "failed": failed}
     return {
         "status": "partial_success" if faults else "success",

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -13,16 +14,19 @@ from habitus.schemas.steps import Error, Status, StepEffect
 from habitus.schemas.traces import SpansObserved
 
 UNKNOWN_SERVICE = "unknown_service"
-_CALLS, _OF_AGENTS = ("tool", "model", "request", "job"), ("tool", "model", "agent")
+_CALLS = ("tool", "model", "request", "job")
 
 
 @dataclass(slots=True)
 class _Call:
-    """`inside` are the spans that only say more of it, such as a tool's own requests."""
+    """`inside` are the spans that only say more of it, such as a tool's own requests. `inner`
+    are the steps that it took."""
 
     node: Node
     role: str
     inside: list[Node] = field(default_factory=list)
+    inner: list["_Call"] = field(default_factory=list)
+    effect: StepEffect | None = None
 
 
 def assemble(trace_id: str, sightings: Iterable[Sighting]) -> ObservedRun | None:
@@ -63,12 +67,14 @@ def assemble_all(events: Iterable[SpansObserved]) -> Iterator[tuple[str, Observe
 def _calls(nodes: list[Node], root: Node | None, trace_id: str) -> list[_Call]:
     calls: dict[Node, _Call] = {}
     around: dict[Node | None, _Call | None] = {None: None}
+    above: dict[Node | None, _Call | None] = {None: None}  # also across an agent or an entry
     roles: dict[Node | None, str | None] = {None: None}
     for node in nodes:
         span, outer = node.span, around[node.parent]
         is_entry = span.kind == "entry"  # what another service does is no part of the call to it
         roles[node] = span.role or (None if is_entry else roles[node.parent])
         around[node] = None if is_entry or span.kind == "agent" else outer
+        above[node] = caller = above[node.parent]
         if span.kind not in _CALLS or span.name is None:
             continue
         if span.kind == "job" and node is root and (node.children or parent_run(span, trace_id)):
@@ -77,12 +83,42 @@ def _calls(nodes: list[Node], root: Node | None, trace_id: str) -> list[_Call]:
             outer.inside.append(node)
         else:
             role = roles[node] or span.service or UNKNOWN_SERVICE
-            around[node] = calls[node] = _Call(node, role)
-    if not any(node.span.kind in _OF_AGENTS for node in nodes):  # there they are a framework's own
-        for node in _plain_steps(nodes, root, calls):
-            calls[node] = _Call(node, roles[node] or node.span.service or UNKNOWN_SERVICE)
+            around[node] = above[node] = calls[node] = _Call(node, role)
+            if caller:
+                caller.inner.append(calls[node])
+    for node in _plain_steps(nodes, root, calls):
+        calls[node] = _Call(node, roles[node] or node.span.service or UNKNOWN_SERVICE)
     # By their starts. One that holds another comes first, even if the clock cannot tell.
-    return sorted(calls.values(), key=lambda call: call.node.start)
+    ordered = _without_strays(sorted(calls.values(), key=lambda call: call.node.start))
+    for call in reversed(calls.values()):
+        effects = [*(node.span.effect for node in call.inside), *(c.effect for c in call.inner)]
+        call.effect = call.node.span.effect or ("write" if "write" in effects else None)
+    return ordered
+
+
+def _without_strays(calls: list[_Call]) -> list[_Call]:
+    """LangChain's tracers make spans from callbacks, so a call's requests are beside it, or
+    further out. One that falls within a single such call is put inside it."""
+    kept: list[_Call] = []
+    bare: list[_Call] = []
+    for call in calls:
+        node = call.node
+        while bare and bare[-1].node.end < node.start:
+            bare.pop()
+        if node.span.kind == "request":
+            holders = [one for one in bare[-2:] if node.end <= one.node.end]
+            if len(holders) == 1 and holders[0].node.span.service == node.span.service:
+                holders[0].inside += (node, *call.inside)
+                continue
+        elif node.span.kind in ("tool", "model") and not node.children and _is_glue(node.parent):
+            bare.append(call)
+        kept.append(call)
+    return kept
+
+
+def _is_glue(node: Node | None) -> bool:
+    """Whether it is a framework's own span."""
+    return node is not None and node.span.kind == "plain" and node.span.name is None
 
 
 def _tell_of_one_call(outer: Node, inner: Node) -> bool:
@@ -93,17 +129,21 @@ def _tell_of_one_call(outer: Node, inner: Node) -> bool:
 
 
 def _plain_steps(nodes: list[Node], root: Node | None, calls: dict[Node, _Call]) -> list[Node]:
-    """The named spans right under the root or an entry, unless there is a call in them."""
+    """The named spans right under the root or an entry, unless there is a call in them. Under an
+    agent they would be its framework's."""
     holders: set[Node | None] = set(calls)
     for node in reversed(nodes):
         if node in holders or node.span.kind == "entry":
             holders.add(node.parent)
+    tops = {root} if root and root.span.kind == "plain" else set()
+    for node in nodes:
+        if node.span.kind == "entry" or (node.parent in tops and _is_glue(node)):
+            tops.add(node)
     return [
         node
         for node in nodes
-        if node.span.kind == "plain" and node.span.name and node not in holders
-        if node.parent and node.parent not in calls
-        if node.parent is root or node.parent.span.kind == "entry"
+        if node.span.kind == "plain" and node.span.name
+        if node.parent in tops and node not in holders
     ]
 
 
@@ -118,7 +158,8 @@ def _steps(calls: list[_Call]) -> list[ObservedStep]:
     for call in calls:
         span, attempt = call.node.span, _attempt(call)
         alike = failed[span.name, call.role, span.digest, span.instance]
-        if span.digest is None and span.kind != "job":
+        is_task = span.kind == "job" or (span.kind == "tool" and span.instance)
+        if span.digest is None and not is_task:
             alike[:] = [step for step in alike if step is latest[span.kind]]
         if alike and alike[0].attempts[-1].end <= attempt.start:
             step = alike.pop(0)
@@ -132,7 +173,7 @@ def _steps(calls: list[_Call]) -> list[ObservedStep]:
             )
             steps.append(step)
         step.attempts.append(attempt)
-        step.effect = "write" if step.effect == "write" else _effect(call)
+        step.effect = "write" if step.effect == "write" else call.effect
         latest[span.kind] = step
         if attempt.status == "FAILED":
             alike.append(step)
@@ -154,20 +195,27 @@ def _attempt(call: _Call) -> Attempt:
 
 def _error(call: _Call) -> Error:
     """If its last request failed, that says more than the class of the exception around it."""
-    requests = _requests(call)
+    requests = sorted(_requests(call), key=lambda node: node.end)
     last = max(requests or call.inside, key=lambda node: node.end, default=call.node)
-    own = call.node.span.error or Error()
-    if last.span.status != "FAILED" or last.span.error is None or own.permanent:
-        error = own
-    else:
-        error = last.span.error
-    # A 429 says that nothing happened, which is not so if an earlier request got through.
-    return replace(error, tries=len(requests)) if len(requests) > 1 else error
+    error = call.node.span.error or Error()
+    if last.span.status == "FAILED" and last.span.error and last.span.error.code:
+        error = error if error.permanent else last.span.error
+    latest = max((one.node for one in call.inner), key=lambda node: node.end, default=None)
+    if latest and latest.span.status == "FAILED" and call.node.span.kind != "request":
+        return replace(error, not_started=False, inner=True)
+    like_the_last = (_is_repeated_by(node, last) for node in reversed(requests))
+    if (tries := len(list(takewhile(bool, like_the_last)))) > 1:
+        error = replace(error, tries=tries)
+    # A 429 or a refused connection says that nothing happened, but not of the requests before it.
+    sent = (n.span.effect for n in requests if not (n.span.error and n.span.error.turned_away))
+    has_written = "write" in (*sent, *(one.effect for one in call.inner))
+    if has_written and call.effect == "write" and error.turned_away:
+        return replace(error, not_started=False)
+    return error
 
 
-def _effect(call: _Call) -> StepEffect | None:
-    has_written = any(node.span.effect == "write" for node in _requests(call))
-    return call.node.span.effect or ("write" if has_written else None)
+def _is_repeated_by(request: Node, last: Node) -> bool:
+    return request.span.status == "FAILED" and request.span.name == last.span.name
 
 
 def _requests(call: _Call) -> list[Node]:
@@ -187,7 +235,7 @@ def _workflow(top: Node, outside_in: list[Node], trace_id: str) -> str | None:
 
 def _status(root: Node | None, nodes: list[Node], steps: list[ObservedStep]) -> Status | None:
     if root is not None:
-        return root.span.status
+        return _status_of_agents(root) or root.span.status
     tops = [node.span for node in nodes if node.parent is None]
     if all(span.kind == "job" for span in tops):  # their parent reports nothing of itself
         statuses = {step.attempts[-1].status for step in steps}
@@ -197,3 +245,14 @@ def _status(root: Node | None, nodes: list[Node], steps: list[ObservedStep]) -> 
         return None
     gravest: tuple[Status | None, ...] = (None, "FAILED", "CANCELLED", "COMPLETED")
     return next(status for status in gravest if status in statuses)
+
+
+def _status_of_agents(node: Node) -> Status | None:
+    """The spans that OpenAI's SDK puts around its agents end well, whatever those do."""
+    if node.span.kind != "agent":
+        return None
+    while node.span.status == "COMPLETED" and node.children:
+        if not all(child.span.kind == "agent" or _is_glue(child) for child in node.children):
+            break
+        node = max(node.children, key=lambda child: child.end)
+    return node.span.status if node.span.kind == "agent" else None

@@ -1,71 +1,108 @@
 """Taking a request of either protocol: its spans are published, and the rest of it is dropped."""
 
 import asyncio
+import json
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
+import orjson
 from msgspec import to_builtins
 
+from habitus.engine.publishing import Outgoing
 from habitus.memory.kernel.tables import encode
 from habitus.schemas.errors import Refusal
-from habitus.schemas.parsing import parse_json
 from habitus.schemas.times import format_time
-from habitus.service import events
 from habitus.service.session import Session
 from habitus.service.traces import lineage, otlp_json, otlp_protobuf
 from habitus.service.traces.conventions import Conventions
 from habitus.service.traces.reported import Rejected, Reported
 from habitus.service.traces.spans import MOST_PARTS, MOST_SPANS, Allowance
 
-_DEEPEST = 200  # a plan of Spark's, or a structured prompt, is deeper than any event of ours
+Body = Callable[[], bytes]  # it may have to be unpacked
+
+# However many requests come at once, only these hold one unpacked, or take time from `decide`.
+_READERS = ThreadPoolExecutor(2, "habitus-traces")
+_MOST_KEPT = 32 << 20  # bytes. A resource's names are written once, and kept with each span.
+_BYTES_A_TURN = 32 << 10  # on a file, `decide` waits for the turn before it
 
 
-async def take_traces(session: Session, body: bytes, *, is_json: bool) -> Reported:
+async def take_traces(session: Session, body: Body, *, is_json: bool) -> Reported:
     key = (await session.backend.store.policy()).hash_key.get_secret_value()
     conventions, reported = Conventions(f"{session.tenant}\0{key}".encode()), Reported()
 
     def read() -> None:
         if is_json:
-            conventions.add(reported, otlp_json.read_spans(_document(body), Allowance()))
+            conventions.add(reported, otlp_json.read_spans(_document(body()), Allowance()))
         else:
-            conventions.add(reported, otlp_protobuf.read_spans(body, Allowance()))
+            conventions.add(reported, otlp_protobuf.read_spans(body(), Allowance()))
 
-    await asyncio.to_thread(read)
-    await _publish(session, reported)
+    await _publish(session, read, reported)
     return reported
 
 
-async def take_lineage(session: Session, body: bytes) -> tuple[int, dict[int, str]]:
-    """One event or a list. Returns how many there were, and the faults by their places."""
-    reported, faults = Reported(), dict[int, str]()
+async def take_lineage(session: Session, body: Body, *, is_batch: bool) -> list[str | None]:
+    """Returns each event's fault, if it has one."""
+    reported, faults = Reported(), list[str | None]()
 
-    def read() -> int:
-        document = _document(body)
-        listed = document if isinstance(document, list) else [document]
-        if len(listed) > MOST_SPANS:
+    def read() -> None:
+        if isinstance(document := _document(body()), list) != is_batch:
+            detail = "one event goes to /api/v1/lineage, and a list to /api/v1/lineage/batch"
+            raise Refusal("malformed", detail)
+        if is_batch and len(document) > MOST_SPANS:
             raise Refusal("too_large", f"a request may have {MOST_SPANS:,} events")
-        for place, event in enumerate(listed):
+        for event in document if is_batch else [document]:
             try:
                 lineage.add_event(reported, event)
             except Rejected as fault:
-                faults[place] = str(fault)
-        return len(listed)
+                faults.append(str(fault))
+            else:
+                faults.append(None)
 
-    received = await asyncio.to_thread(read)
-    await _publish(session, reported)
-    return received, faults
+    await _publish(session, read, reported)
+    return faults
 
 
 def _document(body: bytes) -> Any:
-    if body.count(b"{") + body.count(b"[") > MOST_PARTS:
-        raise Refusal("too_large", f"a request may have {MOST_PARTS:,} objects and lists")
-    return parse_json(body, _DEEPEST)
+    """A NaN or a broken character in one span is no reason to refuse the others."""
+    if max(body.count(b"{") + body.count(b"["), body.count(b",")) > MOST_PARTS:
+        raise Refusal("too_large", f"a request may have {MOST_PARTS:,} values")
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(body)
+    try:
+        return json.loads(body.decode("utf-8-sig", "replace"), strict=False, parse_int=_integer)
+    except ValueError as error:
+        raise Refusal("malformed", f"not JSON: {error}") from None
+    except RecursionError:
+        raise Refusal("too_large", "the JSON is nested too deeply") from None
 
 
-async def _publish(session: Session, reported: Reported) -> None:
-    def written() -> list[bytes]:
-        found = reported.events(session.tenant, session.settings.max_event_bytes)
-        own = {"tenant": session.tenant}  # which is left out if it is the default
-        return [encode(to_builtins(one) | own | {"time": format_time(one.time)}) for one in found]
+def _integer(digits: str) -> float:
+    return int(digits) if len(digits) <= 20 else math.inf
 
-    if raws := await asyncio.to_thread(written):
-        await events.publish(session, raws)
+
+async def _publish(session: Session, read: Callable[[], None], reported: Reported) -> None:
+    def prepare() -> list[list[Outgoing]]:
+        read()
+        return _turns(reported, session.tenant, session.settings.max_event_bytes)
+
+    turns = await asyncio.get_running_loop().run_in_executor(_READERS, prepare)
+    session.count(sum(map(len, turns)))
+    for turn in turns:
+        await session.backend.publisher.send(turn)
+
+
+def _turns(reported: Reported, tenant: str, most_bytes: int) -> list[list[Outgoing]]:
+    turns: dict[int, list[Outgoing]] = {}
+    size = 0
+    for event in reported.events(tenant, most_bytes):
+        # The tenant would be left out if it is the default.
+        raw = encode(to_builtins(event) | {"tenant": tenant, "time": format_time(event.time)})
+        turn = turns.setdefault(size // _BYTES_A_TURN, [])
+        turn.append(Outgoing(raw, event.user_id, event.TYPE))
+        if (size := size + len(raw)) > _MOST_KEPT:
+            raise Refusal("too_large", f"the names in a request may come to {_MOST_KEPT} bytes")
+    reported.spans.clear()
+    return list(turns.values())

@@ -6,7 +6,7 @@ from typing import Any
 from habitus.schemas.steps import Error, Status
 from habitus.schemas.times import parse_time
 from habitus.schemas.traces import LATEST_MICROSECOND, Span
-from habitus.service.traces.error_codes import error_named
+from habitus.service.traces.error_codes import READ_OF_A_MESSAGE, error_named, status_in
 from habitus.service.traces.reported import Rejected, Reported, as_name
 
 _STATUSES: dict[str, Status | None] = {
@@ -15,14 +15,10 @@ _STATUSES: dict[str, Status | None] = {
     "FAIL": "FAILED",
     "ABORT": "CANCELLED",
 }
+_STATIC = ("JobEvent", "DatasetEvent")
 _PARENTS = ("parent", "parentRun")
 _MAP_INDEXES = (("airflow", "taskInstance", "map_index"), ("airflow_mappedTask", "mapIndex"))
-_HTTP_STATUS = re.compile(
-    r"(?i)\b(?:http|status|error)(?:[ _]?(?:code|error))?\W{0,3}([45]\d\d)\b"
-    r"|\b([45]\d\d)\W{0,2}(?:client error|server error|too many requests|service unavailable)"
-)
 _EXCEPTION = re.compile(r"\b([A-Z]\w{0,90}(?:Error|Exception|Timeout))(?=:|\s*$)", re.MULTILINE)
-_READ_OF_A_MESSAGE = 4000  # characters
 
 
 def is_event(record: Any) -> bool:
@@ -35,9 +31,10 @@ def add_event(reported: Reported, event: Any) -> bool:
     if not isinstance(event, dict):
         raise Rejected("an event is a JSON object")
     time = _microseconds(event.get("eventTime"))
-    if event.get("run") is None and "eventType" not in event and is_event(event):
+    is_static = "eventType" not in event or _text(event, "schemaURL").endswith(_STATIC)
+    if event.get("run") is None and is_static and is_event(event):
         return False
-    kind = str(event.get("eventType") or "OTHER").strip().upper()
+    kind = _text(event, "eventType").strip().upper() if event.get("eventType") else "OTHER"
     if kind not in _STATUSES:
         raise Rejected(f"eventType: must be one of {', '.join(_STATUSES)}")
     run_id, facets = _required(event, "run", "runId").lower(), _at(event, "run", "facets")
@@ -67,6 +64,10 @@ def _at(record: Any, *path: str) -> Any:
     return record
 
 
+def _text(record: Any, name: str) -> str:
+    return value if isinstance(value := _at(record, name), str) else ""
+
+
 def _required(event: Any, *path: str) -> str:
     if (name := as_name(_at(event, *path))) is None:
         raise Rejected(f"{'.'.join(path)}: required, as text")
@@ -85,10 +86,10 @@ def _microseconds(written: Any) -> int:
 
 def _error(facet: Any) -> Error | None:
     """An HTTP status that its message names, or else the class of its exception."""
-    message, trace = (str(_at(facet, name) or "") for name in ("message", "stackTrace"))
+    message, trace = _text(facet, "message"), _text(facet, "stackTrace")
     is_pythons = trace.startswith("Traceback")  # which ends with the exception, as others begin
-    trace = trace[-_READ_OF_A_MESSAGE:] if is_pythons else trace[:_READ_OF_A_MESSAGE]
-    if status := _HTTP_STATUS.search(message := message[:_READ_OF_A_MESSAGE]):
-        return error_named(status[1] or status[2])
+    trace = trace[-READ_OF_A_MESSAGE:] if is_pythons else trace[:READ_OF_A_MESSAGE]
+    if status := status_in(message := message[:READ_OF_A_MESSAGE]):
+        return error_named(str(status))
     classes = _EXCEPTION.findall(trace)[:: -1 if is_pythons else 1] or _EXCEPTION.findall(message)
     return error_named(classes[0]) if classes else None

@@ -14,11 +14,11 @@ from pydantic.alias_generators import to_snake
 
 from habitus.schemas.errors import Refusal
 from habitus.service.traces.reported import Rejected
-from habitus.service.traces.spans import Allowance, Attributes, OtelSpan
+from habitus.service.traces.spans import BAD_RESOURCE, Allowance, Attributes, OtelSpan
 
 _TOPS = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "instrumentationLibrarySpans")
-_NOT_A_SPAN = (AttributeError, TypeError, ValueError, OverflowError)
+_NOT_A_SPAN = (AttributeError, TypeError, ValueError, OverflowError, RecursionError)
 _snake = cache(to_snake)
 
 
@@ -33,25 +33,27 @@ def read_spans(document: Any, allowance: Allowance) -> Iterator[OtelSpan | Rejec
         try:
             resource = _attributes(resource_spans.get("resource") or {}, "attributes")
         except _NOT_A_SPAN:
-            raise Refusal("malformed", "resource: not as OTLP has it") from None
+            resource = None
         for scope_spans in _objects(resource_spans, _SCOPES, allowance):
-            for span in _listed(scope_spans, ("spans",), allowance):
+            spans = _listed(scope_spans, ("spans",))
+            allowance.spend(spans=len(spans))
+            for span in spans:
                 try:
-                    yield _span(span, resource)
+                    yield Rejected(BAD_RESOURCE) if resource is None else _span(span, resource)
                 except _NOT_A_SPAN:
                     yield Rejected("a span with an id, a time or another field of the wrong form")
 
 
-def _listed(holder: dict[str, Any], names: tuple[str, ...], allowance: Allowance) -> list[Any]:
+def _listed(holder: dict[str, Any], names: tuple[str, ...]) -> list[Any]:
     found: Any = next((value for name in names if (value := _field(holder, name)) is not None), [])
     if not isinstance(found, list):
         raise Refusal("malformed", f"{names[0]}: must be a list")
-    allowance.spend(spans=len(found))
     return found
 
 
 def _objects(holder: dict[str, Any], names: tuple[str, ...], allowance: Allowance) -> list[Any]:
-    found = _listed(holder, names, allowance)
+    found = _listed(holder, names)
+    allowance.spend(groups=len(found))
     if not all(isinstance(one, dict) for one in found):
         raise Refusal("malformed", f"{names[0]}: must be a list of objects")
     return found
@@ -63,16 +65,18 @@ def _field(holder: dict[str, Any], name: str) -> Any:
 
 def _span(span: dict[str, Any], resource: Attributes) -> OtelSpan:
     thrown = [event for event in span.get("events") or () if event.get("name") == "exception"]
+    status = span.get("status") or {}
     return OtelSpan(
         trace_id=_id(_field(span, "traceId")),
         span_id=_id(_field(span, "spanId")),
         parent_id=_id(_field(span, "parentSpanId")),
-        name=span.get("name") or "",
+        name=str.strip(span.get("name") or ""),
         kind=_enum(Span.SpanKind, span.get("kind")),
         flags=int(span.get("flags") or 0),
         start=int(_field(span, "startTimeUnixNano") or 0),
         end=int(_field(span, "endTimeUnixNano") or 0),
-        status=_enum(Status.StatusCode, (span.get("status") or {}).get("code")),
+        status=_enum(Status.StatusCode, status.get("code")),
+        message=str.strip(status.get("message") or ""),
         exception=_attributes(thrown[-1], "attributes").get("exception.type") if thrown else None,
         attributes=_attributes(span, "attributes"),
         resource=resource,
@@ -97,8 +101,11 @@ def _attributes(holder: dict[str, Any], name: str) -> Attributes:
 
 
 def _value(value: dict[str, Any]) -> Any:
+    """Fields of unknown names are passed over, as OTLP asks."""
     for kind, held in value.items():
-        match kind:
+        match kind if held is not None else None:
+            case "stringValue" | "string_value" | "boolValue" | "bool_value" | "bytesValue":
+                return held
             case "intValue" | "int_value":
                 return int(held)
             case "doubleValue" | "double_value":
@@ -107,5 +114,4 @@ def _value(value: dict[str, Any]) -> Any:
                 return [_value(item) for item in held.get("values") or ()]
             case "kvlistValue" | "kvlist_value":
                 return _attributes(held, "values")
-        return held
     return None

@@ -1,64 +1,107 @@
-"""The spans of an OTLP export request in protobuf."""
+"""The spans of an OTLP export request in protobuf.
 
-from collections.abc import Iterator, Sequence
+Parsed at once, two bytes of it could become an object of a hundred. So it is taken apart down to
+its attributes and events, which are counted first. That also lets a span fail alone.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, TracesData
 
 from habitus.schemas.errors import Refusal
 from habitus.service.traces.reported import Rejected
-from habitus.service.traces.spans import Allowance, Attributes, OtelSpan
+from habitus.service.traces.spans import BAD_RESOURCE, Allowance, Attributes, OtelSpan
 
-_MOST_BYTES_A_SPAN = 4 << 20  # each two of which may be an object, once it is parsed
-
-
-def _level_class() -> Any:
-    """The three levels above a span hold all that is needed in their fields 1 and 2. Read as
-    bytes, they let each span be counted before it is parsed, and fail alone."""
-    file = descriptor_pb2.FileDescriptorProto(name="level.proto", syntax="proto3")
-    level, kinds = file.message_type.add(name="Level"), descriptor_pb2.FieldDescriptorProto
-    for number, name in enumerate(("first", "second"), 1):
-        level.field.add(name=name, number=number, type=kinds.TYPE_BYTES, label=kinds.LABEL_REPEATED)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Level"))
-
-
-_Level = _level_class()
+_LONGEST_PART = 1 << 20  # bytes. A longer attribute is a picture or the like, and is passed over.
+_VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
+_REPEATED = (Span.ATTRIBUTES_FIELD_NUMBER, Span.EVENTS_FIELD_NUMBER, Span.LINKS_FIELD_NUMBER)
 
 
 def read_spans(body: bytes, allowance: Allowance) -> Iterator[OtelSpan | Rejected]:
+    is_understood = not body
     try:
-        request = _Level.FromString(body)
-        if body and not request.first:
+        for group in _held(body, TracesData.RESOURCE_SPANS_FIELD_NUMBER, allowance):
+            is_understood = True
+            yield from _spans_of(group, allowance)
+    except DecodeError:
+        is_understood = False
+    if not is_understood:
+        raise Refusal("malformed", "not an OTLP ExportTraceServiceRequest in protobuf")
+
+
+def _spans_of(group: bytes, allowance: Allowance) -> Iterator[OtelSpan | Rejected]:
+    allowance.spend(groups=1)
+    stated = b"".join(_held(group, ResourceSpans.RESOURCE_FIELD_NUMBER, allowance))
+    try:
+        pairs = _held(stated, Resource.ATTRIBUTES_FIELD_NUMBER, allowance)
+        resource = _attributes(_parsed(KeyValue, pairs), allowance)
+    except DecodeError:
+        resource = None
+    for scope in _held(group, ResourceSpans.SCOPE_SPANS_FIELD_NUMBER, allowance):
+        allowance.spend(groups=1)
+        for raw in _held(scope, ScopeSpans.SPANS_FIELD_NUMBER, allowance):
+            allowance.spend(spans=1)
+            try:
+                yield _span(raw, resource, allowance)
+            except DecodeError:
+                yield Rejected("a span that is not protobuf, or has text that is not UTF-8")
+
+
+def _held(message: bytes, wanted: int, allowance: Allowance) -> Iterator[bytes]:
+    fields = _fields(message, allowance)
+    return (message[at:end] for number, _, at, end in fields if number == wanted)
+
+
+def _fields(message: bytes, allowance: Allowance) -> Iterator[tuple[int, int, int, int]]:
+    """Each field's number if it is delimited, its start, its content's start, and its end."""
+    end = 0
+    while (start := end) < len(message):
+        allowance.spend(parts=1)
+        tag, at = _varint(message, start)
+        if (wire_type := tag & 7) == _DELIMITED:
+            size, at = _varint(message, at)
+            end = at + size
+        elif wire_type == _VARINT:
+            end = _varint(message, at)[1]
+        else:
+            end = at + _FIXED_SIZES.get(wire_type, len(message))
+        if end > len(message) or tag < 8:
             raise DecodeError
-        allowance.spend(spans=len(request.first))
-        for resource_spans in map(_Level.FromString, request.first):
-            allowance.spend(spans=len(resource_spans.second), parts=len(resource_spans.first))
-            stated = b"".join(resource_spans.first)
-            if len(stated) > _MOST_BYTES_A_SPAN:
-                raise Refusal("too_large", f"a resource may have {_MOST_BYTES_A_SPAN:,} bytes")
-            resource = _attributes(Resource.FromString(stated).attributes, allowance)
-            for scope_spans in map(_Level.FromString, resource_spans.second):
-                allowance.spend(spans=len(scope_spans.second))
-                yield from (_span(raw, resource, allowance) for raw in scope_spans.second)
-    except DecodeError:
-        raise Refusal("malformed", "not an OTLP ExportTraceServiceRequest in protobuf") from None
+        yield tag >> 3 if wire_type == _DELIMITED else 0, start, at, end
 
 
-def _span(raw: bytes, resource: Attributes, allowance: Allowance) -> OtelSpan | Rejected:
-    if len(raw) > _MOST_BYTES_A_SPAN:
-        return Rejected(f"a span of over {_MOST_BYTES_A_SPAN:,} bytes")
-    try:
-        span = Span.FromString(raw)
-    except DecodeError:
-        return Rejected("a span that is not protobuf, or has text that is not UTF-8")
-    allowance.spend(parts=len(span.events) + len(span.links))
-    thrown = [event.attributes for event in span.events if event.name == "exception"]
+def _varint(message: bytes, at: int) -> tuple[int, int]:
+    value = shift = 0
+    for byte in message[at : at + 10]:
+        value, shift, at = value | (byte & 0x7F) << shift, shift + 7, at + 1
+        if byte < 0x80:
+            return value, at
+    raise DecodeError
+
+
+def _parsed(kind: Any, parts: Iterable[bytes]) -> Iterator[Any]:
+    return (kind.FromString(raw) for raw in parts if len(raw) <= _LONGEST_PART)
+
+
+def _span(raw: bytes, resource: Attributes | None, allowance: Allowance) -> OtelSpan | Rejected:
+    if resource is None:
+        return Rejected(BAD_RESOURCE)
+    own, parts = bytearray(), defaultdict[int, list[bytes]](list)
+    for number, start, at, end in _fields(raw, allowance):
+        if number in _REPEATED:
+            parts[number].append(raw[at:end])
+        else:
+            own += raw[start:end]
+    span, exception = Span.FromString(bytes(own)), None
+    for event in _parsed(Span.Event, parts[Span.EVENTS_FIELD_NUMBER]):
+        allowance.spend(parts=len(event.attributes))
+        if event.name == "exception":
+            exception = _attributes(event.attributes, allowance).get("exception.type")
     return OtelSpan(
         trace_id=span.trace_id,
         span_id=span.span_id,
@@ -69,14 +112,14 @@ def _span(raw: bytes, resource: Attributes, allowance: Allowance) -> OtelSpan | 
         start=span.start_time_unix_nano,
         end=span.end_time_unix_nano,
         status=span.status.code,
-        exception=_attributes(thrown[-1], allowance).get("exception.type") if thrown else None,
-        attributes=_attributes(span.attributes, allowance),
+        message=span.status.message,
+        exception=exception,
+        attributes=_attributes(_parsed(KeyValue, parts[Span.ATTRIBUTES_FIELD_NUMBER]), allowance),
         resource=resource,
     )
 
 
-def _attributes(pairs: Sequence[KeyValue], allowance: Allowance) -> Attributes:
-    allowance.spend(parts=len(pairs))
+def _attributes(pairs: Iterable[KeyValue], allowance: Allowance) -> Attributes:
     return {pair.key: _value(pair.value, allowance) for pair in pairs}
 
 
@@ -88,5 +131,6 @@ def _value(value: AnyValue, allowance: Allowance) -> Any:
             allowance.spend(parts=len(value.array_value.values))
             return [_value(item, allowance) for item in value.array_value.values]
         case "kvlist_value":
+            allowance.spend(parts=len(value.kvlist_value.values))
             return _attributes(value.kvlist_value.values, allowance)
     return getattr(value, kind)

@@ -13,10 +13,12 @@ OK, ERROR = 1, 2
 REMOTE_PARENT = 0x200  # among a span's flags
 
 MOST_SPANS, MOST_PARTS = 50_000, 1_000_000
+BAD_RESOURCE = "a span whose resource cannot be read"
 
 
 class OtelSpan(NamedTuple):
-    """Times are nanoseconds. `exception` is the type of the last that was recorded on it."""
+    """Times are nanoseconds. `message` is its status's, and `exception` is the type of the last
+    that was recorded on it."""
 
     trace_id: bytes
     span_id: bytes
@@ -27,6 +29,7 @@ class OtelSpan(NamedTuple):
     start: int
     end: int
     status: int
+    message: str
     exception: Any
     attributes: Attributes
     resource: Attributes
@@ -46,13 +49,14 @@ class Allowance:
     """What one request may hold. A few megabytes could otherwise be millions of empty spans."""
 
     def __init__(self, spans: float = MOST_SPANS, parts: float = MOST_PARTS) -> None:
-        self._spans, self._parts = spans, parts
+        self._spans, self._groups, self._parts = spans, 2 * spans, parts
 
-    def spend(self, *, spans: int = 0, parts: int = 0) -> None:
+    def spend(self, *, spans: int = 0, groups: int = 0, parts: int = 0) -> None:
+        """`groups` are resources and scopes, of which each span may have its own."""
         self._spans -= spans
+        self._groups -= groups
         self._parts -= parts
-        if self._spans < 0:
+        if self._spans < 0 or self._groups < 0:
             raise Refusal("too_large", f"a request may have {MOST_SPANS:,} spans")
         if self._parts < 0:
-            detail = f"a request may have {MOST_PARTS:,} attributes, events and other parts"
-            raise Refusal("too_large", detail)
+            raise Refusal("too_large", f"a request may have {MOST_PARTS:,} values")
