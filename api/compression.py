@@ -1,61 +1,18 @@
 """A request's body, unpacked no further than a body may be large."""
 
-import mmap
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-import cramjam
 from starlette.requests import Request
 
 from habitus.api.problems import Turned
-from habitus.schemas.errors import Refusal
-
-_MOST_MEMBERS = 1000
-_GZIP_MEMBER, _SNAPPY_FRAMES = b"\x1f\x8b\x08", b"\xff\x06\0\0sNaPpY"
-_NO_ROOM = ("failed to write whole buffer", "output buffer")  # cramjam has one class of error
-
-
-def _gzip(packed: bytes, room: Any) -> int:
-    if packed.count(_GZIP_MEMBER) > _MOST_MEMBERS:  # each costs time, even if it is empty
-        raise Refusal("too_large", f"gzip data may have {_MOST_MEMBERS:,} members")
-    return cramjam.gzip.decompress_into(packed, room)
-
-
-def _snappy(packed: bytes, room: Any) -> int:
-    """The Collector has meant both forms by this name."""
-    if packed.startswith(_SNAPPY_FRAMES):
-        return cramjam.snappy.decompress_into(packed, room)
-    return cramjam.snappy.decompress_raw_into(packed, room)
-
-
-_CODECS: dict[str, Callable[[bytes, Any], int]] = {
-    "gzip": _gzip,
-    "deflate": cramjam.zlib.decompress_into,
-    "zlib": cramjam.zlib.decompress_into,
-    "zstd": cramjam.zstd.decompress_into,
-    "snappy": _snappy,
-    "x-snappy-framed": _snappy,
-    "lz4": cramjam.lz4.decompress_into,
-}
+from habitus.service.traces.unpacking import CODECS, unpack
 
 
 async def packed_body(request: Request) -> Callable[[], bytes]:
     """Call it in a thread."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
-    if encoding not in ("", "identity", *_CODECS):
-        raise Turned(415, f"Content-Encoding: must be one of {', '.join(_CODECS)}, or left out")
+    if encoding not in ("", "identity", *CODECS):
+        raise Turned(415, f"Content-Encoding: must be one of {', '.join(CODECS)}, or left out")
     most = request.app.state.keyring.limits(request.state.caller.tenant).request_bytes
-    return partial(_unpack, await request.body(), encoding, most)
-
-
-def _unpack(packed: bytes, encoding: str, most: int) -> bytes:
-    if encoding not in _CODECS or not packed:
-        return packed
-    with mmap.mmap(-1, most) as room:  # it takes memory only where it is written to
-        try:
-            return room[: _CODECS[encoding](packed, room)]
-        except cramjam.DecompressionError as error:
-            if any(words in str(error) for words in _NO_ROOM):
-                raise Refusal("too_large", f"a request may unpack to {most} bytes") from None
-            raise Refusal("malformed", f"the body is not {encoding}, or is cut short") from None
+    return partial(unpack, await request.body(), encoding, most)

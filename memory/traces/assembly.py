@@ -67,14 +67,14 @@ def assemble_all(events: Iterable[SpansObserved]) -> Iterator[tuple[str, Observe
 def _calls(nodes: list[Node], root: Node | None, trace_id: str) -> list[_Call]:
     calls: dict[Node, _Call] = {}
     around: dict[Node | None, _Call | None] = {None: None}
-    above: dict[Node | None, _Call | None] = {None: None}  # also across an agent or an entry
+    above: dict[Node | None, _Call | None] = {None: None}  # also across an agent
     roles: dict[Node | None, str | None] = {None: None}
     for node in nodes:
         span, outer = node.span, around[node.parent]
         is_entry = span.kind == "entry"  # what another service does is no part of the call to it
         roles[node] = span.role or (None if is_entry else roles[node.parent])
         around[node] = None if is_entry or span.kind == "agent" else outer
-        above[node] = caller = above[node.parent]
+        above[node] = caller = None if is_entry else above[node.parent]
         if span.kind not in _CALLS or span.name is None:
             continue
         if span.kind == "job" and node is root and (node.children or parent_run(span, trace_id)):
@@ -158,11 +158,13 @@ def _steps(calls: list[_Call]) -> list[ObservedStep]:
     for call in calls:
         span, attempt = call.node.span, _attempt(call)
         alike = failed[span.name, call.role, span.digest, span.instance]
-        is_task = span.kind == "job" or (span.kind == "tool" and span.instance)
-        if span.digest is None and not is_task:
-            alike[:] = [step for step in alike if step is latest[span.kind]]
-        if alike and alike[0].attempts[-1].end <= attempt.start:
-            step = alike.pop(0)
+        unknown = failed[span.name, call.role, None, span.instance]
+        if not (span.kind == "job" or (span.kind == "tool" and span.instance)):  # a DAG's task
+            unknown[:] = [step for step in unknown if step is latest.get(span.kind)]
+        earlier = alike or unknown  # some record a prompt only with its answer
+        if earlier and earlier[0].attempts[-1].end <= attempt.start:
+            step = earlier.pop(0)
+            step.digest = span.digest
         else:
             step = ObservedStep(
                 name=span.name or "",
@@ -201,7 +203,7 @@ def _error(call: _Call) -> Error:
     if last.span.status == "FAILED" and last.span.error and last.span.error.code:
         error = error if error.permanent else last.span.error
     latest = max((one.node for one in call.inner), key=lambda node: node.end, default=None)
-    if latest and latest.span.status == "FAILED" and call.node.span.kind != "request":
+    if latest and latest.span.status == "FAILED":
         return replace(error, not_started=False, inner=True)
     like_the_last = (_is_repeated_by(node, last) for node in reversed(requests))
     if (tries := len(list(takewhile(bool, like_the_last)))) > 1:

@@ -1,14 +1,10 @@
 """Taking a request of either protocol: its spans are published, and the rest of it is dropped."""
 
 import asyncio
-import json
-import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
-import orjson
 from msgspec import to_builtins
 
 from habitus.engine.publishing import Outgoing
@@ -18,6 +14,7 @@ from habitus.schemas.times import format_time
 from habitus.service.session import Session
 from habitus.service.traces import lineage, otlp_json, otlp_protobuf
 from habitus.service.traces.conventions import Conventions
+from habitus.service.traces.lenient_json import parse_leniently
 from habitus.service.traces.reported import Rejected, Reported
 from habitus.service.traces.spans import MOST_PARTS, MOST_SPANS, Allowance
 
@@ -66,21 +63,9 @@ async def take_lineage(session: Session, body: Body, *, is_batch: bool) -> list[
 
 
 def _document(body: bytes) -> Any:
-    """A NaN or a broken character in one span is no reason to refuse the others."""
     if max(body.count(b"{") + body.count(b"["), body.count(b",")) > MOST_PARTS:
         raise Refusal("too_large", f"a request may have {MOST_PARTS:,} values")
-    with suppress(orjson.JSONDecodeError):
-        return orjson.loads(body)
-    try:
-        return json.loads(body.decode("utf-8-sig", "replace"), strict=False, parse_int=_integer)
-    except ValueError as error:
-        raise Refusal("malformed", f"not JSON: {error}") from None
-    except RecursionError:
-        raise Refusal("too_large", "the JSON is nested too deeply") from None
-
-
-def _integer(digits: str) -> float:
-    return int(digits) if len(digits) <= 20 else math.inf
+    return parse_leniently(body)
 
 
 async def _publish(session: Session, read: Callable[[], None], reported: Reported) -> None:

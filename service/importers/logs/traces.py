@@ -15,12 +15,15 @@ from habitus.service.importers.logs.attributes import give
 from habitus.service.importers.logs.model import Ending, Log, Options, Step, StepEvent, dig
 from habitus.service.traces import console_json, lineage, otlp_json, otlp_protobuf
 from habitus.service.traces.conventions import Conventions
+from habitus.service.traces.lenient_json import parse_leniently
 from habitus.service.traces.reported import Rejected, Reported
 from habitus.service.traces.spans import Allowance, OtelSpan
+from habitus.service.traces.unpacking import unpack
 
 # A request's field 1, its length, and a field of that. The Collector puts four bytes before each.
 _PROTOBUF = re.compile(rb"(?s)([\0-\7]...)?\n[\x80-\xff]{0,4}[\1-\x7f](?=[\n\x12]).*?\x12")
 _ZSTD_MESSAGES = re.compile(rb"(?s)[\0-\7]...\x28\xb5\x2f\xfd")
+_LARGEST_REQUEST = 256 << 20  # bytes, once it is unpacked
 _WRAPPERS = ("trace", "result")  # of Tempo's and Jaeger's query APIs
 
 
@@ -38,10 +41,9 @@ class Traces:
     def read_protobuf(self, stream: io.BufferedReader, name: str) -> bool:
         """Whether the file has a span."""
         before = len(self._reported)
-        if _ZSTD_MESSAGES.match(stream.peek()):
-            raise HabitusError(f"{name} is packed with zstd: export it with no `compression`")
+        is_packed = bool(_ZSTD_MESSAGES.match(stream.peek()))
         for request in _requests(stream, name):
-            self._add_spans(otlp_protobuf.read_spans(request, _no_limit()), name)
+            self._add_spans(_spans_in(request, is_packed), name)
         return len(self._reported) > before
 
     def add(self, record: Any, place: str) -> bool:
@@ -98,6 +100,14 @@ class Traces:
 
 def _no_limit() -> Allowance:
     return Allowance(math.inf, math.inf)
+
+
+def _spans_in(request: bytes, is_packed: bool) -> Iterator[OtelSpan | Rejected]:
+    """With `compression: zstd`, the Collector packs each request by itself, in either format."""
+    if is_packed and (request := unpack(request, "zstd", _LARGEST_REQUEST)).startswith(b"{"):
+        yield from otlp_json.read_spans(parse_leniently(request), _no_limit())
+    else:
+        yield from otlp_protobuf.read_spans(request, _no_limit())
 
 
 def _requests(stream: io.BufferedReader, name: str) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import cramjam
 import pytest
 from google.protobuf.json_format import MessageToDict
 from openlineage.client import OpenLineageClient
@@ -80,10 +81,17 @@ def as_json(spans, **options):
     return json.dumps(MessageToDict(encode_spans(spans), **options))
 
 
+def packed(request):
+    message = bytes(cramjam.zstd.compress(request))
+    return len(message).to_bytes(4) + message
+
+
 FORMS = {
     "protobuf": protobuf,
     "gzipped protobuf": lambda spans: gzip.compress(protobuf(spans)),
     "framed protobuf": framed,
+    "zstd protobuf": lambda spans: packed(protobuf(spans)),
+    "zstd json": lambda spans: packed(as_json(spans).encode()),
     "json": lambda spans: as_json(spans).encode(),
     "json after blank lines": lambda spans: b"\n\n\n" + as_json(spans).encode(),
     "utf-16": lambda spans: as_json(spans).encode("utf-16"),
