@@ -50,7 +50,7 @@ from habitus.memory.rules.triggers import empty_fields
 from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING, CacheResult
 from habitus.memory.rules.waiters import INSIDE, TICKETS, WAITERS, StepReleased
 from habitus.memory.shards import UowSharded
-from habitus.memory.uows import PATH_PIECES, SHARDS, UOWS, UowEnded
+from habitus.memory.uows import PATH_PIECES, SHARDS, UOWS, UowClaimed, UowEnded
 from habitus.schemas.outputs import DecisionRequest, Notification, RuleChanged, RuleCommand
 from habitus.schemas.steps import StepCompleted, StepEvent, StepFailed, StepStarted
 
@@ -187,6 +187,7 @@ AGENT = Agent(
         StartAnswered,
         StartObserved,
         StepReleased,
+        UowClaimed,
         UowSharded,
     ),
     preloads=(RULES, OPT_OUTS, SHARED_RULES, SWITCHES, HEALTH),

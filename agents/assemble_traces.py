@@ -11,8 +11,8 @@ from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.fleet.health import HEALTH
 from habitus.memory.guidance.messages import ExampleGiven, ExampleRetracted
 from habitus.memory.kernel.agent import Agent, on, when_due
-from habitus.memory.kernel.messages import Envelope
-from habitus.memory.kernel.prefetch import ReadSet, before, before_message
+from habitus.memory.kernel.messages import Envelope, Message
+from habitus.memory.kernel.prefetch import Prefetch, ReadSet, before, before_message
 from habitus.memory.rules.learn import ERROR_WATCHES
 from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.records import (
@@ -30,10 +30,20 @@ from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.rules.types import CACHED_OUTPUTS, EMPTYING
 from habitus.memory.shards import UowSharded
 from habitus.memory.traces import gathering, learning
-from habitus.memory.traces.records import TRACE_PIECES, TRACES, ChildRunSeen, RunObserved, TraceDue
+from habitus.memory.traces.records import (
+    TRACE_PIECES,
+    TRACES,
+    ChildRunSeen,
+    ObservedRuns,
+    RunObserved,
+    SpansLeftOut,
+    TraceDue,
+)
 from habitus.memory.uows import PATH_PIECES, SHARDS, UOWS, UowEnded
 from habitus.schemas.outputs import Notification, RuleChanged
 from habitus.schemas.traces import SpansObserved
+
+_FEW_PIECES = 8
 
 
 def _prefetch_traces(reads: ReadSet, events: Sequence[SpansObserved]) -> None:
@@ -41,15 +51,28 @@ def _prefetch_traces(reads: ReadSet, events: Sequence[SpansObserved]) -> None:
         reads.row(TRACES, event.tenant, event.uow_id)
 
 
-def _prefetch_parents(reads: ReadSet, batch: Sequence[tuple[Envelope, ChildRunSeen]]) -> None:
+def _prefetch_addressed(reads: ReadSet, batch: Sequence[tuple[Envelope, Message]]) -> None:
     for envelope, _ in batch:
         reads.row(TRACES, envelope.tenant, envelope.owner)
 
 
-def _prefetch_users(reads: ReadSet, batch: Sequence[tuple[Envelope, RunObserved]]) -> None:
+def _prefetch_pieces(reads: ReadSet, batch: Sequence[tuple[Envelope, TraceDue]]) -> None:
+    """A larger trace is worth a round trip of its own, and many would fill the cache."""
+    for envelope, _ in batch:
+        trace = reads.view(envelope.tenant, envelope.owner).get(TRACES)
+        for key in trace.piece_keys() if trace and trace.pieces <= _FEW_PIECES else ():
+            reads.row(TRACE_PIECES, envelope.tenant, envelope.owner, key)
+
+
+def _prefetch_users(reads: ReadSet, batch: ObservedRuns) -> None:
+    """Other agents load more for the same `users`, in the second round."""
     for envelope, observed in batch:
         user = envelope.tenant, envelope.owner
         reads.row(UOWS, *user, observed.run.id)
+        if observed.failed_steps():
+            reads.group(ERROR_WATCHES, *user)
+    for user in {(envelope.tenant, envelope.owner) for envelope, _ in batch}:
+        reads.users.append(reads.view(*user))
         reads.row(STATS, *user)
         reads.group(RULES, *user)
 
@@ -61,6 +84,7 @@ AGENT = Agent(
     consumes=(
         on(SpansObserved, gathering.take_spans),
         on(ChildRunSeen, gathering.take_child_run),
+        on(SpansLeftOut, gathering.refuse),
         when_due(TRACES, gathering.review),
         on(TraceDue, gathering.settle),
         on(RunObserved, learning.learn_from_run),
@@ -102,6 +126,7 @@ AGENT = Agent(
         ExampleRetracted,
         NextTurn,
         RunObserved,
+        SpansLeftOut,
         TraceDue,
     ),
     announces=(
@@ -115,7 +140,9 @@ AGENT = Agent(
     ),
     prefetch=(
         before(SpansObserved, _prefetch_traces),
-        before_message(ChildRunSeen, _prefetch_parents),
+        before_message(ChildRunSeen, _prefetch_addressed),
+        before_message(TraceDue, _prefetch_addressed),
+        Prefetch(TraceDue, _prefetch_pieces, second_round=True),
         before_message(RunObserved, _prefetch_users),
     ),
 )

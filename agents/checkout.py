@@ -18,7 +18,7 @@ from habitus.memory.roles.messages import AdviceWanted, Checkout
 from habitus.memory.roles.ranking import LEAVES, RANKINGS
 from habitus.memory.roles.records import BLUEPRINT, CHECKOUTS, ENTRIES, PATTERNS
 from habitus.memory.roles.scratch import SCRATCH
-from habitus.memory.uows import PATH_PIECES, UOWS, UowEnded, UowForgotten
+from habitus.memory.uows import PATH_PIECES, UOWS, UowClaimed, UowEnded, UowForgotten
 from habitus.schemas.outputs import MemoryView
 from habitus.schemas.roles import ScratchWritten, UowCheckedOut
 
@@ -71,6 +71,7 @@ AGENT = Agent(
     writes=(CHECKOUTS, ENTRIES, LEAVES, PATH_PIECES, RANKINGS, SCRATCH, UOWS),
     emits=(MemoryView,),
     sends=(AdviceWanted, Checkout),
+    announces=(UowClaimed,),
     prefetch=(
         before(UowCheckedOut, _prefetch_notes),
         before(ScratchWritten, _prefetch_notes),

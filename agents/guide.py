@@ -20,7 +20,7 @@ from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.kernel.messages import CLOCK, Envelope
 from habitus.memory.kernel.prefetch import Prefetch, ReadSet, before_message
 from habitus.memory.rules.insights.guards import GuardProposed, GuardWithdrawn
-from habitus.memory.uows import PATH_PIECES, UOWS, UowEnded
+from habitus.memory.uows import PATH_PIECES, UOWS, UowClaimed, UowEnded
 from habitus.schemas.roles import ResultFlagged
 
 _Given = Sequence[tuple[Envelope, ExampleGiven]]
@@ -44,6 +44,7 @@ AGENT = Agent(
     consumes=(
         on(UowEnded, reporting.give_example),
         on(ResultFlagged, reporting.retract_example),
+        on(UowClaimed, reporting.retract_observed),
         on(ExampleGiven, window.add),
         on(ExampleRetracted, window.retract),
         when_due(EXAMPLE_PAGES, window.expire),

@@ -4,7 +4,7 @@ A rule that scores low turns itself off, or asks its owner for a look.
 """
 
 from habitus.memory.kernel.agent import Agent, on, when_due
-from habitus.memory.kernel.prefetch import before
+from habitus.memory.kernel.prefetch import Prefetch, before
 from habitus.memory.rules import impact, profiles, stats
 from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.profiles import TokensMeasured
@@ -13,6 +13,7 @@ from habitus.memory.rules.shared_counts import UNSENT_COUNTS, CountsDue
 from habitus.memory.rules.signals import CompletionAnswered, CompletionObserved
 from habitus.memory.rules.stats import PROFILES, RULE_COUNTS, STATS, STREAKS
 from habitus.memory.shards import UowSharded
+from habitus.memory.traces.records import RunObserved
 from habitus.memory.uows import SHARDS, StepsCleared, UowEnded
 from habitus.schemas.envelope import Event
 from habitus.schemas.outputs import Notification, RuleChanged
@@ -47,5 +48,6 @@ AGENT = Agent(
     prefetch=(
         before(Event, stats.prefetch),
         before(Event, stats.prefetch_apart, second_round=True),
+        Prefetch(RunObserved, stats.prefetch_apart, second_round=True),
     ),
 )

@@ -8,7 +8,7 @@ reject, and protection for a plugin that several users have learned to retry.
 from collections.abc import Sequence
 
 from habitus.memory.kernel.agent import Agent, on, when_due
-from habitus.memory.kernel.prefetch import ReadSet, before
+from habitus.memory.kernel.prefetch import Prefetch, ReadSet, before, before_message
 from habitus.memory.kernel.tables import compound
 from habitus.memory.rules.insights import approvals, guards, offers, protection, recoveries, repeats
 from habitus.memory.rules.insights.approvals import APPROVALS
@@ -42,6 +42,7 @@ from habitus.memory.rules.stats import (
     STREAKS,
     may_use_tokens,
 )
+from habitus.memory.traces.records import ObservedRuns, RunObserved
 from habitus.memory.uows import StepsCleared, UowEnded
 from habitus.schemas.envelope import Event
 from habitus.schemas.outputs import Notification, RuleChanged
@@ -54,6 +55,15 @@ def _prefetch_recoveries(reads: ReadSet, events: Sequence[StepFailed]) -> None:
         user = event.tenant, event.user_id
         reads.row(FAILED_STEPS, *user, compound(event.uow_id, event.step.id))
         if not is_likely_to(reads.view(*user), event, "retry"):
+            reads.group(RECOVERIES, *user)
+            reads.group(INSIGHTS, *user)
+
+
+def _prefetch_observed_recoveries(reads: ReadSet, batch: ObservedRuns) -> None:
+    for envelope, observed in batch:
+        user = envelope.tenant, envelope.owner
+        for step in observed.failed_steps():
+            reads.row(FAILED_STEPS, *user, compound(observed.run.id, step.as_step().id))
             reads.group(RECOVERIES, *user)
             reads.group(INSIGHTS, *user)
 
@@ -128,5 +138,7 @@ AGENT = Agent(
         before(Event, _prefetch_repeats, second_round=True),
         before(StepFailed, _prefetch_recoveries),
         before(DecisionMade, _prefetch_approvals),
+        before_message(RunObserved, _prefetch_observed_recoveries),
+        Prefetch(RunObserved, _prefetch_repeats, second_round=True),
     ),
 )

@@ -7,7 +7,7 @@ the catalogue that a tenant's users share.
 from collections.abc import Sequence
 
 from habitus.memory.kernel.agent import Agent, on, when_due
-from habitus.memory.kernel.prefetch import ReadSet, before
+from habitus.memory.kernel.prefetch import ReadSet, before, before_message
 from habitus.memory.procedures import catalogue, dialogue, runs, saving, shortcuts, trails
 from habitus.memory.procedures.catalogue import BALLOTS, LISTINGS
 from habitus.memory.procedures.records import PROCEDURES, RUNS, SHORTCUTS, USAGE
@@ -21,7 +21,8 @@ from habitus.memory.rules.signals import (
     StartObserved,
 )
 from habitus.memory.rules.waiters import StepReleased
-from habitus.memory.uows import UOWS, UowEnded, UowForgotten
+from habitus.memory.traces.records import ObservedRuns, RunObserved
+from habitus.memory.uows import UOWS, UowClaimed, UowEnded, UowForgotten
 from habitus.schemas.procedures import (
     ProcedureChanged,
     ProcedureDeleted,
@@ -39,6 +40,11 @@ from habitus.schemas.steps import UowCompleted
 def _prefetch_trails(reads: ReadSet, events: Sequence[UowCompleted]) -> None:
     for event in events:
         reads.row(PAGES, event.tenant, event.user_id)
+
+
+def _prefetch_observed_trails(reads: ReadSet, batch: ObservedRuns) -> None:
+    for envelope, _ in batch:
+        reads.row(PAGES, envelope.tenant, envelope.owner)
 
 
 AGENT = Agent(
@@ -72,5 +78,9 @@ AGENT = Agent(
     ),
     writes=(BALLOTS, LISTINGS, PAGES, PROCEDURES, RUNS, SHORTCUTS, UOWS, USAGE),
     emits=(ProcedureChanged, RunStep),
-    prefetch=(before(UowCompleted, _prefetch_trails),),
+    announces=(UowClaimed,),
+    prefetch=(
+        before(UowCompleted, _prefetch_trails),
+        before_message(RunObserved, _prefetch_observed_trails),
+    ),
 )

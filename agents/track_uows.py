@@ -17,6 +17,7 @@ from habitus.memory.uows import (
     SHARDS,
     UOWS,
     StepsCleared,
+    UowClaimed,
     UowEnded,
     UowForgotten,
 )
@@ -36,11 +37,12 @@ AGENT = Agent(
     sides=("user",),
     consumes=(
         on(UowCompleted, endings.complete),
+        on(UowClaimed, endings.make_way),
         when_due(UOWS, endings.review),
         on(PageDue, endings.clear_page),
     ),
     writes=(BACKLOG, JOBS, PATH_PIECES, SHARDS, UOWS),
     sends=(NextTurn,),
-    announces=(StepsCleared, UowEnded, UowForgotten, UowSharded),
+    announces=(StepsCleared, UowClaimed, UowEnded, UowForgotten, UowSharded),
     prefetch=(before(Event, _prefetch_uows),),
 )

@@ -48,15 +48,16 @@ class Core:
         `lanes` are the user lanes that they come on, each with a tenant that it has events of.
         """
         reads, kinds = ReadSet(self.state, self.policy), self._topology.preloaded_kinds
-        users = {(event.tenant, event.user_id) for event in events}
+        batch: defaultdict[type[Event], list[Event]] = defaultdict(list)
+        for event in events:
+            batch[type(event)].append(event)
+        of_users = (some for kind, some in batch.items() if kind.SIDE != "role")
+        users = {(event.tenant, event.user_id) for some in of_users for event in some}
         reads.users = [reads.view(*user) for user in users]
         reads.groups = {(kind, tenant, user, "") for tenant, user in users for kind in kinds}
         kinds = self._topology.preloaded_lane_kinds
         reads.lanes = [View(self.state, self.policy, lane, tenant, "") for tenant, lane in lanes]
         reads.groups |= {(k, one.tenant, one.lane.name, "") for one in reads.lanes for k in kinds}
-        batch: defaultdict[type, list[Event]] = defaultdict(list)
-        for event in events:
-            batch[type(event)].append(event)
         self._load(reads, batch)
 
     def prefetch_messages(self, envelopes: Sequence[Envelope]) -> None:
@@ -124,7 +125,7 @@ class Core:
         self._handle(ctx, type(message), message)
         return ctx.effects
 
-    def _load(self, reads: ReadSet, batch: Mapping[type, list[Any]]) -> None:
+    def _load(self, reads: ReadSet, batch: Mapping[Any, list[Any]]) -> None:
         try:
             reads.load()  # what is preloaded may say what else is needed
             load_batch(reads, batch, self._topology.prefetches)

@@ -18,10 +18,11 @@ from habitus.memory.uows import (
     Steps,
     StepsCleared,
     Uow,
+    UowClaimed,
     UowEnded,
     UowForgotten,
-    is_live,
     touch,
+    touch_observed,
 )
 from habitus.schemas.steps import Status, UowCompleted
 from habitus.schemas.times import DAY
@@ -29,13 +30,19 @@ from habitus.schemas.times import DAY
 
 def complete(ctx: HandlerContext, event: UowCompleted) -> None:
     known = ctx.get(UOWS, event.uow_id)
-    if known is None or (known.status is None and not (event.observed and is_live(known))):
-        _end(ctx, touch(ctx, event.uow_id), event.status, event)
+    if event.observed:
+        if uow := touch_observed(ctx, event.uow_id):
+            end(ctx, uow, event)
+    elif known is None or known.status is None or known.is_observed:
+        if known and known.is_observed and (uow := touch_observed(ctx, event.uow_id)):
+            uow.is_observed = False  # its engine tells of no steps, so the observed ones stand
+        end(ctx, touch(ctx, event.uow_id), event)
 
 
-def give_up(ctx: HandlerContext, uow: Uow) -> None:
-    """Nobody is going to say how it ended."""
-    _end(ctx, uow, "CANCELLED", None)
+def make_way(ctx: HandlerContext, claimed: UowClaimed) -> None:
+    if claimed.uow.path_length > len(claimed.uow.latest_steps):
+        ctx.delete_group(PATH_PIECES, claimed.uow.id)
+    _forget(ctx, claimed.uow)
 
 
 def review(ctx: HandlerContext, stored: Uow) -> None:
@@ -47,7 +54,7 @@ def review(ctx: HandlerContext, stored: Uow) -> None:
         # `due` is not moved by each event, so that the row's index entry stays put.
         uow.due = silent_at
     else:
-        give_up(ctx, uow)
+        end(ctx, uow, None)
 
 
 def clear_page(ctx: HandlerContext, page: PageDue) -> None:
@@ -55,7 +62,9 @@ def clear_page(ctx: HandlerContext, page: PageDue) -> None:
         ctx.announce(StepsCleared(work.uow_id, work.status, _take_page(ctx, work)))
 
 
-def _end(ctx: HandlerContext, uow: Uow, status: Status, event: UowCompleted | None) -> None:
+def end(ctx: HandlerContext, uow: Uow, event: UowCompleted | None) -> None:
+    """With no `event`, nobody is going to say how it went."""
+    status: Status = "CANCELLED" if event is None else event.status
     spread_if_large(ctx, uow)
     remains, uow.shards, uow.status = uow.shards, None, status
     steps: list[Steps] = [uow]

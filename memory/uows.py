@@ -162,7 +162,7 @@ class Uow(_UowUpToDue, kw_only=True):
     began_at: int = 0
     workflow: str | None = None  # of its last checkout or, once it has ended, of its example
     attributes: Attributes = msgspec.field(default_factory=dict)  # of its checkouts
-    is_observed: bool = False
+    is_observed: bool = False  # its engine has reported nothing of it
 
 
 class Shard(Record):
@@ -226,6 +226,12 @@ class UowForgotten(Signal):
     uow_id: str
 
 
+class UowClaimed(Signal):
+    """Its engine reports a UOW that had only been observed. What was observed makes way."""
+
+    uow: Uow
+
+
 class StepsCleared(Signal):
     """A further page of a large UOW's steps. `status` is None if they came after its end."""
 
@@ -235,22 +241,32 @@ class StepsCleared(Signal):
 
 
 def touch(ctx: HandlerContext, uow_id: str) -> Uow:
-    """The UOW, ready to be changed. One that has ended stays ended."""
+    """The UOW that an engine reports, ready to be changed. One that it has ended stays ended."""
     uow = ctx.edit(UOWS, uow_id)
     if uow is None:
-        due = ctx.after_days(ctx.policy.uow_silence_days)
-        return ctx.put(
-            UOWS, Uow(id=uow_id, active_at=ctx.stamp, due=due, began_at=ctx.stamp), uow_id
-        )
-    if uow.status is None and ctx.stamp > uow.active_at:
+        return _begin(ctx, uow_id)
+    if uow.is_observed:
+        ctx.announce(UowClaimed(uow))
+        taught, uow = uow.traces, _begin(ctx, uow_id)
+        uow.traces = taught  # so that a flag or an erasure still finds those roles
+    elif uow.status is None and ctx.stamp > uow.active_at:
         uow.active_at = ctx.stamp
     return uow
 
 
-def is_live(uow: Uow) -> bool:
-    """Whether its engine reports it as it runs. Then what is observed of it is passed over."""
-    has_steps = uow.path_length or uow.waiting or uow.failures or uow.shards or uow.status
-    return bool(has_steps) and not uow.is_observed
+def touch_observed(ctx: HandlerContext, uow_id: str) -> Uow | None:
+    """`touch` for what is observed. None if the UOW has ended, or its engine reports it."""
+    known = ctx.get(UOWS, uow_id)
+    if known is not None and not (known.is_observed and known.status is None):
+        return None
+    uow = ctx.edit(UOWS, uow_id) or _begin(ctx, uow_id)
+    uow.is_observed, uow.active_at = True, max(uow.active_at, ctx.stamp)
+    return uow
+
+
+def _begin(ctx: HandlerContext, uow_id: str) -> Uow:
+    due = ctx.after_days(ctx.policy.uow_silence_days)
+    return ctx.put(UOWS, Uow(id=uow_id, active_at=ctx.stamp, due=due, began_at=ctx.stamp), uow_id)
 
 
 def add_to_path(ctx: HandlerContext, uow: Uow, step: PathStep) -> int | None:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import aclosing, suppress
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
@@ -13,8 +14,15 @@ from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord, headers_
 from habitus.engine.topics import Topics
 from habitus.memory.erasure.tombstones import people_in
 from habitus.memory.rules import transfer
-from habitus.memory.rules.explain import NOT_FINAL, approvals_of, explain_step, show_later
+from habitus.memory.rules.explain import (
+    NOT_FINAL,
+    approvals_of,
+    explain_step,
+    show_later,
+    why_unanswered,
+)
 from habitus.memory.rules.rulebooks import Rulebook
+from habitus.memory.traces.runs import ObservedRun
 from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import HabitusError, Refusal
@@ -27,7 +35,7 @@ from habitus.service.decide import earlier_command, next_command
 from habitus.service.erasure import Erasures
 from habitus.service.rules import now
 from habitus.service.session import Session
-from habitus.service.traces.history import with_traces_assembled
+from habitus.service.traces.history import as_they_ran, users_of_traces
 
 _SPAN = re.compile(r"(\d{1,6}) ?([smhdw])", re.ASCII)
 _UNITS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY, "w": 7 * DAY}
@@ -38,7 +46,7 @@ async def explain_event(session: Session, event_id: str, user_id: str | None) ->
     if not isinstance(event, StepEvent):
         raise HabitusError(f"{event_id} is a {event.TYPE}: rules are tried on step events only")
     if event.observed:
-        raise HabitusError(f"{event_id} was observed after the fact, so no rule was tried on it")
+        raise HabitusError(why_unanswered(event))
     wanted = command_id(event.tenant, event.user_id, event.id)
     try:
         command = await earlier_command(session.backend, event, wanted)
@@ -103,9 +111,14 @@ async def try_change(
     topics = Topics(session.settings.topic_prefix)
     decoded = await asyncio.to_thread(in_order, LaneBatch(records, {}), topics, session.settings)
     events = await _not_erased(session, decoded)
+    erasures = await Erasures.among(session, users_of_traces(events))
+
+    def is_wanted(run: ObservedRun) -> bool:
+        is_erased = erasures.hide([run.user_id], run.start // 1000)
+        return user_id in (None, run.user_id) and not is_erased
 
     def play() -> Json:
-        for event in with_traces_assembled(events, user_id):
+        for event in as_they_ran(events, is_wanted):
             trial.play(event)
         return trial.report()
 
@@ -159,7 +172,15 @@ async def _fetch(session: Session, event_id: str, user_id: str | None) -> Event:
 async def _not_erased(session: Session, decoded: list[DecodedRecord]) -> list[Event]:
     timed = [(a.event, a.origin.timestamp) for a in decoded if a.event is not None]
     erasures = await Erasures.among(session, {p for event, _ in timed for p in people_in(event)})
-    return [event for event, at in timed if not erasures.hide(people_in(event), at, event.time)]
+    hidden = [erasures.hide(people_in(event), at, event.time) for event, at in timed]
+    events = [event for event, _ in timed]
+    # One span may name the person, and the others would pass for their service's.
+    traces = {one.uow_id for one in compress(events, hidden) if isinstance(one, SpansObserved)}
+    return [
+        event
+        for event, is_hidden in zip(events, hidden, strict=True)
+        if not (is_hidden or (isinstance(event, SpansObserved) and event.uow_id in traces))
+    ]
 
 
 async def _records(

@@ -66,6 +66,8 @@ class SimulatedTransport:
 
     async def decide(self, event: bytes, *, in_order: bool = False) -> Json:
         self._check()
+        if json.loads(event).get("observed") is True:
+            raise Refusal("invalid_event", "observed: such an event gets no command; publish it")
         self.apply(event)
         if not (commands := self._commands_for(json.loads(event))):
             raise Refusal("invalid_event", "type: only step events get a command")

@@ -15,6 +15,7 @@ from habitus.schemas.settings import Settings, from_environment
 from habitus.schemas.steps import StepEvent
 from habitus.service.backtest import Backtest
 from habitus.service.importers.files import label
+from habitus.service.traces.history import as_they_ran
 
 app = typer.Typer()
 
@@ -45,7 +46,7 @@ def backtest(
     change = [one.rule for one in read_rules(rules, settings, shared_book(scope, role))]
     if events is not None:
         trial, has_steps = Backtest(change, settings, user_id=user, listed=limit), False
-        for event in good_events(events, settings):
+        for event in as_they_ran(good_events(events, settings)):
             if tenant in (None, event.tenant):
                 trial.play(event)
                 has_steps |= isinstance(event, StepEvent) and user in (None, event.user_id)

@@ -17,7 +17,13 @@ from habitus.cli.rules.files import good_events
 from habitus.cli.rules.options import Owner, checked_id
 from habitus.engine.simulator import Simulator
 from habitus.memory.rules.commands import first_among
-from habitus.memory.rules.explain import NOT_FINAL, approvals_of, explain_step, show_later
+from habitus.memory.rules.explain import (
+    NOT_FINAL,
+    approvals_of,
+    explain_step,
+    show_later,
+    why_unanswered,
+)
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import HabitusError, Refusal
 from habitus.schemas.settings import Settings, from_environment
@@ -64,8 +70,11 @@ def _from_file(path: str, event_id: str, user_id: str | None) -> Json:
     simulator = Simulator(from_environment(Settings))
     played = ((one, _outputs(simulator, one)) for one in good_events(path, simulator.policy))
     for event, outputs in played:
-        command = first_among(outputs, event)
-        if command and event.id == event_id and user_id in (None, event.user_id):
+        if event.id != event_id or user_id not in (None, event.user_id):
+            continue
+        if isinstance(event, StepEvent) and event.observed:
+            raise HabitusError(why_unanswered(event))
+        if command := first_among(outputs, event):
             assert isinstance(event, StepEvent)
             told = simulator.read(event.tenant, partial(explain_step, event=event, command=command))
             if command["verdict"] in NOT_FINAL:

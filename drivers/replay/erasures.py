@@ -24,6 +24,7 @@ from habitus.memory.kernel.tables import encode
 from habitus.memory.procedures.catalogue import LISTINGS
 from habitus.memory.roles.records import ARCHIVE, HOLDERS
 from habitus.memory.roles.scratch import SCRATCH
+from habitus.memory.traces.records import TRACES
 from habitus.memory.uows import PATH_PIECES, UOWS
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.partitions import Lane
@@ -31,7 +32,8 @@ from habitus.schemas.policy import Policy
 from habitus.storage.postgres.connection import Database
 
 NAMING_OTHERS = [
-    table.kind for table in (HOLDERS, ARCHIVE, LISTINGS, SCRATCH, UOWS, PATH_PIECES, EXAMPLE_PAGES)
+    table.kind
+    for table in (HOLDERS, ARCHIVE, LISTINGS, SCRATCH, UOWS, PATH_PIECES, EXAMPLE_PAGES, TRACES)
 ]
 
 

@@ -13,7 +13,7 @@ from habitus.memory.guidance.examples import (
 )
 from habitus.memory.guidance.messages import ExampleGiven, ExampleRetracted, Situation
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.uows import UOWS, Uow, UowEnded
+from habitus.memory.uows import UOWS, Uow, UowClaimed, UowEnded
 from habitus.schemas.roles import ResultFlagged, UowCheckedOut
 from habitus.schemas.steps import Status
 
@@ -48,20 +48,24 @@ def give_example(ctx: HandlerContext, ended: UowEnded) -> None:
 
 
 def revise_example(
-    ctx: HandlerContext, uow: Uow, workflow: str, status: Status, course: Course
+    ctx: HandlerContext, uow: Uow, workflow: str, status: Status | None, course: Course
 ) -> None:
-    """More has become known of a UOW that has ended."""
-    if not uow.toxic:
-        _retract(ctx, uow)
+    """More has become known of a UOW that has ended. With no `status` it is no example."""
+    _retract(ctx, uow)
+    if status is not None and not uow.toxic:
         identity, uow.workflow = example_id(ctx.owner, uow.id, uow.active_at), workflow
         example = packed(Example(identity, uow.active_at, ctx.owner, status, course))
-        given = ExampleGiven(example, uow.active_at, has_facts=bool(course.facts()))
+        given = ExampleGiven(example, uow.began_at, has_facts=bool(course.facts()))
         ctx.send_to_role(workflow, given)
 
 
 def retract_example(ctx: HandlerContext, event: ResultFlagged) -> None:
     if uow := ctx.edit(UOWS, event.uow_id):
         _retract(ctx, uow)
+
+
+def retract_observed(ctx: HandlerContext, claimed: UowClaimed) -> None:
+    _retract(ctx, claimed.uow)
 
 
 def _retract(ctx: HandlerContext, uow: Uow) -> None:

@@ -345,3 +345,7 @@ def _winner(reader: Reader, event: StepEvent, command: Json, rules: list[Rule]) 
         "created_at": show_time(rule.created_at),
         "created_by_event": created[-1] if created else None,
     }
+
+
+def why_unanswered(observed: StepEvent) -> str:
+    return f"{observed.id} was observed after the fact, so no rule was tried on it"

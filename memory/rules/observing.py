@@ -16,7 +16,7 @@ from habitus.memory.rules.signals import (
     StartObserved,
     StepAnswered,
 )
-from habitus.memory.uows import PathStep
+from habitus.memory.uows import PathStep, Uow
 from habitus.schemas.steps import StepEvent
 
 _OBSERVED: dict[str, type[StepAnswered]] = {
@@ -27,10 +27,12 @@ _OBSERVED: dict[str, type[StepAnswered]] = {
 
 
 def observe_step(ctx: HandlerContext, event: StepEvent) -> None:
-    uow, rules, nothing = uows.touch(ctx, event.uow_id), own_rules(ctx), Decision()
-    if uows.is_live(uow):
-        return
-    uow.is_observed = True
+    if uow := uows.touch_observed(ctx, event.uow_id):
+        learn_from_step(ctx, uow, event)
+
+
+def learn_from_step(ctx: HandlerContext, uow: Uow, event: StepEvent) -> None:
+    rules, nothing = own_rules(ctx), Decision()
     attempt = event.attempt or attempts.failures(ctx, uow, event.step.id) + 1
     case = Case.of(event, attempt, None, ctx.policy.unknown_effect)
     kind, uow.agent_id = case.kind, case.agent_id or uow.agent_id

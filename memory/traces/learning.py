@@ -1,41 +1,46 @@
 """The user's side of a trace: its run is learned from as if its engine had reported it."""
 
-from msgspec.structs import replace
-
 from habitus.memory import endings, uows
 from habitus.memory.erasure import tombstones
 from habitus.memory.guidance import reporting
 from habitus.memory.guidance.examples import MOST_STEPS, Course, usable
 from habitus.memory.kernel.context import HandlerContext
-from habitus.memory.rules.observing import observe_step
+from habitus.memory.rules.observing import learn_from_step
 from habitus.memory.traces.records import RunObserved
 from habitus.memory.traces.runs import ObservedRun
-from habitus.memory.uows import UOWS, PathStep
+from habitus.memory.uows import UOWS, PathStep, Uow
 
 
 def learn_from_run(ctx: HandlerContext, observed: RunObserved) -> None:
-    run, known = observed.run, ctx.get(UOWS, observed.run.id)
-    if observed.revises:
-        is_due = known is not None and known.is_observed
-    else:  # or its engine has reported it, or it has been imported from a file
-        is_due = known is None or (known.status is None and not uows.is_live(known))
-    if not is_due or tombstones.covers(ctx, ctx.owner, run.start // 1000):
+    run, uow = observed.run, _uow_of(ctx, observed)
+    if uow is None:
         return
     news = set(observed.news)
     for attempt, event in run.events(ctx.tenant):
         if not observed.revises or attempt.span_id in news:
-            time = min(event.time, ctx.time)
-            then = ctx.on_behalf_of(ctx.cause.root, time, ctx.stamp, event.id)
-            observe_step(then, replace(event, time=time))
-    uow = uows.touch(ctx, run.id)
-    if not observed.revises:
-        uow.attributes = usable(run.attributes)
-        if ending := run.ending(ctx.tenant):
-            endings.complete(ctx, ending)
-        else:
-            endings.give_up(ctx, uow)
-    elif run.status is not None:
+            event.time = min(event.time, ctx.time)
+            then = ctx.on_behalf_of(ctx.cause.root, event.time, ctx.stamp, event.id)
+            learn_from_step(then, uow, event)
+    if observed.revises:
+        uow.status = run.status or uow.status
         reporting.revise_example(ctx, uow, run.workflow, run.status, _course(run))
+    else:
+        uow.attributes, uow.began_at = usable(run.attributes), observed.first_seen
+        endings.end(ctx, uow, run.ending(ctx.tenant))
+        if ended := ctx.edit(UOWS, run.id):
+            ended.began_at = observed.first_seen
+
+
+def _uow_of(ctx: HandlerContext, observed: RunObserved) -> Uow | None:
+    """None if its user has been erased, or if the run is known in another way: from its engine,
+    from a file, or from an earlier gathering of its spans."""
+    run, known = observed.run, ctx.get(UOWS, observed.run.id)
+    if tombstones.covers(ctx, ctx.owner, min(run.start // 1000, observed.first_seen)):
+        return None
+    if not observed.revises:
+        return uows.touch_observed(ctx, run.id) if known is None else None
+    is_the_same = known and known.is_observed and known.began_at == observed.first_seen
+    return ctx.edit(UOWS, run.id) if is_the_same else None
 
 
 def _course(run: ObservedRun) -> Course:

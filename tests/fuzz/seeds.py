@@ -47,6 +47,15 @@ _SIMPLE_EVENTS = {
         "vectors": [{"place": 0, "digest": "d", "vector": "fwAA"}],
     },
     "vectors-dropped": {"model": "m"},
+    "spans-observed": {
+        "uow_id": "trace",
+        "actor_id": "ada",
+        "spans": [
+            {"id": "top", "kind": "agent", "start": 1, "status": "FAILED", "attributes": {"a": 1}},
+            {"id": "call", "kind": "tool", "parent_id": "top", "name": "crm_get", "plugin": "crm"}
+            | {"start": 2, "end": 3, "status": "FAILED", "error": {"code": "503"}, "tokens": 5},
+        ],
+    },
     "user-erased": {},
 }
 
@@ -75,6 +84,7 @@ def _events():
     story.send("rule-deleted", rule_id="retry")
     story.started({"id": "wire", "show": ["amount"]}, data=DATA)
     story.completed("crm.get", data=DATA, metrics={"tokens": 5, "cost_usd": 0.1})
+    story.failed("crm.get", "503", uow_id="open", observed=True)
     for kind, fields in _SIMPLE_EVENTS.items():
         story.send(kind, **fields)
     story.later(days=100)

@@ -2,6 +2,7 @@
 
 from habitus.schemas.ids import derive
 from tests.support.fuzzing import PROCEDURE
+from tests.support.traced_story import spans_of
 
 MARK = "zq7mark"
 PERSON = f'{MARK}/Zoë "100%"'
@@ -95,6 +96,17 @@ def meet_guards(story, user=PERSON, mark=MARK):
         asked = story.started("wire1", uow_id=f"{mark}-wires", data={"to": mark}, user_id=user)
         if choice:
             story.answer(asked, choice, decided_by="cy")
+
+
+def be_traced(story, user=PERSON):
+    """One trace has settled, and a long one is still gathering. Only their roots name the user."""
+    for path in ("crm_get!503 crm_get erp_put", "crm_get " * 150):
+        story.later(seconds=30)
+        story.tick()
+        *calls, root = spans_of(story.now, path)
+        trace = dict.fromkeys(("uow_id", "user_id"), f"trace{len(story.events)}")
+        story.send("spans-observed", spans=[root], actor_id=user, **trace)
+        story.send("spans-observed", spans=calls, **trace)
 
 
 def _fill_the_index(story, user, mark):

@@ -8,7 +8,7 @@ from habitus.engine.simulator import Simulator
 from habitus.schemas.policy import Policy
 from tests.fuzz.seeds import seeds
 from tests.support.fuzzing import spoiled
-from tests.support.marked import PERSON, POLICY, live_a_life, work_with_colleagues
+from tests.support.marked import PERSON, POLICY, be_traced, live_a_life, work_with_colleagues
 from tests.support.story import Story
 from tests.support.workload import workload
 
@@ -22,6 +22,7 @@ def mixture(seed):
     dice, life = random.Random(seed), Story(**POLICY)
     live_a_life(life)
     work_with_colleagues(life, long_run=12)
+    be_traced(life)
     kinds = [json.loads(lines.splitlines()[1]) for lines in seeds("events")]
     elsewhere = [event | {"tenant": "other"} for event in workload(4, users=2, seed=seed)]
     stories = [life.events, kinds, workload(9, users=3, seed=seed), elsewhere]

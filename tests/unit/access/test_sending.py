@@ -41,7 +41,8 @@ def sendable(who):
 
 def test_governing_internal_and_unknown_types_are_for_admins():
     assert not sendable(ADA) & {*GOVERNING, "not-yet-invented"}
-    assert sendable(ENGINE) < sendable(ADA) <= set(EVENT_TYPES)
+    assert sendable(ENGINE) - sendable(ADA) == {"spans-observed"}  # which may name anybody
+    assert sendable(ENGINE) | sendable(ADA) <= set(EVENT_TYPES)
     assert not any(name.startswith(("rule-", "procedure-")) for name in sendable(ENGINE))
     assert sendable(Principal("key:x", tenant="acme")) > GOVERNING
 

@@ -18,6 +18,7 @@ from tests.support.footprints import core_modules, footprint, traced
 from tests.support.fuzzing import furnishing
 from tests.support.memory_story import MemoryEvents
 from tests.support.story import Events
+from tests.support.traced_story import TracedEvents
 
 each_agent = pytest.mark.parametrize("agent", AGENTS, ids=lambda agent: agent.name)
 
@@ -93,6 +94,10 @@ def test_the_handlers_of_a_signal_keep_their_order():
         "StartAnswered": "caching repeats trails runs",
         "CompletionAnswered": "caching streaks profiles repeats recoveries trails runs",
         "FailureAnswered": "streaks recoveries trails runs",
+        "StartObserved": "repeats trails",
+        "CompletionObserved": "profiles repeats recoveries trails",
+        "FailureObserved": "recoveries trails",
+        "UowClaimed": "endings reporting",
         "StepReleased": "attempts runs",
         "RuleRevised": "limits learn caching streaks teaching protection",
         "InsightApplied": "offers guards protection",
@@ -101,7 +106,7 @@ def test_the_handlers_of_a_signal_keep_their_order():
     }
 
 
-class Day(MemoryEvents, Events):
+class Day(MemoryEvents, TracedEvents, Events):
     pass
 
 
@@ -131,6 +136,10 @@ def test_in_a_story_each_agent_runs_on_its_sides_and_keeps_to_what_it_declares()
     )
     for user in ("ada", "bo"):
         day.answer(day.started("pay", user_id=user), "approve", decided_by="di")
+    day.trace("plan crm_get!503 crm_get " + "erp_get " * 200, uow_id="seen")
+    day.settle()
+    day.started("plan", uow_id="seen")
+    day.trace("plan", person="di")
     day.send("user-erased", user_id="di")
     day.days_pass(1)
     day.send("shadow-mode-set", enabled=True)

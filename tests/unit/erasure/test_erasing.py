@@ -17,6 +17,7 @@ from tests.support.marked import (
     MARK,
     PERSON,
     POLICY,
+    be_traced,
     live_a_life,
     meet_guards,
     meet_the_gate,
@@ -75,6 +76,7 @@ def test_nothing_is_left_of_someone_who_used_every_feature(story):
     nobodys |= {"findings"}  # the tests of guidance erase a value that one names
     meet_the_gate(story)
     meet_guards(story)
+    be_traced(story)
     # A new table fails here until the story puts the person in it.
     assert marked(story.simulator.rows()) == set(TABLES) - nobodys
     erase(story).one("notification", kind="user_erased")

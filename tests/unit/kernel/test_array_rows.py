@@ -27,6 +27,7 @@ PLACES = {
     "Call": "outcome caller time",
     "Protected": "plugin since is_running excused held_at",
     "Link": "parent digests partly after",
+    "Sighting": "span person",
 }
 
 

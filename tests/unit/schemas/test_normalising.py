@@ -37,6 +37,7 @@ FULL = {
     "data": {"items": [1, 2.5, "é", None]},
     "expects": ["items"],
     "client_verdict": {"verdict": "stop", "version": 2, "rule_id": "r", "acted": ["r"]},
+    "observed": True,
     "metrics": {"tokens": 7},
     "error": {"code": "429"},
 }
