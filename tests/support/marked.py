@@ -99,10 +99,8 @@ def meet_guards(story, user=PERSON, mark=MARK):
 
 
 def be_traced(story, user=PERSON):
-    """One trace has settled, and a long one is still gathering. Only their roots name the user."""
+    """A short trace and a long one, which have yet to settle."""
     for path in ("crm_get!503 crm_get erp_put", "crm_get " * 150):
-        story.later(seconds=30)
-        story.tick()
         *calls, root = spans_of(story.now, path)
         trace = dict.fromkeys(("uow_id", "user_id"), f"trace{len(story.events)}")
         story.send("spans-observed", spans=[root], actor_id=user, **trace)

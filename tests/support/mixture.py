@@ -21,8 +21,8 @@ def mixture(seed):
     """Several stories shuffled together, with repeats, bad events, ticks and erasures."""
     dice, life = random.Random(seed), Story(**POLICY)
     live_a_life(life)
-    work_with_colleagues(life, long_run=12)
     be_traced(life)
+    work_with_colleagues(life, long_run=12)
     kinds = [json.loads(lines.splitlines()[1]) for lines in seeds("events")]
     elsewhere = [event | {"tenant": "other"} for event in workload(4, users=2, seed=seed)]
     stories = [life.events, kinds, workload(9, users=3, seed=seed), elsewhere]

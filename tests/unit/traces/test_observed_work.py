@@ -1,6 +1,5 @@
 """What is seen after the fact teaches, but commands nothing and holds nothing."""
 
-from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -134,7 +133,7 @@ def test_repeats_of_a_costly_step_that_were_observed_propose_a_cache():
     assert [one.id for _, one in story.read(lambda r: r.rows(INSIGHTS))] == ["cache:llm_ask"]
 
 
-@pytest.mark.parametrize(("first", "second"), permutations([as_a_trace, as_events]))
+@pytest.mark.parametrize(("first", "second"), [(as_a_trace, as_events), (as_events, as_a_trace)])
 def test_a_run_that_comes_both_as_a_file_and_as_spans_counts_once(first, second):
     story = Traced(retry_learn_failures=2)
     first(story, "a crm_get!503", uow_id="t", tokens=5)
