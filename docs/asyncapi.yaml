@@ -2056,7 +2056,9 @@ components:
 
         `name` is `<plugin>_<action>` if it has a `plugin`. `digest` stands for its arguments, and
 
-        `instance` tells apart the copies of a job. A `job` names its parent''s job in `workflow`.'
+        calls of another `instance`, such as the copies of a job, are never attempts at one step. A
+
+        `job` names its parent''s job in `workflow`.'
       properties:
         id: {maxLength: 255, minLength: 1, type: string}
         kind:

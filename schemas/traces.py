@@ -18,7 +18,8 @@ class Span(Struct):
     """All that is kept of a span, or of one event of a job's run. Those of one `id` add up.
 
     `name` is `<plugin>_<action>` if it has a `plugin`. `digest` stands for its arguments, and
-    `instance` tells apart the copies of a job. A `job` names its parent's job in `workflow`.
+    calls of another `instance`, such as the copies of a job, are never attempts at one step. A
+    `job` names its parent's job in `workflow`.
     """
 
     id: Name

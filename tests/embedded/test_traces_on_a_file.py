@@ -82,7 +82,9 @@ def test_explain_says_that_no_rule_was_tried_on_an_observed_event(file, story):
     assert file.send(*story.events) == []
     (events := file.folder / "events.jsonl").write_bytes(as_lines(story.events))
     for source in (("--database", file.path), ("--events", events)):
-        assert "no rule was tried" in habitus(file, "explain", observed.id, *source, status=2).stderr
+        assert (
+            "no rule was tried" in habitus(file, "explain", observed.id, *source, status=2).stderr
+        )
 
 
 @pytest.mark.parametrize("is_simulated", [False, True])
@@ -90,7 +92,9 @@ def test_the_client_publishes_observed_events_and_is_refused_a_decision_on_one(
     tmp_path, is_simulated, caplog
 ):
     failure = {"type": "step-failed", "step": {"id": "a"}, "error": {"code": "503"}}
-    client = LocalHabitus(user_id="ada") if is_simulated else Habitus("ada", database=tmp_path / "d")
+    client = (
+        LocalHabitus(user_id="ada") if is_simulated else Habitus("ada", database=tmp_path / "d")
+    )
     with client:
         assert client.decide(failure | {"uow_id": "u", "observed": True}) is None
         assert "gets no command; publish it" in caplog.text

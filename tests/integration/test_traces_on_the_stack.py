@@ -105,7 +105,9 @@ def test_with_the_clock_on_they_settle_by_themselves_however_they_are_dated(serv
         assert not names(deployment, "zenobia")
 
         rules = tmp_path / "rules.json"
-        rules.write_bytes(orjson.dumps([written("r", "conditional_skip", on_step("crm_*"), "skip")]))
+        rules.write_bytes(
+            orjson.dumps([written("r", "conditional_skip", on_step("crm_*"), "skip")])
+        )
         report = habitus(deployment, "backtest", rules, "--since", "1h", "--json").json
         assert sorted(one["uow_id"] for one in report["differences"]) == IDS[:3]
 

@@ -1,6 +1,5 @@
 """Whatever is done to a request, it is refused, or all that is kept of it is a valid event."""
 
-import copy
 import json
 import math
 import random
