@@ -34,6 +34,7 @@ KNOWN = {
     "version": [1],
     "bullet_id": ["ret-00001"],
     "template": ["find-and-complete"],
+    "trace_id": ["trace"],
     "type_name": ["rule-saved"],
 }
 AWKWARD = [
@@ -71,6 +72,8 @@ def furnishing():
     }
     terms = {"approvers": ["bo@example.org"], "escalate_to": ["cy"], "escalate_after_seconds": 9}
     story.rule("pair", "require_approval", trigger, "ask", terms | {"show": ["a.b"]})
+    span = {"id": "trace", "kind": "job", "name": "load", "start": 1}
+    story.send("spans-observed", uow_id="trace", spans=[span])
     return [{k: v for k, v in event.items() if k != "tenant"} for event in story.events]
 
 
