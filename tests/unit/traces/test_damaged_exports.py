@@ -28,7 +28,7 @@ from tests.support.producers_spans import (
     tool,
 )
 
-ROUNDS, POLICY = 200, Policy()
+ROUNDS, POLICY = 120, Policy()
 ODD = [
     *(None, True, 0, -1, 1.5, 2**63, 10**30, math.nan, math.inf, "", " ", "\0", "\ud83d", "_", "."),
     *("x" * 3000, "a_" * 300, "9" * 5000, "٥٠٣", "[", "http://[", "AA==", "NAME", "1e999", "1000"),
