@@ -57,7 +57,7 @@ def test_they_go_on_gathering_whatever_is_done_to_the_stack_between_their_spans(
 
     with File(tmp_path / "habitus.db") as file:
         assert file.send(*calls) == []
-        worker = deployment.start_worker(HABITUS_WORKER_ID="one")
+        worker = deployment.start_worker()
         habitus(deployment, "move", file.path)
     assert publish(deployment, early + roots[:3]) == []
     habitus(deployment, "backup", backup := tmp_path / "gathering.backup")

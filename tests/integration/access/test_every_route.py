@@ -57,6 +57,8 @@ def plant(tenant):
     bullet = {"section": "retrieval_strategies", "words": f"Prefer {MARK}"}
     story.send("playbook-evolved", base_version=1, operations=[{"op": "ADD", "bullet": bullet}])
     story.send("step-started", data=MARK)
+    span = {"id": "job", "kind": "job", "parent_id": "trace", "name": MARK, "start": 1}
+    story.send("spans-observed", uow_id="trace", spans=[span])
     events = furnishing() + [one | {"id": f"mark-{one['id']}"} for one in story.events]
     outputs = tenant.admin.post("/v1/events?wait=true", json=events).json()["outputs"]
     assert [one["caused_by"] for one in outputs if one["type"] == "dead-letter"] == ["mark-e9"]
@@ -190,7 +192,7 @@ def test_every_route_gives_strangers_nothing_and_the_right_keys_the_marks(plante
         answer = call(acme.admin, method, path, acme.name)
         assert not is_turned_away(answer) and answer.status_code < 500, (path, answer.text)
         marked |= {path} if MARK in answer.text else set()
-    assert marked >= MARKED_FOR_ADMINS
+    assert marked >= MARKED_FOR_ADMINS | {"/v1/traces", "/v1/traces/{trace_id}"}
     assert holdings(acme)[0] != before[0]
 
 
@@ -230,6 +232,7 @@ def test_an_engine_reaches_every_users_work_and_changes_no_rule_or_memory(plante
     }
     assert reached == {
         *(("POST", path) for path in ("/v1/events", "/v1/decide", "/v1/recall", "/mcp")),
+        *(("POST", path) for path in ("/v1/traces", "/api/v1/lineage", "/api/v1/lineage/batch")),
         ("POST", "/v1/rule-copies"),
         ("POST", "/v1/uows/{uow_id}/checkout"),
         ("PATCH", "/v1/uows/{uow_id}/scratch"),
