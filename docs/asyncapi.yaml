@@ -2466,6 +2466,7 @@ components:
             type: object
           - {type: 'null'}
         guidance_only: {default: false, type: boolean}
+        observed: {default: false, type: boolean}
         type: {type: string, const: uow-checked-out}
       required: [type, id, user_id, uow_id]
       title: UowCheckedOut

@@ -30,11 +30,12 @@ from habitus.schemas.times import DAY
 
 def complete(ctx: HandlerContext, event: UowCompleted) -> None:
     known = ctx.get(UOWS, event.uow_id)
+    is_open = known is None or known.status is None
     if event.observed:
-        if uow := touch_observed(ctx, event.uow_id):
+        if is_open and (uow := touch_observed(ctx, event.uow_id)):
             end(ctx, uow, event)
-    elif known is None or known.status is None or known.is_observed:
-        if known and known.is_observed and (uow := touch_observed(ctx, event.uow_id)):
+    elif is_open or (known and known.is_observed):
+        if is_open and known and known.is_observed and (uow := ctx.edit(UOWS, known.id)):
             uow.is_observed = False  # its engine tells of no steps, so the observed ones stand
         end(ctx, touch(ctx, event.uow_id), event)
 
@@ -80,6 +81,7 @@ def end(ctx: HandlerContext, uow: Uow, event: UowCompleted | None) -> None:
     ended = Uow(id=uow.id, active_at=ctx.stamp, status=status, due=due, remains=remains)
     ended.traces, ended.blamed, ended.toxic = uow.traces, uow.blamed, uow.toxic
     ended.workflow, ended.is_observed = uow.workflow, uow.is_observed
+    ended.traced_since = uow.traced_since
     _keep_writes(uow, ended)
     ctx.put(UOWS, ended, uow.id)
 

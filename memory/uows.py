@@ -163,6 +163,7 @@ class Uow(_UowUpToDue, kw_only=True):
     workflow: str | None = None  # of its last checkout or, once it has ended, of its example
     attributes: Attributes = msgspec.field(default_factory=dict)  # of its checkouts
     is_observed: bool = False  # its engine has reported nothing of it
+    traced_since: int | None = None  # when the first span came, if it was made of a trace
 
 
 class Shard(Record):
@@ -255,12 +256,13 @@ def touch(ctx: HandlerContext, uow_id: str) -> Uow:
 
 
 def touch_observed(ctx: HandlerContext, uow_id: str) -> Uow | None:
-    """`touch` for what is observed. None if the UOW has ended, or its engine reports it."""
+    """`touch` for an observed event. None if the UOW is known from its engine or from a trace."""
     known = ctx.get(UOWS, uow_id)
-    if known is not None and not (known.is_observed and known.status is None):
+    if known is not None and (not known.is_observed or known.traced_since is not None):
         return None
     uow = ctx.edit(UOWS, uow_id) or _begin(ctx, uow_id)
-    uow.is_observed, uow.active_at = True, max(uow.active_at, ctx.stamp)
+    if uow.status is None:
+        uow.is_observed, uow.active_at = True, max(uow.active_at, ctx.stamp)
     return uow
 
 

@@ -20,6 +20,7 @@ class UowCheckedOut(Event):
     limit: Annotated[int, *limits(ge=0)] | None = None
     attributes: dict[str, Label] | None = None
     guidance_only: bool = False
+    observed: bool = False  # it only gives its attributes, and gets no view
 
     def __post_init__(self) -> None:
         if self.role_id is None and not self.guidance_only:

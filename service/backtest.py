@@ -20,6 +20,7 @@ from habitus.schemas.dependencies import DependencyChanged
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.outputs import RuleChanged, RuleCommand
 from habitus.schemas.policy import Policy
+from habitus.schemas.roles import UowCheckedOut
 from habitus.schemas.rules import (
     InsightApplied,
     RuleDeleted,
@@ -110,7 +111,7 @@ class Backtest:
             return
         if isinstance(event, StepEvent) and event.client_verdict is not None:
             event = replace(event, client_verdict=None)  # it would stand on both sides
-        if isinstance(event, StepEvent | UowCompleted) and event.observed:
+        if isinstance(event, StepEvent | UowCompleted | UowCheckedOut) and event.observed:
             event = replace(event, observed=False)  # as if its engine had asked
         self._counts["events"] += 1
         for owner in (TENANT, event.user_id):

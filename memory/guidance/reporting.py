@@ -55,7 +55,7 @@ def revise_example(
     if status is not None and not uow.toxic:
         identity, uow.workflow = example_id(ctx.owner, uow.id, uow.active_at), workflow
         example = packed(Example(identity, uow.active_at, ctx.owner, status, course))
-        given = ExampleGiven(example, uow.began_at, has_facts=bool(course.facts()))
+        given = ExampleGiven(example, uow.traced_since or 0, has_facts=bool(course.facts()))
         ctx.send_to_role(workflow, given)
 
 

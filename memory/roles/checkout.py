@@ -72,6 +72,10 @@ def show_memory(shown: list[Entry]) -> Json:
 
 
 def check_out(ctx: HandlerContext, event: UowCheckedOut) -> None:
+    if event.observed:  # nobody waits for a view, so it only gives the UOW its attributes
+        if seen := uows.touch_observed(ctx, event.uow_id):
+            reporting.situation(ctx, seen, event)
+        return
     uow = uows.touch(ctx, event.uow_id)
     role_id = None if event.guidance_only else event.role_id
     if role_id and uow.status is None:

@@ -25,10 +25,9 @@ def learn_from_run(ctx: HandlerContext, observed: RunObserved) -> None:
         uow.status = run.status or uow.status
         reporting.revise_example(ctx, uow, run.workflow, run.status, _course(run))
     else:
-        uow.attributes, uow.began_at = usable(run.attributes), observed.first_seen
+        uow.attributes = usable(run.attributes)
+        uow.began_at = uow.traced_since = observed.first_seen
         endings.end(ctx, uow, run.ending(ctx.tenant))
-        if ended := ctx.edit(UOWS, run.id):
-            ended.began_at = observed.first_seen
 
 
 def _uow_of(ctx: HandlerContext, observed: RunObserved) -> Uow | None:
@@ -39,8 +38,7 @@ def _uow_of(ctx: HandlerContext, observed: RunObserved) -> Uow | None:
         return None
     if not observed.revises:
         return uows.touch_observed(ctx, run.id) if known is None else None
-    is_the_same = known and known.is_observed and known.began_at == observed.first_seen
-    return ctx.edit(UOWS, run.id) if is_the_same else None
+    return ctx.edit(UOWS, run.id) if known and known.traced_since == observed.first_seen else None
 
 
 def _course(run: ObservedRun) -> Course:

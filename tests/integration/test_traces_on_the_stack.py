@@ -76,7 +76,7 @@ def test_they_go_on_gathering_whatever_is_done_to_the_stack_between_their_spans(
     assert {one["type"] for one in outputs[0]} >= {"memory-changed", "rule-changed"}
     examples, *_ = found = deployment.read(learned)
     assert found == simulator.read("default", learned)
-    assert examples[0] == "dag etl FAILED: load! read!" and len(examples) == 7
+    assert examples[0] == "dag etl FAILED: read! load!" and len(examples) == 7
     settled(deployment)
     assert habitus(deployment, "replay", "--snapshot", backup, "--json").json["exact"]
 

@@ -92,7 +92,6 @@ class Timeline:
         for time, case, kind, fields in self._moments():
             number = numbers[case.id] = numbers.get(case.id, 0) + (kind not in _UNNUMBERED)
             workflow = self.workflow or (None if as_one_workflow else case.workflow)
-            is_marked = (observed or case.workflow) and kind != UowCheckedOut.TYPE
             yield {
                 "id": f"{case.id}/{_UNNUMBERED.get(kind, number)}",
                 "type": kind,
@@ -102,7 +101,7 @@ class Timeline:
                 "uow_id": case.id,
                 **({"agent_id": workflow} if workflow else {}),
                 **fields,
-                **({"observed": True} if is_marked else {}),
+                **({"observed": True} if observed or case.workflow else {}),
             }
 
     def _moments(self) -> Iterator[tuple[int, Case, str, Json]]:

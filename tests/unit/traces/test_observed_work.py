@@ -234,3 +234,15 @@ def test_an_engine_that_reports_only_the_ending_ends_the_observed_steps():
     story.end(**LIVE)
     story.end(**LIVE | {"status": "FAILED"})
     assert story.examples() == ["live ada COMPLETED: a b"]
+
+
+def test_an_observed_checkout_gives_attributes_and_a_failure_may_come_after_the_ending():
+    story, said = Traced(), LIVE | {"observed": True}
+    assert story.send("uow-checked-out", attributes={"plan": "free"}, **said) == []
+    story.started("a", **said)
+    story.end(**said)
+    story.failed("a", "503", **said)
+    story.end(status="FAILED", **said)
+    assert story.examples() == ["live ada COMPLETED: a"]
+    assert b"free" in b"".join(story.rows("example_page").values())
+    assert len(story.rows("error_watch")) == 1
