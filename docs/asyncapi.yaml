@@ -2056,7 +2056,9 @@ components:
 
         `name` is `<plugin>_<action>` if it has a `plugin`. `digest` stands for its arguments, and
 
-        `instance` tells apart the copies of a job. A `job` names its parent''s job in `workflow`.'
+        calls of another `instance`, such as the copies of a job, are never attempts at one step. A
+
+        `job` names its parent''s job in `workflow`.'
       properties:
         id: {maxLength: 255, minLength: 1, type: string}
         kind:
@@ -2464,6 +2466,7 @@ components:
             type: object
           - {type: 'null'}
         guidance_only: {default: false, type: boolean}
+        observed: {default: false, type: boolean}
         type: {type: string, const: uow-checked-out}
       required: [type, id, user_id, uow_id]
       title: UowCheckedOut
