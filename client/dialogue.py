@@ -67,6 +67,15 @@ class Dialogue:
         """`attempt` is the number as far as it is known here, for an event that names none."""
         return self._as_approved(await self._send(event, attempt))
 
+    def expect_state(self) -> None:
+        """For a step that an earlier passage began: habitus is to decide all its events."""
+        self._holds_state = True
+
+    async def look(self, now: Progress) -> Progress:
+        """The next command if it has come, and else `now`."""
+        following = await self._next(now, 0)
+        return following if isinstance(following, Progress) else now
+
     async def _send(self, event: Json, attempt: int) -> Progress:
         connection = self._connection
         # The data is left out, since an engine may store what it is given here.

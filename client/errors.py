@@ -49,6 +49,14 @@ class Unanswered(Halted):
     """The step's time ran out while it waited for a person, for its turn or for habitus."""
 
 
+class ToolFailed(Exception):
+    """A failure that the model is told of. `outcome` is what it gets, or what becomes that."""
+
+    def __init__(self, text: str, outcome: Any) -> None:
+        super().__init__(text)
+        self.outcome = outcome
+
+
 class Withdrawal(Exception):
     """Mixed into an engine's control flow by which a step that is held gives its start up."""
 

@@ -72,7 +72,8 @@ class Execution:
             is_spent = failed and not self._arguments.can_restore()
             self._nest.close(failed=failed, is_spent=is_spent, took_effect=self._took_effect)
 
-    async def _run(self) -> Any:
+    async def _admit(self) -> Progress:
+        """From the start, through its questions and waits, to the verdict that it runs under."""
         call, step = self._call, self._step
         self._nest.claim()
         self._is_open = True
@@ -89,7 +90,11 @@ class Execution:
             raise HALTS.get(now.verdict or "", Rejected)(now.reason)
         if now.verdict == "approve" and call.seconds_left() <= 0:  # its engine may be retrying it
             raise Unanswered(f"{step.name} was approved after its time had run out.")
-        ran = await call.once(partial(self._attempts, now))
+        return now
+
+    async def _run(self) -> Any:
+        now = await self._admit()
+        ran = await self._call.once(partial(self._attempts, now))
         self._is_open = False
         if ran.event is None:
             return ran.result

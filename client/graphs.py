@@ -22,6 +22,7 @@ class Node:
         self.config, runner = config, config["configurable"][RUNNER]
         while not isinstance(runner, partial):  # a node's timeout puts a guard around it
             runner = inspect.getclosurevars(runner).nonlocals["call"]
+        self.runner = runner
         self.task, self._futures = runner.args[0](), runner.keywords["futures"]
         self.loop = runner.keywords["schedule_task"].__self__
         outer = self.loop.config

@@ -1,7 +1,5 @@
 """A decorated function in a LangGraph node, which the graph may run again or beside others."""
 
-import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,6 +13,7 @@ from habitus.client.failures import describe_failure
 from habitus.client.nesting import Duplicate
 from habitus.client.questions import Answer, Question
 from habitus.client.runs import current_run
+from habitus.client.serialization import comparable
 from habitus.schemas.envelope import Json
 from habitus.schemas.steps import Error
 
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 _HALTS = "habitus_halts"
 _SPENT = "habitus_spent"
-_PLACEHOLDER = re.compile(r"<(\w+) [0-9a-f]{32}>")
 
 
 class Halts:
@@ -67,7 +65,7 @@ class NodeCall(Call):
     async def ask(self, question: Question) -> Answer | None:
         if question.kind != "approval":
             return await super().ask(question)
-        approval = SavedApproval(self._node, [question.step_name, _comparable(question.data)])
+        approval = SavedApproval(self._node, [question.step_name, comparable(question.data)])
         with approval.watching():
             answer = await super().ask(question)
         self._approval = approval if approval.index is not None else None
@@ -169,8 +167,3 @@ def was_turned_away(call: Call, error: Exception) -> bool:
     with suppress(Exception):  # of the step's own `code` function, which is logged elsewhere
         code = call.code_of(error)
     return Error(**describe_failure(error, code, is_write=True)).turned_away
-
-
-def _comparable(data: Any) -> str:
-    """What is not sent, such as a client or `self`, has a new placeholder each time."""
-    return _PLACEHOLDER.sub(r"<\1>", json.dumps(data, sort_keys=True))

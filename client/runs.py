@@ -1,8 +1,9 @@
 """A unit of work: the steps called inside one `with` block, and how it ended."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from typing import Any, Literal, Self, TypedDict, Unpack
 
@@ -75,6 +76,15 @@ class Run:
         self.describe({})
         event = {"id": derive("end", self.id), "type": "uow-completed", "status": status}
         self._connection.publish(self._connection.stamped(self.envelope | self._report | event))
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        """For adapters: the steps inside are this run's, and leaving does not end it."""
+        token = _open_runs.set((*_open_runs.get(), self))
+        try:
+            yield
+        finally:
+            _open_runs.reset(token)
 
     def __enter__(self) -> Self:
         self._token = _open_runs.set((*_open_runs.get(), self))

@@ -1,7 +1,9 @@
 """Python values as JSON that habitus accepts, and a cached result back again, both unchanged."""
 
 import dataclasses
+import json
 import math
+import re
 import uuid
 from collections.abc import Callable, Iterable
 from datetime import date, time
@@ -20,6 +22,7 @@ from habitus.schemas.parsing import clean_text
 ROOM = 160_000
 _DEEPEST = 32
 _A_NUMBER = 5
+_PLACEHOLDER = re.compile(r"<(\w+) [0-9a-f]{32}>")
 MARK = "$habitus"  # a list of the words below, in data that is not simply the result
 WRAPPED = "wrapped"  # the result is not an object, and stands under "result"
 TYPED = "typed"  # the function's return annotation rebuilds it
@@ -31,6 +34,11 @@ Function = Callable[..., Any]
 def opaque(value: object = None) -> str:
     """Stands for what is not sent. It is never empty, and equals nothing, so no cache is misled."""
     return f"<{type(value).__name__} {uuid.uuid4().hex}>"
+
+
+def comparable(data: Any) -> str:
+    """What is not sent, such as a client or `self`, has a new placeholder each time."""
+    return _PLACEHOLDER.sub(r"<\1>", json.dumps(data, sort_keys=True))
 
 
 class _Full(Exception):

@@ -1,5 +1,6 @@
 """LangGraph: an agent's tool calls run under their verdicts, and questions become interrupts."""
 
 from habitus.client.langgraph.middleware import HabitusMiddleware
+from habitus.client.langgraph.node import HabitusToolNode
 
-__all__ = ["HabitusMiddleware"]
+__all__ = ["HabitusMiddleware", "HabitusToolNode"]

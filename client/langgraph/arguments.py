@@ -3,10 +3,8 @@
 import inspect
 import json
 import uuid
-from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, get_type_hints
@@ -16,10 +14,8 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langchain_core.utils.pydantic import get_fields
 from langgraph.prebuilt import ToolRuntime
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
-from pydantic.v1 import BaseModel as BaseModelV1
-from pydantic_core import to_jsonable_python
 
+from habitus.client.readable import readable
 from habitus.client.serialization import Snapshot
 from habitus.client.variants import variant_of
 from habitus.schemas.envelope import Json
@@ -43,7 +39,7 @@ class Arguments:
         if tool is not None:
             with suppress(Exception):  # the tool itself will say what is wrong
                 self._settled = self._settle(tool, call_id)
-        self.inputs: Json = _readable(self._settled)
+        self.inputs: Json = readable(self._settled)
         self._fields = _fields_of(tool)
         for name, field in self._fields.items():
             if field.alias in self.chosen and name in self.inputs:
@@ -73,7 +69,7 @@ class Arguments:
             and not (name in self._fields and self._fields[name].default_factory)
         }
         name = self.tool.name if self.tool else None
-        described = [name, _readable(self.chosen), _readable(plain)]
+        described = [name, readable(self.chosen), readable(plain)]
         return derive(json.dumps(described, sort_keys=True, default=lambda v: type(v).__name__))
 
     def variant(self, runtime: ToolRuntime[Any, Any]) -> str:
@@ -130,26 +126,3 @@ def _variant_of(function: Any) -> str:
         return _variants.get(function) or _variants.setdefault(function, variant_of(function))
     except TypeError:  # it cannot be a key
         return variant_of(function)
-
-
-def _readable(value: Any) -> Any:
-    """Validation makes objects of the model's numbers and text, which rules must still read."""
-    if isinstance(value, str | int | float | Secret | SecretStr | SecretBytes | None):
-        return value
-    if isinstance(value, Decimal) and value.is_finite():
-        number = int(value) if value == value.to_integral_value() else float(value)
-        return number if Decimal(str(number)) == value else value
-    if isinstance(value, dict):
-        return {str(_readable(key)): _readable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_readable(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(_readable, value), key=repr)
-    if isinstance(value, BaseModel | BaseModelV1):
-        aliases = {name: field.alias for name, field in get_fields(type(value)).items()}
-        return {aliases.get(name) or name: _readable(item) for name, item in value}
-    if is_dataclass(value) and not isinstance(value, type):
-        return {field.name: _readable(getattr(value, field.name)) for field in fields(value)}
-    with suppress(Exception):  # an object of no known kind, which is sent as a placeholder
-        return value if isinstance(value, Iterator) else to_jsonable_python(value)
-    return value

@@ -1,6 +1,7 @@
 """One passage of a tool call through the middleware, judged wherever it may run."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,15 +15,14 @@ from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 
 from habitus.client import graphs
-from habitus.client.client import Habitus
-from habitus.client.errors import Rejected, SkipRemaining, Stopped, steers
+from habitus.client.errors import Rejected, SkipRemaining, Stopped, ToolFailed, steers
 from habitus.client.langgraph.arguments import Arguments
 from habitus.client.langgraph.intercept import Chain, Handler, InterceptedRequest, real
 from habitus.client.langgraph.internals import Loop
 from habitus.client.langgraph.journal import Journal, Spent
 from habitus.client.langgraph.relay import Leg
-from habitus.client.langgraph.tools import Place, ToolCall, ToolFailed
-from habitus.client.langgraph.turns import Invocation, Tried
+from habitus.client.langgraph.tools import Place, ToolCall
+from habitus.client.langgraph.turns import Invocation, Tried, Turns
 from habitus.client.nodes import Halts, was_turned_away
 from habitus.client.steps import Step
 from habitus.client.sync_async import BLOCKING, Pace, finish
@@ -35,29 +35,30 @@ NOTHING_LEFT = "habitus_skip_remaining"
 class Gate:
     def __init__(
         self,
-        habitus: Habitus,
-        steps: Mapping[str, Step],
+        turns: Turns,
         invocation: Invocation,
         envelope: Json,
         request: ToolCallRequest,
-        longest_hold: float,
+        key: str | None = None,
     ) -> None:
-        self.longest_hold = longest_hold  # in seconds, after which the graph is interrupted
-        self.habitus, self.envelope, self.request = habitus, envelope, request
-        self._steps, self._invocation = steps, invocation
+        """`key` tells the call from others that the same task of the graph makes."""
+        # In seconds, after which the graph is interrupted.
+        self.longest_hold = turns.longest_hold if invocation.can_resume else math.inf
+        self.habitus, self.envelope, self.request = turns.habitus, envelope, request
+        self._steps, self.step_of, self._invocation = turns.steps, turns.step_of, invocation
         # A model may give two calls one id; the graph's task for each is distinct.
         info = request.runtime.execution_info
-        self.task_id = info.task_id if info else None
+        self.task_id = key or (info.task_id if info else None)
         self._call_id = request.tool_call["id"]
         self._running: Arguments | None = None
         self._open_legs = 0
-        self._halts = Halts(graphs.current_node(), habitus)
+        self._halts = Halts(graphs.current_node(), self.habitus)
         self._onward: tuple[Pace, Chain]
         self._fallbacks: set[str] = set()  # that are on their way through the later middleware
 
-    async def enter(self, pace: Pace, handler: Handler) -> Any:
+    async def enter(self, pace: Pace, chain: Chain) -> Any:
         """Hand the request to the later middleware."""
-        chain, request = Chain.behind(handler), self.request
+        request = self.request
         self._onward = pace, chain
         try:
             self.check_not_halted()
@@ -87,9 +88,6 @@ class Gate:
         return await self._invoke(
             None, pace, tool, injected | {"type": "tool_call"}, runtime.config
         )
-
-    def step_of(self, name: str) -> Step:
-        return self._steps.get(name) or Step.named(name)
 
     def check_not_halted(self) -> None:
         if self._invocation.halt is not None:

@@ -53,8 +53,7 @@ class Loop:
         saver, config = self._loop.checkpointer, self._loop.checkpoint_config
         if saver is not None:
             put = saver.put_writes if pace is BLOCKING else saver.aput_writes
-            task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, value))
-            await pace.call(put, config, [("habitus", {key: value})], task_id)
+            await pace.call(put, config, [("habitus", {key: value})], _task_id(value))
 
     def has_old_journal(self, task_id: str | None) -> bool:
         """Whether version 0.1, which saved each phase bare, began this task's step."""
@@ -64,10 +63,68 @@ class Loop:
 
     async def earlier_errors(self, pace: Pace) -> list[str]:
         """Those of the tasks at which the thread stood before this invocation."""
-        saver, config = self._loop.checkpointer, self._loop._initial_checkpoint_config
-        saved = saver.get_tuple(config) if pace is BLOCKING else await saver.aget_tuple(config)
+        saved = await self._checkpoint(pace, self._loop._initial_checkpoint_config)
         writes = (saved and saved.pending_writes) or ()
         return [repr(value) for _, channel, value in writes if channel == "__error__"]
+
+    @property
+    def is_resumed(self) -> bool:
+        return bool(self._loop.config["configurable"].get("__pregel_resuming"))
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self._loop.status == "done")
+
+    def finish(self) -> None:
+        """End the invocation after this superstep, wherever the graph's edges lead."""
+
+        def tick() -> bool:
+            self._loop.status = "done"
+            return False
+
+        self._loop.tick = tick
+
+    def save(self, key: str, value: str) -> None:
+        """With this superstep's writes, whenever the checkpointer gets those."""
+        self._loop.put_writes(_task_id(value), [("habitus", {key: value})])
+
+    async def look_back(self, pace: Pace, key: str) -> tuple[str | None, list[set[str]]]:
+        """What was last saved under that key before this invocation, since the input before it.
+
+        Also the channels that were written at each checkpoint on the way there, newest first.
+        """
+        config, step = self._loop._initial_checkpoint_config, None
+        channels: list[set[str]] = []
+        while config is not None and (saved := await self._checkpoint(pace, config)):
+            if step not in (None, saved.metadata.get("step")):  # those between were not kept
+                break
+            writes = saved.pending_writes or ()
+            channels.append({channel for _, channel, _ in writes})
+            for _, channel, value in writes:
+                if channel == "habitus" and key in value:
+                    return value[key], channels
+            if saved.metadata.get("source") == "input":
+                break
+            config, step = saved.parent_config, saved.metadata.get("step", 0) - 1
+        return None, channels
+
+    async def _checkpoint(self, pace: Pace, config: RunnableConfig) -> Any:
+        saver = self._loop.checkpointer
+        return saver.get_tuple(config) if pace is BLOCKING else await saver.aget_tuple(config)
+
+
+def _task_id(value: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, value))
+
+
+def numbered(config: RunnableConfig, number: int) -> RunnableConfig:
+    """Tasks are known by the order in which they begin, which threads would leave to chance."""
+    node = Node(config)
+    own = node.task.config["configurable"]
+    pad = replace(own[SCRATCHPAD], call_counter=lambda: number)
+    task = replace(node.task, config=node.task.config | {"configurable": own | {SCRATCHPAD: pad}})
+    runner = partial(node.runner.func, lambda: task, **node.runner.keywords)
+    return config | {"configurable": config["configurable"] | {RUNNER: runner}}
 
 
 async def run_as_task(pace: Pace, config: RunnableConfig, function: Callable[[], Any]) -> Any:

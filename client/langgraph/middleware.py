@@ -1,7 +1,5 @@
 """The middleware: its hooks open and end turns, and put each tool call through a gate."""
 
-import math
-from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
@@ -25,15 +23,22 @@ from habitus.client.errors import Stopped
 from habitus.client.guidance import Attributes
 from habitus.client.langgraph.gate import NOTHING_LEFT, Gate
 from habitus.client.langgraph.guided import Guided
-from habitus.client.langgraph.intercept import Handler
+from habitus.client.langgraph.intercept import Chain, Handler
 from habitus.client.langgraph.internals import Loop
-from habitus.client.langgraph.note import note_of
-from habitus.client.langgraph.turns import TURN, Invocation, TurnState, since_the_human
-from habitus.client.runs import Run, Status, current_run
+from habitus.client.langgraph.turns import (
+    TURN,
+    Invocation,
+    Turns,
+    TurnState,
+    since_the_human,
+    status_when_left,
+    turn_id,
+)
+from habitus.client.note import note_of
+from habitus.client.runs import Run, current_run
 from habitus.client.steps import Scope, Step
 from habitus.client.sync_async import AWAITING, BLOCKING, Pace, finish
 from habitus.schemas.envelope import Json
-from habitus.schemas.ids import derive
 
 _Response = ModelResponse[Any] | ExtendedModelResponse[Any] | AIMessage
 
@@ -59,12 +64,9 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
         guidance: bool = False,
         attributes: Callable[[Any, RunnableConfig], Attributes | None] | None = None,
     ) -> None:
-        if interrupt_after_seconds is not None and not interrupt_after_seconds > 0:
-            raise ValueError("interrupt_after_seconds: must be above 0, or None")
-        self._longest_hold = interrupt_after_seconds or math.inf
-        self._habitus, self._steps, self._scope = habitus, dict(steps or {}), scope
+        self._habitus = habitus
+        self._turns = Turns(habitus, steps, scope, interrupt_after_seconds)
         self._shows_guidance, self._attributes = guidance, attributes
-        self._ended: deque[str] = deque(maxlen=256)  # a stopped turn is still in its thread's state
 
     def before_agent(self, state: TurnState, runtime: Runtime[Any]) -> Json | None:
         return finish(self._end_the_last_turn(BLOCKING, state))
@@ -91,10 +93,10 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
         return self._with_turn(request, guided.answered(await handler(guided.request)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
-        return finish(self._gate(request).enter(BLOCKING, handler))
+        return finish(self._gate(request).enter(BLOCKING, Chain.behind(handler)))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
-        return await self._gate(request).enter(AWAITING, handler)
+        return await self._gate(request).enter(AWAITING, Chain.behind(handler))
 
     def after_agent(self, state: TurnState, runtime: Runtime[Any]) -> Json | None:
         invocation = self._invocation(state)
@@ -103,7 +105,7 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
         if any(isinstance(message, ToolMessage) for message in since_the_human(state["messages"])):
             self._run(invocation, state)
         if invocation.run is not None:
-            self._end(invocation.run, "COMPLETED")
+            self._turns.end(invocation.run, "COMPLETED")
         return {TURN: None} if state.get(TURN) else None
 
     async def aafter_agent(self, state: TurnState, runtime: Runtime[Any]) -> Json | None:
@@ -114,8 +116,7 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
         if not (left := state.get(TURN)):
             return None
         errors = await Loop(get_config()).earlier_errors(pace)
-        failed = any("CancelledError" not in error for error in errors)
-        self._end(self._run_of(left), "FAILED" if failed else "CANCELLED")
+        self._turns.end(self._turns.run_of(left), status_when_left(errors))
         return {TURN: None}
 
     def _last_word(self, state: Mapping[str, Any]) -> AIMessage | None:
@@ -132,7 +133,7 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
         run, case = self._turn(request), self._case(request)
         guidance = run.guidance(case) if pace is BLOCKING else await run.aguidance(case)
         names = [tool.name for tool in reversed(request.tools) if isinstance(tool, BaseTool)]
-        tools = {(self._steps.get(name) or Step.named(name)).name: name for name in names}
+        tools = {self._turns.step_of(name).name: name for name in names}
         return Guided(request, note_of(guidance, tools))
 
     def _with_turn(self, request: ModelRequest[Any], response: ModelResponse[Any]) -> _Response:
@@ -153,7 +154,9 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
             return around
         invocation = self._invocation(request.state)
         if invocation.run is None:
-            invocation.run = self._run_of(_turn_id(get_config()["configurable"]["checkpoint_ns"]))
+            invocation.run = self._turns.run_of(
+                turn_id(get_config()["configurable"]["checkpoint_ns"])
+            )
         return invocation.run
 
     def _case(self, request: ModelRequest[Any]) -> Attributes:
@@ -162,17 +165,12 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
     def _gate(self, request: ToolCallRequest) -> Gate:
         invocation = self._invocation(request.state)
         run = self._run(invocation, request.state)
-        longest_hold = self._longest_hold if invocation.can_resume else math.inf
-        return Gate(self._habitus, self._steps, invocation, run.envelope, request, longest_hold)
+        return Gate(self._turns, invocation, run.envelope, request)
 
     def _invocation(self, state: Mapping[str, Any]) -> Invocation:
-        loop = Loop(get_config())
-        new = Invocation(self._end, can_resume=loop.can_resume)
-        invocation = loop.keep(f"habitus:{id(self)}", new)
-        if invocation is new:
-            loop.listen(new)
+        invocation = self._turns.invocation(f"habitus:{id(self)}", Invocation)
         if invocation.run is None and state.get(TURN):
-            invocation.run = self._run_of(state[TURN])
+            invocation.run = self._turns.run_of(state[TURN])
         return invocation
 
     def _run(self, invocation: Invocation, state: Mapping[str, Any]) -> Run:
@@ -181,28 +179,8 @@ class HabitusMiddleware(AgentMiddleware[TurnState, Any]):
         if invocation.run is None:  # version 0.1 began it, or its calls are not the model's
             messages = state["messages"]
             opening = messages[max(len(messages) - len(since_the_human(messages)) - 1, 0)]
-            invocation.run = self._run_of(_turn_id(opening.id))
+            invocation.run = self._turns.run_of(turn_id(opening.id))
         return invocation.run
-
-    def _run_of(self, turn_id: str) -> Run:
-        config = get_config()
-        scope: Scope = {}
-        if name := config.get("metadata", {}).get("lc_agent_name"):
-            scope["agent_id"] = name
-        if self._scope is not None:
-            scope |= self._scope(config)
-        return self._habitus.run(turn_id, **scope)
-
-    def _end(self, run: Run, status: Status) -> None:
-        if run.id not in self._ended:
-            self._ended.append(run.id)
-            run.end(status)
-
-
-def _turn_id(opening: str | None) -> str:
-    config = get_config()
-    thread = config.get("configurable", {}).get("thread_id", "")
-    return derive(str(thread), str(config.get("metadata", {}).get("lc_agent_name")), str(opening))
 
 
 def _reason_to_skip(messages: Sequence[AnyMessage]) -> str | None:

@@ -15,7 +15,7 @@ from langgraph.types import Interrupt
 from pydantic import ValidationError
 
 from habitus.client.calls import Call, Follow, Progress
-from habitus.client.errors import Unanswered, Withdrawal
+from habitus.client.errors import ToolFailed, Unanswered, Withdrawal
 from habitus.client.langgraph.arguments import Arguments
 from habitus.client.langgraph.journal import Journal, Spent
 from habitus.client.questions import Answer, Question
@@ -40,14 +40,6 @@ class Place(NamedTuple):
     work: Callable[["ToolCall"], Awaitable[Any]]
     around: "ToolCall | None"  # the leg that has led here
     links_left: int | None = None  # None where the tool is invoked
-
-
-class ToolFailed(Exception):
-    """A failure that the model is told of. `outcome` is the message, or what becomes one."""
-
-    def __init__(self, text: str, outcome: ToolMessage | Exception) -> None:
-        super().__init__(text)
-        self.outcome = outcome
 
 
 class Held(GraphInterrupt, Withdrawal):

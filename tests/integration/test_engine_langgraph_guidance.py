@@ -15,7 +15,7 @@ from langsmith import tracing_context
 
 from habitus.client import Condition, Guidance, NextStep, Step
 from habitus.client.langgraph import HabitusMiddleware
-from habitus.client.langgraph.note import LONGEST, note_of
+from habitus.client.note import LONGEST, note_of
 from habitus.testing import LocalHabitus
 from tests.support.graphs import KINDS, as_tool, invoke
 from tests.support.invoices import AGENT, LARGE, SMALL, teach
