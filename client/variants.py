@@ -19,6 +19,7 @@ _VALUES = (str, bytes, int, float, Decimal, date, time, timedelta, uuid.UUID)
 _COMPOSED = (tuple, frozenset, CodeType, MethodType, BuiltinFunctionType, partial, FunctionType)
 _DEEPEST = 16
 _tokens: dict[int, tuple[weakref.ref[Any], str]] = {}
+_variants: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 _first_of_name: dict[tuple[str, str], Function] = {}
 
 
@@ -35,6 +36,14 @@ def variant_of(function: Function, trust_its_name: bool = True) -> str:
         is_the_only_one = _first_of_name.setdefault(name, function) is function
     described = _Description(by_identity=not is_the_only_one).of(function, 0)
     return derive(ascii(described))[:16]
+
+
+def first_variant_of(function: Any) -> str:
+    """For a tool, which is not declared and so has nowhere else to keep it."""
+    try:
+        return _variants.get(function) or _variants.setdefault(function, variant_of(function))
+    except TypeError:  # it cannot be a key
+        return variant_of(function)
 
 
 def find_by_name(function: Function) -> tuple[Function, int] | None:

@@ -8,7 +8,6 @@ from copy import deepcopy
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, get_type_hints
-from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
@@ -17,14 +16,13 @@ from langgraph.prebuilt import ToolRuntime
 
 from habitus.client.readable import readable
 from habitus.client.serialization import Snapshot
-from habitus.client.variants import variant_of
+from habitus.client.variants import first_variant_of
 from habitus.schemas.envelope import Json
 from habitus.schemas.ids import derive
 
 _STORABLE = (str, int, float, Decimal, uuid.UUID, date, time, timedelta)
 _READERS_OF_THE_RUN = {"ensure_config", "get_config", "get_runtime", "get_store"}
 _OF_ONE_RUN = ("__", "checkpoint_", "thread_id", "run_id", "langgraph_request_id")
-_variants: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 class Arguments:
@@ -80,7 +78,9 @@ class Arguments:
         settings = {k: v for k, v in configurable.items() if not k.startswith(_OF_ONE_RUN)}
         # What a snapshot cannot read, such as a store, equals nothing.
         around = Snapshot([self._injected, runtime.context, settings]).data
-        return derive(_variant_of(_function_of(self.tool)), json.dumps(around, sort_keys=True))[:32]
+        return derive(
+            first_variant_of(_function_of(self.tool)), json.dumps(around, sort_keys=True)
+        )[:32]
 
     def _settle(self, tool: BaseTool, call_id: str | None) -> Json:
         # A copy, since a validator may change what it is given, and the tool runs it again.
@@ -119,10 +119,3 @@ def _reads_the_run(function: Any) -> bool:
         return RunnableConfig in get_type_hints(getattr(function, "func", function)).values()
     except (NameError, TypeError):  # nor can LangChain read them, to inject anything
         return False
-
-
-def _variant_of(function: Any) -> str:
-    try:
-        return _variants.get(function) or _variants.setdefault(function, variant_of(function))
-    except TypeError:  # it cannot be a key
-        return variant_of(function)

@@ -14,7 +14,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.func import task
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 
 from habitus.client.graphs import RUNNER, SCRATCHPAD, Node
 from habitus.client.sync_async import BLOCKING, Pace
@@ -27,7 +27,8 @@ class Loop:
     """One `invoke` or `stream` of the graph to which a task's config belongs."""
 
     def __init__(self, config: RunnableConfig) -> None:
-        self._loop = Node(config).loop
+        here, *self._around = Node(config).lineage
+        self._loop = here.loop
 
     @property
     def can_resume(self) -> bool:
@@ -69,7 +70,10 @@ class Loop:
 
     @property
     def is_resumed(self) -> bool:
-        return bool(self._loop.config["configurable"].get("__pregel_resuming"))
+        """A subgraph is given its input again, and told by the task that it runs in."""
+        if self._around and self._around[0].task.config["configurable"].get("__pregel_resuming"):
+            return True
+        return self._loop.input is None or isinstance(self._loop.input, Command)
 
     @property
     def is_done(self) -> bool:
@@ -124,7 +128,7 @@ def numbered(config: RunnableConfig, number: int) -> RunnableConfig:
     pad = replace(own[SCRATCHPAD], call_counter=lambda: number)
     task = replace(node.task, config=node.task.config | {"configurable": own | {SCRATCHPAD: pad}})
     runner = partial(node.runner.func, lambda: task, **node.runner.keywords)
-    return config | {"configurable": config["configurable"] | {RUNNER: runner}}
+    return {**config, "configurable": config["configurable"] | {RUNNER: runner}}
 
 
 async def run_as_task(pace: Pace, config: RunnableConfig, function: Callable[[], Any]) -> Any:

@@ -103,9 +103,9 @@ class HabitusToolNode(ToolNode):
         halt = _batch.get().invocation.halt
         if isinstance(halt, Stopped):
             raise halt
-        for output in outputs:
-            if isinstance(output, Exception):
-                raise output
+        if raised := [output for output in outputs if isinstance(output, Exception)]:
+            stop = next((one for one in raised if isinstance(one, Stopped)), None)
+            raise stop or GraphInterrupt([pause for one in raised for pause in one.args[0]])
         if isinstance(halt, SkipRemaining):
             Loop(get_config()).finish()
         return super()._combine_tool_outputs(outputs, input_type)
@@ -160,9 +160,10 @@ class HabitusToolNode(ToolNode):
             try:
                 output = await run(runtime.config | {"configurable": configurable})
             except ParentCommand as handed:  # by a graph in the tool, which means this node's
-                if handed.args[0].graph != configurable["checkpoint_ns"]:
-                    raise
-                output = replace(handed.args[0], graph=None)
+                if handed.args[0].graph == configurable["checkpoint_ns"]:
+                    graph = runtime.config["configurable"]["checkpoint_ns"]
+                    raise ParentCommand(replace(handed.args[0], graph=graph)) from None
+                raise
             return {"call": {"output": output}}  # too deep for the stream of messages
 
         try:

@@ -15,7 +15,7 @@ from agents.tool import _FailureHandlingFunctionToolInvoker
 from habitus.client.readable import readable
 from habitus.client.serialization import Function, Snapshot, comparable
 from habitus.client.steps import arguments_of
-from habitus.client.variants import variant_of
+from habitus.client.variants import first_variant_of
 from habitus.schemas.envelope import Json
 
 
@@ -49,7 +49,7 @@ class Arguments:
             readers = ("tool_meta_resolver", "custom_data_extractor")
             is_plain = not any(getattr(server, name, None) for name in readers)
             return vars(server).setdefault("_habitus", uuid.uuid4().hex) if is_plain else None
-        return None if self._takes_context or not self.function else variant_of(self.function)
+        return None if self._takes_context or not self.function else first_variant_of(self.function)
 
     def become(self, shown: Json) -> bool:
         """Whether they are as they were shown, once generated defaults have their old values."""

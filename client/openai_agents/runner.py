@@ -93,12 +93,12 @@ class HabitusRunner:
 
     def pending(self, state: RunState[Any], item: ToolApprovalItem) -> Question | Held | None:
         """Why a call has interrupted the run. None if only the SDK asks about it."""
-        pause = _journal_of(state, item).pause_of(item.call_id)
+        pause = Journal(_context_of(state, item)).pause_of(item.call_id)
         return pause.reason if pause else None
 
     def answer(self, state: RunState[Any], item: ToolApprovalItem, answer: Answer | str) -> None:
         """For what `state.approve` and `state.reject` cannot say, such as a remembered approval."""
-        journal = _journal_of(state, item)
+        journal = Journal(_context_of(state, item))
         pause = journal.pause_of(item.call_id)
         if pause is None or not isinstance(pause.reason, Question):
             raise ValueError(f"item: habitus has no question for this run's user about {item.name}")
@@ -115,6 +115,8 @@ class HabitusRunner:
         if context is own:
             options["context"] = own
         saved = Journal(context).run if state else {}
+        if state is not None and saved:
+            _wake_held_calls(state)
         scope: Scope = {"agent_id": saved.get("agent_id") or agent.name}
         if self._scope is not None:
             scope |= self._scope((context if chosen is None else own).context)
@@ -125,10 +127,23 @@ class HabitusRunner:
         return invocation
 
 
-def _journal_of(state: RunState[Any], item: ToolApprovalItem) -> Journal:
+def _context_of(state: RunState[Any], item: ToolApprovalItem) -> RunContextWrapper[Any]:
+    """That of the run which has made the call. It may be an agent's that is a tool."""
     while nested := state._find_nested_approval_state(item):
         state, item = nested
-    return Journal(state._context or RunContextWrapper(None))
+    return state._context or RunContextWrapper(None)
+
+
+def _wake_held_calls(state: RunState[Any]) -> None:
+    """The SDK resumes no inner agent with an undecided call. A held one's approval is ignored."""
+    for item in state.get_interruptions():
+        context, call_id = _context_of(state, item), str(item.call_id)
+        if (pause := Journal(context).pause_of(call_id)) is not None and pause.held:
+            status = context.get_approval_status(
+                item.tool_name or "", call_id, existing_pending=item
+            )
+            if status is None:
+                state.approve(item)
 
 
 def _status_of(result: RunResult | RunResultStreaming) -> Status | None:

@@ -193,7 +193,7 @@ async def test_a_cancelled_run_is_cancelled_and_its_step_is_closed(habitus, runn
 
 
 def test_rules_see_the_real_error_and_the_model_gets_the_last_attempts_text(habitus, runner):
-    habitus.save_rule(retry(max_retries=1))
+    habitus.save_rule(retry(max_attempts=2))
     habitus.save_rule(rule("auto_retry", "*", "retry", error_pattern="TIMEOUT"))
     assert told(play(runner, scripted([sender(Busy())], SEND))) == ["done"]
     assert told(play(runner, scripted([slow_once()], SEND))) == ["done"]
@@ -211,19 +211,36 @@ def test_a_write_is_not_repeated_nor_is_the_agent_that_made_it(habitus):
 
 
 @each_way
-def test_a_stop_judges_a_default_lets_running_calls_finish_and_starts_none(habitus, runner, way):
-    habitus.save_rule(rule("conditional_skip", "bank_*", "stop", data_pattern=OVER_100))
-    sent, paid = [], []
+def test_a_stop_lets_running_calls_finish_and_starts_none(habitus, runner, way):
+    habitus.save_rule(rule("conditional_skip", "bank_*", "stop"))
+    began, paid = asyncio.Event(), []
 
     async def send():
+        began.set()
+        while "stop" not in habitus.verdicts():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
         await asyncio.sleep(0.02)
-        sent.append(1)
 
-    agent = scripted([tool("mail_send", send), refund_tool(paid)], SEND + REFUND, SEND)
+    async def once_it_has_begun(*_):
+        return not await began.wait()
+
+    tools = [tool("mail_send", send), refund_tool(paid, needs_approval=once_it_has_begun)]
+    agent = scripted(tools, [*SEND, ("bank_refund", {"amount": 1})], SEND)
     with pytest.raises(Stopped):
         play(runner, agent, way=way)
     assert (paid, len(agent.model.calls), statuses(habitus)) == ([], 1, ["CANCELLED"])
-    assert len(sent) == len(habitus.events("step-completed")) and not codes(habitus)
+    assert len(habitus.events("step-completed")) == 1
+
+
+@pytest.mark.parametrize("given", [{}, {"amount": "500"}])
+def test_rules_judge_defaults_and_coerced_values(habitus, runner, given):
+    habitus.save_rule(rule("conditional_skip", "bank_*", "stop", data_pattern=OVER_100))
+    agent = scripted(
+        [refund_tool(paid := [])], *[[("bank_refund", a)] for a in ({"amount": 1}, given)]
+    )
+    with pytest.raises(Stopped):
+        play(runner, agent)
+    assert paid == [1]
 
 
 def test_no_handler_of_errors_swallows_a_stop(habitus, runner):

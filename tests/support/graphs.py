@@ -11,6 +11,8 @@ from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import MessagesState, StateGraph
+from langgraph.prebuilt import tools_condition
 from langgraph.types import Command
 from langsmith import tracing_context
 
@@ -29,18 +31,9 @@ class Agent:
     """Its model makes each round's calls at once, and then says "bye". A text ends a turn."""
 
     def __init__(self, kind, tools, middleware, *rounds, **options):
-        ids = count()
-        script = [
-            calls
-            if isinstance(calls, str)
-            else AIMessage(
-                "", tool_calls=[{"id": f"c{next(ids)}", "name": n, "args": a} for n, a in calls]
-            )
-            for calls in rounds
-        ]
         self.kind, self.config = kind, {"configurable": {"thread_id": "t"}}
         self.graph = create_agent(
-            Scripted(messages=iter([*script, "bye"])),
+            Scripted(messages=iter([*_script(rounds), "bye"])),
             tools,
             middleware=middleware,
             **{"name": "clerk", "checkpointer": InMemorySaver()} | options,
@@ -54,6 +47,36 @@ class Agent:
 
     def invoke(self, given, **options):
         return invoke(self.kind, self.graph, given, self.config, **options)
+
+
+class HandBuilt(Agent):
+    """The same loop as a `StateGraph`. `after_tools` runs in a node between them and the model."""
+
+    def __init__(self, kind, node, *rounds, after_tools=None, retry_policy=None, **options):
+        def model(state):
+            answer = self.script.pop(0) if self.script else "bye"
+            return {"messages": [AIMessage(answer) if isinstance(answer, str) else answer]}
+
+        self.kind, self.config = kind, {"configurable": {"thread_id": "t"}}
+        self.script = _script(rounds)
+        graph = StateGraph(MessagesState).add_node(model).set_entry_point("model")
+        graph.add_node("tools", node, retry_policy=retry_policy)
+        graph.add_node("after", lambda state: after_tools and after_tools())
+        graph.add_conditional_edges("model", tools_condition)
+        graph.add_edge("tools", "after").add_edge("after", "model")
+        self.graph = graph.compile(**{"checkpointer": InMemorySaver()} | options)
+
+
+def _script(rounds):
+    ids = count()
+    return [
+        calls
+        if isinstance(calls, str)
+        else AIMessage(
+            "", tool_calls=[{"id": f"c{next(ids)}", "name": n, "args": a} for n, a in calls]
+        )
+        for calls in rounds
+    ]
 
 
 class Around(AgentMiddleware):
