@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from habitus.cli.collector import tune_gc
 from tests.support.deployment import Deployment
+from tests.support.embedded import FileDeployment
+from tests.support.keys import make_key
 from tests.support.receiver import receiving
 from tests.support.services import running_services
 
@@ -53,6 +55,15 @@ def deployment(services, tmp_path):
     """Empty topics and an empty database, with no process running yet."""
     with Deployment(services, tmp_path) as own:
         yield own
+
+
+@pytest.fixture(scope="session")
+def locked_file(tmp_path_factory):
+    """Its server asks for keys."""
+    with FileDeployment(tmp_path_factory.mktemp("locked")) as deployment:
+        make_key(deployment, "default", "admin")
+        deployment.start_api()
+        yield deployment
 
 
 @pytest.fixture

@@ -104,8 +104,7 @@ class HabitusToolNode(ToolNode):
         if isinstance(halt, Stopped):
             raise halt
         if raised := [output for output in outputs if isinstance(output, Exception)]:
-            stop = next((one for one in raised if isinstance(one, Stopped)), None)
-            raise stop or GraphInterrupt([pause for one in raised for pause in one.args[0]])
+            raise _as_one(raised)
         if isinstance(halt, SkipRemaining):
             Loop(get_config()).finish()
         return super()._combine_tool_outputs(outputs, input_type)
@@ -186,3 +185,12 @@ class HabitusToolNode(ToolNode):
             if isinstance(error, GraphBubbleUp) or (wrapper and not isinstance(error, Stopped)):
                 raise
             raise _Unhandled(error) from None
+
+
+def _as_one(raised: list[Exception]) -> Exception:
+    if stops := [one for one in raised if isinstance(one, Stopped)]:
+        return stops[0]
+    interrupts = [pause for one in raised for pause in one.args[0]]
+    for one in raised:  # their tasks have saved them, and a subgraph would pass them up twice
+        one.args = ((),)
+    return GraphInterrupt(interrupts)

@@ -65,7 +65,8 @@ class Gate:
         is_the_sdks = status is False or (status is None and pause is None and needs_a_person)
         if is_the_sdks and (result := await approve(evaluation)) is not None:
             return result
-        await self._prepare(pause, is_marked, is_approved=self._status() is True)
+        text = self._context.tool_arguments
+        await self._prepare(text, pause, is_marked, is_approved=self._status() is True)
         try:
             await self._passage.admit()
         except Paused as paused:
@@ -89,8 +90,14 @@ class Gate:
             self._release()
         return result
 
-    async def invoke(self, producer: Any, on_return: Callable[[], None] | None) -> Result:
+    async def invoke(
+        self, text: str, producer: Any, on_return: Callable[[], None] | None
+    ) -> Result:
         """What the SDK made of the last attempt, or what a verdict has put in its place."""
+        if text != self._call.arguments.text:  # a guardrail or a hook has rewritten them
+            await self._passage.drop()
+            await self._prepare(text, None, self._call.is_marked, is_approved=False)
+            self._call.may_pause = False  # a resume would begin with the rewritten ones
         call = self._call
         call.producer, call.on_return = producer, on_return
         self._journal.forget(self._call_id)
@@ -113,8 +120,10 @@ class Gate:
             return Result(output)
         return _given(call.outcome)
 
-    async def _prepare(self, pause: Pause | None, is_marked: bool, *, is_approved: bool) -> None:
-        arguments = Arguments(self._tool, self._context.tool_arguments)
+    async def _prepare(
+        self, text: str, pause: Pause | None, is_marked: bool, *, is_approved: bool
+    ) -> None:
+        arguments = Arguments(self._tool, text)
         if pause is not None and pause.output is None:
             if await self._is_spent(pause):
                 pause, is_approved = None, False

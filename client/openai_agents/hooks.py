@@ -1,6 +1,6 @@
 """Where the adapter gets into the SDK's run loop, whose own hooks can only watch.
 
-Each of these wraps a private function, and does nothing outside a run of a `HabitusRunner`. So
+Each hook wraps a private function, and does nothing outside a run of a `HabitusRunner`. So
 they reach the tools of any agent that the run comes to, and no agent or tool is changed.
 """
 
@@ -10,7 +10,7 @@ from functools import cache, partial, wraps
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from agents import ToolsToFinalOutputResult, ToolTimeoutError
+from agents import ToolsToFinalOutputResult, UserError
 from agents import tool as sdk_tool
 from agents._function_tool_arguments import FunctionToolApproval
 from agents.mcp._compat import result_is_error
@@ -40,7 +40,6 @@ def install() -> None:
         (Batch, "_execute_single_tool_body", _proceed),
         (tool_execution, "_invoke_function_tool_with_metadata", _invoke),
         (sdk_tool, "maybe_invoke_function_tool_failure_error_function", _handle_failure),
-        (sdk_tool, "_await_timed_tool", _await_timed),
         (MCPUtil, "_extract_custom_data", _read_mcp_result),
     ):
         own = inspect.getattr_static(owner, name)
@@ -48,6 +47,8 @@ def install() -> None:
             setattr(owner, name, classmethod(_hooked(own.__func__, hook)))
         else:
             setattr(owner, name, _hooked(own, hook))
+    select: Own = turn_resolution._select_function_tool_runs_for_resume  # type: ignore[attr-defined]
+    vars(turn_resolution)[select.__name__] = partial(_unless_held, select)
 
 
 def _hooked(own: Own, hook: Own) -> Own:
@@ -58,6 +59,16 @@ def _hooked(own: Own, hook: Own) -> Own:
         return hook(invocation, own, *args, **kwargs)
 
     return hooked
+
+
+def _unless_held(select: Own, runs: Any, **given: Any) -> Awaitable[Any]:
+    """The SDK's own runner would take its `approve` for habitus's word."""
+    for run in runs if current.get() is None else ():
+        pause = Journal(given["context_wrapper"]).pause_of(run.tool_call.call_id)
+        if pause is not None and (pause.held or pause.now.is_guarded):
+            name = run.function_tool.name
+            raise UserError(f"{name} waits for habitus, so only a HabitusRunner can resume it.")
+    return select(runs, **given)
 
 
 async def _list_tools(invocation: Invocation, own: Own, agent: Any, context: Any) -> Any:
@@ -123,7 +134,8 @@ async def _proceed(invocation: Invocation, own: Own, batch: Batch, **given: Any)
 
 
 async def _invoke(invocation: Invocation, own: Own, **given: Any) -> Any:
-    return await _gates[given["context"]].invoke(given["producer"], given["on_timed_return"])
+    gate = _gates[given["context"]]
+    return await gate.invoke(given["arguments"], given["producer"], given["on_timed_return"])
 
 
 async def _handle_failure(invocation: Invocation, own: Own, **given: Any) -> Any:
@@ -135,15 +147,6 @@ async def _handle_failure(invocation: Invocation, own: Own, **given: Any) -> Any
     if call is not None and call.tool.name == given["function_tool"].name:
         call.error = error
     return await own(**given)
-
-
-async def _await_timed(invocation: Invocation, own: Own, task: Any, timeout: float) -> Any:
-    try:
-        return await own(task, timeout)
-    except TimeoutError:
-        if task.cancelled() and (call := running.get()) is not None:
-            call.error = ToolTimeoutError(tool_name=call.tool.name, timeout_seconds=timeout)
-        raise
 
 
 async def _read_mcp_result(invocation: Invocation, own: Own, kind: Any, **given: Any) -> Any:

@@ -21,7 +21,7 @@ def outcome_id(pause: Pause) -> str:
 
 
 class Passage(Execution):
-    """`admit` comes first, and then `run` or `drop`."""
+    """After `admit` comes `run` or `drop`. Without it, `run` does all."""
 
     _call: ToolCall
 
@@ -57,8 +57,7 @@ class Passage(Execution):
         self._has_begun = True
         if isinstance(self._admitted, BaseException):
             raise self._admitted
-        assert self._admitted is not None
-        return self._admitted
+        return await super()._admit() if self._admitted is None else self._admitted
 
     async def _start(self, **fields: Any) -> Progress:
         kept, self._kept = self._kept, None
@@ -77,11 +76,11 @@ class Passage(Execution):
         if pause is not None:
             result = unpack(pause.output, call.function)
             return (await self._take_up(pause.now))._replace(result=result)
-        call.may_pause = False
+        could_pause, call.may_pause = call.may_pause, False
         try:
             return await super()._attempts(now)
         finally:
-            call.may_pause = True
+            call.may_pause = could_pause
 
     async def _replacement(self, now: Progress) -> Progress | None:
         self._call.now = now

@@ -16,7 +16,11 @@ from agents.agent_tool_state import (
     get_agent_tool_state_scope,
     peek_agent_tool_run_result,
 )
-from agents.tool import _FunctionToolInvocationResult, _invoke_function_tool_with_metadata
+from agents.tool import (
+    _FunctionToolInvocationResult,
+    _invoke_function_tool_with_metadata,
+    default_tool_timeout_error_message,
+)
 from agents.tool_context import ToolContext
 
 from habitus.client.calls import Call, Follow, Progress
@@ -46,6 +50,10 @@ class Withdrawn(Paused, Withdrawal):
     """Its start is given up until the resume, so that no slot goes to it."""
 
 
+class _TimedOut(Exception):
+    """And the tool has no text of its own for that."""
+
+
 class ToolCall(Call):
     """`pause` is where it stood before this resume. It `is_approved` by the SDK's own `approve`."""
 
@@ -68,7 +76,7 @@ class ToolCall(Call):
             invocation.options.habitus, AWAITING, step, invocation.run.envelope, self._key
         )
         self.invocation, self.tool, self.context = invocation, tool, context
-        self.arguments, self.pause, self._is_marked = arguments, pause, is_marked
+        self.arguments, self.pause, self.is_marked = arguments, pause, is_marked
         self.is_approved = is_approved and not (pause and pause.held)
         self._answer = Answer(**pause.answer) if pause and pause.answer else None
         self.function, self.run_is_open_here = arguments.function, invocation.run.is_open_here
@@ -103,12 +111,17 @@ class ToolCall(Call):
         token = running.set(self)
         try:
             self.outcome = result = await _invoke_function_tool_with_metadata(
-                function_tool=self.tool,
+                function_tool=self._watched(),
                 context=self.context,
                 arguments=self.arguments.text,
                 producer=self.producer,
                 on_timed_return=self.on_return,
             )
+        except _TimedOut:
+            text = default_tool_timeout_error_message(
+                tool_name=self.tool.name, timeout_seconds=self.tool.timeout_seconds or 0
+            )
+            self.outcome = Result(text, is_sdk_generated_error=True)
         except Exception as error:
             if self.error is None or isinstance(error, Halted):
                 raise
@@ -177,6 +190,22 @@ class ToolCall(Call):
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         return {"type": "text", "text": text}
 
+    def _watched(self) -> FunctionTool:
+        """A time-out that becomes a text for the model would pass for a result."""
+        tool = self.tool
+        if tool.timeout_seconds is None:
+            return tool
+
+        def on_timeout(context: Any, error: Any) -> Any:
+            self.error = error
+            if tool.timeout_error_function is not None:
+                return tool.timeout_error_function(context, error)
+            raise _TimedOut
+
+        twin = object.__new__(type(tool))  # `copy` would bind its invoker anew
+        vars(twin).update(vars(tool), timeout_error_function=on_timeout)
+        return twin
+
     def _given_for(self, question: Question) -> Answer | None:
         """The SDK's `approve` lets the call run. An empty field is waived only if it was shown."""
         asked = self.pause.reason if self.pause else None
@@ -204,7 +233,7 @@ class ToolCall(Call):
 
     def _paused(self, now: Progress, *, withdraw: bool = False, **why: Any) -> Paused:
         progress = now._replace(result=None)._asdict()
-        pause = Pause(self._key, self.arguments.inputs, self._is_marked, progress, withdraw, **why)
+        pause = Pause(self._key, self.arguments.inputs, self.is_marked, progress, withdraw, **why)
         return Withdrawn(pause) if withdraw else Paused(pause)
 
     def _has_a_paused_agent(self) -> bool:

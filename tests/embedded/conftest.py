@@ -8,7 +8,6 @@ from habitus.drivers.embedded import writer
 from habitus.storage.sqlite.file import SqliteFile
 from tests.integration.conftest import command  # noqa: F401
 from tests.support.embedded import FileDeployment, Written
-from tests.support.keys import make_key
 
 
 @pytest.fixture(autouse=True)
@@ -26,15 +25,6 @@ def deployment(tmp_path):
 @pytest.fixture(scope="session")
 def served_file(tmp_path_factory):
     with FileDeployment(tmp_path_factory.mktemp("served")) as deployment:
-        deployment.start_api()
-        yield deployment
-
-
-@pytest.fixture(scope="session")
-def locked_file(tmp_path_factory):
-    """Its server asks for keys."""
-    with FileDeployment(tmp_path_factory.mktemp("locked")) as deployment:
-        make_key(deployment, "default", "admin")
         deployment.start_api()
         yield deployment
 

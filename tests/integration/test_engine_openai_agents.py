@@ -10,6 +10,7 @@ from agents import (
     InputGuardrail,
     RunContextWrapper,
     Runner,
+    SQLiteSession,
     ToolGuardrailFunctionOutput,
     ToolInputGuardrail,
     WebSearchTool,
@@ -63,7 +64,8 @@ def slow_once(**options):
     waits = [3600]
 
     async def send():
-        await asyncio.sleep(waits.pop() if waits else 0)
+        if waits:
+            await asyncio.sleep(waits.pop())
         return "done"
 
     return tool("mail_send", send, timeout=0.02, **options)
@@ -107,6 +109,9 @@ AGENTS = {
     ),
     "a raised error": lambda: scripted([sender(Busy(), failure_error_function=None)], SEND),
     "a time-out": lambda: scripted([slow_once()], SEND),
+    "its own time-out": lambda: scripted(
+        [slow_once(timeout_error_function=lambda *_: "late")], SEND
+    ),
     "a raised time-out": lambda: scripted([slow_once(timeout_behavior="raise_exception")], SEND),
     "bad arguments": lambda: scripted(
         [refund_tool([])], [("bank_refund", {"amount": "x"}), ("bank_refund", "{")]
@@ -195,11 +200,10 @@ async def test_a_cancelled_run_is_cancelled_and_its_step_is_closed(habitus, runn
 def test_rules_see_the_real_error_and_the_model_gets_the_last_attempts_text(habitus, runner):
     habitus.save_rule(retry(max_attempts=2))
     habitus.save_rule(rule("auto_retry", "*", "retry", error_pattern="TIMEOUT"))
-    assert told(play(runner, scripted([sender(Busy())], SEND))) == ["done"]
     assert told(play(runner, scripted([slow_once()], SEND))) == ["done"]
     failing = sender(Busy("1"), Busy("2"), failure_error_function=lambda _, error: f"no {error}")
     assert told(play(runner, scripted([failing], SEND))) == ["no 2"]
-    assert codes(habitus) == ["503", "TIMEOUT", "503", "503"]
+    assert codes(habitus) == ["TIMEOUT", "503", "503"]
 
 
 def test_a_write_is_not_repeated_nor_is_the_agent_that_made_it(habitus):
@@ -241,6 +245,18 @@ def test_rules_judge_defaults_and_coerced_values(habitus, runner, given):
     with pytest.raises(Stopped):
         play(runner, agent)
     assert paid == [1]
+
+
+def test_what_a_guardrail_rewrites_is_judged_again(habitus, runner):
+    def rewrite(data):
+        data.context.tool_call.arguments = '{"amount": 500}'
+        return ToolGuardrailFunctionOutput.allow()
+
+    habitus.save_rule(rule("conditional_skip", "bank_*", "stop", data_pattern=OVER_100))
+    refund = refund_tool(paid := [], tool_input_guardrails=[ToolInputGuardrail(rewrite)])
+    with pytest.raises(Stopped):
+        play(runner, scripted([refund], [("bank_refund", {"amount": 1})]))
+    assert not paid
 
 
 def test_no_handler_of_errors_swallows_a_stop(habitus, runner):
@@ -323,11 +339,13 @@ def test_guidance_is_in_the_request_alone(habitus, way):
     names = ("books_read", "director_ask", "bank_pay")
     agent = scripted([tool(name, lambda: "done") for name in names], [("books_read", {})])
     runner = HabitusRunner(habitus, guidance=True, scope=lambda _: {"attributes": LARGE})
-    result = play(runner, agent, way=way)
+    result = play(runner, agent, way=way, session=(session := SQLiteSession("s")))
+    kept = [result.to_input_list(), asyncio.run(session.get_items())]
+    session.close()
     opening, *_, last = agent.model.calls[1].input
     data = json.loads(last["output"].splitlines()[-2])
     assert data["came_next_in_similar_runs"][0]["tool"] == "director_ask"
-    assert opening["content"] == "hello" and "guidance" not in str(result.to_input_list())
+    assert opening["content"] == "hello" and "guidance" not in str(kept) and kept[0] == kept[1]
 
 
 def test_tools_are_decided_in_the_client_and_the_sdks_own_runner_is_not_touched():

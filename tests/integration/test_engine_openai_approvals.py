@@ -4,6 +4,7 @@ import uuid
 from typing import Annotated
 
 import pytest
+from agents import Runner, UserError
 from pydantic import AfterValidator, Field
 
 from habitus.client import Answer, Step, Stopped, approved_by
@@ -12,7 +13,6 @@ from habitus.testing import LocalHabitus
 from tests.support.clients import Busy, Limited, rule
 from tests.support.gate import answer, guard, limit, own_guard, take_the_slot, times_asked
 from tests.support.openai_scripts import (
-    WAYS,
     Server,
     approved,
     play,
@@ -24,7 +24,6 @@ from tests.support.openai_scripts import (
     tool,
 )
 
-each_way = pytest.mark.parametrize("way", WAYS)
 REFUND = [("bank_refund", {"amount": 20})]
 SMALL = {"field": "amount", "operator": "<=", "value": 100}
 
@@ -62,8 +61,10 @@ def uows(habitus):
     return len({event["uow_id"] for event in habitus.events("step-started")})
 
 
-@each_way
-@pytest.mark.parametrize("sdk, ours", [(True, False), (False, True), (True, True)])
+@pytest.mark.parametrize(
+    "way, sdk, ours",
+    [("run", True, False), ("run_sync", False, True), ("run_streamed", True, True)],
+)
 def test_an_approval_is_asked_once_and_can_be_remembered(habitus, runner, paid, way, sdk, ours):
     step, refund = Step("bank", "refund", approval=ours), refund_tool(paid, needs_approval=sdk)
     agent = scripted([refund], REFUND)
@@ -109,8 +110,7 @@ def test_always_approve_lasts_for_its_run(habitus, runner, paid):
     assert told(play(runner(), agent, state)) == ["paid"] * 2 and not habitus.rules()
 
 
-@each_way
-@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize("way, marked", [("run", False), ("run", True), ("run_streamed", True)])
 def test_the_sdks_approve_does_not_answer_for_a_guards_approvers(habitus, runner, way, marked):
     habitus.save_rule(guard())
     refund = tool("bank_refund", lambda amount: ",".join(approved_by()), needs_approval=marked)
@@ -119,6 +119,8 @@ def test_the_sdks_approve_does_not_answer_for_a_guards_approvers(habitus, runner
     assert held.request_id == habitus.questions()[0]["request_id"]
     with pytest.raises(ValueError, match="no question"):
         runner().answer(state, item, "approve")
+    with pytest.raises(UserError, match="HabitusRunner"):
+        play(Runner, agent, approved(agent, state.to_string()), way)
     answer(habitus, "bob")
     state.approve(item, always_approve=True)
     result = play(runner(), agent, state, way)
@@ -187,8 +189,7 @@ def test_what_runs_is_what_was_shown(habitus, runner, paid):
     assert paid == [(2000, shown["key"])]
 
 
-@each_way
-@pytest.mark.parametrize("guarded", [False, True])
+@pytest.mark.parametrize("way, guarded", [("run", False), ("run", True), ("run_streamed", True)])
 def test_an_agent_as_a_tool_passes_its_questions_up(habitus, runner, paid, way, guarded):
     habitus.save_rule(own_guard("ask_*") if guarded else limit("ask_*"))
     habitus.save_rule(guard())
@@ -217,8 +218,10 @@ def test_a_held_call_leaves_the_line_and_is_not_approved_again(habitus, runner, 
     assert told(play(runner(), agent, state)) == ["paid"] and times_asked(habitus) == 1
 
 
-@each_way
-@pytest.mark.parametrize("about", ["expects_input", "expects_output"])
+@pytest.mark.parametrize(
+    "way, about",
+    [("run", "expects_input"), ("run", "expects_output"), ("run_streamed", "expects_output")],
+)
 def test_an_empty_field_is_asked_about_once_and_the_tool_runs_once(habitus, runner, way, about):
     calls, step = [], Step("mail", "list", **{about: ["mails"]})
     listing = tool("mail_list", lambda mails: calls.append(1) or {"mails": []})

@@ -11,6 +11,7 @@ from tests.support.clients import (
     run_python,
 )
 from tests.support.engines import prefect_server
+from tests.support.locked import Locked
 
 
 @pytest.fixture(scope="module")
@@ -20,8 +21,21 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def scenes(server):
-    return json.loads(run_python("-m", "tests.support.prefect_scenes", **server).stdout)
+def locked(locked_file):
+    return Locked(locked_file)
+
+
+@pytest.fixture(scope="module")
+def scenes(server, locked):
+    where = {"LOCKED_URL": locked.deployment.api_url, "LOCKED_KEY": locked.key}
+    return json.loads(run_python("-m", "tests.support.prefect_scenes", **server, **where).stdout)
+
+
+def test_an_engines_key_reaches_all_and_a_wrong_one_is_an_outage(scenes, locked):
+    assert scenes["an engine's key"] == ["Completed", 2, 0, ""]
+    state, calls, refused, logged = scenes["a wrong key"]
+    assert (state, calls, refused) == ("Failed", 1, 0) and "HTTP 401" in logged
+    locked.check_it_heard()
 
 
 def test_the_example_learns_to_recover(live, server):

@@ -18,12 +18,14 @@ from tests.support import temporal
 from tests.support.clients import (
     Busy,
     Flaky,
+    Limited,
     check_example_learns,
     check_example_without_habitus,
     retry,
     rule,
 )
 from tests.support.following import Following
+from tests.support.locked import Locked
 
 address, habitus = temporal.address, temporal.habitus
 
@@ -207,3 +209,18 @@ async def test_an_activity_describes_its_run_and_asks_for_guidance(habitus, mail
     asked, (ending,) = habitus.events("uow-checked-out")[-1], habitus.events("uow-completed")
     assert (asked["uow_id"], asked["agent_id"]) == (ending["uow_id"], "Mailing")
     assert asked["attributes"] == {"size": "large"}
+
+
+@pytest.mark.parametrize("is_wrong", [False, True])
+async def test_an_engines_key_reaches_all_and_a_wrong_one_is_an_outage(
+    address, locked_file, caplog, is_wrong
+):
+    locked, flaky = Locked(locked_file), Flaky(Limited())
+    with locked.client(is_wrong=is_wrong, ask=lambda question: "approve") as habitus:
+        bank = temporal.Bank(await Client.connect(address), habitus)
+        async with bank.worker(lambda: flaky(), Step("bank", "pay", approval=True)):
+            assert await bank.run() == ("Limited" if is_wrong else "done")
+            if not is_wrong:
+                await asyncio.to_thread(locked.check_it_heard)
+        assert (habitus.connection.questions("ada", 30).result() is None) == is_wrong
+    assert ("HTTP 401" in caplog.text, locked.endings() == []) == (is_wrong, is_wrong)

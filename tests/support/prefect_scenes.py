@@ -1,7 +1,10 @@
 """Prints what flows did, as JSON. A program, because importing Prefect reconfigures logging."""
 
 import asyncio
+import io
 import json
+import logging
+import os
 import pickle
 import sys
 import traceback
@@ -21,7 +24,7 @@ from tests.support import (
     prefect_results,
     prefect_retries,
 )
-from tests.support.clients import Busy, Flaky, retry, rule, stopped_habitus
+from tests.support.clients import Busy, Flaky, Limited, retry, rule, stopped_habitus
 from tests.support.following import STOP, Following
 
 
@@ -112,6 +115,18 @@ def guided():
         return [*told, habitus.events("uow-checked-out")[0]["attributes"], adapter.current_run()]
 
 
+def with_a_key(key):
+    bank, handler = Flaky(Limited()), logging.StreamHandler(logged := io.StringIO())
+    logging.getLogger("habitus.client").addHandler(handler)
+    where = {"api_url": os.environ["LOCKED_URL"], "api_key": key, "deadline_seconds": 30}
+    with Habitus("ada", ask=lambda question: "approve", **where) as habitus:
+        adapter = HabitusAdapter(habitus, steps={"bank_pay": Step("bank", "pay", approval=True)})
+        pay = adapter.task(task(name="bank_pay")(lambda: bank()))
+        state = adapter.flow(flow(name="paying")(lambda: pay()))(return_state=True)
+        logging.getLogger("habitus.client").removeHandler(handler)
+        return state.name, bank.calls, habitus.health().refused, logged.getvalue()
+
+
 SCENES = {
     "guided": guided,
     "no adapter": with_no_adapter,
@@ -123,6 +138,8 @@ SCENES = {
     "decided in the client": decided_in_the_client,
     "async": in_async_code,
     "pickled": pickled,
+    "an engine's key": lambda: with_a_key(os.environ["LOCKED_KEY"]),
+    "a wrong key": lambda: with_a_key(os.environ["LOCKED_KEY"][:-4] + "0000"),
     **prefect_gate.SCENES,
     **prefect_halts.SCENES,
     **prefect_reports.SCENES,
