@@ -198,7 +198,7 @@ async def test_a_cancelled_run_is_cancelled_and_its_step_is_closed(habitus, runn
 
 
 def test_rules_see_the_real_error_and_the_model_gets_the_last_attempts_text(habitus, runner):
-    habitus.save_rule(retry(max_attempts=2))
+    habitus.save_rule(retry(max_attempts=1))
     habitus.save_rule(rule("auto_retry", "*", "retry", error_pattern="TIMEOUT"))
     assert told(play(runner, scripted([slow_once()], SEND))) == ["done"]
     failing = sender(Busy("1"), Busy("2"), failure_error_function=lambda _, error: f"no {error}")
