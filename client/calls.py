@@ -11,7 +11,7 @@ from habitus.client.questions import Answer, Question
 from habitus.client.serialization import Function
 from habitus.client.steps import Step, arguments_of
 from habitus.client.sync_async import Pace, awaited, plain
-from habitus.schemas.envelope import Json
+from habitus.schemas.plain import Json
 
 if TYPE_CHECKING:
     from habitus.client.client import Habitus

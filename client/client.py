@@ -4,25 +4,28 @@ import json
 import sys
 import uuid
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar, Unpack, cast
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, Unpack, cast
 
-from habitus.client import graphs, hosts, nodes
+from habitus.client import forks, hosts  # noqa: F401 (`forks` notes the importing process)
 from habitus.client.calls import Call
-from habitus.client.connection import Clock, Connection
 from habitus.client.declared import Catalog, Declared
-from habitus.client.execution import Execution
+from habitus.client.options import Options
 from habitus.client.questions import Answer, Ask
 from habitus.client.runs import Run, current_run, status_after
 from habitus.client.serialization import Function
-from habitus.client.settings import ClientSettings, Options, read_settings
 from habitus.client.steps import Scope, Step, StepOptions
 from habitus.client.sync_async import AWAITING, BLOCKING, Pace, finish
-from habitus.client.transport import HttpTransport, encode
+from habitus.client.transport import encode
 from habitus.client.wrapping import governed as governed
 from habitus.client.wrapping import name_of, needs_staticmethod, refuse_generator, within_descriptor
-from habitus.schemas.envelope import Json
-from habitus.schemas.outputs import RuleCommand
+from habitus.schemas.plain import Json
+
+if TYPE_CHECKING:
+    from habitus.client.connection import Connection
+    from habitus.client.runtime import Runtime
+    from habitus.client.settings import ClientSettings
+    from habitus.schemas.outputs import RuleCommand
 
 F = TypeVar("F", bound=Function)
 
@@ -46,7 +49,7 @@ class Habitus:
         self.user_id, self.ask = user_id, ask
         self.catalog = Catalog()
         self._identity = uuid.uuid4().hex
-        self.connection = self._connect(read_settings(options))
+        self.connection = self._connect(_runtime().read_settings(options))
 
     def step(
         self, plugin: str, action: str | None = None, **options: Unpack[StepOptions]
@@ -86,11 +89,11 @@ class Habitus:
         """The innermost one that is open around the caller, such as a Temporal activity's."""
         return current_run(self.connection)
 
-    def decide(self, event: Mapping[str, Any]) -> RuleCommand | None:
+    def decide(self, event: Mapping[str, Any]) -> "RuleCommand | None":
         """A step event's first command. None if habitus is away, or refused the event."""
         return finish(self._decide(BLOCKING, event))
 
-    async def adecide(self, event: Mapping[str, Any]) -> RuleCommand | None:
+    async def adecide(self, event: Mapping[str, Any]) -> "RuleCommand | None":
         return await self._decide(AWAITING, event)
 
     def publish(self, event: Mapping[str, Any]) -> None:
@@ -129,16 +132,14 @@ class Habitus:
 
     async def execute(self, call: Call) -> Any:
         """For adapters: a call in a run of their own."""
-        if type(call) is Call and (node := graphs.current_node()) is not None:
-            return await nodes.NodeCall(call, node).execute()
-        return await Execution(call).run()
+        return await _runtime().execute(call)
 
     async def call(self, step: Step, function: Function, pace: Pace, *given: Any) -> Any:
         """For adapters: a call in the current run, or else in a run of its own."""
         return await self._call_declared(Declared(step, function), pace, *given)
 
     async def _call_declared(self, declared: Declared, pace: Pace, *given: Any) -> Any:
-        nodes.Halts(graphs.current_node(), self).check()  # before it has a run to end
+        _runtime().check_halts(self)  # before it has a run to end
         around = current_run(self.connection)
         run = around or self.run()
         error: BaseException | None = None
@@ -154,19 +155,13 @@ class Habitus:
             if around is None:
                 run.end(status_after(error))
 
-    def _connect(self, settings: ClientSettings) -> Connection:
-        if settings.database is None:
-            return Connection(settings, partial(HttpTransport, settings), Clock())
-        from habitus.client import embedded  # it loads the whole engine
+    def _connect(self, settings: "ClientSettings") -> "Connection":
+        return _runtime().connect(settings)
 
-        embedded.check_database(settings)
-        settings.local_decisions = False  # the file is at hand, and each step is on it at once
-        return Connection(settings, partial(embedded.EmbeddedTransport, settings), Clock())
-
-    async def _decide(self, pace: Pace, event: Mapping[str, Any]) -> RuleCommand | None:
+    async def _decide(self, pace: Pace, event: Mapping[str, Any]) -> "RuleCommand | None":
         seconds = self.connection.settings.deadline_seconds
         answer = await pace.result(self.connection.decide(self._completed(event), seconds))
-        return answer if isinstance(answer, RuleCommand) else None
+        return _runtime().as_command(answer)
 
     def _completed(self, event: Mapping[str, Any]) -> Json:
         """A copy, made here so that what is not JSON is the caller's error, and raised to them."""
@@ -184,4 +179,12 @@ class Habitus:
         self.connection = _unpickled.setdefault(self._identity, own)
 
 
-_unpickled: dict[str, Connection] = {}
+_unpickled: dict[str, "Connection"] = {}
+
+
+@cache
+def _runtime() -> "type[Runtime]":
+    """Imported once: Temporal's sandbox would load it anew for a client that is made in there."""
+    from habitus.client.runtime import Runtime
+
+    return Runtime

@@ -13,10 +13,10 @@ import time
 import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any, TypeVar
 
 from habitus.client.copies import Copies
+from habitus.client.forks import is_forked
 from habitus.client.guidance import Guidance
 from habitus.client.link import Link, Silence
 from habitus.client.outbox import Encoded
@@ -29,8 +29,6 @@ from habitus.schemas.times import format_time
 T = TypeVar("T")
 Work = Callable[[Link], Coroutine[Any, Any, T]]
 _LINGER_SECONDS = 0.02  # for more verdicts to share a request
-_IMPORTED_IN = os.getpid()
-_FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -56,7 +54,7 @@ class _Loop(asyncio.SelectorEventLoop):
 class Background:
     def __init__(self, link: Link) -> None:
         self.link, self._pid = link, os.getpid()
-        self.misses_the_exit = _is_forked() or not threading.main_thread().is_alive()
+        self.misses_the_exit = is_forked() or not threading.main_thread().is_alive()
         self._loop, self._closing = _Loop(), asyncio.Event()
         # Nothing is handed to the loop after its closing. A signal handler may enter this again.
         self._handing, self._open = threading.RLock(), True
@@ -111,15 +109,6 @@ class Background:
     async def _serve(self) -> None:
         await self._closing.wait()
         await self.link.close()
-
-
-def _is_forked() -> bool:
-    """A job queue's worker may import the job, and so this module, only in its child."""
-    try:
-        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
-    except (OSError, ValueError, IndexError):
-        flags = 0
-    return bool(flags & _FORKED_WITHOUT_EXEC) or os.getpid() != _IMPORTED_IN
 
 
 class Clock:

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from habitus.client.serialization import Function
 from habitus.client.steps import Step
 from habitus.client.variants import captured, find_by_name, variant_of
-from habitus.schemas.envelope import Json
+from habitus.schemas.plain import Json
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,12 @@
-"""What a run tells guidance of its case, and what it is told."""
+"""What guidance tells a run."""
 
-import logging
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from habitus.client.serialization import Snapshot
-from habitus.schemas.envelope import Json, Label
+from habitus.client.attributes import Attributes as Attributes
+from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.outputs import Condition, MemoryView, NextStep
 from habitus.service import unseen
-
-log = logging.getLogger("habitus.client")
-Attributes = Mapping[str, Label]
 
 
 @dataclass(frozen=True)
@@ -46,15 +41,3 @@ class Guidance:
 def as_one_line(text: str) -> str:
     """Other users' text, with whatever is not seen spelled out."""
     return unseen.spelled_out(text.replace("\n", unseen.bracketed("\n", 1)))
-
-
-def as_labels(attributes: Attributes | None) -> Json:
-    """A copy. What habitus would refuse is left out, since guidance must not fail a run."""
-    if not attributes:
-        return {}
-    if not isinstance(attributes, Mapping):
-        raise TypeError(f"attributes: must be values by name, not a {type(attributes).__name__}")
-    labels: Json = Snapshot(dict(attributes)).data
-    if nested := [name for name, value in labels.items() if isinstance(value, list | dict)]:
-        log.warning("attributes: %s left out; give numbers, texts or truth values", nested)
-    return {name: value for name, value in labels.items() if name not in nested}

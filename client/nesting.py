@@ -18,8 +18,7 @@ from typing import Any, Literal
 from habitus.client.calls import Call
 from habitus.client.errors import Stopped
 from habitus.client.threads import carry_into_threads
-from habitus.schemas.envelope import Json
-from habitus.schemas.steps import MOST_CALLERS
+from habitus.schemas.plain import MOST_CALLERS, Json
 
 
 class Duplicate(Stopped):

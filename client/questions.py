@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from habitus.schemas.envelope import Json
+from habitus.schemas.plain import Json
 
 Kind = Literal["empty_data", "approval"]
 CHOICES: dict[Kind, tuple[str, ...]] = {

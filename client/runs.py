@@ -4,15 +4,18 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar, Token
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
-from habitus.client.connection import Connection
+from habitus.client.attributes import Attributes, as_labels
 from habitus.client.errors import Halted, SkipRemaining, is_only, steers, suspends
-from habitus.client.guidance import Attributes, Guidance, as_labels
 from habitus.client.serialization import Snapshot
 from habitus.client.sync_async import AWAITING
-from habitus.schemas.envelope import Json, Label
 from habitus.schemas.ids import derive
+from habitus.schemas.plain import Json, Label
+
+if TYPE_CHECKING:
+    from habitus.client.connection import Connection
+    from habitus.client.guidance import Guidance
 
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 _OF_A_CHECKOUT = ("user_id", "uow_id", "agent_id", "actor_id")
@@ -32,7 +35,7 @@ class Run:
     """A context manager, sync or async."""
 
     def __init__(
-        self, connection: Connection, envelope: Json, attributes: Attributes | None = None
+        self, connection: "Connection", envelope: Json, attributes: Attributes | None = None
     ) -> None:
         self.envelope = envelope
         self._attributes = as_labels(attributes)
@@ -60,14 +63,14 @@ class Run:
         if self._attributes != self._sent:
             self._connection.publish(self._checkout())
 
-    def guidance(self, attributes: Attributes | None = None) -> Guidance:
+    def guidance(self, attributes: Attributes | None = None) -> "Guidance":
         """What came next in runs like this one, and what tends to happen in such a case.
 
         `attributes` are added to the run's. If habitus gives no answer, the result is empty.
         """
         return self._ask(attributes).result()
 
-    async def aguidance(self, attributes: Attributes | None = None) -> Guidance:
+    async def aguidance(self, attributes: Attributes | None = None) -> "Guidance":
         return await AWAITING.result(self._ask(attributes))
 
     def end(self, status: Status) -> None:
@@ -93,7 +96,7 @@ class Run:
         await AWAITING.result(self._connection.flush())
         return is_only(error, SkipRemaining)
 
-    def _ask(self, attributes: Attributes | None) -> Future[Guidance]:
+    def _ask(self, attributes: Attributes | None) -> Future["Guidance"]:
         self._attributes |= as_labels(attributes)
         return self._connection.guidance(self._checkout())
 
@@ -111,7 +114,7 @@ class Run:
             self.end(status_after(error))
 
 
-def current_run(connection: Connection) -> Run | None:
+def current_run(connection: "Connection") -> Run | None:
     return next((run for run in reversed(_open_runs.get()) if run._connection is connection), None)
 
 

@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterable
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import PurePath
-from typing import Any, get_type_hints
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, get_type_hints
 
-from pydantic import BaseModel, TypeAdapter
-
-from habitus.schemas.envelope import Json
 from habitus.schemas.parsing import clean_text
+from habitus.schemas.plain import Json
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 # Characters. JSON may need six bytes for one, and an event may have 1 MiB.
 ROOM = 160_000
@@ -106,8 +108,9 @@ class Snapshot:
 def _fields(value: Any) -> Iterable[tuple[object, object]] | None:
     if isinstance(value, dict):
         return value.items()
-    if isinstance(value, BaseModel):
-        return BaseModel.__iter__(value)
+    if isinstance(value, model := _pydantic().BaseModel):
+        fields: Iterable[tuple[str, object]] = model.__iter__(value)
+        return fields
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
     return None
@@ -154,8 +157,17 @@ def _rebuild(data: Any, function: Function | None) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _adapter(function: Function | None) -> TypeAdapter[Any] | None:
+def _adapter(function: Function | None) -> "TypeAdapter[Any] | None":
     try:
-        return TypeAdapter(get_type_hints(function)["return"])
+        adapter: TypeAdapter[Any] = _pydantic().TypeAdapter(get_type_hints(function)["return"])
     except Exception:  # no annotation, a name that only a type checker sees, or a foreign class
         return None
+    return adapter
+
+
+@cache
+def _pydantic() -> ModuleType:
+    """Making a client has loaded it."""
+    import pydantic
+
+    return pydantic

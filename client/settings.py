@@ -1,9 +1,8 @@
 """The client's settings: arguments, then `HABITUS_` variables, then defaults."""
 
 import json
-import os
 from pathlib import Path
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal
 
 from pydantic import (
     AnyHttpUrl,
@@ -15,28 +14,12 @@ from pydantic import (
     ValidationError,
 )
 
+from habitus.client.options import Options as Options
 from habitus.schemas.envelope import Tenant
 from habitus.schemas.errors import HabitusError, Unavailable, describe
 from habitus.schemas.settings import ADDRESS_FILE, FromEnvironment, Settings
 
 _FILE_DEADLINE_SECONDS = 10  # a file that is slow is busy, not away: a broken one fails at once
-
-
-class Options(TypedDict, total=False):
-    database: str | os.PathLike[str]
-    api_url: str
-    api_key: str
-    tenant: str
-    send: Literal["all", "needed"]
-    local_decisions: bool
-    without_rules: Literal["run", "hold"]
-    deadline_seconds: float
-    breaker_failures: int
-    breaker_seconds: float
-    buffer_events: int
-    buffer_bytes: int
-    patience_seconds: float | None
-    longest_retry_seconds: float
 
 
 class ClientSettings(FromEnvironment):

@@ -7,8 +7,7 @@ from types import FunctionType
 from typing import Any, TypedDict, get_args
 from weakref import WeakKeyDictionary
 
-from habitus.schemas.envelope import Json, Label
-from habitus.schemas.steps import MOST_SHOWN, StepEffect
+from habitus.schemas.plain import MOST_SHOWN, Json, Label, StepEffect
 
 _signatures: WeakKeyDictionary[FunctionType, inspect.Signature] = WeakKeyDictionary()
 

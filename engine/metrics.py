@@ -8,14 +8,15 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
-from typing import NamedTuple, get_args
-
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
 from habitus.engine.interfaces import Commit
 from habitus.schemas.envelope import Side
 from habitus.schemas.errors import Reason
 from habitus.schemas.outputs import Verdict
+
+if TYPE_CHECKING:
+    from prometheus_client.core import Metric
 
 # By the keys "<metric> <label value>", and for a histogram "<metric> <side> <bucket or sum>".
 Tally = Mapping[str, float]
@@ -56,8 +57,11 @@ def bucket_of(seconds: float) -> int:
     return bisect_left(BOUNDS, seconds)
 
 
-def as_metrics(tally: Tally, prefix: str) -> Iterator[Metric]:
+def as_metrics(tally: Tally, prefix: str) -> Iterator["Metric"]:
     """Every series is there from the start, or `increase` would miss its first count."""
+    # habitus-client counts too, but serves no metrics and lacks the library.
+    from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+
     for name, (label, values, meaning) in _COUNTERS.items():
         counter = CounterMetricFamily(prefix + name, meaning, labels=[label])
         for value in values:
@@ -76,9 +80,9 @@ def as_metrics(tally: Tally, prefix: str) -> Iterator[Metric]:
 class Snapshot(NamedTuple):
     """Metrics that were read beforehand, as the collector that Prometheus's formats want."""
 
-    metrics: list[Metric]
+    metrics: list["Metric"]
 
-    def collect(self) -> list[Metric]:
+    def collect(self) -> list["Metric"]:
         return self.metrics
 
 

@@ -13,6 +13,8 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from habitus.schemas.plain import Json as Json
+from habitus.schemas.plain import Label as Label
 from habitus.schemas.times import format_time, parse_time
 
 
@@ -21,13 +23,11 @@ def limits(**bounds: Any) -> tuple[object, object]:
     return msgspec.Meta(**bounds), Field(**bounds)
 
 
-Json = dict[str, Any]
 Side = Literal["user", "role"]
 
 Tenant = Annotated[str, *limits(min_length=1, max_length=100)]
 Name = Annotated[str, *limits(min_length=1, max_length=255)]
 Id = Annotated[str, *limits(min_length=1, max_length=1024)]
-Label = bool | int | float | str | None
 TIME_SCHEMA: Json = {"description": "RFC 3339, or epoch s or ms", "type": ["string", "number"]}
 Time = Annotated[
     int,

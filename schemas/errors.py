@@ -1,9 +1,10 @@
 """Errors that are meant for a person to read."""
 
 from traceback import extract_tb
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from pydantic import ValidationError
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 Reason = Literal[
     "malformed",
@@ -43,7 +44,7 @@ class Refusal(HabitusError):
         self.detail = detail
 
 
-def describe(error: ValidationError, within: str = "") -> str:
+def describe(error: "ValidationError", within: str = "") -> str:
     """One line that names each faulty field, without the values that it held."""
     faults = []
     for fault in error.errors(include_input=False, include_url=False)[:5]:

@@ -17,6 +17,9 @@ from habitus.schemas.envelope import (
     limits,
 )
 from habitus.schemas.outputs import Verdict
+from habitus.schemas.plain import MOST_CALLERS as MOST_CALLERS
+from habitus.schemas.plain import MOST_SHOWN as MOST_SHOWN
+from habitus.schemas.plain import StepEffect as StepEffect
 
 RESERVED_KEY_PREFIXES = ("path:", "when:", "rule:")
 Text = Annotated[str, *limits(max_length=1024)]
@@ -24,9 +27,8 @@ Amount = Annotated[float, *limits(ge=0, le=1e15)]
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 Choice = Literal["continue", "stop", "skip", "once", "approve", "reject"]
 Relay = Literal["engine", "admin"]
-StepEffect = Literal["read", "idempotent", "write"]
 Count = Annotated[int, *limits(ge=1, le=2**53)]
-MOST_CALLERS, MOST_ACTED, MOST_SHOWN, LONGEST_COMMENT = 256, 16, 32, 2000
+MOST_ACTED, LONGEST_COMMENT = 16, 2000
 _RANDOM_KEY = re.compile("[0-9a-f-]{12}")
 
 

@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING, Self
 
-from prometheus_client.core import GaugeMetricFamily, Metric
-
 from habitus.drivers.embedded.access import FileAccess, FileLog, FilePublisher, FileStore
 from habitus.drivers.embedded.clock import Clock
 from habitus.drivers.embedded.writer import TOPICS, Writer
@@ -15,6 +13,8 @@ from habitus.service.readiness import States, ask_services
 from habitus.storage.sqlite.file import SqliteFile
 
 if TYPE_CHECKING:
+    from prometheus_client.core import Metric
+
     from habitus.service.webhook import Webhook
 
 
@@ -52,8 +52,10 @@ class EmbeddedBackend(Backend):
     async def states(self) -> States:
         return await ask_services(database=self.store.policy())
 
-    async def metrics(self) -> list[Metric]:
+    async def metrics(self) -> list["Metric"]:
         """The counts are this process's."""
+        from prometheus_client.core import GaugeMetricFamily
+
         up = GaugeMetricFamily(
             "habitus_service_up", "Whether the service answers this server.", labels=["service"]
         )

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.speed import steps
 from habitus.client import Habitus, copies
-from habitus.client.transport import HttpTransport
+from habitus.client.http_transport import HttpTransport
 from habitus.streams.clients import new_producer, running
 from tests.support.clients import Busy, Flaky, retry, run_python
 from tests.support.deployment import eventually
