@@ -4,14 +4,18 @@ import logging
 from collections import OrderedDict
 from typing import Literal, Self
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.errors import KafkaError
 from pydantic import ValidationError
 
+from habitus.client.extras import needs_extra
 from habitus.schemas.errors import Unavailable
-from habitus.schemas.kafka import connection_options, raise_if_misconfigured
 from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.settings import Settings, load_settings
+
+with needs_extra("kafka"):
+    from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+    from aiokafka.errors import KafkaError
+
+    from habitus.schemas.kafka import connection_options, raise_if_misconfigured
 
 log = logging.getLogger("habitus.client")
 

@@ -1,7 +1,7 @@
 """What a worker records of its settings with each batch, and what a replay makes of it."""
 
 import hmac
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 from pydantic import SecretStr
 
@@ -9,7 +9,10 @@ from habitus.schemas.envelope import Json
 from habitus.schemas.policy import Policy
 from habitus.schemas.settings import Settings
 
-RELEASE = version("habitus")
+try:
+    RELEASE = version("habitus")
+except PackageNotFoundError:
+    RELEASE = version("habitus-client")
 
 
 def recorded_settings(settings: Settings, policy: Policy) -> Json:

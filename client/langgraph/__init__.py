@@ -1,5 +1,8 @@
 """LangGraph: an agent's tool calls run under their verdicts, and questions become interrupts."""
 
-from habitus.client.langgraph.middleware import HabitusMiddleware
+from habitus.client.extras import needs_extra
+
+with needs_extra("langgraph"):
+    from habitus.client.langgraph.middleware import HabitusMiddleware
 
 __all__ = ["HabitusMiddleware"]
