@@ -49,7 +49,7 @@ class Habitus:
         self.user_id, self.ask = user_id, ask
         self.catalog = Catalog()
         self._identity = uuid.uuid4().hex
-        self.connection = self._connect(_runtime().read_settings(options))
+        self.connection = self._connect(load_runtime().read_settings(options))
 
     def step(
         self, plugin: str, action: str | None = None, **options: Unpack[StepOptions]
@@ -132,14 +132,14 @@ class Habitus:
 
     async def execute(self, call: Call) -> Any:
         """For adapters: a call in a run of their own."""
-        return await _runtime().execute(call)
+        return await load_runtime().execute(call)
 
     async def call(self, step: Step, function: Function, pace: Pace, *given: Any) -> Any:
         """For adapters: a call in the current run, or else in a run of its own."""
         return await self._call_declared(Declared(step, function), pace, *given)
 
     async def _call_declared(self, declared: Declared, pace: Pace, *given: Any) -> Any:
-        _runtime().check_halts(self)  # before it has a run to end
+        load_runtime().check_halts(self)  # before it has a run to end
         around = current_run(self.connection)
         run = around or self.run()
         error: BaseException | None = None
@@ -156,12 +156,12 @@ class Habitus:
                 run.end(status_after(error))
 
     def _connect(self, settings: "ClientSettings") -> "Connection":
-        return _runtime().connect(settings)
+        return load_runtime().connect(settings)
 
     async def _decide(self, pace: Pace, event: Mapping[str, Any]) -> "RuleCommand | None":
         seconds = self.connection.settings.deadline_seconds
         answer = await pace.result(self.connection.decide(self._completed(event), seconds))
-        return _runtime().as_command(answer)
+        return load_runtime().as_command(answer)
 
     def _completed(self, event: Mapping[str, Any]) -> Json:
         """A copy, made here so that what is not JSON is the caller's error, and raised to them."""
@@ -183,7 +183,7 @@ _unpickled: dict[str, "Connection"] = {}
 
 
 @cache
-def _runtime() -> "type[Runtime]":
+def load_runtime() -> "type[Runtime]":
     """Imported once: Temporal's sandbox would load it anew for a client that is made in there."""
     from habitus.client.runtime import Runtime
 

@@ -5,16 +5,18 @@ It is not left to the first step, which would spend its engine's time on it, and
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from habitus.client import graphs, nodes
 from habitus.client.calls import Call
 from habitus.client.connection import Clock, Connection
 from habitus.client.execution import Execution
+from habitus.client.guidance import Guidance
 from habitus.client.link import Silence
 from habitus.client.settings import ClientSettings, read_settings
 from habitus.client.transport import Transport
-from habitus.schemas.outputs import RuleCommand
+from habitus.schemas.outputs import Condition, NextStep, RuleCommand
+from habitus.schemas.settings import Settings
 
 if TYPE_CHECKING:
     from habitus.client.client import Habitus
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
 class Runtime:
     """A class, because a module that a function returns has no types."""
 
+    exports: Final = {
+        kind.__name__: kind for kind in (Condition, Guidance, NextStep, RuleCommand, Settings)
+    }
     read_settings = staticmethod(read_settings)
 
     @staticmethod

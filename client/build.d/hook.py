@@ -10,7 +10,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 IN_AN_SDIST, IN_A_WHEEL = "source", "_habitus_client"
-SUFFIXES = (".py", ".sql", ".typed", ".yaml")
+SUFFIXES = (".py", ".sql", ".typed")
 OF_A_PACKAGE = ("__init__.py", "py.typed")
 HERE = Path(__file__).parent
 

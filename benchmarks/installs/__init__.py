@@ -1,0 +1,1 @@
+"""Both distributions, built and installed outside the checkout as users do it."""
