@@ -1,4 +1,4 @@
-"""The wheels of habitus-client and habitus. `python -m benchmarks.installs` tries the installers."""
+"""The two wheels. `python -m benchmarks.installs` tries each way to install them."""
 
 import shutil
 import sys
