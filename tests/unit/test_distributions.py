@@ -108,7 +108,7 @@ def test_the_client_has_or_declares_all_that_it_imports(wheels):
         for imported in graph.find_modules_directly_imported_by(module)
         if not is_there(imported, module)
     }
-    assert lacking == OF_A_SERVER
+    assert sorted(lacking ^ OF_A_SERVER) == []
 
 
 def test_the_client_works_alone_and_yields_whole_to_habitus(alone, wheels, tmp_path):
