@@ -23,7 +23,7 @@ from habitus.schemas.steps import StepCompleted
 log = logging.getLogger("habitus.client")
 _NEEDS_SECONDS, _MOST_NEEDS = 10, 4096
 _QUIET_SECONDS = 60  # with no verdict missed, after which an outage is taken to be over
-_LATE = "no answer in time"
+LATE = "no answer in time"
 _OF_AN_OLDER_SERVER = "role_id: Field required"  # it does not know `guidance_only`
 _RUN = "steps run without it, unless a rule holds them"
 _HELD = 'steps whose rules are not known are held until it answers (without_rules="hold")'
@@ -68,7 +68,7 @@ class Breaker:
         return True
 
     def failed(self, error: Exception) -> None:
-        self._warn(_LATE if isinstance(error, TimeoutError) else str(error) or repr(error))
+        self._warn(LATE if isinstance(error, TimeoutError) else str(error) or repr(error))
         self._failures += 1
         self._closed_from = self._now() + self._seconds
 
@@ -259,7 +259,7 @@ class Link:
                 await self.outbox.catch_up()
         except TimeoutError:
             if seconds > 0 and is_routine:
-                self.breaker.note_delivery(_LATE)
+                self.breaker.note_delivery(LATE)
             return False
         except Exception:
             return False
