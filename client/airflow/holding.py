@@ -4,12 +4,13 @@ import math
 import random
 import time
 
+from habitus.client.airflow import options
 from habitus.client.airflow.bookmarks import Bookmark
 from habitus.client.calls import AGAIN, Follow, Progress
 from habitus.client.errors import Unanswered, Withdrawal
 
 _STAY = 1.0  # for the gate, which answers a moment later even if it does not hold the start
-_SHORTEST_REST, _LONGEST_REST, _SHARE_TO_REST = 3.0, 60.0, 0.25
+_LONGEST_REST, _SHARE_TO_REST = 60.0, 0.25  # of the time waited
 _NAP = 2.0  # a new process takes about as long, so it is scheduled that much before its moment
 _LATE = 2.0  # those who come back later than this for their moments would bunch
 
@@ -62,12 +63,13 @@ class Hold:
         mark.waiting_since, mark.progress = mark.waiting_since or clock, keep
         if (waited := clock - mark.waiting_since) >= self._patience:
             return Unanswered(f"Its patience_seconds are over: {reason}")
-        seconds = min(_SHORTEST_REST + waited * _SHARE_TO_REST, _LONGEST_REST)
-        seconds = min(seconds * random.uniform(0.5, 1), self._patience - waited)
+        longer = min(waited * _SHARE_TO_REST, _LONGEST_REST) * random.random()
+        seconds = min(options.shortest_rest() + longer, self._patience - waited)
         return Withdrawn(reason, seconds) if keep is None else Parked(reason, seconds)
 
     def park_until_due(self, now: Progress) -> None:
-        """Returns if the delay is too short for that."""
-        if (seconds := now.delay_ms / 1000) > _NAP:
+        """Returns if the delay is too short for that, or a moment of its own would be missed."""
+        longest = max(options.shortest_rest(), _NAP) if now.param("reserved") else _NAP
+        if (seconds := now.delay_ms / 1000) > longest:
             self._bookmark.progress, self._bookmark.moment = now, time.time() + seconds
             raise Parked(f"Its turn is in {seconds:.3g} s.", seconds - _NAP)

@@ -1,4 +1,4 @@
-"""The listener: of tasks in their own processes, and of DAG runs in the scheduler and API server."""
+"""The listener: of tasks in their own processes, and of DAG runs wherever they are ended."""
 
 import sys
 from functools import cache

@@ -20,6 +20,11 @@ def covers(dag_id: str) -> bool:
     return not any(fnmatchcase(dag_id, pattern.strip()) for pattern in patterns)
 
 
+def shortest_rest() -> float:
+    """The scheduler fails a task that is queued again before it has heard of its process's end."""
+    return conf.getfloat(_SECTION, "shortest_rest_seconds", fallback=10.0)
+
+
 def imported(option: str) -> Any:
     """What the option names by its dotted path, or None."""
     return conf.getimport(_SECTION, option, fallback=None)

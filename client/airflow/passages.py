@@ -2,12 +2,11 @@
 
 import logging
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import Context
 from airflow.sdk.exceptions import (
-    AirflowRescheduleException,
     AirflowSkipException,
     AirflowTaskTimeout,
 )
@@ -41,6 +40,7 @@ class Passage:
         self._call = TaskCall(habitus, run.envelope, ti, context, self._bookmarks, execute)
 
     def run(self) -> Any:
+        """It raises `Parked`, or else what the task runner is to see."""
         token = open_run.set(self._run)
         try:
             if self._bookmarks.is_resumed and not self._call.bookmark.is_suspended:
@@ -58,8 +58,7 @@ class Passage:
                 raise call.raised
         except Parked as parked:
             self._bookmarks.put(call.bookmark)
-            log.info("%s is held by habitus. %s", self._ti.task_id, parked)
-            ending: BaseException = _reschedule(parked.seconds)
+            ending: BaseException = parked
         except outcomes.SUSPENSIONS as suspension:
             ending = self._suspend(suspension)
         except (outcomes.TimedOut, outcomes.Interrupted) as stand_in:
@@ -116,8 +115,8 @@ class Passage:
             again = self._next(attempt, ti.try_number)
             again.is_past_its_questions, again.judged = True, mark.judged
             if self._bookmarks.try_to_put(again):  # or nothing would count the attempts
-                log.warning("%s failed, and habitus retries it", ti.task_id, exc_info=error)
-                return _reschedule(wanted)
+                log.warning("%s failed", ti.task_id, exc_info=error)
+                return Parked(f"A rule retries it in {wanted:g} s.", wanted)
         call.policy.wanted = None if wanted is None else timedelta(seconds=wanted)
         is_over = not has_a_try or isinstance(error, (AirflowSkipException, *outcomes.FINAL))
         following = self._next(attempt, ti.try_number + 1)
@@ -136,7 +135,3 @@ class Passage:
             may_have_written=mark.may_have_written,
             needs_habitus=mark.needs_habitus,
         )
-
-
-def _reschedule(seconds: float) -> AirflowRescheduleException:
-    return AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=seconds))

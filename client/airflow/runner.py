@@ -6,13 +6,17 @@ outside its `execution_timeout`.
 """
 
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import structlog
 from airflow.sdk import BaseOperator, Context
+from airflow.sdk.exceptions import AirflowRescheduleException
 from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
+from habitus.client.airflow import options
+from habitus.client.airflow.holding import Parked
 from habitus.client.airflow.outages import client_for_a_task
 from habitus.client.airflow.passages import Passage
 
@@ -29,14 +33,18 @@ def govern(ti: RuntimeTaskInstance) -> None:
         task_runner._run_execute_callable = _run_execute_callable
         if task is not governed:  # under `dag.test()`, that one never came this far
             return _run_execute_callable(context, execute, task)
-        task.on_execute_callback = callbacks
+        task.on_execute_callback, log = callbacks, structlog.get_logger(logger_name="task")
 
         def run_operator() -> Any:
-            log = structlog.get_logger(logger_name="task")
             task_runner._run_task_state_change_callbacks(task, "on_execute_callback", context, log)
             return _run_execute_callable(context, execute, task)
 
-        with client_for_a_task() as habitus:
-            return Passage(habitus, ti, context, run_operator).run()
+        try:
+            with client_for_a_task() as habitus:
+                return Passage(habitus, ti, context, run_operator).run()
+        except Parked as parked:
+            log.info("habitus holds the task", reason=str(parked))
+            rest = timedelta(seconds=max(parked.seconds, options.shortest_rest()))
+            raise AirflowRescheduleException(datetime.now(UTC) + rest) from None
 
     task_runner._run_execute_callable = run
