@@ -4,5 +4,6 @@ from habitus.client.extras import needs_extra
 
 with needs_extra("langgraph"):
     from habitus.client.langgraph.middleware import HabitusMiddleware
+    from habitus.client.langgraph.node import HabitusToolNode
 
-__all__ = ["HabitusMiddleware"]
+__all__ = ["HabitusMiddleware", "HabitusToolNode"]
