@@ -24,6 +24,8 @@ BROUGHT_BY = {
     "openai": "openai-agents",
     "pydantic_core": "pydantic",
     "re2": "google-re2",
+    "sqlalchemy": "apache-airflow",
+    "structlog": "apache-airflow",
 }
 PARTS = {f"habitus.client.{extra.replace('-', '_')}": extra for extra in EXTRAS} | {
     "habitus.client.subscriber": "kafka",
