@@ -4,6 +4,7 @@ import sys
 from itertools import permutations, product
 
 from benchmarks.installs.environments import ROOT, UV, Environment, run
+from habitus.schemas.settings import Settings
 
 INSTALLERS = ("pip", "uv")
 CLIENT, WHOLE = "habitus-client", "habitus"
@@ -60,6 +61,8 @@ def client(built):
 
 
 def whole(built):
+    (tools := Settings().home.expanduser() / "tools").mkdir(parents=True, exist_ok=True)
+    (built.folder / "tools").symlink_to(tools)  # the demo's stack shares only the downloads
     sources = {"a wheel": built.wheels[WHOLE], "git": built.url}
     for (form, source), installer in zip(sources.items(), INSTALLERS, strict=True):
         environment = built.environment(installer).install(source)
