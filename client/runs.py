@@ -5,15 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
-from habitus.client.connection import Connection
+from habitus.client.attributes import Attributes, as_labels
 from habitus.client.errors import Halted, SkipRemaining, is_only, steers, suspends
-from habitus.client.guidance import Attributes, Guidance, as_labels
 from habitus.client.serialization import Snapshot
 from habitus.client.sync_async import AWAITING
-from habitus.schemas.envelope import Json, Label
 from habitus.schemas.ids import derive
+from habitus.schemas.plain import Json, Label
+
+if TYPE_CHECKING:
+    from habitus.client.connection import Connection
+    from habitus.client.guidance import Guidance
 
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 _OF_A_CHECKOUT = ("user_id", "uow_id", "agent_id", "actor_id")
@@ -33,7 +36,7 @@ class Run:
     """A context manager, sync or async."""
 
     def __init__(
-        self, connection: Connection, envelope: Json, attributes: Attributes | None = None
+        self, connection: "Connection", envelope: Json, attributes: Attributes | None = None
     ) -> None:
         self.envelope = envelope
         self._attributes = as_labels(attributes)
@@ -61,14 +64,14 @@ class Run:
         if self._attributes != self._sent:
             self._connection.publish(self._checkout())
 
-    def guidance(self, attributes: Attributes | None = None) -> Guidance:
+    def guidance(self, attributes: Attributes | None = None) -> "Guidance":
         """What came next in runs like this one, and what tends to happen in such a case.
 
         `attributes` are added to the run's. If habitus gives no answer, the result is empty.
         """
         return self._ask(attributes).result()
 
-    async def aguidance(self, attributes: Attributes | None = None) -> Guidance:
+    async def aguidance(self, attributes: Attributes | None = None) -> "Guidance":
         return await AWAITING.result(self._ask(attributes))
 
     def end(self, status: Status) -> None:
@@ -103,7 +106,7 @@ class Run:
         await AWAITING.result(self._connection.flush())
         return is_only(error, SkipRemaining)
 
-    def _ask(self, attributes: Attributes | None) -> Future[Guidance]:
+    def _ask(self, attributes: Attributes | None) -> Future["Guidance"]:
         self._attributes |= as_labels(attributes)
         return self._connection.guidance(self._checkout())
 
@@ -121,7 +124,7 @@ class Run:
             self.end(status_after(error))
 
 
-def current_run(connection: Connection) -> Run | None:
+def current_run(connection: "Connection") -> Run | None:
     return next((run for run in reversed(_open_runs.get()) if run._connection is connection), None)
 
 
