@@ -183,6 +183,15 @@ class Call:
         """What follows a `wait`. It may raise, to have the engine come again."""
         return await follow(math.inf)
 
+    async def follow_for(self, follow: Follow, longest: float) -> Progress | None:
+        """None after that many seconds, unless the client's patience has run out first."""
+        try:
+            return await follow(longest)
+        except Unanswered:
+            if longest >= (self.habitus.connection.settings.patience_seconds or math.inf):
+                raise
+        return None
+
     async def make_time(self, now: Progress, seconds_left: float) -> float:
         """For a delay that may not be cut. Returns how much of it is to be slept here.
 

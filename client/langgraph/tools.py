@@ -15,7 +15,7 @@ from langgraph.types import Interrupt
 from pydantic import ValidationError
 
 from habitus.client.calls import Call, Follow, Progress
-from habitus.client.errors import ToolFailed, Unanswered, Withdrawal
+from habitus.client.errors import ToolFailed, Withdrawal
 from habitus.client.langgraph.arguments import Arguments
 from habitus.client.langgraph.journal import Journal, Spent
 from habitus.client.questions import Answer, Question
@@ -150,11 +150,8 @@ class ToolCall(Call):
             raise Spent
         may_leave = self._can_leave_its_start() if now.is_guarded else now.is_at_the_gate
         longest = self._gate.longest_hold if may_leave else math.inf
-        try:
-            return await follow(longest)
-        except Unanswered:
-            if longest >= (self.habitus.connection.settings.patience_seconds or math.inf):
-                raise
+        if (following := await self.follow_for(follow, longest)) is not None:
+            return following
         reason = now.reason or f"{self.step.name} waits for habitus."
         raise self._held(reason, _RESUME_SECONDS, kept=now if now.is_guarded else None)
 

@@ -24,7 +24,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from habitus.client.calls import Call, Follow, Progress
-from habitus.client.errors import Halted, Unanswered, Withdrawal
+from habitus.client.errors import Halted, Withdrawal
 from habitus.client.known_rules import is_a_start
 from habitus.client.openai_agents.arguments import Arguments
 from habitus.client.openai_agents.invocation import Invocation
@@ -162,11 +162,8 @@ class ToolCall(Call):
     async def hold(self, now: Progress, follow: Follow) -> Progress:
         may_leave = self.may_pause and now.is_at_the_gate and is_a_start(now.event)
         longest = self.invocation.options.longest_hold if may_leave else math.inf
-        try:
-            return await follow(longest)
-        except Unanswered:
-            if longest >= (self.habitus.connection.settings.patience_seconds or math.inf):
-                raise
+        if (following := await self.follow_for(follow, longest)) is not None:
+            return following
         reason = now.reason or f"{self.step.name} waits for habitus."
         held = Held(self.step.name, reason, now.param("request_id"))
         raise self._paused(now, withdraw=now.may_start_again, held=held._asdict())
