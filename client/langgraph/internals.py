@@ -14,7 +14,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.func import task
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 
 from habitus.client.graphs import RUNNER, SCRATCHPAD, Node
 from habitus.client.sync_async import BLOCKING, Pace
@@ -27,7 +27,8 @@ class Loop:
     """One `invoke` or `stream` of the graph to which a task's config belongs."""
 
     def __init__(self, config: RunnableConfig) -> None:
-        self._loop = Node(config).loop
+        here, *self._around = Node(config).lineage
+        self._loop = here.loop
 
     @property
     def can_resume(self) -> bool:
@@ -53,8 +54,7 @@ class Loop:
         saver, config = self._loop.checkpointer, self._loop.checkpoint_config
         if saver is not None:
             put = saver.put_writes if pace is BLOCKING else saver.aput_writes
-            task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, value))
-            await pace.call(put, config, [("habitus", {key: value})], task_id)
+            await pace.call(put, config, [("habitus", {key: value})], _task_id(value))
 
     def has_old_journal(self, task_id: str | None) -> bool:
         """Whether version 0.1, which saved each phase bare, began this task's step."""
@@ -64,10 +64,71 @@ class Loop:
 
     async def earlier_errors(self, pace: Pace) -> list[str]:
         """Those of the tasks at which the thread stood before this invocation."""
-        saver, config = self._loop.checkpointer, self._loop._initial_checkpoint_config
-        saved = saver.get_tuple(config) if pace is BLOCKING else await saver.aget_tuple(config)
+        saved = await self._checkpoint(pace, self._loop._initial_checkpoint_config)
         writes = (saved and saved.pending_writes) or ()
         return [repr(value) for _, channel, value in writes if channel == "__error__"]
+
+    @property
+    def is_resumed(self) -> bool:
+        """A subgraph is given its input again, and told by the task that it runs in."""
+        if self._around and self._around[0].task.config["configurable"].get("__pregel_resuming"):
+            return True
+        return self._loop.input is None or isinstance(self._loop.input, Command)
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self._loop.status == "done")
+
+    def finish(self) -> None:
+        """End the invocation after this superstep, wherever the graph's edges lead."""
+
+        def tick() -> bool:
+            self._loop.status = "done"
+            return False
+
+        self._loop.tick = tick
+
+    def save(self, key: str, value: str) -> None:
+        """With this superstep's writes, whenever the checkpointer gets those."""
+        self._loop.put_writes(_task_id(value), [("habitus", {key: value})])
+
+    async def look_back(self, pace: Pace, key: str) -> tuple[str | None, list[set[str]]]:
+        """What was last saved under that key before this invocation, since the input before it.
+
+        Also the channels that were written at each checkpoint on the way there, newest first.
+        """
+        config, step = self._loop._initial_checkpoint_config, None
+        channels: list[set[str]] = []
+        while config is not None and (saved := await self._checkpoint(pace, config)):
+            if step not in (None, saved.metadata.get("step")):  # those between were not kept
+                break
+            writes = saved.pending_writes or ()
+            channels.append({channel for _, channel, _ in writes})
+            for _, channel, value in writes:
+                if channel == "habitus" and key in value:
+                    return value[key], channels
+            if saved.metadata.get("source") == "input":
+                break
+            config, step = saved.parent_config, saved.metadata.get("step", 0) - 1
+        return None, channels
+
+    async def _checkpoint(self, pace: Pace, config: RunnableConfig) -> Any:
+        saver = self._loop.checkpointer
+        return saver.get_tuple(config) if pace is BLOCKING else await saver.aget_tuple(config)
+
+
+def _task_id(value: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, value))
+
+
+def numbered(config: RunnableConfig, number: int) -> RunnableConfig:
+    """Tasks are known by the order in which they begin, which threads would leave to chance."""
+    node = Node(config)
+    own = node.task.config["configurable"]
+    pad = replace(own[SCRATCHPAD], call_counter=lambda: number)
+    task = replace(node.task, config=node.task.config | {"configurable": own | {SCRATCHPAD: pad}})
+    runner = partial(node.runner.func, lambda: task, **node.runner.keywords)
+    return {**config, "configurable": config["configurable"] | {RUNNER: runner}}
 
 
 async def run_as_task(pace: Pace, config: RunnableConfig, function: Callable[[], Any]) -> Any:
