@@ -160,7 +160,7 @@ class SqliteFile:
         if slot.connection is None:
             self._find()
             connection = sqlite3.connect(
-                self.path, busy_seconds, isolation_level=None, check_same_thread=False
+                self.path, timeout=busy_seconds, isolation_level=None, check_same_thread=False
             )
             try:
                 self._in_turn(lambda: self._prepare(connection))
