@@ -12,7 +12,7 @@ import httpx
 from benchmarks.installs.environments import HERE, variables
 from benchmarks.installs.ways import CLIENT, WHOLE
 
-TURNS = 9
+TURNS = 5
 MARKS = ("import", "client made", "first step")
 # The release, and the last commit whose import loaded everything. The release has no file mode.
 EARLIER = {"e9a5f36": ("server",), "d7d93f9": ("server", "file")}
