@@ -6,7 +6,7 @@ PIP_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint
 # Without cached bytecode, each process that a command or a test starts takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint bench constraints
+.PHONY: install demo test test-airflow test-airflow-parts lint bench constraints
 
 install: .venv/.dev
 
@@ -34,10 +34,28 @@ demo: .venv/.base
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
 
-lint: install build/view
+build/airflow/.ready: tests/airflow/requirements.txt | install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/airflow
+	$(BIN)/uv pip install --quiet --python build/airflow/bin/python --requirement $<
+	touch $@
+
+test-airflow-parts: build/view build/airflow/.ready
+	AIRFLOW_HOME=$(CURDIR)/build/airflow/home PYTHONPATH=build/view build/airflow/bin/pytest \
+		--quiet --noconftest --config-file /dev/null --rootdir . tests/airflow/parts
+
+# On a real Airflow, which has the client as its users install it.
+test-airflow: test-airflow-parts
+	$(BIN)/uv pip install --quiet --compile-bytecode --python build/airflow/bin/python \
+		--reinstall-package habitus-client './client[airflow]'
+	$(BIN)/pytest tests/airflow --ignore tests/airflow/parts --durations 10
+
+lint: install build/view build/airflow/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/view && ../../$(BIN)/mypy --config-file ../../pyproject.toml
+	cd build/view && ../../$(BIN)/mypy --config-file ../../pyproject.toml habitus/client/airflow/*.py \
+		--python-executable ../airflow/bin/python --explicit-package-bases \
+		--follow-imports silent --cache-dir .mypy_cache/airflow
 	$(BIN)/lint-imports
 
 # Quix Streams pins older libraries than ours, so it gets an environment of its own.

@@ -80,7 +80,8 @@ def digest_of(inputs: Json, names: Sequence[str]) -> str:
 
 def variant_of(ti: RuntimeTaskInstance, context: Context) -> str:
     """All else that is likely to decide a result: the code, and the data that the run is for."""
-    parts = [ti.dag_id, ti.task_id, context.get("logical_date"), context.get("partition_key")]
+    parts: list[object] = [ti.dag_id, ti.task_id]
+    parts += [context.get("logical_date"), context.get("partition_key")]
     if ti.is_mapped and not hasattr(ti.task, "python_callable"):
         parts += [ti.run_id, ti.map_index]  # it may be mapped over a field that is no template
     code: object = ti.dag_version_id

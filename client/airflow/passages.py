@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from datetime import timedelta
+from types import NoneType
 from typing import Any
 
 from airflow.sdk import Context
@@ -53,7 +54,7 @@ class Passage:
         call = self._call
         try:
             self._check_not_stopped()
-            result = finish(call.habitus.execute(call))
+            result = self._governed()
             if isinstance(call.raised, AirflowTaskTimeout):  # a value does not stand in for that
                 raise call.raised
         except Parked as parked:
@@ -76,6 +77,16 @@ class Passage:
             ending = call.raised
         raise ending  # out here, or the log would show what it replaces as its cause
 
+    def _governed(self) -> Any:
+        call = self._call
+        try:
+            return finish(call.habitus.execute(call))
+        except SkipRemaining as halt:
+            halts.skip_the_rest(self._ti)
+            if call.has_run and isinstance(call.raised, (NoneType, *outcomes.SUCCESSES)):
+                return call.result  # it is the verdict on that
+            raise AirflowSkipException(str(halt)) from None
+
     def _check_not_stopped(self) -> None:
         try:
             if not self._bookmarks.is_resumed:
@@ -97,9 +108,6 @@ class Passage:
 
     def _halt(self, halt: Halted) -> BaseException:
         self._bookmarks.try_to_put(None)
-        if isinstance(halt, SkipRemaining):
-            halts.skip_the_rest(self._ti)
-            return AirflowSkipException(str(halt))
         failure = halts.failure_for(self._ti, halt, self._run.id)
         failure.__cause__ = halt.__cause__
         return failure

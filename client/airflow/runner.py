@@ -6,6 +6,7 @@ outside its `execution_timeout`.
 """
 
 from collections.abc import Callable
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -17,7 +18,7 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from habitus.client.airflow import options
 from habitus.client.airflow.holding import Parked
-from habitus.client.airflow.outages import client_for_a_task
+from habitus.client.airflow.outages import TaskClient
 from habitus.client.airflow.passages import Passage
 
 _run_execute_callable = task_runner._run_execute_callable
@@ -35,16 +36,20 @@ def govern(ti: RuntimeTaskInstance) -> None:
             return _run_execute_callable(context, execute, task)
         task.on_execute_callback, log = callbacks, structlog.get_logger(logger_name="task")
 
+        client = TaskClient()
+
         def run_operator() -> Any:
+            client.take_stock()
             task_runner._run_task_state_change_callbacks(task, "on_execute_callback", context, log)
             return _run_execute_callable(context, execute, task)
 
         try:
-            with client_for_a_task() as habitus:
-                return Passage(habitus, ti, context, run_operator).run()
+            with closing(client):
+                return Passage(client.habitus, ti, context, run_operator).run()
         except Parked as parked:
             log.info("habitus holds the task", reason=str(parked))
             rest = timedelta(seconds=max(parked.seconds, options.shortest_rest()))
-            raise AirflowRescheduleException(datetime.now(UTC) + rest) from None
+            due = datetime.now(UTC) + rest
+            raise AirflowRescheduleException(due) from None  # type: ignore[no-untyped-call]
 
     task_runner._run_execute_callable = run

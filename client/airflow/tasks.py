@@ -16,6 +16,8 @@ from habitus.client.airflow.policy import HabitusRetryPolicy
 from habitus.client.airflow.steps import step_of
 from habitus.client.calls import AGAIN, Call, Follow, Progress
 from habitus.client.client import Habitus
+from habitus.client.known_rules import AWAY
+from habitus.client.replacing import HALTS
 from habitus.client.serialization import MARK
 from habitus.client.sync_async import BLOCKING
 from habitus.schemas.plain import Json
@@ -49,7 +51,8 @@ class TaskCall(Call):
         )
         self._hold = Hold(mark, habitus.connection.settings.patience_seconds)
         self.policy = HabitusRetryPolicy(ti.task)
-        self.raised: BaseException | None = None  # by the operator
+        self.result: Any = None  # the operator's own, as is what it `raised`
+        self.raised: BaseException | None = None
         self.has_run = self.has_reported = self.is_protected_retry = False
         self.wanted_delay: float | None = None  # a rule's, before the next attempt
         self._has_started = self._is_cleared = False
@@ -83,42 +86,50 @@ class TaskCall(Call):
         if self._is_cleared:
             now = await phase()  # a result cannot be parked, so a question about it holds nothing
             return now._replace(verdict=None) if now.is_pending else now
-        kept, self._has_started = None if self._has_started else self._hold.resume(), True
-        if kept is None:
-            now = await phase()
-            self._note(now)
-        elif (now := kept).goes_ahead and self.bookmark.is_suspended:
-            self._begin(now)
-            return now
-        if now.verdict == AGAIN:
-            return now
-        if now.number == 0 and (now.is_pending or self.bookmark.needs_habitus):
-            if now.is_pending or self.habitus.health().away:
-                raise self._hold.rest(_AWAY)
-            now = now._replace(verdict="stop", reason=_REFUSED) if now.goes_ahead else now
+        now = None if self._has_started else self._hold.resume()
+        self._has_started = True
+        if now is None:
+            self._note(now := await phase())
+        if not self.bookmark.is_suspended:
+            now = self._checked(now)
         if now.is_pending:
-            return now._replace(verdict="wait")  # nobody can be asked in this process
-        if now.verdict == "skip" and self.step.skipped is None:
-            raise AirflowSkipException(now.reason)
-        if now.goes_ahead:
-            self._hold.park_until_due(now)
-            self._begin(now)
+            # Nobody can be asked in this process, so a question is waited for in habitus's inbox.
+            return now._replace(verdict="wait") if now.verdict == "ask" else now
         self._is_cleared = True
+        if now.verdict not in HALTS:
+            self._begin(now)
         return now
 
     def _note(self, now: Progress) -> None:
         mark = self.bookmark
         if now.number and now.event is not None:
             mark.needs_habitus |= now.is_guarded or bool(now.param("enforced"))
-            mark.is_past_its_questions |= now.is_past_its_questions and not now.is_guarded
+            mark.is_past_its_questions |= now.may_start_again
             sent = self.habitus.connection.encoded(now.event | {"data": self._inputs})
-            names = sorted(orjson.loads(sent)["data"].keys() - {MARK})
+            earlier = mark.judged[0] if mark.judged else ()
+            names = sorted({*earlier, *orjson.loads(sent)["data"]} - {MARK})
             mark.judged = names, inputs.digest_of(self._inputs, names)
+
+    def _checked(self, now: Progress) -> Progress:
+        """It raises if the task is to leave its worker without having run."""
+        if now.number == 0 and now.verdict not in (AGAIN, *HALTS):  # it is no word of habitus
+            needs_habitus = self.bookmark.needs_habitus
+            if now.verdict in ("wait", AWAY) or (needs_habitus and self.habitus.health().away):
+                raise self._hold.rest(_AWAY)
+            if needs_habitus:
+                return now._replace(verdict="stop", reason=_REFUSED)
+        if now.verdict == "skip" and self.step.skipped is None:
+            raise AirflowSkipException(now.reason)
+        if now.goes_ahead:
+            self._hold.park_until_due(now)
+        return now
 
     def _begin(self, now: Progress) -> None:
         """The scheduler is to know what a dead task held, and an approval is to run it once."""
-        mark, self._is_cleared = self.bookmark, True
-        mark.progress, mark.has_begun, mark.is_suspended = now.at_its_moment(), True, False
+        mark = self.bookmark
+        # A task runs after all if what is to stand in for it cannot be had.
+        mark.progress = (now if now.goes_ahead else now._replace(verdict=None)).at_its_moment()
+        mark.has_begun, mark.is_suspended = True, False
         if now.verdict == "approve":
             self._bookmarks.put(mark)
         elif now.number or self._bookmarks.found is not None:
@@ -131,7 +142,8 @@ class TaskCall(Call):
         self.has_run = True
         with outcomes.noting_sigterm() as sigterm:
             try:
-                return await self.pace.call(self._execute)
+                self.result = await self.pace.call(self._execute)
+                return self.result
             except outcomes.SUCCESSES as success:
                 self.raised = success
                 return object()  # which no cache serves

@@ -85,9 +85,12 @@ def test_a_task_that_is_marked_for_approval_asks_its_own_user_once(stage, habitu
     retry = written("desk", "auto_retry", on_step("desk_*"), "retry", backoff_ms=1)
     habitus.save(retry | TENANT)
     vendor.expect(desk_refund=[Fails(429), "refunded"])
+    habitus.stop()
     run = stage.airflow.trigger("refund")
     stage.until_state(run, "desk_refund", "up_for_reschedule")
-    (question,) = habitus.questions("ada")
+    habitus.start()
+    (question,) = until(lambda: habitus.questions("ada"))
+    stage.until_state(run, "desk_refund", "up_for_reschedule")
     assert vendor.counts() == {}
     habitus.answer(question, "approve", by="ada", user_id="ada")
     assert stage.airflow.outcome(run) == "success"
