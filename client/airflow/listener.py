@@ -8,19 +8,16 @@ from airflow._shared.listeners.listener import ListenerManager
 from airflow.listeners import hookimpl
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
-# The last three are loaded now so that no task does that, in each fork and within its deadline.
+# These three are loaded now so that no task does that, in each fork and within its deadline.
 from habitus.client import deciding, http_transport, runtime  # noqa: F401
-from habitus.client.airflow import options, runner
+from habitus.client.airflow import options, orphans, runner
 from habitus.client.airflow.runs import run_of
 from habitus.client.runs import Status
 
 if TYPE_CHECKING:
     from airflow.models.dagrun import DagRun
 
-    from habitus.client.airflow.orphans import Orphans
-
 _client = cache(options.new_client)  # it keeps the endings through an outage
-_orphans: "list[Orphans]" = []
 
 
 def allow_endings_in_triggers() -> None:
@@ -53,21 +50,14 @@ def on_dag_run_failed(dag_run: "DagRun", msg: str) -> None:
 
 @hookimpl
 def on_starting(component: Any) -> None:
-    if _is_the_scheduler(component):
-        from habitus.client.airflow.orphans import Orphans
-
-        _orphans.append(Orphans(_client()))
+    if hasattr(type(component), "job_type"):
+        orphans.watch(component, _client)
 
 
 @hookimpl
 def before_stopping(component: Any) -> None:
-    if _is_the_scheduler(component) and _orphans:
-        _orphans.pop().stop()
+    if hasattr(type(component), "job_type") and _client.cache_info().currsize:
         _client().close()
-
-
-def _is_the_scheduler(component: Any) -> bool:
-    return getattr(component, "job_type", None) == "SchedulerJob"
 
 
 def _end(dag_run: "DagRun", status: Status) -> None:

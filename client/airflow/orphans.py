@@ -5,35 +5,42 @@ No listener hears of them all: with no try left, a task's supervisor fails it in
 
 import logging
 import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from habitus.client.airflow import database
 from habitus.client.client import Habitus
+
+if TYPE_CHECKING:
+    from airflow.jobs.job import Job
 
 log = logging.getLogger("habitus.client")
 _EVERY_SECONDS = 5
 
 
-class Orphans:
-    """A thread of the scheduler's."""
+def watch(job: "Job", client: Callable[[], Habitus]) -> None:
+    """If the job turns out to be a scheduler: it has no type yet when it is announced."""
+    threading.Thread(target=_watch, args=(job, client), name="habitus-orphans", daemon=True).start()
 
-    def __init__(self, habitus: Habitus) -> None:
-        self._habitus, self._stopping = habitus, threading.Event()
-        self._sent: set[str] = set()
-        threading.Thread(target=self._watch, name="habitus-orphans", daemon=True).start()
 
-    def stop(self) -> None:
-        self._stopping.set()
+def _watch(job: "Job", client: Callable[[], Habitus]) -> None:
+    sent: set[str] = set()
+    while True:
+        time.sleep(_EVERY_SECONDS)
+        try:
+            if (kind := vars(job).get("job_type")) == "SchedulerJob":
+                sent = _sweep(client(), sent)
+            elif kind is not None:
+                return
+        except Exception as error:
+            log.warning("dead tasks were not looked for: %r", error)
 
-    def _watch(self) -> None:
-        while not self._stopping.wait(_EVERY_SECONDS):
-            try:
-                self._sweep()
-            except Exception as error:
-                log.warning("dead tasks were not looked for: %r", error)
 
-    def _sweep(self) -> None:
-        events = filter(None, (bookmark.abandonment for bookmark in database.left_behind()))
-        due = {event["id"]: event for event in events}
-        for event_id in due.keys() - self._sent:
-            self._habitus.publish(due[event_id])
-        self._sent = set(due)
+def _sweep(habitus: Habitus, sent: set[str]) -> set[str]:
+    from habitus.client.airflow.database import left_behind
+
+    events = filter(None, (bookmark.abandonment for bookmark in left_behind()))
+    due = {event["id"]: event for event in events}
+    for event_id in due.keys() - sent:
+        habitus.publish(due[event_id])
+    return set(due)

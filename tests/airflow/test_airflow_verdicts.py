@@ -134,6 +134,7 @@ def test_a_rate_a_pause_and_protection_use_no_try(stage, habitus, vendor):
     assert stage.airflow.outcome(paced) == stage.airflow.outcome(protected) == "success"
     assert {*stage.tasks(paced).values(), *stage.tasks(protected).values()} == {FIRST_TRY}
     assert vendor.counts() == {"sms": 2, "crm_fetch": 2}
+    assert stage.result(protected, "crm_fetch") is True  # it was given guidance
     starts = [one for one in habitus.log(paced) if one["type"] == "step-started"]
     began = datetime.fromisoformat(starts[0]["time"]).timestamp()
     assert vendor.calls["sms"][1] - began >= 16

@@ -144,7 +144,13 @@ def paced():
 
 @dag
 def protected():
-    calling("crm_fetch", retries=1)
+    @task(retries=1)
+    def crm_fetch():
+        from habitus.client.airflow import current_run
+
+        return call("crm_fetch") and current_run().guidance().answered
+
+    crm_fetch()
 
 
 @dag
