@@ -47,7 +47,7 @@ test-airflow-parts: build/view build/airflow/.ready
 test-airflow: test-airflow-parts
 	$(BIN)/uv pip install --quiet --compile-bytecode --python build/airflow/bin/python \
 		--reinstall-package habitus-client './client[airflow]'
-	$(BIN)/pytest tests/airflow --ignore tests/airflow/parts --durations 10
+	$(BIN)/pytest tests/airflow --ignore tests/airflow/parts --numprocesses 2 --dist loadfile
 
 lint: install build/view build/airflow/.ready
 	$(BIN)/ruff check .

@@ -22,7 +22,12 @@ def steer(stage, vendor, **variables):
 def bare(shared_stage, habitus, vendor):
     run, outcome = steer(shared_stage, vendor, AIRFLOW__HABITUS__ENABLED="false")
     assert habitus.log(run) == []
-    assert outcome[1]["stumbles"] == ("success", 2) and outcome[1]["dawns"] == ("success", 1)
+    tasks = outcome[1]
+    assert [tasks[name] for name in ("stumbles", "polls", "dawns")] == [
+        ("success", 2),
+        ("success", 1),
+        ("success", 1),
+    ]
     return outcome
 
 

@@ -76,7 +76,7 @@ def steering():
     def chooses():
         return "left"
 
-    @task.sensor(mode="reschedule", poke_interval=0)
+    @task.sensor(mode="reschedule", poke_interval=10)
     def polls():
         return call("poll")
 
