@@ -3,6 +3,7 @@
 It needs the environment that `make test-airflow` makes. habitus runs on an SQLite file.
 """
 
+import os
 import socket
 import statistics
 import subprocess
@@ -45,10 +46,10 @@ def main() -> None:
         (closed := stack.enter_context(socket.socket())).bind(("127.0.0.1", 0))
         with socket.create_server(("127.0.0.1", 0)) as free:
             there, port = url_of(free), free.getsockname()[1]
-        serve = ["serve", "--database", home / "habitus.db", "--port", str(port)]
-        quiet = subprocess.DEVNULL
-        command = [sys.executable, "-m", "habitus.cli", *serve]
-        server = stack.enter_context(subprocess.Popen(command, stdout=quiet, stderr=quiet))
+        command = [sys.executable, "-m", "habitus.cli", "serve", "--database", home / "habitus.db"]
+        variables, quiet = os.environ | {"HABITUS_PORT": str(port)}, subprocess.DEVNULL
+        server = subprocess.Popen(command, env=variables, stdout=quiet, stderr=quiet)
+        stack.enter_context(server)
         stack.callback(server.terminate)
         (home / "idle.py").write_text(DAG)
         program = Path(__file__).parents[1] / "build/airflow/bin/airflow"
