@@ -103,6 +103,8 @@ def came_in_stream(error: BaseException) -> bool:
 
 
 def _http_status(error: BaseException) -> str | None:
+    if "airflow.AirflowException" in kinds(error) and "status_code" not in vars(error):
+        return None  # its class has the status that Airflow's own API would answer with
     for path in _STATUS_PATHS:
         if isinstance(status := at(error, path), int) and 400 <= status <= 599:
             return str(int(status))

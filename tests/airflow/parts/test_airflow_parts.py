@@ -1,15 +1,18 @@
 """What needs Airflow's task SDK, but none of its processes. Run in Airflow's own environment."""
 
 from datetime import timedelta
+from email.message import Message
+from urllib.error import HTTPError
 
 import pytest
 from airflow.sdk import DAG, BaseOperator, RetryAction, RetryDecision, RetryPolicy, TaskGroup, task
 from airflow.sdk._shared.secrets_masker import _secrets_masker
-from airflow.sdk.exceptions import AirflowException, AirflowSensorTimeout
+from airflow.sdk.exceptions import AirflowException, AirflowNotFoundException, AirflowSensorTimeout
 
 from habitus.client import Step
 from habitus.client.airflow import HabitusPlugin, default_step, inputs, outcomes
 from habitus.client.airflow.policy import HabitusRetryPolicy
+from habitus.client.failures import describe_failure
 from habitus.client.serialization import pack, unpack
 
 
@@ -102,3 +105,11 @@ def test_rules_see_arguments_by_name_and_no_secret():
 def test_codes_of_airflows_own_errors():
     errors = AirflowException("503:Service Unavailable"), AirflowSensorTimeout(), KeyError("503:")
     assert [outcomes.code_of(error) for error in errors] == ["503", "SENSOR_GAVE_UP", None]
+
+
+def test_the_status_that_airflow_gives_its_errors_is_not_a_dependencys():
+    wrapped = AirflowException("the upload failed")
+    wrapped.__cause__ = HTTPError("", 429, "Too Many Requests", Message(), None)
+    errors = AirflowException("Bash command failed."), AirflowNotFoundException(), wrapped
+    codes = [describe_failure(error)["code"] for error in errors]
+    assert codes == ["AirflowException", "AirflowNotFoundException", "429"]
