@@ -1,6 +1,8 @@
-"""How the logic, which is written once as coroutines, waits for a sync or an async caller."""
+"""How the logic, which is written once as coroutines, waits for a sync or an async caller.
 
-import asyncio
+asyncio would be a third of importing the client. Making one loads it, before any of this runs.
+"""
+
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
@@ -24,13 +26,19 @@ class Pace(Protocol):
 
 class Awaiting:
     async def result(self, future: Future[T]) -> T:
+        import asyncio
+
         # Shielded, so that an event is still sent or buffered if its step is cancelled.
         return await asyncio.shield(asyncio.wrap_future(future))
 
     async def sleep(self, seconds: float) -> None:
+        import asyncio
+
         await asyncio.sleep(seconds)
 
     async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        import asyncio
+
         if is_async(function):
             return await function(*args, **kwargs)
         result = await asyncio.to_thread(function, *args, **kwargs)
@@ -52,6 +60,8 @@ class Blocking:
                 return function(*args, **kwargs)
         except StopIteration as error:
             raise _Carried(error) from None
+        import asyncio
+
         with ThreadPoolExecutor(1) as pool:  # this thread may have a loop running already
             return pool.submit(copy_context().run, asyncio.run, function(*args, **kwargs)).result()
 
@@ -64,6 +74,8 @@ class Deferring(Blocking):
     """
 
     def __init__(self, function: Callable[..., Any], seen: dict[bool, bool]) -> None:
+        import asyncio
+
         self.deferred, self._function, self._seen = False, function, seen
         self._in_loop = asyncio._get_running_loop() is not None
 

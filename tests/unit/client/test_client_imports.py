@@ -15,6 +15,7 @@ def loaded():
 before = set(sys.modules)
 from habitus.client import Answer, Habitus, Run, Step, Stopped, approved_by
 at_import = loaded()
+assert "asyncio" not in sys.modules
 Habitus("ada")
 print(json.dumps([at_import, loaded()]))
 """
