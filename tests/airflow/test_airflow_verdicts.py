@@ -85,9 +85,12 @@ def test_a_task_that_is_marked_for_approval_asks_its_own_user_once(stage, habitu
     retry = written("desk", "auto_retry", on_step("desk_*"), "retry", backoff_ms=1)
     habitus.save(retry | TENANT)
     vendor.expect(desk_refund=[Fails(429), "refunded"])
+    habitus.stop()
     run = stage.airflow.trigger("refund")
     stage.until_state(run, "desk_refund", "up_for_reschedule")
-    (question,) = habitus.questions("ada")
+    habitus.start()
+    (question,) = until(lambda: habitus.questions("ada"))
+    stage.until_state(run, "desk_refund", "up_for_reschedule")
     assert vendor.counts() == {}
     habitus.answer(question, "approve", by="ada", user_id="ada")
     assert stage.airflow.outcome(run) == "success"
@@ -131,6 +134,7 @@ def test_a_rate_a_pause_and_protection_use_no_try(stage, habitus, vendor):
     assert stage.airflow.outcome(paced) == stage.airflow.outcome(protected) == "success"
     assert {*stage.tasks(paced).values(), *stage.tasks(protected).values()} == {FIRST_TRY}
     assert vendor.counts() == {"sms": 2, "crm_fetch": 2}
+    assert stage.result(protected, "crm_fetch") is True  # it was given guidance
     starts = [one for one in habitus.log(paced) if one["type"] == "step-started"]
     began = datetime.fromisoformat(starts[0]["time"]).timestamp()
     assert vendor.calls["sms"][1] - began >= 16
