@@ -22,7 +22,7 @@ from habitus.schemas.partitions import Lane
 from habitus.schemas.policy import Policy
 
 TOPICS, NOW = Topics(""), 1_772_445_600_000
-STEPS, TURNS, USERS, SPANS_AN_EVENT, EVENTS_A_BATCH = 10_000, 7, 50, 50, 500
+STEPS, TURNS, USERS, SPANS_AN_EVENT, EVENTS_A_BATCH = 5000, 5, 50, 50, 500
 TICK = {"id": "tick", "type": "tick", "time": NOW + 60_000}
 
 
