@@ -88,6 +88,9 @@ class Failures:
         logged = [one for fate in fates for one in _failed(fate.call.attempts)]
         figures: Figures = {"steps": len(rescued), "steps_lost": len(lost)}
         figures["steps_of_unknown_effect"] = len(unknown)
+        figures["steps_failed_alone"] = sum(
+            self._troubled[call.dependency][1].failed_alone(call) for call in rescued
+        )
         if self._has_endings:
             runs = [
                 cause
@@ -115,13 +118,13 @@ class Failures:
         error = call.error
         assert error is not None
         if error.permanent or outcome_of(error) == "answered":
-            return "were refused, or failed for good"
+            return "refused or failed for good"
         if not call.attempts[-1].met_trouble:
-            return "have an error that is not known to be the dependency's"
+            return "with an error that is not known to be the dependency's"
         is_write = (call.step.effect or self._policy.unknown_effect) == "write"
         if RuleCase(FAILED, "", "", 0, error=error, is_write=is_write).may_have_written:
-            return "are writes that may have happened"
-        return "were not seen to work again within the rule's reach"
+            return "that may have written"
+        return "not seen to work again within the rule's reach"
 
     def _assumptions(self, fates: list[Fate], holds: bool) -> Iterator[str]:
         yield (
@@ -141,6 +144,11 @@ class Failures:
             yield (
                 "Runs can wait for as long as they are held, and the dependency takes the backlog "
                 "at the pace that habitus finds."
+            )
+        if any(one.error and one.error.code == "429" for f in fates for one in f.call.attempts):
+            yield (
+                "The log does not show how much a rate limit would have let through, so there the "
+                "gains are likely to be larger, and the waiting far shorter."
             )
         if holds and any(fate.call.step.plugin is None for fate in fates):
             yield (

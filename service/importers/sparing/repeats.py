@@ -37,9 +37,9 @@ def caching(calls: list[Call], policy: Policy, is_anonymous: bool) -> Estimate:
         # A rule answers for all calls of its step, so one bad answer rules the step out.
         effects = {call.step.effect for call in own}
         if effects - {"read", None} or (None in effects and policy.unknown_effect == "write"):
-            left["repeat a step that writes"] += len(sound)
+            left["of a step that writes"] += len(sound)
         elif any(_is_stale(call, source) for call, source in hits):
-            left["repeat a step whose answer to the same arguments changed"] += len(sound)
+            left["of a step whose answer to the same arguments changed"] += len(sound)
         else:
             action = {"type": "cache", "params": {"ttl_seconds": _TTL_SECONDS}}
             rule = if_valid(rule_for(name, False, CacheResult.NAME, action))
@@ -97,6 +97,9 @@ def _assumptions(hits: list[Call], is_anonymous: bool) -> Iterator[str]:
             f"A call is spared if the same {whose} had completed it with the same arguments in the "
             f"{_TTL_SECONDS} s before."
         )
+    timed = [call for call in hits if call.is_timed and not is_anonymous]
+    if len({call.case.user for call in timed}) == 1 and len({call.case.id for call in timed}) > 1:
+        yield "The repeats are all one user's. Each user has a cache, so more users would hit less."
     if not all(call.is_timed for call in hits):
         yield (
             "With no times, only repeats within a run count, and a run is taken to last under "

@@ -72,12 +72,13 @@ class Section(NamedTuple):
         elif not estimate.savings:
             yield f"{self.title()} would have spared nothing: {estimate.why_none}."
         else:
-            yield f"{self.title()} would have spared {_joined(list(_gains(total)))}."
+            gains = _joined(list(_gains(total))) or "nothing on the whole"
+            yield f"{self.title()} would have spared {gains}."
             yield from _costs(total)
         if left := estimate.not_counted:
-            what = "repeats" if self.kinds == ["caching"] else "failed steps"
-            reasons = "; ".join(f"{number:,} that {why}" for why, number in left.items())
-            yield f"Not counted, of the {what}: {reasons}."
+            what = "repeat" if self.kinds == ["caching"] else "failed step"
+            reasons = "; ".join(f"{counted(number, what)} {why}" for why, number in left.items())
+            yield f"Not counted: {reasons}."
 
     def header(self) -> list[str]:
         subject = "Step" if self.kinds == ["caching"] else "Dependency"
@@ -108,12 +109,14 @@ def _gains(total: Figures) -> Iterator[str]:
         if total.get(key, 0) > 0:
             yield counted(round(total[key]), noun)
     if total.get("seconds", 0) > 0:
-        yield _duration(total["seconds"])
+        yield f"{_duration(total['seconds'])} of steps' time"
 
 
 def _costs(total: Figures) -> Iterator[str]:
     if held := total.get("calls_held_back"):
-        yield f"It would have held back {held:,} of the {total['failing_calls']:,} failing calls."
+        probes = ", and made others as probes and retries" if total["calls"] < held else ""
+        failing = counted(round(total["failing_calls"]), "failing call")
+        yield f"It would have held back {held:,} of {failing}{probes}."
     costs = [f"{_duration(wait)} of waiting"] if (wait := total.get("waiting_seconds")) else []
     if total["calls"] < 0:
         costs.append(counted(round(-total["calls"]), "more failing call"))
@@ -123,7 +126,11 @@ def _costs(total: Figures) -> Iterator[str]:
         yield f"The cost, over all runs: {_joined(costs)}."
     if delayed := total.get("successes_delayed"):
         wait = total["successes_waiting_seconds"]
-        yield f"Of the waiting, {_duration(wait)} falls on {counted(round(delayed), 'sound call')}."
+        calls = counted(round(delayed), "call")
+        yield f"Of the waiting, {_duration(wait)} falls on {calls} that succeeded in the log."
+    if alone := total.get("steps_failed_alone"):
+        steps = counted(round(alone), "rescued step")
+        yield f"{steps} failed among successes, and would fail again if the input was at fault."
     nouns = {"runs": "run", "steps": "step", "calls": "call"}
     if unknown := [
         counted(round(number), noun)
