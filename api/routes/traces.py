@@ -24,17 +24,19 @@ _RUN_EVENT = {
     "job": {"namespace": "etl", "name": "daily.load"},
 }
 _BATCH = {"type": "array", "items": {"type": "object", "examples": [_RUN_EVENT]}}
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
 _EXPORT = {
     otlp.JSON: {"schema": {"type": "object", "examples": [{"resourceSpans": []}]}},
-    otlp.PROTOBUF: {"schema": {"type": "string", "format": "binary"}},
+    otlp.PROTOBUF: _BINARY,
 }
-_STATUS = {"description": "OTLP's `Status`", "content": {kind: {} for kind in _EXPORT}}
+_ANSWER = {otlp.JSON: {"schema": {"type": "object"}}, otlp.PROTOBUF: _BINARY}
+_STATUS = {"description": "OTLP's `Status`", "content": _ANSWER}
 
 
 @router.post(
     otlp.PATH,
     openapi_extra={"requestBody": {"required": True, "content": _EXPORT}},
-    responses={200: {"content": {otlp.PROTOBUF: {}}}, "4XX": _STATUS, 503: _STATUS},
+    responses={200: {"content": _ANSWER}, "4XX": _STATUS, 503: _STATUS},
 )
 async def export_traces(request: Request, caller: Caller) -> Response:
     """OTLP over HTTP. Bad spans among good ones are counted in `partialSuccess`."""
