@@ -11,7 +11,7 @@ from habitus.client.questions import Answer, Question
 from habitus.client.serialization import Function
 from habitus.client.steps import Step, arguments_of
 from habitus.client.sync_async import Pace, awaited, plain
-from habitus.schemas.envelope import Json
+from habitus.schemas.plain import Json
 
 if TYPE_CHECKING:
     from habitus.client.client import Habitus
@@ -182,6 +182,15 @@ class Call:
     async def hold(self, now: Progress, follow: Follow) -> Progress:
         """What follows a `wait`. It may raise, to have the engine come again."""
         return await follow(math.inf)
+
+    async def follow_for(self, follow: Follow, longest: float) -> Progress | None:
+        """None after that many seconds, unless the client's patience has run out first."""
+        try:
+            return await follow(longest)
+        except Unanswered:
+            if longest >= (self.habitus.connection.settings.patience_seconds or math.inf):
+                raise
+        return None
 
     async def make_time(self, now: Progress, seconds_left: float) -> float:
         """For a delay that may not be cut. Returns how much of it is to be slept here.

@@ -1,25 +1,30 @@
 """Python values as JSON that habitus accepts, and a cached result back again, both unchanged."""
 
 import dataclasses
+import json
 import math
+import re
 import uuid
 from collections.abc import Callable, Iterable
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import PurePath
-from typing import Any, get_type_hints
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, get_type_hints
 
-from pydantic import BaseModel, TypeAdapter
-
-from habitus.schemas.envelope import Json
 from habitus.schemas.parsing import clean_text
+from habitus.schemas.plain import Json
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 # Characters. JSON may need six bytes for one, and an event may have 1 MiB.
 ROOM = 160_000
 _DEEPEST = 32
 _A_NUMBER = 5
+_PLACEHOLDER = re.compile(r"<(\w+) [0-9a-f]{32}>")
 MARK = "$habitus"  # a list of the words below, in data that is not simply the result
 WRAPPED = "wrapped"  # the result is not an object, and stands under "result"
 TYPED = "typed"  # the function's return annotation rebuilds it
@@ -31,6 +36,11 @@ Function = Callable[..., Any]
 def opaque(value: object = None) -> str:
     """Stands for what is not sent. It is never empty, and equals nothing, so no cache is misled."""
     return f"<{type(value).__name__} {uuid.uuid4().hex}>"
+
+
+def comparable(data: Any) -> str:
+    """What is not sent, such as a client or `self`, has a new placeholder each time."""
+    return _PLACEHOLDER.sub(r"<\1>", json.dumps(data, sort_keys=True))
 
 
 class _Full(Exception):
@@ -106,8 +116,9 @@ class Snapshot:
 def _fields(value: Any) -> Iterable[tuple[object, object]] | None:
     if isinstance(value, dict):
         return value.items()
-    if isinstance(value, BaseModel):
-        return BaseModel.__iter__(value)
+    if isinstance(value, model := _pydantic().BaseModel):
+        fields: Iterable[tuple[str, object]] = model.__iter__(value)
+        return fields
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
     return None
@@ -154,8 +165,17 @@ def _rebuild(data: Any, function: Function | None) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _adapter(function: Function | None) -> TypeAdapter[Any] | None:
+def _adapter(function: Function | None) -> "TypeAdapter[Any] | None":
     try:
-        return TypeAdapter(get_type_hints(function)["return"])
+        adapter: TypeAdapter[Any] = _pydantic().TypeAdapter(get_type_hints(function)["return"])
     except Exception:  # no annotation, a name that only a type checker sees, or a foreign class
         return None
+    return adapter
+
+
+@cache
+def _pydantic() -> ModuleType:
+    """Making a client has loaded it."""
+    import pydantic
+
+    return pydantic
