@@ -84,8 +84,8 @@ class TaskCall(Call):
     async def once(self, phase: Callable[[], Awaitable[Progress]]) -> Progress:
         """The first phase is the start, and the one that follows its clearance is the run."""
         if self._is_cleared:
-            now = await phase()  # a result cannot be parked, so a question about it holds nothing
-            return now._replace(verdict=None) if now.is_pending else now
+            ran = await phase()  # a result cannot be parked, so a question about it holds nothing
+            return ran._replace(verdict=None) if ran.is_pending else ran
         now = None if self._has_started else self._hold.resume()
         self._has_started = True
         if now is None:
