@@ -34,6 +34,7 @@ def shared_stage(tmp_path_factory, habitus, vendor):
         "AIRFLOW__HABITUS__SCOPE": "airflow_site.scope",
         "AIRFLOW__HABITUS__EXCLUDE_DAGS": "other, exclu*",
         "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "2",
+        "PYTHONPATH": "",  # it is to have the client as that is installed
         "VENDOR_URL": vendor.url,
     }
     assert not [name for name in os.environ if name.startswith("HABITUS_")], "unset these first"

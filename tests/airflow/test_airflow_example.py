@@ -7,7 +7,7 @@ from tests.support.clients import ROOT, environment
 def test_two_runs_fail_and_the_third_recovers_by_what_habitus_has_learned(habitus):
     done = subprocess.run(
         [BIN / "python", ROOT / "examples/engines/airflow_runs.py"],
-        env=environment(**habitus.variables),
+        env=environment(**habitus.variables, PYTHONPATH=""),
         capture_output=True,
         text=True,
     )
