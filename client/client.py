@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, Unpack, cast
 from habitus.client import forks, hosts  # noqa: F401 (`forks` notes the importing process)
 from habitus.client.calls import Call
 from habitus.client.declared import Catalog, Declared
+from habitus.client.errors import Halted
 from habitus.client.options import Options
 from habitus.client.questions import Answer, Ask
 from habitus.client.runs import Run, current_run, status_after
@@ -154,6 +155,8 @@ class Habitus:
         finally:
             if around is None:
                 run.end(status_after(error))
+            elif isinstance(error, Halted):
+                around.note_halt(error)
 
     def _connect(self, settings: "ClientSettings") -> "Connection":
         return load_runtime().connect(settings)

@@ -1,7 +1,7 @@
 """A unit of work: the steps called inside one `with` block, and how it ended."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 Status = Literal["COMPLETED", "FAILED", "CANCELLED"]
 _OF_A_CHECKOUT = ("user_id", "uow_id", "agent_id", "actor_id")
 _open_runs: ContextVar[tuple["Run", ...]] = ContextVar("habitus_runs", default=())
+_watcher: ContextVar[tuple["Run", Callable[[Halted], None]] | None] = ContextVar(
+    "habitus_halt_watcher", default=None
+)
 
 
 class Report(TypedDict, total=False):
@@ -81,13 +84,23 @@ class Run:
         self._connection.publish(self._connection.stamped(self.envelope | self._report | event))
 
     @contextmanager
-    def as_current(self) -> Iterator[None]:
-        """For adapters: the steps inside are this run's, and leaving does not end it."""
+    def as_current(self, on_halt: Callable[[Halted], None] | None = None) -> Iterator[None]:
+        """For adapters: the steps inside are this run's, and leaving does not end it.
+
+        `on_halt` hears what its decorated functions raise, which the engine may swallow.
+        """
         token = _open_runs.set((*_open_runs.get(), self))
+        watching = None if on_halt is None else _watcher.set((self, on_halt))
         try:
             yield
         finally:
             _open_runs.reset(token)
+            if watching is not None:
+                _watcher.reset(watching)
+
+    def note_halt(self, halt: Halted) -> None:
+        if (watcher := _watcher.get()) is not None and watcher[0] is self:
+            watcher[1](halt)
 
     def __enter__(self) -> Self:
         self._token = _open_runs.set((*_open_runs.get(), self))

@@ -1,9 +1,12 @@
 """The tool node, for graphs that are built by hand: it puts each call through a gate."""
 
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 from langchain.agents.middleware import ToolCallRequest
@@ -36,10 +39,12 @@ class _Batch(NamedTuple):
     invocation: Invocation
     run: Run
     calls: list[ToolCall]
+    number: int = 0  # of those with the same ids that one task has made before
 
 
 _batch: ContextVar[_Batch] = ContextVar("habitus_batch")
 _key: ContextVar[str] = ContextVar("habitus_call_key")
+_numbering = threading.Lock()
 
 
 class _Unhandled(GraphBubbleUp):
@@ -77,18 +82,12 @@ class HabitusToolNode(ToolNode):
             self._awrap_tool_call = partial(self._enter, AWAITING, awaited)
 
     def _func(self, input: Any, config: RunnableConfig, runtime: Any) -> Any:
-        token = _batch.set(finish(self._open(BLOCKING, input)))
-        try:
+        with _as_current(finish(self._open(BLOCKING, input)), runtime):
             return super()._func(input, config, runtime)
-        finally:
-            _batch.reset(token)
 
     async def _afunc(self, input: Any, config: RunnableConfig, runtime: Any) -> Any:
-        token = _batch.set(await self._open(AWAITING, input))
-        try:
+        with _as_current(await self._open(AWAITING, input), runtime):
             return await super()._afunc(input, config, runtime)
-        finally:
-            _batch.reset(token)
 
     def _run_one(self, call: ToolCall, input_type: Any, tool_runtime: Any) -> Any:
         own = partial(super()._run_one, call, input_type)
@@ -141,7 +140,7 @@ class HabitusToolNode(ToolNode):
         """Calls that are made at once get a task each, with its own questions and its result."""
         batch, info = _batch.get(), runtime.execution_info
         place = next(place for place, other in enumerate(batch.calls) if other is call)
-        key = derive(str(info and info.task_id), str(place), str(call["id"]))
+        key = derive(str(info and info.task_id), str(place), str(call["id"]), str(batch.number))
 
         async def run(config: RunnableConfig) -> Any:
             tokens = _key.set(key), var_child_runnable_config.set(config)
@@ -177,7 +176,7 @@ class HabitusToolNode(ToolNode):
     async def _enter(
         self, pace: Pace, wrapper: Any, request: ToolCallRequest, execute: Handler
     ) -> Any:
-        invocation, run, _ = _batch.get()
+        invocation, run, *_ = _batch.get()
         gate = Gate(self._turns, invocation, run.envelope, request, _key.get())
         try:
             return await gate.enter(pace, Chain((wrapper,) if wrapper else (), execute))
@@ -185,6 +184,27 @@ class HabitusToolNode(ToolNode):
             if isinstance(error, GraphBubbleUp) or (wrapper and not isinstance(error, Stopped)):
                 raise
             raise _Unhandled(error) from None
+
+
+@contextmanager
+def _as_current(batch: _Batch, runtime: Any) -> Iterator[None]:
+    """A function may invoke the node in a loop, and its model give each round's calls the same ids.
+
+    A batch that raises gives its number back, so that a retry finds the calls that have finished.
+    """
+    info = runtime.execution_info
+    name = info and (info.task_id, info.node_attempt), tuple(call["id"] for call in batch.calls)
+    taken: set[int] = Loop(get_config()).keep(f"habitus:batches:{name}", set())
+    with _numbering:
+        taken.add(number := next(number for number in count() if number not in taken))
+    token = _batch.set(batch._replace(number=number))
+    try:
+        yield
+    except BaseException:
+        taken.discard(number)
+        raise
+    finally:
+        _batch.reset(token)
 
 
 def _as_one(raised: list[Exception]) -> Exception:

@@ -103,11 +103,12 @@ async def _resume(invocation: Invocation, own: Own, runs: Any, **given: Any) -> 
     return await own(runs, **given | {"needs_approval_checker": check, "record_rejection": reject})
 
 
-async def _finish(invocation: Invocation, own: Own, *args: Any, **kwargs: Any) -> Any:
+async def _finish(invocation: Invocation, own: Own, agent: Any, results: Any, context: Any) -> Any:
+    """An inner agent that calls no tool, such as a guardrail's, keeps its own output."""
     invocation.check_not_stopped()
-    if isinstance(invocation.halt, SkipRemaining):
+    if isinstance(invocation.halt, SkipRemaining) and (results or invocation.is_outermost(context)):
         return ToolsToFinalOutputResult(is_final_output=True, final_output=str(invocation.halt))
-    return await own(*args, **kwargs)
+    return await own(agent, results, context)
 
 
 async def _run_batch(invocation: Invocation, own: Own, batch: Batch) -> Any:

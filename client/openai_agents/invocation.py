@@ -14,8 +14,9 @@ from weakref import WeakKeyDictionary
 from agents import FunctionTool, RunContextWrapper, Tool
 
 from habitus.client.client import Habitus
-from habitus.client.errors import Halted, SkipRemaining
+from habitus.client.errors import Halted, SkipRemaining, Stopped
 from habitus.client.link import Silence
+from habitus.client.nesting import Duplicate
 from habitus.client.openai_agents.journal import Journal
 from habitus.client.runs import Status
 from habitus.client.steps import Scope, Step
@@ -54,18 +55,28 @@ class Invocation:
         around = self._habitus.current_run()
         self.run = around or self._habitus.run(saved.get("id"), **scope)
         self._is_own = around is None
-        self.halt: Halted | None = SkipRemaining(saved["over"]) if saved.get("over") else None
+        outer = current.get()  # a `HabitusRunner` that a tool or a guardrail calls shares its halt
+        self._outer = outer if outer and outer.run is self.run and not outer._is_over else None
+        self._is_over = False
+        self._halt: Halted | None = SkipRemaining(saved["over"]) if saved.get("over") else None
         self.takes_notes = options.shows_guidance
         self._tools: WeakKeyDictionary[Any, list[FunctionTool]] = WeakKeyDictionary()
         # habitus refuses to look for a command only in a run that has ended.
         self._probe = self.look_up({"id": uuid.uuid4().hex}) if saved and self._is_own else None
         self._save()
 
+    @property
+    def halt(self) -> Halted | None:
+        return (self._outer and self._outer.halt) or self._halt
+
+    def is_outermost(self, context: RunContextWrapper[Any]) -> bool:
+        return self._outer is None and context is self.context
+
     @contextmanager
     def as_current(self) -> Iterator[None]:
         token = current.set(self)
         try:
-            with self.run.as_current():
+            with self.run.as_current(on_halt=self._note_swallowed):
                 yield
         finally:
             current.reset(token)
@@ -87,9 +98,16 @@ class Invocation:
         return connection.command(self.run.envelope | event, 1, 0)
 
     def note_halt(self, halt: Halted) -> None:
-        if self.halt is None or isinstance(self.halt, SkipRemaining):
-            self.halt = halt
+        if self._outer is not None:
+            self._outer.note_halt(halt)
+        if self._halt is None or isinstance(self._halt, SkipRemaining):
+            self._halt = halt
             self._save()
+
+    def _note_swallowed(self, halt: Halted) -> None:
+        """A `ShellTool` and its like make a text of whatever a decorated function raises."""
+        if isinstance(halt, Stopped | SkipRemaining) and not isinstance(halt, Duplicate):
+            self.note_halt(halt)
 
     def check_not_stopped(self) -> None:
         if self.halt is not None and not isinstance(self.halt, SkipRemaining):
@@ -107,6 +125,7 @@ class Invocation:
 
     def end(self, status: Status | None) -> Future[bool]:
         """With None the run stays open. A short-lived process must wait for what is returned."""
+        self._is_over = True
         if status is not None and self._is_own:
             self.run.end(status)
         return self._habitus.connection.flush()

@@ -123,7 +123,7 @@ class ToolCall(Call):
             )
             self.outcome = Result(text, is_sdk_generated_error=True)
         except Exception as error:
-            if self.error is None or isinstance(error, Halted):
+            if self.error is None or (isinstance(error, Halted) and error is not self.error):
                 raise
             self.outcome = error
         finally:

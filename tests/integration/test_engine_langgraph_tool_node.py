@@ -211,3 +211,18 @@ def test_a_graph_in_a_tool_can_still_steer_the_graph_around_it(habitus, kind):
     asking = as_tool("ask_inner", lambda: inner.invoke({"messages": []}))
     graph = HandBuilt(kind, HabitusToolNode([asking, sender()], habitus), [("ask_inner", {}), SEND])
     assert said(graph.start())[-2:] == ["handed back", "bye"]
+
+
+def test_a_function_may_invoke_it_again_with_the_same_ids(habitus, kind):
+    node = HabitusToolNode([refund_tool(paid := [])], habitus)
+
+    def rounds():
+        for amounts in ((1, 2), (1, 2), (3, 4)):
+            calls = [
+                {"id": f"c{place}", "name": "bank_refund", "args": {"amount": amount}}
+                for place, amount in enumerate(amounts)
+            ]
+            node.invoke({"messages": [AIMessage("", tool_calls=calls)]})
+
+    HandBuilt(kind, node, [REFUND], after_tools=rounds).start()
+    assert sorted(paid) == [1, 1, 2, 2, 3, 4, 20]

@@ -5,19 +5,25 @@ import json
 
 import pytest
 from agents import (
+    Agent,
     AgentsException,
+    CustomTool,
     GuardrailFunctionOutput,
     InputGuardrail,
+    OutputGuardrail,
     RunContextWrapper,
     Runner,
     SQLiteSession,
     ToolGuardrailFunctionOutput,
     ToolInputGuardrail,
+    UserError,
     WebSearchTool,
     handoff,
 )
+from agents.testing import ScriptedModel, assistant_message
+from openai.types.responses import ResponseCustomToolCall
 
-from habitus.client import Habitus, Step, Stopped
+from habitus.client import Habitus, Rejected, Step, Stopped
 from habitus.client.openai_agents import HabitusRunner
 from tests.support.clients import (
     Busy,
@@ -276,6 +282,44 @@ def test_skip_remaining_ends_the_run_with_the_reason(habitus, runner, way):
     result = play(runner, agent, way=way)
     assert [result.final_output] == told(result) == [habitus.outputs("rule-command")[0]["reason"]]
     assert (paid, len(agent.model.calls), statuses(habitus)) == ([], 1, ["COMPLETED"])
+
+
+def test_a_stop_of_a_decorated_function_halts_a_run_whose_tool_swallows_it(habitus, runner):
+    habitus.save_rule(rule("conditional_skip", "shell_*", "stop"))
+    execute = habitus.step("shell", "execute")(lambda: "done")
+    shell = CustomTool(name="shell", description="", on_invoke_tool=lambda *_: execute())
+    call = ResponseCustomToolCall(type="custom_tool_call", call_id="c", name="shell", input="")
+    agent = Agent("clerk", tools=[shell], model=ScriptedModel([[call], [assistant_message("bye")]]))
+    with pytest.raises(Stopped):
+        play(runner, agent)
+    assert (len(agent.model.calls), statuses(habitus)) == (1, ["CANCELLED"])
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_skip_remaining_reaches_the_outer_run_and_spares_its_guardrail(habitus, runner, is_ours):
+    habitus.save_rule(rule("conditional_skip", "mail_*", "skip_remaining"))
+    inner, judged = runner if is_ours else Runner, []
+
+    async def delegate():
+        await inner.run(scripted([sender()], SEND, name="inner"), "go")
+
+    async def judge(*_):
+        judged.append((await inner.run(scripted([], name="judge"), "fine?")).final_output)
+        return GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+    tools, guardrail = [tool("desk_ask", delegate), refund_tool(paid := [])], OutputGuardrail(judge)
+    agent = scripted(tools, [("desk_ask", {})], REFUND, output_guardrails=[guardrail])
+    assert "skips the remaining" in play(runner, agent).final_output
+    assert (paid, judged) == ([], ["bye"])
+
+
+def test_a_rejection_inside_a_tool_with_no_handler_is_the_cause_of_the_failure(habitus, runner):
+    habitus.ask = lambda question: "reject"
+    pay = habitus.step("bank", "pay", approval=True)(lambda: "paid")
+    agent = scripted([tool("mail_send", lambda: pay(), failure_error_function=None)], SEND)
+    with pytest.raises(UserError) as raised:
+        play(runner, agent)
+    assert isinstance(raised.value.__cause__, Rejected)
 
 
 def test_only_a_tool_that_cannot_read_its_context_is_served_from_the_cache(habitus, runner):
