@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 from airflow.models.dagrun import DagRun
 from airflow.models.task_state_store import TaskStateStoreModel as Stored
@@ -19,12 +20,11 @@ _UNDER_WAY = ("scheduled", "queued", "running", "deferred", "awaiting_input", "u
 
 def was_halted(dag_run: DagRun) -> bool:
     """Whether habitus halted each of its tasks that failed."""
-    if (session := object_session(dag_run)) is None:
-        return False
     marked = select(XComModel.key).where(_of_the_task(XComModel), XComModel.key == halts.KEY)
     query = select(marked.exists()).select_from(TaskInstance)
     query = query.filter_by(dag_id=dag_run.dag_id, run_id=dag_run.run_id, state="failed")
-    with session.no_autoflush:
+    own = object_session(dag_run)  # under `dag.test()`, a task has closed it
+    with nullcontext(own) if own else create_session(scoped=False) as session, session.no_autoflush:
         return set(session.scalars(query.distinct())) == {True}
 
 

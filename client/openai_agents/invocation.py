@@ -57,7 +57,7 @@ class Invocation:
         self._is_own = around is None
         outer = current.get()  # a `HabitusRunner` that a tool or a guardrail calls shares its halt
         self._outer = outer if outer and outer.run is self.run and not outer._is_over else None
-        self._is_over = False
+        self._is_over: bool = False
         self._halt: Halted | None = SkipRemaining(saved["over"]) if saved.get("over") else None
         self.takes_notes = options.shows_guidance
         self._tools: WeakKeyDictionary[Any, list[FunctionTool]] = WeakKeyDictionary()

@@ -113,3 +113,28 @@ def test_the_status_that_airflow_gives_its_errors_is_not_a_dependencys():
     errors = AirflowException("Bash command failed."), AirflowNotFoundException(), wrapped
     codes = [describe_failure(error)["code"] for error in errors]
     assert codes == ["AirflowException", "AirflowNotFoundException", "429"]
+
+
+def test_a_halted_run_is_known_also_if_it_has_left_its_session(monkeypatch):
+    """As it has under `dag.test()`."""
+    from airflow import settings
+    from airflow.models import import_all_models
+    from airflow.models.dagrun import DagRun
+    from sqlalchemy import create_engine
+    from sqlalchemy.orm import sessionmaker
+
+    from habitus.client.airflow.database import was_halted
+
+    import_all_models()
+    engine, task_of = create_engine("sqlite://"), "dag_id, run_id, task_id, map_index"
+    with engine.begin() as sql:
+        sql.exec_driver_sql(f"create table task_instance ({task_of}, state)")
+        sql.exec_driver_sql(f"create table xcom ({task_of}, key)")
+        for run_id in ("halted", "broken"):
+            sql.exec_driver_sql(
+                "insert into task_instance values ('d', ?, 'pay', 0, 'failed')", (run_id,)
+            )
+        sql.exec_driver_sql("insert into xcom values ('d', 'halted', 'pay', 0, 'habitus_halt')")
+    monkeypatch.setattr(settings, "NonScopedSession", sessionmaker(engine))
+    runs = [DagRun(dag_id="d", run_id=run_id) for run_id in ("halted", "broken")]
+    assert list(map(was_halted, runs)) == [True, False]
