@@ -14,7 +14,7 @@ app = typer.Typer()
 _COLUMNS, _OUTCOMES, _OUTPUT = "Reading the log", "How each step went, in CSV and Parquet", "Output"
 _LOGS = (
     "CSV, Parquet, XES, OTLP traces, OpenLineage events, Temporal histories, or runs of OpenAI's "
-    "and Anthropic's models, gzipped or not. A folder is the parts of one Parquet table. "
+    "and Anthropic's models, gzipped or not. A folder stands for the files in it. "
     "- is standard input."
 )
 

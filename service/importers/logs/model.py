@@ -153,6 +153,10 @@ def listed(headers: Iterable[str]) -> str:
     return ", ".join(columns[:30]) + (", ..." if len(columns) > 30 else "")
 
 
+class CutShort(HabitusError):
+    """The last line of JSON Lines has no end, and is not JSON."""
+
+
 def json_values(text: str, name: str) -> Iterator[Any]:
     """One JSON value, or several in a row as in JSON Lines."""
     decoder, end = json.JSONDecoder(), 0
@@ -160,7 +164,8 @@ def json_values(text: str, name: str) -> Iterator[Any]:
         try:
             value, end = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
-            raise HabitusError(f"{name}, line {error.lineno}: not JSON: {error.msg}") from None
+            kind = HabitusError if "\n" in text[start.start() :] else CutShort
+            raise kind(f"{name}, line {error.lineno}: not JSON: {error.msg}") from None
         except (ValueError, RecursionError):
             raise HabitusError(
                 f"{name}: a number is too long, or the JSON too deeply nested"

@@ -19,6 +19,7 @@ from habitus.schemas.errors import HabitusError
 from habitus.schemas.settings import from_environment
 from habitus.service.importers.files import FileSettings
 from habitus.service.importers.logs.columns import Columns
+from habitus.service.importers.logs.folders import files_in
 from habitus.service.importers.logs.model import Log, Options, normalise
 from habitus.service.importers.logs.rows import Row
 from habitus.service.importers.logs.table import header_of, rows_of
@@ -32,14 +33,8 @@ _TRUST = "set HABITUS_MAX_UNPACKED_BYTES if you trust it"
 
 
 def parts_in(path: str, log: Log) -> list[Path]:
-    """None, unless it is a folder with some. Spark's own files begin with `_` or `.`."""
-    if path == "-" or not (folder := Path(path)).is_dir():
-        return []
-    files = [
-        file
-        for file in sorted(folder.rglob("*"))
-        if not any(map(_is_hidden, file.relative_to(folder).parts)) and file.is_file()
-    ]
+    """None, unless it is a folder with some."""
+    folder, files = Path(path), files_in(path)
     parts = list(filter(_is_part, files))
     if parts and ((folder / "_delta_log").is_dir() or any(folder.glob("metadata/*.metadata.json"))):
         raise HabitusError(
@@ -49,10 +44,6 @@ def parts_in(path: str, log: Log) -> list[Path]:
     if parts and (others := sorted(set(files).difference(parts))):
         log.notes[f"files that are not Parquet, such as {normalise(str(others[0]))}"] += len(others)
     return parts
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(("_", ".")) and "=" not in name
 
 
 def _is_part(file: Path) -> bool:

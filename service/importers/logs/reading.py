@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 from habitus.schemas.errors import HabitusError
@@ -22,6 +23,7 @@ from habitus.service.importers.logs.chat import (
     runs_of,
 )
 from habitus.service.importers.logs.columns import Columns
+from habitus.service.importers.logs.folders import files_in
 from habitus.service.importers.logs.formats import (
     SQLITE,
     is_ocel_json,
@@ -29,7 +31,15 @@ from habitus.service.importers.logs.formats import (
     ocel_error,
     refuse_sqlite,
 )
-from habitus.service.importers.logs.model import NOBODY, Log, Options, dig, json_values, listed
+from habitus.service.importers.logs.model import (
+    NOBODY,
+    CutShort,
+    Log,
+    Options,
+    dig,
+    json_values,
+    listed,
+)
 from habitus.service.importers.logs.parquet import PARQUET, parts_in, read_parquet, read_parts
 from habitus.service.importers.logs.rows import Row, add_rows, skip_unowned
 from habitus.service.importers.logs.table import read_table
@@ -48,11 +58,11 @@ def read_log(paths: list[str], options: Options, watch: Watch = iter) -> Log:
     log = Log()
     records, fruitless = _Records(log, options), []
     attempts: list[outcomes.Attempt] = []
-    for path in paths:
+    for path, parts in _sources(paths, log):
         name, before, has_steps = label(path), len(log.steps), False
         columns, rows = Columns(log, options, name), None
         with ExitStack() as stack:
-            if parts := parts_in(path, log):
+            if parts:
                 rows = read_parts(parts, log, columns, options, name)
             elif (stream := stack.enter_context(open_bytes(path))).peek().startswith(PARQUET):
                 rows = read_parquet(stream, log, columns, options, name)
@@ -91,6 +101,18 @@ def require_steps(log: Log, paths: list[str]) -> None:
     skipped = ", ".join(f"{number:,} {reason}" for reason, number in log.skipped.most_common(3))
     cause = f"all events were skipped: {skipped}" if skipped else "no run has a tool call"
     raise not_understood(f"{_named(paths)}: found no step to learn from ({cause})")
+
+
+def _sources(paths: list[str], log: Log) -> Iterator[tuple[str, list[Path]]]:
+    """Each file to read, or a folder with its Parquet parts. Any other stands for its files."""
+    for path in paths:
+        if (parts := parts_in(path, log)) or path == "-" or not Path(path).is_dir():
+            yield path, parts
+        # An exporter that has just rotated its file leaves an empty one.
+        elif files := [file for file in files_in(path) if file.stat().st_size]:
+            yield from ((str(file), []) for file in files)
+        else:
+            raise HabitusError(f"{path} is a directory with no file to read")
 
 
 def _refuse_outcomes(options: Options, name: str) -> None:
@@ -142,15 +164,21 @@ class _Records:
 
     def read(self, stream: io.BufferedReader, name: str) -> bool:
         """Whether the file has a step."""
-        has_steps = False
-        for number, record in enumerate(self._records(stream, name), 1):
-            if is_ocel_json(record) and not history_in(record) and messages_in(record) is None:
-                raise ocel_error(name, "JSON")
-            if self._options.step or self._options.lifecycle:
-                raise HabitusError(
-                    f"{name} is JSON, and --step and --lifecycle are for CSV and XES"
-                )
-            has_steps |= self._add(record, name, f"{name}, record {number}")
+        has_steps, traced = False, self.traces.records
+        try:
+            for number, record in enumerate(self._records(stream, name), 1):
+                if is_ocel_json(record) and not history_in(record) and messages_in(record) is None:
+                    raise ocel_error(name, "JSON")
+                if self._options.step or self._options.lifecycle:
+                    raise HabitusError(
+                        f"{name} is JSON, and --step and --lifecycle are for CSV and XES"
+                    )
+                has_steps |= self._add(record, name, f"{name}, record {number}")
+        except CutShort:
+            # Exporters append to their files, which are copied while they do.
+            if self.traces.records == traced:
+                raise
+            self._log.warnings.append(f"{name}: its last line is cut short, and is passed over")
         return has_steps
 
     def finish(self) -> None:

@@ -37,6 +37,7 @@ class Traces:
     def __init__(self, log: Log, options: Options) -> None:
         self._log, self._options, self._reported = log, options, Reported()
         self._conventions = Conventions(b"", options.actor, options.role, options.attributes or ())
+        self.records = 0  # of JSON, so far
 
     def read_protobuf(self, stream: io.BufferedReader, name: str) -> bool:
         """Whether the file has a span."""
@@ -49,7 +50,8 @@ class Traces:
     def add(self, record: Any, place: str) -> bool:
         """False if the record is of neither protocol."""
         held = (record, *(dig(record, wrapper) for wrapper in _WRAPPERS))
-        listed = dig(record, "events")  # as Marquez lists them
+        # Marquez lists them under `events`.
+        listed = record if isinstance(record, list) else dig(record, "events")
         if request := next(filter(otlp_json.is_request, held), None):
             self._add_spans(otlp_json.read_spans(request, _no_limit()), place)
         elif console_json.is_span(record):
@@ -62,6 +64,7 @@ class Traces:
             self._log.notes["requests of metrics or logs, which are passed over"] += 1
         else:
             return False
+        self.records += 1
         return True
 
     def finish(self) -> None:

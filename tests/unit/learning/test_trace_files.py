@@ -172,9 +172,31 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(
     assert cause in learn(saved(tmp_path, damage(spans)), status=2)
 
 
-def test_the_lineage_clients_own_file_gives_a_uow_for_the_parent(learn, tmp_path):
-    file = tmp_path / "lineage.jsonl"
-    client = OpenLineageClient(transport=FileTransport(FileConfig(str(file), append=True)))
+def test_only_a_last_line_that_is_still_being_written_is_passed_over(learn, spans, tmp_path):
+    whole, cut = FORMS["lines"](spans), as_json(spans).encode()[:-9]
+    assert what_ran(lines(learn(saved(tmp_path, whole + b"\n" + cut), "--emit"))) == RAN
+    assert "its last line is cut short" in learn.errors
+    for damaged in (cut, b"\n".join([whole, cut, whole])):
+        assert "not JSON" in learn(saved(tmp_path, damaged), status=2)
+
+
+def test_a_folder_stands_for_its_files_of_any_format(learn, spans, tmp_path):
+    assert "no file to read" in learn(tmp_path, status=2)
+    (tmp_path / "older").mkdir()
+    saved(tmp_path, gzip.compress(protobuf(spans[:2])), "older/first.gz")
+    saved(tmp_path, FORMS["lines"](spans[2:]), "second")
+    saved(tmp_path, b"", "just-rotated")
+    saved(tmp_path, b"\0\0\0\1Bud1", ".DS_Store")
+    assert what_ran(lines(learn(tmp_path, "--emit"))) == RAN
+    saved(tmp_path, (LOGS / "refunds.csv").read_bytes(), "refunds.csv")
+    assert json.loads(learn(tmp_path, "--json"))["cases"] == 60 + 1
+
+
+@pytest.mark.parametrize("form", ["lines", "a list", "a file each"])
+def test_the_lineage_clients_own_files_give_a_uow_for_the_parent(learn, tmp_path, form):
+    file = tmp_path / "lineage"
+    config = FileConfig(str(file), append=form != "a file each")
+    client = OpenLineageClient(transport=FileTransport(config))
     ids = [f"0195565e-1c00-7000-8000-00000000000{number}" for number in range(4)]
     parent = parent_run.ParentRunFacet(parent_run.Run(ids[0]), parent_run.Job("etl", "daily"))
     story = [(0, "daily", "START"), (1, "crm_search", "START"), (1, "crm_search", "FAIL")]
@@ -190,7 +212,9 @@ def test_the_lineage_clients_own_file_gives_a_uow_for_the_parent(learn, tmp_path
             producer="https://example.com/test",
         )
         client.emit(event)
-    events = lines(learn(file, "--emit"))
+    if form == "a list":
+        file.write_text(json.dumps(lines(file.read_text("utf-8")), indent=2), "utf-8")
+    events = lines(learn(tmp_path if form == "a file each" else file, "--emit"))
     assert what_ran(events) == RAN
     assert {(e["uow_id"], e["user_id"], e["agent_id"]) for e in events} == {
         (ids[0], "etl", "daily")
