@@ -58,7 +58,11 @@ async def _send(session: Session, lesson: Lesson) -> Census:
             f"{refusals.most_common(1)[0][0]}"
         )
     if lesson.log.attributes and not repeats:
-        workflow = lesson.timeline.workflow
-        whose = f"the agent_id {workflow}" if workflow else "no agent_id (see --workflow)"
+        if workflow := lesson.timeline.workflow:
+            whose = f"the agent_id {workflow}"
+        elif lesson.log.workflows:
+            whose = "a trace's workflow as their agent_id"
+        else:
+            whose = "no agent_id (see --workflow)"
         say(f"From the next tick on, checkouts with {whose} get the conditions.")
     return await session.read(census)

@@ -94,8 +94,8 @@ def _assumptions(hits: list[Call], is_anonymous: bool) -> Iterator[str]:
     if any(call.is_timed for call in hits):
         whose = "run, since no user is known," if is_anonymous else "user"
         yield (
-            f"A call is spared if the same {whose} had completed it with the same arguments in the "
-            f"{_TTL_SECONDS} s before."
+            f"A cache spares a call if the same {whose} had completed it with the same arguments "
+            f"in the {_TTL_SECONDS} s before."
         )
     timed = [call for call in hits if call.is_timed and not is_anonymous]
     if len({call.case.user for call in timed}) == 1 and len({call.case.id for call in timed}) > 1:
@@ -108,4 +108,4 @@ def _assumptions(hits: list[Call], is_anonymous: bool) -> Iterator[str]:
     if any(call.result is None for call in hits):
         yield "The log does not have the results, so an earlier one is taken to be as good."
     if any(call.step.effect is None for call in hits):
-        yield "A step of unknown effect is taken to be a read. Save no cache for one that writes."
+        yield "A cache takes a step of unknown effect for a read. Save none for one that writes."

@@ -163,9 +163,10 @@ class _Replay:
             self._later(self._now + delay, self._start if verdict == "retry" else self._make, place)
         elif verdict == "fail" and fate.number + 1 < len(fate.call.attempts):
             fate.number += 1  # an engine's own retries are left as they are
-            again = max(self._now, fate.call.attempts[fate.number].start)
-            fate.idled, fate.is_idle = fate.idled + again - self._now, True
-            self._later(again, self._start, place)
+            failed, again = fate.call.attempts[fate.number - 1 : fate.number + 1]
+            # It waits as long as it did, however long the rule has tried: that spares no time.
+            fate.idled, fate.is_idle = fate.idled + again.start - failed.end, True
+            self._later(max(self._now, again.start), self._start, place)
         else:
             fate.is_open = False
 

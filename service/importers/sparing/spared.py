@@ -137,7 +137,7 @@ def _costs(total: Figures) -> Iterator[str]:
         for key, noun in nouns.items()
         if (number := total.get(f"{key}_of_unknown_effect"))
     ]:
-        yield f"Resting on steps whose effect is unknown: {_joined(unknown)}."
+        yield f"Resting on steps of unknown effect, and unsafe if those write: {_joined(unknown)}."
 
 
 def _duration(seconds: float) -> str:

@@ -68,6 +68,16 @@ def test_what_is_never_counted_as_a_rescue(steps, why):
         assert why in next(iter(found.not_counted))
 
 
+def test_retries_that_all_fail_before_the_engines_own_spare_no_time():
+    story = [("step-failed", 5, 1, {"code": "503"}), ("step-started", 305, 2, None)]
+    story += [("step-completed", 310, 2, None)]
+    events = tuple(StepEvent(kind, at * SECOND, *rest) for kind, at, *rest in story)
+    step = Step("c", "crm_get", "ada", "desk", 0, 1, events, plugin="crm", effect="read")
+    assert spared(step).retries.savings == []
+    # If the dependency is back within the rule's reach, the engine's whole wait is spared.
+    assert spared(step, call(6)).retries.total["seconds"] == 300
+
+
 @pytest.mark.parametrize("first", [call(0, "503"), call(0, "429", effect="write")])
 def test_a_rescue_needs_a_success_within_reach(first):
     for found in spared(first, call(20))[:2]:

@@ -236,3 +236,9 @@ def test_a_log_that_is_published_teaches_and_gets_no_command(learn, tmp_path, lo
         topics = {topic for (topic,) in file.execute("SELECT DISTINCT topic FROM log")}
     assert any("memory" in topic for topic in topics)
     assert not any("command" in topic or "request" in topic for topic in topics)
+
+
+def test_publishing_says_that_a_trace_teaches_its_own_workflow(learn, spans, tmp_path):
+    file = saved(tmp_path, protobuf(spans))
+    learn(file, "--attribute", "customer", "--database", tmp_path / "habitus.db")
+    assert "checkouts with a trace's workflow as their agent_id" in learn.errors
