@@ -49,6 +49,8 @@ from habitus.service.importers.logs.xes import read_xes
 
 _XML = re.compile(rb"\s*<")
 _JSON = re.compile(rb"\s*(\{|\[\s*([\[\]{]|$))")
+# Among a program's own output, traces are no table: the JSON reader names the line in the way.
+_TRACE_LINE = re.compile(rb'\n\{( ?"(resourceSpans|eventTime|eventType)":|\n +"name":)')
 
 Watch = Callable[[Iterator[Row]], Iterable[Row]]
 
@@ -74,7 +76,7 @@ def read_log(paths: list[str], options: Options, watch: Watch = iter) -> Log:
             elif _XML.match(head):
                 _refuse_outcomes(options, name)
                 rows = read_xes(stream, columns, options, name)
-            elif _JSON.match(head):
+            elif _JSON.match(head) or _TRACE_LINE.search(head):
                 _refuse_outcomes(options, name)
                 has_steps = records.read(stream, name)
             else:
