@@ -6,7 +6,7 @@ import typer
 
 from habitus.cli.connection import JsonOption, TenantOption, connected
 from habitus.cli.memory_text import show, table
-from habitus.cli.printing import print_json
+from habitus.cli.printing import print_json, say
 from habitus.cli.rules.options import Limit, Offset, listed
 from habitus.memory.traces import queries
 from habitus.memory.traces.queries import ShownStep, ShownTrace
@@ -28,7 +28,7 @@ def traces(
     """List the traces and lineage runs that came lately, or show the steps found in one."""
     if trace_id is None:
         if found := listed(tenant, queries.list_traces, limit, offset, as_json):
-            _show_traces(found)
+            _show_page(found)
         return
     wanted = clean_text(trace_id)
     one = connected(tenant, lambda s: s.read(lambda reader: queries.show_trace(reader, wanted)))
@@ -39,6 +39,15 @@ def traces(
     if one.steps:
         header = ("STEP", "ROLE", "EFFECT", "STATUS", "ATTEMPTS", "ERRORS")
         show(["", *table(header, map(_step_row, one.steps))])
+
+
+def _show_page(found: list[ShownTrace]) -> None:
+    """The latest first. A job's run that is only a step is shown by its parent."""
+    shown = [one for one in found if one.steps or not one.step_of]
+    shown.sort(key=lambda one: one.steps[0].started_at if one.steps else "", reverse=True)
+    _show_traces(shown)
+    if left_out := len(found) - len(shown):
+        say(f"Runs that are only steps of another, and are not listed: {left_out:,}")
 
 
 def _show_traces(found: list[ShownTrace]) -> None:

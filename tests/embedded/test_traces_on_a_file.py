@@ -33,12 +33,14 @@ def test_traces_lists_what_has_come_and_shows_the_steps_of_one(file, story):
     story.job("task", "COMPLETED", "dag")
     file.send(*story.events)
     settles = (story.now + timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
-    assert [line.split() for line in file.run("traces", COLUMNS="200").stdout.splitlines()] == [
+    listed = file.run("traces", COLUMNS="200")
+    assert [line.split() for line in listed.stdout.splitlines()] == [
         ["ID", "WORKFLOW", "USER", "STATUS", "SPANS", "STEPS", "STATE"],
-        ["abc", "support", "ada", "COMPLETED", "5", "3", "settled"],
         ["dag", "dag", "etl", "COMPLETED", "1", "1", "settles", "after", settles],
-        ["task", "-", "-", "-", "1", "0", "a", "step", "of", "dag"],
+        ["abc", "support", "ada", "COMPLETED", "5", "3", "settled"],
     ]
+    assert "are not listed: 1" in listed.stderr
+    assert "a step of dag" in file.run("traces", "task", COLUMNS="200").stdout
     shown = file.run("traces", "ABC").stdout
     assert "crm_get buyer read COMPLETED 2 503" in " ".join(shown.split())
     assert "\x1b" not in shown

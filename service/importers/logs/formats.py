@@ -37,6 +37,14 @@ def is_ocel_json(value: Any) -> bool:
     )
 
 
+def tracer_of(value: Any) -> str | None:
+    """Jaeger lists traces under `data`, and Zipkin spans, or a list of them for each trace."""
+    listed = value.get("data") if isinstance(value, dict) else value
+    first = listed[0] if isinstance(listed, list) and listed else value
+    keys = set(first) if isinstance(first, dict) else set()
+    return "Jaeger" if "traceID" in keys else "Zipkin" if {"traceId", "id"} <= keys else None
+
+
 def is_ocel_header(cells: list[str]) -> bool:
     return any(map(_OCEL_COLUMN.match, cells))
 

@@ -30,6 +30,7 @@ from habitus.service.importers.logs.formats import (
     not_understood,
     ocel_error,
     refuse_sqlite,
+    tracer_of,
 )
 from habitus.service.importers.logs.model import (
     NOBODY,
@@ -204,6 +205,8 @@ class _Records:
             return transcript.has_calls()
         if dig(record, "type") and dig(record, "user_id"):
             raise HabitusError(f"{name} holds events, not a log: play it with `habitus simulate`")
+        if tracer := tracer_of(record):
+            raise not_understood(f"{name} is in {tracer}'s own format: export the traces as OTLP")
         raise not_understood(f"{place}: neither a Temporal history nor a run of chat messages")
 
     def _records(self, stream: io.BufferedReader, name: str) -> Iterator[Any]:

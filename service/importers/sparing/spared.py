@@ -74,6 +74,7 @@ class Section(NamedTuple):
         else:
             gains = _joined(list(_gains(total))) or "nothing on the whole"
             yield f"{self.title()} would have spared {gains}."
+            yield from _doubts(total)
             yield from _costs(total)
         if left := estimate.not_counted:
             what = "repeat" if self.kinds == ["caching"] else "failed step"
@@ -128,9 +129,9 @@ def _costs(total: Figures) -> Iterator[str]:
         wait = total["successes_waiting_seconds"]
         calls = counted(round(delayed), "call")
         yield f"Of the waiting, {_duration(wait)} falls on {calls} that succeeded in the log."
-    if alone := total.get("steps_failed_alone"):
-        steps = counted(round(alone), "rescued step")
-        yield f"{steps} failed among successes, and would fail again if the input was at fault."
+
+
+def _doubts(total: Figures) -> Iterator[str]:
     nouns = {"runs": "run", "steps": "step", "calls": "call"}
     if unknown := [
         counted(round(number), noun)
@@ -138,6 +139,9 @@ def _costs(total: Figures) -> Iterator[str]:
         if (number := total.get(f"{key}_of_unknown_effect"))
     ]:
         yield f"Resting on steps of unknown effect, and unsafe if those write: {_joined(unknown)}."
+    if alone := total.get("steps_failed_alone"):
+        steps = counted(round(alone), "rescued step")
+        yield f"{steps} failed among successes, and would fail again if the input was at fault."
 
 
 def _duration(seconds: float) -> str:

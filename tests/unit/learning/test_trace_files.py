@@ -163,6 +163,8 @@ def test_a_bad_span_is_counted_and_the_others_are_read(learn, spans, tmp_path):
         (lambda spans: protobuf(spans)[:-5], "not an OTLP"),
         (lambda spans: b"\0\0\0\x09\x28\xb5\x2f\xfd-----", "zstd"),
         (lambda spans: b'{"resourceSpans": 5}', "must be a list"),
+        (lambda spans: b'{"data": [{"traceID": "a", "spans": []}]}', "Jaeger's own format"),
+        (lambda spans: b'[[{"traceId": "a", "id": "b"}]]', "Zipkin's own format"),
         (lambda spans: b"Starting\n" + FORMS["console"](spans), "line 1: not JSON"),
         (lambda spans: b"# Monday\n" + FORMS["lines"](spans), "line 1: not JSON"),
         (lambda spans: protobuf(spans[-1:]), "have no step"),
