@@ -6,7 +6,7 @@ PIP_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint
 # Without cached bytecode, each process that a command or a test starts takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-airflow test-airflow-parts lint bench constraints
+.PHONY: install demo test test-airflow test-airflow-parts lint lint-main lint-airflow bench constraints
 
 install: .venv/.dev
 
@@ -49,14 +49,18 @@ test-airflow: test-airflow-parts
 		--reinstall-package habitus-client './client[airflow]'
 	$(BIN)/pytest tests/airflow --ignore tests/airflow/parts --numprocesses 2 --dist loadfile
 
-lint: install build/view build/airflow/.ready
+lint: lint-main lint-airflow
+
+lint-main: install build/view
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/view && ../../$(BIN)/mypy --config-file ../../pyproject.toml
+	$(BIN)/lint-imports
+
+lint-airflow: build/view build/airflow/.ready
 	cd build/view && ../../$(BIN)/mypy --config-file ../../pyproject.toml habitus/client/airflow/*.py \
 		--python-executable ../airflow/bin/python --explicit-package-bases \
 		--follow-imports silent --cache-dir .mypy_cache/airflow
-	$(BIN)/lint-imports
 
 # Quix Streams pins older libraries than ours, so it gets an environment of its own.
 build/quix/.ready: benchmarks/speed/peers/quix.txt | install

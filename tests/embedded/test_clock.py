@@ -135,7 +135,9 @@ def test_a_server_and_a_worker_each_run_the_nights_and_the_webhook_and_nothing_t
 
 def test_runs_in_quick_succession_share_one_search_for_conditions(open_story, clock, monkeypatch):
     searched = []
-    monkeypatch.setattr(conditions, "find", lambda runs: searched.append(runs.kept().sum()) or [])
+    monkeypatch.setattr(
+        conditions, "find", lambda runs: searched.append(runs.kept().bit_count()) or []
+    )
     story = open_story()
     for number in range(5):
         story.end(f"run{number}", attributes={"amount": number})
