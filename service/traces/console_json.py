@@ -36,7 +36,7 @@ def read_span(span: dict[str, Any]) -> OtelSpan | Rejected:
             resource=dict(span["resource"]["attributes"]),
         )
     except (AttributeError, KeyError, TypeError, ValueError):
-        return Rejected("a span with an id, a time or another field of the wrong form")
+        return Rejected(spans.BAD_FIELD)
 
 
 def _id(text: str) -> bytes:

@@ -14,7 +14,7 @@ from pydantic.alias_generators import to_snake
 
 from habitus.schemas.errors import Refusal
 from habitus.service.traces.reported import Rejected
-from habitus.service.traces.spans import BAD_RESOURCE, Allowance, Attributes, OtelSpan
+from habitus.service.traces.spans import BAD_FIELD, BAD_RESOURCE, Allowance, Attributes, OtelSpan
 
 _TOPS = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "instrumentationLibrarySpans")
@@ -41,7 +41,7 @@ def read_spans(document: Any, allowance: Allowance) -> Iterator[OtelSpan | Rejec
                 try:
                     yield Rejected(BAD_RESOURCE) if resource is None else _span(span, resource)
                 except _NOT_A_SPAN:
-                    yield Rejected("a span with an id, a time or another field of the wrong form")
+                    yield Rejected(BAD_FIELD)
 
 
 def _listed(holder: dict[str, Any], names: tuple[str, ...]) -> list[Any]:

@@ -36,9 +36,9 @@ class Reported:
     def events(self, tenant: str, most_bytes: float) -> Iterator[SpansObserved]:
         """The same spans make the same events, so a request that is sent again changes nothing."""
         for (trace_id, person), spans in self.spans.items():
-            for part in _parts(spans, most_bytes):
+            for part, written in _parts(spans, most_bytes):
                 yield SpansObserved(
-                    id=derive(trace_id, person or "", encode(part).decode()),
+                    id=derive(trace_id, person or "", written.decode()),
                     time=min(span.start or span.end or 0 for span in part) // 1000,
                     tenant=tenant,
                     user_id=trace_id,
@@ -48,12 +48,13 @@ class Reported:
                 )
 
 
-def _parts(spans: list[Span], most_bytes: float) -> Iterator[list[Span]]:
-    """Half of an event's bytes are left to its envelope."""
+def _parts(spans: list[Span], most_bytes: float) -> Iterator[tuple[list[Span], bytes]]:
+    """Each with its JSON. Half of an event's bytes are left to its envelope."""
     for first in range(0, len(spans), MOST_SPANS_AN_EVENT):
         part = spans[first : first + MOST_SPANS_AN_EVENT]
-        if len(part) == 1 or 2 * len(encode(part)) <= most_bytes:
-            yield part
+        written = encode(part)
+        if len(part) == 1 or 2 * len(written) <= most_bytes:
+            yield part, written
         else:
             yield from _parts(part[: len(part) // 2], most_bytes)
             yield from _parts(part[len(part) // 2 :], most_bytes)

@@ -14,6 +14,7 @@ REMOTE_PARENT = 0x200  # among a span's flags
 
 MOST_SPANS, MOST_PARTS = 50_000, 1_000_000
 BAD_RESOURCE = "a span whose resource cannot be read"
+BAD_FIELD = "a span with an id, a time or another field of the wrong form"
 
 
 class OtelSpan(NamedTuple):
