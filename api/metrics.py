@@ -28,6 +28,13 @@ _decided = Counter(
     "habitus_decide", "Answers of /v1/decide, by where they came from.", ["path"], registry=REGISTRY
 )
 decided_from = {path: _decided.labels(path) for path in ("mirror", "stream", "repeat")}
+_wrong = Counter(
+    "habitus_wrong_keys",
+    "Keys and console sessions that were unknown, expired or revoked.",
+    ["outcome"],
+    registry=REGISTRY,
+)
+wrong_keys = {outcome: _wrong.labels(outcome) for outcome in ("refused", "throttled")}
 
 
 @cache

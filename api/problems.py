@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
 from habitus.api import otlp
+from habitus.api.access.floods import Flooded
 from habitus.api.access.rates import Throttled
 from habitus.engine.interfaces import Unstorable
 from habitus.schemas.access import Forbidden, Unauthenticated
@@ -20,6 +21,7 @@ from habitus.schemas.parsing import clean_text
 
 log = structlog.get_logger()
 MEDIA_TYPE = "application/problem+json"
+_CHALLENGE = {"WWW-Authenticate": 'Bearer realm="habitus"'}
 _STATUSES: dict[Reason, int] = {
     "malformed": 400,
     "forbidden": 403,
@@ -71,9 +73,12 @@ def problem_for(error: HabitusError) -> JSONResponse:
         case Turned():
             return problem(error.status, str(error))
         case Unauthenticated():
-            return problem(401, str(error), None, **{"WWW-Authenticate": 'Bearer realm="habitus"'})
+            return problem(401, str(error), None, **_CHALLENGE)
         case Forbidden():
             return problem(403, str(error), "forbidden")
+        case Flooded():  # the challenge tells a client that waiting will not help
+            headers = _CHALLENGE | {"Retry-After": str(error.retry_after)}
+            return problem(429, str(error), None, **headers)
         case Throttled():
             return problem(429, str(error), None, **{"Retry-After": str(error.retry_after)})
         case Unavailable() if not isinstance(error, Unstorable):

@@ -109,7 +109,7 @@ class HttpTransport:
         if response.status_code == 403 and problem.get("reason") == "forbidden":
             raise Refusal("invalid_event", problem["detail"])  # kept, it would hold up the rest
         fault = f"HTTP {response.status_code} {problem.get('detail', '')}".strip()
-        if response.status_code in (401, 403):
+        if response.status_code in (401, 403) or _is_challenge(response):
             self._tell(logging.ERROR, f"habitus does not accept this client ({fault})")
         raise Unavailable(fault)
 
@@ -126,7 +126,7 @@ class HttpTransport:
             if pause > 0:
                 await asyncio.sleep(pause)
             response = await self._http.request(method, url, **parts)
-            if response.status_code != 429:
+            if response.status_code != 429 or _is_challenge(response):
                 return response
             self._tell(logging.WARNING, "the tenant is over its rate limit at habitus")
             if can_shrink and _pause(response) > 1:
@@ -146,6 +146,11 @@ def _user(user_id: str) -> str:
 
 def _segment(name: str) -> str:
     return quote(str(name), safe="").replace(".", "%2E")
+
+
+def _is_challenge(response: httpx.Response) -> bool:
+    """In a flood of wrong keys, this is how a server says that ours is one."""
+    return response.status_code == 429 and "www-authenticate" in response.headers
 
 
 def _pause(response: httpx.Response) -> int:

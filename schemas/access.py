@@ -31,6 +31,7 @@ class AccessSettings(FromEnvironment):
     console_session_hours: Annotated[float, Field(gt=0, le=8760)] = 12
     rate_limit: Annotated[float, AfterValidator(checked_rate)] = 0
     rate_burst: Annotated[int, Field(ge=1, le=MOST_RATE)] | None = None
+    wrong_key_rate: Annotated[float, Field(ge=1, le=MOST_RATE)] = 20
     max_request_bytes: Annotated[int, Field(ge=LEAST_REQUEST_BYTES, le=MOST_REQUEST_BYTES)] = (
         MOST_REQUEST_BYTES
     )

@@ -1,7 +1,7 @@
 """The keys that this server has met, and each tenant's limits, kept in step with the store.
 
-A key costs a query the first time that it is shown. After that one query a second, for all of
-them together, finds those that have been revoked.
+A key is looked up the first time that it is shown, together with the others that are waiting. After
+that one query a second, for all of them together, finds those that have been revoked.
 """
 
 import asyncio
@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 import structlog
 
-from habitus.schemas.access import AccessSettings, Unauthenticated
+from habitus.api.access.floods import PAUSE_SECONDS, Lookups, WrongKeys
+from habitus.schemas.access import AccessSettings
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.service.access import keys
 from habitus.service.access.keys import Key
@@ -22,9 +23,9 @@ from habitus.service.backend import Database
 log = structlog.get_logger()
 T = TypeVar("T")
 _REFRESH_SECONDS, _PATIENCE_SECONDS = 1, 5
-_MOST_HELD, _MOST_LOOKUPS = 20_000, 3
+_MOST_HELD = 20_000
 _SILENT = "Postgres: no answer"
-CONNECTIONS = _MOST_LOOKUPS + 1
+CONNECTIONS = 3  # for the refresh, for keys and for sessions
 
 
 class Keyring:
@@ -45,7 +46,13 @@ class Keyring:
         self._checked_at: float | None = None
         self._fault: str | None = None
         self._refreshing: asyncio.Task[None] | None = None
-        self._lookups = asyncio.Semaphore(_MOST_LOOKUPS)
+        self._wrong = WrongKeys(settings.wrong_key_rate, now)
+        self._keys = Lookups(
+            lambda ids: self._in_time(keys.find_keys(database, ids)), self._wrong.is_flood
+        )
+        self._sessions = Lookups(
+            lambda ids: self._in_time(keys.keys_of_sessions(database, ids)), self._wrong.is_flood
+        )
 
     def limits(self, tenant: str) -> Limits:
         return self._limits.get(tenant, self._default_limits)
@@ -57,7 +64,7 @@ class Keyring:
         return not self.locked
 
     async def verify(self, secret: str) -> Key:
-        """Raises `Unauthenticated`, or `Unavailable` if it cannot tell."""
+        """Raises `Unauthenticated` or `Flooded`, or `Unavailable` if it cannot tell."""
         key = None
         if (key_id := keys.id_in(secret)) is not None:
             held = self._held.get(key_id)
@@ -66,16 +73,16 @@ class Keyring:
                 await self._catch_up()
             key = self._held.get(key_id) or await self._look_up(key_id)
         if key is None or not hmac.compare_digest(key.digest, keys.digest(secret)):
-            raise Unauthenticated("this is not a key of this installation")
+            raise self._wrong.refusal("this is not a key of this installation")
         if (status := key.status) != "active":
-            raise Unauthenticated(f"this key is {status}")
+            raise self._wrong.refusal(f"this key is {status}")
         return key
 
     async def key_of_session(self, token: str) -> Key:
         """Asked anew each time, so that signing out holds on every server at once."""
-        key = await self._ask(keys.key_of_session, token)
+        key = await self._ask(self._sessions, keys.digest(token).hex())
         if key is None or key.status != "active":
-            raise Unauthenticated("the session has ended: sign in again")
+            raise self._wrong.refusal("the session has ended: sign in again")
         return key
 
     async def keep_fresh(self) -> None:
@@ -95,6 +102,7 @@ class Keyring:
             if self._fault is None:
                 log.warning("keys cannot be checked", cause=str(error))
             self._fault = str(error)
+            await asyncio.sleep(PAUSE_SECONDS)  # or each request of a flood would try anew
         else:
             self._limits = {tenant: own.over(self.settings) for tenant, own in overrides.items()}
             self._checked_at, self._fault = began, None
@@ -114,7 +122,7 @@ class Keyring:
             raise Unavailable(f"keys cannot be checked: {self._fault or _SILENT}")
 
     async def _look_up(self, key_id: str) -> Key | None:
-        key = await self._ask(keys.find_key, key_id)
+        key = await self._ask(self._keys, key_id)
         if key is not None:
             self.locked = True
             if key.revoked_at is None:
@@ -123,11 +131,10 @@ class Keyring:
                 self._held[key_id] = key
         return key
 
-    async def _ask(self, query: Callable[[Database, str], Coroutine[Any, Any, T]], about: str) -> T:
-        """Few at a time, so that a flood of wrong keys leaves a connection for the refresh."""
+    async def _ask(self, lookups: Lookups[Key], name: str) -> Key | None:
         try:
-            async with asyncio.timeout(2 * _PATIENCE_SECONDS), self._lookups:
-                return await self._in_time(query(self.database, about))
+            async with asyncio.timeout(2 * _PATIENCE_SECONDS):
+                return await lookups.find(name)
         except (TimeoutError, HabitusError) as error:
             raise Unavailable(f"keys cannot be checked: {str(error) or _SILENT}") from None
 

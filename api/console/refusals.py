@@ -5,6 +5,8 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from habitus.api.access import cookies
+from habitus.api.access.floods import Flooded
 from habitus.api.console.page import PageRoute, problem_page
 from habitus.api.problems import problem_for
 from habitus.schemas.access import Unauthenticated
@@ -22,4 +24,7 @@ def page_for(request: Request, error: HabitusError) -> Response:
         query = request.scope["query_string"].decode("latin-1")
         wanted = request.scope["path"] + (query and f"?{query}")
         return RedirectResponse(f"{SIGN_IN}?{urlencode({'next': wanted})}", 303)
-    return problem_page(request, problem_for(error))
+    page = problem_page(request, problem_for(error))
+    if isinstance(error, Flooded):  # a person whose session has ended then gets to sign in
+        page.delete_cookie(cookies.COOKIE, httponly=True)
+    return page

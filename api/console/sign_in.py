@@ -1,12 +1,14 @@
 """Trading a key for a session, so that the browser keeps no key."""
 
 import re
+from contextlib import suppress
 from urllib.parse import parse_qsl
 
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from habitus.api.access import cookies
+from habitus.api.access.floods import Flooded
 from habitus.api.access.keyring import Keyring
 from habitus.api.console.page import Text, nobody, page_router
 from habitus.api.console.refusals import SIGN_IN
@@ -38,6 +40,10 @@ async def sign_in(request: Request) -> Response:
             raise Unauthenticated("the console takes an admin's or a user's key")
     except Unauthenticated as error:
         return nobody(request).render("sign_in.html", 403, next=wanted, fault=str(error))
+    except Flooded as error:
+        page = nobody(request).render("sign_in.html", 429, next=wanted, fault=str(error))
+        page.headers["retry-after"] = str(error.retry_after)
+        return page
     database, seconds = _database(request), keyring.settings.console_session_hours * 3600
     entry = audit.Entry(key.tenant, "signed-in", user_id=key.user_id)
     async with audit.audited(database, key.principal("console"), [entry]):
@@ -58,7 +64,9 @@ async def sign_out(request: Request) -> Response:
     response = RedirectResponse(SIGN_IN, 303)
     if token := request.cookies.get(cookies.COOKIE):
         cookies.check_csrf(request, (await _form(request)).get("csrf", ""))
-        await keys.close_session(_database(request), token)
+        with suppress(Unauthenticated):  # a made-up session must not cost a query of its own
+            await request.app.state.keyring.key_of_session(token)
+            await keys.close_session(_database(request), token)
         response.delete_cookie(cookies.COOKIE, httponly=True)
     return response
 

@@ -80,7 +80,11 @@ async def create_key(
 
 
 async def find_key(database: Database, key_id: str) -> Key | None:
-    return next(iter(await _keys(database, "key", key_id)), None)
+    return (await find_keys(database, [key_id])).get(key_id)
+
+
+async def find_keys(database: Database, key_ids: list[str]) -> dict[str, Key]:
+    return {key.id: key for key in await _keys(database, "keys_among", key_ids)}
 
 
 async def list_keys(database: Database, tenant: str | None) -> list[Key]:
@@ -116,8 +120,10 @@ async def open_session(database: Database, key_id: str, seconds: float) -> str:
     return token
 
 
-async def key_of_session(database: Database, token: str) -> Key | None:
-    return next(iter(await _keys(database, "key_of_session", digest(token))), None)
+async def keys_of_sessions(database: Database, digests: list[str]) -> dict[str, Key]:
+    """Of those that are open, by their tokens' digests in hexadecimal."""
+    rows = map(tuple, await database.query("keys_of_sessions", digests))
+    return {row[0].hex(): Key(*row[1:]) for row in rows}
 
 
 async def close_session(database: Database, token: str) -> None:

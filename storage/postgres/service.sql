@@ -6,10 +6,10 @@ VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
 RETURNING id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at,
     relays_answers;
 
--- name: key
+-- name: keys_among
 SELECT id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at,
     relays_answers
-FROM api_keys WHERE id = $1;
+FROM api_keys WHERE id = ANY ($1::text[]);
 
 -- name: keys
 SELECT id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at,
@@ -38,11 +38,11 @@ SELECT EXISTS (SELECT FROM api_keys), ARRAY(
 WITH ended AS (DELETE FROM console_sessions WHERE expires_at <= now())
 INSERT INTO console_sessions VALUES ($1, $2, now() + make_interval(secs => $3));
 
--- name: key_of_session
-SELECT id, digest, tenant, scope, user_id, actors, name, created_at, expires_at, revoked_at,
-    relays_answers
-FROM api_keys
-WHERE id = (SELECT s.key_id FROM console_sessions s WHERE s.digest = $1 AND s.expires_at > now());
+-- name: keys_of_sessions
+SELECT s.digest, id, k.digest, tenant, scope, user_id, actors, name, k.created_at, k.expires_at,
+    revoked_at, relays_answers
+FROM console_sessions s JOIN api_keys k ON k.id = s.key_id
+WHERE s.digest = ANY (ARRAY(SELECT decode(unnest($1::text[]), 'hex'))) AND s.expires_at > now();
 
 -- name: close_session
 DELETE FROM console_sessions WHERE digest = $1;

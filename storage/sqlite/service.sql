@@ -4,8 +4,8 @@
 -- name: add_key
 INSERT INTO api_keys VALUES ($1, $2, $3, $4, $5, $6, $7, $now, $8, NULL, $9) RETURNING *;
 
--- name: key
-SELECT * FROM api_keys WHERE id = $1;
+-- name: keys_among
+SELECT * FROM api_keys WHERE id IN (SELECT value FROM json_each($1));
 
 -- name: keys
 SELECT * FROM api_keys WHERE $1 IS NULL OR tenant = $1 ORDER BY tenant, created_at, rowid;
@@ -32,9 +32,9 @@ WHERE NOT EXISTS (
 DELETE FROM console_sessions WHERE expires_at <= $now;
 INSERT INTO console_sessions VALUES ($1, $2, $now + CAST($3 * 1000 AS INTEGER));
 
--- name: key_of_session
-SELECT k.* FROM console_sessions s JOIN api_keys k ON k.id = s.key_id
-WHERE s.digest = $1 AND s.expires_at > $now;
+-- name: keys_of_sessions
+SELECT s.digest, k.* FROM console_sessions s JOIN api_keys k ON k.id = s.key_id
+WHERE lower(hex(s.digest)) IN (SELECT value FROM json_each($1)) AND s.expires_at > $now;
 
 -- name: close_session
 DELETE FROM console_sessions WHERE digest = $1;
