@@ -1,10 +1,11 @@
 """Carries learned rules between users and their roles.
 
 It tells a role which answers its users hold. It keeps each role's promoted rules on every user
-lane, and turns users' own rules off while the role has their answer in quarantine.
+lane, and turns users' own rules off while the role has their answer in quarantine. It forgets
+an old `once` answer that keeps no such rule away.
 """
 
-from habitus.memory.kernel.agent import Agent, on
+from habitus.memory.kernel.agent import Agent, on, when_due
 from habitus.memory.roles.messages import (
     RuleDropped,
     RuleHeld,
@@ -12,7 +13,7 @@ from habitus.memory.roles.messages import (
     RuleStanding,
     RuleWithdrawn,
 )
-from habitus.memory.rules import shared, teaching
+from habitus.memory.rules import opt_outs, shared, teaching
 from habitus.memory.rules.lifecycle import RuleRevised, SharedRuleRevised
 from habitus.memory.rules.records import (
     OPT_OUTS,
@@ -35,6 +36,7 @@ AGENT = Agent(
         on(RulePromoted, shared.promote),
         on(RuleWithdrawn, shared.withdraw),
         on(RuleStanding, shared.follow_standing),
+        when_due(OPT_OUTS, opt_outs.lapse),
     ),
     reads=(PROFILES, SHARED_RULES),
     writes=(

@@ -118,6 +118,7 @@ def check(snapshot: Path | None, as_json: bool) -> int:
     if as_json:
         summary = {"checked": True, "exact": not verdict.reasons, "reasons": verdict.reasons}
         counts = {"records": verdict.records, "rows": verdict.rows}
+        counts["fingerprints"] = verdict.fingerprints
         print(
             "\n" if lead == "," else lead,
             "], ",

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from habitus.engine import signposts
 from habitus.engine.interfaces import Seen
 from habitus.engine.outbox import Acknowledge, Forward, Item, Refuse, Send
 from habitus.engine.receipts import next_ticket
 from habitus.engine.records import FILE, DecodedRecord, position_of
 from habitus.engine.signing import verify_decision
-from habitus.engine.topics import ORIGIN, SERVED, WAIT, Topics
+from habitus.engine.signposts import first_signpost
+from habitus.engine.topics import HOP, ORIGIN, SERVED, WAIT, Topics
 from habitus.memory.core import Core
 from habitus.memory.kernel.context import Effects
 from habitus.memory.kernel.messages import EVERY_TENANT, Envelope, decode_envelope, destinations
@@ -39,10 +41,12 @@ class EngineConfig:
     most_output: float = 16 * 1024 * 1024  # in bytes, of one lane in one commit
     # What is replayed was committed once, so a failure is no record's fault, and must end the work.
     replaying: bool = False
+    signposts: bool = True  # false to replay the batches of a release that had none
 
 
 class Input(msgspec.Struct, gc=False):
-    """A record that is applied if it has a `fingerprint`, and else forwarded or refused."""
+    """A record that is forwarded if it `belongs_to` another lane, or if its `signpost` stands.
+    Any other is applied if it has a `fingerprint`, and else refused."""
 
     decoded: DecodedRecord
     fingerprint: bytes | None = None
@@ -51,6 +55,8 @@ class Input(msgspec.Struct, gc=False):
     # What a lane sent may come again after a crash. If it was refused the first time it must not
     # be tried again later, out of its order, though a corrected event may reuse its id.
     delivery: bytes | None = None
+    signpost: bytes | None = None
+    hop: int = 0  # how many lanes have passed it on, from its user's on
 
 
 @dataclass(slots=True)
@@ -70,10 +76,11 @@ class Oversized(Exception):
 
 
 class Dispatcher:
-    def __init__(self, config: EngineConfig) -> None:
+    def __init__(self, config: EngineConfig, look_up: signposts.LookUp) -> None:
         self._topics, self._partitions = config.topics, config.partitions
         self._clock, self._loopback = config.clock, config.loopback
-        self._most_output = config.most_output
+        self._most_output, self._look_up = config.most_output, look_up
+        self._signposts = config.signposts and not config.loopback
 
     def route(self, lane: Lane, records: list[DecodedRecord]) -> list[Input]:
         inputs = []
@@ -82,16 +89,24 @@ class Dispatcher:
             if (event := decoded.event) is None:
                 inputs.append(_message(lane, decoded))
                 continue
-            if not self._loopback and not (event.user_id in at_home and event.SIDE == "user"):
-                if (home := self._next_lane(lane, event)) is not None:
-                    inputs.append(Input(decoded, belongs_to=home))
-                    continue
-                if event.SIDE == "user":
-                    at_home.add(event.user_id)
-            one = Input(decoded, fingerprint(event.tenant, event.user_id, event.id))
+            one = Input(decoded, identity := fingerprint(event.tenant, event.user_id, event.id))
+            inputs.append(one)
             if ORIGIN in decoded.headers:
                 one.delivery = fingerprint("", "", encode(decoded.origin).decode())
-            inputs.append(one)
+                if self._signposts and (hop := _hop(lane, decoded)):
+                    one.hop, home = hop, self._home(event, lane)
+                    one.belongs_to = None if home == lane else home
+                    if hop < signposts.MOST_HOPS:
+                        one.signpost = signposts.later_signpost(identity, lane, hop)
+                    continue
+            if not self._loopback and not (event.user_id in at_home and event.SIDE == "user"):
+                one.belongs_to = self._next_lane(lane, event)
+                if one.belongs_to is None and event.SIDE == "user":
+                    at_home.add(event.user_id)
+                elif one.belongs_to is not None and one.belongs_to.side == "user":
+                    continue  # it has yet to reach its user's lane
+            if self._signposts:
+                one.signpost = first_signpost(identity)
         return inputs
 
     def handle(
@@ -103,8 +118,9 @@ class Dispatcher:
             if output.size > self._most_output:
                 raise Oversized
             decoded = one.decoded
-            if one.belongs_to is not None:
-                items.append(self._forward(decoded, one.belongs_to))
+            may_leave = one.belongs_to is not None or one.signpost in known
+            if may_leave and (to := self._way_on(lane, one, known, output)):
+                items.append(self._forward(one, to))
                 output.points_to_records = True
                 continue
             ticket = _ticket(decoded) if decoded.headers else ""
@@ -136,6 +152,27 @@ class Dispatcher:
             if ticket:
                 items.append(Acknowledge(ticket, next_tickets or [], False, len(items) - before))
 
+    def _way_on(
+        self, lane: Lane, one: Input, known: set[bytes], output: BatchOutput
+    ) -> Lane | None:
+        """The way that the earlier events of its id took, or else its own. None if it stays.
+
+        Whether a signpost is left depends on this lane's own records, so a replay leaves the same.
+        """
+        if (signpost := one.signpost) is None:
+            return one.belongs_to
+        if signpost in known:
+            if one.fingerprint in known:
+                return None
+            if to := signposts.read(signpost, self._partitions, known, self._look_up):
+                return to
+        if one.belongs_to is not None:
+            record = one.decoded.record
+            for met in (signpost, signposts.pointing_to(signpost, one.belongs_to)):
+                known.add(met)
+                output.seen.append((met, record.timestamp, record.offset, lane.name, record.topic))
+        return one.belongs_to
+
     def _next_lane(self, lane: Lane, event: Event) -> Lane | None:
         """None if it is at home. An event for a role goes by way of its user's lane, behind that
         user's earlier ones."""
@@ -155,10 +192,11 @@ class Dispatcher:
         key = event.user_id if side == "user" else role_key(event.tenant, owner)
         return Lane(side, partition_of(key, self._partitions))
 
-    def _forward(self, decoded: DecodedRecord, lane: Lane) -> Forward:
+    def _forward(self, one: Input, lane: Lane) -> Forward:
+        decoded, inbox = one.decoded, self._topics.inbox[lane.side]
         key = decoded.event.user_id if decoded.event else ""
-        position = position_of(decoded.record)
-        return Forward(self._topics.inbox[lane.side], key, lane.partition, position, decoded.origin)
+        hop = one.hop + 1 if one.hop or one.signpost else 0
+        return Forward(inbox, key, lane.partition, position_of(decoded.record), decoded.origin, hop)
 
     def _publish(self, outputs: list[Json], output: BatchOutput) -> None:
         for one in outputs:
@@ -215,6 +253,14 @@ class Dispatcher:
             source["topic"] = self._topics.inbox[to.side]
         letter = dead_letter(refusal, raw, source, cause.record.timestamp)
         return with_original(letter, raw) | {"caused_by": envelope.root}
+
+
+def _hop(lane: Lane, decoded: DecodedRecord) -> int:
+    """Only workers are believed. One of an earlier release gives no number."""
+    if decoded.forwarded_from is None:
+        return 0
+    given = decoded.headers.get(HOP, b"")[:3]
+    return max(int(given) if given.isdigit() else 0, int(lane.side == "role"))
 
 
 def _served(core: Core, event: Event, decoded: DecodedRecord) -> bytes | None:

@@ -42,7 +42,8 @@ class Engine:
     ) -> None:
         self.progress: dict[Lane, Progress] = {}
         self._store, self._log, self._config = store, log, config
-        self._scheduler, self._dispatcher = scheduler or Scheduler(), Dispatcher(config)
+        self._scheduler = scheduler or Scheduler()
+        self._dispatcher = Dispatcher(config, store.already_seen)
         self._core, self._wary_for = self._new_core(), 0
 
     def run(self, batch: Batch) -> None:
@@ -133,9 +134,11 @@ class Engine:
             if one.fingerprint is None:
                 continue
             wanted.append(one.fingerprint)
+            if one.signpost is not None:
+                wanted.append(one.signpost)
             if one.envelope is not None:
                 messages.append(one.envelope)
-            elif one.decoded.event is not None:
+            elif one.decoded.event is not None and one.belongs_to is None:
                 events.append(one.decoded.event)
                 if one.delivery is not None:
                     wanted.append(one.delivery)

@@ -11,7 +11,8 @@ from msgspec.structs import astuple
 
 from habitus.engine.interfaces import Commit
 from habitus.engine.reader import Descent, Selection
-from habitus.memory.kernel.tables import Address, Bucket, Lane, Row
+from habitus.memory.kernel.tables import UNDATED, Address, Bucket, Lane, Row
+from habitus.memory.rules.records import OPT_OUTS
 
 
 class InMemoryStore:
@@ -101,6 +102,8 @@ class InMemoryStore:
                 if not bucket:
                     del self.buckets[address[:4]]
                     self._lanes.pop(address[:4], None)
+            if due is None and body is not None and address[0] == OPT_OUTS.kind:
+                due = UNDATED
             if due != self._due_at.get(address):
                 self._reschedule(address, lane, due)
 

@@ -8,7 +8,7 @@ import orjson
 
 from habitus.engine.receipts import Receipt, listener_of, next_ticket
 from habitus.engine.records import LogRecord, Origin
-from habitus.engine.topics import MAX_RECORD_BYTES, ORIGIN, WAIT, Topics
+from habitus.engine.topics import HOP, MAX_RECORD_BYTES, ORIGIN, WAIT, Topics
 from habitus.schemas.dead_letters import with_original
 from habitus.schemas.envelope import Json
 from habitus.schemas.outputs import DeadLetter
@@ -39,6 +39,7 @@ class Forward(_Item):
     partition: int
     position: Position
     origin: Origin
+    hop: int = 0
 
 
 class Refuse(_Item):
@@ -111,10 +112,10 @@ def _dead_letter(item: Refuse, original: LogRecord | None, topics: Topics) -> Re
 def _forwarded(item: Forward, original: LogRecord | None) -> Rendered:
     """If Kafka has dropped the event meanwhile, its lane makes a dead letter that says where."""
     value = original.value if original else b'"the event has passed the retention of its topic"'
-    kept = [
-        (n, v) for n, v in (original.headers if original else ()) if n != ORIGIN and v is not None
-    ]
-    headers = [*kept, (ORIGIN, msgspec.json.encode(item.origin))]
+    given = original.headers if original else ()
+    headers = [(n, v) for n, v in given if n not in (ORIGIN, HOP) and v is not None]
+    headers.append((ORIGIN, msgspec.json.encode(item.origin)))
+    headers += [(HOP, b"%d" % item.hop)] if item.hop else []
     return Rendered(item.topic, item.partition, item.key, value, headers, item)
 
 

@@ -19,7 +19,7 @@ def recorded_settings(settings: Settings, policy: Policy) -> Json:
     """`policy` holds the hash key in force. The key itself is never recorded."""
     names = {*Policy.model_fields, "clock_enabled"} - {"hash_key"}
     thresholds = settings.model_dump(mode="json", include=names)
-    return thresholds | {"release": RELEASE, "hash_key_id": key_id(policy)}
+    return thresholds | {"release": RELEASE, "hash_key_id": key_id(policy), "signposts": True}
 
 
 def key_id(policy: Policy) -> str:

@@ -15,6 +15,7 @@ DEFAULT_TIME = "habitus-time"  # for an event with no time of its own, in millis
 WAIT = "habitus-wait"  # asks for receipts
 SERVED = "habitus-served"  # the decision that the HTTP server has already given
 ORIGIN = "habitus-origin"  # where a forwarded event first was
+HOP = "habitus-hop"  # how many lanes have passed it on, from its user's on
 
 
 class Topics:

@@ -34,6 +34,10 @@ def memory_key(text: str) -> str:
     return text if len(text) <= _LONGEST_KEY else f"{text[: _LONGEST_KEY - 17]}#{derive(text)[:16]}"
 
 
+def may_be_cut(key: str) -> bool:
+    return len(key) == _LONGEST_KEY
+
+
 def rule_key(step_pattern: str, field: str) -> str:
     return memory_key(f"rule:{step_pattern}:{field}")
 

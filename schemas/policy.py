@@ -49,6 +49,7 @@ class Policy(ProcedurePolicy, PlaybookPolicy):
     uow_silence_days: Span = 30
     uow_retention_days: Span = 90
     question_days: Span = 7
+    once_answer_days: Span = 365
     approval_record_days: Span = 365
 
     unknown_effect: Annotated[StepEffect, Lower] = "idempotent"

@@ -11,7 +11,8 @@ _A_VISITOR_EVERY = 200  # events
 
 class Load:
     """Users who stay, and visitors who come once. Every UOW id is new, and so are some step
-    ids, plugins and paths. Nobody saves ever-new rules or procedures: those are kept for good.
+    ids, plugins, paths and the questions that get `once`. Nobody saves ever-new rules or
+    procedures: those are kept for good.
     """
 
     def __init__(self, events, years, regulars=40, seed=1):

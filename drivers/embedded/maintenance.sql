@@ -77,3 +77,25 @@ SELECT topic, CAST(key AS TEXT), value FROM log
 WHERE topic = ?1
    OR (topic IN (?2, ?3) AND position > (SELECT position FROM webhook WHERE holder <> ''))
 ORDER BY position;
+
+-- name: create_expected
+CREATE TABLE refused ("offset" INTEGER PRIMARY KEY);
+CREATE TABLE expected (
+    fingerprint BLOB PRIMARY KEY, at INTEGER, "offset" INTEGER, topic TEXT, again INTEGER
+) WITHOUT ROWID;
+
+-- name: expect
+-- The row of an input, unless it is an event that was refused.
+INSERT INTO expected SELECT ?1, ?2, ?3, ?4, 0
+WHERE ?4 <> ?5 OR ?3 NOT IN refused
+ON CONFLICT DO UPDATE SET again = 1;
+
+-- name: seen_differences
+SELECT fingerprint, s.at, s."offset", s.topic, e.at, e."offset", e.topic, e.again
+FROM (SELECT fingerprint FROM seen UNION SELECT fingerprint FROM expected)
+LEFT JOIN seen s USING (fingerprint) LEFT JOIN expected e USING (fingerprint)
+WHERE e.again OR (s.at, s."offset", s.topic) IS NOT (e.at, e."offset", e.topic)
+ORDER BY coalesce(s.at, e.at), 1;
+
+-- name: has_key_through
+SELECT 1 FROM log WHERE (topic, "offset", key) = (?, ?, ?) AND position <= ?;

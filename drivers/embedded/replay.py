@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from habitus.drivers.embedded.rebuilding import SQL, Rebuilt, check_hash_key
+from habitus.drivers.embedded.repeats import seen_differences
 from habitus.drivers.replay.context import Report
 from habitus.drivers.replay.copies import Copy, new_copy
 from habitus.drivers.replay.history import Doubts
@@ -39,8 +40,11 @@ class FileReplays:
             for address, live, rebuilt in it.differing_from(frozen):
                 found(difference_of(address + (live or _NO_ROW)[5:] + (rebuilt or _NO_ROW)[5:]))
                 differences += 1
-            rows = value(frozen, "SELECT count(*) FROM state")
-            return Verdict(it.records, rows, differences, it.doubts.reasons)
+            for difference in seen_differences(frozen):
+                found(difference)
+                differences += 1
+            rows, seen = (value(frozen, f"SELECT count(*) FROM {t}") for t in ("state", "seen"))
+            return Verdict(it.records, rows, differences, it.doubts.reasons, seen)
 
     def build(
         self, name: str, snapshot: Path | None, since: int | None, allow_gaps: bool

@@ -47,7 +47,7 @@ _NO_LONGER_SHOWN = """
         SELECT 1 FROM state
         WHERE (tenant, kind, owner, key) = (old.tenant, old.kind, old.owner, old.key)
           AND (old.kind = 'waiter' OR grp = old.grp))"""
-_LOOSEST = Policy(max_event_bytes=4 << 20, max_event_depth=200)  # reads whatever was once applied
+LOOSEST = Policy(max_event_bytes=4 << 20, max_event_depth=200)  # reads whatever was once applied
 
 
 def trim(store: SqliteStore, before: int, now: int) -> None:
@@ -151,7 +151,7 @@ def _hand_over_shared_changes(log: SqliteLog, topics: Topics, erased: UserErased
 
 
 def _shared_change(record: LogRecord, topics: Topics, author: tuple[str, str]) -> Event | None:
-    decoded = read_record(record, topics, _LOOSEST)
+    decoded = read_record(record, topics, LOOSEST)
     event = decoded.event if decoded else None
     is_theirs = event is not None and (event.tenant, event.user_id) == author
     return event if event and is_theirs and outlasts_its_author(event) else None

@@ -40,6 +40,7 @@ class ReplayContext:
             self.installation.partitions,
             recorded["clock_enabled"],
             self.settings.cache_rows,
+            signposts=recorded.get("signposts", False),
         )
 
     async def check_hash_key(self) -> None:

@@ -47,10 +47,11 @@ WHERE lane = $1 AND (through < $2 OR policy IN (
 
 -- name: locations
 -- Where the workers applied each of these inputs, and whether the rebuilt state has it.
-SELECT f, s.lane, s.topic, s."offset"
+SELECT f, s.lane, s.topic, s."offset", r.at IS NOT NULL
 FROM unnest($1::bytea[]) AS f
 LEFT JOIN LATERAL (SELECT * FROM {live}.seen WHERE fingerprint = f OFFSET 0) AS s ON true
-WHERE s.lane IS NOT NULL OR EXISTS (SELECT FROM seen WHERE fingerprint = f OFFSET 0);
+LEFT JOIN LATERAL (SELECT at FROM seen WHERE fingerprint = f OFFSET 0) AS r ON true
+WHERE s.lane IS NOT NULL OR r.at IS NOT NULL;
 
 -- name: freeze_live
 CREATE TEMPORARY TABLE frozen AS SELECT * FROM {live}.state;
@@ -60,6 +61,46 @@ SELECT tenant, kind, owner, grp, key, f.lane, f.due, f.body::text, s.lane, s.due
 FROM frozen f FULL JOIN state s USING (tenant, kind, owner, grp, key)
 WHERE (f.lane, f.due, f.body::text) IS DISTINCT FROM (s.lane, s.due, s.body::text)
 ORDER BY 1, 2, 3, 4, 5;
+
+-- name: freeze_seen
+CREATE TEMPORARY TABLE frozen_seen AS SELECT * FROM {live}.seen;
+
+-- name: index_frozen_seen
+ALTER TABLE frozen_seen ADD PRIMARY KEY (fingerprint);
+
+-- name: horizons
+-- Before when each lane may have forgotten its inputs: by the retention, or by the batches that it
+-- has forgotten under a shorter one. And whether it was switched since the replay's start.
+SELECT l.lane,
+       greatest(l.through - $1::bigint, (
+           SELECT CASE WHEN batch > 1 THEN through END FROM {live}.merges
+           WHERE lane = l.lane ORDER BY batch LIMIT 1)),
+       EXISTS (SELECT FROM {live}.merges
+               WHERE lane = l.lane AND batch > coalesce(start.batch, 0) AND policy IN (
+                   SELECT digest FROM {live}.policies WHERE policy ->> 'marker' = 'switch'))
+FROM {live}.lanes l LEFT JOIN lanes start USING (lane);
+
+-- name: frozen_seen_among
+SELECT f, s.at, s."offset", s.lane, s.topic FROM unnest($1::bytea[]) AS f,
+    LATERAL (SELECT * FROM frozen_seen WHERE fingerprint = f OFFSET 0) AS s;
+
+-- name: rebuilt_seen
+SELECT f FROM unnest($1::bytea[]) AS f, LATERAL (SELECT FROM seen WHERE fingerprint = f OFFSET 0) AS s;
+
+-- name: forget_rebuilt
+DELETE FROM seen WHERE ctid = ANY (ARRAY(
+    SELECT s.ctid FROM unnest($1::bytea[]) AS f,
+        LATERAL (SELECT ctid, at, lane FROM seen WHERE fingerprint = f OFFSET 0) AS s
+    WHERE s.at < ($3::bigint[])[array_position($2::text[], s.lane)]))
+RETURNING fingerprint;
+
+-- name: seen_differences
+-- Less what the workers may have forgotten.
+SELECT fingerprint, f.at, f."offset", f.lane, f.topic, s.at, s."offset", s.lane, s.topic
+FROM frozen_seen f FULL JOIN seen s USING (fingerprint)
+WHERE (f.at, f."offset", f.lane, f.topic) IS DISTINCT FROM (s.at, s."offset", s.lane, s.topic)
+  AND (f.at IS NULL AND s.at < ($2::bigint[])[array_position($1::text[], s.lane)]) IS NOT TRUE
+ORDER BY coalesce(f.at, s.at), 1;
 
 -- name: copies
 SELECT nspname::text, obj_description(oid, 'pg_namespace') FROM pg_namespace

@@ -19,25 +19,26 @@ from habitus.drivers.replay.history import (
     batches_of,
     gone,
     move_lane,
-    query,
     read_lanes,
     skip_ahead,
     survey,
 )
-from habitus.drivers.replay.offline import OfflineStore
+from habitus.drivers.replay.repeats import CheckingStore, RepeatCheck, ReplayStore
 from habitus.engine.engine import Engine
-from habitus.engine.greenlets import AsyncScheduler, run_suspendable, wait_for
+from habitus.engine.greenlets import AsyncScheduler, run_suspendable
 from habitus.engine.interfaces import NullLog, Progress
 from habitus.engine.ordering import in_order
 from habitus.engine.records import LaneBatch
-from habitus.schemas.partitions import Lane
-from habitus.storage.postgres.connection import Pinned
 
 _RUN_RECORDS, _RUN_BYTES = 4000, 8 * 1024 * 1024
 
 
 async def rebuild(
-    context: ReplayContext, target: Lanes, doubts: Doubts, since: int | None = None
+    context: ReplayContext,
+    target: Lanes,
+    doubts: Doubts,
+    since: int | None = None,
+    check: RepeatCheck | None = None,
 ) -> int:
     """Bring the tables from where their lanes stand to `target`. Returns the records read."""
     stands, spans = await read_lanes(context.database, live=False), await context.reader.spans()
@@ -57,7 +58,9 @@ async def rebuild(
         context.progress("Replaying", done, total)
 
     for lane_range in lane_ranges:
-        await _LaneReplay(context, lane_range, doubts, since or 0, advance).run()
+        place = context.database, lane_range.lane
+        store = ReplayStore(*place) if check is None else CheckingStore(*place, check)
+        await _LaneReplay(context, store, lane_range, doubts, since or 0, advance).run()
     return done
 
 
@@ -65,6 +68,7 @@ class _LaneReplay:
     def __init__(
         self,
         context: ReplayContext,
+        store: ReplayStore,
         lane_range: LaneRange,
         doubts: Doubts,
         since: int,
@@ -73,7 +77,7 @@ class _LaneReplay:
         self._context, self._lane_range, self._lane = context, lane_range, lane_range.lane
         self._doubts, self._since, self._advance = doubts, since, advance
         self._at, self._read_to = lane_range.start, dict[str, int]()
-        self._store = _ReplayStore(context.database, lane_range.lane)
+        self._store = store
         self._engine: Engine | None = None
         self._digest = ""  # of the settings that the engine was made with
 
@@ -125,12 +129,8 @@ class _LaneReplay:
     async def _apply(self, run: list[tuple[RecordedBatch, LaneBatch]]) -> None:
         """Many batches cost one round of reads and one write. A batch may be a single record."""
         last, batches, offsets = run[-1][0], [batch for _, batch in run], dict(self._at.offsets)
-        spans = self._store.spans = {}
         for batch in batches:
             offsets |= batch.offsets
-            for topic, some in batch.records.items():
-                first = spans[topic].start if topic in spans else some[0].offset
-                spans[topic] = range(first, some[-1].offset + 1)
         if self._engine is None or self._digest != last.digest:
             config = self._context.engine_config(self._lane_range.settings[last.digest])
             self._config = replace(config, most_output=math.inf, replaying=True)
@@ -140,29 +140,8 @@ class _LaneReplay:
         decoded = [one for batch in batches for one in in_order(batch, topics, policy)]
         self._at = Progress(self._lane.name, 1, last.number, offsets, last.through)
         async with self._context.database.transaction():
-            if decoded:
-                together = {self._lane: LaneBatch.of(decoded, offsets)}
+            async for some in self._store.runs(decoded, self._config):
+                together = {self._lane: LaneBatch.of(some, offsets)}
                 await run_suspendable(partial(self._engine.run, together))
             await move_lane(self._context.database, self._at)
         self._advance(sum(len(some) for batch in batches for some in batch.records.values()))
-
-
-class _ReplayStore(OfflineStore):
-    def __init__(self, database: Pinned, lane: Lane) -> None:
-        super().__init__(database)
-        self.spans: dict[str, range] = {}  # of the run in hand
-        self._database, self._lane = database, lane
-
-    def already_seen(self, fingerprints: list[bytes]) -> set[bytes]:
-        """An input counts where the workers applied it, as long as they remember where.
-
-        Its own history cannot tell a replay when an id was forgotten, which the wall clock
-        decides, nor which of two lanes met an id first.
-        """
-        database, name = self._database, self._lane.name
-        found = wait_for(database.fetch(query(database, "locations"), fingerprints))
-        return {
-            fingerprint
-            for fingerprint, lane, topic, offset in found
-            if lane != name or offset not in self.spans.get(topic, ())
-        }

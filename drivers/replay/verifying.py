@@ -1,31 +1,22 @@
 """Comparing a rebuilt state with one snapshot of the live one. It changes nothing."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from habitus.drivers.replay.context import ReplayContext
+from habitus.drivers.replay.differences import Difference as Difference
 from habitus.drivers.replay.history import query, read_lanes
 from habitus.drivers.replay.rebuilding import rebuild
+from habitus.drivers.replay.repeats import RepeatCheck
 from habitus.drivers.replay.starting import Start, prepare
 from habitus.memory.kernel.tables import TABLES
 from habitus.storage.postgres.backup.file import Backup
-from habitus.storage.postgres.connection import postgres_errors
+from habitus.storage.postgres.connection import Pinned, postgres_errors
+from habitus.streams.admin import check_topics
 
 _PAGE = 100
-
-
-class Difference(NamedTuple):
-    """A row is `missing` from the live state, or `extra` in it. No value is quoted."""
-
-    fault: Literal["differs", "missing", "extra"]
-    tenant: str
-    kind: str
-    owner: str
-    group: str
-    key: str
-    fields: list[str]
 
 
 class Verdict(NamedTuple):
@@ -33,6 +24,7 @@ class Verdict(NamedTuple):
     rows: int
     differences: int
     reasons: list[str]  # why the replay may not be exact
+    fingerprints: int
 
 
 async def verify(
@@ -40,26 +32,41 @@ async def verify(
 ) -> Verdict:
     """Raises `Inexact` if it cannot check. Its tables are temporary, so it leaves nothing."""
     database, doubts, count = context.database, Start().doubts(), 0
+    retention_ms = (await check_topics(context.settings)).retention_ms
     await prepare(context, "pg_temp", snapshot)
     # A copy, because a snapshot kept open through the replay would hold up the live vacuum.
     async with database.transaction(isolation="repeatable_read"):
         target = await read_lanes(database, live=True)
         await database.execute(query(database, "freeze_live"))
-    records = await rebuild(context, target, doubts)
-    await database.execute("ANALYZE frozen, state")
+        await database.execute(query(database, "freeze_seen"))
+        check = await RepeatCheck.begin(database, retention_ms)
+    await database.execute(query(database, "index_frozen_seen"))
+    records = await rebuild(context, target, doubts, check=check)
+    await database.execute("ANALYZE frozen, state, frozen_seen, seen")
     async with database.transaction():
-        async with database.connection() as connection:
-            cursor = await connection.cursor(query(database, "differences"))
-        while True:
-            with postgres_errors():  # not around `found`: a closed pipe is no fault of Postgres
-                page = await cursor.fetch(_PAGE)
-            if not page:
-                break
-            for row in page:
-                found(difference_of(tuple(row)))
-            count += len(page)
+        async for row in _rows(database, "differences"):
+            found(difference_of(row))
+            count += 1
+        async for row in _rows(database, "seen_differences", *check.horizon_columns):
+            if difference := check.judge(row):
+                found(difference)
+                count += 1
     rows = await database.value("SELECT count(*) FROM frozen")
-    return Verdict(records, rows, count, doubts.reasons)
+    fingerprints = await database.value("SELECT count(*) FROM frozen_seen")
+    return Verdict(records, rows, count, doubts.reasons, fingerprints)
+
+
+async def _rows(database: Pinned, name: str, *values: Any) -> AsyncIterator[tuple[Any, ...]]:
+    """Within a transaction."""
+    async with database.connection() as connection:
+        cursor = await connection.cursor(query(database, name), *values)
+    while True:
+        with postgres_errors():  # not around the caller: a closed pipe is no fault of Postgres
+            page = await cursor.fetch(_PAGE)
+        if not page:
+            return
+        for row in page:
+            yield tuple(row)
 
 
 def difference_of(row: tuple[Any, ...]) -> Difference:

@@ -12,6 +12,7 @@ from habitus.schemas.partitions import Lane as Lane
 Bucket = tuple[str, str, str, str]  # kind, tenant, owner, group
 Address = tuple[str, str, str, str, str]  # a bucket, and a key within it
 
+UNDATED = 0  # the `due` of a row that was stored before its kind had a retention
 LONGEST_KEY = 128  # keeps a whole address within a Postgres index entry
 
 

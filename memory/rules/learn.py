@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from habitus.memory.kernel.context import HandlerContext
 from habitus.memory.kernel.tables import Record, Table, compound
 from habitus.memory.pieces import note_taught
-from habitus.memory.rules import safety, teaching
+from habitus.memory.rules import opt_outs, safety, teaching
 from habitus.memory.rules.case import Case
 from habitus.memory.rules.index import own_rules
 from habitus.memory.rules.lifecycle import RuleRevised, disable, enable, has_room, save
@@ -79,7 +79,7 @@ def _remember_empty(ctx: HandlerContext, event: DecisionMade, subject: Subject, 
 def _ask_each_time(ctx: HandlerContext, subject: Subject, field: str) -> None:
     """Neither the role's rule nor the user's own earlier answer may answer for them."""
     key = rule_key(escape(subject.name), field)
-    teaching.opt_out(ctx, key)
+    opt_outs.answer_once(ctx, key, subject.step_id if subject.step_id != subject.name else None)
     for rule in own_rules(ctx).about(key):
         if _is_standing_answer(ctx, rule) and rule.agent_id == subject.agent_id:
             disable(ctx, rule, "changed_answer")

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from habitus.memory.kernel.context import HandlerContext, View
-from habitus.memory.kernel.tables import Record, Table
+from habitus.memory.kernel.tables import UNDATED, Record, Table
 from habitus.memory.rules.stats import RuleCounts, counts_of
 from habitus.memory.uows import RuleUse
 from habitus.schemas.envelope import Json
@@ -86,10 +86,15 @@ class RuleVersion(Record):
         return f"{self.number:016}"
 
 
-class OptOut(Record):
-    """A `rule:` key whose promoted rule this user has opted out of."""
+class OptOut(Record, kw_only=True):
+    """A `rule:` key whose promoted rule this user has opted out of.
+
+    Earlier releases stored it with no `due`. Every store gives such a row as due at `UNDATED`.
+    """
 
     key: str
+    due: int | None = UNDATED
+    step_id: str | None = None  # of the last `once` answer, if the key has another name
 
 
 class Switches(Record):

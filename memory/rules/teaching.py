@@ -5,9 +5,10 @@ from habitus.memory.kernel.tables import Record, Table
 from habitus.memory.pieces import note_used
 from habitus.memory.pieces import use_key as use_key
 from habitus.memory.roles.messages import RuleDropped, RuleHeld, RuleUsed
+from habitus.memory.rules import opt_outs
 from habitus.memory.rules.index import key_of, own_rules
 from habitus.memory.rules.lifecycle import RuleRevised
-from habitus.memory.rules.records import OPT_OUTS, OptOut, StoredRule
+from habitus.memory.rules.records import OPT_OUTS, StoredRule
 from habitus.memory.uows import RuleUse, Uow
 from habitus.schemas.errors import Refusal
 
@@ -28,10 +29,6 @@ QUARANTINED_RULES = Table("quarantined_rule", Quarantined, per_lane=True)  # by 
 
 def is_quarantined(view: View, use: RuleUse) -> bool:
     return view.get(QUARANTINED_RULES, use_key(use)) is not None
-
-
-def opt_out(ctx: HandlerContext, key: str) -> None:
-    ctx.put(OPT_OUTS, OptOut(key=key), key)
 
 
 def note_use(ctx: HandlerContext, uow: Uow, use: RuleUse) -> None:
@@ -92,4 +89,4 @@ def _follow_opt_out(ctx: HandlerContext, changed: RuleRevised) -> None:
     if changed.after is not None and changed.after.status == "active":
         ctx.delete(OPT_OUTS, key)
     elif changed.change in ("disabled", "deleted") and changed.by in ("person", "low_score"):
-        opt_out(ctx, key)
+        opt_outs.keep_for_good(ctx, key)

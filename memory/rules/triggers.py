@@ -81,6 +81,11 @@ def escape(name: str) -> str:
     return name.replace("\\", "\\\\").replace("*", "\\*").replace("?", "\\?")
 
 
+def unescape(pattern: str) -> str:
+    """The name that `escape` made this of."""
+    return "\\".join(part.replace("\\", "") for part in pattern.split("\\\\"))
+
+
 class Glob:
     """`prefix` and `suffix` are the literal text at either end, by which rules are indexed."""
 

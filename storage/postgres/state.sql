@@ -18,8 +18,15 @@ FROM unnest(array_of($1), array_of($2), array_of($3), array_of($4))
 
 -- name: due_rows
 -- A lane's earliest due rows, of one tenant or of all. Those of a later release are left to it.
-SELECT due, kind, tenant, owner, grp, key FROM state
-WHERE lane = $1 AND due <= $2 AND ($3::text IS NULL OR tenant = $3) AND kind = ANY ($5)
+-- An opt-out that an earlier release stored has no due time, and counts as due at 0.
+(SELECT due, kind, tenant, owner, grp, key FROM state
+ WHERE lane = $1 AND due <= $2 AND ($3::text IS NULL OR tenant = $3) AND kind = ANY ($5)
+ ORDER BY due, kind, tenant, owner, grp, key LIMIT $4)
+UNION ALL
+(SELECT 0, kind, tenant, owner, grp, key FROM state
+ WHERE kind = 'spared' AND due IS NULL AND lane = $1 AND 0 <= $2
+   AND ($3::text IS NULL OR tenant = $3)
+ ORDER BY tenant, owner, grp, key LIMIT $4)
 ORDER BY due, kind, tenant, owner, grp, key LIMIT $4;
 
 -- name: punctual_rows

@@ -9,13 +9,16 @@ import orjson
 from habitus.engine.interfaces import Commit, Location, Progress
 from habitus.engine.reader import Descent, Selection
 from habitus.engine.ticks import punctual_kinds
-from habitus.memory.kernel.tables import TABLES, Address, Bucket
+from habitus.memory.kernel.tables import TABLES, UNDATED, Address, Bucket
 from habitus.schemas.ids import fingerprint_range
 from habitus.schemas.partitions import Lane, Position
 from habitus.storage.sqlite.file import SqliteFile
 
 LANE = Lane("user", 0)  # the one that reads the log
 _IN_BUCKET = "kind = ? AND tenant = ? AND owner = ? AND grp = ?"
+_UNDATED_ROWS = (
+    "FROM state INDEXED BY state_undated WHERE kind = 'spared' AND due IS NULL AND lane = ?"
+)
 _HAS_FOLDED = (
     "(instr(lower(owner || body), ?)"
     " OR length(owner || body) < length(CAST(owner || body AS BLOB)))"
@@ -55,7 +58,13 @@ class SqliteStore:
             "ORDER BY due, kind, tenant, owner, grp, key LIMIT ?",
             *(lane.name, now, tenant, orjson.dumps(list(TABLES)).decode(), limit),
         )
-        return [(row[0], row[1:]) for row in rows]
+        if now >= UNDATED:
+            rows += self._fetch(
+                f"SELECT {UNDATED}, kind, tenant, owner, grp, key {_UNDATED_ROWS} "
+                "AND tenant = coalesce(?, tenant) ORDER BY tenant, owner, grp, key LIMIT ?",
+                *(lane.name, tenant, limit),
+            )
+        return [(row[0], row[1:]) for row in sorted(rows)[:limit]]
 
     def walk(
         self, lane: Lane, start: Address, one_owner: bool, text: str, limit: int
@@ -151,7 +160,7 @@ class SqliteStore:
             "LIMIT 1",
             *(LANE.name, Lane("role", 0).name, now, waits, now),
         )
-        return bool(rows)
+        return bool(rows or self._fetch(f"SELECT 1 {_UNDATED_ROWS} LIMIT 1", LANE.name))
 
     def next_alarm(self, until: int) -> int | None:
         """When the first punctual row is due, if that is by `until`."""

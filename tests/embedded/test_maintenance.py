@@ -76,11 +76,12 @@ def test_a_replay_follows_ticks_repeats_and_changed_settings(file):
         "reasons": [],
         "records": len(DAY) + 1 + ticks,
         "rows": len(before),
+        "fingerprints": len(file.sql("SELECT * FROM seen")),
     }
 
 
 def test_an_id_that_was_forgotten_and_used_again_is_applied_twice(file):
-    file.sql("DELETE FROM seen")
+    age(file)
     before = file.state()
     file.send(rule("other")[0] | {"id": rule("r")[0]["id"]})
     assert file.state() != before

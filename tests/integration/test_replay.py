@@ -120,9 +120,11 @@ def test_a_record_that_postgres_refused_and_an_id_that_was_forgotten_replay_as_t
     assert [o["caused_by"] for o in outputs if o["type"] == "dead-letter"] == ["poison"]
 
     publish(site, [survey("reborn")])
-    habitus(site, "backup", snapshot := site.folder / "seen.backup")
     habitus(site, "replay")
     (newest,) = site.sql("SELECT * FROM seen WHERE topic LIKE '%started' ORDER BY at DESC LIMIT 1")
+    site.sql("UPDATE seen SET at = 1 WHERE fingerprint = $1", newest[0])  # long ago
+    habitus(site, "backup", snapshot := site.folder / "seen.backup")
+    assert not publish(site, [survey("reborn") | {"uow_id": "too-soon"}])
     site.sql("DELETE FROM seen WHERE fingerprint = $1", newest[0])
     assert publish(site, [survey("reborn") | {"uow_id": "another"}])
     habitus(site, "replay", "--snapshot", snapshot)

@@ -27,7 +27,11 @@ QUERIES = [
     ("standing", ["a", "b", "none"], [2, 1, 0]),
     *(("open_session", b"0", "a", -5.0), ("keys_of_sessions", ["30", "ff"])),
     *(("open_session", b"1", "a", 60.5), ("open_session", b"2", "b", 60.0)),
-    *(("keys_of_sessions", ["31", "ff"]), ("close_session", b"1"), ("keys_of_sessions", ["31", "ff"])),
+    *(
+        ("keys_of_sessions", ["31", "ff"]),
+        ("close_session", b"1"),
+        ("keys_of_sessions", ["31", "ff"]),
+    ),
     *(("set_limits", "t", 0.001, None, 8192), ("set_limits", "t", None, 40, None)),
     *(("set_limits", "s", 0.0, None, None), ("limits",), ("reset_limits", "t"), ("limits",)),
     (

@@ -91,8 +91,7 @@ def routine(scene):
 def question(scene):
     scene.empty("inbox")  # waived by the learned rule
     choice = scene.dice.choice(["continue", "stop", "skip", "once"])
-    # Like a rule, `once` is kept for good, so it is not given for ever-new steps.
-    step = "drafts" if choice == "once" else f"folder-{scene.name}"
+    step = f"folder-{scene.name}"
     asked = scene.empty(step)
     scene.empty(step, uow_id=f"{scene.name}b")
     scene.send("decision-made", request_id=asked, choice=choice, remember=False)
