@@ -13,6 +13,7 @@ from habitus.agents.app import add_agents
 from habitus.drivers.stack import monitoring, periodic
 from habitus.drivers.stack.alarms import Alarms
 from habitus.drivers.stack.backend import StackBackend
+from habitus.drivers.stack.failover import Failover
 from habitus.drivers.stack.monitoring import Health, monitor
 from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.drivers.stack.runner import Runner
@@ -29,6 +30,7 @@ from habitus.streams.admin import Layout, check_layout, check_topics
 from habitus.streams.clients import kafka_errors, new_consumer, running
 from habitus.streams.consumer import LaneConsumer
 from habitus.streams.faust_app import App
+from habitus.streams.merges import MergeLog
 from habitus.streams.reader import partitions_of
 
 log = structlog.get_logger()
@@ -88,7 +90,11 @@ class Worker:
         outbox = Outbox(settings, journal, rule_cache)
         stack.push_async_callback(outbox.close)
         alarms = Alarms() if settings.clock_enabled else None
-        runner = Runner(config, PostgresSource(store.database), journal, outbox, configure, alarms)
+        merges = MergeLog(settings)
+        stack.push_async_callback(merges.close)
+        failover = Failover(merges, store)
+        source = PostgresSource(store.database)
+        runner = Runner(config, source, journal, outbox, configure, alarms, failover)
 
         # End offsets are asked on a connection of their own, where no fetch is waiting. They must
         # count what lies behind an open transaction, or that topic would look idle.
@@ -110,6 +116,7 @@ class Worker:
         await app.start()
 
         self._spawn(stack, periodic.every(2, outbox.catch_up_redis))
+        self._spawn(stack, periodic.every(1, runner.notice_lost_writes))
         if alarms is not None:
             tick = partial(periodic.tick, runner, outbox, self._topics)
             self._spawn(stack, periodic.every(settings.tick_seconds, tick))

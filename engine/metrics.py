@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from habitus.engine.interfaces import Commit
 from habitus.schemas.envelope import Side
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Tally = Mapping[str, float]
 BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 3600.0)
 SIDES: tuple[Side, ...] = get_args(Side)
+StallCause = Literal["postgres", "kafka", "transaction", "other"]
 tally: defaultdict[str, float] = defaultdict(float)
 
 
@@ -40,6 +41,12 @@ _COUNTERS = {
         ("fenced", "postgres", "kafka", "other"),
         "Times that a worker dropped its cache and took its lanes anew.",
     ),
+    "stalls": _Counter(
+        "cause",
+        get_args(StallCause),
+        "Times that a worker found records waiting in a lane that it had stopped answering.",
+    ),
+    "lost_commits": _Counter("side", SIDES, "Batches that Postgres lost, and were done again."),
     "webhook_attempts": _Counter(
         "outcome", ("delivered", "refused", "unavailable"), "Requests to the webhook's receiver."
     ),
@@ -126,6 +133,15 @@ def record_restart(cause: str) -> None:
     else:
         service = next((name for name in ("Postgres", "Kafka") if cause.startswith(name)), "other")
         tally[f"restarts {service.lower()}"] += 1
+
+
+def record_stall(cause: StallCause) -> None:
+    tally[f"stalls {cause}"] += 1
+
+
+def record_lost_commits(by_lane: Mapping[str, int]) -> None:
+    for lane, count in by_lane.items():
+        tally[f"lost_commits {lane.partition('/')[0]}"] += count
 
 
 def record_poll() -> None:

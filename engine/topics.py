@@ -29,6 +29,7 @@ class Topics:
         self.inbox: dict[Side, str] = {"user": prefix + "to-users", "role": prefix + "to-roles"}
         self.inboxes = frozenset(self.inbox.values())
         self.receipts = prefix + "receipts"
+        self.merges = prefix + "merges"
         self.read_by: dict[Side, list[str]] = {
             "user": [self.inbox["user"], *self.inputs],
             "role": [self.inbox["role"]],

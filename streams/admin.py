@@ -141,7 +141,7 @@ def _way_out(partitions: int) -> str:
 
 
 def _all(topics: Topics) -> list[str]:
-    return [*topics.consumed, *topics.outputs, topics.receipts]
+    return [*topics.consumed, *topics.outputs, topics.receipts, topics.merges]
 
 
 def _config(settings: Settings, name: str, copies: int) -> dict[str, str]:

@@ -46,13 +46,16 @@ class Fetcher:
         topics: Topics,
         starts: Offsets,
         limit: int,
+        recorded: Mapping[Lane, list[dict[str, int]]] | None = None,
     ) -> None:
         self._reader, self._probe = reader, probe
         self._places: dict[Lane, list[TopicPartition]] = {}
         for tp in starts:
             self._places.setdefault(Lane(topics.side_of(tp.topic), tp.partition), []).append(tp)
         self._merges = {
-            lane: WatermarkMerge({tp.topic: starts[tp] for tp in places}, limit)
+            lane: WatermarkMerge(
+                {tp.topic: starts[tp] for tp in places}, limit, (recorded or {}).get(lane, ())
+            )
             for lane, places in sorted(self._places.items())
         }
         self._merge_of = {tp: self._merges[n] for n, some in self._places.items() for tp in some}
@@ -73,7 +76,8 @@ class Fetcher:
             return {}
         await self._fetch(self._wait)
         # An event that the server has answered keeps nobody waiting, so such events go in bulk.
-        while not (self._is_awaited or self._paused):
+        is_redoing = any(merge.recorded for merge in self._merges.values())
+        while not (self._is_awaited or self._paused or is_redoing):
             if (left := self._taken_at + _BULK_SECONDS - monotonic()) <= 0:
                 break
             await self._fetch(left)
@@ -154,6 +158,9 @@ class Owner(Protocol):
 
     async def claim(self, lanes: set[Lane]) -> Mapping[Lane, Mapping[str, int]]:
         """Take the lanes, and say where each of their topics goes on."""
+
+    def recorded(self, lane: Lane) -> list[dict[str, int]]:
+        """The offsets after each batch that was made beyond those, and may have been answered."""
 
     def check(self) -> None:
         """Raises `Unavailable` if the lanes must be claimed anew."""
@@ -244,7 +251,10 @@ class LaneConsumer:
         starts = {tp: self._checked(tp, at, first[tp], ends[tp]) for tp, at in wanted.items()}
         if generation == self.generation:
             limit = self._settings.batch_records
-            self._fetcher = Fetcher(self._reader, self._probe, self._topics, starts, limit)
+            recorded = {lane: self._recorded(lane, wanted, starts, ends) for lane in lanes}
+            self._fetcher = Fetcher(
+                self._reader, self._probe, self._topics, starts, limit, recorded
+            )
             self._unreported = starts
             log.info("reading", lanes=sorted(lane.name for lane in lanes))
             self.ready.set()
@@ -260,6 +270,20 @@ class LaneConsumer:
             raise HabitusError(f"{fault}; set HABITUS_SKIP_LOST_RECORDS=true to go on regardless")
         log.error("records were lost", cause=fault)
         return first
+
+    def _recorded(
+        self,
+        lane: Lane,
+        stored: Mapping[TopicPartition, int | None],
+        starts: Offsets,
+        ends: Offsets,
+    ) -> list[dict[str, int]]:
+        """None of them, if Kafka does not hold the records that they were made of."""
+        recorded, places = self._owner.recorded(lane), self._partitions(lane)
+        is_whole = all(stored[tp] in (None, starts[tp]) for tp in places) and all(
+            offsets.get(tp.topic, 0) <= ends[tp] for offsets in recorded for tp in places
+        )
+        return recorded if is_whole else []
 
     def _partitions(self, lane: Lane) -> list[TopicPartition]:
         return [TopicPartition(topic, lane.partition) for topic in self._topics.read_by[lane.side]]

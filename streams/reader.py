@@ -64,12 +64,28 @@ class KafkaReader:
         async with running(_reader(self._settings)) as consumer:
             async with kafka_errors(_SECONDS):
                 partitions = await partitions_of(consumer, topics, key)
-                ends = await consumer.end_offsets(partitions)
-                starts = dict(ends)
-                found = await consumer.offsets_for_times(dict.fromkeys(partitions, max(since, 0)))
-                starts |= {tp: at.offset for tp, at in found.items() if at is not None}
-            spans = {tp: (starts[tp], 2**63 if follow else ends[tp]) for tp in partitions}
+                spans = await _spans_since(consumer, dict.fromkeys(partitions, since))
+            if follow:
+                spans = {tp: (first, 2**63) for tp, (first, _) in spans.items()}
             async with aclosing(_read(consumer, spans, patient=follow)) as records:
+                async for record in records:
+                    yield record
+
+    async def read_keys(
+        self, topic: str, since: Mapping[str, int]
+    ) -> AsyncGenerator[ConsumerRecord, None]:
+        """The partitions of these keys, each from the earliest of its keys' times."""
+        if not since:
+            return
+        async with running(_reader(self._settings)) as consumer:
+            async with kafka_errors(_SECONDS):
+                partitions = await partitions_of(consumer, [topic])
+                latest_first = sorted(since, key=since.__getitem__, reverse=True)
+                times = {
+                    partitions[partition_of(k, len(partitions))]: since[k] for k in latest_first
+                }
+                spans = await _spans_since(consumer, times)
+            async with aclosing(_read(consumer, spans)) as records:
                 async for record in records:
                     yield record
 
@@ -99,6 +115,14 @@ async def partitions_of(
     if key is not None:
         return [TopicPartition(topic, partition_of(key, count)) for topic, count in counts.items()]
     return [TopicPartition(topic, n) for topic, count in counts.items() for n in range(count)]
+
+
+async def _spans_since(
+    consumer: AIOKafkaConsumer, times: Mapping[TopicPartition, int]
+) -> dict[TopicPartition, tuple[int, int]]:
+    ends = await consumer.end_offsets(list(times))
+    found = await consumer.offsets_for_times({tp: max(time, 0) for tp, time in times.items()})
+    return {tp: (at.offset if (at := found.get(tp)) else end, end) for tp, end in ends.items()}
 
 
 def _reader(settings: Settings) -> AIOKafkaConsumer:

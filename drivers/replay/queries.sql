@@ -160,7 +160,7 @@ UPDATE installation SET partitions = $1, id = gen_random_uuid();
 
 -- name: start_afresh
 -- Whoever held a lane of the database that was here is fenced, and Redis starts afresh.
-WITH fenced AS (UPDATE lanes SET epoch = epoch + $1::bigint + 1)
+WITH fenced AS (UPDATE lanes SET epoch = greatest(epoch, $1::bigint) + 1)
 UPDATE installation SET id = gen_random_uuid();
 
 -- name: people

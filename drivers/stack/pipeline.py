@@ -6,10 +6,12 @@ Commits are stored and sent in order, while the engine is at work on the next ba
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from itertools import chain
 from operator import itemgetter
 from typing import Generic, TypeVar
 
+from habitus.drivers.stack.failover import Failover
 from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.engine.greenlets import wait_for
 from habitus.engine.interfaces import Commit
@@ -71,12 +73,14 @@ class Pipeline:
         outbox: Outbox,
         on_sent: Callable[[Commit], None],
         on_failure: Callable[[Exception], None],
+        failover: Failover | None = None,
     ) -> None:
         self.write_through = False  # whether `commit` waits for Postgres, and raises its refusal
         self.failure: Exception | None = None
         self.moved = asyncio.Event()
         self._source, self._journal, self._outbox = source, journal, outbox
         self._on_sent, self._on_failure = on_sent, on_failure
+        self._write = journal.commit if failover is None else partial(failover.commit, journal)
         self._layers: deque[_Layer] = deque()
         self._unsent: deque[Commit] = deque()  # the newest of them are the layers
         self._storing, self._sending = _Stage(self, self._store), _Stage(self, self._send)
@@ -87,7 +91,7 @@ class Pipeline:
             wait_for(self.room())
         if self.write_through:
             wait_for(self.stored())
-            wait_for(self._journal.commit([commit]))
+            wait_for(self._write([commit]))
         else:
             self._check()
             self._layers.append(_Layer(commit))
@@ -171,7 +175,7 @@ class Pipeline:
             await self.moved.wait()
 
     async def _store(self, commits: list[Commit]) -> None:
-        await self._journal.commit(commits)
+        await self._write(commits)
         for _ in commits:
             self._layers.popleft()
         self._send_what_is_stored()

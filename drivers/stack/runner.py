@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from habitus.drivers.stack.alarms import Alarms
+from habitus.drivers.stack.failover import Failover
 from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.drivers.stack.pipeline import Pipeline
 from habitus.engine import metrics
@@ -35,8 +36,9 @@ class Runner:
         outbox: Outbox,
         configure: Configure | None = None,
         alarms: Alarms | None = None,
+        failover: Failover | None = None,
     ) -> None:
-        self._configure, self._alarms = configure, alarms
+        self._configure, self._alarms, self._failover = configure, alarms, failover
         self.sent: dict[Lane, Mapping[str, int]] = {}
         self.busy = asyncio.Lock()
         self._config, self._source, self._journal, self._outbox = config, source, journal, outbox
@@ -60,11 +62,22 @@ class Runner:
                 self._config, self._journal = now
                 self._start_afresh()
                 progress = await self._journal.claim(lanes)
+            if self._failover is not None:
+                await self._failover.take_up(self._journal, progress)
             await self._outbox.recover(await self._journal.unsent(lanes))
             if self._alarms is not None:
                 self._alarms.start_from(await self._journal.punctual_rows(lanes))
             self._engine.progress = progress
             return {lane: step.offsets for lane, step in progress.items()}
+
+    def recorded(self, lane: Lane) -> list[dict[str, int]]:
+        return self._failover.ahead.get(lane, []) if self._failover else []
+
+    async def notice_lost_writes(self) -> None:
+        """Or else an idle lane would stay where a failover has set it back to."""
+        pipeline = self._pipeline
+        if await self._journal.has_gone_back():
+            pipeline.fail(Unavailable("Postgres lacks writes that it had acknowledged"))
 
     def check(self) -> None:
         if (error := self._pipeline.failure) is not None:
@@ -87,7 +100,12 @@ class Runner:
     def _start_afresh(self) -> None:
         self.sent = {}
         self._pipeline = pipeline = Pipeline(
-            self._source, self._journal, self._outbox, self._note_sent, self._note_failure
+            self._source,
+            self._journal,
+            self._outbox,
+            self._note_sent,
+            self._note_failure,
+            self._failover,
         )
         self._engine = Engine(pipeline, pipeline, self._config, AsyncScheduler())
 

@@ -23,15 +23,36 @@ class Journal:
         self._database = database
         self._policy = orjson.dumps(policy, option=orjson.OPT_SORT_KEYS).decode()
         self._policy_digest = derive(self._policy)
+        # The last that Postgres has acknowledged. A failover loses the last writes first.
+        self._steps: dict[str, Progress] = {}
+        self._marked: list[OutboxRow] = []
 
     async def claim(self, lanes: Collection[Lane]) -> dict[Lane, Progress]:
+        self._steps, self._marked = {}, []
         await self._database.execute(SQL["record_policy"], self._policy_digest, self._policy)
         by_name = {lane.name: lane for lane in lanes}
         rows = await self._database.fetch(SQL["claim_lanes"], list(by_name))
-        return {
-            by_name[name]: Progress(name, epoch, batch, orjson.loads(offsets), through)
+        self._steps = {
+            name: Progress(name, epoch, batch, orjson.loads(offsets), through)
             for name, epoch, batch, offsets, through in rows
         }
+        return {by_name[name]: step for name, step in self._steps.items()}
+
+    async def steps(self, last: Progress, after: int) -> list[Progress]:
+        """The latest of a lane's batches after the one of that number, through `last`."""
+        rows = await self._database.fetch(SQL["latest_merges"], last.lane, after, last.batch)
+        steps, offsets = [], last.offsets
+        for batch, through, ranges in rows:
+            steps.append(Progress(last.lane, last.epoch, batch, offsets, through))
+            offsets = offsets | {topic: first for topic, (first, _) in orjson.loads(ranges).items()}
+        return steps[::-1]
+
+    async def has_gone_back(self) -> bool:
+        """Whether Postgres lacks a write that it has acknowledged since the claim."""
+        steps = [(step.lane, step.epoch, step.batch) for step in self._steps.values()]
+        marked = _columns(self._marked, 4)[:3]
+        rows = await self._database.fetch(SQL["lacks_writes"], *_columns(steps, 3), *marked)
+        return bool(rows[0][0])
 
     async def already_seen(self, fingerprints: list[bytes]) -> set[bytes]:
         rows = await self._database.fetch(SQL["already_seen"], b"".join(fingerprints))
@@ -57,6 +78,7 @@ class Journal:
             *map(as_array, locations),
             *_columns(outbox, 4),
         )
+        self._steps |= {step.lane: step for step in steps}
 
     async def unsent(self, lanes: Collection[Lane]) -> list[OutboxRow]:
         rows = await self._database.fetch(SQL["unsent"], [lane.name for lane in lanes])
@@ -71,6 +93,7 @@ class Journal:
     async def mark_sent(self, rows: list[OutboxRow]) -> None:
         if rows:
             await self._database.execute(SQL["mark_sent"], *_columns(rows, 4)[:3])
+            self._marked = rows[-1:]
 
     async def park(self, topic: str, error: str, item: bytes) -> None:
         await self._database.execute(SQL["park"], topic, error, item)

@@ -38,10 +38,27 @@ WHERE s.lane = ANY ($1) AND s.due IS NOT NULL;
 SELECT owner, count(*) FROM state WHERE tenant = $1 AND kind = $2 GROUP BY owner ORDER BY owner;
 
 -- name: claim_lanes
--- Take these lanes. Whoever had them can commit no more.
-INSERT INTO lanes (lane) SELECT * FROM unnest($1::text[]) ORDER BY 1
-ON CONFLICT (lane) DO UPDATE SET epoch = lanes.epoch + 1
+-- Take these lanes. Whoever had them can commit no more. The clock keeps an epoch from being given
+-- again after a failover has lost its claim.
+INSERT INTO lanes (lane, epoch)
+SELECT lane, extract(epoch FROM clock_timestamp()) * 1000 FROM unnest($1::text[]) AS lane ORDER BY 1
+ON CONFLICT (lane) DO UPDATE SET epoch = greatest(lanes.epoch + 1, excluded.epoch)
 RETURNING lane, epoch, batch, offsets::text, through;
+
+-- name: latest_merges
+SELECT batch, through, ranges::text FROM merges
+WHERE lane = $1 AND batch > $2 AND batch <= $3 ORDER BY batch DESC LIMIT 1000;
+
+-- name: lacks_writes
+-- Whether a lane is short of its epoch or batch, or a row that was marked as sent is there again.
+SELECT EXISTS (
+    SELECT FROM unnest($1::text[], $2::bigint[], $3::bigint[]) AS known (lane, epoch, batch)
+    WHERE NOT EXISTS (
+        SELECT FROM lanes l WHERE l.lane = known.lane AND l.epoch >= known.epoch AND l.batch >= known.batch)
+) OR EXISTS (
+    SELECT FROM outbox
+    WHERE (lane, sink, batch) IN (SELECT * FROM unnest($4::text[], $5::text[], $6::bigint[]))
+);
 
 -- name: record_policy
 INSERT INTO policies VALUES ($1, $2::text::jsonb) ON CONFLICT DO NOTHING;
