@@ -21,7 +21,7 @@ _START = bytes(4)
 
 def first_signpost(fingerprint: bytes) -> bytes:
     """On the lane of the event's user. Every event asks for it."""
-    return _START + fingerprint[4:]
+    return _START + fingerprint[3:19]  # shifted, so that it is never the fingerprint itself
 
 
 def later_signpost(fingerprint: bytes, lane: Lane, hop: int) -> bytes:

@@ -79,4 +79,6 @@ class OfflineWorker:
 
 async def workers_settings(context: ReplayContext) -> Json:
     own = recorded_settings(context.settings, context.policy)
-    return own | await last_settings(context.database) | {"release": RELEASE}
+    last = await last_settings(context.database)
+    # An event that an earlier release applied on its own lane must not be passed on in silence.
+    return own | {"signposts": not last} | last | {"release": RELEASE}

@@ -10,6 +10,7 @@ from unittest.mock import patch
 import pytest
 
 from habitus.drivers.embedded import rebuilding, retention
+from habitus.schemas.ids import fingerprint
 from habitus.storage.sqlite.file import SqliteFile
 from habitus.storage.sqlite.state import SqliteStore
 from tests.support.file_commands import File, busy_day
@@ -362,3 +363,38 @@ def test_flags_of_the_stack_say_why_they_do_not_apply(file, backup):
     since = ["--into", "a", "--since", "2026-01-01T00:00:00Z"]
     assert "--since: a file" in file.run("replay", *since, status=2).stderr
     assert "--resend: a file" in file.run("restore", backup, "--resend", status=2).stderr
+
+
+def test_fingerprints_that_are_wrong_are_named_also_from_before_the_snapshot(file, backup):
+    def identity(event_id):
+        return fingerprint("default", "zenobia", event_id)
+
+    for name in ("lost", "altered", "doubled"):
+        verdict_for_a_survey(file, name)
+    file.run("replay", "--into", "same")
+    file.run("replay", "--switch", "same")
+    file.run("replay")
+    file.sql("DELETE FROM seen WHERE fingerprint IN (?, ?)", identity("lost"), identity("doubled"))
+    file.sql("UPDATE seen SET at = 7 WHERE fingerprint = ?", identity("altered"))
+    file.sql("INSERT INTO seen VALUES (?, 0, 0, 'habitus.events')", identity("unheard"))
+    verdict_for_a_survey(file, "doubled")
+
+    for start in [], ["--snapshot", backup]:
+        found = file.run("replay", *start, "--json", status=1).json["differences"]
+        assert {d["key"]: (d["kind"], d["fault"], *d["fields"]) for d in found} == {
+            identity("lost").hex(): ("seen", "missing"),
+            identity("altered").hex(): ("seen", "differs", "at"),
+            identity("unheard").hex(): ("seen", "extra"),
+            identity("doubled").hex(): ("seen", "twice"),
+        }
+
+
+def test_an_erasure_leaves_fingerprints_that_are_no_difference(file):
+    story = Events()
+    shared = {"user_id": "zenobia", "scope": "tenant"}
+    story.rule("all", "conditional_skip", {"step_pattern": "x"}, "skip", **shared)
+    file.send(*renamed(story.events, "shared."))
+    erase(file)
+    file.run("replay")
+    file.sql("DELETE FROM seen WHERE \"offset\" = 0 AND topic = 'habitus.events'")
+    assert file.run("replay", status=1).stdout.startswith('missing seen group="habitus.events@0"')

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from habitus.memory.values import digest
+from habitus.schemas.partitions import partition_of
 from tests.support.deployment import Live
 from tests.support.memory_story import TEAM, MemoryEvents, holders, keys, notes
 from tests.support.story import Caused
@@ -199,3 +200,15 @@ def test_bad_input_gets_a_problem_that_names_its_cause(live, method, url, body, 
     assert response.status_code == status, response.text
     assert response.headers["content-type"] == "application/problem+json"
     assert response.json()["detail"]
+
+
+def test_a_once_answer_lapses_also_if_an_earlier_release_stored_it(live):
+    sql, rows = live.deployment.sql, "FROM state WHERE kind = 'spared' AND tenant = $1"
+    lane = f"user/{partition_of('zed', live.deployment.settings.partitions)}"
+    earlier = "INSERT INTO state VALUES ($1, 'spared', 'zed', '', $2, $3, NULL, $4)"
+    sql(earlier, live.tenant, key := "rule:a:mails", lane, f'{{"key":"{key}"}}')
+    live.answer(live.empty(), "once")
+    for days, left in (200, ["ada", "zed"]), (200, ["zed"]), (200, []):
+        live.later(days=days)
+        live.tick()
+        assert [owner for (owner,) in sql(f"SELECT owner {rows} ORDER BY 1", live.tenant)] == left

@@ -1,5 +1,6 @@
 """Replay: verifying, copies and switching. The tests go on from each other, as one history does."""
 
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import orjson
 import pytest
 from confluent_kafka import Producer
 
+from habitus.schemas.ids import fingerprint
 from habitus.schemas.partitions import partition_of
 from tests.support.deployment import Deployment, eventually
 from tests.support.maintenance import (
@@ -24,6 +26,7 @@ from tests.support.maintenance import (
     state_of,
     stop,
 )
+from tests.support.shared_ids import outcome, sharing_ids, simulated, spans_of
 from tests.support.story import Events
 from tests.support.workload import workload
 
@@ -114,13 +117,59 @@ def test_it_verifies_while_the_workers_commit(site):
     settled(site)
 
 
+def test_events_that_share_an_id_end_as_in_the_simulator_and_replay_as_they_went(site):
+    events = sharing_ids(random.Random(1), 12)
+    outputs = publish(site, events)
+    assert outcome(outputs, [row[1:3] for row in state_of(site)]) == simulated(events)
+    settled(site)
+    assert habitus(site, "replay", "--into", "shared", "--json").json["exact"]
+    assert habitus(site, "replay", "--switch", "shared", "--json").json["changed_rows"] == 0
+    habitus(site, "replay", "--drop", "former-1")
+    site.sql("DELETE FROM audit")
+    habitus(site, "replay")
+
+
+def test_fingerprints_that_are_wrong_and_what_they_led_to_are_named(site):
+    def identity(event_id):
+        return fingerprint("default", "ada", event_id)
+
+    publish(site, [survey(name) for name in ("lost", "altered", "doubled")])
+    settled(site)
+    habitus(site, "backup", sound := site.folder / "sound.backup")
+    lane, wrong = f"user/{partition_of('ada', 3)}", "UPDATE seen SET at = at + 1"
+    site.sql(
+        "DELETE FROM seen WHERE fingerprint = ANY ($1)", [identity("lost"), identity("doubled")]
+    )
+    site.sql(f"{wrong} WHERE fingerprint = $1", identity("altered"))
+    for name in ("extra", "unheard", "unheard-spans"):
+        made_up = "INSERT INTO seen VALUES ($1, $2, 0, $3, 'nowhere')"
+        site.sql(made_up, identity(name), time.time_ns() // 10**6, lane)
+    spans = {"id": "unheard-spans", "user_id": "ada"} | spans_of("unheard")
+    outputs = publish(site, [survey("doubled"), survey("unheard"), spans])
+    assert [output["caused_by"] for output in outputs] == ["doubled"]
+    settled(site)
+
+    found = habitus(site, "replay", "--snapshot", sound, "--json", status=1).json["differences"]
+    assert {d["key"]: (d["fault"], *d["fields"]) for d in found if d["kind"] == "seen"} == {
+        identity("lost").hex(): ("missing",),
+        identity("altered").hex(): ("differs", "at"),
+        identity("extra").hex(): ("extra",),
+        identity("doubled").hex(): ("twice",),
+        identity("unheard").hex(): ("differs", "at", "offset", "topic"),
+        identity("unheard-spans").hex(): ("dropped",),
+    }
+    assert ("missing", "uow", "unheard") in {(d["fault"], d["kind"], d["key"]) for d in found}
+    habitus(site, "backup", later := site.folder / "later.backup")
+    site.start = "--snapshot", later
+
+
 def test_a_record_that_postgres_refused_and_an_id_that_was_forgotten_replay_as_they_went(site):
     with refusing(site, "poison"):
         outputs = publish(site, [survey("before"), survey("poison"), survey("after")])
     assert [o["caused_by"] for o in outputs if o["type"] == "dead-letter"] == ["poison"]
 
     publish(site, [survey("reborn")])
-    habitus(site, "replay")
+    habitus(site, "replay", *site.start)
     (newest,) = site.sql("SELECT * FROM seen WHERE topic LIKE '%started' ORDER BY at DESC LIMIT 1")
     site.sql("UPDATE seen SET at = 1 WHERE fingerprint = $1", newest[0])  # long ago
     habitus(site, "backup", snapshot := site.folder / "seen.backup")
