@@ -44,7 +44,7 @@ def _of_the_stack(settings: Settings, file: Path) -> tuple[Json, dict[str, int]]
 
     async def work(session: "Session") -> tuple[Json, dict[str, int]]:
         # Unlike other commands it takes a database that is not yet migrated for this release.
-        async with pinned(settings.address("postgres_url")) as database:
+        async with pinned(settings.address("postgres_url"), standby_too=True) as database:
             with progress() as report:
                 stamp, rows = await take_backup(
                     database, file, RELEASE, lambda done: report("Rows written", done, 0)

@@ -4,6 +4,7 @@ metadata:
   name: habitus-backup
 spec:
   # Well within the topics' retention: a restore reads on from where its backup stands.
+  # The alerts HabitusBackupFailing and HabitusBackupOld go by this name and by a daily run.
   schedule: "17 3 * * *"
   timeZone: Etc/UTC
   concurrencyPolicy: Forbid

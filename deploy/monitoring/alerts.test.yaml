@@ -177,6 +177,52 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: "10% of HTTP requests fail." }
 
+  - name: a backup is sound, one is slow, one fails, and one has never succeeded
+    interval: 1m
+    input_series:
+      - { series: 'kube_cronjob_created{namespace="sound", cronjob="habitus-backup"}', values: 0x40 }
+      - { series: 'kube_cronjob_status_last_schedule_time{namespace="sound", cronjob="habitus-backup"}', values: 60x40 }
+      - { series: 'kube_cronjob_status_last_successful_time{namespace="sound", cronjob="habitus-backup"}', values: 90x40 }
+      - { series: 'kube_cronjob_status_active{namespace="sound", cronjob="habitus-backup"}', values: 0x40 }
+      - { series: 'kube_cronjob_created{namespace="slow", cronjob="habitus-backup"}', values: 0x40 }
+      - { series: 'kube_cronjob_status_last_schedule_time{namespace="slow", cronjob="habitus-backup"}', values: 60x40 }
+      - { series: 'kube_cronjob_status_last_successful_time{namespace="slow", cronjob="habitus-backup"}', values: 30x40 }
+      - { series: 'kube_cronjob_status_active{namespace="slow", cronjob="habitus-backup"}', values: 1x40 }
+      - { series: 'kube_cronjob_created{namespace="failed", cronjob="habitus-backup"}', values: 0x40 }
+      - { series: 'kube_cronjob_status_last_schedule_time{namespace="failed", cronjob="habitus-backup"}', values: 60x40 }
+      - { series: 'kube_cronjob_status_last_successful_time{namespace="failed", cronjob="habitus-backup"}', values: 30x40 }
+      - { series: 'kube_cronjob_status_active{namespace="failed", cronjob="habitus-backup"}', values: 1x10 0x30 }
+      - { series: 'kube_cronjob_created{namespace="new", cronjob="habitus-backup"}', values: 0x40 }
+      - { series: 'kube_cronjob_status_last_schedule_time{namespace="new", cronjob="habitus-backup"}', values: 60x40 }
+      - { series: 'kube_cronjob_status_active{namespace="new", cronjob="habitus-backup"}', values: 1x10 0x30 }
+    alert_rule_test:
+      - { alertname: HabitusBackupFailing, eval_time: 19m }
+      - alertname: HabitusBackupFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: warning, namespace: failed }
+            exp_annotations: { summary: The last scheduled backup has failed. }
+          - exp_labels: { severity: warning, namespace: new }
+            exp_annotations: { summary: The last scheduled backup has failed. }
+
+  - name: backups go on, stop after the first, or never run
+    interval: 5m
+    input_series:
+      - { series: 'kube_cronjob_created{namespace="sound", cronjob="habitus-backup"}', values: 0x640 }
+      - { series: 'kube_cronjob_status_last_successful_time{namespace="sound", cronjob="habitus-backup"}', values: 0x287 86400x287 172800x64 }
+      - { series: 'kube_cronjob_created{namespace="stopped", cronjob="habitus-backup"}', values: 0x640 }
+      - { series: 'kube_cronjob_status_last_successful_time{namespace="stopped", cronjob="habitus-backup"}', values: 3600x640 }
+      - { series: 'kube_cronjob_created{namespace="never", cronjob="habitus-backup"}', values: 0x640 }
+    alert_rule_test:
+      - { alertname: HabitusBackupOld, eval_time: 50h }
+      - alertname: HabitusBackupOld
+        eval_time: 52h
+        exp_alerts:
+          - exp_labels: { severity: critical, namespace: stopped }
+            exp_annotations: { summary: No backup has been written for 2d 3h 0m 0s. }
+          - exp_labels: { severity: critical, namespace: never }
+            exp_annotations: { summary: No backup has been written for 2d 4h 0m 0s. }
+
   - name: two servers see one vendor falter and another go down, and a pause is left on
     interval: 1m
     input_series:

@@ -113,6 +113,27 @@ groups:
         annotations:
           summary: The webhook's receiver has not taken a delivery kept {{ $value | humanizeDuration }} ago.
 
+      # These two read kube-state-metrics: a backup that cannot start reports nothing itself.
+      - alert: HabitusBackupFailing
+        expr: >
+          max by (namespace) (kube_cronjob_status_last_schedule_time{cronjob="habitus-backup"})
+          > (max by (namespace) (kube_cronjob_status_last_successful_time{cronjob="habitus-backup"})
+             or max by (namespace) (kube_cronjob_created{cronjob="habitus-backup"}))
+          and max by (namespace) (kube_cronjob_status_active{cronjob="habitus-backup"}) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The last scheduled backup has failed.
+
+      - alert: HabitusBackupOld
+        expr: >
+          time() - (max by (namespace) (kube_cronjob_status_last_successful_time{cronjob="habitus-backup"})
+                    or max by (namespace) (kube_cronjob_created{cronjob="habitus-backup"})) > 50 * 3600
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: No backup has been written for {{ $value | humanizeDuration }}.
+
       - alert: HabitusDependencyDown
         expr: max by (namespace, tenant, plugin) (habitus_dependency_state{state="down"}) == 1
         for: 5m

@@ -11,17 +11,19 @@ import orjson
 from habitus.engine.interfaces import Unstorable
 from habitus.memory.kernel.tables import SourceError
 from habitus.schemas.errors import HabitusError
+from habitus.storage.postgres.pooled import PARTING_SECONDS
+from habitus.storage.postgres.watch import watch_for
 from habitus.storage.sql import read_queries
 
 SQL = read_queries(__package__, "state.sql")
 NAMED = read_queries(__package__, "service.sql") | read_queries("habitus.storage", "deliveries.sql")
 _BAD_VALUES = ("22", "54")  # the SQLSTATE classes "data exception" and "program limit exceeded"
-_CONNECT_SECONDS, _STATEMENT_SECONDS = 10, 120
+_STATEMENT_SECONDS = 120
 _MAINTENANCE_LOCK = 0x68616269747574
 _SESSION = {
-    "application_name": "habitus maintenance",
     "statement_timeout": "0",
-    "temp_buffers": "128MB",
+    "idle_in_transaction_session_timeout": "0",
+    "transaction_timeout": "0",
     "work_mem": "32MB",
     "jit": "off",
     # What COPY writes must not depend on the server's settings.
@@ -29,6 +31,9 @@ _SESSION = {
     "IntervalStyle": "postgres",
     "TimeZone": "UTC",
 }
+# Not as startup parameters, which a pooler refuses. An older Postgres lacks some of them.
+_SET_UP_SESSION = """SELECT set_config(key, value, false) FROM json_each_text($1)
+WHERE current_setting(key, true) IS NOT NULL"""
 
 
 class Connection(Protocol):
@@ -69,18 +74,30 @@ class Database:
     async def connection(self) -> AsyncIterator[Any]:
         with postgres_errors():
             if self._pool is None:
+                watch = watch_for(self._url)
                 self._pool = asyncpg.create_pool(
-                    self._url,
                     min_size=0,
                     max_size=self._size,
-                    timeout=_CONNECT_SECONDS,
-                    command_timeout=_STATEMENT_SECONDS,
+                    connect=lambda *_, **__: watch.connect(command_timeout=_STATEMENT_SECONDS),
                     reset=_nothing_to_reset,
-                    server_settings={"application_name": "habitus"},
                 )
-            await self._pool
-            async with self._pool.acquire() as connection:
+            pool = await self._pool
+            connection = await pool.acquire()
+            try:
                 yield connection
+            finally:
+                await self._release(pool, connection)
+
+    async def _release(self, pool: Any, connection: Any) -> None:
+        """A call that was cut short is being cancelled, which a silent server never confirms."""
+        try:
+            await pool.release(connection, timeout=PARTING_SECONDS)
+        except TimeoutError:
+            self.distrust()
+
+    def distrust(self) -> None:
+        """Make new connections in place of the idle ones."""
+        watch_for(self._url).distrust()
 
     async def fetch(self, query: str, *args: Any) -> list[Any]:
         async with self.connection() as connection:
@@ -100,7 +117,7 @@ class Database:
         if (pool := self._pool) is not None:
             self._pool = None
             try:
-                await asyncio.wait_for(pool.close(), 2)
+                await asyncio.wait_for(pool.close(), PARTING_SECONDS)
             except TimeoutError:
                 pool.terminate()
 
@@ -180,11 +197,19 @@ class Forgiving(Database):
 
 
 @asynccontextmanager
-async def pinned(url: str) -> AsyncIterator[Pinned]:
+async def pinned(url: str, *, standby_too: bool = False) -> AsyncIterator[Pinned]:
+    """A session of its own, by way of a pooler too."""
+    watch = watch_for(url)
+    name = watch.dialer.url.application_name or "habitus maintenance"
     with postgres_errors():
-        connection = await asyncpg.connect(url, timeout=10, server_settings=_SESSION)
+        connection = await watch.connect(held=True, standby_too=standby_too)
     try:
         with postgres_errors():
+            settings = orjson.dumps(_SESSION | {"application_name": name}).decode()
+            await connection.execute(_SET_UP_SESSION, settings)
+            # It is fixed once the session has had a temporary table, as a pooler's may have.
+            with suppress(asyncpg.InvalidParameterValueError):
+                await connection.execute("SET temp_buffers = '128MB'")
             schema = await connection.fetchval("SELECT current_schema()")
         yield Pinned(connection, quoted(schema or "public"))
     finally:

@@ -12,7 +12,7 @@ from habitus.engine.interfaces import Location
 from habitus.engine.reader import Descent, Selection, StateReader
 from habitus.engine.recorded import policy_with
 from habitus.memory.kernel.context import Reader
-from habitus.memory.kernel.tables import TABLES, Address, Bucket
+from habitus.memory.kernel.tables import TABLES, Address, Bucket, SourceError
 from habitus.schemas.errors import HabitusError
 from habitus.schemas.ids import fingerprint_range
 from habitus.schemas.partitions import Lane, Position
@@ -172,7 +172,10 @@ class Store:
 
     async def ping(self) -> None:
         await self.installation()
-        await self.database.execute("SELECT")
+        ((read_only,),) = await self.database.fetch("SHOW transaction_read_only")
+        if read_only == "on":
+            self.database.distrust()  # the address may lead elsewhere by now
+            raise SourceError("Postgres: the server takes no writes")
 
     async def close(self) -> None:
         if self._rereading is not None:

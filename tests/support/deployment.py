@@ -188,7 +188,7 @@ class Live(Events):
 
 
 async def _execute(url, query, *arguments):
-    connection = await asyncpg.connect(url)
+    connection = await asyncpg.connect(url, statement_cache_size=0)  # it may lead to a pooler
     try:
         return [tuple(row) for row in await connection.fetch(query, *arguments)]
     finally:

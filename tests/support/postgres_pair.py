@@ -12,7 +12,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -26,6 +26,7 @@ from habitus.local.ports import LOOPBACK, Ports
 from habitus.local.processes import Command, Processes
 from habitus.local.servers import Postgres
 from habitus.local.tools import Tools, on_path
+from habitus.storage.postgres.connection import Database
 from tests.support.deployment import eventually, run
 from tests.support.postgres_wire import Wire
 from tests.support.services import TOOLS
@@ -58,6 +59,15 @@ def postgres_pair(**pooler):
             yield pair
         finally:
             pair.close()
+
+
+@asynccontextmanager
+async def pool_at(url):
+    database = Database(url)
+    try:
+        yield database
+    finally:
+        await database.close()
 
 
 class Program:
