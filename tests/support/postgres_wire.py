@@ -49,7 +49,6 @@ class _Link:
         self._all.add(self)
         self.silent |= wire.deaf
         for source, sink in (ends, ends[::-1]):
-            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=self._copy, args=(source, sink), daemon=True).start()
 
     def close(self):
@@ -59,6 +58,7 @@ class _Link:
 
     def _copy(self, source, sink):
         with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 18):
                 if not self.silent:
                     sink.sendall(data)
