@@ -9,9 +9,12 @@ from collections import Counter
 import httpx
 import pytest
 
-from habitus.api.access.floods import PAUSE_SECONDS, Lookups, WrongKeys
+from habitus.api.access.floods import PAUSE_SECONDS, Flooded, Lookups, WrongKeys
 from habitus.api.app import create_app
 from habitus.api.metrics import REGISTRY
+from habitus.api.problems import problem_for
+from habitus.client.http_transport import HttpTransport
+from habitus.client.settings import ClientSettings
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.settings import Settings
 from habitus.service.access import keys
@@ -122,3 +125,13 @@ async def test_a_failed_look_up_fails_its_own_callers_alone():
     await asyncio.sleep(0)
     gone.cancel()
     assert await lookups.find("second") == "found"
+
+
+async def test_the_client_tells_a_flood_from_its_tenants_limit(caplog):
+    refusal = problem_for(Flooded("this key is revoked"))
+    answer = httpx.Response(429, headers=dict(refusal.headers), content=refusal.body)
+    transport = HttpTransport(ClientSettings(api_url="http://localhost"))
+    transport._http = httpx.AsyncClient(transport=httpx.MockTransport(lambda _: answer))
+    with pytest.raises(Unavailable, match="429 this key is revoked"):
+        await transport._request("GET", "/v1/rules")
+    assert "does not accept this client" in caplog.text

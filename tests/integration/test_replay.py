@@ -159,6 +159,11 @@ def test_fingerprints_that_are_wrong_and_what_they_led_to_are_named(site):
         identity("unheard-spans").hex(): ("dropped",),
     }
     assert ("missing", "uow", "unheard") in {(d["fault"], d["kind"], d["key"]) for d in found}
+    habitus(site, "replay", "--into", "whole", "--snapshot", sound)
+    habitus(site, "replay", "--switch", "whole")
+    habitus(site, "replay", "--drop", "former-1")
+    site.sql("DELETE FROM audit")
+    assert site.sql("SELECT FROM seen WHERE fingerprint = $1", identity("lost"))
     habitus(site, "backup", later := site.folder / "later.backup")
     site.start = "--snapshot", later
 

@@ -109,10 +109,12 @@ async def test_a_copy_with_another_comment_is_unfinished(site, postgres, comment
     assert not (await copies.find_copy(site.database, "a")).ready
 
 
-async def test_a_closed_pipe_is_not_blamed_on_postgres(site, postgres):
+async def test_a_closed_pipe_is_not_blamed_on_postgres(site, postgres, monkeypatch):
     def print_to_a_closed_pipe(difference):
         raise BrokenPipeError
 
+    site.settings = None
+    monkeypatch.setattr(verifying, "check_topics", AsyncMock())
     postgres.differences = [("t", "rule", "ada", "", "k", "user/0", None, "{}", None, None, None)]
     with pytest.raises(BrokenPipeError):
         await verifying.verify(site, None, print_to_a_closed_pipe)
