@@ -45,13 +45,10 @@ SELECT coalesce(max(batch), 0) FROM {live}.merges
 WHERE lane = $1 AND (through < $2 OR policy IN (
     SELECT digest FROM {live}.policies WHERE policy ->> 'marker' = 'repartition'));
 
--- name: locations
--- Where the workers applied each of these inputs, and whether the rebuilt state has it.
-SELECT f, s.lane, s.topic, s."offset", r.at IS NOT NULL
-FROM unnest($1::bytea[]) AS f
-LEFT JOIN LATERAL (SELECT * FROM {live}.seen WHERE fingerprint = f OFFSET 0) AS s ON true
-LEFT JOIN LATERAL (SELECT at FROM seen WHERE fingerprint = f OFFSET 0) AS r ON true
-WHERE s.lane IS NOT NULL OR r.at IS NOT NULL;
+-- name: live_seen_among
+-- Where the workers applied each of these inputs.
+SELECT f, s.at, s."offset", s.lane, s.topic FROM unnest($1::bytea[]) AS f,
+    LATERAL (SELECT * FROM {live}.seen WHERE fingerprint = f OFFSET 0) AS s;
 
 -- name: freeze_live
 CREATE TEMPORARY TABLE frozen AS SELECT * FROM {live}.state;

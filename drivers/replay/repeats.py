@@ -32,29 +32,66 @@ class SeenRow(NamedTuple):
 class ReplayStore(OfflineStore):
     """For a copy: an input counts where the workers applied it, as long as they remember where."""
 
+    _WORKERS_ROWS = "live_seen_among"
+
     def __init__(self, database: Pinned, lane: Lane) -> None:
         super().__init__(database)
         self._database, self._lane = database, lane
-        self._places: set[tuple[str, int]] = set()
+        self._live: dict[bytes, SeenRow] = {}
+        self._trusted: set[bytes] = set()  # met before, whatever the rebuilt rows say
+        self._unmet: set[bytes] = set()  # and the opposite
 
     async def runs(
         self, records: list[DecodedRecord], config: EngineConfig
     ) -> AsyncIterator[list[DecodedRecord]]:
         """The records, in parts. Each must be applied before the next is asked for."""
-        self._places = {(one.record.topic, one.record.offset) for one in records}
-        if records:
-            yield records
+        inputs = Dispatcher(config, self.already_seen).route(self._lane, records)
+        wanted = [fingerprint for one in inputs for fingerprint in _fingerprints(one)]
+        rows = await self._database.fetch(query(self._database, self._WORKERS_ROWS), wanted)
+        self._live = {row[0]: SeenRow(*tuple(row)[1:]) for row in rows}
+        for run in self._split(inputs):
+            new = {fingerprint for one in run for fingerprint in self._new_to_the_workers(one)}
+            await self._begin(run, new, config.partitions)
+            yield [one.decoded for one in run]
+            self._end(run)
 
     def already_seen(self, fingerprints: list[bytes]) -> set[bytes]:
-        database, name = self._database, self._lane.name
-        found = wait_for(database.fetch(query(database, "locations"), fingerprints))
-        return {
-            fingerprint
-            for fingerprint, lane, topic, offset, is_rebuilt in found
-            if lane != name or (topic, offset) not in self._places
-            # The workers' signpost may be from a later record, and the copy's forgotten by now.
-            if (is_rebuilt and lane is not None) or not signposts.is_signpost(fingerprint)
-        }
+        asked = [fingerprint for fingerprint in fingerprints if fingerprint not in self._unmet]
+        rows = wait_for(self._database.fetch(query(self._database, "rebuilt_seen"), asked))
+        return self._trusted.intersection(asked).union(row[0] for row in rows)
+
+    async def _begin(self, run: list[Input], new: set[bytes], partitions: int) -> None:
+        """The workers' signpost may be from a later record, and the copy's forgotten by now."""
+        posts = {one.signpost for one in run if one.signpost}
+        self._trusted = self._live.keys() - posts
+        self._unmet = new | (posts - self._live.keys())
+
+    def _end(self, run: list[Input]) -> None:
+        pass
+
+    def _split(self, inputs: list[Input]) -> Iterator[list[Input]]:
+        """Wherever the workers may have forgotten what an earlier one of these had met."""
+        run: list[Input] = []
+        met: set[bytes] = set()
+        for one in inputs:
+            if not met.isdisjoint(self._new_to_the_workers(one)):
+                yield run
+                run, met = [], set()
+            run.append(one)
+            met.update(_fingerprints(one))
+        if run:
+            yield run
+
+    def _new_to_the_workers(self, one: Input) -> list[bytes]:
+        """What their rows say that they did not know, as they read this record."""
+        if self._names(one.fingerprint, one):
+            return _fingerprints(one)
+        return [f for f in (one.signpost, one.delivery) if f and self._names(f, one)]
+
+    def _names(self, fingerprint: bytes | None, one: Input) -> bool:
+        """Whether the workers' row of that fingerprint is of this very record."""
+        row, record = self._live.get(fingerprint or b""), one.decoded.record
+        return row is not None and row[1:] == (record.offset, self._lane.name, record.topic)
 
 
 @dataclass(slots=True)
@@ -102,62 +139,22 @@ class RepeatCheck:
 class CheckingStore(ReplayStore):
     """For a verification: it goes by its own fingerprints wherever they can tell."""
 
+    _WORKERS_ROWS = "frozen_seen_among"
+
     def __init__(self, database: Pinned, lane: Lane, check: RepeatCheck) -> None:
         super().__init__(database, lane)
         self._check = check
-        self._live: dict[bytes, SeenRow] = {}
-        self._trusted: set[bytes] = set()
         self._stored: set[bytes] = set()
-
-    async def runs(
-        self, records: list[DecodedRecord], config: EngineConfig
-    ) -> AsyncIterator[list[DecodedRecord]]:
-        inputs = Dispatcher(config, self.already_seen).route(self._lane, records)
-        wanted = [fingerprint for one in inputs for fingerprint in _fingerprints(one)]
-        rows = await self._database.fetch(query(self._database, "frozen_seen_among"), wanted)
-        self._live = {row[0]: SeenRow(*tuple(row)[1:]) for row in rows}
-        for run in self._split(inputs):
-            new = {fingerprint for one in run for fingerprint in self._new_to_the_workers(one)}
-            await self._forget(new, config.partitions)
-            self._trusted = {f for one in run if (f := one.fingerprint) and self._trusts(f)} - new
-            self._stored = set()
-            yield [one.decoded for one in run]
-            self._note(run)
-
-    def already_seen(self, fingerprints: list[bytes]) -> set[bytes]:
-        rows = wait_for(self._database.fetch(query(self._database, "rebuilt_seen"), fingerprints))
-        own = {fingerprint for (fingerprint,) in rows}
-        trusted = self._trusted.intersection(fingerprints) - own
-        self._check.trusted |= trusted
-        return own | trusted
 
     def commit(self, commit: Commit) -> None:
         super().commit(commit)
         self._stored.update(seen[0] for seen in commit.seen)
 
-    def _split(self, inputs: list[Input]) -> Iterator[list[Input]]:
-        """Wherever the workers may have forgotten what an earlier one of these had met."""
-        run: list[Input] = []
-        met: set[bytes] = set()
-        for one in inputs:
-            if not met.isdisjoint(self._new_to_the_workers(one)):
-                yield run
-                run, met = [], set()
-            run.append(one)
-            met.update(_fingerprints(one))
-        if run:
-            yield run
-
-    def _new_to_the_workers(self, one: Input) -> list[bytes]:
-        """What their rows say that they did not know, as they read this record."""
-        if self._names(one.fingerprint, one):
-            return _fingerprints(one)
-        return [f for f in (one.signpost, one.delivery) if f and self._names(f, one)]
-
-    def _names(self, fingerprint: bytes | None, one: Input) -> bool:
-        """Whether the workers' row of that fingerprint is of this very record."""
-        row, record = self._live.get(fingerprint or b""), one.decoded.record
-        return row is not None and row[1:] == (record.offset, self._lane.name, record.topic)
+    async def _begin(self, run: list[Input], new: set[bytes], partitions: int) -> None:
+        await self._forget(new, partitions)
+        self._trusted = {f for one in run if (f := one.fingerprint) and self._trusts(f)} - new
+        self._check.trusted |= self._trusted
+        self._stored = set()
 
     def _trusts(self, fingerprint: bytes) -> bool:
         """Users' lanes are replayed last. What is trusted and never rebuilt shows in the end."""
@@ -175,7 +172,7 @@ class CheckingStore(ReplayStore):
         if ways := [way for post in posts for way in signposts.directions(post, partitions)]:
             await self._database.fetch(forget, ways, *horizons)
 
-    def _note(self, run: list[Input]) -> None:
+    def _end(self, run: list[Input]) -> None:
         for one in run:
             if (own := one.fingerprint) and own not in self._stored and self._names(own, one):
                 self._check.unapplied.add(own)

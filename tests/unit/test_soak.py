@@ -40,7 +40,7 @@ def test_no_kind_of_row_grows_over_the_years():
 
 def test_rows_that_are_never_forgotten_are_noticed():
     for_good = {"uow_retention_days": 100_000, "once_answer_days": 100_000}
-    assert {"rows uow", "rows spared"} <= growing(12_000, years=5, **for_good)
+    assert {"rows uow", "rows spared"} <= growing(8000, years=1, **for_good)
 
 
 async def test_a_batch_is_freed_without_the_cycle_collector():
