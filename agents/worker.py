@@ -17,7 +17,7 @@ from habitus.drivers.stack.failover import Failover
 from habitus.drivers.stack.monitoring import Health, monitor
 from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.drivers.stack.runner import Runner
-from habitus.engine import metrics
+from habitus.drivers.stack.watchdog import Watchdog
 from habitus.engine.dispatch import EngineConfig
 from habitus.engine.recorded import policy_with, recorded_settings
 from habitus.engine.topics import Topics
@@ -27,6 +27,7 @@ from habitus.service import background
 from habitus.storage.postgres.journal import Journal
 from habitus.storage.postgres.state import PostgresSource, Store
 from habitus.streams.admin import Layout, check_layout, check_topics
+from habitus.streams.backlog import Backlog
 from habitus.streams.clients import kafka_errors, new_consumer, running
 from habitus.streams.consumer import LaneConsumer
 from habitus.streams.faust_app import App
@@ -110,13 +111,23 @@ class Worker:
             await stack.enter_async_context(running(client))
         async with kafka_errors(15):  # so that a take-over need not first learn the topics
             await partitions_of(probe, self._topics.consumed)
-        app = App(settings, LaneConsumer(settings, reader, probe, runner, metrics), self._halt)
+
+        async def cure(cause: str) -> None:
+            runner.abandon(cause)
+            await store.database.close()
+
+        backlog = Backlog(settings)
+        stack.push_async_callback(backlog.close)
+        watchdog = Watchdog(settings, runner, backlog, cure)
+        self._health.stall = watchdog.stall
+        app = App(settings, LaneConsumer(settings, reader, probe, runner, watchdog), self._halt)
         add_agents(app, runner, self._halt)
         stack.push_async_callback(self._hand_over, app, runner)
         await app.start()
 
         self._spawn(stack, periodic.every(2, outbox.catch_up_redis))
         self._spawn(stack, periodic.every(1, runner.notice_lost_writes))
+        self._spawn(stack, periodic.every(1, watchdog.look))
         if alarms is not None:
             tick = partial(periodic.tick, runner, outbox, self._topics)
             self._spawn(stack, periodic.every(settings.tick_seconds, tick))

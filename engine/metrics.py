@@ -128,11 +128,14 @@ def record_batch(
 
 def record_restart(cause: str) -> None:
     """The lanes start again from Postgres. `cause` is the message of the error."""
-    if "another worker has taken" in cause:
-        tally["restarts fenced"] += 1
-    else:
-        service = next((name for name in ("Postgres", "Kafka") if cause.startswith(name)), "other")
-        tally[f"restarts {service.lower()}"] += 1
+    is_fenced = "another worker has taken" in cause
+    tally[f"restarts {'fenced' if is_fenced else service_named(cause)}"] += 1
+
+
+def service_named(cause: str) -> StallCause:
+    if cause.startswith("Postgres"):
+        return "postgres"
+    return "kafka" if cause.startswith("Kafka") else "other"
 
 
 def record_stall(cause: StallCause) -> None:

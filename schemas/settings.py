@@ -78,6 +78,7 @@ class Settings(FromEnvironment, Policy):
     tick_seconds: PositiveFloat = 30
     worker_host: str = "127.0.0.1"
     worker_port: Annotated[str, AfterValidator(_checked_ports)] | None = None
+    stall_seconds: Annotated[float, Field(ge=1)] = 15
     stuck_seconds: Annotated[float, Field(ge=10)] = 300
 
     host: str = "127.0.0.1"

@@ -105,6 +105,7 @@ class WatermarkMerge:
             cut = self.recorded.popleft()
             taken = {t: buffer.take_before(cut.get(t, 0)) for t, buffer in self._buffers.items()}
             if batch := self._as_batch(taken):
+                self._unasked = bool(self)
                 return batch
         if ends is not None and (proof := self.ask()):
             proof.ends = ends

@@ -163,6 +163,27 @@ tests:
           - exp_labels: { severity: warning, cause: fenced }
             exp_annotations: { summary: "Workers keep starting over (fenced)." }
 
+  - name: a worker stalls once, and Postgres fails over to a replica that was behind
+    interval: 1m
+    input_series:
+      - { series: 'habitus_stalls_total{cause="kafka"}', values: 0x10 1x30 }
+      - { series: 'habitus_lost_commits_total{side="user"}', values: 0x10 31x30 }
+    alert_rule_test:
+      - { alertname: HabitusWorkerStalled, eval_time: 10m }
+      - { alertname: HabitusCommitsLost, eval_time: 10m }
+      - alertname: HabitusWorkerStalled
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, cause: kafka }
+            exp_annotations: { summary: "Records waited for a worker that answered none (kafka)." }
+      - { alertname: HabitusWorkerStalled, eval_time: 25m }
+      - alertname: HabitusCommitsLost
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Postgres has lost commits. Keys that were made or revoked just before may be among them.
+
   - name: failed probes do not count, and failed requests do
     interval: 1m
     input_series:

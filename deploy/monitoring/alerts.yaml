@@ -31,6 +31,18 @@ groups:
         annotations:
           summary: No worker is running, so no event is answered.
 
+      - alert: HabitusWorkerStalled
+        expr: max by (namespace, cause) (increase(habitus_stalls_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Records waited for a worker that answered none ({{ $labels.cause }}).
+
+      - alert: HabitusCommitsLost
+        expr: max by (namespace) (increase(habitus_lost_commits_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Postgres has lost commits. Keys that were made or revoked just before may be among them.
+
       - alert: HabitusLagging
         expr: max by (namespace) (habitus_lag_seconds) > 60
         for: 5m

@@ -20,6 +20,7 @@ class Failover:
 
     def __init__(self, merges: MergeLog, store: Store) -> None:
         self.ahead: dict[Lane, list[dict[str, int]]] = {}  # the offsets to follow, as of the claim
+        self.awaits_kafka_alone = False
         self._merges, self._store = merges, store
         self._installation = ""
         self._committed: dict[Lane, int] = {}
@@ -29,12 +30,17 @@ class Failover:
 
         async def store() -> None:
             await journal.commit(commits)
+            self.awaits_kafka_alone = True
             for one in commits:
                 self._committed |= {lane: step.batch for lane, step in one.progress.items()}
 
         steps = [s for one in commits for lane, s in one.progress.items() if lane.side == "user"]
         writes = store(), self._merges.write(self._installation, steps)
-        for result in await asyncio.gather(*writes, return_exceptions=True):
+        try:
+            results = await asyncio.gather(*writes, return_exceptions=True)
+        finally:
+            self.awaits_kafka_alone = False
+        for result in results:
             if isinstance(result, BaseException):
                 raise result
 

@@ -17,6 +17,7 @@ import structlog
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
+from habitus.drivers.stack.watchdog import Stall
 from habitus.engine.metrics import Snapshot, as_metrics, tally
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.settings import Settings
@@ -38,14 +39,17 @@ class Health:
         self.phase: Literal["starting", "reading", "leaving"] = "starting"
         self.states: States = {}
         self.lanes: Callable[[], int] = lambda: 0
+        self.stall: Callable[[], Stall | None] = lambda: None
         self._stuck_seconds, self._clock = stuck_seconds, clock
-        self._noted_at = self._moved_at = clock()
+        self._noted_at = self._moved_at = self._away_at = clock()
         self._polls = self._restarts = 0.0
         self._unsettled_until = clock()
 
     def note(self, states: States, polls: float, restarts: float) -> None:
         """The event loop calls this every few seconds, with the consumer's counts so far."""
         self._noted_at = self._clock()
+        if faults(states):
+            self._away_at = self._noted_at
         if polls != self._polls or faults(states):
             self._moved_at = self._noted_at
         if restarts != self._restarts:
@@ -57,6 +61,9 @@ class Health:
             raise Unavailable(f"the event loop has not turned for {silent:.0f} s")
         if (still := self._noted_at - self._moved_at) > self._stuck_seconds:
             raise Unavailable(f"no fetch for {still:.0f} s, though Kafka and Postgres answer")
+        stall = self.stall()
+        if stall and self._clock() - max(stall.since, self._away_at) >= stall.patience:
+            raise Unavailable(stall.reason)
         return {"status": "ok"}
 
     def readiness(self) -> dict[str, str]:
@@ -66,6 +73,8 @@ class Health:
             raise Unavailable(
                 f"the worker is {'leaving' if self.phase == 'leaving' else 'starting'}"
             )
+        if stall := self.stall():
+            raise Unavailable(stall.reason)
         if self._clock() < self._unsettled_until:  # as when Postgres answers, but takes no writes
             raise Unavailable("the worker has just had to start over; its log says why")
         return answer

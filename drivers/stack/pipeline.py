@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from itertools import chain
 from operator import itemgetter
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from habitus.drivers.stack.failover import Failover
 from habitus.drivers.stack.outbox_relay import Outbox
@@ -46,6 +46,12 @@ class _Stage(Generic[T]):
     def add(self, things: list[T]) -> None:
         self.waiting += things
         self.task = self.task or asyncio.create_task(self._run())
+
+    def cancel(self) -> None:
+        """Nothing waits for its end, which a silent connection may put off."""
+        if self.task is not None:
+            self.task.cancel()
+            self.task = None
 
     async def _run(self) -> None:
         try:
@@ -85,6 +91,7 @@ class Pipeline:
         self._unsent: deque[Commit] = deque()  # the newest of them are the layers
         self._storing, self._sending = _Stage(self, self._store), _Stage(self, self._send)
         self._marking = _Stage(self, self._mark)
+        self._stages = self._storing, self._sending, self._marking
 
     def commit(self, commit: Commit) -> None:
         if not self._has_room():  # the halves of a batch that was too large come one after another
@@ -153,8 +160,18 @@ class Pipeline:
 
     async def drain(self) -> None:
         """Until nothing is under way, whether all went well or not."""
-        stages = self._storing, self._sending, self._marking
-        await self._until(lambda: all(stage.task is None for stage in stages))
+        await self._until(lambda: all(stage.task is None for stage in self._stages))
+
+    @property
+    def awaited(self) -> Literal["store", "log"] | None:
+        return "store" if self._storing.task else "log" if self._sending.task else None
+
+    def abandon(self, error: Exception) -> None:
+        """What is under way may still land: a commit before the next claim, and outputs twice."""
+        self.fail(error)
+        for stage in self._stages:
+            stage.cancel()
+        self.moved.set()
 
     def fail(self, error: Exception) -> None:
         if self.failure is None:

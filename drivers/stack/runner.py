@@ -40,6 +40,7 @@ class Runner:
     ) -> None:
         self._configure, self._alarms, self._failover = configure, alarms, failover
         self.sent: dict[Lane, Mapping[str, int]] = {}
+        self.answered: dict[Lane, Mapping[str, int]] = {}  # of all the lanes that it should have
         self.busy = asyncio.Lock()
         self._config, self._source, self._journal, self._outbox = config, source, journal, outbox
         # Records up to this time are committed batch by batch: one of them may be at fault.
@@ -51,8 +52,21 @@ class Runner:
         """As far as is decided. After a failure Postgres may be behind that, or ahead of it."""
         return self._engine.progress if self._pipeline.failure is None else {}
 
+    @property
+    def awaited(self) -> str:
+        """What holds the lanes up, if they stand still."""
+        stage = self._pipeline.awaited
+        if stage == "log" or (self._failover and self._failover.awaits_kafka_alone):
+            return "Kafka has not acknowledged what was sent"
+        if stage == "store":
+            return "Postgres has not acknowledged a commit"
+        if self.busy.locked():
+            return "a claim or a batch is waiting for a read or a write"
+        return "Kafka has not given them to this worker"
+
     async def claim(self, lanes: set[Lane]) -> dict[Lane, dict[str, int]]:
         """Take the lanes, send what their last owner left unsent, and say where they stand."""
+        self.answered = {lane: self.answered.get(lane, {}) for lane in lanes}
         async with self.busy:
             await self._pipeline.drain()
             self._start_afresh()
@@ -68,7 +82,9 @@ class Runner:
             if self._alarms is not None:
                 self._alarms.start_from(await self._journal.punctual_rows(lanes))
             self._engine.progress = progress
-            return {lane: step.offsets for lane, step in progress.items()}
+            stored = {lane: step.offsets for lane, step in progress.items()}
+            self.answered = dict(stored)
+            return stored
 
     def recorded(self, lane: Lane) -> list[dict[str, int]]:
         return self._failover.ahead.get(lane, []) if self._failover else []
@@ -78,6 +94,9 @@ class Runner:
         pipeline = self._pipeline
         if await self._journal.has_gone_back():
             pipeline.fail(Unavailable("Postgres lacks writes that it had acknowledged"))
+
+    def abandon(self, cause: str) -> None:
+        self._pipeline.abandon(Unavailable(cause))
 
     def check(self) -> None:
         if (error := self._pipeline.failure) is not None:
@@ -110,7 +129,9 @@ class Runner:
         self._engine = Engine(pipeline, pipeline, self._config, AsyncScheduler())
 
     def _note_sent(self, commit: Commit) -> None:
-        self.sent |= {lane: step.offsets for lane, step in commit.progress.items()}
+        offsets = {lane: step.offsets for lane, step in commit.progress.items()}
+        self.sent |= offsets
+        self.answered |= offsets
         metrics.record_commit(commit)
         if self._alarms is not None:
             self._alarms.follow(commit)

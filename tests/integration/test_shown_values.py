@@ -74,7 +74,7 @@ def test_a_closed_questions_values_are_in_no_table_key_or_log_line(deployment):
     topics = Topics("")
     holding = {
         name
-        for name in (*topics.consumed, *topics.outputs, topics.receipts)
+        for name in (*topics.consumed, *topics.outputs, topics.receipts, topics.merges)
         if marks_in(text_of(deployment, name))
     }
     assert holding == {
