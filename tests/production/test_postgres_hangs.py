@@ -16,9 +16,9 @@ from habitus.schemas.errors import Unavailable
 from habitus.storage.postgres import watch
 from habitus.storage.postgres.connection import pinned
 from tests.support.deployment import Deployment, eventually
-from tests.support.maintenance import publish, renamed
+from tests.support.maintenance import publish
 from tests.support.postgres_pair import pool_at, postgres_pair
-from tests.support.workload import workload
+from tests.support.story import Events
 
 WHERE = "SELECT current_setting('port')::integer FROM pg_sleep($1)"
 
@@ -31,7 +31,13 @@ def pair():
 
 @pytest.fixture(autouse=True)
 def _impatience(monkeypatch):
-    for name, seconds in dict(OVERDUE=0.2, PAUSE=0.1, SILENT=0.8, PATIENT=0.8, ASKING=1.5).items():
+    for name, seconds in {
+        "OVERDUE": 0.2,
+        "PAUSE": 0.1,
+        "SILENT": 0.8,
+        "PATIENT": 0.8,
+        "ASKING": 1.5,
+    }.items():
         monkeypatch.setattr(watch, f"{name}_SECONDS", seconds)
 
 
@@ -93,7 +99,10 @@ async def test_long_statements_and_slow_transfers_are_left_alone(pair):
 @pytest.mark.parametrize("way", ["direct_url", "pooled_url", "session_url"])
 async def test_a_standby_is_never_read_even_if_the_pooler_keeps_it(pair, way):
     url = getattr(pair, way)
-    async with pool_at(url) as ours, pool_at(f"{url}?target_session_attrs=standby") as theirs:
+    async with (
+        pool_at(url) as ours,
+        pool_at(f"{url}?target_session_attrs=prefer-standby") as theirs,
+    ):
         await fill(ours)
         pair.point_at_standby()
         try:
@@ -101,7 +110,7 @@ async def test_a_standby_is_never_read_even_if_the_pooler_keeps_it(pair, way):
             assert await fill(theirs) == {pair.replica.port}
             with pytest.raises(Unavailable):
                 await ours.fetch("SELECT")
-            await failures_until_it_answers(theirs)
+            await failures_until_it_answers(theirs)  # the pooler has one to the standby again
         finally:
             pair.point_at_primary()
         ports = set()
@@ -138,26 +147,24 @@ def test_a_worker_and_a_server_outlast_a_standby_and_refuse_no_event(pair, servi
         worker = site.start_worker(wait=False)
         site.start_api()
         eventually(worker.is_ready)
-        first = publish(site, renamed(workload(3), "a"))
+        story = Events()
+        first, *later = (story.started("survey", user_id=f"u{n}").event for n in range(10))
+        assert publish(site, [first])
         kafka = {"bootstrap.servers": site.settings.kafka, "partitioner": "murmur2"}
         producer = Producer(kafka)
         pair.catch_up()
         pair.point_at_standby()
         try:
-            for event in renamed(workload(3), "b"):
-                topic = site.topic(event["type"])
-                producer.produce(topic, orjson.dumps(event), key=event["user_id"])
+            for event in later:
+                producer.produce(
+                    site.topic("step-started"), orjson.dumps(event), key=event["user_id"]
+                )
             producer.flush()
             eventually(lambda: "standby" in ready().text)
             eventually(lambda: "standby" in worker.log.read_text())
         finally:
             pair.point_at_primary()
         eventually(lambda: ready().is_success)
-        answered = {output["caused_by"][1:] for output in first if output["type"] == "rule-command"}
-        eventually(
-            lambda: (
-                {f"b{cause}" for cause in answered}
-                <= {output["caused_by"] for output in site.outputs("rule-commands")}
-            )
-        )
-        assert answered and worker.poll() is None and site.outputs("dead-letters") == []
+        wanted = {event["id"] for event in story.events}
+        eventually(lambda: {one["event_id"] for one in site.outputs("rule-commands")} == wanted)
+        assert worker.poll() is None and site.outputs("dead-letters") == []

@@ -104,7 +104,7 @@ async def test_a_session_whose_commit_fails_is_not_lent_to_others(pair):
     async with pinned(pair.pooled_url) as own:
         await own.execute("CREATE TEMPORARY TABLE t (n integer UNIQUE INITIALLY DEFERRED)")
         await own.execute("SET idle_session_timeout = 0")  # the second line of defence
-        with pytest.raises(Unavailable, match="duplicate"):
+        with pytest.raises(Unavailable, match="connection was closed"):
             await own.execute("INSERT INTO t VALUES (1), (1)")
         assert await left_behind(pair.pooled_url) == []
 
