@@ -13,10 +13,11 @@ from habitus.agents.app import add_agents
 from habitus.drivers.stack import monitoring, periodic
 from habitus.drivers.stack.alarms import Alarms
 from habitus.drivers.stack.backend import StackBackend
+from habitus.drivers.stack.failover import Failover
 from habitus.drivers.stack.monitoring import Health, monitor
 from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.drivers.stack.runner import Runner
-from habitus.engine import metrics
+from habitus.drivers.stack.watchdog import Watchdog
 from habitus.engine.dispatch import EngineConfig
 from habitus.engine.recorded import policy_with, recorded_settings
 from habitus.engine.topics import Topics
@@ -26,9 +27,11 @@ from habitus.service import background
 from habitus.storage.postgres.journal import Journal
 from habitus.storage.postgres.state import PostgresSource, Store
 from habitus.streams.admin import Layout, check_layout, check_topics
+from habitus.streams.backlog import Backlog
 from habitus.streams.clients import kafka_errors, new_consumer, running
 from habitus.streams.consumer import LaneConsumer
 from habitus.streams.faust_app import App
+from habitus.streams.merges import MergeLog
 from habitus.streams.reader import partitions_of
 
 log = structlog.get_logger()
@@ -88,7 +91,11 @@ class Worker:
         outbox = Outbox(settings, journal, rule_cache)
         stack.push_async_callback(outbox.close)
         alarms = Alarms() if settings.clock_enabled else None
-        runner = Runner(config, PostgresSource(store.database), journal, outbox, configure, alarms)
+        merges = MergeLog(settings)
+        stack.push_async_callback(merges.close)
+        failover = Failover(merges, store)
+        source = PostgresSource(store.database)
+        runner = Runner(config, source, journal, outbox, configure, alarms, failover)
 
         # End offsets are asked on a connection of their own, where no fetch is waiting. They must
         # count what lies behind an open transaction, or that topic would look idle.
@@ -104,12 +111,23 @@ class Worker:
             await stack.enter_async_context(running(client))
         async with kafka_errors(15):  # so that a take-over need not first learn the topics
             await partitions_of(probe, self._topics.consumed)
-        app = App(settings, LaneConsumer(settings, reader, probe, runner, metrics), self._halt)
+
+        async def cure(cause: str) -> None:
+            runner.abandon(cause)
+            await store.database.close()
+
+        backlog = Backlog(settings)
+        stack.push_async_callback(backlog.close)
+        watchdog = Watchdog(settings, runner, backlog, cure)
+        self._health.stall = watchdog.stall
+        app = App(settings, LaneConsumer(settings, reader, probe, runner, watchdog), self._halt)
         add_agents(app, runner, self._halt)
         stack.push_async_callback(self._hand_over, app, runner)
         await app.start()
 
         self._spawn(stack, periodic.every(2, outbox.catch_up_redis))
+        self._spawn(stack, periodic.every(1, runner.notice_lost_writes))
+        self._spawn(stack, periodic.every(1, watchdog.look))
         if alarms is not None:
             tick = partial(periodic.tick, runner, outbox, self._topics)
             self._spawn(stack, periodic.every(settings.tick_seconds, tick))

@@ -6,10 +6,12 @@ Commits are stored and sent in order, while the engine is at work on the next ba
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from itertools import chain
 from operator import itemgetter
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
+from habitus.drivers.stack.failover import Failover
 from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.engine.greenlets import wait_for
 from habitus.engine.interfaces import Commit
@@ -45,6 +47,12 @@ class _Stage(Generic[T]):
         self.waiting += things
         self.task = self.task or asyncio.create_task(self._run())
 
+    def cancel(self) -> None:
+        """Nothing waits for its end, which a silent connection may put off."""
+        if self.task is not None:
+            self.task.cancel()
+            self.task = None
+
     async def _run(self) -> None:
         try:
             while self.waiting and self._pipeline.failure is None:
@@ -71,23 +79,26 @@ class Pipeline:
         outbox: Outbox,
         on_sent: Callable[[Commit], None],
         on_failure: Callable[[Exception], None],
+        failover: Failover | None = None,
     ) -> None:
         self.write_through = False  # whether `commit` waits for Postgres, and raises its refusal
         self.failure: Exception | None = None
         self.moved = asyncio.Event()
         self._source, self._journal, self._outbox = source, journal, outbox
         self._on_sent, self._on_failure = on_sent, on_failure
+        self._write = journal.commit if failover is None else partial(failover.commit, journal)
         self._layers: deque[_Layer] = deque()
         self._unsent: deque[Commit] = deque()  # the newest of them are the layers
         self._storing, self._sending = _Stage(self, self._store), _Stage(self, self._send)
         self._marking = _Stage(self, self._mark)
+        self._stages = self._storing, self._sending, self._marking
 
     def commit(self, commit: Commit) -> None:
         if not self._has_room():  # the halves of a batch that was too large come one after another
             wait_for(self.room())
         if self.write_through:
             wait_for(self.stored())
-            wait_for(self._journal.commit([commit]))
+            wait_for(self._write([commit]))
         else:
             self._check()
             self._layers.append(_Layer(commit))
@@ -149,8 +160,18 @@ class Pipeline:
 
     async def drain(self) -> None:
         """Until nothing is under way, whether all went well or not."""
-        stages = self._storing, self._sending, self._marking
-        await self._until(lambda: all(stage.task is None for stage in stages))
+        await self._until(lambda: all(stage.task is None for stage in self._stages))
+
+    @property
+    def awaited(self) -> Literal["store", "log"] | None:
+        return "store" if self._storing.task else "log" if self._sending.task else None
+
+    def abandon(self, error: Exception) -> None:
+        """What is under way may still land: a commit before the next claim, and outputs twice."""
+        self.fail(error)
+        for stage in self._stages:
+            stage.cancel()
+        self.moved.set()
 
     def fail(self, error: Exception) -> None:
         if self.failure is None:
@@ -171,7 +192,7 @@ class Pipeline:
             await self.moved.wait()
 
     async def _store(self, commits: list[Commit]) -> None:
-        await self._journal.commit(commits)
+        await self._write(commits)
         for _ in commits:
             self._layers.popleft()
         self._send_what_is_stored()

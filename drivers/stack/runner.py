@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from habitus.drivers.stack.alarms import Alarms
+from habitus.drivers.stack.failover import Failover
 from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.drivers.stack.pipeline import Pipeline
 from habitus.engine import metrics
@@ -35,9 +36,11 @@ class Runner:
         outbox: Outbox,
         configure: Configure | None = None,
         alarms: Alarms | None = None,
+        failover: Failover | None = None,
     ) -> None:
-        self._configure, self._alarms = configure, alarms
+        self._configure, self._alarms, self._failover = configure, alarms, failover
         self.sent: dict[Lane, Mapping[str, int]] = {}
+        self.answered: dict[Lane, Mapping[str, int]] = {}  # of all the lanes that it should have
         self.busy = asyncio.Lock()
         self._config, self._source, self._journal, self._outbox = config, source, journal, outbox
         # Records up to this time are committed batch by batch: one of them may be at fault.
@@ -49,8 +52,21 @@ class Runner:
         """As far as is decided. After a failure Postgres may be behind that, or ahead of it."""
         return self._engine.progress if self._pipeline.failure is None else {}
 
+    @property
+    def awaited(self) -> str:
+        """What holds the lanes up, if they stand still."""
+        stage = self._pipeline.awaited
+        if stage == "log" or (self._failover and self._failover.awaits_kafka_alone):
+            return "Kafka has not acknowledged what was sent"
+        if stage == "store":
+            return "Postgres has not acknowledged a commit"
+        if self.busy.locked():
+            return "a claim or a batch is waiting for a read or a write"
+        return "Kafka has not given them to this worker"
+
     async def claim(self, lanes: set[Lane]) -> dict[Lane, dict[str, int]]:
         """Take the lanes, send what their last owner left unsent, and say where they stand."""
+        self.answered = {lane: self.answered.get(lane, {}) for lane in lanes}
         async with self.busy:
             await self._pipeline.drain()
             self._start_afresh()
@@ -60,11 +76,27 @@ class Runner:
                 self._config, self._journal = now
                 self._start_afresh()
                 progress = await self._journal.claim(lanes)
+            if self._failover is not None:
+                await self._failover.take_up(self._journal, progress)
             await self._outbox.recover(await self._journal.unsent(lanes))
             if self._alarms is not None:
                 self._alarms.start_from(await self._journal.punctual_rows(lanes))
             self._engine.progress = progress
-            return {lane: step.offsets for lane, step in progress.items()}
+            stored = {lane: step.offsets for lane, step in progress.items()}
+            self.answered = dict(stored)
+            return stored
+
+    def recorded(self, lane: Lane) -> list[dict[str, int]]:
+        return self._failover.ahead.get(lane, []) if self._failover else []
+
+    async def notice_lost_writes(self) -> None:
+        """Or else an idle lane would stay where a failover has set it back to."""
+        pipeline = self._pipeline
+        if await self._journal.has_gone_back():
+            pipeline.fail(Unavailable("Postgres lacks writes that it had acknowledged"))
+
+    def abandon(self, cause: str) -> None:
+        self._pipeline.abandon(Unavailable(cause))
 
     def check(self) -> None:
         if (error := self._pipeline.failure) is not None:
@@ -87,12 +119,19 @@ class Runner:
     def _start_afresh(self) -> None:
         self.sent = {}
         self._pipeline = pipeline = Pipeline(
-            self._source, self._journal, self._outbox, self._note_sent, self._note_failure
+            self._source,
+            self._journal,
+            self._outbox,
+            self._note_sent,
+            self._note_failure,
+            self._failover,
         )
         self._engine = Engine(pipeline, pipeline, self._config, AsyncScheduler())
 
     def _note_sent(self, commit: Commit) -> None:
-        self.sent |= {lane: step.offsets for lane, step in commit.progress.items()}
+        offsets = {lane: step.offsets for lane, step in commit.progress.items()}
+        self.sent |= offsets
+        self.answered |= offsets
         metrics.record_commit(commit)
         if self._alarms is not None:
             self._alarms.follow(commit)
