@@ -63,7 +63,7 @@ class Link(Base):  # type: ignore[misc]
             if self._fault is not None:
                 raise ConnectionError(self._fault) from None
             # asyncpg trips over a connection that ends under it. That is no fault of a record.
-            if isinstance(error, AttributeError) and self.is_closed():
+            if isinstance(error, AttributeError | RuntimeError) and self.is_closed():
                 raise ConnectionError("connection is closed") from None
             raise
         finally:
@@ -72,9 +72,10 @@ class Link(Base):  # type: ignore[misc]
     def give_up(self, fault: str) -> None:
         """At once. Whoever waits for it, or uses it later, is told of the fault."""
         self._fault = self._fault or fault
-        self._transport.abort()  # first, since a socket that is full takes no goodbye
         if self.since is None:
             self.terminate()
+        else:
+            self._transport.abort()
 
     def condemn(self, fault: str) -> None:
         """Give it up, and the idle ones with it."""
@@ -97,7 +98,7 @@ class Link(Base):  # type: ignore[misc]
 
 
 class _Tap(asyncio.Protocol):
-    """Counts what comes in. Only a connection that has once been slow pays for that."""
+    """Counts what comes in. One of a pool pays for that only once it has been slow."""
 
     def __init__(self, protocol: Any) -> None:
         self.received, self._protocol = 0, protocol
@@ -108,6 +109,9 @@ class _Tap(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._protocol.connection_lost(exc)
+        # A COPY that waits for room in the socket would wait for good. So it fails to write.
+        self._protocol.abort()
+        self._protocol.resume_writing()
 
     def pause_writing(self) -> None:
         self._protocol.pause_writing()

@@ -69,6 +69,8 @@ class Watch:
     async def connect(self, **options: Any) -> Link:
         link = await self.dialer.dial(**options)
         link.watcher, link.patient = self, options.get("held", False)
+        if link.patient:
+            link.traffic()  # from the start, since it may be lost within a COPY
         self._links.add(link)
         return link
 

@@ -26,6 +26,8 @@ WHERE = "SELECT current_setting('port')::integer FROM pg_sleep($1)"
 @pytest.fixture(scope="module")
 def pair():
     with postgres_pair() as running:
+        authority = running.primary.offer_tls()
+        running.tls_url = f"{running.direct_url}?sslmode=verify-full&sslrootcert={authority}"
         yield running
 
 
@@ -59,7 +61,7 @@ async def failures_until_it_answers(database):
 
 
 @pytest.mark.parametrize(
-    ("way", "wire"), [("direct_url", "address"), ("pooled_url", "front"), ("pooled_url", "address")]
+    ("way", "wire"), [("tls_url", "address"), ("pooled_url", "front"), ("pooled_url", "address")]
 )
 async def test_silence_costs_one_failure_and_frees_the_locks(pair, way, wire):
     url = getattr(pair, way)
@@ -88,7 +90,7 @@ async def test_long_statements_and_slow_transfers_are_left_alone(pair):
             return await connection.copy_to_table("slowly", source=trickle())
 
     async with AsyncExitStack() as stack:
-        urls = pair.direct_url, pair.pooled_url, pair.session_url
+        urls = pair.tls_url, pair.pooled_url, pair.session_url
         ways = [await stack.enter_async_context(way(u)) for u in urls for way in (pool_at, pinned)]
         waits = [database.fetch(WHERE, 2.5) for database in ways]
         waits += [database.execute("SELECT pg_sleep(2.5)") for database in ways[::2]]
@@ -124,15 +126,28 @@ async def test_a_standby_is_never_read_even_if_the_pooler_keeps_it(pair, way):
 
 
 async def test_a_frozen_primary_is_left_for_its_successor(pair):
-    async with pool_at(pair.direct_url) as direct, pool_at(pair.pooled_url) as pooled:
+    async def flood():
+        while True:
+            yield b"1\n" * 500_000
+
+    async def load():
+        async with own.connection() as connection:
+            await connection.copy_to_table("flooded", source=flood())
+
+    former = pair.primary
+    async with (
+        pool_at(pair.direct_url) as direct,
+        pool_at(pair.pooled_url) as pooled,
+        pinned(pair.direct_url) as own,
+    ):
         await asyncio.gather(fill(direct), fill(pooled))
-        (former := pair.primary).freeze()
-        waits = asyncio.gather(
-            direct.fetch("SELECT"), pooled.fetch("SELECT"), return_exceptions=True
-        )
+        await own.execute("CREATE TEMPORARY TABLE flooded (n integer)")
+        former.freeze()
+        calls = direct.fetch("SELECT"), pooled.fetch("SELECT"), load()
+        waits = asyncio.gather(*calls, return_exceptions=True)
         pair.fail_over(kill=False)
         async with asyncio.timeout(100):
-            assert [str(error) for error in await waits] == [f"Postgres: {watch.SILENT}"] * 2
+            assert [str(error) for error in await waits] == [f"Postgres: {watch.SILENT}"] * 3
             for database in (direct, pooled):
                 await failures_until_it_answers(database)
                 assert await database.fetch(WHERE, 0) == [(pair.primary.port,)]

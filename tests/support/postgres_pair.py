@@ -136,6 +136,22 @@ class Node(Program):
 
         return run(ask())
 
+    def offer_tls(self):
+        """Returns the file of its certificate, which is its own authority."""
+        cluster = self._server.data / "cluster"
+        key, certificate = cluster / "server.key", cluster / "server.crt"
+        name = "-subj", "/CN=postgres", "-addext", f"subjectAltName=IP:{LOOPBACK}"
+        making = "openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", *name
+        subprocess.run(
+            [*making, "-keyout", key, "-out", certificate], check=True, capture_output=True
+        )
+        for file in (key, certificate):
+            os.chown(file, cluster.stat().st_uid, -1)
+        self.value("ALTER SYSTEM SET ssl = on")
+        self.value("SELECT pg_reload_conf()")
+        eventually(lambda: self.value("SHOW ssl") == "on")
+        return certificate
+
     def copy(self, primary, through):
         """Become a standby of `primary`, which it follows by way of the port `through`."""
         data = private_directory(self._server.data)
