@@ -1,7 +1,7 @@
 """Postgres directly and through PgBouncer: a worker's drain rate, and the seconds until answers
 resume after each fault. habitus runs at its default settings.
 
-Usage: .venv/bin/python -m benchmarks.postgres_faults drain | FAULT...
+Usage: .venv/bin/python -m benchmarks.postgres_faults [drain | FAULT...]
 """
 
 import asyncio
@@ -106,7 +106,7 @@ async def rate(site, goal):
 
 
 def drain(sites):
-    for turn in "abc":
+    for turn in "ab":
         events = renamed(workload(1500, users=300), turn)
         for way, site in sites.items():
             publish(site, events, wait=False)
@@ -132,8 +132,9 @@ def main(wanted):
         if wanted == ["drain"]:
             drain(sites)
         else:
-            strike(pair, sites, wanted or FAULTS)
+            strike(pair, sites, wanted)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    for part in [sys.argv[1:]] if sys.argv[1:] else [list(FAULTS), ["drain"]]:
+        main(part)
