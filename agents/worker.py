@@ -26,14 +26,12 @@ from habitus.service import background
 from habitus.storage.postgres.journal import Journal
 from habitus.storage.postgres.state import PostgresSource, Store
 from habitus.streams.admin import Layout, check_layout, check_topics
-from habitus.streams.clients import kafka_errors, new_consumer, running
 from habitus.streams.consumer import LaneConsumer
 from habitus.streams.faust_app import App
-from habitus.streams.reader import partitions_of
+from habitus.streams.lane_clients import LaneClients
 
 log = structlog.get_logger()
 _HAND_OVER_SECONDS = 10
-_FETCH_BYTES, _USUAL_RECORD_BYTES = 256 * 1024, 430  # a backlog fills a fetch for every partition
 
 
 class Worker:
@@ -90,21 +88,9 @@ class Worker:
         alarms = Alarms() if settings.clock_enabled else None
         runner = Runner(config, PostgresSource(store.database), journal, outbox, configure, alarms)
 
-        # End offsets are asked on a connection of their own, where no fetch is waiting. They must
-        # count what lies behind an open transaction, or that topic would look idle.
-        probe = new_consumer(settings, isolation_level="read_uncommitted")
-        reader = new_consumer(
-            settings,
-            auto_offset_reset="none",
-            max_partition_fetch_bytes=max(
-                _FETCH_BYTES, settings.batch_records * _USUAL_RECORD_BYTES
-            ),
-        )
-        for client in (probe, reader):
-            await stack.enter_async_context(running(client))
-        async with kafka_errors(15):  # so that a take-over need not first learn the topics
-            await partitions_of(probe, self._topics.consumed)
-        app = App(settings, LaneConsumer(settings, reader, probe, runner, metrics), self._halt)
+        clients = LaneClients(settings, outbox.close)
+        stack.push_async_callback(clients.close)
+        app = App(settings, LaneConsumer(settings, clients, runner, metrics), self._halt)
         add_agents(app, runner, self._halt)
         stack.push_async_callback(self._hand_over, app, runner)
         await app.start()

@@ -16,6 +16,7 @@ with needs_extra("kafka"):
     from aiokafka.errors import KafkaError
 
     from habitus.schemas.kafka import connection_options, raise_if_misconfigured
+    from habitus.schemas.kafka_client import watched
 
 log = logging.getLogger("habitus.client")
 
@@ -70,7 +71,7 @@ class Subscriber:
             isolation_level="read_committed",
         )
         try:
-            await self._consumer.start()
+            await watched(self._consumer).start()
         except BaseException as error:
             await self._consumer.stop()
             if isinstance(error, KafkaError):

@@ -63,7 +63,7 @@ class LogReader(Protocol):
     name: str  # as messages to people call it
 
     async def held(self, topics: Collection[str], key: str | None = None) -> Spans:
-        """Each partition's first offset, and the one after its last."""
+        """Each partition's first offset, and the one after its last, committed or not."""
 
     async def read_positions(self, positions: Collection[Position]) -> dict[Position, LogRecord]:
         """Those of the records that the log still has."""

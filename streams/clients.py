@@ -6,15 +6,17 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, ProducerClosed
 
 from habitus.engine.topics import MAX_RECORD_BYTES
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.kafka import connection_options, raise_if_misconfigured
+from habitus.schemas.kafka_client import network_of, watched
 from habitus.schemas.settings import Settings
 
 # A connection serves one request at a time, so this is also the longest that a seek can wait.
 _FETCH_WAIT_MS = 100
+_STOP_SECONDS = 2
 
 
 def new_producer(settings: Settings) -> AIOKafkaProducer:
@@ -35,6 +37,11 @@ def new_consumer(settings: Settings, **options: Any) -> AIOKafkaConsumer:
     return AIOKafkaConsumer(**connection_options(settings), **(defaults | options))
 
 
+def new_probe(settings: Settings) -> AIOKafkaConsumer:
+    """For asking offsets. It counts what lies behind an open transaction, which is waiting too."""
+    return new_consumer(settings, isolation_level="read_uncommitted")
+
+
 @asynccontextmanager
 async def kafka_errors(seconds: float | None = None) -> AsyncIterator[None]:
     try:
@@ -49,7 +56,7 @@ async def kafka_errors(seconds: float | None = None) -> AsyncIterator[None]:
 async def start(client: Any) -> Any:
     try:
         async with kafka_errors(15):
-            await client.start()
+            await watched(client).start()
     except BaseException as error:
         await stop(client)
         if isinstance(error, Unavailable):
@@ -61,7 +68,12 @@ async def start(client: Any) -> Any:
 async def stop(client: Any) -> None:
     """A producer would wait for ever to flush to a broker that is away."""
     closing = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
-    await asyncio.wait([closing], timeout=3)
+    await asyncio.wait([closing], timeout=_STOP_SECONDS)
+    if not closing.done():  # cut off, or it would go on sending what its successor sends too
+        if isinstance(client, AIOKafkaProducer):
+            client._message_accumulator.fail_all(ProducerClosed())
+        await network_of(client).close()
+        await asyncio.wait([closing], timeout=1)
     closing.cancel()
     with suppress(KafkaError, asyncio.CancelledError):
         await closing

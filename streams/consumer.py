@@ -19,6 +19,7 @@ from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors
+from habitus.streams.open_transactions import OpenTransactions
 from habitus.streams.watermark import WatermarkMerge
 
 Offsets = Mapping[TopicPartition, int]
@@ -33,7 +34,7 @@ log = structlog.get_logger()
 # Longer than a heartbeat, so that a worker that lost its lanes hears of it before it claims again.
 _RETRY_SECONDS = 1.5
 _REPORT_SECONDS = 2
-_STUCK_SECONDS = 60
+_STUCK_SECONDS = 20  # Kafka gives up a broker after 9 s, or some more if it was the controller
 
 
 class Fetcher:
@@ -159,6 +160,13 @@ class Owner(Protocol):
         """Raises `Unavailable` if the lanes must be claimed anew."""
 
 
+class Clients(Protocol):
+    async def open(self) -> tuple[AIOKafkaConsumer, AIOKafkaConsumer]:
+        """The reader and the probe: the same as before, unless they were closed."""
+
+    async def close(self) -> None: ...
+
+
 class Watcher(Protocol):
     def record_poll(self) -> None: ...
 
@@ -176,20 +184,21 @@ class Fetched:
 
 
 class LaneConsumer:
-    """Every failure has one cure: claim the lanes anew, and read on from their stored offsets."""
+    """Every failure has one cure: new clients, a new claim, and reading from the stored offsets."""
+
+    _reader: AIOKafkaConsumer
+    _probe: AIOKafkaConsumer
 
     def __init__(
-        self,
-        settings: Settings,
-        reader: AIOKafkaConsumer,
-        probe: AIOKafkaConsumer,
-        owner: Owner,
-        watcher: Watcher,
+        self, settings: Settings, clients: Clients, owner: Owner, watcher: Watcher
     ) -> None:
         self.generation = 0
         self.ready = asyncio.Event()
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
-        self._reader, self._probe, self._owner, self._watcher = reader, probe, owner, watcher
+        self.open_transactions = OpenTransactions()
+        self._clients, self._owner, self._watcher = clients, owner, watcher
+        self._is_ill = False  # whether the cure is due
+        self._interruption: asyncio.Timeout | None = None
         self._lanes: set[Lane] = set()
         self._fetcher: Fetcher | None = None
         self._unreported: dict[TopicPartition, int] = {}
@@ -202,13 +211,28 @@ class LaneConsumer:
         self._fetcher, self._unreported, self._stayed_at = None, {}, 0.0
         self.generation += 1
 
+    def start_over(self, cause: str) -> None:
+        """Any task may call it. It interrupts `next_batches`, and batches in hand are stale."""
+        log.warning("waiting", cause=cause)
+        self._watcher.record_restart(cause)
+        self._fetcher, self._is_ill = None, True
+        self.generation += 1
+        if self._interruption is not None and not self._interruption.expired():
+            self._interruption.reschedule(0)
+
     async def next_batches(self, group: Group) -> list[Fetched]:
-        generation = self.generation
         self._watcher.record_poll()
+        if self._is_ill:
+            self._is_ill = False
+            await asyncio.gather(self._clients.close(), asyncio.sleep(_RETRY_SECONDS))
+            return []
+        generation = self.generation
         try:
-            async with kafka_errors():
+            async with kafka_errors(), asyncio.timeout(None) as self._interruption:
                 if monotonic() > self._stayed_at + _REPORT_SECONDS:
                     self._stayed_at = monotonic()
+                    if self._fetcher is not None:
+                        self.open_transactions.look(self._reader)
                     await group.stay()
                     return []  # the lanes may have changed meanwhile
                 if self._fetcher is None:
@@ -218,9 +242,12 @@ class LaneConsumer:
                 async with asyncio.timeout(_STUCK_SECONDS):
                     batches = await self._fetcher.batches()
         except Unavailable as error:
+            self._interruption = None
             if generation == self.generation:
-                await self._start_over(str(error))
+                self.start_over(str(error))
             return []
+        finally:
+            self._interruption = None
         self._report(group)
         return [
             Fetched(side, of_side, generation)
@@ -228,15 +255,9 @@ class LaneConsumer:
             if (of_side := {lane: part for lane, part in batches.items() if lane.side == side})
         ]
 
-    async def _start_over(self, cause: str) -> None:
-        log.warning("waiting", cause=cause)
-        self._watcher.record_restart(cause)
-        self._fetcher = None
-        self.generation += 1
-        await asyncio.sleep(_RETRY_SECONDS)
-
     async def _start(self, generation: int) -> None:
         lanes = self._lanes
+        self._reader, self._probe = await self._clients.open()
         stored = await self._owner.claim(lanes)
         wanted = {tp: stored[lane].get(tp.topic) for lane in lanes for tp in self._partitions(lane)}
         first = await self._probe.beginning_offsets(list(wanted)) if wanted else {}

@@ -8,24 +8,63 @@ turns at the interpreter for each fetch.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import Any, cast
 
 import faust
+import structlog
 from aiokafka import AIOKafkaConsumer
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
-from aiokafka.errors import IllegalStateError, KafkaError
+from aiokafka.errors import ConsumerStoppedError, IllegalStateError, KafkaError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage, Message, TopicT
 
 from habitus.engine.topics import Topics
 from habitus.schemas.envelope import Side
+from habitus.schemas.errors import Unavailable
 from habitus.schemas.settings import Settings
-from habitus.streams.clients import new_consumer
+from habitus.streams.clients import new_consumer, start, stop
 from habitus.streams.consumer import Fetched, LaneConsumer, Offsets
+
+log = structlog.get_logger("habitus.streams.consumer")
+_LOOK_SECONDS = 2
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
+    """Faust would crash if Kafka is away as it starts, and never replace a broken consumer."""
+
+    _renewing: asyncio.Task[None] | None = None
+
+    async def on_start(self) -> None:
+        await self._connect()
+        self._renewing = asyncio.create_task(self._renew_when_broken())
+
+    async def on_thread_stop(self) -> None:
+        if self._renewing is not None:
+            self._renewing.cancel()
+        await super().on_thread_stop()
+
+    async def _connect(self) -> None:
+        while not self.should_stop:
+            try:
+                self._consumer = await start(self._create_consumer(self.thread_loop))
+                return
+            except Unavailable as error:
+                log.warning("waiting", cause=str(error))
+                await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _renew_when_broken(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            broken = self._ensure_consumer()
+            if (fault := _fault_of(broken._coordinator)) is not None:
+                log.warning("waiting", cause=f"Kafka: joining the group anew after {fault}")
+                topics = broken.subscription()
+                await stop(broken)
+                await self._connect()
+                self._ensure_consumer().subscribe(topics, listener=self._rebalance_listener)
+
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         settings = cast(App, self.app).settings
         return new_consumer(
@@ -38,6 +77,17 @@ class _Thread(driver.AIOKafkaConsumerThread):
             rebalance_timeout_ms=round(settings.session_seconds * 1000),
             heartbeat_interval_ms=1000,
         )
+
+
+def _fault_of(coordinator: Any) -> str | None:
+    """After an error that it did not expect, aiokafka sends no more heartbeats, or does not join
+    until it is polled. Nobody polls during a rebalance."""
+    tasks = (coordinator._coordination_task, coordinator._heartbeat_task)
+    if coordinator._coordination_task.cancelled():
+        return "its task was cancelled"
+    errors = (task.exception() for task in tasks if task and task.done() and not task.cancelled())
+    error = coordinator._pending_exception or next(filter(None, errors), None)
+    return None if error is None else str(error)
 
 
 class _Consumer(driver.Consumer):
@@ -87,12 +137,13 @@ class _Consumer(driver.Consumer):
             consumer.pause(*consumer.assignment())
             await consumer.getmany()
 
-        await self._in_thread(poll_for_nothing)
+        with suppress(ConsumerStoppedError):  # its successor is on its way
+            await self._in_thread(poll_for_nothing)
 
     async def report(self, offsets: Offsets) -> bool:
         try:
             await self._in_thread(lambda consumer: consumer.commit(offsets))
-        except KafkaError:
+        except (KafkaError, ConsumerStoppedError):
             return False
         return True
 

@@ -11,7 +11,7 @@ from habitus.schemas.errors import Misconfigured, Unavailable
 from habitus.schemas.kafka import connection_options
 from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
-from habitus.streams.clients import kafka_errors, new_consumer, running, start, stop
+from habitus.streams.clients import kafka_errors, new_consumer, new_probe, running, start, stop
 from habitus.streams.reader import partitions_of
 
 
@@ -54,7 +54,7 @@ async def first_after(settings: Settings, times: Mapping[Lane, int]) -> dict[Lan
         lane: [TopicPartition(topic, lane.partition) for topic in topics.read_by[lane.side]]
         for lane in times
     }
-    async with running(new_consumer(settings)) as consumer, kafka_errors():
+    async with running(new_probe(settings)) as consumer, kafka_errors():
         await partitions_of(consumer, topics.consumed)  # so that it knows their leaders
         wanted = {tp: times[lane] + 1 for lane, some in partitions.items() for tp in some}
         found = await consumer.offsets_for_times(wanted)

@@ -9,9 +9,9 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.partitions import Position, partition_of
 from habitus.schemas.settings import Settings
-from habitus.streams.clients import kafka_errors, new_consumer, running
+from habitus.streams.clients import kafka_errors, new_consumer, new_probe, running
 
-_SECONDS, _HELD_SECONDS = 30, 10
+_SECONDS = 30
 
 
 class KafkaReader:
@@ -23,7 +23,7 @@ class KafkaReader:
     async def held(
         self, topics: Collection[str], key: str | None = None
     ) -> dict[TopicPartition, tuple[int, int]]:
-        async with running(new_consumer(self._settings)) as consumer, kafka_errors(_HELD_SECONDS):
+        async with running(new_probe(self._settings)) as consumer, kafka_errors(_SECONDS):
             partitions = await partitions_of(consumer, topics, key)
             firsts = await consumer.beginning_offsets(partitions)
             ends = await consumer.end_offsets(partitions)

@@ -45,6 +45,9 @@ class Kafka:
 
     unsubscribe = pause = resume = assign
 
+    def assignment(self):
+        return set()
+
     async def getmany(self, timeout_ms):
         self.waits.append(timeout_ms)
         records = {}
@@ -62,6 +65,10 @@ class Kafka:
 
     async def end_offsets(self, partitions):
         return {tp: self.ends.get(tp, 0) for tp in partitions}
+
+
+def clients_of(kafka):
+    return SimpleNamespace(open=lambda: asyncio.sleep(0, (kafka, kafka)))
 
 
 def intake_of(kafka):
@@ -140,10 +147,41 @@ async def test_offsets_that_kafka_did_not_take_are_reported_again(monkeypatch):
     owner = SimpleNamespace(sent={}, claim=claim, check=lambda: None)
     watcher = SimpleNamespace(record_poll=lambda: None)
     group = SimpleNamespace(stay=lambda: asyncio.sleep(0), report=report)
-    reading = consumer.LaneConsumer(Settings(), kafka, kafka, owner, watcher)
+    reading = consumer.LaneConsumer(Settings(), clients_of(kafka), owner, watcher)
     reading.assign([LETTERS])
     for _ in range(8):
         for _ in range(3):
             await reading.next_batches(group)
         await asyncio.sleep(0.02)
     assert reports == [{LETTERS: 7}] * 2
+
+
+async def test_starting_over_interrupts_the_consumer_and_renews_its_clients(monkeypatch):
+    monkeypatch.setattr(consumer, "_RETRY_SECONDS", 0)
+    done, hanging = [], asyncio.Event()
+
+    async def claim(lanes):
+        done.append("claim")
+        if not hanging.is_set():
+            hanging.set()
+            await asyncio.Future()
+        return {ROLES: {}}
+
+    async def close():
+        done.append("close")
+
+    clients = SimpleNamespace(open=clients_of(Kafka(ends={})).open, close=close)
+    watcher = SimpleNamespace(record_poll=lambda: None, record_restart=done.append)
+    group = SimpleNamespace(stay=lambda: asyncio.sleep(0))
+    reading = consumer.LaneConsumer(Settings(), clients, SimpleNamespace(claim=claim), watcher)
+    reading.assign([LETTERS])
+
+    async def read():
+        while not reading.ready.is_set():
+            await reading.next_batches(group)
+
+    task = asyncio.create_task(read())
+    await hanging.wait()
+    reading.start_over("nothing moves")
+    await task
+    assert done == ["claim", "nothing moves", "close", "claim"]
