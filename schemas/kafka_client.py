@@ -121,8 +121,8 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         if self._drops:
             self._drops.pop((node_id, group), None)
         # aiokafka would take a coordinator that has moved for a group with no offsets.
-        if type(request) is OffsetFetchRequest and getattr(response, "error_code", 0):
-            raise for_code(response.error_code)()
+        if type(request) is OffsetFetchRequest and (code := getattr(response, "error_code", None)):
+            raise for_code(code)()
         return response
 
     async def _get_conn(self, node_id: Any, *, group: int = 0, no_hint: bool = False) -> Any:
@@ -185,8 +185,9 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
                 self._look_at(line, before.get(line))
 
     def _look_at(self, line: Line, wait: _Wait | None) -> None:
-        connection, state, limit = self._open(line), None, None
-        if connection is None:
+        state: object = None
+        limit = None
+        if (connection := self._open(line)) is None:
             state, limit = self._connecting.get(line), _CONNECT_SECONDS
         elif connection._requests:
             _, request, answer = connection._requests[0]
