@@ -13,6 +13,7 @@ from habitus.agents.app import add_agents
 from habitus.drivers.stack import monitoring, periodic
 from habitus.drivers.stack.alarms import Alarms
 from habitus.drivers.stack.backend import StackBackend
+from habitus.drivers.stack.failover import Failover
 from habitus.drivers.stack.monitoring import Health, monitor
 from habitus.drivers.stack.outbox_relay import Outbox
 from habitus.drivers.stack.runner import Runner
@@ -29,6 +30,7 @@ from habitus.streams.admin import Layout, check_layout, check_topics
 from habitus.streams.consumer import LaneConsumer
 from habitus.streams.faust_app import App
 from habitus.streams.lane_clients import LaneClients
+from habitus.streams.merges import MergeLog
 
 log = structlog.get_logger()
 _HAND_OVER_SECONDS = 10
@@ -86,9 +88,13 @@ class Worker:
         outbox = Outbox(settings, journal, rule_cache)
         stack.push_async_callback(outbox.close)
         alarms = Alarms() if settings.clock_enabled else None
-        runner = Runner(config, PostgresSource(store.database), journal, outbox, configure, alarms)
+        merges = MergeLog(settings)
+        stack.push_async_callback(merges.close)
+        failover = Failover(merges, store)
+        source = PostgresSource(store.database)
+        runner = Runner(config, source, journal, outbox, configure, alarms, failover)
 
-        clients = LaneClients(settings, outbox.close)
+        clients = LaneClients(settings, outbox.close, merges.close)
         stack.push_async_callback(clients.close)
         app = App(settings, LaneConsumer(settings, clients, runner, metrics), self._halt)
         add_agents(app, runner, self._halt)
@@ -96,6 +102,7 @@ class Worker:
         await app.start()
 
         self._spawn(stack, periodic.every(2, outbox.catch_up_redis))
+        self._spawn(stack, periodic.every(1, runner.notice_lost_writes))
         if alarms is not None:
             tick = partial(periodic.tick, runner, outbox, self._topics)
             self._spawn(stack, periodic.every(settings.tick_seconds, tick))
