@@ -34,6 +34,7 @@ log = structlog.get_logger()
 # Longer than a heartbeat, so that a worker that lost its lanes hears of it before it claims again.
 _RETRY_SECONDS = 1.5
 _REPORT_SECONDS = 2
+_THAW_SECONDS = 3
 _STUCK_SECONDS = 20  # Kafka gives up a broker after 9 s, or some more if it was the controller
 
 
@@ -268,7 +269,7 @@ class LaneConsumer:
         stored = await self._owner.claim(lanes)
         wanted = {tp: stored[lane].get(tp.topic) for lane in lanes for tp in self._partitions(lane)}
         first = await self._probe.beginning_offsets(list(wanted)) if wanted else {}
-        ends = await self._probe.end_offsets(list(wanted)) if wanted else {}
+        ends = await self._ends(wanted) if wanted else {}
         starts = {tp: self._checked(tp, at, first[tp], ends[tp]) for tp, at in wanted.items()}
         if generation == self.generation:
             limit = self._settings.batch_records
@@ -305,6 +306,14 @@ class LaneConsumer:
             offsets.get(tp.topic, 0) <= ends[tp] for offsets in recorded for tp in places
         )
         return recorded if is_whole else []
+
+    async def _ends(self, stored: Mapping[TopicPartition, int | None]) -> Offsets:
+        """A broker that was frozen takes itself for the leader for a moment, and has old ends."""
+        ends: Offsets = await self._probe.end_offsets(list(stored))
+        if any((at or 0) > ends[tp] for tp, at in stored.items()):
+            await asyncio.sleep(_THAW_SECONDS)
+            ends = await self._probe.end_offsets(list(stored))
+        return ends
 
     def _partitions(self, lane: Lane) -> list[TopicPartition]:
         return [TopicPartition(topic, lane.partition) for topic in self._topics.read_by[lane.side]]

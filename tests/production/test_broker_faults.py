@@ -22,6 +22,7 @@ from tests.support.receiver import receiving
 from tests.support.story import Events
 
 PROMISED_SECONDS = 30
+TAIL = ("tail", "rule-commands", "--from-beginning", "--no-follow")
 USERS = [next(f"u{n}" for n in count() if partition_of(f"u{n}", 3) == at) for at in range(3)]
 
 
@@ -59,6 +60,7 @@ class Clients:
             "webhook": until(lambda: ids <= set(self.site.receiver.causes())),
             "ready": self.ready(),
             "group": self.group(),
+            "lag": self.lag(),
             **more,
         }
 
@@ -88,6 +90,9 @@ class Clients:
     async def ready(self):
         while (await self.http.get("/readyz")).status_code != 200:  # noqa: ASYNC110
             await asyncio.sleep(0.2)
+
+    async def lag(self):
+        assert len((await self.http.get("/v1/lag")).json()["lanes"]) == 6
 
     async def group(self):
         assert await count_workers(self.site.settings) > 0
@@ -130,7 +135,7 @@ async def test_the_groups_coordinator_freezes_and_another_worker_starts(site, br
     print(
         await clients.round(
             new_worker=until(worker.is_ready),
-            lag=command(site, "lag"),
+            tail=command(site, *TAIL),
             migrate=command(site, "migrate"),
         )
     )
@@ -139,4 +144,4 @@ async def test_the_groups_coordinator_freezes_and_another_worker_starts(site, br
 
 async def test_the_controller_is_killed(site, brokers, clients):
     brokers.controller().kill()
-    print(await clients.round(lag=command(site, "lag")))
+    print(await clients.round(tail=command(site, *TAIL)))

@@ -186,3 +186,17 @@ async def test_starting_over_interrupts_the_consumer_and_renews_its_clients(monk
     reading.start_over("nothing moves")
     await task
     assert done == ["claim", "nothing moves", "close", "claim"]
+
+
+async def test_the_old_end_of_a_broker_that_has_just_thawed_is_no_loss(monkeypatch):
+    monkeypatch.setattr(consumer, "_THAW_SECONDS", 0)
+    kafka, ends = Kafka(ends={}), [9, 3]
+    kafka.end_offsets = lambda partitions: asyncio.sleep(0, {LETTERS: ends.pop()})
+    stored = {ROLES: {LETTERS.topic: 7}}
+    owner = SimpleNamespace(claim=lambda lanes: asyncio.sleep(0, stored), recorded=lambda lane: [])
+    watcher = SimpleNamespace(record_poll=lambda: None)
+    reading = consumer.LaneConsumer(Settings(), clients_of(kafka), owner, watcher)
+    reading.assign([LETTERS])
+    while not reading.ready.is_set():
+        await reading.next_batches(SimpleNamespace(stay=lambda: asyncio.sleep(0)))
+    assert kafka.positions == {LETTERS: 7}
