@@ -8,6 +8,8 @@ take long. Here:
 - While a request is overdue, the metadata are refreshed. Once Kafka has given up that broker, its
   connections are dropped, and aiokafka sends their requests to the new leaders.
 - A connection on which nothing moves is dropped too, and the next one is given twice as long.
+- An idle connection is tried now and then. Or an event would meet the silent ones one after
+  another, in each client on its way, and wait for each.
 """
 
 import asyncio
@@ -17,6 +19,7 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from time import monotonic
 from typing import Any, TypeVar
 
 from aiokafka.admin import AIOKafkaAdminClient
@@ -35,6 +38,7 @@ _SPARE = max(ConnectionGroup) + 1  # for metadata, when the usual connection is 
 _HEAD_START_SECONDS = 0.3
 # Time is counted in looks, so that a pause of our own process is not held against a broker.
 _LOOK_SECONDS, _OVERDUE_SECONDS, _CONNECT_SECONDS, _CLOSE_SECONDS = 0.5, 1, 10, 1
+_IDLE_SECONDS = 2
 # By Kafka's API key. Only what is safe to send again; the rest has aiokafka's time-out.
 _SILENT_SECONDS = {
     **dict.fromkeys((0, 1, 2, 3, 22), 4),  # Produce, Fetch, ListOffsets, Metadata, InitProducerId
@@ -73,6 +77,7 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         self._connecting: dict[Line, asyncio.Task[Any]] = {}
         self._waits: dict[Line, _Wait] = {}
         self._drops: dict[Line, int] = {}  # in a row
+        self._trials: set[asyncio.Task[Any]] = set()
         self._watching: asyncio.Task[None] | None = None
         self._is_closed = False
         self._addresses = self.cluster._bootstrap_brokers = {
@@ -92,7 +97,7 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
 
     async def close(self) -> None:
         self._is_closed = True
-        for task in (self._watching, *self._connecting.values()):
+        for task in (self._watching, *self._connecting.values(), *self._trials):
             if task is not None:
                 task.cancel()
         if self._md_update_fut is not None and not self._md_update_fut.done():
@@ -151,21 +156,20 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
 
     async def _ask_any(self, request: Any) -> Any:
         """The first answer, or None. The bootstrap addresses come last: all others may be gone."""
-
-        async def ask(line: Line) -> Any:
-            with suppress(KafkaError):
-                return await self.send(line[0], request, group=line[1])
-
         brokers = list(self.cluster._brokers)
         random.shuffle(brokers)
         lines: list[Line] = [(n, use) for use in (ConnectionGroup.DEFAULT, _SPARE) for n in brokers]
         lines.sort(key=lambda line: self._doubt(line)[0])
         addresses = [(address, ConnectionGroup.DEFAULT) for address in self._addresses]
-        answer = await _first([partial(ask, line) for line in (*lines, *addresses)])
+        answer = await _first([partial(self._ask, line, request) for line in (*lines, *addresses)])
         for line in addresses:
             if (connection := self._open(line)) is not None and not connection._requests:
                 connection.close(reason=CloseReason.SHUTDOWN)
         return answer
+
+    async def _ask(self, line: Line, request: Any) -> Any:
+        with suppress(KafkaError):
+            return await self.send(line[0], request, group=line[1])
 
     def _open(self, line: Line) -> Any:
         connection = self._conns.get(line)
@@ -194,6 +198,9 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
             unsent = connection._writer.transport.get_write_buffer_size()
             state = answer, unsent, len(connection._reader._buffer)
             limit = _SILENT_SECONDS.get(request.API_KEY)
+        elif line[1] != _SPARE and monotonic() > connection._last_action + _IDLE_SECONDS:
+            self._trials.add(trial := asyncio.create_task(self._ask(line, MetadataRequest([]))))
+            trial.add_done_callback(self._trials.discard)
         if state is None:
             return
         if wait is None or wait.state != state:
