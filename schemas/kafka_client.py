@@ -199,8 +199,7 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
             state = answer, unsent, len(connection._reader._buffer)
             limit = _SILENT_SECONDS.get(request.API_KEY)
         elif line[1] != _SPARE and monotonic() > connection._last_action + _IDLE_SECONDS:
-            self._trials.add(trial := asyncio.create_task(self._ask(line, MetadataRequest([]))))
-            trial.add_done_callback(self._trials.discard)
+            self._try(line)
         if state is None:
             return
         if wait is None or wait.state != state:
@@ -209,13 +208,20 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         self._waits[line], wait.seconds = wait, wait.seconds + _LOOK_SECONDS
         if wait.seconds < _OVERDUE_SECONDS:
             return
+        is_broker = line[0] not in self._addresses
         if self.cluster.broker_metadata(line[0]) is None:
             self._drop(line, "Kafka has given it up")
         elif limit is not None and wait.seconds >= limit * 2 ** self._drops.get(line, 0):
             self._drops[line] = self._drops.get(line, 0) + 1
             self._drop(line, f"silent for {wait.seconds:.0f} s")
-        if line[0] not in self._addresses:
+            if is_broker and connection is not None:
+                self._try(line)  # so that an idle client, too, learns what becomes of the broker
+        if is_broker:
             self.force_metadata_update()
+
+    def _try(self, line: Line) -> None:
+        self._trials.add(trial := asyncio.create_task(self._ask(line, MetadataRequest([]))))
+        trial.add_done_callback(self._trials.discard)
 
     def _drop(self, line: Line, cause: str) -> None:
         log.warning("Dropping a connection to broker %s: %s", line[0], cause)

@@ -12,7 +12,7 @@ import structlog
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 log = structlog.get_logger()
-_LONG_SECONDS, _REPEAT_SECONDS = 10, 60
+_LONG_SECONDS, _REPEAT_SECONDS = 5, 60
 
 
 @dataclass(slots=True)
