@@ -6,7 +6,7 @@ from contextlib import aclosing
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from habitus.schemas.settings import Settings
-from habitus.streams.clients import kafka_errors, new_consumer, running, start, stop
+from habitus.streams.clients import kafka_errors, new_consumer, new_probe, running, start, stop
 from habitus.streams.reader import KafkaReader, partitions_of
 
 Spans = Mapping[TopicPartition, tuple[int, int]]
@@ -23,7 +23,7 @@ class Backlog:
         try:
             async with kafka_errors(_SECONDS):
                 if self._consumer is None:
-                    probe = new_consumer(self._settings, isolation_level="read_uncommitted")
+                    probe = new_probe(self._settings)
                     self._consumer = await start(probe)
                     await partitions_of(probe, {tp.topic for tp in partitions})
                 return dict(await self._consumer.end_offsets(list(partitions)))

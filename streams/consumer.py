@@ -19,7 +19,6 @@ from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors
-from habitus.streams.open_transactions import OpenTransactions
 from habitus.streams.watermark import WatermarkMerge
 
 Offsets = Mapping[TopicPartition, int]
@@ -203,7 +202,6 @@ class LaneConsumer:
         self.generation = 0
         self.ready = asyncio.Event()
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
-        self.open_transactions = OpenTransactions()
         self._clients, self._owner, self._watcher = clients, owner, watcher
         self._is_ill = False  # whether the cure is due
         self._interruption: asyncio.Timeout | None = None
@@ -239,8 +237,6 @@ class LaneConsumer:
             async with kafka_errors(), asyncio.timeout(None) as self._interruption:
                 if monotonic() > self._stayed_at + _REPORT_SECONDS:
                     self._stayed_at = monotonic()
-                    if self._fetcher is not None:
-                        self.open_transactions.look(self._reader)
                     await group.stay()
                     return []  # the lanes may have changed meanwhile
                 if self._fetcher is None:

@@ -22,7 +22,7 @@ from habitus.streams.clients import kafka_errors, new_producer, start, stop
 from habitus.streams.reader import KafkaReader
 
 _SKEW_MS = 10_000  # between brokers' clocks
-_WRITE_SECONDS = 15
+_WRITE_SECONDS = 25  # longer than Kafka takes to replace a controller and then a leader
 
 
 class Merge(msgspec.Struct, array_like=True, gc=False):

@@ -12,7 +12,7 @@ from tests.support.story import Events
 
 
 def test_what_waits_behind_an_open_transaction_is_lag_and_the_log_says_where(deployment):
-    worker = deployment.start_worker(wait=False)
+    worker = deployment.start_worker(wait=False, HABITUS_STALL_SECONDS="2")
     topic, partition, story = deployment.topic("events"), partition_of("ada", 3), Events()
     plain = {"bootstrap.servers": deployment.settings.kafka}
     holder, producer = Producer(plain | {"transactional.id": deployment.name}), Producer(plain)
@@ -35,10 +35,8 @@ def test_what_waits_behind_an_open_transaction_is_lag_and_the_log_says_where(dep
     assert eventually(lambda: gauge("habitus_lag_records")) == {f"user/{partition}": 101}
     assert list(eventually(lambda: gauge("habitus_lag_seconds"))) == [f"user/{partition}"]
     assert lag() == 101
-    eventually(lambda: "open transaction" in worker.log.read_text())
-    lines = worker.log.read_text().splitlines()
-    said = orjson.loads(next(line for line in lines if "open transaction" in line))
-    assert (said["topic"], said["partition"], said["offset"]) == (topic, partition, 0)
+    where = f"transaction is open at {topic} partition {partition} offset 0"
+    eventually(lambda: where in worker.log.read_text())
     assert not deployment.outputs("rule-commands")
 
     # As `kafka-transactions.sh forceTerminateTransaction` does.

@@ -45,9 +45,6 @@ class Kafka:
 
     unsubscribe = pause = resume = assign
 
-    def assignment(self):
-        return set()
-
     async def getmany(self, timeout_ms):
         self.waits.append(timeout_ms)
         records = {}
