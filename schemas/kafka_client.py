@@ -7,7 +7,8 @@ take long. Here:
 - What any broker can answer is also asked of the next one, if the first is slow.
 - While a request is overdue, the metadata are refreshed. Once Kafka has given up that broker, its
   connections are dropped, and aiokafka sends their requests to the new leaders.
-- A connection on which nothing moves is dropped too, and the next one is given twice as long.
+- A connection on which nothing moves is dropped too, and that kind of request is given twice
+  as long on the next one.
 - An idle connection is tried now and then. Or an event would meet the silent ones one after
   another, in each client on its way, and wait for each.
 """
@@ -71,12 +72,16 @@ class _Wait:
 
 
 class _Client(AIOKafkaClient):  # type: ignore[misc]
+    _conns: dict[Line, Any]
+    _sync_task: asyncio.Task[None] | None
     _get_conn_lock = nullcontext()  # `_connecting` does its job, for each line by itself
 
     def set_up(self) -> None:
         self._connecting: dict[Line, asyncio.Task[Any]] = {}
         self._waits: dict[Line, _Wait] = {}
-        self._drops: dict[Line, int] = {}  # in a row
+        self._drops: dict[
+            tuple[Line, int | None], int
+        ] = {}  # in a row, by the API key, if connected
         self._trials: set[asyncio.Task[Any]] = set()
         self._watching: asyncio.Task[None] | None = None
         self._is_closed = False
@@ -92,7 +97,7 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         self.cluster.update_metadata(metadata)
         if len(metadata.brokers) > 1:  # so that `get_random_node` knows of one that answers
             await self._ask_any(MetadataRequest([]))
-        if self._sync_task is None:  # type: ignore[has-type]
+        if self._sync_task is None:
             self._sync_task = asyncio.create_task(self._md_synchronizer())
 
     async def close(self) -> None:
@@ -102,14 +107,18 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
                 task.cancel()
         if self._md_update_fut is not None and not self._md_update_fut.done():
             self._md_update_fut.set_result(False)
-        transports = [one._writer.transport for one in self._conns.values() if one._writer]
+        connections, self._conns = self._conns, {}
+        transports = {c._closed_fut: c._writer.transport for c in connections.values() if c._writer}
+        for connection in connections.values():
+            connection.close(reason=CloseReason.SHUTDOWN)
         try:
-            with suppress(TimeoutError):  # a frozen broker takes neither our last bytes nor leave
-                async with asyncio.timeout(_CLOSE_SECONDS):
-                    await super().close()
+            await super().close()
+            if transports:  # a frozen broker takes no last bytes, and does not end its TLS
+                await asyncio.wait(transports, timeout=_CLOSE_SECONDS)
         finally:
-            for transport in transports:
-                transport.abort()
+            for closed, transport in transports.items():
+                if not closed.done():
+                    transport.abort()
 
     def force_metadata_update(self) -> Any:
         if self._is_closed:
@@ -124,7 +133,7 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
     async def send(self, node_id: Any, request: Any, *, group: int = 0) -> Any:
         response = await super().send(node_id, request, group=group)
         if self._drops:
-            self._drops.pop((node_id, group), None)
+            self._drops.pop(((node_id, group), request.API_KEY), None)
         # aiokafka would take a coordinator that has moved for a group with no offsets.
         if type(request) is OffsetFetchRequest and (code := getattr(response, "error_code", None)):
             raise for_code(code)()
@@ -141,7 +150,10 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
             task = self._connecting[line] = asyncio.create_task(connecting)
             task.add_done_callback(lambda _: self._connecting.pop(line))
         await asyncio.wait([task])
-        return None if task.cancelled() or task.result() is None else self._open(line)
+        if task.cancelled() or task.result() is None:
+            return None
+        self._drops.pop((line, None), None)
+        return self._open(line)
 
     async def _metadata_update(self, cluster_metadata: Any, topics: Collection[str] | None) -> bool:
         # A topic that Kafka made on being asked for it would have the wrong settings.
@@ -190,16 +202,18 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
 
     def _look_at(self, line: Line, wait: _Wait | None) -> None:
         state: object = None
-        limit = None
+        limit = api = None
+        is_broker = line[0] not in self._addresses
         if (connection := self._open(line)) is None:
             state, limit = self._connecting.get(line), _CONNECT_SECONDS
         elif connection._requests:
             _, request, answer = connection._requests[0]
             unsent = connection._writer.transport.get_write_buffer_size()
             state = answer, unsent, len(connection._reader._buffer)
-            limit = _SILENT_SECONDS.get(request.API_KEY)
-        elif line[1] != _SPARE and monotonic() > connection._last_action + _IDLE_SECONDS:
-            self._try(line)
+            limit = _SILENT_SECONDS.get(api := request.API_KEY)
+        elif is_broker and line[1] != _SPARE:
+            if monotonic() > connection._last_action + _IDLE_SECONDS:
+                self._try(line)
         if state is None:
             return
         if wait is None or wait.state != state:
@@ -208,11 +222,11 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         self._waits[line], wait.seconds = wait, wait.seconds + _LOOK_SECONDS
         if wait.seconds < _OVERDUE_SECONDS:
             return
-        is_broker = line[0] not in self._addresses
+        drops = self._drops.get((line, api), 0)
         if self.cluster.broker_metadata(line[0]) is None:
             self._drop(line, "Kafka has given it up")
-        elif limit is not None and wait.seconds >= limit * 2 ** self._drops.get(line, 0):
-            self._drops[line] = self._drops.get(line, 0) + 1
+        elif limit is not None and wait.seconds >= limit * 2**drops:
+            self._drops[line, api] = drops + 1
             self._drop(line, f"silent for {wait.seconds:.0f} s")
             if is_broker and connection is not None:
                 self._try(line)  # so that an idle client, too, learns what becomes of the broker
