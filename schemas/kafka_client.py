@@ -79,9 +79,7 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
     def set_up(self) -> None:
         self._connecting: dict[Line, asyncio.Task[Any]] = {}
         self._waits: dict[Line, _Wait] = {}
-        self._drops: dict[
-            tuple[Line, int | None], int
-        ] = {}  # in a row, by the API key, if connected
+        self._drops: dict[tuple[Line, int | None], int] = {}  # in a row, by API key or None
         self._trials: set[asyncio.Task[Any]] = set()
         self._watching: asyncio.Task[None] | None = None
         self._is_closed = False
@@ -211,9 +209,12 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
             unsent = connection._writer.transport.get_write_buffer_size()
             state = answer, unsent, len(connection._reader._buffer)
             limit = _SILENT_SECONDS.get(api := request.API_KEY)
-        elif is_broker and line[1] != _SPARE:
-            if monotonic() > connection._last_action + _IDLE_SECONDS:
-                self._try(line)
+        elif (
+            is_broker
+            and line[1] != _SPARE
+            and monotonic() > connection._last_action + _IDLE_SECONDS
+        ):
+            self._try(line)
         if state is None:
             return
         if wait is None or wait.state != state:

@@ -39,11 +39,16 @@ class _Thread(driver.AIOKafkaConsumerThread):
     async def on_start(self) -> None:
         await self._connect()
         self._renewing = asyncio.create_task(self._renew_when_broken())
+        self._renewing.add_done_callback(self._halt_if_failed)
 
     async def on_thread_stop(self) -> None:
         if self._renewing is not None:
             self._renewing.cancel()
         await super().on_thread_stop()
+
+    def _halt_if_failed(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self.app.loop.call_soon_threadsafe(cast(App, self.app).halt, error)
 
     async def _connect(self) -> None:
         while not self.should_stop:
@@ -60,7 +65,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             broken = self._ensure_consumer()
             if (fault := _fault_of(broken._coordinator)) is not None:
                 log.warning("waiting", cause=f"Kafka: joining the group anew after {fault}")
-                topics = broken.subscription()
+                topics = set(broken.subscription())
                 await stop(broken)
                 await self._connect()
                 self._ensure_consumer().subscribe(topics, listener=self._rebalance_listener)

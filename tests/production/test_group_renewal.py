@@ -15,7 +15,7 @@ async def test_a_worker_that_the_group_refused_tries_again_with_a_new_consumer(d
     async with running(stranger):
         worker = deployment.start_worker(wait=False)
         await asyncio.to_thread(eventually, lambda: "the group anew" in worker.log.read_text())
-    deployment.command("publish", "-", "--wait", input=[Events().started("a").event])
+    deployment.command("publish", "-", "--wait", input=[Events().started("a").event], timeout=60)
     assert [command["verdict"] for command in deployment.outputs("rule-commands")] == ["proceed"]
     worker.terminate()
     assert worker.wait(30) == 0
