@@ -12,7 +12,7 @@ def locked(services, tmp_path_factory):
     with Deployment(services, tmp_path_factory.mktemp("locked"), partitions=1) as deployment:
         make_key(deployment, "default", "admin")
         deployment.start_worker(wait=False)
-        deployment.start_api()
+        deployment.start_api(HABITUS_WRONG_KEY_RATE="100000")  # every route is shown wrong keys
         yield deployment
 
 
