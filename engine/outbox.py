@@ -81,7 +81,7 @@ class Rendered(msgspec.Struct):
 
 
 def render(
-    items: list[Item], originals: Originals, topics: Topics
+    items: list[Item], originals: Originals, topics: Topics, record_bytes: int = MAX_RECORD_BYTES
 ) -> tuple[list[Rendered], list[Rendered]]:
     """The records, and apart from them the receipts, which must not be sent before them."""
     records: list[Rendered] = []
@@ -94,7 +94,8 @@ def render(
             )
         elif isinstance(item, Acknowledge):
             own = records[len(records) - item.items :]
-            receipts += _receipts(item, [r.value for r in own if r.partition is None], topics)
+            outputs = [record.value for record in own if record.partition is None]
+            receipts += _receipts(item, outputs, topics, record_bytes)
         elif isinstance(item, Refuse):
             records.append(_dead_letter(item, originals.get(item.position), topics))
         else:
@@ -118,12 +119,12 @@ def _forwarded(item: Forward, original: LogRecord | None) -> Rendered:
     return Rendered(item.topic, item.partition, item.key, value, headers, item)
 
 
-def _receipts(item: Acknowledge, outputs: list[bytes], topics: Topics) -> Iterator[Rendered]:
+def _receipts(item: Acknowledge, outputs: list[bytes], topics: Topics, record_bytes: int) -> Iterator[Rendered]:
     """Outputs too large for one record are spread over a row of hops."""
     parts: list[list[msgspec.Raw]] = [[]]
     size = 0
     for output in outputs:
-        if parts[-1] and size + len(output) > MAX_RECORD_BYTES // 4:
+        if parts[-1] and size + len(output) > record_bytes // 4:
             parts.append([])
             size = 0
         parts[-1].append(msgspec.Raw(output))

@@ -8,7 +8,7 @@ from habitus.schemas.steps import DecisionMade, StepCompleted, StepFailed, StepS
 TYPES_WITH_A_TOPIC = tuple(
     event.TYPE for event in (StepStarted, StepFailed, DecisionMade, StepCompleted, UowCompleted)
 )
-MAX_RECORD_BYTES = 16 * 1024 * 1024  # well above an event's limit, so that those over it are seen
+MAX_RECORD_BYTES = 16 * 1024 * 1024  # the default of HABITUS_MAX_RECORD_BYTES, and the most
 
 SEQUENCE = "habitus-seq"  # a number that rises with each record of a publisher
 DEFAULT_TIME = "habitus-time"  # for an event with no time of its own, in milliseconds
@@ -35,6 +35,7 @@ class Topics:
             "role": [self.inbox["role"]],
         }
         self.consumed = [*self.read_by["user"], *self.read_by["role"]]
+        self.all = [*self.consumed, *self.outputs, self.receipts, self.merges]
         self.group = prefix + "workers"
 
     def for_type(self, event_type: str | None) -> str:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +14,7 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    model_validator,
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -21,6 +22,7 @@ from habitus.schemas.errors import HabitusError
 from habitus.schemas.policy import Policy
 
 ADDRESS_FILE = "addresses.json"
+_MIB = 1024 * 1024
 Service = Literal["kafka", "postgres_url", "redis_url", "api_url"]
 _SERVICES: tuple[Service, ...] = ("kafka", "postgres_url", "redis_url", "api_url")
 
@@ -59,6 +61,7 @@ class Settings(FromEnvironment, Policy):
     partitions: Annotated[int, Field(ge=1, le=1024)] = 4
     replication_factor: PositiveInt | None = None
     retention_days: Annotated[float, Field(gt=0, le=100_000)] = 7
+    max_record_bytes: Annotated[int, Field(ge=_MIB, le=16 * _MIB)] = 16 * _MIB
 
     kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
@@ -88,6 +91,19 @@ class Settings(FromEnvironment, Policy):
     allowed_hosts: str = ""
     wait_seconds: PositiveFloat = 30
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @model_validator(mode="after")
+    def _events_fit_in_records(self) -> Self:
+        if self.max_event_bytes > (half := self.max_record_bytes // 2):
+            raise ValueError(
+                f"HABITUS_MAX_EVENT_BYTES: may be at most {half}, half of HABITUS_MAX_RECORD_BYTES"
+            )
+        return self
+
+    @property
+    def cut_bytes(self) -> int:
+        """Where an event is cut to fit in a record. What is left is still seen to be too large."""
+        return max(self.max_record_bytes // 2, self.max_event_bytes + 1)
 
     def address(self, service: Service) -> str:
         """Where a service is. There is no default: habitus never guesses at a port."""

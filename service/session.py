@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import orjson
 
-from habitus.engine.topics import MAX_RECORD_BYTES, Topics
+from habitus.engine.topics import Topics
 from habitus.memory.kernel.context import Reader
 from habitus.schemas.access import Principal, local_principal
 from habitus.schemas.decode import read_fields
@@ -134,7 +134,7 @@ class Session:
     def _fields(self, raw: bytes) -> Json:
         """An unreadable event's dead letter goes to the default tenant, so no key may send one."""
         try:
-            if len(raw) > MAX_RECORD_BYTES // 2:  # it would be cut
+            if len(raw) > self.settings.cut_bytes:
                 limit = self.settings.max_event_bytes
                 raise Refusal("too_large", f"an event may have {limit} bytes")
             return read_fields(raw)

@@ -1,21 +1,23 @@
 """Creating the topics, and checking that they can keep habitus's promises."""
 
 import asyncio
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiokafka import TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import GroupIdNotFound, TopicAlreadyExistsError, for_code
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
+from aiokafka.errors import GroupIdNotFound, for_code
 
-from habitus.engine.topics import MAX_RECORD_BYTES, Topics
+from habitus.engine.topics import Topics
 from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.schemas.findings import Blocked, Finding, listed
 from habitus.schemas.kafka import connection_options
 from habitus.schemas.settings import Settings
-from habitus.schemas.times import DAY, HOUR
 from habitus.streams.clients import kafka_errors, running
-
-_TIMESTAMPS = "message.timestamp.type"
+from habitus.streams.cluster import cluster_of
+from habitus.streams.topics.creating import send_creation, try_creating, until_known
+from habitus.streams.topics.mending import mend
+from habitus.streams.topics.plan import CLEANUP, RETENTION, TIMESTAMPS, make_plan
+from habitus.streams.topics.review import review
 
 
 class Layout(NamedTuple):
@@ -25,56 +27,55 @@ class Layout(NamedTuple):
 
 
 async def create_topics(settings: Settings) -> list[str]:
-    """Creates those that are missing, and returns their names. It alters none."""
-    topics = Topics(settings.topic_prefix)
-    async with (
-        running(AIOKafkaAdminClient(**connection_options(settings))) as admin,
-        kafka_errors(60),
-    ):
-        existing = await _partition_counts(admin, topics)
-        missing = [name for name in _all(topics) if name not in existing]
-        if missing:
-            brokers = len((await admin.describe_cluster())["brokers"])
-            partitions = existing.get(topics.events, settings.partitions)
-            copies = settings.replication_factor or min(brokers, 3)
-            wanted = [
-                NewTopic(name, partitions, copies, topic_configs=_config(settings, name, copies))
-                for name in missing
-            ]
-            for name, code, *message in (await admin.create_topics(wanted)).topic_errors:
-                if code and for_code(code) is not TopicAlreadyExistsError:
-                    raise HabitusError(
-                        f"cannot create the topic {name}: {for_code(code)(*message)}"
-                    )
-            while len(await _partition_counts(admin, topics)) < len(_all(topics)):  # noqa: ASYNC110
-                await asyncio.sleep(0.1)
-        return missing
+    """Creates those that are missing, mends what is safe to mend, and says what it did."""
+    async with cluster_of(settings) as cluster, kafka_errors(60):
+        plan = await make_plan(settings, cluster)
+        trial = await try_creating(cluster, plan) if plan.missing else None
+        if trial and trial.obstacle:
+            raise Blocked(trial.refusal, [trial.obstacle] if trial.is_denied else [])
+        done = await mend(cluster, plan)
+        if trial:
+            for name, error in (await send_creation(cluster, plan, trial.configs)).items():
+                raise HabitusError(f"cannot create the topic {name}: {error}")
+            await until_known(cluster, plan.missing)
+            done += [f"Created the topic {name}." for name in plan.missing]
+            if trial.left_out:
+                refused = listed(sorted(trial.left_out), 9)
+                done.append(f"Kafka refuses habitus's {refused}, so its own values hold.")
+        return done
+
+
+async def review_topics(settings: Settings) -> list[Finding]:
+    async with cluster_of(settings) as cluster, kafka_errors(60):
+        return review(await make_plan(settings, cluster))
 
 
 async def check_topics(settings: Settings) -> Layout:
     topics = Topics(settings.topic_prefix)
-    async with (
-        running(AIOKafkaAdminClient(**connection_options(settings))) as admin,
-        kafka_errors(60),
-    ):
-        counts = await _partition_counts(admin, topics)
-        if missing := [name for name in _all(topics) if name not in counts]:
-            raise HabitusError(f"Kafka has no topic {missing[0]}: run `habitus migrate`")
-        configs = await _configs(admin, topics.consumed)
+    async with cluster_of(settings) as cluster, kafka_errors(60):
+        found = await cluster.topics(topics.all)
+    if cluster.hidden:
+        raise HabitusError(f"Kafka's ACLs hide {min(cluster.hidden)}: run `habitus doctor`")
+    if missing := [name for name in topics.all if name not in found]:
+        raise HabitusError(f"Kafka has no topic {missing[0]}: run `habitus migrate`")
+    counts = {name: len(found[name].partitions) for name in topics.consumed}
+    configs = {name: found[name].config for name in topics.consumed}
     for name in topics.consumed:
+        if found[name].unreadable:
+            raise HabitusError(f"cannot read the settings of {name}: {found[name].unreadable}")
         if counts[name] != counts[topics.events]:
             raise HabitusError(
                 f"{name} has {counts[name]} partitions and {topics.events} has "
                 f"{counts[topics.events]}: the topics that workers read need equal counts; "
-                + _way_out(max(counts[topic] for topic in topics.consumed))
+                + _way_out(max(counts.values()))
             )
-        if configs[name].get(_TIMESTAMPS) != "LogAppendTime":
-            raise HabitusError(f"{name} needs {_TIMESTAMPS}=LogAppendTime, which orders its events")
-    retentions = [int(configs[name]["retention.ms"]) for name in topics.consumed]
+        if configs[name].get(TIMESTAMPS) != "LogAppendTime":
+            raise HabitusError(f"{name} needs {TIMESTAMPS}=LogAppendTime, which orders its events")
+    retentions = [int(configs[name][RETENTION]) for name in topics.consumed]
     return Layout(
         counts[topics.events],
         None if min(retentions) < 0 else max(retentions),
-        tuple(name for name in topics.consumed if "compact" in configs[name]["cleanup.policy"]),
+        tuple(name for name in topics.consumed if "compact" in configs[name][CLEANUP]),
     )
 
 
@@ -90,10 +91,12 @@ async def grow_topics(settings: Settings, partitions: int) -> list[str]:
     """Adds partitions to the topics that workers read, and returns those that gained some."""
     topics = Topics(settings.topic_prefix)
     async with (
+        cluster_of(settings) as cluster,
         running(AIOKafkaAdminClient(**connection_options(settings))) as admin,
         kafka_errors(60),
     ):
-        counts = await _partition_counts(admin, topics)
+        found = await cluster.placements(topics.consumed)
+        counts = {name: len(topic.partitions) for name, topic in found.items()}
         for name in topics.consumed:
             if name not in counts:
                 raise HabitusError(f"Kafka has no topic {name}: run `habitus migrate`")
@@ -104,9 +107,7 @@ async def grow_topics(settings: Settings, partitions: int) -> list[str]:
         short = [name for name in topics.consumed if counts[name] < partitions]
         if short:
             await admin.create_partitions({name: NewPartitions(partitions) for name in short})
-        while any(counts[name] < partitions for name in short):
-            await asyncio.sleep(0.1)
-            counts = await _partition_counts(admin, topics)
+            await until_known(cluster, short, lambda topic: len(topic.partitions) >= partitions)
         return short
 
 
@@ -138,41 +139,3 @@ async def reported_offsets(settings: Settings) -> dict[TopicPartition, int]:
 
 def _way_out(partitions: int) -> str:
     return f"stop the workers and run `habitus repartition {partitions}`"
-
-
-def _all(topics: Topics) -> list[str]:
-    return [*topics.consumed, *topics.outputs, topics.receipts, topics.merges]
-
-
-def _config(settings: Settings, name: str, copies: int) -> dict[str, str]:
-    is_receipts = name == Topics(settings.topic_prefix).receipts
-    retention = HOUR if is_receipts else round(settings.retention_days * DAY)
-    return {
-        _TIMESTAMPS: "LogAppendTime",
-        "retention.ms": str(retention),
-        "segment.ms": str(min(retention, DAY)),
-        "max.message.bytes": str(MAX_RECORD_BYTES),
-        "min.insync.replicas": str(min(max(copies - 1, 1), 2)),
-    }
-
-
-async def _partition_counts(admin: Any, topics: Topics) -> dict[str, int]:
-    # All topics are listed, because asking for one by name may create it, wrongly configured.
-    wanted = set(_all(topics))
-    described = await admin.describe_topics(None)
-    return {
-        t["topic"]: len(t["partitions"])
-        for t in described
-        if t["topic"] in wanted and t["partitions"]
-    }
-
-
-async def _configs(admin: Any, names: list[str]) -> dict[str, dict[str, str]]:
-    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
-    found = {}
-    for response in await admin.describe_configs(resources):
-        for code, message, _, name, entries in response.resources:
-            if code:
-                raise HabitusError(f"cannot read the settings of {name}: {for_code(code)(message)}")
-            found[name] = {entry[0]: entry[1] for entry in entries}
-    return found

@@ -8,7 +8,6 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
-from habitus.engine.topics import MAX_RECORD_BYTES
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.kafka import connection_options, raise_if_misconfigured
 from habitus.schemas.settings import Settings
@@ -21,7 +20,7 @@ def new_producer(settings: Settings) -> AIOKafkaProducer:
     return AIOKafkaProducer(
         **connection_options(settings),
         enable_idempotence=True,
-        max_request_size=MAX_RECORD_BYTES,
+        max_request_size=settings.max_record_bytes,
         max_batch_size=256 * 1024,
     )
 

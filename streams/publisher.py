@@ -14,7 +14,7 @@ from aiokafka.structs import RecordMetadata
 
 from habitus.engine.publishing import Outgoing, Publisher
 from habitus.engine.receipts import Chain, Receipt
-from habitus.engine.topics import MAX_RECORD_BYTES, SEQUENCE, WAIT, Topics
+from habitus.engine.topics import SEQUENCE, WAIT, Topics
 from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.partitions import Position, partition_of
 from habitus.schemas.settings import Settings
@@ -171,7 +171,7 @@ class KafkaPublisher(Publisher):
         self._sequence = max(self._sequence + 1, time.time_ns() // 1000)
         acknowledged: asyncio.Future[RecordMetadata] = await producer.send(
             topic,
-            event.raw[: MAX_RECORD_BYTES // 2],  # what is cut is far too large anyway
+            event.raw[: self._settings.cut_bytes],
             key=None if event.user_id is None else event.user_id.encode(),
             partition=partition_of(event.user_id or "", partitions),
             headers=[(SEQUENCE, b"%d" % self._sequence), *event.headers.items()],

@@ -20,7 +20,7 @@ from habitus.engine.receipts import Outcome, Receipt, listener_of
 from habitus.engine.recorded import policy_with, recorded_settings
 from habitus.engine.records import DecodedRecord, LaneBatch, LogRecord, position_of
 from habitus.engine.ticks import punctual_rows, tick_message
-from habitus.engine.topics import MAX_RECORD_BYTES, WAIT, Topics
+from habitus.engine.topics import WAIT, Topics
 from habitus.memory.guidance.records import WORKFLOWS
 from habitus.schemas.clock import wall_clock
 from habitus.schemas.erasure import UserErased
@@ -86,6 +86,7 @@ class _CachedEngine:
     def __init__(self, store: SqliteStore, settings: Settings) -> None:
         self._store, self._outputs = store, _Outputs(store.connection)
         self._log, self._clock = self._outputs.log, settings.clock_enabled
+        self._cut_bytes = settings.cut_bytes
         self._policy = policy_with(settings, store.installation().hash_key)
         self._digest = self._log.record_policy(recorded_settings(settings, self._policy))
         config = engine_config(self._policy, clock=self._clock, cache_rows=settings.cache_rows)
@@ -117,7 +118,7 @@ class _CachedEngine:
         """The first of them, at least. An erasure goes alone, as it changes the log before it."""
         records: list[LogRecord] = []
         decoded: list[DecodedRecord] = []
-        for record in (_as_record(event, now) for event in events):
+        for record in (_as_record(event, now, self._cut_bytes) for event in events):
             one = read_record(record, TOPICS, self._policy)
             if one is not None and isinstance(one.event, UserErased):
                 return self._apply(records, decoded) if records else [self._erase(one, one.event)]
@@ -232,9 +233,9 @@ class Writer:
             self.on_alarm()
 
 
-def _as_record(event: Outgoing, now: int) -> LogRecord:
+def _as_record(event: Outgoing, now: int, cut_bytes: int) -> LogRecord:
     key = None if event.user_id is None else event.user_id.encode()
-    value = event.raw[: MAX_RECORD_BYTES // 2]  # what is cut is far too large anyway
+    value = event.raw[:cut_bytes]
     return LogRecord(TOPICS.events, 0, 0, now, value, key, list(event.headers.items()))
 
 

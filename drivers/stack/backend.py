@@ -6,15 +6,16 @@ from functools import cached_property
 from prometheus_client.core import Metric
 
 from habitus.drivers.stack import vitals, webhook_consumer
+from habitus.schemas.findings import Blocked
 from habitus.service.backend import Backend
 from habitus.service.readiness import States, ask_services
 from habitus.service.webhook import Webhook
-from habitus.storage.postgres.connection import Database
+from habitus.storage.postgres.connection import SQL, Database
 from habitus.storage.postgres.migrate import migrate
 from habitus.storage.postgres.state import Store
 from habitus.storage.redis.counters import Counters
 from habitus.storage.redis.rule_cache import RuleCache
-from habitus.streams.admin import check_topics, create_topics
+from habitus.streams.admin import check_topics, create_topics, review_topics
 from habitus.streams.publisher import KafkaPublisher
 from habitus.streams.reader import KafkaReader
 
@@ -45,7 +46,11 @@ class StackBackend(Backend):
 
     async def set_up(self) -> list[str]:
         done = [f"Applied {name}." for name in await migrate(self.store.database)]
-        done += [f"Created the topic {name}." for name in await create_topics(self.settings)]
+        done += await create_topics(self.settings)
+        if not await self.store.database.fetch(SQL["installation"]):  # no upgrade is refused
+            findings = await review_topics(self.settings)
+            if faults := [one for one in findings if one.level == "fault"]:
+                raise Blocked(f"the topics need mending first: {faults[0].text}", faults)
         await self.store.install((await check_topics(self.settings)).partitions)
         await self.store.installation()
         return done

@@ -50,7 +50,7 @@ class Outbox:
     ) -> list[OutboxRow]:
         """`items` are those of the Kafka rows, in order. Returns the rows to be marked as sent."""
         cached = await self._refresh_cache([row for row in rows if row.sink == "redis"])
-        for records in render(items, originals, self._topics):
+        for records in render(items, originals, self._topics, self._settings.max_record_bytes):
             await self.produce(records)
         return [row for row in rows if row.sink == "kafka"] + cached
 
