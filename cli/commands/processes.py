@@ -12,6 +12,7 @@ from habitus.cli.collector import tune_gc
 from habitus.cli.connection import connected
 from habitus.cli.diagnostics import log_to_stderr
 from habitus.schemas.errors import HabitusError
+from habitus.schemas.findings import Blocked
 from habitus.schemas.settings import Settings, load_settings
 
 app = typer.Typer()
@@ -21,9 +22,19 @@ log = structlog.get_logger()
 @app.command()
 def migrate() -> None:
     """Create or update the tables and topics. It is safe to run again."""
-    done = connected("default", lambda session: session.backend.set_up())
-    for line in done or ["Nothing to do."]:
-        print(line)
+    from habitus.cli.findings_text import print_findings
+
+    settings = load_settings()
+    try:
+        done = connected("default", lambda session: session.backend.set_up(), settings)
+    except Blocked as error:
+        print_findings(error.findings, err=True)
+        raise
+    print(*done or ["Nothing to do."], sep="\n", flush=True)
+    if settings.database is None:
+        from habitus.streams.admin import review_topics
+
+        print_findings(asyncio.run(review_topics(settings)), err=True)
 
 
 @app.command()

@@ -199,7 +199,7 @@ class SqliteFile:
     def _prepare(self, connection: Connection) -> None:
         """Nothing is written to a file before it is known to be ours, or empty."""
         known = migrations()
-        version = self._version(connection, len(known))
+        version = self.version(connection, len(known))
         for pragma in (
             "journal_mode=WAL",
             "synchronous=FULL",
@@ -210,13 +210,13 @@ class SqliteFile:
         if version < len(known):
             connection.execute("BEGIN IMMEDIATE")
             with connection:
-                for script in known[self._version(connection, len(known)) :]:
+                for script in known[self.version(connection, len(known)) :]:
                     for statement in statements(script):
                         connection.execute(statement)
                 connection.execute(f"PRAGMA application_id={APPLICATION_ID}")
                 connection.execute(f"PRAGMA user_version={len(known)}")
 
-    def _version(self, connection: Connection, latest: int) -> int:
+    def version(self, connection: Connection, latest: int) -> int:
         application, version, tables = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"

@@ -1,0 +1,1 @@
+"""`habitus doctor`: what is wrong with a deployment. Nothing here changes one."""
