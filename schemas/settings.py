@@ -52,7 +52,7 @@ class Settings(FromEnvironment, Policy):
     database: Path | None = None  # an SQLite file, in the place of all the services
     kafka: str | None = None
     postgres_url: Annotated[str, Field(pattern=r"^postgres(ql)?://")] | None = None
-    redis_url: Annotated[str, Field(pattern=r"^(rediss?|unix)://")] | None = None
+    redis_url: Annotated[str, Field(pattern=r"^(rediss?(\+sentinel)?|unix)://")] | None = None
     api_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
 
     topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,100}$")] = "habitus."
