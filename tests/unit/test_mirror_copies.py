@@ -1,6 +1,6 @@
 """A server's copies of mirrored groups follow their rows, and stay within their room."""
 
-from habitus.storage.redis.rule_cache import CopyCache
+from habitus.storage.redis.copies import CopyCache
 
 ADA, BOB, CY = (("rule", "default", user, "") for user in ("ada", "bob", "cy"))
 
