@@ -119,7 +119,9 @@ def _forwarded(item: Forward, original: LogRecord | None) -> Rendered:
     return Rendered(item.topic, item.partition, item.key, value, headers, item)
 
 
-def _receipts(item: Acknowledge, outputs: list[bytes], topics: Topics, record_bytes: int) -> Iterator[Rendered]:
+def _receipts(
+    item: Acknowledge, outputs: list[bytes], topics: Topics, record_bytes: int
+) -> Iterator[Rendered]:
     """Outputs too large for one record are spread over a row of hops."""
     parts: list[list[msgspec.Raw]] = [[]]
     size = 0

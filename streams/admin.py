@@ -1,6 +1,5 @@
 """Creating the topics, and checking that they can keep habitus's promises."""
 
-import asyncio
 from typing import NamedTuple
 
 from aiokafka import TopicPartition

@@ -68,7 +68,7 @@ async def _section(
         cure = next((own for sign, own in _CURES.items() if sign in cause), cure)
     except ValueError:  # its message would quote a part of the URL
         cause, cure = f"{variable} cannot be read", "Correct its host, port and options."
-    if address is None:
+    if address is None and not findings:
         cause = f"Cannot connect, and {variable} has an @ after its host"
         cure = "Percent-encode each @, /, ? and # of the password: %40, %2F, %3F and %23."
     for secret in secrets:
@@ -85,6 +85,6 @@ def _without_secrets(url: str) -> tuple[str | None, list[str]]:
     assert parts is not None
     secrets = re.findall(r"password=([^&]+)", parts["rest"])
     secrets.append((parts["login"] or "").partition(":")[2])
-    is_clear = "@" not in parts["place"] + re.sub(r"[?&]\w+=[^&]*", "", parts["rest"])
+    is_clear = "@" not in parts["place"] + ("" if parts["login"] else parts["rest"])
     spellings = [form for secret in secrets if secret for form in (secret, unquote(secret))]
     return parts["place"] if is_clear else None, spellings

@@ -35,7 +35,9 @@ def examine(path: Path, seconds: float) -> Iterator[Finding]:
     for needed in (path, path.parent):
         if needed.exists() and not os.access(needed, os.W_OK):
             allow = f"chmod u+w {shlex.quote(str(needed))}"
-            yield Finding("permissions", "fault", f"{needed} is read-only.", "As its owner:", [allow])
+            yield Finding(
+                "permissions", "fault", f"{needed} is read-only.", "As its owner:", [allow]
+            )
     if path.is_file() and path.stat().st_mode & 0o077:
         text = "Other accounts may open it, and it holds users' data and the hash key."
         cure = "Unless they are meant to:"

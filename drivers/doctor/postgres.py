@@ -33,7 +33,10 @@ _LOSES = "A crash of its machine can"
 _SWITCHES: dict[str, tuple[Level, str]] = {
     "fsync": ("fault", f"{_LOSES} corrupt the database."),
     "synchronous_commit": ("fault", "A crash loses commits whose answers have gone out."),
-    "full_page_writes": ("warning", f"{_LOSES} corrupt pages, unless the storage writes them whole."),
+    "full_page_writes": (
+        "warning",
+        f"{_LOSES} corrupt pages, unless the storage writes them whole.",
+    ),
     "autovacuum": ("warning", "The outbox and the state would grow with every commit."),
 }
 _SETTINGS = [
@@ -86,7 +89,9 @@ def _in_psql(check: str, level: Level, text: str, *statements: str, then: str = 
 def _server(server: Any, settings: dict[str, str]) -> Iterator[Finding]:
     version = f"Postgres {settings['server_version'].split()[0]}"
     if int(settings["server_version_num"]) // 10_000 < _OLDEST:
-        yield Finding("version", "fault", f"{version} is too old.", f"Upgrade to {_OLDEST} or later.")
+        yield Finding(
+            "version", "fault", f"{version} is too old.", f"Upgrade to {_OLDEST} or later."
+        )
     else:
         yield Finding("version", "ok", f"{version}.")
     if (encoding := settings["server_encoding"]) != "UTF8":
@@ -155,14 +160,19 @@ def _privileges(server: Any, tables: list[Any], must_migrate: bool) -> Iterator[
 
 async def _missing_migrations(database: Database, tables: list[Any]) -> list[str] | None:
     """None if the tables may not be read."""
-    if any(table["name"] in ("migrations", "installation") and not table["is_usable"] for table in tables):
+    if any(
+        table["name"] in ("migrations", "installation") and not table["is_usable"]
+        for table in tables
+    ):
         return None
     has_ledger = any(table["name"] == "migrations" for table in tables)
     applied = await database.fetch("SELECT name FROM migrations") if has_ledger else []
     return sorted(known_migrations().keys() - {name for (name,) in applied})
 
 
-async def _installation(visit: Visit, database: Database, missing: list[str] | None) -> list[Finding]:
+async def _installation(
+    visit: Visit, database: Database, missing: list[str] | None
+) -> list[Finding]:
     if missing is None:
         return [Finding("migrations", "unchecked", "Could not check the migrations.")]
     migrate = "Run:", ["habitus migrate"]
@@ -172,7 +182,9 @@ async def _installation(visit: Visit, database: Database, missing: list[str] | N
     if (prefix := rows[0]["topic_prefix"]) != visit.settings.topic_prefix:
         text = f"This database follows the topics {prefix}*, not {visit.settings.topic_prefix}*."
         cure = "Give other topics a database of their own, or set in every process:"
-        return [Finding("topic-prefix", "fault", text, cure, [f"export HABITUS_TOPIC_PREFIX={prefix}"])]
+        return [
+            Finding("topic-prefix", "fault", text, cure, [f"export HABITUS_TOPIC_PREFIX={prefix}"])
+        ]
     visit.state_partitions = rows[0]["partitions"]
     if missing:
         return [Finding("migrations", "fault", f"The database lacks {listed(missing)}.", *migrate)]
@@ -185,10 +197,14 @@ def _replicas(server: Any, settings: dict[str, str], replicas: list[Any]) -> Ite
     states = [replica["sync_state"] for replica in replicas]
     if None in states:
         text = f"Could not check the state of its {counted(len(replicas), 'replica')}."
-        yield _in_psql("replication", "unchecked", text, f"GRANT pg_monitor TO {server['quoted_role']};")
+        yield _in_psql(
+            "replication", "unchecked", text, f"GRANT pg_monitor TO {server['quoted_role']};"
+        )
         return
     wanted = re.match(r"(?:FIRST|ANY)?\s*(\d+)\s*\(", names, re.IGNORECASE)
-    if waits and sum(state in ("sync", "quorum") for state in states) < int(wanted[1] if wanted else 1):
+    if waits and sum(state in ("sync", "quorum") for state in states) < int(
+        wanted[1] if wanted else 1
+    ):
         yield _in_psql(
             "replication",
             "fault",
@@ -212,7 +228,9 @@ def _replicas(server: Any, settings: dict[str, str], replicas: list[Any]) -> Ite
             then="Let commits wait for a replica. They then stop while none is connected.",
         )
     else:
-        text = "No replica follows it. Unless the host replicates its disk, a failure needs a restore."
+        text = (
+            "No replica follows it. Unless the host replicates its disk, a failure needs a restore."
+        )
         yield Finding("replication", "note", text, "Add one, and run `habitus backup` daily.")
     for name, _, seconds, behind, silent in replicas:
         is_late = (seconds or 0) > _LAG_SECONDS or (silent or 0) > _SILENT_SECONDS
@@ -246,7 +264,9 @@ async def _pooling(database: Database) -> str | None:
 
 def _room(server: Any, settings: dict[str, str], pooling: str | None) -> Finding:
     reserved = sum(int(value) for name, value in settings.items() if "reserved" in name)
-    limits = {"max_connections": (int(settings["max_connections"]) - reserved, server["connections"])}
+    limits = {
+        "max_connections": (int(settings["max_connections"]) - reserved, server["connections"])
+    }
     for kind in ("role", "database"):
         if (limit := server[f"{kind}_limit"]) is not None:
             limits[kind] = limit, server[f"{kind}_connections"]
@@ -260,7 +280,9 @@ def _room(server: Any, settings: dict[str, str], pooling: str | None) -> Finding
     if limit - used >= _A_WORKER:
         if pooling:
             cure = f"{need}: see that its pool has as many, or set pool_mode = transaction."
-            return Finding("pooling", "note", f"A pooler in session mode is before it. {text}", cure)
+            return Finding(
+                "pooling", "note", f"A pooler in session mode is before it. {text}", cure
+            )
         return Finding("connections", "ok", f"{text} {need}.")
     more = limit + 4 * _A_WORKER
     statement = {

@@ -168,7 +168,9 @@ async def _rights(redis: Redis, prefix: str) -> Finding:
 
 
 def _is_denial(error: ResponseError) -> bool:
-    return isinstance(error, NoPermissionError) or bool(re.search("NOPERM|unknown command", str(error)))
+    return isinstance(error, NoPermissionError) or bool(
+        re.search("NOPERM|unknown command", str(error))
+    )
 
 
 async def _refusals(redis: Redis, prefix: str) -> dict[str, ResponseError]:

@@ -11,7 +11,11 @@ from habitus.schemas.times import DAY, HOUR
 from habitus.streams.cluster import Cluster, Topic
 
 TIMESTAMPS, SIZE, RETENTION = "message.timestamp.type", "max.message.bytes", "retention.ms"
-IN_SYNC, UNCLEAN, CLEANUP = "min.insync.replicas", "unclean.leader.election.enable", "cleanup.policy"
+IN_SYNC, UNCLEAN, CLEANUP = (
+    "min.insync.replicas",
+    "unclean.leader.election.enable",
+    "cleanup.policy",
+)
 _USUAL_COPIES = 3
 _OFFSETS = "__consumer_offsets"
 
