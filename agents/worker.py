@@ -94,7 +94,7 @@ class Worker:
         source = PostgresSource(store.database)
         runner = Runner(config, source, journal, outbox, configure, alarms, failover)
 
-        clients = LaneClients(settings, outbox.close)
+        clients = LaneClients(settings, outbox.close, merges.close)
         stack.push_async_callback(clients.close)
         app = App(settings, LaneConsumer(settings, clients, runner, metrics), self._halt)
         add_agents(app, runner, self._halt)

@@ -173,7 +173,8 @@ async def test_starting_over_interrupts_the_consumer_and_renews_its_clients(monk
     clients = SimpleNamespace(open=clients_of(Kafka(ends={})).open, close=close)
     watcher = SimpleNamespace(record_poll=lambda: None, record_restart=done.append)
     group = SimpleNamespace(stay=lambda: asyncio.sleep(0))
-    reading = consumer.LaneConsumer(Settings(), clients, SimpleNamespace(claim=claim), watcher)
+    owner = SimpleNamespace(claim=claim, recorded=lambda lane: [])
+    reading = consumer.LaneConsumer(Settings(), clients, owner, watcher)
     reading.assign([LETTERS])
 
     async def read():
