@@ -29,10 +29,10 @@ def _fields(**types: Any) -> list[tuple[str, Any]]:
 def _request(
     key: int, version: int, asks: list[tuple[str, Any]], answers: list[tuple[str, Any]]
 ) -> Callable[..., Any]:
-    class Answer(Response):
+    class Answer(Response):  # type: ignore[misc]
         API_KEY, API_VERSION, SCHEMA = key, version, Schema(("throttle", Int32), *answers)
 
-    class Question(RequestStruct):
+    class Question(RequestStruct):  # type: ignore[misc]
         API_KEY, API_VERSION, SCHEMA, RESPONSE_TYPE = key, version, Schema(*asks), Answer
         FLEXIBLE_VERSION = asks[-1][1] is TaggedFields
 

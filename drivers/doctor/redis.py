@@ -96,7 +96,7 @@ def _server(info: dict[str, Any]) -> Iterator[Finding]:
 async def _cluster(redis: Redis) -> list[Finding]:
     """A proxy may hide its shards from INFO, but it refuses a script on keys in two slots."""
     try:
-        await redis.execute_command("EVAL", "return", 2, f"{_KEY}:a", f"{_KEY}:b")
+        await redis.eval("return", 2, f"{_KEY}:a", f"{_KEY}:b")
     except ResponseError as error:
         if isinstance(fault := fault_of(error), Misconfigured):
             cure = "Give habitus a Redis without cluster mode. It is a cache: nothing need move."
@@ -175,7 +175,8 @@ def _is_denial(error: ResponseError) -> bool:
 
 async def _refusals(redis: Redis, prefix: str) -> dict[str, ResponseError]:
     """Redis checks a command as it is queued. The transaction is never run."""
-    connection, refusals = await redis.connection_pool.get_connection(), {}
+    pool: Any = redis.connection_pool
+    connection, refusals = await pool.get_connection(), {}
 
     async def is_taken(*command: Any) -> bool:
         await connection.send_command(*command)
@@ -191,5 +192,5 @@ async def _refusals(redis: Redis, prefix: str) -> dict[str, ResponseError]:
                 await is_taken(*(_CHANNEL + prefix if one == _CHANNEL else one for one in command))
     finally:
         await connection.disconnect()
-        await redis.connection_pool.release(connection)
+        await pool.release(connection)
     return refusals

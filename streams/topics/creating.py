@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from aiokafka.errors import (
     ClusterAuthorizationFailedError,
@@ -68,7 +69,7 @@ async def send_creation(
     cluster: Cluster, plan: Plan, configs: Configs, *, only_check: bool = False
 ) -> dict[str, Exception]:
     """The refusals. A topic that another has just created is none."""
-    wanted = [
+    wanted: list[Any] = [
         (name, plan.partitions, plan.copies, [], list(config.items()))
         for name, config in configs.items()
     ]

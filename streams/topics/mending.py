@@ -5,6 +5,7 @@ What someone has set on a topic is never changed. Whatever is left, `review` nam
 
 import asyncio
 from contextlib import suppress
+from typing import Any
 
 from aiokafka.errors import IncompatibleBrokerVersion
 from aiokafka.protocol.admin import AlterPartitionReassignmentsRequest, CreatePartitionsRequest
@@ -54,7 +55,7 @@ async def _was_never_written(cluster: Cluster, topic: Topic) -> bool:
 async def _add_replicas(cluster: Cluster, plan: Plan, topic: Topic) -> list[str]:
     if topic.copies >= plan.copies or len(plan.live) < plan.copies:
         return []
-    wanted = [(n, brokers, {}) for n, brokers in plan.with_more_replicas(topic).items()]
+    wanted: list[Any] = [(n, brokers, {}) for n, brokers in plan.with_more_replicas(topic).items()]
     request = AlterPartitionReassignmentsRequest(_ms(cluster), [(topic.name, wanted, {})], {})
     answer = await cluster.change(request)
     if answer.error_code or any(one[1] for _, some, _ in answer.responses for one in some):
