@@ -115,7 +115,6 @@ class Worker:
         stack.push_async_callback(self._hand_over, app, runner)
         await app.start()
 
-        self._spawn(stack, periodic.every(2, outbox.catch_up_redis))
         self._spawn(stack, periodic.every(1, runner.notice_lost_writes))
         if alarms is not None:
             tick = partial(periodic.tick, runner, outbox, self._topics)

@@ -93,6 +93,9 @@ class RuleCache(Protocol):
     def is_repeat(self, request: bytes) -> Awaitable[bool]:
         """Whether an event with this fingerprint has been applied. It is asked at once."""
 
+    async def timeline(self, user_ids: Collection[str]) -> str:
+        """As `Backend.timeline`."""
+
     def changes(self) -> AsyncGenerator[set[str] | None, None]:
         """As `Backend.rule_changes`."""
 
@@ -132,6 +135,11 @@ class Backend(ABC):
         """Whose rules may have changed: `derive(tenant, user_id)`, or `derive(tenant)` for all of
         a tenant's users. None means anyone's, and comes first."""
         return self._appends() if self.rule_cache is None else self.rule_cache.changes()
+
+    async def timeline(self, user_ids: Collection[str]) -> str:
+        """A name for as long as the store cannot have lost a change of rules. Raises `Unavailable`
+        while it shows one of these users earlier rules than it has shown."""
+        return "" if self.rule_cache is None else await self.rule_cache.timeline(user_ids)
 
     async def _appends(self) -> AsyncGenerator[set[str] | None, None]:
         """With no rule cache an event is applied as it is logged, and the log's end tells."""

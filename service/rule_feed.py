@@ -93,9 +93,10 @@ class RuleFeed:
 
     async def _look(self, tenant: str, waits: list[_Wait]) -> None:
         held = [(wait, one) for wait in waits for one in wait.wanted]
+        timeline = await self._backend.timeline({one.user_id for _, one in held})
         for start in range(0, len(held), _USERS_A_READ):
             some = held[start : start + _USERS_A_READ]
-            query = partial(tags, wanted=[one for _, one in some])
+            query = partial(tags, wanted=[one for _, one in some], timeline=timeline)
             now = await self._backend.store.read(tenant, query)
             for (wait, one), tag in zip(some, now, strict=True):
                 if tag != one.tag:

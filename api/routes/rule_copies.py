@@ -33,7 +33,8 @@ async def copy_rules(request: Request, caller: Caller, body: JsonObject) -> Resp
         if not await feed.until_changed(caller.tenant, asked.users, asked.wait, request.receive):
             return _json(Copies(FORMAT, [None] * len(asked.users)))
         await request.state.identify_again()  # its key may have been revoked meanwhile
-    return _json(await caller.read(partial(changed_copies, wanted=asked.users)))
+    timeline = await caller.backend.timeline({one.user_id for one in asked.users})
+    return _json(await caller.read(partial(changed_copies, wanted=asked.users, timeline=timeline)))
 
 
 def _json(copies: Copies) -> Response:

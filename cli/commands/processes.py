@@ -42,7 +42,9 @@ def worker(
             await run_worker(settings, on_ready)
         else:
             from habitus.agents.worker import Worker
+            from habitus.storage.redis.connection import refuse_cluster
 
+            await refuse_cluster(settings.address("redis_url"))
             await Worker(settings, on_ready).run()
 
     with asyncio.Runner(loop_factory=_new_loop) as runner:
@@ -98,8 +100,10 @@ def _settings() -> Settings:
 async def _check_start(settings: Settings) -> None:
     """What is wrong, and not just away, ends the command with its own message."""
     if settings.database is None:
+        from habitus.storage.redis.connection import refuse_cluster
         from habitus.streams.probe import check_admitted
 
+        await refuse_cluster(settings.address("redis_url"))
         await check_admitted(settings)
         return
     from habitus.drivers.connect import backend_for

@@ -88,9 +88,8 @@ async def _owe_to_redis(database: Pinned) -> None:
 async def _refresh(database: Pinned, rule_cache: RuleCache) -> str | None:
     """An idle worker would not notice the switch until its next record."""
     try:
-        for (lane,) in await database.fetch("SELECT DISTINCT lane FROM stale"):
-            rows = await database.fetch(query(database, "stale_buckets"), lane)
-            await rule_cache.refresh_many({tuple(row): lane for row in rows})
+        lanes = [lane for (lane,) in await database.fetch("SELECT lane FROM lanes")]
+        fault = await rule_cache.refresh(lanes)
     except Unavailable as error:
-        return str(error)
-    return None
+        fault = error
+    return None if fault is None else str(fault)

@@ -34,7 +34,7 @@ class StackBackend(Backend):
 
     @cached_property
     def rule_cache(self) -> RuleCache:
-        return RuleCache(self.settings.address("redis_url"), self.store)
+        return RuleCache(self.settings.address("redis_url"), self.store, self.open_database(1))
 
     @cached_property
     def counters(self) -> Counters:

@@ -3,7 +3,6 @@
 import asyncio
 from typing import Any
 
-import msgspec
 import structlog
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
@@ -20,7 +19,6 @@ from habitus.engine.outbox import (
     unpack_items,
 )
 from habitus.engine.topics import Topics
-from habitus.memory.kernel.tables import Bucket
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.partitions import partition_of
 from habitus.schemas.settings import Settings
@@ -30,7 +28,6 @@ from habitus.streams.clients import kafka_errors, new_producer, start, stop
 from habitus.streams.reader import KafkaReader
 
 log = structlog.get_logger()
-_unpack_buckets = msgspec.msgpack.Decoder(list[Bucket]).decode
 _NEVER_ACCEPTED = (MessageSizeTooLargeError, RecordListTooLargeError)
 _SEND_SECONDS = 60
 
@@ -43,28 +40,22 @@ class Outbox:
         self._journal, self._rule_cache = journal, rule_cache
         self._producer: AIOKafkaProducer | None = None
         self._producing = asyncio.Lock()
-        self._owed_to_redis: list[OutboxRow] = []
 
     async def send(
         self, rows: list[OutboxRow], items: list[Item], originals: Originals
     ) -> list[OutboxRow]:
         """`items` are those of the Kafka rows, in order. Returns the rows to be marked as sent."""
-        cached = await self._refresh_cache([row for row in rows if row.sink == "redis"])
+        await self._rule_cache.refresh({row.lane for row in rows if row.sink == "redis"})
         for records in render(items, originals, self._topics):
             await self.produce(records)
-        return [row for row in rows if row.sink == "kafka"] + cached
+        return [row for row in rows if row.sink == "kafka"]
 
     async def recover(self, rows: list[OutboxRow]) -> None:
         """Send what was left when these lanes were last given up."""
-        self._owed_to_redis = []
         items = [item for row in rows if row.sink == "kafka" for item in unpack_items(row.payload)]
         wanted = [item.position for item in items if isinstance(item, Forward | Refuse)]
         originals = await KafkaReader(self._settings).read_positions(wanted)
         await self._journal.mark_sent(await self.send(rows, items, originals))
-
-    async def catch_up_redis(self) -> None:
-        owed, self._owed_to_redis = self._owed_to_redis, []
-        await self._journal.mark_sent(await self._refresh_cache(owed))
 
     async def produce(self, records: list[Rendered]) -> None:
         if not records:
@@ -81,18 +72,6 @@ class Outbox:
         if (producer := self._producer) is not None:
             self._producer = None
             await stop(producer)
-
-    async def _refresh_cache(self, rows: list[OutboxRow]) -> list[OutboxRow]:
-        """Those that are done. The others are left to `catch_up_redis`."""
-        buckets = {bucket: row.lane for row in rows for bucket in _unpack_buckets(row.payload)}
-        try:
-            if buckets:
-                await self._rule_cache.refresh_many(buckets)
-        except Unavailable as error:
-            log.warning("the rule cache lags", cause=str(error))
-            self._owed_to_redis += rows
-            return []
-        return rows
 
     async def _try(self, records: list[Rendered]) -> str | None:
         """The fault, if Kafka will never accept one of them. Any other failure is raised."""

@@ -90,8 +90,11 @@ class Copies(msgspec.Struct):
     copies: list[RuleCopy | None]
 
 
-def tags(reader: Reader, wanted: Sequence[Wanted]) -> list[str]:
-    """A few small reads for all of them together. No user's own rules are loaded."""
+def tags(reader: Reader, wanted: Sequence[Wanted], timeline: str = "") -> list[str]:
+    """A few small reads for all of them together. No user's own rules are loaded.
+
+    On another `timeline` of the store, a change's number may stand for other rules.
+    """
     views = [reader.view(one.user_id) for one in wanted]
     state, erasures = reader.view("").state, erased_at(reader, [one.user_id for one in wanted])
     state.prefetch([view.address(table) for view in views for table in (SEQUENCE, SWITCHES)])
@@ -108,6 +111,7 @@ def tags(reader: Reader, wanted: Sequence[Wanted]) -> list[str]:
     return [
         _digest(
             FORMAT,
+            timeline,
             view.policy.unknown_effect,
             last_change(view),
             erasures.get(one.user_id),  # an erasure starts the changes' numbers again
@@ -121,11 +125,11 @@ def tags(reader: Reader, wanted: Sequence[Wanted]) -> list[str]:
     ]
 
 
-def changed_copies(reader: Reader, wanted: Sequence[Wanted]) -> Copies:
+def changed_copies(reader: Reader, wanted: Sequence[Wanted], timeline: str = "") -> Copies:
     """Of those whose tag is out of date. What does not fit comes with the next answer."""
     copies: list[RuleCopy | None] = []
     room = _RULES_AN_ANSWER
-    for one, tag in zip(wanted, tags(reader, wanted), strict=True):
+    for one, tag in zip(wanted, tags(reader, wanted, timeline), strict=True):
         is_due = tag != one.tag and room > 0
         copies.append(copy := _copy(reader.view(one.user_id), one, tag) if is_due else None)
         room -= 0 if copy is None else copy.rule_count

@@ -24,7 +24,6 @@ _SENTINEL_PORT = 26379
 _SENTINEL_FORM = "redis+sentinel://[USER:PASSWORD@]HOST[:PORT],.../SERVICE[/DB]"
 # What the rule cache's scripts do, on two keys that a Cluster puts in different slots.
 PROBE = (
-    "EVAL",
     """
 redis.call('SET', KEYS[1], '', 'EX', 60)
 redis.call('HSET', KEYS[2], 'probed', '')
@@ -61,7 +60,7 @@ def connect(
         pool = (
             _watched_pool(url, options) if is_watched else ConnectionPool.from_url(url, **options)
         )
-        pool.make_connection()  # opens no socket, and fails on an option that does not exist
+        pool.connection_class(**pool.connection_kwargs)  # fails on an option that does not exist
     except (ValueError, TypeError, RedisError) as error:
         # A port that is no number is often a piece of the password.
         cause = "its port is not a number" if str(error).startswith("Port ") else error
@@ -75,9 +74,20 @@ async def check_serves(redis: Redis) -> None:
     A replica, a Redis with no memory left and one that forbids scripts all answer a PING.
     """
     try:
-        await redis.execute_command(*PROBE)
+        await redis.eval(*PROBE)
     except (RedisError, OSError) as error:
         raise fault_of(error) from None
+
+
+async def refuse_cluster(url: str) -> None:
+    """For a process that starts. It can do without a Redis that is away or ill."""
+    async with connect(url, retries=0) as redis:
+        try:
+            await check_serves(redis)
+        except Misconfigured:
+            raise
+        except Unavailable:
+            pass
 
 
 def fault_of(error: Exception) -> Unavailable:
@@ -116,4 +126,4 @@ def _watched_pool(url: str, options: dict[str, Any]) -> ConnectionPool:
         [(one.hostname or "", one.port or _SENTINEL_PORT) for one in places],
         sentinel_kwargs=own | shared | {"retry": Retry(NoBackoff(), 0)},
     )
-    return _WatchedPool(unquote(service), sentinels, **options)
+    return _WatchedPool(unquote(service), sentinels, **options)  # type: ignore[no-untyped-call]

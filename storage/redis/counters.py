@@ -1,18 +1,16 @@
 """Sums over all workers and servers, in Redis. If they are lost, Prometheus sees a reset."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
 from habitus.engine.metrics import Tally
-from habitus.schemas.errors import Unavailable
 from habitus.schemas.ids import derive
 from habitus.storage.postgres.state import Store
+from habitus.storage.redis.connection import connect, fault_of
 
 _KEPT_SECONDS = 30 * 24 * 3600  # after the last count
 _SPENDING_SECONDS = 300
@@ -20,11 +18,12 @@ _SPENDING_SECONDS = 300
 
 class Counters:
     def __init__(self, url: str, store: Store) -> None:
-        self._redis = Redis.from_url(
-            url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 0)
-        )
+        self._redis = connect(url, retries=0)
         self._store = store
         self._added: Tally = {}
+        self._last: Tally = {}
+        self._base: Tally = {}
+        self._reading = asyncio.Lock()
 
     async def add(self, own: Tally) -> None:
         """Add what this process has counted since the last call that succeeded."""
@@ -37,9 +36,15 @@ class Counters:
                 self._added = dict(own)
 
     async def total(self) -> Tally:
-        async with self._key() as key:
+        """Once Redis has gone back, they start from zero. Prometheus takes any fall for a reset,
+        and would count all that is left as new."""
+        async with self._key() as key, self._reading:
             stored: dict[Any, Any] = await self._redis.hgetall(key)
-        return {name.decode(): float(value) for name, value in stored.items()}
+            sums = {name.decode(): float(value) for name, value in stored.items()}
+            if any(sums.get(name, 0) < value for name, value in self._last.items()):
+                self._base = sums
+            self._last = sums
+        return {name: value - self._base.get(name, 0) for name, value in sums.items()}
 
     async def add_spending(self, installation: str, spent: Mapping[str, int]) -> list[int | None]:
         """Each server adds what it let through to one count, and so learns what the others did."""
@@ -62,4 +67,4 @@ class Counters:
         try:
             yield key
         except (RedisError, OSError) as error:
-            raise Unavailable(f"Redis: {error}") from None
+            raise fault_of(error) from None

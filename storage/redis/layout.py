@@ -48,6 +48,7 @@ for n, key in ipairs(KEYS) do heads[n] = redis.call('HGET', key, 'head') or '' e
 return heads"""
 # For each lane, KEYS has its head and its groups. ARGV has the head that was seen, the new one, the
 # number of groups, and the origin, version and rows of each. The answer is 1 if all were written.
+# A copy of a later batch is one that Postgres lost, or an earlier release's news: it is dropped.
 _WRITE = f"""
 local key, at, all = 1, 1, 1
 while key <= #KEYS do
@@ -55,8 +56,10 @@ while key <= #KEYS do
     if (redis.call('HGET', KEYS[key], 'head') or '') == ARGV[at] then
         for n = 1, count do
             local origin, version, rows = unpack(ARGV, at + 3 * n, at + 3 * n + 2)
-            redis.call('HSET', KEYS[key + n], 'origin', origin, 'version', version, 'rows', rows)
-            redis.call('EXPIRE', KEYS[key + n], {_COPY_SECONDS})
+            local copy = KEYS[key + n]
+            local later = tonumber(redis.call('HGET', copy, 'version') or 0) > tonumber(version)
+            redis.call('HSET', copy, 'origin', origin, 'version', version, 'rows', rows)
+            redis.call('EXPIRE', copy, later and 0 or {_COPY_SECONDS})
         end
         redis.call('HSET', KEYS[key], 'head', ARGV[at + 1])
         redis.call('EXPIRE', KEYS[key], {_HEAD_SECONDS})

@@ -7,7 +7,6 @@ from typing import Any
 from weakref import WeakSet
 
 from redis.exceptions import RedisError
-from redis.exceptions import TimeoutError as RedisTimeout
 
 from habitus.schemas.errors import Unavailable
 from habitus.storage.redis.connection import PROBE, connect, fault_of
@@ -18,7 +17,7 @@ _TICK_SECONDS, _SILENT_TICKS = 0.025, 10
 
 class Link:
     """`silent` is set from when calls have been out for a quarter of a second with no answer to
-    any, until one ends other than by its time-out. Meanwhile a probe is always out.
+    any, until one is answered or promptly refused. Meanwhile a probe is always out.
 
     A Redis that has restarted or failed over is on another socket. So `connected_at` is when one
     was last opened, and `broken_at` when one was last found lost. Both are by `time.monotonic`.
@@ -38,15 +37,15 @@ class Link:
         """Unless it is `patient`, it ends as soon as Redis is silent. Raises `Unavailable`."""
         if self.silent.is_set() and not patient:
             raise Unavailable("Redis: did not answer a moment ago")
-        limit = asyncio.timeout(None)
+        limit, began = asyncio.timeout(None), time.monotonic()
         try:
             async with limit:
                 self._out[limit] = patient
                 self._timer = self._timer or self._next_tick()
-                answer = await self.redis.execute_command(*command)
+                answer = await self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
         except (RedisError, OSError) as error:
             self.broken_at = time.monotonic()
-            if not isinstance(error, RedisTimeout | TimeoutError):
+            if not limit.expired() and self.broken_at - began < _TICK_SECONDS * _SILENT_TICKS:
                 self._note_answer()
             raise fault_of(error) from None
         finally:
@@ -55,8 +54,9 @@ class Link:
         return answer
 
     async def close(self) -> None:
-        for pending in filter(None, (self._timer, self._probing)):
-            pending.cancel()
+        for pending in (self._timer, self._probing):
+            if pending is not None:
+                pending.cancel()
         await self.redis.aclose()
 
     def _note_connection(self, connection: Any) -> None:
@@ -86,4 +86,4 @@ class Link:
     async def _probe(self) -> None:
         while self.silent.is_set():
             with suppress(Unavailable):
-                await self.call(*PROBE, patient=True)
+                await self.call("EVAL", *PROBE, patient=True)

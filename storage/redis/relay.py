@@ -72,7 +72,7 @@ class Relay:
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run())
         self._wanted.set()
-        silence = asyncio.create_task(self._link.silent.wait())
+        silence: asyncio.Future[Any] = asyncio.create_task(self._link.silent.wait())
         try:
             await asyncio.wait([done, silence], return_when=asyncio.FIRST_COMPLETED)
         finally:

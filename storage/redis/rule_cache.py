@@ -51,13 +51,13 @@ class RuleCache:
                 async with self._link.redis.pubsub() as listener:
                     await listener.subscribe(channel)
                     unheard = _Unheard(self._witness)
-                    while message := await _next_message(listener):
-                        if message["type"] == "message":
-                            words = set(message["data"].decode(errors="replace").split())
-                            unheard.hear(words)
-                            yield words
-                        if message["type"] == "subscribe" or unheard.has_any():
+                    while messages := await _next_messages(listener):
+                        said = [one["data"] for one in messages if one["type"] == "message"]
+                        words = set(b" ".join(said).decode(errors="replace").split())
+                        if unheard.any_beside(words) or messages[0]["type"] == "subscribe":
                             yield None
+                        elif words:
+                            yield words
             yield None
             await asyncio.sleep(_SILENT_SECONDS)
 
@@ -95,10 +95,7 @@ class RuleCache:
         return Copies(found)
 
     async def timeline(self, user_ids: Collection[str]) -> str:
-        """A name for Postgres's run, within which a user's changes keep their numbers.
-
-        Raises `Unavailable` while it shows one of them earlier rules than it has shown.
-        """
+        """As `Backend.timeline`. It names this run of Postgres."""
         installation = await self._store.installation()
         lanes = sorted({_lane_of(installation, user_id) for user_id in user_ids})
         known = self._witness.known(installation.id)
@@ -118,7 +115,7 @@ class RuleCache:
 
     async def ping(self) -> None:
         """As `check_serves`."""
-        await self._link.call(*PROBE, patient=True)
+        await self._link.call("EVAL", *PROBE, patient=True)
 
     async def close(self) -> None:
         self._relay.close()
@@ -153,12 +150,10 @@ class _Unheard:
         self._before = {state.stamp for state in witness.stored.values()}
         self._heard: set[str] = set()
 
-    def hear(self, words: set[str]) -> None:
+    def any_beside(self, words: set[str]) -> bool:
+        """An announcement may come a little after the look, so it has until the next."""
         self._heard |= words
         self._due -= words
-
-    def has_any(self) -> bool:
-        """An announcement may come a little after the look, so it has until the next."""
         if self._witness.looks == self._looks:
             return False
         stamps = {state.stamp for state in self._witness.stored.values()}
@@ -171,9 +166,13 @@ def _lane_of(installation: Installation, user_id: str) -> str:
     return Lane("user", partition_of(user_id, installation.partitions)).name
 
 
-async def _next_message(listener: PubSub) -> Any:
-    """None if Redis does not even answer a ping."""
-    if (message := await listener.get_message(timeout=_SILENT_SECONDS)) is not None:
-        return message
-    await listener.ping()
-    return await listener.get_message(timeout=_SILENT_SECONDS)
+async def _next_messages(listener: PubSub) -> list[Any]:
+    """All that have come. There are none only if Redis does not even answer a ping."""
+    if (message := await listener.get_message(timeout=_SILENT_SECONDS)) is None:
+        await listener.ping()
+        message = await listener.get_message(timeout=_SILENT_SECONDS)
+    messages = []
+    while message is not None:
+        messages.append(message)
+        message = await listener.get_message(timeout=0)
+    return messages

@@ -10,7 +10,7 @@ from habitus.storage.postgres.connection import Database
 from habitus.storage.redis.layout import SQL, Head, LaneState
 
 _LOOK_SECONDS = 0.4
-TRUST_SECONDS = 1  # the oldest that a look may be, and so how long a missed change can go unseen
+_TRUST_SECONDS = 1  # the oldest that a look may be, and so how long a missed change can go unseen
 _PATIENCE_SECONDS = 0.5
 
 
@@ -63,7 +63,7 @@ class Witness:
         No rule changes while Postgres is away, so then the last look stands, for as long as the
         link has not broken.
         """
-        since = max(time.monotonic() - TRUST_SECONDS, connected_at, broken_at)
+        since = max(time.monotonic() - _TRUST_SECONDS, connected_at, broken_at)
         if self._looked_at >= since:
             return
         self.start()

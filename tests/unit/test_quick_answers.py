@@ -22,19 +22,20 @@ from tests.support.story import Events, Story
 
 
 class Stack:
-    """Kafka, Postgres, Redis, and a worker that is faster than any query."""
+    """Kafka, Postgres, a Redis that keeps nothing, and a worker that is faster than any query."""
 
     def __init__(self):
         self.story, self.settings = Story(), Settings()
-        self.installed, self.batch = Installation("first", "", 1, "key"), 0
+        self.installed = Installation("first", "", 1, "key")
         self.partitions = self.known_partitions = 1
-        self.records, self.seen, self.redis, self.outputs = [], {}, {}, []
+        self.records, self.seen, self.outputs = [], {}, []
         self.store = self.database = self.client = self
         self.publisher, self.rule_cache = (
             KafkaPublisher(self.settings),
-            RuleCache("redis://unused", self),
+            RuleCache("redis://unused", self, self),
         )
-        self.publisher._producer = self.rule_cache._redis = self.rule_cache._repeats = self
+        self.publisher._producer = self.rule_cache._link.redis = self.rule_cache._repeats = self
+        self.rule_cache._witness.catch_up = lambda *_: asyncio.sleep(0)
         self.publisher.follow = self.follow
 
     async def decide(self, event):
@@ -74,18 +75,10 @@ class Stack:
         stored = self.story.simulator.rows()
         groups = (stored.get(wanted[:4], {}) for wanted in zip(*columns, strict=True))
         rows = ({key: orjson.loads(body) for key, body in one.items()} for one in groups)
-        return [(self.batch, orjson.dumps(one).decode()) for one in rows]
+        return [("", 0, 0, 0, orjson.dumps(one).decode(), True) for one in rows]
 
-    async def publish(self, channel, message):
-        pass
-
-    async def eval(self, script, count, *arguments):
-        keys, values = arguments[:count], arguments[count:]
-        if "HSET" in script:
-            self.redis |= zip(keys, zip(values[::2], values[1::2], strict=True), strict=True)
-            return None
-        held = [self.redis.get(key, (None, None)) for key in keys[:-1]]
-        return [(n, *copy) for n, copy in enumerate(held) if copy[0] != values[n]]
+    async def execute_command(self, *command):
+        return [b""]
 
 
 @pytest.fixture
@@ -124,14 +117,6 @@ async def test_what_the_stream_refuses_after_an_erasure_is_given_no_command(stac
     assert (await stack.decide(step("other", user_id="cy")))["verdict"] == "proceed"
     stack.publisher.follow = None
     assert (await stack.decide(step("new", time="2026-04-01", **erased)))["verdict"] == "proceed"
-
-
-async def test_a_restored_installation_is_not_answered_from_the_old_ones_copies(stack):
-    assert (await stack.decide(step("a")))["verdict"] == "proceed"
-    stack.story.rule("r", "conditional_skip", {"step_pattern": "pay"}, "skip")
-    stack.installed = stack.installed._replace(id="second")
-    await stack.rule_cache.refresh_many({("rule", "default", "ada", ""): "user/0"})  # same version
-    assert (await stack.decide(step("b")))["verdict"] == "skip"
 
 
 async def test_events_are_placed_by_the_partitions_that_a_topic_has_grown_to(stack, monkeypatch):
