@@ -13,7 +13,7 @@ from habitus.schemas.settings import Settings, load_settings
 
 with needs_extra("kafka"):
     from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-    from aiokafka.errors import KafkaError
+    from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
 
     from habitus.schemas.kafka import connection_options, raise_if_misconfigured
     from habitus.schemas.kafka_client import watched
@@ -76,7 +76,8 @@ class Subscriber:
             await self._consumer.stop()
             if isinstance(error, KafkaError):
                 await raise_if_misconfigured(self._consumer)
-                raise Unavailable(f"Kafka: {error}") from error
+                cure = ": run `habitus migrate`" * isinstance(error, UnknownTopicOrPartitionError)
+                raise Unavailable(f"Kafka: {error}{cure}") from error
             raise
         return self
 

@@ -11,7 +11,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.produce import ProduceRequest
 
 from habitus.streams.cluster import AWAY, Cluster, Topic
-from habitus.streams.topics.plan import TIMESTAMPS, Plan
+from habitus.streams.topics.plan import TIMESTAMPS, TopicPlan
 
 _WATCH_MS = 1500
 _LATEST_TIME = slice(35, 43)  # in the header of a record batch
@@ -33,7 +33,7 @@ class Reading(NamedTuple):
         return (self.after - self.before) / 2
 
 
-async def watch(cluster: Cluster, plan: Plan) -> dict[int, Reading]:
+async def by_watching(cluster: Cluster, plan: TopicPlan) -> dict[int, Reading]:
     """Of the brokers to which someone else writes within a moment."""
 
     async def read(broker: int, topics: list[Topic]) -> Reading | None:
@@ -50,7 +50,7 @@ async def watch(cluster: Cluster, plan: Plan) -> dict[int, Reading]:
     return await _of_each(cluster, plan, list(plan.found), read)
 
 
-async def probe(cluster: Cluster, plan: Plan) -> dict[int, Reading]:
+async def by_writing(cluster: Cluster, plan: TopicPlan) -> dict[int, Reading]:
     """Writes an empty record to the receipts on each broker that leads some. Nobody reads it."""
 
     async def read(broker: int, topics: list[Topic]) -> Reading | None:
@@ -68,7 +68,7 @@ async def probe(cluster: Cluster, plan: Plan) -> dict[int, Reading]:
 
 async def _of_each(
     cluster: Cluster,
-    plan: Plan,
+    plan: TopicPlan,
     names: list[str],
     read: Callable[[int, list[Topic]], Awaitable[Reading | None]],
 ) -> dict[int, Reading]:

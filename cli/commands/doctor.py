@@ -13,12 +13,12 @@ from habitus.cli.printing import print_json
 from habitus.schemas.settings import load_settings
 
 app = typer.Typer()
-_PROBE = "Read each broker's clock by writing one empty record to the receipts topic."
+_CLOCKS = "Read each broker's clock by writing one empty record to the receipts topic."
 
 
 @app.command()
 def doctor(
-    probe: Annotated[bool, typer.Option("--probe", help=_PROBE)] = False,
+    may_write: Annotated[bool, typer.Option("--broker-clocks", help=_CLOCKS)] = False,
     timeout: Annotated[
         float, typer.Option(min=0.1, max=600, help="Seconds to wait for one answer.")
     ] = 5,
@@ -30,7 +30,7 @@ def doctor(
     from habitus.drivers.doctor.visit import Visit
 
     silence_libraries()
-    sections = asyncio.run(examine(Visit(load_settings(), timeout, probe)))
+    sections = asyncio.run(examine(Visit(load_settings(), timeout, may_write)))
     findings = [finding for section in sections for finding in section.findings]
     is_sound = all(finding.level != "fault" for finding in findings)
     if as_json:

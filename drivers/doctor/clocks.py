@@ -54,10 +54,10 @@ def compare(visit: Visit) -> Iterator[Finding]:
 
 
 def _how_to_read(visit: Visit) -> tuple[str, list[str]]:
-    if visit.may_probe and visit.topic_partitions:
+    if visit.may_write and visit.topic_partitions:
         return "Run this again while events flow.", []
     start = "Write" if visit.topic_partitions else "After `habitus migrate`, write"
-    return f"{start} one empty record through each broker:", ["habitus doctor --probe"]
+    return f"{start} one empty record through each broker:", ["habitus doctor --broker-clocks"]
 
 
 def _level(seconds: float, limits: tuple[float, float]) -> Level | None:

@@ -15,7 +15,7 @@ from habitus.streams import clocks
 from habitus.streams.cluster import Cluster, cluster_of
 from habitus.streams.topics import commands
 from habitus.streams.topics.creating import try_creating
-from habitus.streams.topics.plan import IN_SYNC, Plan, make_plan
+from habitus.streams.topics.plan import IN_SYNC, TopicPlan, make_plan
 from habitus.streams.topics.review import review, summary
 from habitus.streams.wire import TopicRights
 
@@ -46,9 +46,9 @@ async def examine(visit: Visit) -> AsyncIterator[Finding]:
         if not plan.missing and workers is not None:
             running = f"The group {plan.topics.group} has {counted(workers, 'worker')}."
             yield Finding("workers", "ok" if workers else "note", running)
-        readings = await clocks.probe(cluster, plan) if visit.may_probe else {}
+        readings = await clocks.by_writing(cluster, plan) if visit.may_write else {}
         if workers and len(readings) < len(plan.live):
-            readings = await clocks.watch(cluster, plan) | readings
+            readings = await clocks.by_watching(cluster, plan) | readings
         visit.broker_clocks = {f"broker {n}": reading for n, reading in readings.items()}
         visit.unread_clocks = [f"broker {n}" for n in plan.live if n not in readings]
 
@@ -83,7 +83,7 @@ async def _version(cluster: Cluster) -> Finding:
     return Finding("version", "note" if newest >= 0 else "warning", text, "Upgrade when you can.")
 
 
-async def _missing(cluster: Cluster, plan: Plan) -> Finding:
+async def _missing(cluster: Cluster, plan: TopicPlan) -> Finding:
     lacks = f"Kafka lacks {listed(plan.missing)}." if plan.found else "No topic exists yet."
     try:
         trial = await try_creating(cluster, plan)
@@ -104,7 +104,7 @@ async def _missing(cluster: Cluster, plan: Plan) -> Finding:
     return Finding("create-topics", level, text, "Create them:", ["habitus migrate"])
 
 
-def _redundancy(plan: Plan) -> Iterator[Finding]:
+def _redundancy(plan: TopicPlan) -> Iterator[Finding]:
     copies = min((topic.copies for topic in plan.found.values()), default=plan.copies)
     if plan.copies <= copies < 3:
         harm = "stops habitus, and a lost disk loses events" if copies == 1 else "can lose records"
@@ -117,7 +117,7 @@ def _redundancy(plan: Plan) -> Iterator[Finding]:
         )
 
 
-def _in_sync(plan: Plan) -> Iterator[Finding]:
+def _in_sync(plan: TopicPlan) -> Iterator[Finding]:
     stopped, behind, brokers = [], [], set()
     for topic in plan.found.values():
         for number, leader, replicas, in_sync in topic.partitions:
@@ -138,7 +138,7 @@ def _in_sync(plan: Plan) -> Iterator[Finding]:
         yield Finding("in-sync", "ok", "Every replica is in sync.")
 
 
-async def _rights(cluster: Cluster, plan: Plan) -> Finding:
+async def _rights(cluster: Cluster, plan: TopicPlan) -> Finding:
     """Those of a worker, which needs all that a server does."""
     lacking, groups = [], [plan.topics.group]
     if from_environment(WebhookSettings).webhook_url:
@@ -169,7 +169,7 @@ async def _rights(cluster: Cluster, plan: Plan) -> Finding:
     return Finding("acls", "ok", "habitus may read and write its topics, and join its group.")
 
 
-async def _defaults(cluster: Cluster, plan: Plan) -> AsyncIterator[Finding]:
+async def _defaults(cluster: Cluster, plan: TopicPlan) -> AsyncIterator[Finding]:
     defaults = await cluster.defaults() or {}
     if (is_automatic := defaults.get("auto.create.topics.enable")) is None:
         text = "Could not check whether the brokers create topics by themselves."
@@ -202,7 +202,7 @@ async def _defaults(cluster: Cluster, plan: Plan) -> AsyncIterator[Finding]:
         )
 
 
-async def _count_workers(cluster: Cluster, plan: Plan) -> int | None:
+async def _count_workers(cluster: Cluster, plan: TopicPlan) -> int | None:
     """Every broker is asked, since asking which one keeps the group can create a topic."""
     answers = await cluster.ask_all(DescribeGroupsRequest([plan.topics.group]))
     groups = [answer.groups[0] for answer in answers.values()]

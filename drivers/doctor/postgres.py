@@ -50,7 +50,7 @@ _SETTINGS = [
     "reserved_connections",
     "synchronous_standby_names",
 ]
-_A_WORKER, _A_SERVER = 16, 12  # connections, at most
+_A_WORKER, _A_SERVER = 18, 13  # connections, at most
 _LAG_SECONDS, _SILENT_SECONDS, _LAG_BYTES, _SLOT_BYTES = 10, 30, 16 * 1024**2, 1024**3
 _RELOAD = "SELECT pg_reload_conf();"
 

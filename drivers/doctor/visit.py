@@ -10,7 +10,7 @@ from habitus.streams.clocks import Reading
 class Visit:
     settings: Settings
     seconds: float = 5  # for one answer of a service
-    may_probe: bool = False
+    may_write: bool = False
 
     broker_clocks: dict[str, Reading] = field(default_factory=dict)
     other_clocks: dict[str, Reading] = field(default_factory=dict)

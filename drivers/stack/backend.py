@@ -6,6 +6,7 @@ from functools import cached_property
 from prometheus_client.core import Metric
 
 from habitus.drivers.stack import vitals, webhook_consumer
+from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.findings import Blocked
 from habitus.service.backend import Backend
 from habitus.service.readiness import States, ask_services
@@ -47,11 +48,17 @@ class StackBackend(Backend):
     async def set_up(self) -> list[str]:
         done = [f"Applied {name}." for name in await migrate(self.store.database)]
         done += await create_topics(self.settings)
-        if not await self.store.database.fetch(SQL["installation"]):  # no upgrade is refused
-            findings = await review_topics(self.settings)
-            if faults := [one for one in findings if one.level == "fault"]:
-                raise Blocked(f"the topics need mending first: {faults[0].text}", faults)
-        await self.store.install((await check_topics(self.settings)).partitions)
+        faults = [one for one in await review_topics(self.settings) if one.level == "fault"]
+        # An installation that runs is not kept from its upgrade.
+        if faults and not await self.store.database.fetch(SQL["installation"]):
+            raise Blocked(f"the topics need mending first: {faults[0].text}", faults)
+        try:
+            layout = await check_topics(self.settings)
+        except Unavailable:
+            raise
+        except HabitusError as error:
+            raise Blocked(str(error), faults) from None
+        await self.store.install(layout.partitions)
         await self.store.installation()
         return done
 

@@ -7,12 +7,12 @@ import orjson
 
 from habitus.schemas.findings import folded
 from habitus.schemas.settings import Settings
-from habitus.streams.topics.plan import Plan
+from habitus.streams.topics.plan import TopicPlan
 
 TOPIC_RIGHTS = ("Read", "Write", "Describe", "DescribeConfigs")
 
 
-def create(plan: Plan, names: Sequence[str]) -> list[str]:
+def create(plan: TopicPlan, names: Sequence[str]) -> list[str]:
     alike: dict[tuple[str, ...], list[str]] = {}
     for name in names:
         config = tuple(f"--config {key}={value}" for key, value in plan.config(name).items())

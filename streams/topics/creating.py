@@ -21,7 +21,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from habitus.schemas.findings import Finding, counted, in_bytes, listed
 from habitus.streams.cluster import Cluster, Topic, topics_in
 from habitus.streams.topics import commands
-from habitus.streams.topics.plan import RETENTION, SIZE, TIMESTAMPS, Plan
+from habitus.streams.topics.plan import RETENTION, SIZE, TIMESTAMPS, TopicPlan
 
 _DENIED = (TopicAuthorizationFailedError, ClusterAuthorizationFailedError)
 _AGAINST_RULES = (PolicyViolationError, InvalidConfigurationError, InvalidRequestError)
@@ -40,7 +40,7 @@ class Trial:
     is_denied: bool = False
 
 
-async def try_creating(cluster: Cluster, plan: Plan) -> Trial:
+async def try_creating(cluster: Cluster, plan: TopicPlan) -> Trial:
     trial = Trial({name: plan.config(name) for name in plan.missing})
     for name, error in (await send_creation(cluster, plan, trial.configs, only_check=True)).items():
         if isinstance(error, _AGAINST_RULES):
@@ -66,7 +66,7 @@ async def try_creating(cluster: Cluster, plan: Plan) -> Trial:
 
 
 async def send_creation(
-    cluster: Cluster, plan: Plan, configs: Configs, *, only_check: bool = False
+    cluster: Cluster, plan: TopicPlan, configs: Configs, *, only_check: bool = False
 ) -> dict[str, Exception]:
     """The refusals. A topic that another has just created is none."""
     wanted: list[Any] = [
@@ -94,7 +94,7 @@ async def until_known(
         await asyncio.sleep(0.05)
 
 
-async def _bargain(cluster: Cluster, plan: Plan, trial: Trial, name: str) -> None:
+async def _bargain(cluster: Cluster, plan: TopicPlan, trial: Trial, name: str) -> None:
     """A refusal need not say which setting it is about, so each is offered alone."""
 
     async def refusal(config: Mapping[str, str]) -> Exception | None:
@@ -128,7 +128,7 @@ def _refuse(trial: Trial, check: str, error: Exception, cure: str, *steps: str) 
     trial.obstacle = Finding(check, "fault", text, cure, steps)
 
 
-def _about_shape(plan: Plan, error: Exception) -> tuple[str]:
+def _about_shape(plan: TopicPlan, error: Exception) -> tuple[str]:
     if isinstance(error, InvalidReplicationFactorError) and plan.why_more:
         return (
             f"The cluster seems to have more than the {counted(len(plan.live), 'broker')} now up, "
@@ -139,7 +139,7 @@ def _about_shape(plan: Plan, error: Exception) -> tuple[str]:
     return (f"Set {shape} to what the cluster allows.",)
 
 
-def _about_size(plan: Plan, taken: int) -> tuple[str, ...]:
+def _about_size(plan: TopicPlan, taken: int) -> tuple[str, ...]:
     if not taken:
         return (f"Have the host allow {SIZE} of 1 MiB or more, and set HABITUS_MAX_RECORD_BYTES.",)
     wanted = [f"HABITUS_MAX_RECORD_BYTES={taken}"]

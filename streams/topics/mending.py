@@ -12,12 +12,12 @@ from aiokafka.protocol.admin import AlterPartitionReassignmentsRequest, CreatePa
 
 from habitus.streams.cluster import AWAY, Cluster, Topic
 from habitus.streams.topics.creating import until_known
-from habitus.streams.topics.plan import IN_SYNC, SIZE, TIMESTAMPS, UNCLEAN, Plan
+from habitus.streams.topics.plan import IN_SYNC, SIZE, TIMESTAMPS, UNCLEAN, TopicPlan
 from habitus.streams.topics.review import broken
 from habitus.streams.wire import TOPIC, SetConfigs
 
 
-async def mend(cluster: Cluster, plan: Plan) -> list[str]:
+async def mend(cluster: Cluster, plan: TopicPlan) -> list[str]:
     """Returns a line for each topic that it changed."""
     done = []
     for topic in plan.found.values():
@@ -35,7 +35,7 @@ async def mend(cluster: Cluster, plan: Plan) -> list[str]:
     return done
 
 
-def _harmless(plan: Plan, topic: Topic) -> dict[str, str]:
+def _harmless(plan: TopicPlan, topic: Topic) -> dict[str, str]:
     keys = {SIZE, UNCLEAN}
     if topic.name not in plan.topics.consumed:
         keys.add(TIMESTAMPS)
@@ -52,7 +52,7 @@ async def _was_never_written(cluster: Cluster, topic: Topic) -> bool:
     return ends == [0] * len(topic.partitions)
 
 
-async def _add_replicas(cluster: Cluster, plan: Plan, topic: Topic) -> list[str]:
+async def _add_replicas(cluster: Cluster, plan: TopicPlan, topic: Topic) -> list[str]:
     if topic.copies >= plan.copies or len(plan.live) < plan.copies:
         return []
     wanted: list[Any] = [(n, brokers, {}) for n, brokers in plan.with_more_replicas(topic).items()]
@@ -69,7 +69,7 @@ async def _add_replicas(cluster: Cluster, plan: Plan, topic: Topic) -> list[str]
     return [f"{plan.copies} replicas"]
 
 
-async def _add_partitions(cluster: Cluster, plan: Plan, topic: Topic) -> list[str]:
+async def _add_partitions(cluster: Cluster, plan: TopicPlan, topic: Topic) -> list[str]:
     if len(topic.partitions) >= (count := plan.partitions):
         return []
     request = CreatePartitionsRequest([(topic.name, (count, None))], _ms(cluster), False)

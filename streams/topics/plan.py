@@ -21,7 +21,7 @@ _OFFSETS = "__consumer_offsets"
 
 
 @dataclass(frozen=True)
-class Plan:
+class TopicPlan:
     settings: Settings
     found: Mapping[str, Topic]
     live: list[int]  # the brokers
@@ -58,12 +58,14 @@ class Plan:
 
     def is_accident(self, topic: Topic) -> bool:
         """One that a broker made when a client asked for it has no setting of its own. But if
-        workers can run on the topics that they read, those stand as they are."""
+        most of the topics that workers read are fit for that, someone has made those so."""
         if topic.own or topic.unreadable:
             return False
-        read = [self.found.get(name) for name in self.topics.consumed]
-        in_use = all(one and one.config.get(TIMESTAMPS) == "LogAppendTime" for one in read)
-        return not (in_use and topic.name in self.topics.consumed)
+        read = self.topics.consumed
+        fit = [n for n, one in self.found.items() if one.config.get(TIMESTAMPS) == "LogAppendTime"]
+        return not (
+            topic.name in read and topic.name in fit and len({*fit} & {*read}) > len(read) / 2
+        )
 
     def with_more_replicas(self, topic: Topic) -> dict[int, list[int]]:
         """For the partitions that have too few. None moves, so no leader changes."""
@@ -76,14 +78,14 @@ class Plan:
         return spread
 
 
-async def make_plan(settings: Settings, cluster: Cluster) -> Plan:
+async def make_plan(settings: Settings, cluster: Cluster) -> TopicPlan:
     found = await cluster.topics(Topics(settings.topic_prefix).all)
     live = sorted(cluster.brokers)
     if settings.replication_factor or len(live) >= _USUAL_COPIES:
-        return Plan(settings, found, live, settings.replication_factor or _USUAL_COPIES)
+        return TopicPlan(settings, found, live, settings.replication_factor or _USUAL_COPIES)
     is_new = not any(topic.own for topic in found.values())
     size, why = max(await _sizes(cluster, is_new), key=lambda sign: sign[0])
-    return Plan(settings, found, live, min(size, _USUAL_COPIES), why)
+    return TopicPlan(settings, found, live, min(size, _USUAL_COPIES), why)
 
 
 async def _sizes(cluster: Cluster, is_new: bool) -> list[tuple[int, str]]:

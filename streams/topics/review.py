@@ -7,7 +7,15 @@ from habitus.schemas.findings import Finding, Level, counted, in_bytes, listed
 from habitus.schemas.times import DAY
 from habitus.streams.cluster import Topic
 from habitus.streams.topics import commands
-from habitus.streams.topics.plan import CLEANUP, IN_SYNC, RETENTION, SIZE, TIMESTAMPS, UNCLEAN, Plan
+from habitus.streams.topics.plan import (
+    CLEANUP,
+    IN_SYNC,
+    RETENTION,
+    SIZE,
+    TIMESTAMPS,
+    UNCLEAN,
+    TopicPlan,
+)
 
 
 class Rule(NamedTuple):
@@ -80,7 +88,7 @@ RULES = (
 )
 
 
-def broken(plan: Plan, topic: Topic) -> Iterator[tuple[Rule, str]]:
+def broken(plan: TopicPlan, topic: Topic) -> Iterator[tuple[Rule, str]]:
     """Each rule that it breaks, with the value wanted. A host may hide any setting."""
     wanted = plan.config(topic.name, topic.copies) | {"retention.bytes": "-1"}
     for rule in RULES:
@@ -88,11 +96,11 @@ def broken(plan: Plan, topic: Topic) -> Iterator[tuple[Rule, str]]:
             yield rule, wanted[rule.key]
 
 
-def review(plan: Plan) -> list[Finding]:
+def review(plan: TopicPlan) -> list[Finding]:
     return [*_unreadable(plan), *_settings(plan), *_partitions(plan), *_replicas(plan)]
 
 
-def summary(plan: Plan) -> str:
+def summary(plan: TopicPlan) -> str:
     """Of topics in which `review` finds nothing."""
     topic = plan.found.get(plan.topics.events) or next(iter(plan.found.values()))
     retention = int(topic.config.get(RETENTION, 0))
@@ -104,14 +112,14 @@ def summary(plan: Plan) -> str:
     )
 
 
-def have(plan: Plan, names: Sequence[str]) -> str:
+def have(plan: TopicPlan, names: Sequence[str]) -> str:
     """The start of a sentence."""
     if len(names) == len(plan.topics.all):
         return f"All {len(names)} topics have"
     return f"{listed(names)} {'has' if len(names) == 1 else 'have'}"
 
 
-def _unreadable(plan: Plan) -> Iterator[Finding]:
+def _unreadable(plan: TopicPlan) -> Iterator[Finding]:
     if hidden := [topic for topic in plan.found.values() if topic.unreadable]:
         names = [topic.name for topic in hidden]
         is_needed = not set(names).isdisjoint(plan.topics.consumed)
@@ -125,7 +133,7 @@ def _unreadable(plan: Plan) -> Iterator[Finding]:
         )
 
 
-def _settings(plan: Plan) -> Iterator[Finding]:
+def _settings(plan: TopicPlan) -> Iterator[Finding]:
     alike: dict[tuple[Rule, str, str], list[str]] = {}
     for topic in plan.found.values():
         for rule, wanted in broken(plan, topic):
@@ -140,7 +148,7 @@ def _settings(plan: Plan) -> Iterator[Finding]:
         )
 
 
-def _partitions(plan: Plan) -> Iterator[Finding]:
+def _partitions(plan: TopicPlan) -> Iterator[Finding]:
     counts = {name: len(topic.partitions) for name, topic in plan.found.items()}
     read = {name: counts[name] for name in plan.topics.consumed if name in counts}
     most = max([plan.partitions, *read.values()])
@@ -163,7 +171,7 @@ def _partitions(plan: Plan) -> Iterator[Finding]:
         )
 
 
-def _replicas(plan: Plan) -> Iterator[Finding]:
+def _replicas(plan: TopicPlan) -> Iterator[Finding]:
     if short := [topic for topic in plan.found.values() if topic.copies < plan.copies]:
         names, fewest = [topic.name for topic in short], min(topic.copies for topic in short)
         text = f"{have(plan, names)} fewer than {plan.copies} replicas, so a broker's failure can "

@@ -153,7 +153,7 @@ def test_with_a_broker_down_topics_get_three_replicas_and_its_wrong_clock_is_fou
         assert levels(findings(settings, "Clocks"), "unchecked", "fault") == {
             "broker-clocks": "unchecked"
         }
-        apart, *_ = found = findings(settings, "Clocks", probe=True)
+        apart, *_ = found = findings(settings, "Clocks", may_write=True)
         assert levels(found) == {"broker-clocks": "fault", "clock": "warning"}
         assert apart.text.startswith(f"The clock of broker {third.id} is ")
     finally:

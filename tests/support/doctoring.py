@@ -27,8 +27,8 @@ _FETCH_FAKETIME = """mkdir libfaketime && cd libfaketime
     apt-get download libfaketime && dpkg --extract ./*.deb . && rm ./*.deb"""
 
 
-def findings(settings, service, probe=False, seconds=30):
-    sections = run(examine(Visit(settings, seconds, probe)))
+def findings(settings, service, may_write=False, seconds=30):
+    sections = run(examine(Visit(settings, seconds, may_write)))
     return [one for section in sections if section.service == service for one in section.findings]
 
 
