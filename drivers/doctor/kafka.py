@@ -184,6 +184,7 @@ async def _defaults(cluster: Cluster, plan: TopicPlan) -> AsyncIterator[Finding]
         )
     offsets = (await cluster.placements([_OFFSETS])).get(_OFFSETS)
     wanted = int(defaults.get("offsets.topic.replication.factor", 0))
+    size = len(plan.live) + len(await cluster.fenced())
     if offsets and offsets.copies < plan.copies:
         yield Finding(
             "group-offsets",
@@ -192,12 +193,12 @@ async def _defaults(cluster: Cluster, plan: TopicPlan) -> AsyncIterator[Finding]
             "group with a broker.",
             "Add replicas to it with kafka-reassign-partitions.sh.",
         )
-    elif not offsets and _OFFSETS not in cluster.hidden and wanted > len(plan.live):
+    elif not offsets and _OFFSETS not in cluster.hidden and wanted > size:
         yield Finding(
             "group-offsets",
             "fault",
             f"No worker can join a group: offsets.topic.replication.factor is {wanted}, with "
-            f"{counted(len(plan.live), 'broker')} up.",
+            f"{counted(size, 'broker')}.",
             "Start more brokers, or lower it in each broker's properties.",
         )
 

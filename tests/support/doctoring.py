@@ -6,6 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
+import pytest
 from aiokafka.admin import AIOKafkaAdminClient
 
 from habitus.drivers.doctor.examination import examine
@@ -46,9 +47,9 @@ def once_it_finds(expected, settings, service):
         return levels(last) == expected
 
     try:
-        eventually(has_them, 30)
+        eventually(has_them, 20)
     except AssertionError:
-        assert levels(last) == expected, last
+        pytest.fail("\n".join(f"{one.level} {one.check}: {one.text}" for one in last))
     return last
 
 

@@ -26,7 +26,6 @@ authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS;User:admin
 auto.create.topics.enable=true
 message.max.bytes=1048588
-create.topic.policy.class.name=Capped
 """
 ADMIN_PROPERTIES = f"""
 security.protocol=SASL_PLAINTEXT
@@ -69,6 +68,8 @@ def strict_kafka(folder):
     kafka = Strict(folder, tools, processes)
     command = kafka.prepare(0)
     java, *options, jars, main, properties = command.arguments
+    with (kafka.data / properties).open("a") as file:  # only now: formatting would look for it
+        file.write("create.topic.policy.class.name=Capped\n")
     (folder / "Capped.java").write_text(_POLICY)
     compiler = [java, "-XX:TieredStopAtLevel=1", "-m", "jdk.compiler/com.sun.tools.javac.Main"]
     subprocess.run(
