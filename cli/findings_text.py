@@ -3,6 +3,7 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import typer
 
@@ -21,8 +22,12 @@ _LABELS: dict[Level, tuple[str, str]] = {
 
 def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
     """In colour at a terminal."""
+    printed: set[str] = set()
     for finding in findings:
-        for line in _lines(finding):
+        is_repeat = bool(finding.commands) and printed >= {*finding.commands}
+        printed |= {*finding.commands}
+        shown = replace(finding, commands=["# as above"]) if is_repeat else finding
+        for line in _lines(shown):
             typer.echo(line, err=err)
 
 

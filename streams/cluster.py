@@ -137,7 +137,7 @@ class Cluster:
 
     async def fenced(self) -> dict[int, Address]:
         """The brokers that are registered but down. Before 4.0, Kafka does not tell."""
-        with suppress(IncompatibleBrokerVersion):
+        with suppress(KafkaError):
             brokers = (await self.ask(RegisteredBrokers(False, 1, True, {}))).brokers
             return {n: Address(host, port) for n, host, port, _, is_down, _ in brokers if is_down}
         return {}
@@ -162,8 +162,8 @@ class Cluster:
 
     async def defaults(self) -> dict[str, str] | None:
         """One broker's settings, or None if we may not read them."""
-        for number in sorted(self.brokers, key=lambda n: self.brokers[n] != self._first):
-            if await self.answers(address := self.brokers[number]):
+        for number, address in sorted(self.brokers.items(), key=lambda one: one[1] != self._first):
+            with suppress(*AWAY):
                 (entries,) = (await self._configs(BROKER, [str(number)], address)).values()
                 return None if isinstance(entries, str) else {e[0]: e[1] for e in entries if e[1]}
         return None
@@ -197,7 +197,9 @@ class Cluster:
         }
 
     async def _connection(self, address: Address) -> Any:
-        if address not in self._connections:
+        known = self._connections.get(address)
+        was_made = known is not None and known.done() and not known.exception()
+        if known is None or (was_made and not known.result().connected()):
             limit = round(self.seconds * 1000)
             opening = create_conn(*address, request_timeout_ms=limit, **self._options)
             self._connections[address] = asyncio.create_task(opening)

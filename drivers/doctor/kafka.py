@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 
-from aiokafka.errors import GroupAuthorizationFailedError, IncompatibleBrokerVersion
+from aiokafka.errors import GroupAuthorizationFailedError, IncompatibleBrokerVersion, KafkaError
 from aiokafka.protocol.admin import DescribeGroupsRequest
 from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.protocol.metadata import MetadataRequest
@@ -150,7 +150,7 @@ async def _rights(cluster: Cluster, plan: TopicPlan) -> Finding:
             lacking.append(f"Read on the group {group}")
     try:
         told = (await cluster.ask(TopicRights(plan.topics.all, False, False, True))).topics
-    except IncompatibleBrokerVersion:
+    except KafkaError:
         told = []
     rights = {name: bits for _, name, _, _, bits in told if bits != _UNTOLD}
     rights |= dict.fromkeys(cluster.hidden, 0)

@@ -3,12 +3,14 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
 import orjson
+from asyncpg import PostgresError
 
 from habitus.drivers.doctor.visit import Visit
+from habitus.schemas.errors import HabitusError
 from habitus.schemas.findings import Finding, Level, counted, in_bytes, listed
 from habitus.storage.postgres import connection
 from habitus.storage.postgres.connection import Database
@@ -67,18 +69,33 @@ async def examine(visit: Visit) -> AsyncIterator[Finding]:
         for finding in (
             *_server(server, settings),
             *await _durability(database, server, settings),
-            *_privileges(server, tables, bool(missing)),
+            *_privileges(server, tables, bool(missing) and all(one["is_ours"] for one in tables)),
             *await _installation(visit, database, missing),
         ):
             yield finding
-        if not server["is_standby"]:
-            for finding in _replicas(server, settings, await database.fetch(SQL["replicas"])):
+        pooling = await _pooling(database)
+        views: dict[str, Callable[[list[Any]], Iterable[Finding]]] = {
+            "replication": lambda rows: _replicas(server, settings, rows),
+            "slots": _slots,
+            "connections": lambda rows: [_room(server, rows[0], settings, pooling)],
+        }
+        for check in ["connections"] if server["is_standby"] else views:
+            for finding in await _if_allowed(database, check, views[check]):
                 yield finding
-            for finding in _slots(await database.fetch(SQL["idle_slots"])):
-                yield finding
-        yield _room(server, settings, await _pooling(database))
     finally:
         await database.close()
+
+
+async def _if_allowed(
+    database: Database, check: str, judge: Callable[[list[Any]], Iterable[Finding]]
+) -> Iterable[Finding]:
+    """A managed host may withhold the views and functions that these checks read."""
+    try:
+        return judge(await database.fetch(SQL[check]))
+    except HabitusError as error:
+        if not isinstance(error.__cause__, PostgresError):
+            raise
+        return [Finding(check, "unchecked", f"Could not check its {check}. {error}.")]
 
 
 def _in_psql(check: str, level: Level, text: str, *statements: str, then: str = "") -> Finding:
@@ -262,14 +279,14 @@ async def _pooling(database: Database) -> str | None:
     return "session" if len(ours) == len(theirs) == 1 and ours != theirs else "transaction"
 
 
-def _room(server: Any, settings: dict[str, str], pooling: str | None) -> Finding:
+def _room(server: Any, counts: Any, settings: dict[str, str], pooling: str | None) -> Finding:
     reserved = sum(int(value) for name, value in settings.items() if "reserved" in name)
     limits = {
-        "max_connections": (int(settings["max_connections"]) - reserved, server["connections"])
+        "max_connections": (int(settings["max_connections"]) - reserved, counts["connections"])
     }
     for kind in ("role", "database"):
-        if (limit := server[f"{kind}_limit"]) is not None:
-            limits[kind] = limit, server[f"{kind}_connections"]
+        if (limit := counts[f"{kind}_limit"]) is not None:
+            limits[kind] = limit, counts[f"{kind}_connections"]
     kind = min(limits, key=lambda kind: limits[kind][0] - limits[kind][1])
     limit, used = limits[kind]
     whose = kind if kind == "max_connections" else f"the {kind}'s limit"

@@ -258,6 +258,8 @@ def test_a_host_that_caps_records_is_served_with_the_setting_that_migrate_names(
         sent = [
             events.started("a", id=f"e{n}").event | {"pad": "x" * n} for n in (MIB - 999, 3 * MIB)
         ]
-        answers = deployment.command("publish", "-", "--lockstep", input=sent, status=None).stdout
+        answers = deployment.command(
+            "publish", "-", "--lockstep", "--wait", input=sent, status=None
+        ).stdout
         command, letter = answers.splitlines()
         assert '"rule-command"' in command and '"too_large"' in letter

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from habitus.schemas.settings import Settings
-from tests.support.deployment import Deployment, eventually
+from tests.support.deployment import Deployment, _execute, eventually, run
 from tests.support.doctoring import Operator, findings, levels, once_it_finds
 from tests.support.postgres_pair import postgres_pair
 from tests.support.redis_servers import RedisServer, redis_cluster
@@ -107,6 +107,11 @@ def test_privileges_limits_and_durability_are_found_and_cured(pair, operator):
     assert "replication" in levels(found, "unchecked")
     operator.in_psql(found, pair.url(pair.primary.port, "bare"))
     assert "privileges" in levels(once_it_finds(NO_FSYNC, settings, "Postgres"), "ok")
+
+    withhold = "REVOKE ALL ON pg_stat_replication, pg_stat_database FROM PUBLIC, pg_read_all_stats"
+    run(_execute(pair.url(pair.primary.port, "bare"), withhold))
+    found = once_it_finds(NO_FSYNC, settings, "Postgres")
+    assert levels(found, "unchecked").keys() == {"replication", "connections"}
 
 
 def test_tables_of_another_role_release_or_prefix_are_found(deployment, services, operator):
