@@ -12,9 +12,12 @@ from aiokafka.admin import NewTopic
 from habitus.client.subscriber import Subscriber
 from habitus.engine.topics import Topics
 from habitus.schemas.errors import HabitusError
+from habitus.schemas.findings import Finding
 from habitus.schemas.settings import Settings
 from habitus.streams.admin import check_topics, create_topics
 from habitus.streams.cluster import cluster_of
+from habitus.streams.topics import commands
+from habitus.streams.topics.plan import make_plan
 from tests.support.deployment import Deployment, eventually, run
 from tests.support.doctoring import Operator, findings, levels, on_kafka, once_it_finds
 from tests.support.story import Events
@@ -129,6 +132,19 @@ def test_migrate_mends_a_topic_made_by_accident_and_names_what_it_may_not(
             deployment.connected(lambda session: session.backend.set_up())
 
 
+def test_a_frozen_broker_is_named_and_holds_up_no_other_check(brokers, fresh):
+    settings = fresh(brokers.address)
+    run(create_topics(settings))
+    frozen = next(broker for broker in brokers if broker is not brokers.controller())
+    frozen.freeze()
+    try:
+        first, *rest = findings(settings, "Kafka", seconds=3)
+    finally:
+        frozen.thaw()
+    assert first.check == "brokers" and f"{frozen.id} at {frozen.direct}" in first.text
+    assert levels(rest, "ok").keys() >= {"topic-settings", "acls"}
+
+
 def test_with_a_broker_down_topics_get_three_replicas_and_its_wrong_clock_is_found(
     brokers, fresh, operator, monkeypatch
 ):
@@ -160,19 +176,6 @@ def test_with_a_broker_down_topics_get_three_replicas_and_its_wrong_clock_is_fou
         third.stop()
 
 
-def test_a_frozen_broker_is_named_and_holds_up_no_other_check(brokers, fresh):
-    settings = fresh(brokers.address)
-    run(create_topics(settings))
-    frozen = next(broker for broker in brokers if broker is not brokers.controller())
-    frozen.freeze()
-    try:
-        first, *rest = findings(settings, "Kafka", seconds=3)
-    finally:
-        frozen.thaw()
-    assert first.check == "brokers" and f"{frozen.id} at {frozen.direct}" in first.text
-    assert levels(rest, "ok").keys() >= {"topic-settings", "acls"}
-
-
 def test_a_broker_that_never_came_up_stops_migrate_with_the_cause(services, fresh):
     with socket.socket() as unstarted:
         unstarted.bind(("127.0.0.1", 0))
@@ -185,37 +188,59 @@ def test_a_broker_that_never_came_up_stops_migrate_with_the_cause(services, fres
         once_it_finds(ON_ONE_BROKER, settings, "Kafka")
 
 
-def test_where_habitus_may_not_create_topics_it_prints_what_to_ask_for(
+def test_on_a_host_with_rules_habitus_runs_with_what_it_said_to_ask_for(
     strict, services, operator, tmp_path
 ):
     (tmp_path / "admin.properties").write_text(ADMIN_PROPERTIES)
-    with Deployment(replace(services, kafka=strict["PLAINTEXT"]), tmp_path) as deployment:
-        login = LOGIN | {"kafka": strict["SASL_PLAINTEXT"]}
-        variables = {f"HABITUS_{name.upper()}": value for name, value in login.items()}
-        settings = Settings(**deployment.settings.model_dump() | login)
+    deployment = Deployment(replace(services, kafka=strict["PLAINTEXT"]), tmp_path)
+    unhindered = deployment.settings
+    unhindered.topic_prefix = "capped."
+    with pytest.raises(HabitusError, match=f"Not on this plan.*MAX_RECORD_BYTES={8 * MIB}"):
+        run(create_topics(unhindered))
+    assert levels(findings(unhindered, "Kafka"), "fault") == {"record-size": "fault"}
+    unhindered.max_record_bytes = 2 * MIB
+    assert "refuses habitus's segment.ms" in run(create_topics(unhindered))[-1]
+
+    login = LOGIN | {"kafka": strict["SASL_PLAINTEXT"]}
+    variables = {f"HABITUS_{name.upper()}": value for name, value in login.items()}
+    settings = Settings(**unhindered.model_dump() | login)
+    with deployment:
         refused = deployment.command("migrate", status=2, **variables).stderr
         assert "--partitions 3" in refused and "--allow-principal User:app" in refused
         assert "app-secret" not in refused
         found = findings(settings, "Kafka")
         assert levels(found, "fault") == {"create-topics": "fault", "acls": "fault"}
         assert levels(found, "unchecked") == {"auto-create": "unchecked"}
-        operator.in_shell([one for one in found if one.check == "acls"])
+        (acls,) = [one for one in found if one.check == "acls"]
+        operator.in_shell([replace(acls, commands=[command]) for command in acls.commands])
         once_it_finds(ON_ONE_BROKER, settings, "Kafka")
 
-        before = described(deployment.settings)
-        delete(strict["PLAINTEXT"], *map(deployment.topic, ("events", "to-roles")))
-        (ask,) = [
-            one
-            for one in once_it_finds(ON_ONE_BROKER | {"create-topics": "fault"}, settings, "Kafka")
-            if one.level == "fault"
-        ]
-        operator.in_shell([replace(ask, commands=ask.commands[:1])])  # it has the ACLs by now
-        eventually(lambda: described(deployment.settings) == before)
-        deployment.start_worker(**variables)
-        answer = deployment.command(
-            "publish", "-", "--wait", input=[Events().started("a").event], **variables
-        )
-        assert '"rule-command"' in answer.stdout
+        deployment.start_worker(wait=False, **variables)
+        sizes = MIB - 999, 3 * MIB
+        sent = [Events().started("a", id=f"e{n}").event | {"pad": "x" * n} for n in sizes]
+        said = deployment.command("publish", "-", "--lockstep", "--wait", input=sent, **variables)
+        command, letter = said.stdout.splitlines()
+        assert '"rule-command"' in command and '"too_large"' in letter
+
+
+def test_the_topics_that_an_administrator_is_asked_for_are_those_of_migrate(
+    strict, fresh, operator
+):
+    settings = fresh(strict["PLAINTEXT"])
+    run(create_topics(settings))
+    before = described(settings)
+    lost = [settings.topic_prefix + name for name in ("events", "to-roles")]
+    delete(settings.kafka, *lost)
+    eventually(lambda: not {*lost} & {*described(settings)})
+
+    async def ask():
+        async with cluster_of(settings) as cluster:
+            plan = await make_plan(settings, cluster)
+        return commands.create(plan, plan.missing)
+
+    asked = run(ask())
+    operator.in_shell([Finding("create-topics", "fault", "", "", asked)])
+    eventually(lambda: described(settings) == before)
 
 
 async def test_a_subscriber_that_starts_first_creates_no_topic(strict, fresh):
@@ -239,27 +264,3 @@ async def test_a_subscriber_that_starts_first_creates_no_topic(strict, fresh):
     assert len(made[f"{settings.topic_prefix}rule-commands"].partitions) == 3
     with pytest.raises(HabitusError):  # the engine's record stays as it is, and so does its topic
         await check_topics(settings)
-
-
-def test_a_host_that_caps_records_is_served_with_the_setting_that_migrate_names(
-    strict, services, tmp_path
-):
-    deployment = Deployment(replace(services, kafka=strict["PLAINTEXT"]), tmp_path)
-    settings = deployment.settings
-    settings.topic_prefix = "capped."
-    with pytest.raises(HabitusError, match=f"Not on this plan.*MAX_RECORD_BYTES={8 * MIB}"):
-        run(create_topics(settings))
-    assert levels(findings(settings, "Kafka"), "fault") == {"record-size": "fault"}
-    settings.max_record_bytes = 2 * MIB
-    assert "refuses habitus's segment.ms" in run(create_topics(settings))[-1]
-    with deployment:
-        deployment.start_worker()
-        events = Events()
-        sent = [
-            events.started("a", id=f"e{n}").event | {"pad": "x" * n} for n in (MIB - 999, 3 * MIB)
-        ]
-        answers = deployment.command(
-            "publish", "-", "--lockstep", "--wait", input=sent, status=None
-        ).stdout
-        command, letter = answers.splitlines()
-        assert '"rule-command"' in command and '"too_large"' in letter
