@@ -19,7 +19,6 @@ from habitus.schemas.errors import HabitusError, Unavailable
 from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors
-from habitus.streams.open_transactions import OpenTransactions
 from habitus.streams.watermark import WatermarkMerge
 
 Offsets = Mapping[TopicPartition, int]
@@ -34,6 +33,7 @@ log = structlog.get_logger()
 # Longer than a heartbeat, so that a worker that lost its lanes hears of it before it claims again.
 _RETRY_SECONDS = 1.5
 _REPORT_SECONDS = 2
+_THAW_SECONDS = 3
 _STUCK_SECONDS = 20  # Kafka gives up a broker after 9 s, or some more if it was the controller
 
 
@@ -202,7 +202,6 @@ class LaneConsumer:
         self.generation = 0
         self.ready = asyncio.Event()
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
-        self.open_transactions = OpenTransactions()
         self._clients, self._owner, self._watcher = clients, owner, watcher
         self._is_ill = False  # whether the cure is due
         self._interruption: asyncio.Timeout | None = None
@@ -238,8 +237,6 @@ class LaneConsumer:
             async with kafka_errors(), asyncio.timeout(None) as self._interruption:
                 if monotonic() > self._stayed_at + _REPORT_SECONDS:
                     self._stayed_at = monotonic()
-                    if self._fetcher is not None:
-                        self.open_transactions.look(self._reader)
                     await group.stay()
                     return []  # the lanes may have changed meanwhile
                 if self._fetcher is None:
@@ -268,7 +265,7 @@ class LaneConsumer:
         stored = await self._owner.claim(lanes)
         wanted = {tp: stored[lane].get(tp.topic) for lane in lanes for tp in self._partitions(lane)}
         first = await self._probe.beginning_offsets(list(wanted)) if wanted else {}
-        ends = await self._probe.end_offsets(list(wanted)) if wanted else {}
+        ends = await self._ends(wanted) if wanted else {}
         starts = {tp: self._checked(tp, at, first[tp], ends[tp]) for tp, at in wanted.items()}
         if generation == self.generation:
             limit = self._settings.batch_records
@@ -305,6 +302,14 @@ class LaneConsumer:
             offsets.get(tp.topic, 0) <= ends[tp] for offsets in recorded for tp in places
         )
         return recorded if is_whole else []
+
+    async def _ends(self, stored: Mapping[TopicPartition, int | None]) -> Offsets:
+        """A broker that was frozen takes itself for the leader for a moment, and has old ends."""
+        ends: Offsets = await self._probe.end_offsets(list(stored))
+        if any((at or 0) > ends[tp] for tp, at in stored.items()):
+            await asyncio.sleep(_THAW_SECONDS)
+            ends = await self._probe.end_offsets(list(stored))
+        return ends
 
     def _partitions(self, lane: Lane) -> list[TopicPartition]:
         return [TopicPartition(topic, lane.partition) for topic in self._topics.read_by[lane.side]]
