@@ -6,15 +6,17 @@ from functools import cached_property
 from prometheus_client.core import Metric
 
 from habitus.drivers.stack import vitals, webhook_consumer
+from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.schemas.findings import Blocked
 from habitus.service.backend import Backend
 from habitus.service.readiness import States, ask_services
 from habitus.service.webhook import Webhook
-from habitus.storage.postgres.connection import Database
+from habitus.storage.postgres.connection import SQL, Database
 from habitus.storage.postgres.migrate import migrate
 from habitus.storage.postgres.state import Store
 from habitus.storage.redis.counters import Counters
 from habitus.storage.redis.rule_cache import RuleCache
-from habitus.streams.admin import check_topics, create_topics
+from habitus.streams.admin import check_topics, create_topics, review_topics
 from habitus.streams.publisher import KafkaPublisher
 from habitus.streams.reader import KafkaReader
 
@@ -34,7 +36,7 @@ class StackBackend(Backend):
 
     @cached_property
     def rule_cache(self) -> RuleCache:
-        return RuleCache(self.settings.address("redis_url"), self.store)
+        return RuleCache(self.settings.address("redis_url"), self.store, self.open_database(1))
 
     @cached_property
     def counters(self) -> Counters:
@@ -45,8 +47,18 @@ class StackBackend(Backend):
 
     async def set_up(self) -> list[str]:
         done = [f"Applied {name}." for name in await migrate(self.store.database)]
-        done += [f"Created the topic {name}." for name in await create_topics(self.settings)]
-        await self.store.install((await check_topics(self.settings)).partitions)
+        done += await create_topics(self.settings)
+        faults = [one for one in await review_topics(self.settings) if one.level == "fault"]
+        # An installation that runs is not kept from its upgrade.
+        if faults and not await self.store.database.fetch(SQL["installation"]):
+            raise Blocked(f"the topics need mending first: {faults[0].text}", faults)
+        try:
+            layout = await check_topics(self.settings)
+        except Unavailable:
+            raise
+        except HabitusError as error:
+            raise Blocked(str(error), faults) from None
+        await self.store.install(layout.partitions)
         await self.store.installation()
         return done
 
