@@ -1,5 +1,6 @@
 """Connecting to Redis, directly or through Sentinel, and finding out whether it can serve."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -97,7 +98,8 @@ def fault_of(error: Exception) -> Unavailable:
             "HABITUS_REDIS_URL: this is a Redis Cluster, where one script cannot read a user's "
             "rules together with the shared ones; use one primary, with or without Sentinel"
         )
-    return Unavailable(f"Redis: {str(error).partition(' script: ')[0] or type(error).__name__}")
+    cause = re.sub(r" script: [0-9a-f]{40}.*", "", str(error))
+    return Unavailable(f"Redis: {cause or type(error).__name__}")
 
 
 class _WatchedPool(SentinelConnectionPool):

@@ -11,7 +11,7 @@ from habitus.storage.redis.layout import SQL, Head, LaneState
 
 _LOOK_SECONDS = 0.4
 _TRUST_SECONDS = 1  # the oldest that a look may be, and so how long a missed change can go unseen
-_PATIENCE_SECONDS = 0.5
+_PATIENCE_SECONDS, _PATIENCE_IF_NEEDED = 0.5, 3
 
 
 class Known(defaultdict[str, LaneState]):
@@ -67,8 +67,9 @@ class Witness:
         if self._looked_at >= since:
             return
         self.start()
+        is_needed = self._looked_at <= broken_at
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_PATIENCE_IF_NEEDED if is_needed else _PATIENCE_SECONDS):
                 while self._looked_at < since and not self._is_away:
                     self._wanted.set()
                     await self._ended.wait()

@@ -10,10 +10,11 @@ import orjson
 import pytest
 
 from habitus.client import Habitus
+from habitus.engine.publishing import Outgoing
 from habitus.schemas.decode import decode_event
 from habitus.service.decide import decide
 from habitus.storage.redis import layout
-from tests.support.deployment import Deployment, eventually
+from tests.support.deployment import Deployment, Live, eventually
 from tests.support.following import STOP, is_stopped
 from tests.support.postgres_pair import postgres_pair
 from tests.support.redis_servers import RedisServer, make_certificate, redis_sentinel
@@ -68,12 +69,24 @@ def copy_of(live, tag="", wait=0):
 
 
 @contextmanager
+def mailing(live):
+    """A step that `STOP` stops, of a client that decides by its copy."""
+    with Habitus("ada", api_url=live.deployment.api_url, tenant=live.tenant) as client:
+        yield client.step("mail", "send")(lambda: None)
+
+
+@contextmanager
 def paused(process):
     process.send_signal(signal.SIGSTOP)
     try:
         yield
     finally:
         process.send_signal(signal.SIGCONT)
+
+
+def start_worker(stack):
+    url = f"{stack.workers_path.url}?socket_timeout=600"
+    return stack.start_worker(False, HABITUS_REDIS_URL=url)
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +99,7 @@ def stack(services, tmp_path_factory):
         Deployment(replace(services, redis_url=redis.url), folder, 1) as deployment,
     ):
         deployment.redis, deployment.workers_path = redis, path
-        deployment.worker = deployment.start_worker(
-            False, HABITUS_REDIS_URL=f"{path.url}?socket_timeout=600"
-        )
+        deployment.worker = start_worker(deployment)
         deployment.start_api(HABITUS_REDIS_URL=f"{redis.url}?socket_timeout=600")
         eventually(deployment.worker.is_ready)
         yield deployment
@@ -141,23 +152,25 @@ def test_more_groups_than_one_call_takes_all_arrive(stack, live):
     events = [story.rule(*SKIP, user_id=user, id=user).event for user in users]
     assert {verdict(live, user_id=user) for user in users[::10]} == {"proceed"}
     stack.workers_path.cut()  # so that they are all owed at once
-    live.command("publish", "-", "--wait", input=events)
+    outgoing = [Outgoing.of(orjson.dumps(event)) for event in events]
+    stack.connected(lambda session: session.backend.publisher.apply(outgoing))
     stack.workers_path.mend()
     eventually(lambda: not stack.sql("SELECT FROM outbox WHERE sink = 'redis'"))
     assert {verdict(live, user_id=user) for user in users[::10]} == {"skip"}
 
 
 def test_what_workers_cannot_tell_redis_reaches_servers_and_polls_all_the_same(stack, live):
-    live.rule(*STOP)
-    with Habitus("ada", api_url=stack.api_url, tenant=live.tenant) as client:
-        assert is_stopped(client)
+    live.send("rule-saved", rule=STOP)
+    with mailing(live) as mail:
+        assert is_stopped(mail)
+        time.sleep(2 * BOUND_SECONDS)  # for its poll to settle, so that only a change ends it
         stack.workers_path.cut()
         try:
             delete(live)
-            delete(live, STOP[0])
+            delete(live, STOP["id"])
             time.sleep(BOUND_SECONDS)
             assert until_from_redis(live) == "proceed"
-            eventually(lambda: not is_stopped(client), 15)  # its poll would last for 20 s
+            eventually(lambda: not is_stopped(mail), 12)  # its poll would last for 20 s
         finally:
             stack.workers_path.mend()
     eventually(lambda: not stack.sql("SELECT FROM outbox WHERE sink = 'redis'"))
@@ -194,34 +207,34 @@ def test_counters_that_go_back_start_from_zero(stack, live):
     assert stack.connected(read) == (105, 0, 2)
 
 
+def test_each_release_answers_by_what_the_others_worker_has_written(stack, live, tmp_path):
+    old, today = Release(tmp_path).variables, stack.api_url
+    stack.worker.terminate()
+    worker = stack.start_worker(False, **old)
+    server = stack.start_api(**old)
+    with Live(stack, live.tenant) as by_old:
+        stack.api_url = today
+
+        def follow_changes():
+            for _ in range(3):
+                delete(live)
+                assert (verdict(by_old), verdict(live)) == ("proceed", "proceed")
+                live.rule(*SKIP)
+                assert (verdict(live), verdict(by_old)) == ("skip", "skip")
+
+        stack.worker.wait()
+        follow_changes()
+        worker.terminate()
+        stack.worker = start_worker(stack)
+        worker.wait()
+        follow_changes()
+    server.kill()
+
+
 def test_a_restored_installation_is_not_answered_from_the_old_ones_copies(stack, live):
     stack.sql("DELETE FROM state WHERE (tenant, kind) = ($1, 'rule')", live.tenant)
     stack.sql("UPDATE installation SET id = gen_random_uuid()")
     eventually(lambda: until_from_redis(live) == "proceed")
-
-
-def test_each_release_answers_by_what_the_others_worker_has_written(services, tmp_path):
-    old = Release(tmp_path).variables
-    with Deployment(services, tmp_path, 1) as deployment:
-        worker = deployment.start_worker(False, HABITUS_WORKER_ID="one", **old)
-        deployment.start_api(**old)
-        by_old = deployment.as_new_tenant()
-        deployment.start_api()
-        with by_old, deployment.as_new_tenant() as by_new:
-            by_new.tenant = by_new.http.headers["X-Tenant"] = by_old.tenant
-
-            def follow_changes():
-                for _ in range(3):
-                    by_old.rule(*SKIP)
-                    assert (verdict(by_new), verdict(by_old)) == ("skip", "skip")
-                    delete(by_old)
-                    assert (verdict(by_old), verdict(by_new)) == ("proceed", "proceed")
-
-            follow_changes()
-            worker.terminate()
-            worker.wait()
-            deployment.start_worker(HABITUS_WORKER_ID="one")
-            follow_changes()
 
 
 def test_sentinel_fails_over_to_a_replica_that_lags(services, tmp_path):
@@ -251,19 +264,22 @@ def test_postgres_fails_over_to_a_replica_that_lacks_a_deletion(services, tmp_pa
         own = replace(services, postgres_url=pair.direct_url, redis_url=redis.url)
         with Deployment(own, tmp_path, 1, session_seconds=30) as deployment:
             worker, _ = deployment.start_worker(False), deployment.start_api()
-            with deployment.as_new_tenant() as live:
-                _lose_a_deletion(live, pair, redis, worker)
+            with deployment.as_new_tenant() as live, mailing(live) as mail:
+                _lose_deletions(live, mail, pair, redis, worker)
 
 
-def _lose_a_deletion(live, pair, redis, worker):
+def _lose_deletions(live, mail, pair, redis, worker):
     live.rule(*SKIP)
-    live.rule("other", "conditional_skip", {"step_pattern": "b"}, "skip")
+    live.send("rule-saved", rule=STOP)
+    assert is_stopped(mail)
     assert until_from_redis(live) == "skip"
     pair.hold_replication()
     for _ in range(31):
         live.started("c")
     delete(live)
     assert verdict(live) == "proceed"
+    delete(live, STOP["id"])
+    eventually(lambda: not is_stopped(mail))
     (copy,) = copy_of(live).json()["copies"]
 
     with paused(worker):
@@ -273,6 +289,9 @@ def _lose_a_deletion(live, pair, redis, worker):
         assert of_a_new_server(live) == ("proceed", "mirror")
         for refused in (copy_of(live), copy_of(live, copy["tag"], 30)):
             assert (refused.status_code, "Postgres has lost" in refused.text) == (503, True)
+        for _ in range(15):
+            assert not is_stopped(mail)
+            time.sleep(0.1)
         redis.flush()  # now only the server knows
         assert copy_of(live).status_code == 503
         step = Events(live.tenant).started("a", id="meanwhile").event

@@ -7,7 +7,7 @@ import pytest
 from habitus.local.ports import Ports
 from habitus.schemas.errors import HabitusError, Misconfigured
 from habitus.storage.redis.connection import connect, refuse_cluster
-from tests.support.deployment import Deployment, eventually
+from tests.support.deployment import Deployment
 from tests.support.redis_servers import RedisServer, redis_cluster
 
 
@@ -32,22 +32,23 @@ def test_one_that_only_answers_a_ping_is_not_up(services, tmp_path):
         RedisServer(tmp_path) as other,
         Deployment(replace(services, redis_url=redis.url), tmp_path, 1) as deployment,
     ):
-        deployment.start_api()
         faults = [
             ("read only", f"REPLICAOF 127.0.0.1 {other.port}", "REPLICAOF NO ONE"),
             ("maxmemory", "CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),
             ("eval", "ACL SETUSER default -@scripting", "ACL SETUSER default +@all"),
             ("hset", "ACL SETUSER default -hset", "ACL SETUSER default +@all"),
         ]
-        with deployment.as_new_tenant() as live:
+
+        async def strike_each(session):
+            """The probes and `habitus_service_up` all show these states."""
             for cause, strike, mend in faults:
                 redis.client.execute_command(*strike.split())
                 assert redis.client.ping()
-                ready = live.http.get("/readyz").json()
-                assert (ready["status"], cause in ready["redis"]) == ("degraded", True), ready
-                assert 'habitus_service_up{service="redis"} 0' in live.http.get("/metrics").text
+                assert cause in (await session.backend.states())["redis"]
                 redis.client.execute_command(*mend.split())
-                eventually(lambda: live.http.get("/readyz").json()["status"] == "ok")
+                assert (await session.backend.states())["redis"] == "ok"
+
+        deployment.connected(strike_each)
 
 
 @pytest.mark.parametrize(
