@@ -23,7 +23,11 @@ from tests.support.released import Release
 from tests.support.story import Events
 
 SKIP = ("skip", "conditional_skip", {"step_pattern": "a"}, "skip")
-BOUND_SECONDS = 1  # as docs/deploy.md says
+BOUND_SECONDS = 1  # as docs/deploy.md says, and it lists these commands
+ALLOWED = (
+    "+eval +set +hget +hset +hgetall +hincrbyfloat +incrby +expire +multi +exec +ping "
+    "+publish +subscribe"
+)
 
 
 def answer(live, **fields):
@@ -94,7 +98,9 @@ def stack(services, tmp_path_factory):
     """The worker has a path to Redis of its own, on which a call would wait for ten minutes."""
     folder = tmp_path_factory.mktemp("redis")
     with (
-        RedisServer(folder) as redis,
+        RedisServer(
+            folder, f"user default on nopass ~habitus:* &habitus:* {ALLOWED} +save"
+        ) as redis,
         Relay(redis.url) as path,
         Deployment(replace(services, redis_url=redis.url), folder, 1) as deployment,
     ):
