@@ -28,15 +28,13 @@ from habitus.storage.postgres.journal import Journal
 from habitus.storage.postgres.state import PostgresSource, Store
 from habitus.streams.admin import Layout, check_layout, check_topics
 from habitus.streams.backlog import Backlog
-from habitus.streams.clients import kafka_errors, new_consumer, running
 from habitus.streams.consumer import LaneConsumer
 from habitus.streams.faust_app import App
+from habitus.streams.lane_clients import LaneClients
 from habitus.streams.merges import MergeLog
-from habitus.streams.reader import partitions_of
 
 log = structlog.get_logger()
 _HAND_OVER_SECONDS = 10
-_FETCH_BYTES, _USUAL_RECORD_BYTES = 256 * 1024, 430  # a backlog fills a fetch for every partition
 
 
 class Worker:
@@ -97,30 +95,18 @@ class Worker:
         source = PostgresSource(store.database)
         runner = Runner(config, source, journal, outbox, configure, alarms, failover)
 
-        # End offsets are asked on a connection of their own, where no fetch is waiting. They must
-        # count what lies behind an open transaction, or that topic would look idle.
-        probe = new_consumer(settings, isolation_level="read_uncommitted")
-        reader = new_consumer(
-            settings,
-            auto_offset_reset="none",
-            max_partition_fetch_bytes=max(
-                _FETCH_BYTES, settings.batch_records * _USUAL_RECORD_BYTES
-            ),
-        )
-        for client in (probe, reader):
-            await stack.enter_async_context(running(client))
-        async with kafka_errors(15):  # so that a take-over need not first learn the topics
-            await partitions_of(probe, self._topics.consumed)
-
         async def cure(cause: str) -> None:
             runner.abandon(cause)
+            app.lane_consumer.start_over(cause)
             await store.database.close()
 
         backlog = Backlog(settings)
         stack.push_async_callback(backlog.close)
         watchdog = Watchdog(settings, runner, backlog, cure)
         self._health.stall = watchdog.stall
-        app = App(settings, LaneConsumer(settings, reader, probe, runner, watchdog), self._halt)
+        clients = LaneClients(settings, outbox.close, merges.close)
+        stack.push_async_callback(clients.close)
+        app = App(settings, LaneConsumer(settings, clients, runner, watchdog), self._halt)
         add_agents(app, runner, self._halt)
         stack.push_async_callback(self._hand_over, app, runner)
         await app.start()

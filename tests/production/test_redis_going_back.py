@@ -289,7 +289,12 @@ def _lose_deletions(live, mail, pair, redis, worker):
     (copy,) = copy_of(live).json()["copies"]
 
     with paused(worker):
-        pair.fail_over(rebuild=False)
+        pair.primary.kill()
+        redis.client.client_kill_filter(_type="pubsub")
+        for _ in range(3):  # with Postgres away Redis answers on, whatever becomes of the feed
+            time.sleep(BOUND_SECONDS / 2)
+            assert verdict(live) == "proceed"
+        pair.fail_over(rebuild=False, kill=False)
         eventually(lambda: live.http.get("/v1/users/ada/rules/skip").status_code == 200)
         assert verdict(live) == "proceed"
         assert of_a_new_server(live) == ("proceed", "mirror")
