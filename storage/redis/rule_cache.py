@@ -16,7 +16,7 @@ from habitus.storage.postgres.connection import Database
 from habitus.storage.postgres.duplicates import DuplicateCheck
 from habitus.storage.postgres.state import Installation, Store
 from habitus.storage.redis import layout
-from habitus.storage.redis.connection import PROBE
+from habitus.storage.redis.connection import PROBE, connect
 from habitus.storage.redis.copies import Copies, CopyCache
 from habitus.storage.redis.layout import Head, LaneState, Write
 from habitus.storage.redis.link import Link
@@ -34,6 +34,7 @@ class RuleCache:
 
     def __init__(self, url: str, store: Store, beside: Database) -> None:
         self._link, self._store = Link(url), store
+        self._listening = connect(url)  # a listener that leaves must not look like a lost link
         self._relay, self._witness = Relay(self._link, store), Witness(beside)
         self._repeats = DuplicateCheck(store.database)
         self._copies = CopyCache(_BYTES_KEPT)
@@ -48,7 +49,7 @@ class RuleCache:
         while True:
             channel = layout.channel_of(await self._store.installation())
             with suppress(RedisError, OSError):
-                async with self._link.redis.pubsub() as listener:
+                async with self._listening.pubsub() as listener:
                     await listener.subscribe(channel)
                     unheard = _Unheard(self._witness)
                     while messages := await _next_messages(listener):
@@ -121,6 +122,7 @@ class RuleCache:
         self._relay.close()
         await self._witness.close()
         await self._repeats.close()
+        await self._listening.aclose()
         await self._link.close()
 
     async def _fill(
