@@ -12,10 +12,11 @@ from habitus.schemas.outputs import RuleCommand
 from habitus.schemas.settings import Settings, load_settings
 
 with needs_extra("kafka"):
-    from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+    from aiokafka import ConsumerRecord, TopicPartition
     from aiokafka.errors import KafkaError
 
     from habitus.schemas.kafka import connection_options, raise_if_misconfigured
+    from habitus.schemas.kafka_consumer import Consumer
 
 log = logging.getLogger("habitus.client")
 
@@ -61,7 +62,7 @@ class Subscriber:
         self._in_hand: ConsumerRecord | None = None
 
     async def __aenter__(self) -> Self:
-        self._consumer = AIOKafkaConsumer(
+        self._consumer = Consumer(
             self._settings.topic_prefix + RuleCommand.TOPIC,
             **connection_options(self._settings),
             group_id=self._group,

@@ -3,8 +3,6 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
-import msgspec
-
 from habitus.engine.interfaces import Seen
 from habitus.engine.outbox import Acknowledge, Forward, Item, Refuse, Send
 from habitus.engine.receipts import next_ticket
@@ -22,6 +20,7 @@ from habitus.schemas.ids import fingerprint
 from habitus.schemas.outputs import DeadLetter, RuleCommand
 from habitus.schemas.partitions import Lane, partition_of, role_key
 from habitus.schemas.policy import Policy
+from habitus.schemas.times import check_time
 
 _COMMAND = RuleCommand.TYPE  # a model's class attribute is slow to read
 
@@ -157,8 +156,9 @@ class Dispatcher:
 
     def _forward(self, decoded: DecodedRecord, lane: Lane) -> Forward:
         key = decoded.event.user_id if decoded.event else ""
-        position = position_of(decoded.record)
-        return Forward(self._topics.inbox[lane.side], key, lane.partition, position, decoded.origin)
+        inbox, record = self._topics.inbox[lane.side], decoded.record
+        position = position_of(record)
+        return Forward(inbox, key, lane.partition, position, decoded.origin, record.timestamp)
 
     def _publish(self, outputs: list[Json], output: BatchOutput) -> None:
         for one in outputs:
@@ -234,10 +234,10 @@ def _deliver_one(core: Core, lane: Lane, one: Input, arrived: int | None) -> Eff
 
 def _refuse(one: Input, refusal: Refusal, output: BatchOutput) -> None:
     origin, record, headers = one.decoded.origin, one.decoded.record, one.decoded.headers
-    letter = dead_letter(refusal, record.value, origin.source, origin.timestamp, headers)
+    letter = dead_letter(refusal, record.value or b"", origin.source, origin.timestamp, headers)
     if one.envelope is not None:
         letter["caused_by"] = one.envelope.root
-    output.items.append(Refuse(letter, position_of(record)))
+    output.items.append(Refuse(letter, position_of(record), record.timestamp))
     output.dead_letters[refusal.reason] += 1
     output.points_to_records = True
 
@@ -251,8 +251,12 @@ def _message(lane: Lane, decoded: DecodedRecord) -> Input:
     """A record that is no event: another lane's message, or else one to refuse."""
     if decoded.refusal is None:
         try:
-            envelope = decode_envelope(decoded.record.value)
-        except msgspec.DecodeError as error:
+            envelope = decode_envelope(decoded.record.value or b"")
+            if "\x00" in envelope.tenant or "\x00" in envelope.owner:
+                raise ValueError("a name holds a NUL")
+            check_time(envelope.time)
+            check_time(envelope.stamp)
+        except (ValueError, OverflowError, RecursionError) as error:
             decoded.refusal = Refusal("malformed", f"not a message between workers: {error}")
         else:
             identity = fingerprint(envelope.tenant, lane.name, f"\x00{envelope.id}")

@@ -65,7 +65,7 @@ class Commit:
         """About how much memory it holds until it is sent."""
         size = _BYTES_A_ROW * (len(self.rows) + len(self.seen) + len(self.originals))
         size += sum([len(row.body) for row in self.rows if row.body])
-        size += sum([len(record.value) for record in self.originals.values()])
+        size += sum([len(record.value or b"") for record in self.originals.values()])
         return size + sum(len(row.payload) for row in self.outbox)
 
 

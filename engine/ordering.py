@@ -3,33 +3,41 @@
 from contextlib import suppress
 from itertools import accumulate, chain, groupby, repeat
 from operator import attrgetter
+from typing import cast
 
 import msgspec
 
 from habitus.engine.records import Batch, DecodedRecord, LaneBatch, LogRecord, Origin, headers_of
 from habitus.engine.topics import DEFAULT_TIME, ORIGIN, SEQUENCE, TYPES_WITH_A_TOPIC, Topics
+from habitus.schemas.cloud_events import SPEC_VERSION, has_attributes
 from habitus.schemas.decode import decode_event, decode_plain_events
-from habitus.schemas.errors import Refusal, blame
+from habitus.schemas.errors import UNREADABLE, Reason, Refusal, blame
 from habitus.schemas.policy import Policy
+from habitus.schemas.times import check_time
 
 _RANKS = {name: rank for rank, name in enumerate((*TYPES_WITH_A_TOPIC, "result-flagged"))}
-_HEEDED = frozenset((DEFAULT_TIME, "ce_specversion"))  # headers that change what is decoded
+_HEEDED = frozenset((DEFAULT_TIME, SPEC_VERSION))  # headers that change what is decoded
 _decode_origin = msgspec.json.Decoder(Origin).decode
 
 
 def read_record(record: LogRecord, topics: Topics, policy: Policy) -> DecodedRecord | None:
     """None for a tombstone or a blank."""
     value, topic, time = record.value, record.topic, record.timestamp
-    if not value or value.isspace():
-        return None
     headers = headers_of(record) if record.headers else {}
     decoded = DecodedRecord(record, headers)
+    if not value or value.isspace():
+        if UNREADABLE in headers:
+            reason, _, detail = headers[UNREADABLE].decode().partition(":")
+            decoded.refusal = Refusal(cast(Reason, reason), detail)
+            return decoded
+        if not has_attributes(headers):  # or else it is a CloudEvent with no data
+            return None
+        value = b""
     if topic in topics.inboxes:
         if ORIGIN not in headers:
             return decoded
-        with suppress(msgspec.DecodeError):
-            origin = decoded.forwarded_from = _decode_origin(headers[ORIGIN])
-            topic, time = origin.position.topic, origin.timestamp
+        if origin := _origin(headers[ORIGIN]):
+            decoded.forwarded_from, topic, time = origin, origin.position.topic, origin.timestamp
     if DEFAULT_TIME in headers:
         given = _number(headers[DEFAULT_TIME])
         time = given if given is not None and abs(given) < 6e13 else time
@@ -42,6 +50,17 @@ def read_record(record: LogRecord, topics: Topics, policy: Policy) -> DecodedRec
     except Exception as error:
         decoded.refusal = blame(error)
     return decoded
+
+
+def _origin(header: bytes) -> Origin | None:
+    """None for one that no worker can have written, and no dead letter could name."""
+    with suppress(ValueError, RecursionError):
+        origin = _decode_origin(header)
+        topic, *numbers = origin.position
+        check_time(origin.timestamp)
+        if len(str(topic)) < 250 and all(abs(int(number)) < 2**63 for number in numbers):
+            return origin
+    return None
 
 
 def _read_topic(records: list[LogRecord], topics: Topics, policy: Policy) -> list[DecodedRecord]:

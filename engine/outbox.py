@@ -7,14 +7,27 @@ import msgspec
 import orjson
 
 from habitus.engine.receipts import Receipt, listener_of, next_ticket
-from habitus.engine.records import LogRecord, Origin
-from habitus.engine.topics import MAX_RECORD_BYTES, ORIGIN, WAIT, Topics
-from habitus.schemas.dead_letters import with_original
+from habitus.engine.records import LogRecord, Origin, headers_of, is_whole
+from habitus.engine.topics import (
+    DEFAULT_TIME,
+    MAX_RECORD_BYTES,
+    ORIGIN,
+    SEQUENCE,
+    SERVED,
+    WAIT,
+    Topics,
+)
+from habitus.schemas.cloud_events import CLOUD_HEADERS
+from habitus.schemas.dead_letters import dead_letter, with_original
 from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import DeadLetter
 from habitus.schemas.partitions import Position
 
 Originals = Mapping[Position, LogRecord]
+# Only those that are read: a publisher's own may leave no room for the origin.
+_FORWARDED_HEADERS = frozenset((SEQUENCE, DEFAULT_TIME, WAIT, SERVED, *CLOUD_HEADERS))
+_GONE = b'"the event has passed the retention of its topic"'
 
 
 class _Item(msgspec.Struct, array_like=True, tag=True, gc=False):
@@ -39,6 +52,7 @@ class Forward(_Item):
     partition: int
     position: Position
     origin: Origin
+    timestamp: int | None = None  # of the record at `position`
 
 
 class Refuse(_Item):
@@ -46,6 +60,7 @@ class Refuse(_Item):
 
     letter: Json
     position: Position
+    timestamp: int | None = None
 
 
 class Acknowledge(_Item):
@@ -96,24 +111,44 @@ def render(
             own = records[len(records) - item.items :]
             receipts += _receipts(item, [r.value for r in own if r.partition is None], topics)
         elif isinstance(item, Refuse):
-            records.append(_dead_letter(item, originals.get(item.position), topics))
+            records.append(_dead_letter(item, _original(item, originals), topics))
         else:
-            records.append(_forwarded(item, originals.get(item.position)))
+            records.append(_forwarded(item, _original(item, originals)))
     return records, receipts
 
 
+def refused_instead(record: Rendered, topics: Topics) -> Rendered | None:
+    """For a record that Kafka will never take. If it is a forwarded event, its dead letter."""
+    if not isinstance(item := record.item, Forward):
+        return None
+    refusal = Refusal("too_large", "with its headers, the event is too large to be forwarded")
+    origin, headers = item.origin, dict(record.headers)
+    letter = dead_letter(refusal, record.value, origin.source, origin.timestamp, headers)
+    original = LogRecord(*item.position, origin.timestamp, record.value)
+    return _dead_letter(Refuse(letter, item.position), original, topics)
+
+
+def _original(item: Forward | Refuse, originals: Originals) -> LogRecord | None:
+    """A topic that was made anew has other records at the same offsets."""
+    record = originals.get(item.position)
+    if record and item.timestamp in (None, record.timestamp) and is_whole(record):
+        return record
+    return None
+
+
 def _dead_letter(item: Refuse, original: LogRecord | None, topics: Topics) -> Rendered:
-    value = orjson.dumps(with_original(item.letter, original.value if original else None))
+    raw = (original.value or b"") if original else None
+    value = orjson.dumps(with_original(item.letter, raw))
     key = item.letter["user_id"] or ""
     return Rendered(topics.output_of[DeadLetter.TYPE], None, key, value, [], item)
 
 
 def _forwarded(item: Forward, original: LogRecord | None) -> Rendered:
     """If Kafka has dropped the event meanwhile, its lane makes a dead letter that says where."""
-    value = original.value if original else b'"the event has passed the retention of its topic"'
-    kept = [
-        (n, v) for n, v in (original.headers if original else ()) if n != ORIGIN and v is not None
-    ]
+    value, found = _GONE, {}
+    if original is not None:
+        value, found = original.value or b"", headers_of(original)
+    kept = [(name, text) for name, text in found.items() if name in _FORWARDED_HEADERS]
     headers = [*kept, (ORIGIN, msgspec.json.encode(item.origin))]
     return Rendered(item.topic, item.partition, item.key, value, headers, item)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from habitus.schemas.envelope import Event, Json
-from habitus.schemas.errors import Refusal
+from habitus.schemas.errors import UNREADABLE, Refusal
 from habitus.schemas.partitions import Lane, Position
 
 FILE = ""  # the topic of a record that was read from a file; its offset is its line
@@ -81,3 +81,8 @@ def count_records(batch: Batch) -> int:
 
 def headers_of(record: LogRecord) -> dict[str, bytes]:
     return {name: value for name, value in record.headers if value is not None}
+
+
+def is_whole(record: LogRecord) -> bool:
+    """False for one that only stands for what could not be read."""
+    return all(name != UNREADABLE for name, _ in record.headers)

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import orjson
 
-from habitus.schemas.decode import Headers, peek
+from habitus.schemas.cloud_events import Headers
+from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.ids import derive

@@ -4,8 +4,7 @@ The structs in `catalog.py` are the only judge of an event. Bytes that fit one a
 single pass. All others are parsed and normalised, and then held to the same struct.
 """
 
-import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, reduce
 from itertools import repeat
@@ -15,14 +14,14 @@ from typing import Any
 import msgspec
 
 from habitus.schemas.catalog import EVENT_TYPES, find_type
+from habitus.schemas.cloud_events import Headers, has_attributes, unwrapped
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.normalise import convert, read_model
-from habitus.schemas.parsing import clean_text, is_plain, parse_json
+from habitus.schemas.parsing import is_plain, parse_json
 from habitus.schemas.policy import Policy
 from habitus.schemas.times import check_time, parse_time
 
-Headers = Mapping[str, bytes]
 _OPTIONAL_IDS = ("type", "time", "tenant", "uow_id", "agent_id", "role_id", "actor_id")
 _PARTS = ("step", "error", "metrics")  # whose keys are ours, not the publisher's
 _DEEPEST = 200
@@ -41,7 +40,7 @@ def decode_event(
         raise Refusal(
             "too_large", f"the event has {len(raw)} bytes; the limit is {policy.max_event_bytes}"
         )
-    if is_plain(raw, policy.max_event_depth) and not (headers and "ce_specversion" in headers):
+    if is_plain(raw, policy.max_event_depth) and not (headers and has_attributes(headers)):
         try:
             return _with_time(_decoder(topic_type).decode(raw), time)
         except ValueError:
@@ -86,20 +85,10 @@ def _with_time(event: Event, default: int) -> Event:
 
 def read_fields(raw: bytes, headers: Headers | None = None, max_depth: int = _DEEPEST) -> Json:
     """The event's fields, unchecked: out of any CloudEvent, and without those left unset."""
-    parsed = parse_json(raw, max_depth)
+    parsed = {} if not raw and has_attributes(headers) else parse_json(raw, max_depth)
     if not isinstance(parsed, dict):
         raise Refusal("malformed", "an event is a JSON object")
-    fields: Json = parsed
-    if headers and "ce_specversion" in headers:
-        attributes = {
-            name[3:]: clean_text(value.decode(errors="replace"))
-            for name, value in headers.items()
-            if name.startswith("ce_")
-        }
-        fields = _from_cloud_event({**attributes, "data": fields}, max_depth)
-    elif "specversion" in fields:
-        fields = _from_cloud_event(fields, max_depth)
-    fields = _lower_names(fields)
+    fields = _lower_names(unwrapped(parsed, headers, max_depth))
     for part in _PARTS:
         if isinstance(fields.get(part), dict):
             fields[part] = _lower_names(fields[part])
@@ -132,18 +121,3 @@ def _lower_names(fields: dict[str, Any]) -> dict[str, Any]:
     return {name.lower(): value for name, value in fields.items()} | {
         name: value for name, value in fields.items() if name.islower()
     }
-
-
-def _from_cloud_event(event: Json, max_depth: int) -> Json:
-    data: Any = event.get("data") or {}
-    if isinstance(event.get("data_base64"), str):
-        try:
-            data = parse_json(base64.b64decode(event["data_base64"]), max_depth)
-        except ValueError:
-            raise Refusal("malformed", "data_base64: not base64") from None
-    if not isinstance(data, dict):
-        raise Refusal("invalid_event", "data: a CloudEvent's data must be a JSON object")
-    own = {name: event[name] for name in ("id", "type", "time") if event.get(name) is not None}
-    if isinstance(own.get("type"), str):
-        own["type"] = own["type"].rpartition(".")[2]
-    return {**data, **own}

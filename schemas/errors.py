@@ -18,6 +18,9 @@ Reason = Literal[
     "forbidden",
     "internal_error",
 ]
+# The header of an empty record that stands for one which could not be read: "<reason>:<detail>".
+# No publisher can set it, since no bytes decode to a lone surrogate.
+UNREADABLE = "\ud800unreadable"
 
 
 class HabitusError(Exception):

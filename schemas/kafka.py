@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from aiokafka.conn import AIOKafkaConnection
 from aiokafka.errors import (
     IllegalSaslStateError,
     KafkaError,
@@ -16,6 +15,8 @@ from aiokafka.errors import (
 from aiokafka.protocol.admin import SaslHandShakeRequest
 
 from habitus.schemas.errors import Misconfigured
+from habitus.schemas.kafka_sessions import CLIENT_ID, Connection, renew_sessions
+from habitus.schemas.kafka_tokens import NoToken, tokens_for
 from habitus.schemas.settings import Settings
 
 _SECONDS = 3
@@ -27,20 +28,25 @@ def connection_options(settings: Settings) -> dict[str, Any]:
     protocol = settings.kafka_security_protocol
     options: dict[str, Any] = {
         "bootstrap_servers": [server.strip() for server in settings.address("kafka").split(",")],
-        "client_id": "habitus",
+        "client_id": CLIENT_ID,
         "security_protocol": protocol,
     }
     if protocol.endswith("SSL"):
         options["ssl_context"] = _tls(settings)
     if protocol.startswith("SASL"):
-        username, password = settings.kafka_sasl_username, settings.kafka_sasl_password
-        if username is None or password is None:
-            missing = "PASSWORD" if username else "USERNAME"
-            raise Misconfigured(f"HABITUS_KAFKA_SASL_{missing}: {protocol} needs it")
-        options["sasl_mechanism"] = settings.kafka_sasl_mechanism
-        options["sasl_plain_username"] = username
-        options["sasl_plain_password"] = password.get_secret_value()
+        renew_sessions()
+        options |= {"sasl_mechanism": settings.kafka_sasl_mechanism, **_credentials(settings)}
     return options
+
+
+def _credentials(settings: Settings) -> dict[str, Any]:
+    if settings.kafka_sasl_mechanism == "OAUTHBEARER":
+        return {"sasl_oauth_token_provider": tokens_for(settings)}
+    username, password = settings.kafka_sasl_username, settings.kafka_sasl_password
+    if username is None or password is None:
+        missing, protocol = "PASSWORD" if username else "USERNAME", settings.kafka_security_protocol
+        raise Misconfigured(f"HABITUS_KAFKA_SASL_{missing}: {protocol} needs it")
+    return {"sasl_plain_username": username, "sasl_plain_password": password.get_secret_value()}
 
 
 def _tls(settings: Settings) -> ssl.SSLContext:
@@ -69,8 +75,16 @@ def _reading(setting: str, if_malformed: str) -> Iterator[None]:
 
 
 async def raise_if_misconfigured(owner: Any) -> None:
-    """`owner` is a producer, consumer or admin client. Only its bootstrap servers are asked."""
+    """`owner` is a producer, consumer or admin client. Only its bootstrap servers are asked.
+
+    Where the source of its tokens is away, it raises an `Unavailable` that says so.
+    """
     client = getattr(owner, "client", None) or owner._client
+    if client._sasl_oauth_token_provider is not None:
+        try:
+            await client._sasl_oauth_token_provider.token()
+        except NoToken as error:
+            raise type(error.fault)(str(error.fault)) from None
     for fault in await asyncio.gather(*(_fault(client, *host[:2]) for host in client.hosts)):
         if fault:
             raise Misconfigured(fault) from None
@@ -87,14 +101,17 @@ async def _fault(client: Any, host: str, port: int) -> str | None:
             sasl_mechanism=client._sasl_mechanism,
             sasl_plain_username=client._sasl_plain_username,
             sasl_plain_password=client._sasl_plain_password,
+            sasl_oauth_token_provider=client._sasl_oauth_token_provider,
         )
     except ssl.SSLCertVerificationError as error:
         return f"HABITUS_KAFKA_SSL_CAFILE: cannot trust {broker}: {error.verify_message}"
-    except SaslAuthenticationFailed:
+    except SaslAuthenticationFailed as error:
+        if tokens := client._sasl_oauth_token_provider:
+            return f"{tokens.setting}: {broker} refuses its token ({error.args[0]})"
         return f"HABITUS_KAFKA_SASL_USERNAME, HABITUS_KAFKA_SASL_PASSWORD: {broker} refuses them"
     except UnsupportedSaslMechanismError:
         return f"HABITUS_KAFKA_SASL_MECHANISM: {broker} does not offer {client._sasl_mechanism}"
-    except (ConnectionRefusedError, TimeoutError):
+    except (ConnectionRefusedError, TimeoutError, NoToken):
         return None
     except _AWAY as error:
         if isinstance(error, IllegalSaslStateError):
@@ -110,7 +127,7 @@ async def _fault(client: Any, host: str, port: int) -> str | None:
 
 async def _greet(host: str, port: int, **options: Any) -> list[str]:
     """Connects. If that took no SASL, returns the mechanisms that the broker would have wanted."""
-    connection = AIOKafkaConnection(host, port, client_id="habitus", **options)
+    connection = Connection(host, port, client_id=CLIENT_ID, **options)
     try:
         async with asyncio.timeout(_SECONDS):
             await connection.connect()

@@ -61,9 +61,21 @@ class Settings(FromEnvironment, Policy):
     retention_days: Annotated[float, Field(gt=0, le=100_000)] = 7
 
     kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = (
+        "PLAIN"
+    )
     kafka_sasl_username: str | None = None
     kafka_sasl_password: SecretStr | None = None
+    kafka_sasl_oauthbearer_token_endpoint_url: (
+        Annotated[str, Field(pattern=r"^https?://")] | None
+    ) = None
+    kafka_sasl_oauthbearer_client_id: str | None = None
+    kafka_sasl_oauthbearer_client_secret: SecretStr | None = None
+    kafka_sasl_oauthbearer_scope: str | None = None
+    kafka_sasl_oauthbearer_cafile: Path | None = None
+    kafka_sasl_oauthbearer_token_file: Path | None = None
+    kafka_sasl_oauthbearer_token_provider: str | None = None
+    kafka_sasl_oauthbearer_extensions: str = ""
     kafka_ssl_cafile: Path | None = None
     kafka_ssl_certfile: Path | None = None
     kafka_ssl_keyfile: Path | None = None

@@ -15,7 +15,7 @@ _FRACTIONS = [f".{rest:03d}Z" for rest in range(SECOND)]
 # As seconds this is the year 5138, and as milliseconds 1973.
 _MILLISECONDS_FROM = 100_000_000_000
 # The years 2 to 9000, which leaves room to add any retention and any zone's offset.
-_EARLIEST, _LATEST = -62_100_000_000_000, 221_845_392_000_000
+_EARLIEST, LATEST = -62_100_000_000_000, 221_845_392_000_000
 
 
 def parse_time(value: object) -> int:
@@ -27,7 +27,7 @@ def parse_time(value: object) -> int:
             except (ValueError, TypeError):
                 pass
             else:
-                return time if _EARLIEST <= time <= _LATEST else check_time(time)
+                return time if _EARLIEST <= time <= LATEST else check_time(time)
         value = _from_text(value.strip())
     if isinstance(value, datetime):
         aware = value if value.tzinfo else value.replace(tzinfo=UTC)
@@ -40,7 +40,7 @@ def parse_time(value: object) -> int:
 
 
 def check_time(milliseconds: float) -> int:
-    if not _EARLIEST <= milliseconds <= _LATEST:
+    if not _EARLIEST <= milliseconds <= LATEST:
         raise ValueError("outside the years 2 to 9000")
     return round(milliseconds)
 

@@ -107,7 +107,7 @@ class CommandFeed:
     def _take(self, record: LogRecord) -> None:
         try:
             head = _decode_head(record.value or b"")
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except (ValueError, RecursionError):
             return  # habitus did not write it
         for wait in self._waits.get(head.id, ()):
             wait.record = record

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from habitus.engine.records import LogRecord, headers_of
+from habitus.engine.records import LogRecord, headers_of, is_whole
 from habitus.engine.topics import Topics
 from habitus.schemas.catalog import find_type
 from habitus.schemas.decode import peek
@@ -93,7 +93,7 @@ async def whole(session: Session, letter_id: str) -> Json:
     (letter,) = await marked(session, await with_ids(session, [letter_id]))
     if letter["truncated"] and (record := (await originals(session, [letter])).get(letter["id"])):
         try:
-            text, encoding = record.value.decode(), "utf-8"
+            text, encoding = (record.value or b"").decode(), "utf-8"
         except UnicodeDecodeError:
             text, encoding = base64.b64encode(record.value).decode(), "base64"
         letter |= {"original": text, "original_encoding": encoding, "truncated": False}
@@ -126,7 +126,11 @@ async def originals(session: Session, letters: Sequence[Json]) -> dict[str, LogR
         waiting = [place for place in waiting if place not in near]
     found = {letter_id: records[place] for letter_id, place in places.items() if place in records}
     # A topic that was made anew has other records at the same offsets.
-    return {i: record for i, record in found.items() if _tenant_of(record) == session.tenant}
+    return {
+        letter_id: record
+        for letter_id, record in found.items()
+        if _tenant_of(record) == session.tenant and is_whole(record)
+    }
 
 
 async def parked_outputs(session: Session, limit: int) -> list[Json]:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
@@ -100,14 +100,20 @@ async def earlier_command(backend: Backend, event: StepEvent, wanted: str) -> Js
         since = location.at - backend.clock_skew_ms
         async with aclosing(backend.log.read_since([topic], since, key=event.user_id)) as records:
             async for record in records:
-                if wanted.encode() in record.value:
+                if _is_command(record, wanted):
                     command: Json = orjson.loads(record.value)
-                    if command["id"] == wanted and (
-                        shown := await as_it_stands(backend.store, command, record.timestamp)
-                    ):
+                    if shown := await as_it_stands(backend.store, command, record.timestamp):
                         return shown
     detail = f"id: was used before, and no command for it is left in {backend.log.name}"
     raise Refusal("invalid_event", detail)
+
+
+def _is_command(record: LogRecord, wanted: str) -> bool:
+    """Another program may have put anything on the topic."""
+    with suppress(ValueError):
+        if wanted.encode() in (record.value or b""):
+            return RuleCommand.model_validate_json(record.value).id == wanted
+    return False
 
 
 class _Standing(Enum):
@@ -193,7 +199,6 @@ async def _published(caller: Session, user_id: str, event_id: str, number: int) 
             reading = caller.backend.log.read_since([topic], since, key=user_id)
             async with aclosing(reading) as records:
                 async for record in records:
-                    raw: bytes = record.value or b""
-                    if wanted.encode() in raw and orjson.loads(raw)["id"] == wanted:
+                    if _is_command(record, wanted):
                         return await _unless_erased(caller, record)
     return None

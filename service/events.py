@@ -8,7 +8,8 @@ import orjson
 
 from habitus.engine.publishing import Outgoing
 from habitus.schemas.clock import wall_clock
-from habitus.schemas.decode import Headers, decode_event, read_fields
+from habitus.schemas.cloud_events import Headers
+from habitus.schemas.decode import decode_event, read_fields
 from habitus.schemas.envelope import Event, Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.steps import StepEvent

@@ -196,6 +196,6 @@ async def _records(
             is_anybodys = user_id is None or known.get("type") == SpansObserved.TYPE
             if ours and (is_anybodys or known.get("user_id", user_id) == user_id):
                 found.setdefault(record.topic, []).append(record)
-                if (most_bytes := most_bytes - len(record.value)) < 0:
+                if (most_bytes := most_bytes - len(record.value or b"")) < 0:
                     raise Refusal("too_large", "since: too many events; choose a later time")
     return {topic: sorted(run, key=attrgetter("timestamp")) for topic, run in found.items()}

@@ -9,6 +9,7 @@ from habitus.engine.publishing import Outgoing
 from habitus.engine.receipts import Outcome
 from habitus.engine.records import LogRecord, headers_of
 from habitus.engine.topics import DEFAULT_TIME, Topics
+from habitus.schemas.cloud_events import CLOUD_HEADERS, has_attributes
 from habitus.schemas.decode import decode_event, read_fields
 from habitus.schemas.envelope import Event, Json, Model
 from habitus.schemas.errors import Reason, Refusal
@@ -90,8 +91,9 @@ def _prepare(
         detail = f"{name} no longer has the event, and the letter has only its start"
         return Resent(letter_id=letter_id, outcome="lost", detail=detail)
     time = parse_time(letter["time"])
-    headers = {n: v for n, v in (headers_of(record) if record else {}).items() if n[:3] == "ce_"}
-    raw = record.value if record else original_bytes(letter)
+    found = headers_of(record) if record else {}
+    headers = {n: v for n, v in found.items() if n in CLOUD_HEADERS and has_attributes(found)}
+    raw = (record.value or b"") if record else original_bytes(letter)
     try:
         if body is not None:
             raw, headers = _corrected(body, headers, session.tenant), {}

@@ -15,14 +15,16 @@ from habitus.memory.kernel.context import Reader
 from habitus.memory.rules.questions import QUESTIONS, approval_of
 from habitus.schemas.decode import peek
 from habitus.schemas.envelope import Json
+from habitus.schemas.errors import Refusal
 from habitus.schemas.ids import derive
 from habitus.schemas.outputs import DecisionRequest
-from habitus.schemas.parsing import clean_text
+from habitus.schemas.parsing import clean_text, parse_json
 from habitus.schemas.times import parse_time
 from habitus.service.backend import Store
 from habitus.service.erasure import Erasures, people_named
 
 _ERASURE = "user_erased"  # its receiver has copies of its own to erase
+_LONGEST_KEY, _DEEPEST = 255, 250  # that an index holds, and that orjson writes
 
 
 class Delivery(NamedTuple):
@@ -46,7 +48,8 @@ class Delivery(NamedTuple):
         tenant, user_id, kind, output_id = (
             clean_text(str(output.get(name, ""))) for name in ("tenant", "user_id", "type", "id")
         )
-        return cls(tenant or "default", output_id, derive(tenant, user_id, kind), body, now)
+        line = derive(tenant, user_id, kind)
+        return cls(tenant[:_LONGEST_KEY] or "default", output_id[:_LONGEST_KEY], line, body, now)
 
     @property
     def last_attempt(self) -> tuple[object, ...]:
@@ -55,8 +58,8 @@ class Delivery(NamedTuple):
 
 def output_in(body: bytes) -> Json:
     """Empty for what some other program has put on the topic."""
-    with suppress(orjson.JSONDecodeError):
-        if isinstance(output := orjson.loads(body), dict):
+    with suppress(Refusal):
+        if isinstance(output := parse_json(body, _DEEPEST), dict):
             return output
     return {}
 

@@ -11,6 +11,7 @@ from aiokafka.errors import KafkaError
 from habitus.engine.topics import MAX_RECORD_BYTES
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.kafka import connection_options, raise_if_misconfigured
+from habitus.schemas.kafka_consumer import Consumer
 from habitus.schemas.settings import Settings
 
 # A connection serves one request at a time, so this is also the longest that a seek can wait.
@@ -32,7 +33,7 @@ def new_consumer(settings: Settings, **options: Any) -> AIOKafkaConsumer:
         "isolation_level": "read_committed",
         "fetch_max_wait_ms": _FETCH_WAIT_MS,
     }
-    return AIOKafkaConsumer(**connection_options(settings), **(defaults | options))
+    return Consumer(**connection_options(settings), **(defaults | options))
 
 
 @asynccontextmanager

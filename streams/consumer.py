@@ -112,10 +112,6 @@ class Fetcher:
             fetched = await self._reader.getmany(timeout_ms=seconds * 1000)
         except OffsetOutOfRangeError as error:
             raise Unavailable(f"Kafka: {error}") from None  # starting over says what was lost
-        except UnicodeDecodeError:
-            raise HabitusError(
-                "Kafka holds a record with a header name that is not UTF-8"
-            ) from None
         self._is_awaited = self._is_awaited or not all(map(_is_served, chain(*fetched.values())))
         self._roles_are_awaited = self._roles_are_awaited or any(
             is_urgent(record.key, record.value)

@@ -66,10 +66,13 @@ class Listener:
             try:
                 fetched = await self._consumer.getmany(timeout_ms=1000)
                 for record in (r for records in fetched.values() for r in records if r.key == own):
-                    receipt = _decode_receipt(record.value)
+                    try:
+                        receipt = _decode_receipt(record.value or b"")
+                    except (ValueError, RecursionError):
+                        continue  # no worker wrote it
                     if chain := self._chains.get(receipt.ticket.rpartition(":")[0]):
                         chain.take(receipt)
-            except (KafkaError, msgspec.DecodeError) as error:
+            except KafkaError as error:
                 log.warning("cannot read receipts", cause=type(error).__name__)
                 await asyncio.sleep(0.5)
 

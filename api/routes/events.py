@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from habitus.api.http import Caller, caller_of
 from habitus.api.metrics import decided_from
+from habitus.schemas import cloud_events
 from habitus.schemas.envelope import Json
 from habitus.schemas.errors import Refusal
 from habitus.schemas.outputs import RuleCommand
@@ -43,10 +44,15 @@ async def publish_events(
     wait: Annotated[bool, Query(description="Answer once the events are applied.")] = False,
 ) -> Response:
     """Publish one event or a list. Bad events among good ones become dead letters."""
-    body = parse_json(await request.body(), caller.settings.max_event_depth + 1)
+    body, headers = await _read(request, caller.settings.max_event_depth + 1)
     if not isinstance(body, dict | list):
         raise Refusal("malformed", "the body is an event, or a list of them")
-    raws = [_prepared(request, caller, one) for one in (body if isinstance(body, list) else [body])]
+    listed = body if isinstance(body, list) else [body]
+    if len(listed) > 1 and "ce_id" in headers and not cloud_events.names_a_format(headers):
+        raise Refusal(
+            "invalid_event", "ce-id: would make the events of a list repeats of its first"
+        )
+    raws = [_prepared(request, caller, one, headers) for one in listed]
     if wait:
         return _json(200, {"outputs": await events.apply(caller, raws)})
     faults = await events.publish(caller, raws)
@@ -71,15 +77,22 @@ _IN_ORDER = {
 async def decide(request: Request) -> Response:
     """Answer a step event with its command. The same id always gets the same command."""
     caller = await caller_of(request)
-    body = parse_json(await request.body(), caller.settings.max_event_depth)
-    raw, in_order = _prepared(request, caller, body), request.query_params.get("in_order") == "true"
+    raw = _prepared(request, caller, *await _read(request, caller.settings.max_event_depth))
+    in_order = request.query_params.get("in_order") == "true"
     command, path = await events.answer_step(caller, raw, in_order=in_order)
     decided_from[path].inc()
     return _json(200, command)
 
 
-def _prepared(request: Request, caller: Session, event: Any) -> bytes:
-    headers = {f"ce_{n[3:].decode()}": v for n, v in request.headers.raw if n.startswith(b"ce-")}
+async def _read(request: Request, max_depth: int) -> tuple[Any, cloud_events.Headers]:
+    """A binary CloudEvent with no data has no body."""
+    raw, headers = await request.body(), cloud_events.from_http(request.headers.raw)
+    return {} if headers and not raw else parse_json(raw, max_depth), headers
+
+
+def _prepared(
+    request: Request, caller: Session, event: Any, headers: cloud_events.Headers
+) -> bytes:
     return events.completed(caller, event, headers, tenant_named="x-tenant" in request.headers)
 
 

@@ -16,6 +16,7 @@ from habitus.engine.outbox import (
     Refuse,
     Rendered,
     pack,
+    refused_instead,
     render,
     unpack_items,
 )
@@ -73,7 +74,10 @@ class Outbox:
             if await self._try(records) is None:
                 return
             for record in records:  # to find those at fault
-                if (error := await self._try([record])) is not None:
+                error = await self._try([record])
+                if error is not None and (letter := refused_instead(record, self._topics)):
+                    record, error = letter, await self._try([letter])
+                if error is not None:
                     log.error("parked an output", topic=record.topic, cause=error)
                     await self._journal.park(record.topic, error, pack(record.item))
 
