@@ -3,6 +3,8 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
+import msgspec
+
 from habitus.engine.interfaces import Seen
 from habitus.engine.outbox import Acknowledge, Forward, Item, Refuse, Send
 from habitus.engine.receipts import next_ticket

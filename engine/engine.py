@@ -163,6 +163,8 @@ class Engine:
         through = max([some[-1].timestamp for some in batch.records.values()])
         ranges = {t: (some[0].offset, some[-1].offset + 1) for t, some in batch.records.items()}
         step = Progress(last.lane, last.epoch, last.batch + 1, batch.offsets, through, ranges)
+        newest = {t: (some[-1].offset, some[-1].timestamp) for t, some in batch.records.items()}
+        step.last_read = last.last_read | newest
         # What was refused leaves no trace in the state, so a replay passes over it.
         return step if refusal is None else replace(step, ranges={})
 

@@ -13,6 +13,7 @@ T = TypeVar("T")
 _BYTES_A_ROW = 256
 # An input's fingerprint, the log's time for it, and its offset, lane and topic.
 Seen = tuple[bytes, int, int, str, str]
+LastRead = tuple[int, int]  # a record's offset, and the log's time for it
 
 
 class Location(NamedTuple):
@@ -32,6 +33,7 @@ class Progress:
     offsets: dict[str, int]
     through: int
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    last_read: dict[str, LastRead] = field(default_factory=dict)  # by topic
 
 
 @dataclass

@@ -56,9 +56,9 @@ def _origin(header: bytes) -> Origin | None:
     """None for one that no worker can have written, and no dead letter could name."""
     with suppress(ValueError, RecursionError):
         origin = _decode_origin(header)
-        topic, *numbers = origin.position
+        topic, partition, offset = origin.position
         check_time(origin.timestamp)
-        if len(str(topic)) < 250 and all(abs(int(number)) < 2**63 for number in numbers):
+        if len(topic) < 250 and max(abs(partition), abs(offset)) < 2**63:
             return origin
     return None
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -28,18 +27,19 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         self._results = _Results()
         self._asked_at: dict[tuple[int, str, int], float] = {}  # by the last fetch that went well
         super().__init__(*topics, **options)
-        self._client.send = partial(self._send, self._client.send)
+        self._client.send = self._send
 
-    async def _send(self, send: Any, node: int, request: Any, **options: Any) -> Any:
+    async def _send(self, node: int, request: Any, **options: Any) -> Any:
+        client = self._client
         if not isinstance(request, FetchRequest):
-            return await send(node, request, **options)
+            return await type(client).send(client, node, request, **options)
         if self._fetcher._records is not self._results:  # it is made when the consumer starts
             self._results.update(self._fetcher._records)
             self._fetcher._records = self._results
         began, asked_at = monotonic(), self._asked_at
         places = [(node, topic, one[0]) for topic, some in request.topics for one in some]
         before = {place: asked_at.pop(place, -math.inf) for place in places}
-        response = await send(node, request, **options)
+        response = await type(client).send(client, node, request, **options)
         lately, fetched = monotonic() - _LAPSE_SECONDS, {}
         for topic, partitions in response.topics:
             for answer in partitions:

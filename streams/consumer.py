@@ -11,14 +11,16 @@ import structlog
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
+from habitus.engine.interfaces import LastRead
 from habitus.engine.records import LaneBatch
 from habitus.engine.topics import SERVED, Topics
 from habitus.engine.urgency import is_urgent
 from habitus.schemas.envelope import Side
-from habitus.schemas.errors import HabitusError, Unavailable
+from habitus.schemas.errors import Unavailable
 from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors
+from habitus.streams.continuity import Continuity, checked_starts, read_before
 from habitus.streams.watermark import WatermarkMerge
 
 Offsets = Mapping[TopicPartition, int]
@@ -47,8 +49,9 @@ class Fetcher:
         starts: Offsets,
         limit: int,
         recorded: Mapping[Lane, list[dict[str, int]]] | None = None,
+        continuity: Continuity | None = None,
     ) -> None:
-        self._reader, self._probe = reader, probe
+        self._reader, self._probe, self._continuity = reader, probe, continuity
         self._places: dict[Lane, list[TopicPartition]] = {}
         for tp in starts:
             self._places.setdefault(Lane(topics.side_of(tp.topic), tp.partition), []).append(tp)
@@ -116,6 +119,8 @@ class Fetcher:
             fetched = await self._reader.getmany(timeout_ms=seconds * 1000)
         except OffsetOutOfRangeError as error:
             raise Unavailable(f"Kafka: {error}") from None  # starting over says what was lost
+        if fetched and self._continuity is not None:
+            await self._continuity.check(fetched)
         self._is_awaited = self._is_awaited or not all(map(_is_served, chain(*fetched.values())))
         self._roles_are_awaited = self._roles_are_awaited or any(
             is_urgent(record.key, record.value)
@@ -154,6 +159,9 @@ class Owner(Protocol):
 
     async def claim(self, lanes: set[Lane]) -> Mapping[Lane, Mapping[str, int]]:
         """Take the lanes, and say where each of their topics goes on."""
+
+    def last_read(self, lane: Lane) -> Mapping[str, LastRead]:
+        """By topic, of a lane that has just been claimed."""
 
     def recorded(self, lane: Lane) -> list[dict[str, int]]:
         """The offsets after each batch that was made beyond those, and may have been answered."""
@@ -244,28 +252,25 @@ class LaneConsumer:
         wanted = {tp: stored[lane].get(tp.topic) for lane in lanes for tp in self._partitions(lane)}
         first = await self._probe.beginning_offsets(list(wanted)) if wanted else {}
         ends = await self._probe.end_offsets(list(wanted)) if wanted else {}
-        starts = {tp: self._checked(tp, at, first[tp], ends[tp]) for tp, at in wanted.items()}
+        held = {tp: (first[tp], ends[tp]) for tp in wanted}
+        last_read = {
+            TopicPartition(topic, lane.partition): last
+            for lane in lanes
+            for topic, last in self._owner.last_read(lane).items()
+        }
+        starts = await checked_starts(self._settings, self._probe, wanted, last_read, held)
+        continuity = Continuity(
+            self._settings, self._reader, self._probe, read_before(starts, last_read)
+        )
         if generation == self.generation:
             limit = self._settings.batch_records
             recorded = {lane: self._recorded(lane, wanted, starts, ends) for lane in lanes}
             self._fetcher = Fetcher(
-                self._reader, self._probe, self._topics, starts, limit, recorded
+                self._reader, self._probe, self._topics, starts, limit, recorded, continuity
             )
             self._unreported = starts
             log.info("reading", lanes=sorted(lane.name for lane in lanes))
             self.ready.set()
-
-    def _checked(self, tp: TopicPartition, stored: int | None, first: int, end: int) -> int:
-        if stored is None or first <= stored <= end:
-            return first if stored is None else stored
-        fault = (
-            f"{tp.topic} partition {tp.partition} holds offsets {first} to {end}, "
-            f"but Postgres says to read on from {stored}"
-        )
-        if not self._settings.skip_lost_records:
-            raise HabitusError(f"{fault}; set HABITUS_SKIP_LOST_RECORDS=true to go on regardless")
-        log.error("records were lost", cause=fault)
-        return first
 
     def _recorded(
         self,

@@ -37,11 +37,18 @@ class KafkaReader:
         for topic, partition, offset in wanted:
             first, end = spans.get(tp := TopicPartition(topic, partition), (offset, offset))
             spans[tp] = min(first, offset), max(end, offset + 1)
-        return {
-            position: record
-            async for record in self.read_spans(spans)
-            if (position := Position(record.topic, record.partition, record.offset)) in wanted
-        }
+        if not spans:
+            return {}
+        async with running(_reader(self._settings)) as consumer:
+            async with kafka_errors(_SECONDS):  # a topic that was made anew may end before them
+                partitions = await partitions_of(consumer, {tp.topic for tp in spans})
+                ends = await consumer.end_offsets(list(spans.keys() & partitions))
+            spans = {tp: (first, min(end, ends.get(tp, 0))) for tp, (first, end) in spans.items()}
+            return {
+                position: record
+                async for record in _read(consumer, spans)
+                if (position := Position(record.topic, record.partition, record.offset)) in wanted
+            }
 
     async def read_spans(
         self, spans: Mapping[tuple[str, int], tuple[int, int]]

@@ -12,6 +12,7 @@ from habitus.engine.topics import Topics
 from habitus.schemas.errors import Unavailable
 from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors, new_consumer, running
+from habitus.streams.continuity import LastReads, Loss, find_losses
 from habitus.streams.reader import partitions_of
 from habitus.streams.watermark import WatermarkMerge
 
@@ -29,8 +30,9 @@ class Span(NamedTuple):
 class Rereader:
     """It reads one lane at a time, and holds no more than a fetch of each topic."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, topics: Topics) -> None:
-        self._consumer, self._topics = consumer, topics
+    def __init__(self, consumer: AIOKafkaConsumer, settings: Settings) -> None:
+        self._consumer, self._settings = consumer, settings
+        self._topics = Topics(settings.topic_prefix)
         self._partition = 0
         self._fetched: dict[str, deque[ConsumerRecord]] = {}
 
@@ -48,11 +50,24 @@ class Rereader:
             found = await self._consumer.offsets_for_times(dict.fromkeys(partitions, time))
         return {tp: at.offset for tp, at in found.items() if at is not None}
 
+    async def losses(
+        self,
+        stored: Mapping[TopicPartition, int],
+        last_read: LastReads,
+        held: Mapping[TopicPartition, Span],
+    ) -> dict[TopicPartition, Loss]:
+        async with kafka_errors(_SECONDS):
+            return await find_losses(self._settings, self._consumer, stored, last_read, held)
+
     def start(self, partition: int, offsets: Mapping[str, int]) -> None:
         self._partition, self._fetched = partition, {topic: deque() for topic in offsets}
         self._consumer.assign([TopicPartition(topic, partition) for topic in offsets])
         for topic, offset in offsets.items():
             self._consumer.seek(TopicPartition(topic, partition), offset)
+
+    def go_back(self, topic: str, offset: int) -> None:
+        self._fetched[topic].clear()
+        self._consumer.seek(TopicPartition(topic, self._partition), offset)
 
     async def take(self, topic: str, first: int, end: int) -> list[ConsumerRecord]:
         """Those of the records that Kafka still has. Ranges are asked for in rising order."""
@@ -105,4 +120,4 @@ async def rereading(settings: Settings) -> AsyncIterator[Rereader]:
     # A fetch that waits for an idle topic would hold up the one that is wanted.
     consumer = new_consumer(settings, auto_offset_reset="earliest", fetch_max_wait_ms=20)
     async with running(consumer):
-        yield Rereader(consumer, Topics(settings.topic_prefix))
+        yield Rereader(consumer, settings)

@@ -49,9 +49,7 @@ async def publish_events(
         raise Refusal("malformed", "the body is an event, or a list of them")
     listed = body if isinstance(body, list) else [body]
     if len(listed) > 1 and "ce_id" in headers and not cloud_events.names_a_format(headers):
-        raise Refusal(
-            "invalid_event", "ce-id: would make the events of a list repeats of its first"
-        )
+        raise Refusal("invalid_event", "ce-id: names one event, and the body is a list")
     raws = [_prepared(request, caller, one, headers) for one in listed]
     if wait:
         return _json(200, {"outputs": await events.apply(caller, raws)})

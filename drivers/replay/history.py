@@ -15,7 +15,8 @@ from habitus.schemas.partitions import Lane
 from habitus.schemas.policy import Policy
 from habitus.storage.postgres.connection import Pinned
 from habitus.storage.sql import read_queries
-from habitus.streams.rereading import Span
+from habitus.streams.continuity import Loss
+from habitus.streams.rereading import Rereader, Span
 
 QUERIES = read_queries("habitus.drivers.replay", "queries.sql")
 Lanes = dict[Lane, Progress]
@@ -63,7 +64,7 @@ class LaneRange:
     start: Progress
     end: Progress
     settings: dict[str, Json] = field(default_factory=dict)  # by digest
-    firsts: dict[str, int] = field(default_factory=dict)  # by topic
+    held: dict[str, Span] = field(default_factory=dict)  # by topic, from the first record read
     records: int = 0
 
     @property
@@ -90,6 +91,20 @@ async def read_lanes(database: Pinned, *, live: bool) -> Lanes:
         lane_named(name): Progress(name, epoch, batch, orjson.loads(offsets), through)
         for name, epoch, batch, offsets, through in rows
     }
+
+
+async def live_losses(
+    database: Pinned, reader: Rereader, held: Mapping[TopicPartition, Span]
+) -> dict[TopicPartition, Loss]:
+    """The partitions that no longer hold what the live lanes should read next."""
+    stored, last_read = {}, {}
+    for name, offsets, lasts in await database.fetch(query(database, "read_so_far")):
+        partition, last_of = lane_named(name).partition, orjson.loads(lasts)
+        for topic, offset in orjson.loads(offsets).items():
+            if (tp := TopicPartition(topic, partition)) in held:
+                stored[tp] = offset
+                last_read |= {tp: last_of[topic]} if topic in last_of else {}
+    return await reader.losses(stored, last_read, held)
 
 
 async def move_lane(database: Pinned, to: Progress) -> None:
@@ -150,8 +165,8 @@ async def survey(
                 f"the workers never read the records of {topic} partition {partition} before "
                 f"offset {first}, which Kafka has dropped; the replay leaves them out too"
             )
-        if end <= held.end:
-            lane_range.firsts[topic] = max(first, held.first)
+        if first < held.end:
+            lane_range.held[topic] = Span(max(first, held.first), held.end)
         lane_range.records += records
 
 

@@ -9,6 +9,9 @@ CREATE TABLE {into}.lanes (LIKE {live}.lanes INCLUDING ALL);
 -- name: live_lanes
 SELECT lane, epoch, batch, offsets::text, through FROM {live}.lanes;
 
+-- name: read_so_far
+SELECT lane, offsets::text, last_read::text FROM {live}.lanes;
+
 -- name: lanes
 SELECT lane, epoch, batch, offsets::text, through FROM lanes;
 
@@ -46,11 +49,14 @@ WHERE lane = $1 AND (through < $2 OR policy IN (
     SELECT digest FROM {live}.policies WHERE policy ->> 'marker' = 'repartition'));
 
 -- name: locations
--- Where the workers applied each of these inputs, and whether the rebuilt state has it.
-SELECT f, s.lane, s.topic, s."offset"
+-- Where the workers applied each of these inputs, and whether the rebuilt state has it. One that it
+-- has from that very record gets no place: after a loss, a lane may have read the same offset twice.
+SELECT f, CASE WHEN (s.at, s."offset") IS DISTINCT FROM (r.at, r."offset") THEN s.lane END,
+       s.topic, s."offset"
 FROM unnest($1::bytea[]) AS f
 LEFT JOIN LATERAL (SELECT * FROM {live}.seen WHERE fingerprint = f OFFSET 0) AS s ON true
-WHERE s.lane IS NOT NULL OR EXISTS (SELECT FROM seen WHERE fingerprint = f OFFSET 0);
+LEFT JOIN LATERAL (SELECT * FROM seen WHERE fingerprint = f OFFSET 0) AS r ON true
+WHERE s.lane IS NOT NULL OR r.lane IS NOT NULL;
 
 -- name: freeze_live
 CREATE TEMPORARY TABLE frozen AS SELECT * FROM {live}.state;

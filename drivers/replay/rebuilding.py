@@ -78,18 +78,18 @@ class _LaneReplay:
         self._digest = ""  # of the settings that the engine was made with
 
     async def run(self) -> None:
-        if self._lane_range.firsts:
-            self._context.reader.start(self._lane.partition, self._lane_range.firsts)
+        if firsts := {topic: span.first for topic, span in self._lane_range.held.items()}:
+            self._context.reader.start(self._lane.partition, firsts)
         run: list[tuple[RecordedBatch, LaneBatch]] = []
         records = size = 0
         async for batch in batches_of(self._context.database, self._lane_range, self._doubts):
-            if not (found := await self._read(batch)).records:
-                continue
-            if run and (
-                batch.digest != run[0][0].digest or records >= _RUN_RECORDS or size >= _RUN_BYTES
-            ):
+            went_back = self._go_back(batch)
+            is_full = records >= _RUN_RECORDS or size >= _RUN_BYTES
+            if run and (went_back or is_full or batch.digest != run[0][0].digest):
                 await self._apply(run)
                 run, records, size = [], 0, 0
+            if not (found := await self._read(batch)).records:
+                continue
             run.append((batch, found))
             for some in found.records.values():
                 records += len(some)
@@ -98,13 +98,19 @@ class _LaneReplay:
             await self._apply(run)
         await move_lane(self._context.database, self._lane_range.end)
 
+    def _go_back(self, batch: RecordedBatch) -> bool:
+        """As the workers did, where a topic was made anew or cut short."""
+        back = {t: at for t, (at, _) in batch.ranges.items() if at < self._read_to.get(t, 0)}
+        for topic, first in back.items():
+            self._context.reader.go_back(topic, first)
+        return bool(back)
+
     async def _read(self, batch: RecordedBatch) -> LaneBatch:
         found, whole = {}, True
         for topic, (first, end) in batch.ranges.items():
             records = []
-            # Offsets go back only if the topic was made anew, and then these are other records.
-            if topic in self._lane_range.firsts and first >= self._read_to.get(topic, 0):
-                records = await self._context.reader.take(topic, first, end)
+            if held := self._lane_range.held.get(topic):
+                records = await self._context.reader.take(topic, first, min(end, held.end))
                 self._read_to[topic] = end
             if not records or (records[0].offset, records[-1].offset + 1) != (first, end):
                 whole = False
@@ -115,6 +121,10 @@ class _LaneReplay:
                 f"the topics hold other records than those that {self._lane.name} read"
             )
             found = {}
+        elif not whole:  # what is later than the batch has taken the place of what it read
+            found = {
+                t: [r for r in some if r.timestamp <= batch.through] for t, some in found.items()
+            }
         if self._since:
             found = {
                 t: [r for r in some if r.timestamp >= self._since] for t, some in found.items()

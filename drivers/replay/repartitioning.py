@@ -11,7 +11,7 @@ from aiokafka import TopicPartition
 from habitus.drivers.replay.context import ReplayContext
 from habitus.drivers.replay.draining import OfflineWorker, workers_settings
 from habitus.drivers.replay.fencing import hold_workers, leave_mark
-from habitus.drivers.replay.history import query, read_lanes
+from habitus.drivers.replay.history import live_losses, query, read_lanes
 from habitus.memory.erasure.tombstones import HORIZON, TOMBSTONES
 from habitus.memory.fleet.health import HEALTH
 from habitus.memory.guidance.records import QUARANTINED_PATHS
@@ -113,19 +113,12 @@ def _home(partitions: int, side: str, tenant: str, name: str) -> Lane:
 async def _drain(context: ReplayContext, worker: OfflineWorker, topics: list[str]) -> bool:
     """These topics, as far as they reach now. Says whether there was anything to read."""
     spans, lanes = await context.reader.spans(), await read_lanes(context.database, live=True)
-    records = worker.records
+    losses, records = await live_losses(context.database, context.reader, spans), worker.records
     for lane in sorted({Lane(context.topics.side_of(tp.topic), tp.partition) for tp in spans}):
         stored, wanted = lanes[lane].offsets if lane in lanes else {}, {}
         for topic in context.topics.read_by[lane.side]:
-            first, end = spans[TopicPartition(topic, lane.partition)]
-            if not (first <= stored.get(topic, first) <= end or context.settings.skip_lost_records):
-                raise HabitusError(
-                    f"{topic} partition {lane.partition} holds offsets {first} to {end}, but "
-                    f"Postgres says to read on from {stored[topic]}; set "
-                    "HABITUS_SKIP_LOST_RECORDS=true to go on regardless"
-                )
-            at = stored.get(topic, first)
-            at = at if first <= at <= end else first
+            first, end = spans[tp := TopicPartition(topic, lane.partition)]
+            at = losses[tp].accepted(context.settings) if tp in losses else stored.get(topic, first)
             wanted[topic] = Span(at, end if topic in topics else at)
         await worker.drain(lane, wanted)
     return worker.records > records

@@ -14,7 +14,14 @@ from habitus.drivers.replay.context import ReplayContext, Report
 from habitus.drivers.replay.draining import OfflineWorker, workers_settings
 from habitus.drivers.replay.erasures import Tombstone, redo_erasures, tombstones
 from habitus.drivers.replay.fencing import leave_mark
-from habitus.drivers.replay.history import Doubts, at_the_beginning, move_lane, query, read_lanes
+from habitus.drivers.replay.history import (
+    Doubts,
+    at_the_beginning,
+    live_losses,
+    move_lane,
+    query,
+    read_lanes,
+)
 from habitus.drivers.replay.repartitioning import lay_out
 from habitus.drivers.replay.starting import Start, misfit
 from habitus.drivers.replay.switching import switch
@@ -32,9 +39,9 @@ from habitus.storage.postgres.migrate import known_tables, migrate
 from habitus.storage.postgres.state import Installation
 from habitus.storage.redis.rule_cache import RuleCache
 from habitus.streams.admin import check_no_workers, check_topics, create_topics, reported_offsets
+from habitus.streams.continuity import CLOCK_SLACK_MS
 from habitus.streams.rereading import Rereader, Span, rereading
 
-_CLOCK_SLACK_MS = 60_000  # between brokers
 # These follow the topics. Over the same installation, the others are newer than the backup's.
 _STREAM_TABLES = ("installation", "lanes", "state", "seen", "policies", "merges", "outbox")
 
@@ -67,16 +74,19 @@ async def _mend_offsets(
     """What is unread of each partition. An offset that Kafka lacks moves to its oldest record."""
     lanes, unread = await read_lanes(context.database, live=True), {}
     latest = max((lane.through for lane in lanes.values()), default=0)
-    too_new = await context.reader.first_since(latest + _CLOCK_SLACK_MS)
+    too_new = await context.reader.first_since(
+        latest + CLOCK_SLACK_MS
+    )  # for a backup with no `last_read`
+    losses = await live_losses(context.database, context.reader, held)
     for lane, spans in _by_lane(context, held).items():
         progress = lanes.get(lane) or at_the_beginning(lane)
         offsets = dict(progress.offsets)
         for topic, (first, end) in spans.items():
             at, tp = offsets.get(topic, 0), TopicPartition(topic, lane.partition)
             where = f"{topic} partition {lane.partition}"
-            if at > end or (at > first and too_new.get(tp, at) < at):
+            if at > end or (at > first and (tp in losses or too_new.get(tp, at) < at)):
                 doubts.gap(f"{where} is not the one that the backup was read from")
-                offsets[topic] = first
+                offsets[topic] = losses[tp].resume_at if tp in losses else first
             elif at < first:
                 doubts.gap(f"Kafka no longer has offsets {at} to {first - 1} of {where}")
                 offsets[topic] = first

@@ -12,7 +12,7 @@ from habitus.engine import metrics
 from habitus.engine.dispatch import EngineConfig
 from habitus.engine.engine import Engine, may_be_a_records_fault
 from habitus.engine.greenlets import AsyncScheduler, run_suspendable
-from habitus.engine.interfaces import Commit, Progress
+from habitus.engine.interfaces import Commit, LastRead, Progress
 from habitus.engine.records import Batch
 from habitus.memory.kernel.tables import Source
 from habitus.schemas.errors import HabitusError, Unavailable
@@ -69,6 +69,9 @@ class Runner:
                 self._alarms.start_from(await self._journal.punctual_rows(lanes))
             self._engine.progress = progress
             return {lane: step.offsets for lane, step in progress.items()}
+
+    def last_read(self, lane: Lane) -> dict[str, LastRead]:
+        return self._engine.progress[lane].last_read
 
     def recorded(self, lane: Lane) -> list[dict[str, int]]:
         return self._failover.ahead.get(lane, []) if self._failover else []

@@ -33,8 +33,10 @@ class Journal:
         by_name = {lane.name: lane for lane in lanes}
         rows = await self._database.fetch(SQL["claim_lanes"], list(by_name))
         self._steps = {
-            name: Progress(name, epoch, batch, orjson.loads(offsets), through)
-            for name, epoch, batch, offsets, through in rows
+            name: Progress(
+                name, epoch, batch, orjson.loads(offsets), through, {}, orjson.loads(last_read)
+            )
+            for name, epoch, batch, offsets, through, last_read in rows
         }
         return {by_name[name]: step for name, step in self._steps.items()}
 

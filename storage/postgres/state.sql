@@ -43,7 +43,7 @@ SELECT owner, count(*) FROM state WHERE tenant = $1 AND kind = $2 GROUP BY owner
 INSERT INTO lanes (lane, epoch)
 SELECT lane, extract(epoch FROM clock_timestamp()) * 1000 FROM unnest($1::text[]) AS lane ORDER BY 1
 ON CONFLICT (lane) DO UPDATE SET epoch = greatest(lanes.epoch + 1, excluded.epoch)
-RETURNING lane, epoch, batch, offsets::text, through;
+RETURNING lane, epoch, batch, offsets::text, through, last_read::text;
 
 -- name: latest_merges
 SELECT batch, through, ranges::text FROM merges
@@ -72,7 +72,7 @@ SELECT topic, lane, "offset", at FROM seen WHERE fingerprint BETWEEN $1 AND $2 O
 
 -- name: commit_batch
 -- The bodies come as one text, with a character between them that no JSON holds.
-SELECT commit_batch(
+SELECT keep_last_read($1::text::jsonb) FROM commit_batch(
     $1::text::jsonb, $2,
     array_of($3), array_of($4), array_of($5), array_of($6), array_of($7), array_of($8),
     array_of($9)::bigint[], string_to_array($10, chr(1), 'null'),

@@ -1,6 +1,7 @@
 """The routes that engines call."""
 
 import socket
+from urllib.parse import quote
 
 import httpx
 import redis
@@ -39,6 +40,29 @@ def test_a_binary_cloud_event_is_an_event(live):
         live.tenant,
         "fail",
     )
+
+
+def test_cloud_events_over_http_follow_their_binding(live):
+    def post(body, **headers):
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        return live.http.post("/v1/events?wait=true", json=body, headers=headers)
+
+    def answered(body, **headers):
+        return [(c["event_id"], c["time"]) for c in post(body, **headers).json()["outputs"]]
+
+    data, time = {"user_id": "ada", "uow_id": "u", "step": {"id": "a"}}, "2026-03-02T10:00:00.000Z"
+    binary = {"ce_specversion": "1.0", "ce_type": "org.step-started", "ce_time": quote(time)}
+    assert answered(data, **binary, ce_id="%E2%82%AC%201") == [("\u20ac 1", time)]
+    assert answered(data, **binary, ce_id="%E2%82%AC 1", ce_source="/another") == []
+    assert post(data, **binary, ce_id="%C0%A0").status_code == 400
+    assert post([data, data], **binary, ce_id="list").status_code == 422
+    assert "user_id" in post(None, **binary, ce_id="no-data").json()["outputs"][0]["detail"]
+
+    cloud = {"specversion": "1.0", "type": "org.step-started", "time": time, "data": data}
+    also = {**binary, "ce_id": "s", "content_type": "application/cloudevents+json; charset=UTF-8"}
+    assert answered(cloud | {"id": "s"}, **also) == [("s", time)]
+    also["content_type"] = "application/cloudevents-batch+json"
+    assert answered([cloud | {"id": n} for n in "tu"], **also) == [("t", time), ("u", time)]
 
 
 def test_errors_are_problem_documents(live):

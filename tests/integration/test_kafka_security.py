@@ -1,19 +1,24 @@
 """Every process through TLS and SASL, and one clear line for each way of getting them wrong."""
 
+import asyncio
+import re
+import time
 from dataclasses import replace
 
 import orjson
 import pytest
+from aiokafka.protocol.metadata import MetadataRequest
 
 from habitus.client.subscriber import Subscriber
 from habitus.local.ports import Ports
 from habitus.schemas.errors import Misconfigured, Unavailable
 from habitus.schemas.settings import Settings
 from habitus.streams.admin import check_topics
-from habitus.streams.clients import new_consumer, new_producer, start
+from habitus.streams.clients import new_consumer, new_producer, running, start
 from tests.support.deployment import Deployment
-from tests.support.secure_kafka import KEY_PASSWORD, PASSWORD, USER, secure_kafka
+from tests.support.secure_kafka import KEY_PASSWORD, PASSWORD, SESSION_SECONDS, USER, secure_kafka
 from tests.support.story import Events
+from tests.support.token_endpoint import CLIENT, CLIENT_SECRET, jwt, token_endpoint
 
 
 @pytest.fixture(scope="module")
@@ -22,15 +27,26 @@ def secured(services, tmp_path_factory):
     with (
         secure_kafka(folder) as addresses,
         Deployment(replace(services, kafka=addresses["PLAINTEXT"]), folder, 1) as deployment,
+        token_endpoint(folder / "broker.both") as endpoint,
     ):
-        deployment.addresses = addresses
+        deployment.addresses, deployment.endpoint = addresses, endpoint
+        (folder / "expired.jwt").write_text(jwt(-10))
         yield deployment
 
 
 def way_in(secured, way, **changes):
     """`at` is a listener, and a file is named within the broker's folder."""
     login = {"at": "SASL_SSL", "security_protocol": "SASL_SSL", "sasl_username": USER}
+    bearer = {"at": "OAUTH", "security_protocol": "SASL_SSL", "sasl_mechanism": "OAUTHBEARER"}
     chosen = {
+        "bearer": bearer,
+        "oauth": {
+            **bearer,
+            "token_endpoint_url": secured.endpoint.url + changes.pop("path", "/token"),
+            "client_id": CLIENT,
+            "client_secret": CLIENT_SECRET,
+            "cafile": "ca.pem",
+        },
         "scram": {**login, "sasl_password": PASSWORD, "sasl_mechanism": "SCRAM-SHA-512"},
         "plain": {**login, "sasl_password": PASSWORD},
         "certificate": {
@@ -43,18 +59,28 @@ def way_in(secured, way, **changes):
     }[way]
     chosen = {"ssl_cafile": "ca.pem", **chosen, **changes}
     return {"kafka": secured.addresses[chosen.pop("at")]} | {
-        f"kafka_{name}": str(secured.folder / value) if name.endswith("file") else value
+        _setting(name): str(secured.folder / value) if name.endswith("file") else value
         for name, value in chosen.items()
         if value is not None
     }
+
+
+def _setting(name):
+    return (
+        f"kafka_{name}"
+        if name.startswith(("security", "sasl", "ssl"))
+        else f"kafka_sasl_oauthbearer_{name}"
+    )
 
 
 def variables(secured, way, **changes):
     return {f"HABITUS_{k.upper()}": v for k, v in way_in(secured, way, **changes).items()}
 
 
-async def test_an_event_goes_all_the_way(secured):
-    working, serving, commanding = "scram", "certificate", "plain"
+@pytest.mark.parametrize(
+    ("working", "serving", "commanding"), [("scram", "certificate", "plain"), ("oauth",) * 3]
+)
+async def test_an_event_goes_all_the_way(secured, working, serving, commanding):
     by_hand = variables(secured, commanding)
     made = secured.command("migrate", **by_hand)
     assert made.stdout == "Nothing to do.\n"
@@ -62,7 +88,7 @@ async def test_an_event_goes_all_the_way(secured):
     server = secured.start_api(**variables(secured, serving))
     with secured.as_new_tenant() as live:
         assert live.empty().verdict == "ask"
-        assert "\nhabitus_workers 1.0\n" in live.http.get("/metrics").text
+        assert re.search(r"\nhabitus_workers [12].0\n", live.http.get("/metrics").text)
         live.command(
             "publish",
             "-",
@@ -80,7 +106,7 @@ async def test_an_event_goes_all_the_way(secured):
     for process in (worker, server):
         process.terminate()
         process.wait(30)
-        assert "secret" not in process.log.read_text()
+        assert not any(s in process.log.read_text() for s in ("secret", *secured.endpoint.issued))
     assert worker.returncode == 0
 
 
@@ -112,6 +138,21 @@ async def test_an_event_goes_all_the_way(secured):
         ),
         ("certificate", {"ssl_certfile": None}, "CERTFILE: a key needs its certificate"),
         ("certificate", {"ssl_key_password": None}, "KEY_PASSWORD"),
+        ("oauth", {"client_secret": "wrong-secret"}, "CLIENT_SECRET: .* 401 invalid_client$"),
+        ("oauth", {"client_secret": None}, "CLIENT_SECRET: .*_URL needs it"),
+        ("oauth", {"scope": "unknown"}, "SCOPE: .* 400 invalid_scope"),
+        ("oauth", {"scope": "other"}, r"_URL: .* refuses its token \(insufficient_scope\)"),
+        ("oauth", {"path": "/wrong"}, "_URL: it answers 404"),
+        ("oauth", {"cafile": None}, "OAUTHBEARER_CAFILE: cannot trust"),
+        ("oauth", {"at": "SASL_SSL"}, "MECHANISM: .* not offer OAUTHBEARER"),
+        ("oauth", {"extensions": "cluster"}, "EXTENSIONS: is name=value"),
+        ("oauth", {"token_file": "expired.jwt"}, "needs one of these"),
+        ("bearer", {}, "needs one of these"),
+        ("bearer", {"token_file": "expired.jwt"}, r"FILE: .* refuses its token \(invalid_token"),
+        ("bearer", {"token_file": "missing"}, "TOKEN_FILE: No such file"),
+        ("bearer", {"token_file": "ca.key"}, "TOKEN_FILE: .* not a bearer token"),
+        ("bearer", {"token_provider": "no_such:token"}, "PROVIDER: cannot import .*no_such"),
+        ("bearer", {"token_provider": "time:time"}, "PROVIDER: must return a token"),
     ],
 )
 async def test_a_wrong_setting_is_named_by_every_kind_of_client(secured, way, changes, said):
@@ -125,6 +166,67 @@ async def test_a_wrong_setting_is_named_by_every_kind_of_client(secured, way, ch
         with pytest.raises(Misconfigured, match=said) as refused:
             await connect()
         assert "secret" not in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("way", "changes"),
+    [
+        ("oauth", {"path": "/undecoding", "extensions": "logicalCluster=lkc-1, pool=a"}),
+        ("bearer", {"token_file": "saved.jwt"}),
+        ("bearer", {"token_provider": "tests.support.token_endpoint:as_msk_signs"}),
+        ("bearer", {"token_provider": "tests.support.token_endpoint.in_a_coroutine"}),
+    ],
+)
+async def test_each_source_of_tokens_lets_a_client_in(secured, way, changes):
+    (secured.folder / "saved.jwt").write_text(f"\ufeff{jwt()}\r\n")
+    prefix = secured.settings.topic_prefix
+    settings = Settings(topic_prefix=prefix, **way_in(secured, way, **changes))
+    assert (await check_topics(settings)).partitions == 1
+
+
+async def test_no_request_fails_while_sessions_and_tokens_end(secured):
+    """One after another on one connection, which nothing sends again."""
+
+    async def ask_on(settings, meanwhile=lambda: None):
+        async with running(new_consumer(settings)) as consumer:
+            used, until = set(), time.monotonic() + 3 * SESSION_SECONDS
+            while time.monotonic() < until:
+                await consumer._client.send(1, MetadataRequest([]))
+                used.add(consumer._client._conns[1, 0])
+                meanwhile()
+                await asyncio.sleep(0.02)
+            return used
+
+    def rewrite():
+        (secured.folder / "next.jwt").write_text(jwt(4))
+        (secured.folder / "next.jwt").rename(secured.folder / "renewed.jwt")
+
+    rewrite()
+    with token_endpoint() as endpoint:
+        endpoint.seconds = 4
+        all_used = await asyncio.gather(
+            ask_on(
+                Settings(**way_in(secured, "oauth", token_endpoint_url=f"{endpoint.url}/token"))
+            ),
+            ask_on(Settings(**way_in(secured, "bearer", token_file="renewed.jwt")), rewrite),
+            ask_on(Settings(**way_in(secured, "plain", at="OAUTH"))),
+        )
+    assert all(len(used) > 1 for used in all_used)
+    assert 2 <= len(endpoint.issued) <= 4
+
+
+async def test_a_source_of_tokens_that_is_away_is_named_and_waited_for(secured):
+    failing = way_in(secured, "bearer", token_provider="tests.support.token_endpoint:failing")
+    with token_endpoint() as endpoint:
+        endpoint.is_down = True
+        down = way_in(secured, "oauth", token_endpoint_url=f"{endpoint.url}/token")
+        for chosen, said in [(failing, "PROVIDER: it raised RuntimeError$"), (down, "answers 503")]:
+            with pytest.raises(Unavailable, match=said) as raised:
+                await check_topics(Settings(**chosen))
+            assert not isinstance(raised.value, Misconfigured)
+        endpoint.is_down = False
+        await asyncio.sleep(1)
+        assert await check_topics(Settings(topic_prefix=secured.settings.topic_prefix, **down))
 
 
 async def test_a_broker_that_is_away_is_not_blamed_on_the_settings(secured):

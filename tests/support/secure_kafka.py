@@ -1,4 +1,4 @@
-"""A broker of a test's own, with TLS, SASL and client certificates."""
+"""A broker of a test's own, with TLS, SASL, OAuth and client certificates."""
 
 import subprocess
 from contextlib import contextmanager
@@ -12,10 +12,12 @@ from habitus.local.tools import Tools
 from tests.support.services import TOOLS
 
 USER, PASSWORD, KEY_PASSWORD = "habitus", "kafka-secret", "key-secret"
+SESSION_SECONDS = 2  # on the listener OAUTH
 _PROPERTIES = """
 listeners={listeners}
 controller.quorum.voters=1@{controller}
-listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,\\
+  SASL_SSL:SASL_SSL,OAUTH:SASL_SSL
 inter.broker.listener.name=PLAINTEXT
 ssl.keystore.type=PEM
 ssl.keystore.location={folder}/broker.both
@@ -25,15 +27,21 @@ listener.name.ssl.ssl.client.auth=required
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
 listener.name.sasl_ssl.plain.sasl.jaas.config={login}.plain.PlainLoginModule required {user};
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={login}.scram.ScramLoginModule required;
+listener.name.oauth.sasl.enabled.mechanisms=OAUTHBEARER,PLAIN
+listener.name.oauth.plain.sasl.jaas.config={login}.plain.PlainLoginModule required {user};
+listener.name.oauth.oauthbearer.sasl.jaas.config={login}.oauthbearer.OAuthBearerLoginModule \\
+  required unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka";
+listener.name.oauth.oauthbearer.connections.max.reauth.ms={session_ms}
+listener.name.oauth.plain.connections.max.reauth.ms={session_ms}
 """
 
 
 @contextmanager
 def secure_kafka(folder):
-    """Gives each listener's address by its protocol. The PEM files are in `folder`."""
+    """Gives each listener's address by its name. The PEM files are in `folder`."""
     _make_certificates(folder)
     processes, ports = Processes(folder), Ports()
-    names = ("CONTROLLER", "PLAINTEXT", "SSL", "SASL_SSL")
+    names = ("CONTROLLER", "PLAINTEXT", "SSL", "SASL_SSL", "OAUTH")
     addresses = {name: f"{LOOPBACK}:{ports.choose()}" for name in names}
 
     class Secure(Kafka):
@@ -45,6 +53,7 @@ def secure_kafka(folder):
                         listeners=",".join(f"{name}://{at}" for name, at in addresses.items()),
                         controller=addresses["CONTROLLER"],
                         folder=folder,
+                        session_ms=SESSION_SECONDS * 1000,
                         login="org.apache.kafka.common.security",
                         user=f'user_{USER}="{PASSWORD}"',
                     )

@@ -138,6 +138,7 @@ async def test_offsets_that_kafka_did_not_take_are_reported_again(monkeypatch):
         return {ROLES: {LETTERS.topic: 7}}
 
     owner = SimpleNamespace(sent={}, claim=claim, recorded=lambda _: [], check=lambda: None)
+    owner.last_read = lambda lane: {}
     watcher = SimpleNamespace(record_poll=lambda: None)
     group = SimpleNamespace(stay=lambda: asyncio.sleep(0), report=report)
     reading = consumer.LaneConsumer(Settings(), kafka, kafka, owner, watcher)
