@@ -50,7 +50,7 @@ async def replaced(
         return []
     later = await probe.offsets_for_times({tp: time + 1 for tp, (_, time) in last_read.items()})
     doubted = {
-        tp: Position(*tp, offset)
+        tp: Position(tp.topic, tp.partition, offset)
         for tp, (offset, _) in last_read.items()
         if (found := later.get(tp)) is not None and found.offset <= offset
     }

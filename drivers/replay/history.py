@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import orjson
 from aiokafka import TopicPartition
 
-from habitus.engine.interfaces import Progress
+from habitus.engine.interfaces import LastRead, Progress
 from habitus.engine.recorded import RELEASE, key_id
 from habitus.schemas.envelope import Json, Side
 from habitus.schemas.errors import HabitusError
@@ -97,7 +97,7 @@ async def live_losses(
     database: Pinned, reader: Rereader, held: Mapping[TopicPartition, Span]
 ) -> dict[TopicPartition, Loss]:
     """The partitions that no longer hold what the live lanes should read next."""
-    stored, last_read = {}, {}
+    stored, last_read = {}, dict[TopicPartition, LastRead]()
     for name, offsets, lasts in await database.fetch(query(database, "read_so_far")):
         partition, last_of = lane_named(name).partition, orjson.loads(lasts)
         for topic, offset in orjson.loads(offsets).items():

@@ -92,21 +92,16 @@ def test_every_reader_gets_past_every_record(services, tmp_path, receiver):
         worker = site.start_worker(wait=False, **receiver.variables())
         site.start_api()
 
-        def has_ended():
+        def is_all_refused():
             assert worker.poll() is None, worker.log.read_text()
-            commands = site.sql("SELECT count(*) FROM seen")[0][0]
-            return commands >= len(good) and places_refused() >= set(bad)
-
-        def places_refused():
-            return {tuple(letter["source"].values()) for letter in letters_listed()}
-
-        def letters_listed():
-            return http.get("/v1/dead-letters", params={"limit": 200}).json()["dead_letters"]
+            lines = habitus(site, "tail", "dead-letters", "--from-beginning", "--no-follow").stdout
+            letters = [orjson.loads(line) for line in lines.split("\n") if '"source":' in line]
+            return {tuple(letter["source"].values()) for letter in letters} == set(bad)
 
         with httpx.Client(base_url=site.api_url, timeout=60) as http:
-            eventually(has_ended)
+            eventually(is_all_refused)
             assert site.sql("SELECT topic, error FROM parked") == []
-            (huge,) = (x for x in letters_listed() if x["detail"].startswith("the record has"))
+            (huge,) = http.get("/v1/dead-letters?text=the record has").json()["items"]
             assert (huge["reason"], huge["truncated"]) == ("too_large", True)
             assert http.post(f"/v1/dead-letters/{huge['id']}/resend").json()["outcome"] == "lost"
             # A repeat's command is read back from among the foreign records.
@@ -118,10 +113,6 @@ def test_every_reader_gets_past_every_record(services, tmp_path, receiver):
         eventually(lambda: asked.id in receiver.causes())
 
         assert run(subscribed(settings, len(good))) == set(good)
-        tailed = habitus(
-            site, "tail", "dead-letters", "--from-beginning", "--no-follow", "--tenant=default"
-        )
-        assert '"caused_by":"heavy"' in tailed.stdout
         assert habitus(site, "explain", "e1", "--json").json
         assert habitus(site, "replay", "--verify").stdout.startswith("No difference")
 

@@ -26,7 +26,9 @@ def habitus(deployment, *arguments, status=0, **variables):
     environment = patch.dict(os.environ, deployment.environment(**variables), clear=True)
     with environment, patch("habitus.cli.collector.gc"), redirect_stdout(out), redirect_stderr(err):
         found = run_command([str(argument) for argument in arguments])
-    done = SimpleNamespace(stdout=out.buffer.getvalue().decode(), stderr=err.getvalue())
+    done = SimpleNamespace(
+        stdout=out.buffer.getvalue().decode(errors="replace"), stderr=err.getvalue()
+    )
     assert status in (None, found), done
     done.json = orjson.loads(done.stdout) if "--json" in arguments and done.stdout else None
     return done

@@ -125,7 +125,7 @@ def test_a_batch_that_its_codec_cannot_read_is_named_and_passed(codec):
 def test_a_wrong_checksum_is_raised_once_all_before_it_are_taken():
     raw = batch_of([FIRST]) + batch_of([LAST], base=1)[:-1] + b"!"
     assert shown(ours(raw)) == [(0, b"first")]
-    with pytest.raises(CorruptRecordException, match="t partition 0 .* offset 1"):
+    with pytest.raises(CorruptRecordException, match=r"t partition 0 .* offset 1"):
         list(ours(raw, start=1))
 
 
