@@ -58,7 +58,7 @@ def answered(site):
 
 
 def test_a_running_worker_halts_and_once_told_to_skips_no_event(site):
-    worker = site.start_worker(HABITUS_WORKER_ID="one", HABITUS_SESSION_SECONDS="30")
+    worker = site.start_worker(HABITUS_SESSION_SECONDS="30")
     publish(site, steps("abc"))
     habitus(site, "backup", backup := site.folder / "backup")
     worker.send_signal(signal.SIGSTOP)  # so that it never sees the topic missing, or short
@@ -76,7 +76,7 @@ def test_a_running_worker_halts_and_once_told_to_skips_no_event(site):
         Forward(site.topic("to-users"), "ada", 0, far, Origin(far, 5), 5),
     ]
     site.sql("INSERT INTO outbox VALUES ('user/0', 'kafka', 0, $1)", pack(left))
-    worker = site.start_worker(HABITUS_WORKER_ID="one", **GO_ON)
+    worker = site.start_worker(**GO_ON)
     assert answered(site) == [*"abcdefg"]
     assert "records were lost" in worker.log.read_text()
     mine, forwarded = site.outputs("dead-letters")
@@ -90,7 +90,7 @@ def test_a_running_worker_halts_and_once_told_to_skips_no_event(site):
     lose_the_database(site)
     assert "is not the one" in habitus(site, "restore", backup, status=2).stderr
     habitus(site, "restore", backup, "--accept-loss")
-    site.start_worker(HABITUS_WORKER_ID="one")
+    site.start_worker()
     settled(site)
     assert state_of(site) == state
 

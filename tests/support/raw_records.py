@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 import cramjam
-from aiokafka import codec
+from aiokafka import TopicPartition, codec
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.util import calc_crc32c, encode_varint
 
@@ -64,7 +64,7 @@ def append(settings, *batches):
             client = producer.client
             for topic, partition, batch in batches:
                 await producer.partitions_for(topic)
-                leader = client.cluster.leader_for_partition((topic, partition))
+                leader = client.cluster.leader_for_partition(TopicPartition(topic, partition))
                 request = ProduceRequest(None, -1, 30_000, [(topic, [(partition, batch)])])
                 ((_, ((_, error, offset, *_),)),) = (await client.send(leader, request)).topics
                 assert not error, (topic, error)
