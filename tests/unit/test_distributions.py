@@ -21,6 +21,8 @@ BROUGHT_BY = {
     "Stemmer": "pystemmer",
     "agents": "openai-agents",
     "airflow": "apache-airflow",
+    "backports": "backports-zstd",
+    "compression": "backports-zstd",  # in its place, from Python 3.14
     "openai": "openai-agents",
     "pydantic_core": "pydantic",
     "re2": "google-re2",
@@ -30,7 +32,7 @@ BROUGHT_BY = {
 PARTS = {f"habitus.client.{extra.replace('-', '_')}": extra for extra in EXTRAS} | {
     "habitus.client.subscriber": "kafka",
     "habitus.memory.recall": "recall",
-    "habitus.schemas.kafka": "kafka",
+    **{f"habitus.schemas.{file.stem}": "kafka" for file in (ROOT / "schemas").glob("kafka*.py")},
 }
 # In functions that only a server calls.
 OF_A_SERVER = {
