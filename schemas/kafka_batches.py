@@ -6,7 +6,9 @@ bytes alone, so a replay meets the same.
 """
 
 import io
+import mmap
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -16,7 +18,7 @@ from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.memory_records import MemoryRecords
 
 from habitus.schemas.errors import UNREADABLE
-from habitus.schemas.kafka_codecs import inflated
+from habitus.schemas.kafka_codecs import inflate_into, inflated
 from habitus.schemas.times import LATEST
 
 _MIB = 1024 * 1024
@@ -26,8 +28,16 @@ MOST_KEPT_BYTES, MOST_INFLATED_BYTES = 128 * _MIB, 1024 * _MIB
 _RECORD_OVERHEAD, _HEADER_OVERHEAD = 256, 64  # of their Python objects
 
 _HEAD = struct.Struct(">qiibIhiqqqhii")
-_ATTRIBUTES_AT = struct.calcsize(">qiibI")
+_CODEC_AT = struct.calcsize(">qiibIb")  # in the second byte of the attributes
 _CODEC, _LOG_APPEND_TIME = 0x07, 0x08
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.room = memoryview(mmap.mmap(-1, _USUAL_BYTES, access=mmap.ACCESS_COPY))
+
+
+_thread = _Thread()
 
 
 class _Head(NamedTuple):
@@ -49,8 +59,8 @@ class _Head(NamedTuple):
 def unpack(tp: TopicPartition, batch: Any, raw: bytes) -> tuple[list[ConsumerRecord], int]:
     """`batch` is aiokafka's view of `raw`. Also says about how much memory the records take."""
     try:
-        if batch.compression_type:
-            raw_inflated = _if_small(raw)
+        if codec := raw[_CODEC_AT] & _CODEC:
+            raw_inflated = _if_small(raw, codec)
             return _parsed(tp, DefaultRecordBatch(raw_inflated)), len(raw_inflated)
         if len(raw) <= _USUAL_BYTES:
             return _parsed(tp, batch), len(raw)
@@ -87,15 +97,13 @@ def _parsed(tp: TopicPartition, batch: Any) -> list[ConsumerRecord]:
     ]
 
 
-def _if_small(raw: bytes) -> bytes:
+def _if_small(raw: bytes, codec: int) -> bytes:
     """The same batch with no compression."""
-    codec, whole = raw[_ATTRIBUTES_AT + 1] & _CODEC, bytearray(raw[: _HEAD.size])
-    whole[_ATTRIBUTES_AT + 1] ^= codec
-    for piece in inflated(codec, raw[_HEAD.size :]):
-        if len(whole) + len(piece) > _USUAL_BYTES:
-            raise _TooLarge
-        whole += piece
-    return bytes(whole)
+    room = _thread.room
+    room[: _HEAD.size] = raw[: _HEAD.size]
+    room[_CODEC_AT] ^= codec
+    size = inflate_into(room[_HEAD.size :], codec, raw[_HEAD.size :])
+    return bytes(room[: _HEAD.size + size])
 
 
 def _unreadable(

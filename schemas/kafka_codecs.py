@@ -22,7 +22,22 @@ _FILES: dict[int, Callable[[io.BytesIO], Any]] = {
     _LZ4: lz4.frame.open,
     _ZSTD: zstd.open,
 }
+_INTO: dict[int, Callable[[bytes, Any], int]] = {
+    _GZIP: cramjam.gzip.decompress_into,
+    _LZ4: cramjam.lz4.decompress_into,
+    _ZSTD: cramjam.zstd.decompress_into,
+}
 _XERIAL, _XERIAL_HEADER_BYTES = b"\x82SNAPPY\x00", 16  # Java's framing; librdkafka has none
+
+
+def inflate_into(room: memoryview, codec: int, packed: bytes) -> int:
+    """Quicker than a stream. Returns the size, and raises if there is no room."""
+    if codec != _SNAPPY:
+        return _INTO[codec](packed, room)
+    size = 0
+    for block in _snappy_blocks(packed):
+        size += cramjam.snappy.decompress_raw_into(block, room[size:])
+    return size
 
 
 def inflated(codec: int, packed: bytes) -> Iterator[bytes]:

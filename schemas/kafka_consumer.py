@@ -1,6 +1,7 @@
 """aiokafka's consumer, which no record can stop. It overrides how fetched bytes become records."""
 
 import math
+import struct
 from collections.abc import Iterator
 from time import monotonic
 from typing import Any
@@ -14,6 +15,8 @@ from aiokafka.record.default_records import DefaultRecordBatch
 from habitus.schemas.kafka_batches import unpack, unpack_legacy
 
 _LENGTH_AT, _LENGTH_END, _MAGIC_AT = 8, 12, 16
+_TRANSACTIONAL_OR_CONTROL = 0x30
+_length = struct.Struct(">8xi").unpack_from
 _BYTES_A_FETCH = 16 * 1024 * 1024  # of a partition, inflated. The batches after are fetched again.
 _LAPSE_SECONDS = 0.4
 
@@ -82,7 +85,8 @@ class _Records(PartitionRecords):  # type: ignore[misc]
             if raw[_MAGIC_AT] < 2:
                 records, size, end = unpack_legacy(tp, raw), 0, int.from_bytes(raw[:_LENGTH_AT]) + 1
             elif (batch := DefaultRecordBatch(raw)).validate_crc():
-                records, size = unpack(tp, batch, raw) if self._is_wanted(batch) else ([], 0)
+                is_wanted = not batch.attributes & _TRANSACTIONAL_OR_CONTROL or self._is_data(batch)
+                records, size = unpack(tp, batch, raw) if is_wanted else ([], 0)
                 end = batch.next_offset
             elif self.next_fetch_offset == start:  # a disk's fault or a network's, and no record's
                 raise CorruptRecordException(
@@ -94,11 +98,13 @@ class _Records(PartitionRecords):  # type: ignore[misc]
                 if record.offset >= self.next_fetch_offset:
                     self.next_fetch_offset = record.offset + 1
                     yield record
-            self.next_fetch_offset = max(end, self.next_fetch_offset)
+            if end > self.next_fetch_offset:
+                self.next_fetch_offset = end
             if (held := held + size) > _BYTES_A_FETCH:
                 return
 
-    def _is_wanted(self, batch: Any) -> bool:
+    def _is_data(self, batch: Any) -> bool:
+        """And is not aborted."""
         if batch.is_transactional and self._isolation_level == READ_COMMITTED:
             self._consume_aborted_up_to(batch.base_offset)
             if batch.is_control_batch:  # it ends the transaction, even if compaction has emptied it
@@ -110,10 +116,10 @@ class _Records(PartitionRecords):  # type: ignore[misc]
 
 def _batches(fetched: bytes) -> Iterator[bytes]:
     """A fetch may end in the middle of one."""
-    at = 0
-    while True:
-        end = at + _LENGTH_END + int.from_bytes(fetched[at + _LENGTH_AT : at + _LENGTH_END])
-        if not at + _MAGIC_AT < end <= len(fetched):
+    at, size = 0, len(fetched)
+    while at + _MAGIC_AT < size:
+        end = at + _LENGTH_END + _length(fetched, at)[0]
+        if not at + _MAGIC_AT < end <= size:
             return
         yield fetched[at:end]
         at = end
