@@ -216,7 +216,7 @@ class _Endpoint:
             with httpx.Client(verify=trust, timeout=_SECONDS) as client:
                 for login in self._logins:
                     response = client.post(self._url, data=self._form, auth=login)
-                    if response.status_code not in (400, 401):
+                    if response.status_code != 401 and b"invalid_client" not in response.content:
                         break
         except httpx.InvalidURL:
             raise Misconfigured(f"{self._setting}: is not a URL") from None

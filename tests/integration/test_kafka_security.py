@@ -1,7 +1,6 @@
 """Every process through TLS and SASL, and one clear line for each way of getting them wrong."""
 
 import asyncio
-import re
 import time
 from dataclasses import replace
 
@@ -77,18 +76,16 @@ def variables(secured, way, **changes):
     return {f"HABITUS_{k.upper()}": v for k, v in way_in(secured, way, **changes).items()}
 
 
-@pytest.mark.parametrize(
-    ("working", "serving", "commanding"), [("scram", "certificate", "plain"), ("oauth",) * 3]
-)
-async def test_an_event_goes_all_the_way(secured, working, serving, commanding):
+async def test_an_event_goes_all_the_way(secured):
+    working, serving, commanding = "oauth", "certificate", "plain"
     by_hand = variables(secured, commanding)
-    made = secured.command("migrate", **by_hand)
+    made = secured.command("migrate", **variables(secured, "scram"))
     assert made.stdout == "Nothing to do.\n"
     worker = secured.start_worker(wait=False, **variables(secured, working))
     server = secured.start_api(**variables(secured, serving))
     with secured.as_new_tenant() as live:
         assert live.empty().verdict == "ask"
-        assert re.search(r"\nhabitus_workers [12].0\n", live.http.get("/metrics").text)
+        assert "\nhabitus_workers 1.0\n" in live.http.get("/metrics").text
         live.command(
             "publish",
             "-",
@@ -97,12 +94,13 @@ async def test_an_event_goes_all_the_way(secured, working, serving, commanding):
             **by_hand,
         )
     tail = "tail", "rule-commands", "--from-beginning", "--no-follow", "--tenant", live.tenant
-    lines = secured.command(*tail, **by_hand).stdout.splitlines()
+    lines = secured.command(*tail, **variables(secured, "oauth")).stdout.splitlines()
     assert [orjson.loads(line)["verdict"] for line in lines] == ["ask", "proceed"]
 
-    settings = Settings(topic_prefix=secured.settings.topic_prefix, **way_in(secured, working))
-    async with Subscriber(working, tenant=live.tenant, settings=settings) as commands:
-        assert (await anext(commands)).verdict == "ask"
+    for way in ("scram", "oauth"):
+        settings = Settings(topic_prefix=secured.settings.topic_prefix, **way_in(secured, way))
+        async with Subscriber(way, tenant=live.tenant, settings=settings) as commands:
+            assert (await anext(commands)).verdict == "ask"
     for process in (worker, server):
         process.terminate()
         process.wait(30)

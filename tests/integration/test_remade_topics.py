@@ -3,6 +3,7 @@
 import signal
 import time
 
+import orjson
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import NewTopic
@@ -96,14 +97,11 @@ def test_a_running_worker_halts_and_once_told_to_skips_no_event(site):
 
 
 def test_a_stopped_worker_notices_too_and_state_with_no_last_record_goes_on(site):
-    publish(site, steps("ab"), wait=False)
+    publish(site, steps("abc"), wait=False)
+    offsets = orjson.dumps({site.topic("step-started"): 2}).decode()
+    site.sql("INSERT INTO lanes (lane, offsets) VALUES ('user/0', $1)", offsets)
     worker = site.start_worker()
-    settled(site)
-    stop(worker)
-    site.sql("UPDATE lanes SET last_read = DEFAULT")
-    publish(site, steps("c"), wait=False)
-    worker = site.start_worker()
-    assert answered(site) == [*"abc"]
+    assert answered(site) == ["c"]
     stop(worker)
 
     make_anew(site)
@@ -111,7 +109,7 @@ def test_a_stopped_worker_notices_too_and_state_with_no_last_record_goes_on(site
     assert OTHERS in site.command("worker", status=2).stderr
     assert OTHERS in habitus(site, "repartition", 2, status=2).stderr
     habitus(site, "repartition", 2, **GO_ON)
-    assert answered(site) == [*"abcdefg"]
+    assert answered(site) == [*"cdefg"]
 
 
 def test_a_partition_cut_short_is_read_from_there_and_a_clock_that_stepped_back_is_no_loss(site):
