@@ -1,10 +1,12 @@
 """Record batches written byte by byte, to hold what no Python producer would send."""
 
+import asyncio
 import struct
 from typing import NamedTuple
 
 import cramjam
 from aiokafka import TopicPartition, codec
+from aiokafka.errors import for_code
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.util import calc_crc32c, encode_varint
 
@@ -58,17 +60,20 @@ def framed(body, count, attributes=0, *, base=0, time=1_800_000_000_000, produce
 def append(settings, *batches):
     """Each is a topic, a partition and its bytes. Returns their first offsets."""
 
+    async def send_one(producer, topic, partition, batch):
+        await producer.partitions_for(topic)
+        leader = producer.client.cluster.leader_for_partition(TopicPartition(topic, partition))
+        request = ProduceRequest(None, -1, 30_000, [(topic, [(partition, batch)])])
+        for _ in range(300):  # a new topic's leader takes a moment
+            ((_, ((_, error, offset, *_),)),) = (await producer.client.send(leader, request)).topics
+            if not error:
+                return offset
+            assert for_code(error).invalid_metadata, for_code(error)
+            await asyncio.sleep(0.1)
+        raise TimeoutError(topic)
+
     async def send():
-        offsets = []
         async with running(new_producer(settings)) as producer:
-            client = producer.client
-            for topic, partition, batch in batches:
-                await producer.partitions_for(topic)
-                leader = client.cluster.leader_for_partition(TopicPartition(topic, partition))
-                request = ProduceRequest(None, -1, 30_000, [(topic, [(partition, batch)])])
-                ((_, ((_, error, offset, *_),)),) = (await client.send(leader, request)).topics
-                assert not error, (topic, error)
-                offsets.append(offset)
-        return offsets
+            return [await send_one(producer, *one) for one in batches]
 
     return run(send())
