@@ -35,7 +35,8 @@ log = structlog.get_logger()
 # Longer than a heartbeat, so that a worker that lost its lanes hears of it before it claims again.
 _RETRY_SECONDS = 1.5
 _REPORT_SECONDS = 2
-_STUCK_SECONDS = 60
+_THAW_SECONDS = 3
+_STUCK_SECONDS = 20  # Kafka gives up a broker after 9 s, or some more if it was the controller
 
 
 class Fetcher:
@@ -170,6 +171,13 @@ class Owner(Protocol):
         """Raises `Unavailable` if the lanes must be claimed anew."""
 
 
+class Clients(Protocol):
+    async def open(self) -> tuple[AIOKafkaConsumer, AIOKafkaConsumer]:
+        """The reader and the probe: the same as before, unless they were closed."""
+
+    async def close(self) -> None: ...
+
+
 class Watcher(Protocol):
     def record_poll(self) -> None: ...
 
@@ -187,20 +195,20 @@ class Fetched:
 
 
 class LaneConsumer:
-    """Every failure has one cure: claim the lanes anew, and read on from their stored offsets."""
+    """Every failure has one cure: new clients, a new claim, and reading from the stored offsets."""
+
+    _reader: AIOKafkaConsumer
+    _probe: AIOKafkaConsumer
 
     def __init__(
-        self,
-        settings: Settings,
-        reader: AIOKafkaConsumer,
-        probe: AIOKafkaConsumer,
-        owner: Owner,
-        watcher: Watcher,
+        self, settings: Settings, clients: Clients, owner: Owner, watcher: Watcher
     ) -> None:
         self.generation = 0
         self.ready = asyncio.Event()
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
-        self._reader, self._probe, self._owner, self._watcher = reader, probe, owner, watcher
+        self._clients, self._owner, self._watcher = clients, owner, watcher
+        self._is_ill = False  # whether the cure is due
+        self._interruption: asyncio.Timeout | None = None
         self._lanes: set[Lane] = set()
         self._fetcher: Fetcher | None = None
         self._unreported: dict[TopicPartition, int] = {}
@@ -213,11 +221,24 @@ class LaneConsumer:
         self._fetcher, self._unreported, self._stayed_at = None, {}, 0.0
         self.generation += 1
 
+    def start_over(self, cause: str) -> None:
+        """Any task may call it. It interrupts `next_batches`, and batches in hand are stale."""
+        log.warning("waiting", cause=cause)
+        self._watcher.record_restart(cause)
+        self._fetcher, self._is_ill = None, True
+        self.generation += 1
+        if self._interruption is not None and not self._interruption.expired():
+            self._interruption.reschedule(0)
+
     async def next_batches(self, group: Group) -> list[Fetched]:
-        generation = self.generation
         self._watcher.record_poll()
+        if self._is_ill:
+            self._is_ill = False
+            await asyncio.gather(self._clients.close(), asyncio.sleep(_RETRY_SECONDS))
+            return []
+        generation = self.generation
         try:
-            async with kafka_errors():
+            async with kafka_errors(), asyncio.timeout(None) as self._interruption:
                 if monotonic() > self._stayed_at + _REPORT_SECONDS:
                     self._stayed_at = monotonic()
                     await group.stay()
@@ -229,9 +250,12 @@ class LaneConsumer:
                 async with asyncio.timeout(_STUCK_SECONDS):
                     batches = await self._fetcher.batches()
         except Unavailable as error:
+            self._interruption = None
             if generation == self.generation:
-                await self._start_over(str(error))
+                self.start_over(str(error))
             return []
+        finally:
+            self._interruption = None
         self._report(group)
         return [
             Fetched(side, of_side, generation)
@@ -239,19 +263,13 @@ class LaneConsumer:
             if (of_side := {lane: part for lane, part in batches.items() if lane.side == side})
         ]
 
-    async def _start_over(self, cause: str) -> None:
-        log.warning("waiting", cause=cause)
-        self._watcher.record_restart(cause)
-        self._fetcher = None
-        self.generation += 1
-        await asyncio.sleep(_RETRY_SECONDS)
-
     async def _start(self, generation: int) -> None:
         lanes = self._lanes
+        self._reader, self._probe = await self._clients.open()
         stored = await self._owner.claim(lanes)
         wanted = {tp: stored[lane].get(tp.topic) for lane in lanes for tp in self._partitions(lane)}
         first = await self._probe.beginning_offsets(list(wanted)) if wanted else {}
-        ends = await self._probe.end_offsets(list(wanted)) if wanted else {}
+        ends = await self._ends(wanted) if wanted else {}
         held = {tp: (first[tp], ends[tp]) for tp in wanted}
         last_read = {
             TopicPartition(topic, lane.partition): last
@@ -285,6 +303,14 @@ class LaneConsumer:
             offsets.get(tp.topic, 0) <= ends[tp] for offsets in recorded for tp in places
         )
         return recorded if is_whole else []
+
+    async def _ends(self, stored: Mapping[TopicPartition, int | None]) -> Offsets:
+        """A broker that was frozen takes itself for the leader for a moment, and has old ends."""
+        ends: Offsets = await self._probe.end_offsets(list(stored))
+        if any((at or 0) > ends[tp] for tp, at in stored.items()):
+            await asyncio.sleep(_THAW_SECONDS)
+            ends = await self._probe.end_offsets(list(stored))
+        return ends
 
     def _partitions(self, lane: Lane) -> list[TopicPartition]:
         return [TopicPartition(topic, lane.partition) for topic in self._topics.read_by[lane.side]]

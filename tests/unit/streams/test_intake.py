@@ -64,6 +64,10 @@ class Kafka:
         return {tp: self.ends.get(tp, 0) for tp in partitions}
 
 
+def clients_of(kafka):
+    return SimpleNamespace(open=lambda: asyncio.sleep(0, (kafka, kafka)))
+
+
 def intake_of(kafka):
     return Fetcher(kafka, kafka, TOPICS, dict.fromkeys([FIRST, SECOND, LETTERS], 0), 10)
 
@@ -141,10 +145,58 @@ async def test_offsets_that_kafka_did_not_take_are_reported_again(monkeypatch):
     owner.last_read = lambda lane: {}
     watcher = SimpleNamespace(record_poll=lambda: None)
     group = SimpleNamespace(stay=lambda: asyncio.sleep(0), report=report)
-    reading = consumer.LaneConsumer(Settings(), kafka, kafka, owner, watcher)
+    reading = consumer.LaneConsumer(Settings(), clients_of(kafka), owner, watcher)
     reading.assign([LETTERS])
     for _ in range(8):
         for _ in range(3):
             await reading.next_batches(group)
         await asyncio.sleep(0.02)
     assert reports == [{LETTERS: 7}] * 2
+
+
+async def test_starting_over_interrupts_the_consumer_and_renews_its_clients(monkeypatch):
+    monkeypatch.setattr(consumer, "_RETRY_SECONDS", 0)
+    done, hanging = [], asyncio.Event()
+
+    async def claim(lanes):
+        done.append("claim")
+        if not hanging.is_set():
+            hanging.set()
+            await asyncio.Future()
+        return {ROLES: {}}
+
+    async def close():
+        done.append("close")
+
+    clients = SimpleNamespace(open=clients_of(Kafka(ends={})).open, close=close)
+    watcher = SimpleNamespace(record_poll=lambda: None, record_restart=done.append)
+    group = SimpleNamespace(stay=lambda: asyncio.sleep(0))
+    owner = SimpleNamespace(claim=claim, recorded=lambda lane: [])
+    owner.last_read = lambda lane: {}
+    reading = consumer.LaneConsumer(Settings(), clients, owner, watcher)
+    reading.assign([LETTERS])
+
+    async def read():
+        while not reading.ready.is_set():
+            await reading.next_batches(group)
+
+    task = asyncio.create_task(read())
+    await hanging.wait()
+    reading.start_over("nothing moves")
+    await task
+    assert done == ["claim", "nothing moves", "close", "claim"]
+
+
+async def test_the_old_end_of_a_broker_that_has_just_thawed_is_no_loss(monkeypatch):
+    monkeypatch.setattr(consumer, "_THAW_SECONDS", 0)
+    kafka, ends = Kafka(ends={}), [9, 3]
+    kafka.end_offsets = lambda partitions: asyncio.sleep(0, {LETTERS: ends.pop()})
+    stored = {ROLES: {LETTERS.topic: 7}}
+    owner = SimpleNamespace(claim=lambda lanes: asyncio.sleep(0, stored), recorded=lambda lane: [])
+    owner.last_read = lambda lane: {}
+    watcher = SimpleNamespace(record_poll=lambda: None)
+    reading = consumer.LaneConsumer(Settings(), clients_of(kafka), owner, watcher)
+    reading.assign([LETTERS])
+    while not reading.ready.is_set():
+        await reading.next_batches(SimpleNamespace(stay=lambda: asyncio.sleep(0)))
+    assert kafka.positions == {LETTERS: 7}
