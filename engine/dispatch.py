@@ -24,6 +24,7 @@ from habitus.schemas.ids import fingerprint
 from habitus.schemas.outputs import DeadLetter, RuleCommand
 from habitus.schemas.partitions import Lane, partition_of, role_key
 from habitus.schemas.policy import Policy
+from habitus.schemas.times import check_time
 
 _COMMAND = RuleCommand.TYPE  # a model's class attribute is slow to read
 
@@ -195,8 +196,9 @@ class Dispatcher:
     def _forward(self, one: Input, lane: Lane) -> Forward:
         decoded, inbox = one.decoded, self._topics.inbox[lane.side]
         key = decoded.event.user_id if decoded.event else ""
-        hop = one.hop + 1 if one.hop or one.signpost else 0
-        return Forward(inbox, key, lane.partition, position_of(decoded.record), decoded.origin, hop)
+        record, hop = decoded.record, one.hop + 1 if one.hop or one.signpost else 0
+        position = position_of(record)
+        return Forward(inbox, key, lane.partition, position, decoded.origin, record.timestamp, hop)
 
     def _publish(self, outputs: list[Json], output: BatchOutput) -> None:
         for one in outputs:
@@ -280,10 +282,10 @@ def _deliver_one(core: Core, lane: Lane, one: Input, arrived: int | None) -> Eff
 
 def _refuse(one: Input, refusal: Refusal, output: BatchOutput) -> None:
     origin, record, headers = one.decoded.origin, one.decoded.record, one.decoded.headers
-    letter = dead_letter(refusal, record.value, origin.source, origin.timestamp, headers)
+    letter = dead_letter(refusal, record.value or b"", origin.source, origin.timestamp, headers)
     if one.envelope is not None:
         letter["caused_by"] = one.envelope.root
-    output.items.append(Refuse(letter, position_of(record)))
+    output.items.append(Refuse(letter, position_of(record), record.timestamp))
     output.dead_letters[refusal.reason] += 1
     output.points_to_records = True
 
@@ -297,8 +299,12 @@ def _message(lane: Lane, decoded: DecodedRecord) -> Input:
     """A record that is no event: another lane's message, or else one to refuse."""
     if decoded.refusal is None:
         try:
-            envelope = decode_envelope(decoded.record.value)
-        except msgspec.DecodeError as error:
+            envelope = decode_envelope(decoded.record.value or b"")
+            if "\x00" in envelope.tenant or "\x00" in envelope.owner:
+                raise ValueError("a name holds a NUL")
+            check_time(envelope.time)
+            check_time(envelope.stamp)
+        except (ValueError, OverflowError, RecursionError) as error:
             decoded.refusal = Refusal("malformed", f"not a message between workers: {error}")
         else:
             identity = fingerprint(envelope.tenant, lane.name, f"\x00{envelope.id}")

@@ -9,6 +9,9 @@ CREATE TABLE {into}.lanes (LIKE {live}.lanes INCLUDING ALL);
 -- name: live_lanes
 SELECT lane, epoch, batch, offsets::text, through FROM {live}.lanes;
 
+-- name: read_so_far
+SELECT lane, offsets::text, last_read::text FROM {live}.lanes;
+
 -- name: lanes
 SELECT lane, epoch, batch, offsets::text, through FROM lanes;
 
@@ -46,8 +49,10 @@ WHERE lane = $1 AND (through < $2 OR policy IN (
     SELECT digest FROM {live}.policies WHERE policy ->> 'marker' = 'repartition'));
 
 -- name: live_seen_among
--- Where the workers applied each of these inputs.
-SELECT f, s.at, s."offset", s.lane, s.topic FROM unnest($1::bytea[]) AS f,
+-- Where the workers applied each of these inputs, and whether the rebuilt state has that very record.
+SELECT f, s.at, s."offset", s.lane, s.topic,
+       coalesce((SELECT (r.at, r."offset") = (s.at, s."offset") FROM seen r WHERE r.fingerprint = f), false)
+FROM unnest($1::bytea[]) AS f,
     LATERAL (SELECT * FROM {live}.seen WHERE fingerprint = f OFFSET 0) AS s;
 
 -- name: freeze_live
@@ -78,7 +83,9 @@ SELECT l.lane,
 FROM {live}.lanes l LEFT JOIN lanes start USING (lane);
 
 -- name: frozen_seen_among
-SELECT f, s.at, s."offset", s.lane, s.topic FROM unnest($1::bytea[]) AS f,
+SELECT f, s.at, s."offset", s.lane, s.topic,
+       coalesce((SELECT (r.at, r."offset") = (s.at, s."offset") FROM seen r WHERE r.fingerprint = f), false)
+FROM unnest($1::bytea[]) AS f,
     LATERAL (SELECT * FROM frozen_seen WHERE fingerprint = f OFFSET 0) AS s;
 
 -- name: rebuilt_seen

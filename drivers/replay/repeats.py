@@ -38,6 +38,7 @@ class ReplayStore(OfflineStore):
         super().__init__(database)
         self._database, self._lane = database, lane
         self._live: dict[bytes, SeenRow] = {}
+        self._replayed: set[bytes] = set()  # after a loss, a lane may have read a record twice
         self._trusted: set[bytes] = set()  # met before, whatever the rebuilt rows say
         self._unmet: set[bytes] = set()  # and the opposite
 
@@ -48,7 +49,8 @@ class ReplayStore(OfflineStore):
         inputs = Dispatcher(config, self.already_seen).route(self._lane, records)
         wanted = [fingerprint for one in inputs for fingerprint in _fingerprints(one)]
         rows = await self._database.fetch(query(self._database, self._WORKERS_ROWS), wanted)
-        self._live = {row[0]: SeenRow(*tuple(row)[1:]) for row in rows}
+        self._live = {row[0]: SeenRow(*tuple(row)[1:5]) for row in rows}
+        self._replayed = {row[0] for row in rows if row[5]}
         for run in self._split(inputs):
             new = {fingerprint for one in run for fingerprint in self._new_to_the_workers(one)}
             await self._begin(run, new, config.partitions)
@@ -89,9 +91,10 @@ class ReplayStore(OfflineStore):
         return [f for f in (one.signpost, one.delivery) if f and self._names(f, one)]
 
     def _names(self, fingerprint: bytes | None, one: Input) -> bool:
-        """Whether the workers' row of that fingerprint is of this very record."""
+        """Whether the workers' row of that fingerprint is of this very reading of the record."""
         row, record = self._live.get(fingerprint or b""), one.decoded.record
-        return row is not None and row[1:] == (record.offset, self._lane.name, record.topic)
+        place = record.offset, self._lane.name, record.topic
+        return row is not None and row[1:] == place and fingerprint not in self._replayed
 
 
 @dataclass(slots=True)

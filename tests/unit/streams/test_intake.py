@@ -142,6 +142,7 @@ async def test_offsets_that_kafka_did_not_take_are_reported_again(monkeypatch):
         return {ROLES: {LETTERS.topic: 7}}
 
     owner = SimpleNamespace(sent={}, claim=claim, recorded=lambda _: [], check=lambda: None)
+    owner.last_read = lambda lane: {}
     watcher = SimpleNamespace(record_poll=lambda: None)
     group = SimpleNamespace(stay=lambda: asyncio.sleep(0), report=report)
     reading = consumer.LaneConsumer(Settings(), clients_of(kafka), owner, watcher)
@@ -171,6 +172,7 @@ async def test_starting_over_interrupts_the_consumer_and_renews_its_clients(monk
     watcher = SimpleNamespace(record_poll=lambda: None, record_restart=done.append)
     group = SimpleNamespace(stay=lambda: asyncio.sleep(0))
     owner = SimpleNamespace(claim=claim, recorded=lambda lane: [])
+    owner.last_read = lambda lane: {}
     reading = consumer.LaneConsumer(Settings(), clients, owner, watcher)
     reading.assign([LETTERS])
 
@@ -191,6 +193,7 @@ async def test_the_old_end_of_a_broker_that_has_just_thawed_is_no_loss(monkeypat
     kafka.end_offsets = lambda partitions: asyncio.sleep(0, {LETTERS: ends.pop()})
     stored = {ROLES: {LETTERS.topic: 7}}
     owner = SimpleNamespace(claim=lambda lanes: asyncio.sleep(0, stored), recorded=lambda lane: [])
+    owner.last_read = lambda lane: {}
     watcher = SimpleNamespace(record_poll=lambda: None)
     reading = consumer.LaneConsumer(Settings(), clients_of(kafka), owner, watcher)
     reading.assign([LETTERS])
