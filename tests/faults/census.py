@@ -1,4 +1,7 @@
-"""What a run left behind, counted so that two runs can be compared."""
+"""What a run left behind, counted so that two runs can be compared.
+
+The tenant whose events race is left out of that, and is held only to what is true of any run.
+"""
 
 from collections import Counter, defaultdict
 
@@ -7,6 +10,7 @@ import orjson
 import habitus.agents.topology  # noqa: F401 (it declares the tables)
 from habitus.memory.kernel.tables import TABLES, encode
 from habitus.schemas.ids import command_id
+from tests.faults.exchange import LIVE
 
 _COUNTERS = {
     "entry": ("successes", "failures", "votes", "is_toxic"),
@@ -27,18 +31,21 @@ class Census:
         self.answers, self.counters = {}, {}  # by command; by row
         self.first_answers = defaultdict(set)
         self.two_bodies, self.redelivered = set(), 0
+        self._approved, self._retried = defaultdict(set), defaultdict(set)  # events, by step
         self._bodies, self._refused = {}, set()
 
     def add_output(self, raw):
         output, body = orjson.loads(raw), hash(raw)
-        if output["type"] == "rule-command" and _is_first(output):
-            self.first_answers[output["tenant"], output["event_id"]].add(body)
+        if output["type"] == "rule-command":
+            self._add_command(output, body)
         if output["id"] in self._bodies:
             self.redelivered += 1
             if self._bodies[output["id"]] != body:
                 self.two_bodies.add(output["id"])
             return output
         self._bodies[output["id"]] = body
+        if output["tenant"] == LIVE:
+            return output
         if output["type"] == "dead-letter":
             # A bad record that its publisher sent twice is refused twice, under two ids.
             if output["original"] in self._refused:
@@ -52,7 +59,7 @@ class Census:
         return output
 
     def add_row(self, kind, tenant, owner, group, key, body):
-        if kind in _BY_TIMING:
+        if kind in _BY_TIMING or tenant == LIVE:
             return
         if kind == "example_page":  # where a page ends depends on the order of the users
             count = self.rows[name := f"examples of {tenant}/{owner}"]
@@ -70,7 +77,10 @@ class Census:
             self.counters[kind, tenant, owner, group, key] = counters
 
     def problems(self, steps):
-        """What is wrong whatever another run did. `steps` are the step events published."""
+        """What is wrong whatever another run did. `steps` are the step events published.
+
+        No step of a run is approved by people twice, so each further `approve` needs a `retry`.
+        """
         unanswered = steps - self.first_answers.keys()
         twice = [step for step, bodies in self.first_answers.items() if len(bodies) > 1]
         return _described(
@@ -79,6 +89,11 @@ class Census:
                 "step events with several first answers": twice,
                 "first answers to no step event": self.first_answers.keys() - steps,
                 "output ids with two bodies": self.two_bodies,
+                "approvals that were used twice": [
+                    f"{step} by {sorted(starts)}"
+                    for step, starts in self._approved.items()
+                    if len(starts) > 1 + len(self._retried[step])
+                ],
             }
         )
 
@@ -91,6 +106,14 @@ class Census:
                 "rows whose counters differ": _unequal(self.counters, expected.counters),
             }
         )
+
+    def _add_command(self, command, body):
+        if _is_first(command):
+            self.first_answers[command["tenant"], command["event_id"]].add(body)
+        kept = {"approve": self._approved, "retry": self._retried}.get(command["verdict"])
+        if kept is not None:
+            step = tuple(command[name] for name in ("tenant", "user_id", "uow_id", "step_id"))
+            kept[step].add(command["event_id"])
 
 
 def _is_first(command):

@@ -1,9 +1,11 @@
 """A deployment's workers, and a view of how far they have come."""
 
 import asyncio
+import re
 import time
 from contextlib import asynccontextmanager, suppress
 from itertools import count
+from urllib.parse import urlsplit
 
 import asyncpg
 import orjson
@@ -13,23 +15,29 @@ from habitus.engine.topics import Topics
 from habitus.schemas.errors import Unavailable
 from habitus.storage.postgres.connection import Database
 from habitus.streams.clients import kafka_errors, new_consumer, running
-from tests.faults.mutants import edit_commit_batch
 
-_PATIENCE = 180  # seconds
+_PATIENCE, _CHECK_SECONDS = 120, 20
 
-# A commit waits here, before it has locked a row, while the test has closed one of its worker's two
-# gates. To Postgres and to the other workers that is the same as a commit delayed on the network.
+# A commit waits here, before it has locked a row, while the test has closed one of two gates to its
+# worker's claim of a lane. To Postgres and to the other workers that is the same as a commit delayed
+# on the network. The locks end with the commit, so they pass a pooler; the test's own go round it.
 _FULL_COMMITS, _ALL_COMMITS = 1, 2
 _RUNS_IN_A_FULL_COMMIT = 4
-_WORKER = "current_setting('faults.worker', true)::int"
+_CLAIM = "hashtext(lane || ' ' || epoch) & 2147483647"
+_PASS = (
+    f"PERFORM pg_advisory_xact_lock_shared({_CLAIM}, {{}}) "
+    "FROM jsonb_populate_recordset(NULL::lane_step, steps);"
+)
 _GATES = f"""
 BEGIN
     IF cardinality(array_positions(row_kind, 'uow')) >= {_RUNS_IN_A_FULL_COMMIT} THEN
-        PERFORM pg_advisory_xact_lock_shared({_WORKER}, {_FULL_COMMITS});
+        {_PASS.format(_FULL_COMMITS)}
     END IF;
-    PERFORM pg_advisory_xact_lock_shared({_WORKER}, {_ALL_COMMITS});"""
-_CLOSE, _OPEN = "SELECT pg_advisory_lock($1, $2)", "SELECT pg_advisory_unlock($1, $2)"
-_WAITING = """SELECT FROM pg_locks WHERE locktype = 'advisory' AND (classid, objid) = ($1, $2)
+    {_PASS.format(_ALL_COMMITS)}"""
+_CLAIMS = f"SELECT {_CLAIM} FROM lanes WHERE lane = ANY ($1)"
+_CLOSE = "SELECT pg_advisory_lock(claim, $2) FROM unnest($1::int[]) AS claim"
+_OPEN = _CLOSE.replace("_lock", "_unlock")
+_WAITING = """SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = $1
 AND NOT granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 _POSITIONS = "SELECT lane, offsets::text, (SELECT count(*) FROM outbox) FROM lanes"
 
@@ -41,23 +49,46 @@ class Broken(Exception):
 class Cluster:
     """`workers` are those that should be running: one of them that exits breaks the run."""
 
-    def __init__(self, deployment, stack=None):
-        self.deployment, self.settings, self.stack = deployment, deployment.settings, stack
-        self.topics, self.workers = Topics(self.settings.topic_prefix), []
-        self.database = Database(self.settings.postgres_url)
+    def __init__(self, deployment, shape=None):
+        self.deployment, self.shape, self.patience = deployment, shape, _PATIENCE
+        self.topics, self.workers = Topics(deployment.settings.topic_prefix), []
+        self.database, self.server = Database(self.settings.postgres_url), None
 
     async def __aenter__(self):
-        await edit_commit_batch(self.database, "\nBEGIN", _GATES)
+        await self.edit_commit_batch("\nBEGIN", _GATES)
         return self
 
     async def __aexit__(self, *error):
         await self.database.close()
 
+    @property
+    def settings(self):
+        """For the test's own connections, which pass no relay and no pooler."""
+        if self.shape is None:
+            return self.deployment.settings
+        direct = vars(self.shape.direct)
+        direct["postgres_url"] = self.url_at(direct["postgres_url"])
+        return self.deployment.settings.model_copy(update=direct)
+
+    def url_at(self, server_url):
+        return urlsplit(server_url)._replace(path=f"/{self.deployment.name}").geturl()
+
+    async def follow_failover(self):
+        old, self.database = self.database, Database(self.settings.postgres_url)
+        await old.close()
+
+    async def edit_commit_batch(self, old, new):
+        query = "SELECT pg_get_functiondef('commit_batch'::regproc)"
+        ((function,),) = await self.database.fetch(query)
+        assert function.count(old) == 1, f"commit_batch has changed: find {old!r} anew"
+        await self.database.execute(function.replace(old, new))
+
+    async def start_server(self):
+        self.server = await asyncio.to_thread(self.deployment.start_api)
+
     async def start_worker(self):
         number = len(self.deployment.processes)
-        url = self.settings.postgres_url
-        url += f"{'&' if '?' in url else '?'}faults.worker={number}"
-        worker = self.deployment.start_worker(wait=False, HABITUS_POSTGRES_URL=url)
+        worker = self.deployment.start_worker(wait=False)
         worker.number = number
         self.workers.append(worker)
         await self.until(worker.is_ready, f"worker {number} to be ready")
@@ -87,15 +118,16 @@ class Cluster:
         delays = (0.3 * 2**n for n in count())
 
         async def is_held():
-            if await lock.fetch(_WAITING, worker.number, _FULL_COMMITS):
+            if await lock.fetch(_WAITING, _FULL_COMMITS):
                 return True
-            await lock.execute(_CLOSE, worker.number, _ALL_COMMITS)
-            await asyncio.sleep(next(delays))
-            await lock.execute(_OPEN, worker.number, _ALL_COMMITS)
+            claims = [row[0] for row in await lock.fetch(_CLAIMS, lanes_of(worker))]
+            await lock.execute(_CLOSE, claims, _FULL_COMMITS)
+            await lock.execute(_CLOSE, claims, _ALL_COMMITS)
+            await asyncio.sleep(min(next(delays), 3))
+            await lock.execute(_OPEN, claims, _ALL_COMMITS)
             return False
 
         try:
-            await lock.execute(_CLOSE, worker.number, _FULL_COMMITS)
             await self.until(is_held, "a commit to hold")
             yield
         finally:
@@ -134,18 +166,38 @@ class Cluster:
             await self.until(has_settled, "the workers to apply and send everything")
 
     async def until(self, check, what):
-        """The first true result of `check`, which may be async, and may find a service away."""
-        deadline = time.monotonic() + _PATIENCE
+        """The first true result of `check`, which may be async, and may find a service away.
+
+        `what` may be a function, which is asked when the patience has run out.
+        """
+        deadline = time.monotonic() + self.patience
         while time.monotonic() < deadline:
-            for worker in self.workers:
-                if worker.poll() is not None:
-                    raise Broken(f"a worker exited with {worker.returncode}: see {worker.log}")
-            with suppress(Unavailable):
-                result = check()
-                if result := await result if asyncio.iscoroutine(result) else result:
+            self.check_processes()
+            with suppress(Unavailable, TimeoutError):
+                if asyncio.iscoroutine(result := check()):
+                    result = await asyncio.wait_for(result, _CHECK_SECONDS)
+                if result:
                     return result
             await asyncio.sleep(0.1)
-        raise Broken(f"waited {_PATIENCE} s for {what}")
+        what = what() if callable(what) else what
+        raise Broken(f"waited {self.patience} s for {what}{self.complaints()}")
+
+    def check_processes(self):
+        for process in self._processes():
+            if process.poll() is not None:
+                last_words = process.log.read_text().strip().rpartition("\n")[2][-300:]
+                raise Broken(f"{process.log} exited with {process.returncode}: {last_words}")
+
+    def complaints(self):
+        """The last of each process that is running, a line for each."""
+        found = (
+            (process.log.name, re.findall(r".*(?:warning|error).*", process.log.read_text()))
+            for process in self._processes()
+        )
+        return "".join(f"\n    {name}: {lines[-1][:300]}" for name, lines in found if lines)
+
+    def _processes(self):
+        return [*self.workers, *filter(None, [self.server])]
 
     async def _positions(self):
         rows = await self.database.fetch(_POSITIONS)
@@ -155,6 +207,12 @@ class Cluster:
             for topic, offset in orjson.loads(offsets).items()
         }
         return positions, any(unsent for *_, unsent in rows)
+
+
+def lanes_of(worker):
+    """Those that it last said it was reading."""
+    readings = re.findall(r".*\breading\b.*", worker.log.read_text())
+    return re.findall(r"(?:user|role)/\d+", readings[-1]) if readings else []
 
 
 def _reached(ends, positions):

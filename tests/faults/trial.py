@@ -3,122 +3,210 @@
 import asyncio
 import random
 import time
-from contextlib import asynccontextmanager
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import orjson
 
-from habitus.streams.publisher import KafkaPublisher
+from habitus.engine.topics import SERVED
 from habitus.streams.reader import KafkaReader
 from tests.faults.aftermath import compare_redis
 from tests.faults.census import Census
 from tests.faults.cluster import Cluster
+from tests.faults.deletions import owner
+from tests.faults.exchange import LIVE, over_kafka
 from tests.faults.faults import Strike
+from tests.faults.team import Team
 from tests.support.deployment import Deployment
 
-_BEAT = 0.05  # seconds between sends
+_BEAT = 0.1  # seconds between sends
 _AT_ONCE = 2000
 
 
 @asynccontextmanager
-async def trial(services, folder, load, *, stack=None, say=print, **settings):
-    """`stack` runs the `services`, if faults are to strike them."""
+async def trial(shape, folder, load, *, say=print, variables=None, **settings):
+    """`variables` are for the environment of each of habitus's processes."""
     folder.mkdir(parents=True)
-    with Deployment(services, folder, load.partitions, **settings) as deployment:
-        async with Cluster(deployment, stack) as cluster:
-            yield Trial(cluster, load, lambda text: say(f"{folder.name}: {text}"))
+    with _Deployment(shape.services, folder, load.partitions, **settings) as deployment:
+        deployment.variables = variables or {}
+        async with Cluster(deployment, shape) as cluster:
+            commands = cluster.topics.output_of["rule-command"]
+            async with over_kafka(cluster.settings, commands) as exchange:
+                yield Trial(cluster, exchange, load, lambda text: say(f"{folder.name}: {text}"))
+
+
+class _Deployment(Deployment):
+    def spawn(self, *arguments, **variables):
+        return super().spawn(*arguments, **self.variables, **variables)
+
+    async def _remove(self):
+        """A run that broke off may have left a service away."""
+        with suppress(Exception):
+            await asyncio.wait_for(super()._remove(), 10)
 
 
 class Trial:
-    def __init__(self, cluster, load, say):
+    """`timings` has an entry for each fault, and `exercised` counts what the checks had to go on."""
+
+    def __init__(self, cluster, exchange, load, say):
         self.cluster, self.load, self.say = cluster, load, say
-        self.census, self.problems, self.copies_compared = Census(), [], 0
-        self._strikes, self._published, self._answered = [], [], {}
+        self.census, self.problems, self.timings, self.exercised = Census(), [], [], Counter()
+        self._exchange = exchange
 
-    async def play(self, plan=(), *, workers=1, seconds=0, seed=0):
-        """A round with faults in the `plan` is spread over `seconds`; others go at full speed."""
-        dice, faults_of = random.Random(seed), dict(enumerate(plan))
-        await asyncio.gather(*(self.cluster.start_worker() for _ in range(workers)))
-        for number, records in enumerate(self.load.rounds):
-            began, faults = time.monotonic(), faults_of.get(number, ())
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._publish(records, seconds if faults else 0))
-                for fault in faults:
-                    strike = Strike(self.cluster, random.Random(dice.random()))
-                    self._strikes.append((number, fault, strike.times))
-                    group.create_task(_after(dice.uniform(0.05, 0.2) * seconds, fault, strike))
-            await self.cluster.settle()
-            compared, stale = await compare_redis(self.cluster)
-            self.copies_compared += compared
-            self.problems += [f"round {number + 1}: Redis differs at {key}" for key in stale[:1]]
-            names = ", ".join(fault.__name__ for fault in faults) or "no fault"
-            took = time.monotonic() - began
-            self.say(f"round {number + 1} of {len(self.load.rounds)}: {names} ({took:.1f} s)")
-        await self.cluster.stop_workers()
+    async def play_calmly(self):
+        """The load alone, at full speed, on one worker."""
+        await self.cluster.start_worker()
+        for number, records in enumerate(self.load.rounds, 1):
+            for start in range(0, len(records), _AT_ONCE):
+                await self._exchange.publish(records[start : start + _AT_ONCE])
+            await self._settle(number)
         await self._count()
-        self.problems += self.census.problems(self.load.steps)
 
-    def timings(self):
-        """For each fault, in seconds, by the first answer that was longest in coming."""
-        found = []
-        for number, fault, times in self._strikes:
-            spans = [
-                (sent, self._answered[step])
-                for step, sent in self._published[number].items()
-                if step in self._answered
+    async def play(self, plan, *, seconds, seed, workers=3):
+        """Each round's load is spread over `seconds`, while a team and two rules' owners work."""
+        cluster, exchange, dice = self.cluster, self._exchange, random.Random(seed)
+        team = Team(exchange, self.load.partitions, random.Random(seed))
+        await exchange.tell(*team.rules())
+        await asyncio.gather(cluster.start_server(), *(cluster.start_worker() for _ in range(workers)))
+        await cluster.settle()
+        async with AsyncExitStack() as stack:
+            owners = [
+                await stack.enter_async_context(owner(user, exchange, cluster.server.url))
+                for user in ("early", "late")
             ]
-            struck = times["struck"]
-            sent, answered = max((s for s in spans if s[1] > struck), key=lambda s: s[1] - s[0])
-            seconds = {"longest_wait": answered - sent, "answered_again": answered - struck}
-            if "back" in times:
-                seconds["away"] = times["back"] - struck
-            if "left" in times:
-                seconds["exit"] = times["left"] - struck
-            found.append(
-                {"round": number + 1, "fault": fault.__name__}
-                | {"steps_in_flight": sum(sent <= struck < answer for sent, answer in spans)}
-                | {name: round(value, 2) for name, value in seconds.items()}
+            for number, (records, faults) in enumerate(zip(self.load.rounds, plan, strict=True), 1):
+                began = time.monotonic()
+                strikes = {
+                    fault: Strike(cluster, exchange, random.Random(dice.random()), owners[0].delete)
+                    for fault in faults
+                }
+                self.say(f"round {number} of {len(plan)}: {' and '.join(f.__name__ for f in faults)}")
+                try:
+                    await self._play_round(records, seconds, strikes, team, owners)
+                finally:
+                    found = [problem for one in owners for problem in one.record.take_problems()]
+                    self._note_problems(number, found)
+                await self._settle(number)
+                self._time(number, strikes, time.monotonic() - began)
+        await self._count(owners)
+        self.problems += team.slots.problems()
+        self.exercised += team.outcomes
+        self.exercised["at the full limit, with others waiting"] = team.slots.full_with_others_waiting
+
+    async def _play_round(self, records, seconds, strikes, team, owners):
+        cluster, exchange, over = self.cluster, self._exchange, asyncio.Event()
+
+        def have_struck():
+            return all("struck" in strike.times for strike in strikes.values())
+
+        async def delete_rules():
+            await cluster.until(have_struck, "the faults to strike")
+            await asyncio.gather(owners[0].delete(), _after(1, owners[1].delete))
+
+        async def finish(work, what):
+            task = group.create_task(work) if asyncio.iscoroutine(work) else work
+            await cluster.until(task.done, what)
+
+        async with asyncio.TaskGroup() as group:
+            working = [group.create_task(one.ask(over)) for one in owners]
+            working.append(group.create_task(team.work(over)))
+            for one in owners:
+                await finish(one.save(), "a rule to be saved")
+            await cluster.until(
+                lambda: all(one.record.all_say(one.rule_id) for one in owners),
+                lambda: f"new rules to answer, in the place of {[o.record.last for o in owners]}",
             )
-        return found
+            publishing = group.create_task(self._publish(records, seconds, have_struck))
+            deleting = group.create_task(delete_rules())
+            await asyncio.gather(
+                *(
+                    group.create_task(_after(one.dice.uniform(0.1, 0.3) * seconds, fault, one))
+                    for fault, one in strikes.items()
+                )
+            )
+            healed = time.time()
+            await cluster.until(
+                lambda: not exchange.silent_since(healed),
+                lambda: f"answers to resume for {', '.join(exchange.silent_since(healed))}",
+            )
+            await finish(publishing, "Kafka to take the load")
+            await finish(deleting, "the rules' deletions to be acknowledged")
+            await cluster.until(
+                lambda: all(one.record.all_say(None) for one in owners),
+                lambda: f"deleted rules to stop answering: {[o.record.last for o in owners]}",
+            )
+            over.set()
+            for task in working:
+                await finish(task, "the steps under way to get their verdicts")
+        for one in owners:
+            await cluster.until(one.flush, "a client to send its events")
 
-    async def _publish(self, records, seconds):
-        """Like an engine, it sends again whatever Kafka may not have taken.
+    async def _publish(self, records, seconds, have_struck):
+        """Until the faults have struck, the second half only trickles, so that none finds it idle."""
+        began, done = time.monotonic(), 0
+        while done < len(records):
+            share = min((time.monotonic() - began) / seconds, 1 if have_struck() else 0.5)
+            end = min(max(int(share * len(records)), done + 1), done + _AT_ONCE)
+            await self._exchange.publish(records[done:end])
+            done = end
+            await asyncio.sleep(_BEAT)
 
-        Until the faults have struck, the second half only trickles, so that none finds it idle.
-        """
-        self._published.append(sent := {})
-        began, done, publisher = time.monotonic(), 0, KafkaPublisher(self.cluster.settings)
+    async def _settle(self, number):
+        await self.cluster.settle()
+        compared, stale = await compare_redis(self.cluster)
+        self.exercised["copies in Redis compared"] += compared
+        self._note_problems(number, [f"Redis differs at {key}" for key in stale[:1]])
 
-        async def send():
-            await publisher.send(some)
-            return True
+    def _note_problems(self, number, problems):
+        for problem in problems:
+            self.problems.append(f"round {number}: {problem}")
+            self.say(f"PROBLEM: {problem}")
 
-        try:
-            while done < len(records):
-                share = (time.monotonic() - began) / seconds if seconds else 1
-                if not all("struck" in times for *_, times in self._strikes):
-                    share = min(share, 0.5)
-                end = min(max(int(share * len(records)), done + 1), done + _AT_ONCE)
-                some, now = records[done:end], time.time()
-                await self.cluster.until(send, "Kafka")
-                for event in (orjson.loads(r.raw) for r in some if str(r.type).startswith("step")):
-                    sent.setdefault((event["tenant"], event["id"]), now)
-                done = end
-                await asyncio.sleep(_BEAT if seconds else 0)
-        finally:
-            await publisher.close()
+    def _time(self, number, strikes, took):
+        """Answers had resumed when the longest wait ended, counted from the fault or the return."""
+        waits = self._exchange.waits
+        for fault, strike in strikes.items():
+            struck = strike.times["struck"]
+            since = strike.times.get("back", struck)
+            seconds, what = max((one.ended - max(one.began, since), one.what) for one in waits)
+            timing = {"round": number, "fault": fault.__name__, "alone": len(strikes) == 1}
+            timing |= {"resumed": round(seconds, 1), "slowest": what, **strike.facts}
+            timing["in_flight"] = sum(one.began <= struck < one.ended for one in waits)
+            for moment in strike.times.keys() - {"struck"}:
+                timing[moment] = round(strike.times[moment] - struck, 1)
+            self.timings.append(timing)
+            figures = ", ".join(f"{name} {value}" for name, value in list(timing.items())[3:])
+            self.say(f"  {fault.__name__} at {time.strftime('%T', time.gmtime(struck))}: {figures}")
+        self.say(f"  the round took {took:.0f} s")
+        waits.clear()
 
-    async def _count(self):
-        reader = KafkaReader(self.cluster.settings)
-        async for record in reader.read_since(self.cluster.topics.outputs, 0):
-            output = self.census.add_output(record.value)
-            if output["type"] == "rule-command":
-                step = output["tenant"], output["event_id"]
-                self._answered.setdefault(step, record.timestamp / 1000)
+    async def _count(self, owners=()):
+        cluster, steps = self.cluster, self._exchange.steps
+        await cluster.stop_workers()
+        reader = KafkaReader(cluster.settings)
+        async for record in reader.read_since(cluster.topics.outputs, 0):
+            self.census.add_output(record.value)
+        for one in owners:
+            for command in one.served:
+                self.census.add_output(orjson.dumps(command))
+            self.exercised["rules deleted"] += len(one.record.deleted_at)
+            async for record in reader.read_since(cluster.topics.type_of, 0, key=one.user):
+                if record.key == one.user.encode():
+                    self._note_decided(orjson.loads(record.value), dict(record.headers))
         query = "SELECT kind, tenant, owner, grp, key, body::text FROM state"
-        for row in await self.cluster.database.fetch(query):
+        for row in await cluster.database.fetch(query):
             self.census.add_row(*row)
+        self.exercised["step events"] = len(steps)
+        self.problems += self.census.problems(steps | self.load.steps)
+
+    def _note_decided(self, event, headers):
+        """A client names its events itself, so the topics say which there were."""
+        if event["type"].startswith("step-"):
+            self._exchange.steps.add((LIVE, event["id"]))
+        self.exercised["decided in a client"] += "client_verdict" in event
+        self.exercised["decided from Redis"] += SERVED in headers
 
 
-async def _after(seconds, fault, strike):
+async def _after(seconds, work, *arguments):
     await asyncio.sleep(seconds)
-    await fault(strike)
+    await work(*arguments)

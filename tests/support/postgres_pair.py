@@ -78,6 +78,9 @@ class Program:
     def thaw(self):
         self._signal(signal.SIGCONT)
 
+    def stop(self):
+        self._processes.stop(self.name)
+
     def kill(self):
         self.freeze()  # so that none of its processes sees another die, and says goodbye
         self._signal(signal.SIGKILL)

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from habitus.schemas.partitions import partition_of, role_key
 from tests.faults import aftermath
-from tests.faults.cluster import Cluster
+from tests.faults.cluster import Cluster, lanes_of
 from tests.faults.fleet.clients import Clients
 from tests.faults.fleet.vendor import Vendor
 from tests.support.deployment import Deployment
@@ -122,11 +122,7 @@ class _Trial:
         await cluster.start_worker()
 
     def _gate_keeper(self):
-        def has_gate(worker):
-            readings = re.findall(r".*\breading\b.*", worker.log.read_text())
-            return readings and _GATE_LANE in readings[-1]
-
-        keepers = list(filter(has_gate, self._cluster.workers))
+        keepers = [worker for worker in self._cluster.workers if _GATE_LANE in lanes_of(worker)]
         return keepers[0] if len(keepers) == 1 else None
 
     def _problems(self):
