@@ -33,9 +33,15 @@ async def compare_redis(cluster):
     ((installation,),) = await cluster.database.fetch("SELECT id::text FROM installation")
     prefix, copies = f"habitus:{installation[:8]}:", {}
     async with Redis.from_url(cluster.settings.redis_url, decode_responses=True) as redis:
-        async for key in redis.scan_iter(f"{prefix}*", 1000, "hash"):
-            if rows := await redis.hget(key, "rows"):
-                copies[key.removeprefix(prefix)] = orjson.loads(rows)
+        keys = [key async for key in redis.scan_iter(f"{prefix}*", 1000, "hash")]
+        reading = redis.pipeline()
+        for key in keys:
+            reading.hgetall(key)
+        hashes = dict(zip(keys, await reading.execute(), strict=True))
+    eras = tuple(one["head"].partition(":")[0] for one in hashes.values() if "head" in one)
+    for key, one in hashes.items():
+        if "rows" in one and one["origin"].startswith(eras):  # no other is ever used
+            copies[key.removeprefix(prefix)] = orjson.loads(one["rows"])
     return len(copies), [name for name, rows in copies.items() if rows != stored[name]]
 
 

@@ -19,8 +19,8 @@ from habitus.streams.clients import kafka_errors, new_consumer, running
 _PATIENCE, _CHECK_SECONDS = 120, 20
 
 # A commit waits here, before it has locked a row, while the test has closed one of two gates to its
-# worker's claim of a lane. To Postgres and to the other workers that is the same as a commit delayed
-# on the network. The locks end with the commit, so they pass a pooler; the test's own go round it.
+# worker's claim of a lane. To Postgres and to the other workers that is the same as a commit that
+# the network delays. Its locks end with it, so they pass a pooler. The test's own go round that.
 _FULL_COMMITS, _ALL_COMMITS = 1, 2
 _RUNS_IN_A_FULL_COMMIT = 4
 _CLAIM = "hashtext(lane || ' ' || epoch) & 2147483647"

@@ -13,8 +13,8 @@ from habitus.client import Habitus, Stopped
 from tests.faults.cluster import Broken
 from tests.faults.exchange import LIVE, Wait
 
-_CLIENT = "the client's copy"
-_WAYS = ("/v1/decide", "/v1/decide?in_order=true", "Kafka", _CLIENT)
+CLIENT = "the client's copy"
+_WAYS = ("/v1/decide", "/v1/decide?in_order=true", "Kafka", CLIENT)
 _PAUSE, _HTTP_SECONDS = 0.25, 5
 _numbers = count(1)
 
@@ -29,9 +29,9 @@ class Record:
     def note(self, way, asked_at, rule_id):
         """`rule_id` is None if no rule stopped the step."""
         gone = {rule for rule, at in self.deleted_at.items() if at < asked_at}
-        if rule_id in (self._dropped if way == _CLIENT else gone):
+        if rule_id in (self._dropped if way == CLIENT else gone):
             self.late[rule_id, way].append(asked_at - self.deleted_at[rule_id])
-        if way == _CLIENT:
+        if way == CLIENT:
             self._dropped |= gone - {rule_id}
         self.last[way] = rule_id
 
@@ -48,7 +48,7 @@ class Record:
 
 
 class Owner:
-    """A user who has one rule at a time, which stops the step. `served` has the server's answers."""
+    """A user who has one rule at a time, which stops the step. `served` has HTTP's answers."""
 
     def __init__(self, user, exchange, http, client):
         self.user, self.record, self.served, self.rule_id = user, Record(), [], None
@@ -74,9 +74,9 @@ class Owner:
             while not over.is_set():
                 asked_at = time.time()
                 async with self._exchange.beat(f"{way} for {self.user}"):
-                    rule_id = await (self._run_step() if way == _CLIENT else self._decide(way))
+                    rule_id = await (self._run_step() if way == CLIENT else self._decide(way))
                 self.record.note(way, asked_at, rule_id)
-                if way == _CLIENT and (at := self.record.deleted_at.get(rule_id)):
+                if way == CLIENT and (at := self.record.deleted_at.get(rule_id)):
                     self._exchange.waits.append(Wait(f"{way} to drop {rule_id}", at, asked_at))
                 await asyncio.sleep(_PAUSE)
 

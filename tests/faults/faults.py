@@ -6,13 +6,15 @@ import random
 import signal
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import orjson
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
 from habitus.storage.postgres.connection import Database
-from tests.faults.cluster import Broken, Cluster, lanes_of
+from habitus.streams.clients import new_producer, running
+from tests.faults.cluster import Cluster, lanes_of
 from tests.faults.exchange import Exchange
 from tests.faults.team import user_on
 
@@ -23,7 +25,7 @@ _BATCHES_TO_LOSE = 30
 
 @dataclass
 class Strike:
-    """`delete_rule` is for a fault that is to undo a deletion. Any other meets one as it strikes."""
+    """`delete_rule` is for a fault that is to undo a deletion. Others meet one as they strike."""
 
     cluster: Cluster
     exchange: Exchange
@@ -68,7 +70,7 @@ class Strike:
                         await asyncio.sleep(0.1)
                     await asyncio.sleep(pause)
                 return
-        self.facts["uncured"] = self.cluster.complaints() or True
+        self.facts["uncured"] = self.cluster.complaints()
 
 
 async def kill(strike):
@@ -227,10 +229,24 @@ async def bad_header(strike):
     lane = strike.dice.randrange(cluster.settings.partitions)
     user = user_on(lane, cluster.settings.partitions, "stranger")
     events = [exchange.step("started", user, f"odd{time.time()}", "odd_call") for _ in range(8)]
-    strike.note("struck")
-    for event in events:
-        exchange.offer(event)
-    raise NotImplementedError
+    async with running(new_producer(cluster.settings)) as producer:
+        batch = producer.create_batch()
+        batch._builder = _DefaultRecordBatchBuilderPy(
+            2, 0, 0, -1, -1, 0, 1 << 20
+        )  # it asks `encode`
+        for number, event in enumerate(events, 1):
+            headers = [(_NotUtf8(), b"x")] * (number == 6)
+            value = orjson.dumps(event)
+            batch.append(timestamp=None, key=user.encode(), value=value, headers=headers)
+            exchange.offer(event)
+        strike.note("struck")
+        await (await producer.send_batch(batch, cluster.topics.inputs[0], partition=lane))
+    await strike.outlast()
+
+
+class _NotUtf8:
+    def encode(self, encoding):
+        return b"\xff\xfe"
 
 
 KILLS = (kill, kill_in_commit)
@@ -311,7 +327,10 @@ async def _fail_over(strike, action):
 
     async def lag():
         query = "SELECT sum(batch)::int FROM lanes"
-        ((has,),), ((is_committed,),) = await replica.fetch(query), await cluster.database.fetch(query)
+        ((has,),), ((is_committed,),) = (
+            await replica.fetch(query),
+            await cluster.database.fetch(query),
+        )
         return is_committed - has >= _BATCHES_TO_LOSE and is_committed - has
 
     await asyncio.to_thread(pair.hold_replication)

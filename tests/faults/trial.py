@@ -24,15 +24,16 @@ _AT_ONCE = 2000
 
 
 @asynccontextmanager
-async def trial(shape, folder, load, *, say=print, variables=None, **settings):
-    """`variables` are for the environment of each of habitus's processes."""
+async def trial(shape, folder, load, mutant=None, *, say=print, **settings):
     folder.mkdir(parents=True)
     with _Deployment(shape.services, folder, load.partitions, **settings) as deployment:
-        deployment.variables = variables or {}
+        deployment.variables = mutant.variables if mutant else {}
         async with Cluster(deployment, shape) as cluster:
+            if mutant:
+                await mutant.edit(cluster)
             commands = cluster.topics.output_of["rule-command"]
             async with over_kafka(cluster.settings, commands) as exchange:
-                yield Trial(cluster, exchange, load, lambda text: say(f"{folder.name}: {text}"))
+                yield Trial(cluster, exchange, load, say)
 
 
 class _Deployment(Deployment):
@@ -46,7 +47,7 @@ class _Deployment(Deployment):
 
 
 class Trial:
-    """`timings` has an entry for each fault, and `exercised` counts what the checks had to go on."""
+    """`timings` has an entry for each fault, and `exercised` counts what the checks have seen."""
 
     def __init__(self, cluster, exchange, load, say):
         self.cluster, self.load, self.say = cluster, load, say
@@ -67,7 +68,9 @@ class Trial:
         cluster, exchange, dice = self.cluster, self._exchange, random.Random(seed)
         team = Team(exchange, self.load.partitions, random.Random(seed))
         await exchange.tell(*team.rules())
-        await asyncio.gather(cluster.start_server(), *(cluster.start_worker() for _ in range(workers)))
+        await asyncio.gather(
+            cluster.start_server(), *(cluster.start_worker() for _ in range(workers))
+        )
         await cluster.settle()
         async with AsyncExitStack() as stack:
             owners = [
@@ -80,7 +83,9 @@ class Trial:
                     fault: Strike(cluster, exchange, random.Random(dice.random()), owners[0].delete)
                     for fault in faults
                 }
-                self.say(f"round {number} of {len(plan)}: {' and '.join(f.__name__ for f in faults)}")
+                self.say(
+                    f"round {number} of {len(plan)}: {' and '.join(f.__name__ for f in faults)}"
+                )
                 try:
                     await self._play_round(records, seconds, strikes, team, owners)
                 finally:
@@ -91,7 +96,9 @@ class Trial:
         await self._count(owners)
         self.problems += team.slots.problems()
         self.exercised += team.outcomes
-        self.exercised["at the full limit, with others waiting"] = team.slots.full_with_others_waiting
+        self.exercised["at the full limit, with others waiting"] = (
+            team.slots.full_with_others_waiting
+        )
 
     async def _play_round(self, records, seconds, strikes, team, owners):
         cluster, exchange, over = self.cluster, self._exchange, asyncio.Event()
@@ -142,7 +149,7 @@ class Trial:
             await cluster.until(one.flush, "a client to send its events")
 
     async def _publish(self, records, seconds, have_struck):
-        """Until the faults have struck, the second half only trickles, so that none finds it idle."""
+        """Until the faults have struck, the second half trickles, so that none finds it idle."""
         began, done = time.monotonic(), 0
         while done < len(records):
             share = min((time.monotonic() - began) / seconds, 1 if have_struck() else 0.5)

@@ -1,7 +1,6 @@
 """Clients call a vendor through its outage, while the worker that has their gate is killed."""
 
 import asyncio
-import re
 import time
 from dataclasses import dataclass
 from itertools import groupby
