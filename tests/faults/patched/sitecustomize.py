@@ -14,6 +14,15 @@ def _replace(module, path, value):
     return old
 
 
+def _without_the_watchdog():
+    """It would end a hang that has lost its own cure."""
+
+    async def look(self):
+        pass
+
+    _replace("drivers.stack.watchdog", "Watchdog.look", look)
+
+
 def merge_order():
     """Lost batches are redone in whatever order their records are found in."""
 
@@ -36,11 +45,13 @@ def doubting_redis():
 
 def watching_postgres():
     """Nobody asks why a statement is overdue."""
+    _without_the_watchdog()
     _replace("storage.postgres.watch", "Watch.wake", lambda self: None)
 
 
 def leaving_standbys():
     """A connection that leads to a standby is kept, by habitus and so by the pooler."""
+    _without_the_watchdog()
     _replace("storage.postgres.link", "Link.condemn", lambda self, fault: None)
     _replace("storage.postgres.dialing", "Dialer.sweep", lambda self: None)
 
@@ -52,6 +63,7 @@ def leaving_standbys():
 
 def watching_brokers():
     """aiokafka's own network layer waits for a frozen broker."""
+    _without_the_watchdog()
     _replace("streams.clients", "watched", lambda client: client)
 
 
