@@ -10,6 +10,7 @@ from redis.asyncio import Redis
 
 from habitus.memory.kernel.tables import TABLES
 from habitus.schemas.ids import derive
+from habitus.storage.redis.layout import SQL, Head
 from habitus.streams.clients import new_consumer, running
 
 _MIRRORED = "SELECT kind, tenant, owner, grp, key, body::text FROM state WHERE kind = ANY ($1)"
@@ -38,7 +39,11 @@ async def compare_redis(cluster):
         for key in keys:
             reading.hgetall(key)
         hashes = dict(zip(keys, await reading.execute(), strict=True))
-    eras = tuple(one["head"].partition(":")[0] for one in hashes.values() if "head" in one)
+    heads = {
+        lane: (Head.decode(hashes.get(prefix + lane, {}).get("head", "").encode()), stamp or "")
+        for _, _, lane, stamp, *_ in await cluster.database.fetch(SQL["lane_states"])
+    }
+    eras = tuple(head.era for head, stamp in heads.values() if head and head.state.stamp == stamp)
     for key, one in hashes.items():
         if "rows" in one and one["origin"].startswith(eras):  # no other is ever used
             copies[key.removeprefix(prefix)] = orjson.loads(one["rows"])
@@ -46,8 +51,19 @@ async def compare_redis(cluster):
 
 
 async def reset_group(cluster):
-    """Put the group back to the beginning, and run a worker until the group is at the end again."""
-    settings, topics = cluster.settings, cluster.topics
+    """Put the group back to the beginning, and run a worker until the group is at the end again.
+
+    Its clock is off, so that time changes nothing. Another first applies any tick that is left.
+    """
+    settings, topics, timeless = (
+        cluster.settings,
+        cluster.topics,
+        {"HABITUS_CLOCK_ENABLED": "false"},
+    )
+    if not await cluster.has_settled():
+        await cluster.start_worker(**timeless)
+        await cluster.settle()
+        await cluster.stop_workers()
 
     async def snapshot():
         async with cluster.end_offsets(topics.outputs) as read_ends:
@@ -79,7 +95,7 @@ async def reset_group(cluster):
             return all(offsets[partition] >= end for partition, end in ends.items())
 
         assert await group_offsets() == dict.fromkeys(ends, 0)
-        await cluster.start_worker()
+        await cluster.start_worker(**timeless)
         await cluster.until(is_at_the_end, "the group to reach the end again")
     await cluster.settle()
     await cluster.stop_workers()

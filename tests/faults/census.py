@@ -30,21 +30,24 @@ class Census:
         self.outputs, self.rows = Counter(), Counter()  # by type and verdict; by kind
         self.answers, self.counters = {}, {}  # by command; by row
         self.first_answers = defaultdict(set)
-        self.two_bodies, self.redelivered = set(), 0
+        self.two_bodies, self.redelivered = {}, 0
         self._approved, self._retried = defaultdict(set), defaultdict(set)  # events, by step
         self._bodies, self._refused = {}, set()
 
     def add_output(self, raw):
-        output, body = orjson.loads(raw), hash(raw)
+        output = orjson.loads(raw)
+        # Those that race are kept whole, to say how two differ. Some have come over HTTP.
+        is_live = output["tenant"] == LIVE
+        body = orjson.dumps(output, option=orjson.OPT_SORT_KEYS) if is_live else hash(raw)
         if output["type"] == "rule-command":
             self._add_command(output, body)
         if output["id"] in self._bodies:
             self.redelivered += 1
-            if self._bodies[output["id"]] != body:
-                self.two_bodies.add(output["id"])
+            if (first := self._bodies[output["id"]]) != body:
+                self.two_bodies[output["id"]] = f"{raw} after {first if is_live else 'another'}"
             return output
         self._bodies[output["id"]] = body
-        if output["tenant"] == LIVE:
+        if is_live:
             return output
         if output["type"] == "dead-letter":
             # A bad record that its publisher sent twice is refused twice, under two ids.
@@ -88,7 +91,7 @@ class Census:
                 "step events with no first answer": unanswered,
                 "step events with several first answers": twice,
                 "first answers to no step event": self.first_answers.keys() - steps,
-                "output ids with two bodies": self.two_bodies,
+                "output ids with two bodies": self.two_bodies.values(),
                 "approvals that were used twice": [
                     f"{step} by {sorted(starts)}"
                     for step, starts in self._approved.items()

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import count
 from urllib.parse import urlsplit
 
@@ -86,9 +87,9 @@ class Cluster:
     async def start_server(self):
         self.server = await asyncio.to_thread(self.deployment.start_api)
 
-    async def start_worker(self):
+    async def start_worker(self, **variables):
         number = len(self.deployment.processes)
-        worker = self.deployment.start_worker(wait=False)
+        worker = self.deployment.start_worker(wait=False, **variables)
         worker.number = number
         self.workers.append(worker)
         await self.until(worker.is_ready, f"worker {number} to be ready")
@@ -158,12 +159,12 @@ class Cluster:
     async def settle(self):
         """Wait until nothing is left to apply or to send."""
         async with self.end_offsets(self.topics.consumed) as read_ends:
-
-            async def has_settled():
-                positions, unsent = await self._positions()
-                return not unsent and _reached(await read_ends(), positions)
-
+            has_settled = partial(self._has_settled, read_ends)
             await self.until(has_settled, "the workers to apply and send everything")
+
+    async def has_settled(self):
+        async with self.end_offsets(self.topics.consumed) as read_ends:
+            return await self._has_settled(read_ends)
 
     async def until(self, check, what):
         """The first true result of `check`, which may be async, and may find a service away.
@@ -198,6 +199,10 @@ class Cluster:
 
     def _processes(self):
         return [*self.workers, *filter(None, [self.server])]
+
+    async def _has_settled(self, read_ends):
+        positions, unsent = await self._positions()
+        return not unsent and _reached(await read_ends(), positions)
 
     async def _positions(self):
         rows = await self.database.fetch(_POSITIONS)

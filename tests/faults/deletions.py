@@ -15,7 +15,7 @@ from tests.faults.exchange import LIVE, Wait
 
 CLIENT = "the client's copy"
 _WAYS = ("/v1/decide", "/v1/decide?in_order=true", "Kafka", CLIENT)
-_PAUSE, _HTTP_SECONDS = 0.25, 5
+_PAUSE, _HTTP_SECONDS = 0.4, 5
 _numbers = count(1)
 
 

@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import asyncpg
 import orjson
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
-from habitus.storage.postgres.connection import Database
 from habitus.streams.clients import new_producer, running
 from tests.faults.cluster import Cluster, lanes_of
 from tests.faults.exchange import Exchange
@@ -323,15 +323,13 @@ async def _do_without_redis(strike, end, start):
 async def _fail_over(strike, action):
     """The replica lacks the last batches, and a rule's deletion among them."""
     cluster, pair = strike.cluster, strike.cluster.shape.postgres
-    old, replica = pair.primary, Database(cluster.url_at(pair.replica.url))
+    old, replica = pair.primary, await asyncpg.connect(cluster.url_at(pair.replica.url))
 
     async def lag():
         query = "SELECT sum(batch)::int FROM lanes"
-        ((has,),), ((is_committed,),) = (
-            await replica.fetch(query),
-            await cluster.database.fetch(query),
-        )
-        return is_committed - has >= _BATCHES_TO_LOSE and is_committed - has
+        ((committed,),) = await cluster.database.fetch(query)
+        lost = committed - await replica.fetchval(query)
+        return lost >= _BATCHES_TO_LOSE and lost
 
     await asyncio.to_thread(pair.hold_replication)
     await asyncio.gather(strike.delete_rule(), asyncio.sleep(_LAG_SECONDS))

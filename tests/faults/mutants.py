@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.faults import faults
 
 _FENCE = "AND epoch = step.epoch AND batch = step.batch - 1"
+_HANGS = "answers (resumed only|to resume)"
 _DROP_ROWS = """
 CREATE FUNCTION drop_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 CREATE TRIGGER drop_row BEFORE INSERT ON seen FOR EACH ROW EXECUTE FUNCTION drop_row()"""
@@ -55,7 +56,7 @@ MUTANTS = {
     "merge-order": Mutant(faults.fail_over, "two bodies", "merge_order", rounds=3),
     "lenient-headers": Mutant(faults.bad_header, "exited.*utf-8", "lenient_headers"),
     "doubting-redis": Mutant(faults.restore_redis, "deleted rule.*/v1/decide", "doubting_redis"),
-    "watching-postgres": Mutant(faults.silence_pooler, "answers resumed", "watching_postgres"),
-    "leaving-standbys": Mutant(faults.point_at_standby, "resumed.*read-only", "leaving_standbys"),
-    "watching-brokers": Mutant(faults.freeze_broker, "answers resumed", "watching_brokers"),
+    "watching-postgres": Mutant(faults.silence_pooler, _HANGS, "watching_postgres"),
+    "leaving-standbys": Mutant(faults.point_at_standby, f"{_HANGS}.*read-only", "leaving_standbys"),
+    "watching-brokers": Mutant(faults.freeze_broker, _HANGS, "watching_brokers"),
 }

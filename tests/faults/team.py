@@ -81,7 +81,7 @@ class Team:
                 run = f"run{next(self._runs)}"
                 status = await script(user, run) or "COMPLETED"
                 await self._exchange.tell(self._ending(user, run, status))
-                await self._pause(0.2)
+                await self._pause(0.4 if user in self._racers else 0.8)
 
         self._over, self._outage_ends = over, time.monotonic() + _OUTAGE_SECONDS * self._pace
         parts = [(self._take_a_seat, user) for user in self._racers]
@@ -112,7 +112,7 @@ class Team:
         exchange = self._exchange
         await exchange.tell(start := exchange.step("started", user, run, "bank_call"))
         self.outcomes[f"bank: {await exchange.verdict(start)}"] += 1
-        await self._pause(0.5)
+        await self._pause(1)
         self.slots.end(start, done := exchange.step("completed", user, run, "bank_call"))
         await exchange.tell(done)
 

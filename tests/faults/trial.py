@@ -19,7 +19,7 @@ from tests.faults.faults import Strike
 from tests.faults.team import Team
 from tests.support.deployment import Deployment
 
-_BEAT = 0.1  # seconds between sends
+_BEAT = 0.25  # seconds between sends
 _AT_ONCE = 2000
 
 
@@ -27,7 +27,7 @@ _AT_ONCE = 2000
 async def trial(shape, folder, load, mutant=None, *, say=print, **settings):
     folder.mkdir(parents=True)
     with _Deployment(shape.services, folder, load.partitions, **settings) as deployment:
-        deployment.variables = mutant.variables if mutant else {}
+        deployment.shape, deployment.variables = shape, mutant.variables if mutant else {}
         async with Cluster(deployment, shape) as cluster:
             if mutant:
                 await mutant.edit(cluster)
@@ -41,7 +41,8 @@ class _Deployment(Deployment):
         return super().spawn(*arguments, **self.variables, **variables)
 
     async def _remove(self):
-        """A run that broke off may have left a service away."""
+        """A run that broke off may have left a service away, or the pooler's connections silent."""
+        self.services = self.shape.direct
         with suppress(Exception):
             await asyncio.wait_for(super()._remove(), 10)
 
@@ -107,7 +108,8 @@ class Trial:
             return all("struck" in strike.times for strike in strikes.values())
 
         async def delete_rules():
-            await cluster.until(have_struck, "the faults to strike")
+            while not have_struck():  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
             await asyncio.gather(owners[0].delete(), _after(1, owners[1].delete))
 
         async def finish(work, what):
@@ -199,19 +201,20 @@ class Trial:
             self.exercised["rules deleted"] += len(one.record.deleted_at)
             async for record in reader.read_since(cluster.topics.type_of, 0, key=one.user):
                 if record.key == one.user.encode():
-                    self._note_decided(orjson.loads(record.value), dict(record.headers))
+                    self._note_decided(record)
         query = "SELECT kind, tenant, owner, grp, key, body::text FROM state"
         for row in await cluster.database.fetch(query):
             self.census.add_row(*row)
         self.exercised["step events"] = len(steps)
         self.problems += self.census.problems(steps | self.load.steps)
 
-    def _note_decided(self, event, headers):
+    def _note_decided(self, record):
         """A client names its events itself, so the topics say which there were."""
-        if event["type"].startswith("step-"):
+        event = orjson.loads(record.value)
+        if self.cluster.topics.type_of[record.topic].startswith("step-"):
             self._exchange.steps.add((LIVE, event["id"]))
         self.exercised["decided in a client"] += "client_verdict" in event
-        self.exercised["decided from Redis"] += SERVED in headers
+        self.exercised["decided from Redis"] += SERVED in dict(record.headers)
 
 
 async def _after(seconds, work, *arguments):
