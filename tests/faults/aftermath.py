@@ -10,6 +10,7 @@ from redis.asyncio import Redis
 
 from habitus.memory.kernel.tables import TABLES
 from habitus.schemas.ids import derive
+from habitus.storage.redis.layout import SQL, Head
 from habitus.streams.clients import new_consumer, running
 
 _MIRRORED = "SELECT kind, tenant, owner, grp, key, body::text FROM state WHERE kind = ANY ($1)"
@@ -33,15 +34,36 @@ async def compare_redis(cluster):
     ((installation,),) = await cluster.database.fetch("SELECT id::text FROM installation")
     prefix, copies = f"habitus:{installation[:8]}:", {}
     async with Redis.from_url(cluster.settings.redis_url, decode_responses=True) as redis:
-        async for key in redis.scan_iter(f"{prefix}*", 1000, "hash"):
-            if rows := await redis.hget(key, "rows"):
-                copies[key.removeprefix(prefix)] = orjson.loads(rows)
+        keys = [key async for key in redis.scan_iter(f"{prefix}*", 1000, "hash")]
+        reading = redis.pipeline()
+        for key in keys:
+            reading.hgetall(key)
+        hashes = dict(zip(keys, await reading.execute(), strict=True))
+    heads = {
+        lane: (Head.decode(hashes.get(prefix + lane, {}).get("head", "").encode()), stamp or "")
+        for _, _, lane, stamp, *_ in await cluster.database.fetch(SQL["lane_states"])
+    }
+    eras = tuple(head.era for head, stamp in heads.values() if head and head.state.stamp == stamp)
+    for key, one in hashes.items():
+        if "rows" in one and one["origin"].startswith(eras):  # no other is ever used
+            copies[key.removeprefix(prefix)] = orjson.loads(one["rows"])
     return len(copies), [name for name, rows in copies.items() if rows != stored[name]]
 
 
 async def reset_group(cluster):
-    """Put the group back to the beginning, and run a worker until the group is at the end again."""
-    settings, topics = cluster.settings, cluster.topics
+    """Put the group back to the beginning, and run a worker until the group is at the end again.
+
+    Its clock is off, so that time changes nothing. Another first applies any tick that is left.
+    """
+    settings, topics, timeless = (
+        cluster.settings,
+        cluster.topics,
+        {"HABITUS_CLOCK_ENABLED": "false"},
+    )
+    if not await cluster.has_settled():
+        await cluster.start_worker(**timeless)
+        await cluster.settle()
+        await cluster.stop_workers()
 
     async def snapshot():
         async with cluster.end_offsets(topics.outputs) as read_ends:
@@ -73,7 +95,7 @@ async def reset_group(cluster):
             return all(offsets[partition] >= end for partition, end in ends.items())
 
         assert await group_offsets() == dict.fromkeys(ends, 0)
-        await cluster.start_worker()
+        await cluster.start_worker(**timeless)
         await cluster.until(is_at_the_end, "the group to reach the end again")
     await cluster.settle()
     await cluster.stop_workers()
