@@ -6,7 +6,7 @@ PIP_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint
 # Without cached bytecode, each process that a command or a test starts takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-airflow test-airflow-parts lint lint-main lint-airflow bench constraints
+.PHONY: install demo test test-main test-production test-airflow test-airflow-parts lint lint-main lint-airflow bench constraints
 
 install: .venv/.dev
 
@@ -31,8 +31,15 @@ build/view: pyproject.toml
 demo: .venv/.base
 	@$(BIN)/habitus demo
 
+# Production's tests share one cluster and mostly wait for time-outs, so they run beside the others.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
+	$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory test-main test-production
+
+test-main:
+	$(BIN)/pytest --ignore tests/production --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
+
+test-production:
+	$(BIN)/pytest tests/production --durations 10
 
 build/airflow/.ready: tests/airflow/requirements.txt | install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/airflow

@@ -2,10 +2,10 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 
@@ -34,6 +34,7 @@ from habitus.streams.lane_clients import LaneClients
 from habitus.streams.merges import MergeLog
 
 log = structlog.get_logger()
+T = TypeVar("T")
 _HAND_OVER_SECONDS = 10
 
 
@@ -81,11 +82,11 @@ class Worker:
             ports = ports_in(settings.worker_port)
             stack.enter_context(monitor(settings.worker_host, ports, self._health))
             self._spawn(stack, monitoring.watch_services(settings, store, rule_cache, self._health))
-        layout = await self._wait_for_services(store)
+        layout = await _once_answered(partial(self._check_services, store))
         self._spawn(stack, monitoring.share_counts(backend.counters))
 
         configure = partial(self._configure, store, layout.partitions)
-        config, journal = await configure()
+        config, journal = await _once_answered(configure)
         outbox = Outbox(settings, journal, rule_cache)
         stack.push_async_callback(outbox.close)
         alarms = Alarms() if settings.clock_enabled else None
@@ -136,16 +137,8 @@ class Worker:
         )
         return config, Journal(store.database, recorded_settings(settings, policy))
 
-    async def _wait_for_services(self, store: Store) -> Layout:
-        while True:
-            try:
-                installed, layout = await store.installation(), await check_topics(self._settings)
-                break
-            except Misconfigured:
-                raise
-            except Unavailable as error:
-                log.warning("waiting", cause=str(error))
-                await asyncio.sleep(2)
+    async def _check_services(self, store: Store) -> Layout:
+        installed, layout = await store.installation(), await check_topics(self._settings)
         check_layout(layout, installed.partitions)
         return layout
 
@@ -158,3 +151,14 @@ class Worker:
                 await runner.finish()
                 log.info("leaving")
         await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=_HAND_OVER_SECONDS)
+
+
+async def _once_answered(ask: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        try:
+            return await ask()
+        except Misconfigured:
+            raise
+        except Unavailable as error:
+            log.warning("waiting", cause=str(error))
+            await asyncio.sleep(2)

@@ -22,6 +22,7 @@ from habitus.schemas.errors import HabitusError
 from habitus.schemas.policy import Policy
 
 ADDRESS_FILE = "addresses.json"
+_REDIS_URL = r"^(rediss?|unix)://|^rediss?\+sentinel://"
 _MIB = 1024 * 1024
 Service = Literal["kafka", "postgres_url", "redis_url", "api_url"]
 _SERVICES: tuple[Service, ...] = ("kafka", "postgres_url", "redis_url", "api_url")
@@ -54,7 +55,7 @@ class Settings(FromEnvironment, Policy):
     database: Path | None = None  # an SQLite file, in the place of all the services
     kafka: str | None = None
     postgres_url: Annotated[str, Field(pattern=r"^postgres(ql)?://")] | None = None
-    redis_url: Annotated[str, Field(pattern=r"^(rediss?(\+sentinel)?|unix)://")] | None = None
+    redis_url: Annotated[str, Field(pattern=_REDIS_URL)] | None = None
     api_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
 
     topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,100}$")] = "habitus."

@@ -18,7 +18,7 @@ class Surface:
 
     def broken_by(self, later):
         lost = [f"lost: {offer}" for offer in self.offers - later.offers]
-        added = later.demands - self.demands
+        added = {one for one in later.demands - self.demands if not self._is_widened(*one)}
         new = [f"new: {offer} {demand}" for offer, demand in added if offer in self.offers]
         tighter = [
             f"tighter: {offer} {keyword}"
@@ -26,6 +26,10 @@ class Surface:
             if offer in self.offers and bound < self.bounds.get((offer, keyword), float("inf"))
         ]
         return sorted(lost + new + tighter)
+
+    def _is_widened(self, offer, demand):
+        """Whether it is a pattern of ours with one more alternative."""
+        return demand.startswith("matches ") and (offer, demand.rpartition("|")[0]) in self.demands
 
     def accepts(self, place, schema, document):
         """A JSON Schema of what programs send."""
