@@ -11,12 +11,11 @@ from dataclasses import dataclass, field
 
 import asyncpg
 import orjson
-from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
-from habitus.streams.clients import new_producer, running
 from tests.faults.cluster import Cluster, lanes_of
 from tests.faults.exchange import Exchange
 from tests.faults.team import user_on
+from tests.support.raw_records import Raw, append, batch_of
 
 logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it reports each retry of an outage
 _LASTS_SECONDS, _AT_STANDBY_SECONDS, _LAG_SECONDS = 45, 5, 2
@@ -229,24 +228,14 @@ async def bad_header(strike):
     lane = strike.dice.randrange(cluster.settings.partitions)
     user = user_on(lane, cluster.settings.partitions, "stranger")
     events = [exchange.step("started", user, f"odd{time.time()}", "odd_call") for _ in range(8)]
-    async with running(new_producer(cluster.settings)) as producer:
-        batch = producer.create_batch()
-        batch._builder = _DefaultRecordBatchBuilderPy(
-            2, 0, 0, -1, -1, 0, 1 << 20
-        )  # it asks `encode`
-        for number, event in enumerate(events, 1):
-            headers = [(_NotUtf8(), b"x")] * (number == 6)
-            value = orjson.dumps(event)
-            batch.append(timestamp=None, key=user.encode(), value=value, headers=headers)
-            exchange.offer(event)
-        strike.note("struck")
-        await (await producer.send_batch(batch, cluster.topics.inputs[0], partition=lane))
+    records = [Raw(orjson.dumps(event), key=user.encode()) for event in events]
+    records[5] = records[5]._replace(headers=[(b"\xff\xfe", b"x")])
+    for event in events:
+        exchange.offer(event)
+    strike.note("struck")
+    batch = cluster.topics.inputs[0], lane, batch_of(records)
+    await asyncio.to_thread(append, cluster.settings, batch)
     await strike.outlast()
-
-
-class _NotUtf8:
-    def encode(self, encoding):
-        return b"\xff\xfe"
 
 
 KILLS = (kill, kill_in_commit)
