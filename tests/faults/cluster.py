@@ -51,7 +51,7 @@ class Cluster:
     """`workers` are those that should be running: one of them that exits breaks the run."""
 
     def __init__(self, deployment, shape=None):
-        self.deployment, self.shape, self.patience = deployment, shape, _PATIENCE
+        self.deployment, self.shape = deployment, shape
         self.topics, self.workers = Topics(deployment.settings.topic_prefix), []
         self.database, self.server = Database(self.settings.postgres_url), None
 
@@ -166,12 +166,12 @@ class Cluster:
         async with self.end_offsets(self.topics.consumed) as read_ends:
             return await self._has_settled(read_ends)
 
-    async def until(self, check, what):
+    async def until(self, check, what, seconds=None):
         """The first true result of `check`, which may be async, and may find a service away.
 
         `what` may be a function, which is asked when the patience has run out.
         """
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + (seconds := seconds or _PATIENCE)
         while time.monotonic() < deadline:
             self.check_processes()
             with suppress(Unavailable, TimeoutError):
@@ -181,7 +181,7 @@ class Cluster:
                     return result
             await asyncio.sleep(0.1)
         what = what() if callable(what) else what
-        raise Broken(f"waited {self.patience} s for {what}{self.complaints()}")
+        raise Broken(f"waited {seconds} s for {what}{self.complaints()}")
 
     def check_processes(self):
         for process in self._processes():

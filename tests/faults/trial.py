@@ -21,6 +21,7 @@ from tests.support.deployment import Deployment
 
 _BEAT = 0.25  # seconds between sends
 _AT_ONCE = 2000
+_FAULT_SECONDS = 200
 
 
 @asynccontextmanager
@@ -127,12 +128,12 @@ class Trial:
             )
             publishing = group.create_task(self._publish(records, seconds, have_struck))
             deleting = group.create_task(delete_rules())
-            await asyncio.gather(
-                *(
-                    group.create_task(_after(one.dice.uniform(0.1, 0.3) * seconds, fault, one))
-                    for fault, one in strikes.items()
-                )
-            )
+            striking = {
+                fault: group.create_task(_after(one.dice.uniform(0.1, 0.3) * seconds, fault, one))
+                for fault, one in strikes.items()
+            }
+            for fault, task in striking.items():  # its own waits run out first, and say more
+                await cluster.until(task.done, f"{fault.__name__} to heal", _FAULT_SECONDS)
             healed = time.time()
             await cluster.until(
                 lambda: not exchange.silent_since(healed),
