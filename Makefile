@@ -6,7 +6,7 @@ PIP_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint
 # Without cached bytecode, each process that a command or a test starts takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-main test-production test-airflow test-airflow-parts lint lint-main lint-airflow bench constraints
+.PHONY: install demo test test-main test-production test-runbook test-airflow test-airflow-parts lint lint-main lint-airflow bench constraints
 
 install: .venv/.dev
 
@@ -40,6 +40,10 @@ test-main:
 
 test-production:
 	$(BIN)/pytest tests/production --durations 10
+
+# By hand: it makes the troubles of docs/runbook.md, and runs the page's own commands.
+test-runbook: install
+	$(BIN)/pytest tests/runbook --durations 10
 
 build/airflow/.ready: tests/airflow/requirements.txt | install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/airflow

@@ -23,6 +23,7 @@ _KAFKA_TOOLS = {
     "acls": "org.apache.kafka.tools.AclCommand",
     "configs": "kafka.admin.ConfigCommand",
     "reassign-partitions": "org.apache.kafka.tools.reassign.ReassignPartitionsCommand",
+    "transactions": "org.apache.kafka.tools.TransactionsCommand",
 }
 _FETCH_FAKETIME = """mkdir libfaketime && cd libfaketime
     apt-get download libfaketime && dpkg --extract ./*.deb . && rm ./*.deb"""
@@ -72,16 +73,19 @@ class Operator:
         """Each finding's in a shell of its own, side by side."""
 
         def paste(finding):
-            path = f"{self._kafka_tools()}:{os.environ['PATH']}"
+            path = f"{self.kafka_tools()}:{os.environ['PATH']}"
             self._paste(["sh", "-e"], [finding], "sh", env=os.environ | {"PATH": path})
 
-        self._kafka_tools()
+        self.kafka_tools()
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(paste, _curable(found)))
 
     def in_psql(self, found, url):
+        self._paste(self.psql(url), found, "psql")
+
+    def psql(self, url):
         server = Postgres(self.folder, self._tools, self._processes)._program()
-        self._paste([server.with_name("psql"), "-v", "ON_ERROR_STOP=1", url], found, "psql")
+        return [server.with_name("psql"), "-v", "ON_ERROR_STOP=1", url]
 
     def in_redis_cli(self, found, port):
         server = Redis(self.folder, self._tools, self._processes)._program()
@@ -109,7 +113,7 @@ class Operator:
         return done.stdout
 
     @cache  # noqa: B019
-    def _kafka_tools(self):
+    def kafka_tools(self):
         """A folder with Kafka's scripts. As in its distribution, each runs one class."""
         java, name = find_java(self._tools), f"kafka-tools-{_KAFKA_VERSION}"
         repository = TOOLS / "maven-repository"
