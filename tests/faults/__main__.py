@@ -98,7 +98,9 @@ def main():
         with three_brokers(folder) as brokers, shape_around(brokers, folder) as shape:
             asyncio.run(examine(shape, options, folder, report))
     except* Broken as errors:
-        report["problems"] += [f"the run broke off: {error}" for error in leaves(errors)]
+        report["problems"] += [
+            f"the run broke off: {error}" for error in set(map(str, leaves(errors)))
+        ]
     except* Exception as errors:
         traceback.print_exception(errors)
         report["problems"] += [f"the run broke off: {error!r}" for error in leaves(errors)]

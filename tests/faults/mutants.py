@@ -54,7 +54,7 @@ MUTANTS = {
     "fencing": Mutant(faults.freeze_in_commit, "counters differ|two bodies", _without_fencing),
     "deduplication": Mutant(faults.flush_redis, "several first answers", _without_deduplication),
     "merge-order": Mutant(faults.fail_over, "two bodies", "merge_order", rounds=3),
-    "lenient-headers": Mutant(faults.bad_header, "exited.*utf-8", "lenient_headers"),
+    "lenient-headers": Mutant(faults.bad_header, "exited.*UnicodeDecode", "lenient_headers"),
     "doubting-redis": Mutant(faults.restore_redis, "deleted rule.*/v1/decide", "doubting_redis"),
     "watching-postgres": Mutant(faults.silence_pooler, _HANGS, "watching_postgres"),
     "leaving-standbys": Mutant(faults.point_at_standby, f"{_HANGS}.*read-only", "leaving_standbys"),

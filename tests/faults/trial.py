@@ -200,7 +200,7 @@ class Trial:
             for command in one.served:
                 self.census.add_output(orjson.dumps(command))
             self.exercised["rules deleted"] += len(one.record.deleted_at)
-            async for record in reader.read_since(cluster.topics.type_of, 0, key=one.user):
+            async for record in reader.read_since(cluster.topics.inputs, 0, key=one.user):
                 if record.key == one.user.encode():
                     self._note_decided(record)
         query = "SELECT kind, tenant, owner, grp, key, body::text FROM state"
@@ -212,7 +212,7 @@ class Trial:
     def _note_decided(self, record):
         """A client names its events itself, so the topics say which there were."""
         event = orjson.loads(record.value)
-        if self.cluster.topics.type_of[record.topic].startswith("step-"):
+        if self.cluster.topics.type_of.get(record.topic, event.get("type")).startswith("step-"):
             self._exchange.steps.add((LIVE, event["id"]))
         self.exercised["decided in a client"] += "client_verdict" in event
         self.exercised["decided from Redis"] += SERVED in dict(record.headers)
