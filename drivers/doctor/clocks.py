@@ -27,7 +27,7 @@ def compare(visit: Visit) -> Iterator[Finding]:
                 _SYNCHRONIZE,
             )
     near = {}
-    for name, clock in (dict(sorted(brokers.items())) | visit.other_clocks).items():
+    for name, clock in (*sorted(brokers.items()), *sorted(visit.other_clocks.items())):
         if level := _level(abs(clock.ahead) - clock.doubt, _FROM_OURS):
             way = "ahead of" if clock.ahead > 0 else "behind"
             yield Finding(

@@ -13,6 +13,8 @@ from habitus.schemas.findings import Finding
 from habitus.schemas.settings import Service
 
 _CURES = postgres.CURES | redis.CURES  # by a part of the error
+# The libraries' words for it, which only repeat the address.
+_NO_CONNECTION = re.compile(r"\w+: (KafkaConnectionError: Unable to bootstrap|\[?Err\w+ 111\b)")
 _WAITS = 4  # of `Visit.seconds` each, for all of a service's checks
 _URL = re.compile(r"[^:]*://(?:(?P<login>[^/?#]*)@)?(?P<place>[^?#]*)(?P<rest>.*)", re.DOTALL)
 
@@ -66,6 +68,8 @@ async def _section(
     except HabitusError as error:
         cause = str(error)
         cure = next((own for sign, own in _CURES.items() if sign in cause), cure)
+        if _NO_CONNECTION.match(cause):
+            cause = f"{name} takes no connection at that address"
     except ValueError:  # its message would quote a part of the URL
         cause, cure = f"{variable} cannot be read", "Correct its host, port and options."
     if address is None and not findings:

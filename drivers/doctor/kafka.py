@@ -45,7 +45,10 @@ async def examine(visit: Visit) -> AsyncIterator[Finding]:
         workers = await _count_workers(cluster, plan)
         if not plan.missing and workers is not None:
             running = f"The group {plan.topics.group} has {counted(workers, 'worker')}."
-            yield Finding("workers", "ok" if workers else "note", running)
+            if workers:
+                yield Finding("workers", "ok", running)
+            else:
+                yield Finding("workers", "note", running, "Run `habitus worker`.")
         readings = await clocks.by_writing(cluster, plan) if visit.may_write else {}
         if workers and len(readings) < len(plan.live):
             readings = await clocks.by_watching(cluster, plan) | readings

@@ -25,9 +25,10 @@ CURES = {
     "authentication failed": "Correct the user or the password in HABITUS_POSTGRES_URL.",
     "does not exist": "Have it created, or correct its name in HABITUS_POSTGRES_URL.",
     "permission denied for database": "Have CONNECT on it granted to habitus's role.",
+    "server login": "The pooler answers, but cannot get into Postgres. Its log says why.",
     "statement pooling": "Set PgBouncer's pool_mode to transaction or session.",
-    "too many": "Raise that limit on connections, or put PgBouncer before Postgres.",
-    "slots are reserved": "Raise max_connections, or put PgBouncer before Postgres.",
+    "too many": "Raise that limit on connections, or put PgBouncer in front of Postgres.",
+    "slots are reserved": "Raise max_connections, or put PgBouncer in front of Postgres.",
 }
 _OLDEST = 14
 _LOSES = "A crash of its machine can"
@@ -172,7 +173,8 @@ def _privileges(server: Any, tables: list[Any], must_migrate: bool) -> Iterator[
         text = f"{role} may not create the schemas and temporary tables of a replay or a restore."
         grant = f"GRANT CREATE, TEMPORARY ON DATABASE {server['database']} TO {role};"
         found.append(_in_psql("privileges", "warning", text, grant))
-    yield from found or [Finding("privileges", "ok", f"{role} has every privilege that it needs.")]
+    has_all = f"The role {role} has every privilege that habitus needs."
+    yield from found or [Finding("privileges", "ok", has_all)]
 
 
 async def _missing_migrations(database: Database, tables: list[Any]) -> list[str] | None:
@@ -290,15 +292,15 @@ def _room(server: Any, counts: Any, settings: dict[str, str], pooling: str | Non
     kind = min(limits, key=lambda kind: limits[kind][0] - limits[kind][1])
     limit, used = limits[kind]
     whose = kind if kind == "max_connections" else f"the {kind}'s limit"
-    text = f"{used} of the {limit} connections that {whose} allows are in use."
+    text = f"Connections in use: {used} of the {limit} that {whose} allows."
     need = f"A worker takes up to {_A_WORKER}, and a server {_A_SERVER}"
     if pooling == "transaction":
-        return Finding("pooling", "ok", f"A pooler in transaction mode is before it. {text}")
+        return Finding("pooling", "ok", f"It is behind a pooler in transaction mode. {text}")
     if limit - used >= _A_WORKER:
         if pooling:
-            cure = f"{need}: see that its pool has as many, or set pool_mode = transaction."
+            cure = f"{need}: see that the pool has as many, or set pool_mode = transaction."
             return Finding(
-                "pooling", "note", f"A pooler in session mode is before it. {text}", cure
+                "pooling", "note", f"It is behind a pooler in session mode. {text}", cure
             )
         return Finding("connections", "ok", f"{text} {need}.")
     more = limit + 4 * _A_WORKER
@@ -311,5 +313,5 @@ def _room(server: Any, counts: Any, settings: dict[str, str], pooling: str | Non
         "fault" if limit < _A_WORKER else "warning",
         f"{text} {need}.",
         statement,
-        then="Put PgBouncer in transaction mode before it, or raise the limit.",
+        then="Put PgBouncer in transaction mode in front of it, or raise the limit.",
     )

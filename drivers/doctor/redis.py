@@ -18,6 +18,8 @@ from habitus.streams.clocks import Reading
 CURES = {
     "invalid username-password": "Correct the user or the password in HABITUS_REDIS_URL.",
     "authenticat": "Put the user and the password in HABITUS_REDIS_URL.",
+    "no sentinel": "See that the sentinels run, that HABITUS_REDIS_URL has their addresses and "
+    "their name for the service, and that no failover is under way.",
 }
 _OLDEST, _NEARLY_FULL = 7, 0.9
 _KEY, _CHANNEL = "habitus:doctor", "habitus:changes:"
@@ -36,7 +38,7 @@ _COMMANDS = (
     ("SUBSCRIBE", _CHANNEL),
 )
 _EVICT = "CONFIG SET maxmemory-policy volatile-lru"
-_FOR_GOOD = "Put the same in redis.conf, or in the host's settings."
+_FOR_GOOD = "Run this in redis-cli, and put the same in redis.conf or in the host's settings:"
 
 
 async def examine(visit: Visit) -> AsyncIterator[Finding]:
@@ -85,7 +87,8 @@ def _server(info: dict[str, Any]) -> Iterator[Finding]:
             "fault",
             f"It is a replica of {info.get('master_host')}:{info.get('master_port')}, and habitus "
             "must write.",
-            "Name the primary or its sentinels in HABITUS_REDIS_URL. If the primary is gone:",
+            "Name the primary or its sentinels in HABITUS_REDIS_URL. If the primary is gone, in "
+            "redis-cli:",
             ["REPLICAOF NO ONE"],
             "redis-cli",
         )
@@ -117,7 +120,7 @@ def _memory(info: dict[str, Any]) -> Iterator[Finding]:
             "eviction",
             "note",
             f"It uses {in_bytes(used)} and has no maxmemory, so only its machine bounds it.",
-            f"Choose a limit. habitus can lose any of its keys. {_FOR_GOOD}",
+            f"Choose a limit: it is safe to evict any key of habitus's. {_FOR_GOOD}",
             ["CONFIG SET maxmemory 1gb", _EVICT],
             "redis-cli",
         )
@@ -164,7 +167,7 @@ async def _rights(redis: Redis, prefix: str) -> Finding:
     if refusal := refusals.get("SET"):
         cure = "Mend that. Until then each decision waits for a worker."
         return Finding("writes", "fault", f"It takes no writes: {refusal}", cure)
-    return Finding("acl", "ok", f"The user {user} has each command, key and channel that it needs.")
+    return Finding("acl", "ok", f"The user '{user}' has every right that habitus needs.")
 
 
 def _is_denial(error: ResponseError) -> bool:

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from redis.asyncio import ConnectionPool, Redis
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
-from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
+from redis.asyncio.sentinel import MasterNotFoundError, Sentinel, SentinelConnectionPool
 from redis.backoff import NoBackoff
 from redis.exceptions import (
     AskError,
@@ -98,6 +98,11 @@ def fault_of(error: Exception) -> Unavailable:
             "HABITUS_REDIS_URL: this is a Redis Cluster, where one script cannot read a user's "
             "rules together with the shared ones; use one primary, with or without Sentinel"
         )
+    if isinstance(error, MasterNotFoundError):  # it has the whole `repr` of each sentinel's client
+        service, _, failures = str(error).removeprefix("No master found for ").partition(" : ")
+        reasons = re.sub(r"<redis\..*?> - [\w:]+?Error\b(: )?", "", failures)
+        lead = f"Redis: no sentinel names a primary for {service}"
+        return Unavailable(f"{lead}: {reasons}" if reasons else lead)
     cause = re.sub(r" script: [0-9a-f]{40}.*", "", str(error))
     return Unavailable(f"Redis: {cause or type(error).__name__}")
 

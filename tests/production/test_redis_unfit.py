@@ -1,12 +1,13 @@
 """A Redis that cannot serve is not taken for one that can."""
 
+import socket
 from dataclasses import replace
 
 import pytest
 
 from habitus.local.ports import Ports
-from habitus.schemas.errors import HabitusError, Misconfigured
-from habitus.storage.redis.connection import connect, refuse_cluster
+from habitus.schemas.errors import HabitusError, Misconfigured, Unavailable
+from habitus.storage.redis.connection import check_serves, connect, refuse_cluster
 from tests.support.deployment import Deployment
 from tests.support.redis_servers import RedisServer, redis_cluster
 
@@ -77,3 +78,14 @@ def test_every_sentinel_of_an_address_is_asked():
     assert places == [("one", 26379, "own"), ("::1", 7, "own")]
     login = [pool.connection_kwargs[name] for name in ("username", "password", "db")]
     assert (pool.service_name, login) == ("ours", ["ann", "p@ss", 3])
+
+
+async def test_sentinels_that_are_away_are_named_in_one_line():
+    with socket.socket() as one, socket.socket() as other:
+        for deaf in (one, other):
+            deaf.bind(("127.0.0.1", 0))
+        places = [f"127.0.0.1:{deaf.getsockname()[1]}" for deaf in (one, other)]
+        async with connect(f"redis+sentinel://{','.join(places)}/ours") as redis:
+            with pytest.raises(Unavailable, match="names a primary for 'ours': Error") as raised:
+                await check_serves(redis)
+    assert all(place in str(raised.value) for place in places) and "<" not in str(raised.value)

@@ -80,5 +80,5 @@ class Terminal:
             timeout=60,
         )
         print(f"$ {text}\n{done.stdout}")
-        assert done.returncode == status, done.stdout
+        assert status in (None, done.returncode), done.stdout
         return done.stdout

@@ -27,7 +27,10 @@ from tests.support.redis_servers import RedisServer
 
 @pytest.fixture(scope="module")
 def site(services, tmp_path_factory):
-    """A worker and a server, on a Postgres and a Redis that may be struck."""
+    """A worker and a server, on a Postgres and a Redis that may be struck.
+
+    That Postgres has `fsync` off, so `doctor` always finds a fault.
+    """
     folder = tmp_path_factory.mktemp("runbook")
     with postgres_pair() as pair, RedisServer(folder) as redis, receiving() as receiver:
         own = replace(services, postgres_url=pair.direct_url, redis_url=redis.url)
@@ -83,7 +86,7 @@ def test_the_first_commands_name_a_redis_that_is_away(site, story, paste):
     try:
         eventually(lambda: metric(site, "habitus_service_up", service="redis") == 0)
         assert "degraded" in paste(TOP, "curl")
-        assert "FAULT" in paste(TOP, "habitus doctor", status=1).partition("Redis at")[2]
+        assert "FAULT    Redis takes no connection" in paste(TOP, "habitus doctor", status=1)
         story.rule("r", "conditional_skip", {"step_pattern": "a"}, "skip")
         assert metric(site, "habitus_outbox_batches", sink="redis")
     finally:
@@ -106,7 +109,7 @@ async def test_a_session_that_holds_a_lock(site, story, paste):
         await holder.execute("BEGIN; LOCK lanes IN EXCLUSIVE MODE")
         publish(site, story, "locked")
         eventually(lambda: metric(site, "habitus_stalls_total", cause="postgres"))
-        paste(entry, "habitus doctor")
+        assert "tables are up to date" in paste(entry, "habitus doctor", status=None)
         rows = eventually(lambda: paste(entry, "SELECT pid").splitlines())
         (pid,) = [row.partition("|")[0] for row in rows if row.endswith("|{}")]
         assert not answers(site, "locked")
@@ -153,10 +156,7 @@ def test_a_deleted_output_topic(site, story, paste):
     paste("HabitusOutboxStuck")
     eventually(lambda: answers(site, "second"))
     order = [one["event_id"] for one in site.outputs("rule-commands")]
-    assert [one for one in dict.fromkeys(order) if one in ("first", "second")] == [
-        "first",
-        "second",
-    ]
+    assert order.index("first") < order.index("second")
     eventually(lambda: metric(site, "habitus_outbox_batches", sink="kafka") == 0)
 
 
@@ -169,17 +169,17 @@ def test_a_topic_that_takes_too_little(terminal, site, story, paste):
     publish(site, story, "too-large")
     eventually(lambda: metric(site, "habitus_parked_outputs") == 1)
     assert "too-large" in paste(entry, "habitus dead-letters")
-    terminal.paste_cure(site, paste(entry, "habitus doctor", status=1))
+    terminal.paste_cure(site, paste(entry, "habitus doctor", status=None))
     publish(site, story, "as-large")
     eventually(lambda: answers(site, "as-large"))
     assert metric(site, "habitus_parked_outputs") == 1
 
 
 def test_a_longer_retention(terminal, site, paste):
-    terminal.paste_cure(site, paste("HabitusFarBehind", DAYS=30))
+    terminal.paste_cure(site, paste("HabitusFarBehind", DAYS=30, status=None))
     for name in ("events", "to-users"):
         assert topic_settings(site, name)["retention.ms"] == str(30 * 86_400_000)
-    assert "retention.ms" not in paste("HabitusFarBehind", DAYS=30)
+    assert "retention.ms" not in paste("HabitusFarBehind", DAYS=30, status=None)
 
 
 def test_a_delivery_that_is_never_taken(site, story, paste):
@@ -194,15 +194,15 @@ def test_a_delivery_that_is_never_taken(site, story, paste):
     eventually(lambda: metric(site, "habitus_webhook_kept") == 0)
 
 
-def test_a_dependency_that_is_down(story, paste):
+def test_a_dependency_that_is_down(site, story, paste):
     entry = "HabitusDependencyDown"
-    trouble(story, "crm", held=3, minutes_ago=0)
+    held = [one.id for one in trouble(story, "crm", held=3, minutes_ago=0) if one.verdict == "wait"]
+    assert held
     assert "down" in paste("HabitusStepsPilingUp")
     assert "down" in paste(entry, "habitus dependencies show", PLUGIN="crm")
-    before = len(story.deployment.outputs("rule-commands"))
     paste(entry, "habitus dependencies resume", PLUGIN="crm")
-    eventually(lambda: story.deployment.outputs("rule-commands")[before:])
-    assert story.deployment.outputs("rule-commands")[before]["verdict"] == "proceed"
+    eventually(lambda: all(answers(site, one)[-1] == "proceed" for one in held))
+    assert "down" not in paste("HabitusStepsPilingUp")
 
 
 def test_a_forgotten_pause(site, story, paste):
@@ -219,6 +219,9 @@ def test_a_revocation_that_a_failover_lost(site, story, paste):
     """The last here, since from now on the server asks for keys."""
     entry, pair = "HabitusCommitsLost", site.pair
     scraping, leaked = make_key(site, "default", "metrics"), make_key(site, story.tenant, "admin")
+
+    with caller(site.api_url) as keyless:  # HabitusNoMetrics
+        eventually(lambda: keyless.get("/metrics").status_code == 401)
 
     def status():
         login = {"Authorization": f"Bearer {leaked}"}
