@@ -71,8 +71,9 @@ def publish(site, story, name, producer=None):
     assert producer.flush(30) == 0
 
 
-def answers(site, event_id):
-    return [one["verdict"] for one in site.outputs("rule-commands") if one["event_id"] == event_id]
+def answers(site, event_id, tenant=None):
+    own = (one for one in site.outputs("rule-commands") if tenant in (None, one["tenant"]))
+    return [one["verdict"] for one in own if one["event_id"] == event_id]
 
 
 def topic_settings(site, name):
@@ -196,12 +197,13 @@ def test_a_delivery_that_is_never_taken(site, story, paste):
 
 def test_a_dependency_that_is_down(site, story, paste):
     entry = "HabitusDependencyDown"
-    held = [one.id for one in trouble(story, "crm", held=3, minutes_ago=0) if one.verdict == "wait"]
-    assert held
+    starts = trouble(story, "crm", held=3, minutes_ago=0)
+    held = [one.id for one in starts if answers(site, one.id, story.tenant)[-1] == "wait"]
+    assert held  # all but the probe
     assert "down" in paste("HabitusStepsPilingUp")
     assert "down" in paste(entry, "habitus dependencies show", PLUGIN="crm")
     paste(entry, "habitus dependencies resume", PLUGIN="crm")
-    eventually(lambda: all(answers(site, one)[-1] == "proceed" for one in held))
+    eventually(lambda: all(answers(site, one, story.tenant)[-1] == "proceed" for one in held))
     assert "down" not in paste("HabitusStepsPilingUp")
 
 

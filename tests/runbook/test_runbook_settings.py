@@ -1,13 +1,19 @@
 """The cures that are settings."""
 
+from random import Random
+
 import orjson
 import psutil
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from habitus.engine.outbox import Send, pack
 from habitus.engine.publishing import Outgoing
 from habitus.service import operations
 from tests.support.deployment import Deployment, eventually
+from tests.support.doctoring import on_kafka
 from tests.support.story import Events
+
+MIB = 1024 * 1024
 
 
 def test_a_smaller_cache_takes_less_memory(services, tmp_path_factory):
@@ -21,24 +27,32 @@ def test_a_smaller_cache_takes_less_memory(services, tmp_path_factory):
             before = worker.memory_info().rss
             site.command("publish", "-", input=story.events)
             eventually(lambda: site.connected(lambda s: operations.lag(s.backend)).total == 0)
-            print(variables, before, worker.memory_info().rss)
             return worker.memory_info().rss - before
 
     assert growth(HABITUS_CACHE_ROWS="1000") < 0.75 * growth()
 
 
-def test_an_output_larger_than_the_setting(deployment):
-    def start_with_output(name, **variables):
-        output = orjson.dumps({"id": name, "text": "x" * 1_500_000})
-        left = pack([Send(deployment.topic("replies"), "ada", output)])
+def test_an_output_larger_than_the_setting(terminal, deployment):
+    entry, replies = "HabitusOutputsParked", deployment.topic("replies")
+    own = {"message.timestamp.type": "LogAppendTime", "max.message.bytes": str(MIB)}
+    topic = ConfigResource(ConfigResourceType.TOPIC, replies, own)
+    on_kafka(deployment.settings.kafka, lambda admin: admin.alter_configs([topic]))
+
+    def send(name):
+        output = orjson.dumps({"id": name, "text": Random(1).randbytes(MIB * 5 // 4).hex()})
+        left = pack([Send(replies, "ada", output)])
         deployment.sql("INSERT INTO outbox VALUES ('user/0', 'kafka', 0, $1)", left)
-        worker = deployment.start_worker(**variables)
+        worker = deployment.start_worker()
         eventually(lambda: not deployment.sql("SELECT 1 FROM outbox WHERE sink = 'kafka'"))
         worker.terminate()
         worker.wait()
 
-    start_with_output("one", HABITUS_MAX_RECORD_BYTES="1048576", HABITUS_MAX_EVENT_BYTES="500000")
-    start_with_output("two", HABITUS_MAX_RECORD_BYTES="2097152")
+    deployment.settings.max_record_bytes, deployment.settings.max_event_bytes = MIB, MIB // 4
+    send("one")
+    assert "max.message.bytes" not in terminal.paste(deployment, entry, "habitus doctor", None)
+    deployment.settings.max_record_bytes = 4 * MIB
+    terminal.paste_cure(deployment, terminal.paste(deployment, entry, "habitus doctor", 1))
+    send("two")
     assert [one["id"] for one in deployment.outputs("replies")] == ["two"]
     assert deployment.sql("SELECT count(*) FROM parked") == [(1,)]
 
