@@ -63,9 +63,7 @@ def connect(
         )
         pool.connection_class(**pool.connection_kwargs)  # fails on an option that does not exist
     except (ValueError, TypeError, RedisError) as error:
-        # A port that is no number is often a piece of the password.
-        cause = "its port is not a number" if str(error).startswith("Port ") else error
-        raise HabitusError(f"HABITUS_REDIS_URL: {cause}") from None
+        raise HabitusError(f"HABITUS_REDIS_URL: {_without_password(url, error)}") from None
     return Redis.from_pool(pool)
 
 
@@ -100,6 +98,15 @@ def fault_of(error: Exception) -> Unavailable:
         )
     cause = re.sub(r" script: [0-9a-f]{40}.*", "", str(error))
     return Unavailable(f"Redis: {cause or type(error).__name__}")
+
+
+def _without_password(url: str, error: Exception) -> str:
+    """Where a sign in the password breaks the URL, the error quotes a piece of it."""
+    if str(error).startswith("Port "):
+        return "its port is not a number"
+    if re.search(r"[][/?#]|[^ -~]", url.partition("://")[2].rpartition("@")[0]):
+        return "is not a URL: percent-encode the password's signs"
+    return str(error)
 
 
 class _WatchedPool(SentinelConnectionPool):

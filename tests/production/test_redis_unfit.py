@@ -59,6 +59,9 @@ def test_one_that_only_answers_a_ping_is_not_up(services, tmp_path):
         ("redis+sentinel://one/habitus/first", "/SERVICE"),
         ("redis+sentinel://one:secret/habitus", "port is not a number"),
         ("redis://:secret/half@host", "port is not a number"),
+        ("redis://:a[secret]b@host", "percent-encode"),
+        ("redis://:1?secret=a@host", "percent-encode"),
+        ("redis+sentinel://:secret\u2100@one/habitus", "percent-encode"),
         ("redis://host?colour=red", "colour"),
     ],
 )
