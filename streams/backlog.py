@@ -3,10 +3,16 @@
 from collections.abc import Collection, Mapping
 from contextlib import aclosing
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 
 from habitus.schemas.settings import Settings
-from habitus.streams.clients import kafka_errors, new_consumer, new_probe, running, start, stop
+from habitus.streams.clients import (
+    KeptClient,
+    kafka_errors,
+    new_consumer,
+    new_probe,
+    running,
+)
 from habitus.streams.reader import KafkaReader, partitions_of
 
 Spans = Mapping[TopicPartition, tuple[int, int]]
@@ -16,20 +22,15 @@ _SECONDS = 5
 class Backlog:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._consumer: AIOKafkaConsumer | None = None
+        self._probe = KeptClient(lambda: new_probe(settings))
 
     async def ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         """They count what lies behind an open transaction."""
-        try:
-            async with kafka_errors(_SECONDS):
-                if self._consumer is None:
-                    probe = new_probe(self._settings)
-                    self._consumer = await start(probe)
-                    await partitions_of(probe, {tp.topic for tp in partitions})
-                return dict(await self._consumer.end_offsets(list(partitions)))
-        except BaseException:
-            await self.close()
-            raise
+        is_new = not self._probe.is_open
+        async with kafka_errors(_SECONDS), self._probe.use() as probe:
+            if is_new:
+                await partitions_of(probe, {tp.topic for tp in partitions})
+            return dict(await probe.end_offsets(list(partitions)))
 
     async def open_transactions(self, spans: Spans) -> dict[TopicPartition, int]:
         """The offset of each that began before its span's end."""
@@ -45,6 +46,4 @@ class Backlog:
             return await anext(records, None) is not None
 
     async def close(self) -> None:
-        if (consumer := self._consumer) is not None:
-            self._consumer = None
-            await stop(consumer)
+        await self._probe.close()

@@ -1,7 +1,7 @@
 """Kafka clients with habitus's settings, and their failures as errors that a person can read."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -66,6 +66,11 @@ async def start(client: Any) -> Any:
 
 
 async def stop(client: Any) -> None:
+    """It goes on if its caller is cancelled."""
+    await asyncio.shield(_stop(client))
+
+
+async def _stop(client: Any) -> None:
     """A producer would wait for ever to flush to a broker that is away."""
     closing = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
     await asyncio.wait([closing], timeout=_STOP_SECONDS)
@@ -86,3 +91,33 @@ async def running(client: Any) -> AsyncIterator[Any]:
         yield client
     finally:
         await stop(client)
+
+
+class KeptClient:
+    """It connects on first use, and anew after any failure: a producer's sequence numbers then no
+    longer match the broker's."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+        self._client: Any = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._client is not None
+
+    @asynccontextmanager
+    async def use(self, seconds: float | None = None) -> AsyncIterator[Any]:
+        """For one task at a time."""
+        client = self._client = self._client or await start(self._make())
+        try:
+            async with kafka_errors(seconds):
+                yield client
+        except BaseException:
+            if self._client is client:  # or else it was closed, and another may be in use
+                await self.close()
+            raise
+
+    async def close(self) -> None:
+        if (client := self._client) is not None:
+            self._client = None
+            await stop(client)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import GroupIdNotFound, for_code
 
@@ -11,7 +11,15 @@ from habitus.schemas.errors import Misconfigured, Unavailable
 from habitus.schemas.kafka import connection_options
 from habitus.schemas.partitions import Lane
 from habitus.schemas.settings import Settings
-from habitus.streams.clients import kafka_errors, new_consumer, new_probe, running, start, stop
+from habitus.streams.clients import (
+    KeptClient,
+    kafka_errors,
+    new_consumer,
+    new_probe,
+    running,
+    start,
+    stop,
+)
 from habitus.streams.reader import partitions_of
 
 
@@ -19,22 +27,14 @@ class Pinger:
     """Keeps its connection between pings, and makes a new one after a failure."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._consumer: AIOKafkaConsumer | None = None
+        self._consumer = KeptClient(lambda: new_consumer(settings))
 
     async def ping(self) -> None:
-        self._consumer = self._consumer or await start(new_consumer(self._settings))
-        try:
-            async with kafka_errors():
-                await self._consumer.topics()
-        except BaseException:
-            await self.close()
-            raise
+        async with self._consumer.use() as consumer:
+            await consumer.topics()
 
     async def close(self) -> None:
-        if (consumer := self._consumer) is not None:
-            self._consumer = None
-            await stop(consumer)
+        await self._consumer.close()
 
 
 async def check_admitted(settings: Settings) -> None:

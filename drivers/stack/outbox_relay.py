@@ -25,7 +25,7 @@ from habitus.schemas.partitions import partition_of
 from habitus.schemas.settings import Settings
 from habitus.storage.postgres.journal import Journal
 from habitus.storage.redis.rule_cache import RuleCache
-from habitus.streams.clients import kafka_errors, new_producer, start, stop
+from habitus.streams.clients import KeptClient, new_producer
 from habitus.streams.reader import KafkaReader
 
 log = structlog.get_logger()
@@ -39,7 +39,7 @@ class Outbox:
     def __init__(self, settings: Settings, journal: Journal, rule_cache: RuleCache) -> None:
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
         self._journal, self._rule_cache = journal, rule_cache
-        self._producer: AIOKafkaProducer | None = None
+        self._producer = KeptClient(lambda: new_producer(settings))
         self._producing = asyncio.Lock()
 
     async def send(
@@ -73,18 +73,14 @@ class Outbox:
                     await self._journal.park(record.topic, error, pack(record.item))
 
     async def close(self) -> None:
-        if (producer := self._producer) is not None:
-            self._producer = None
-            await stop(producer)
+        await self._producer.close()
 
     async def _try(self, records: list[Rendered]) -> str | None:
         """The fault, if Kafka will never accept one of them. Any other failure is raised."""
-        producer = self._producer = self._producer or await start(new_producer(self._settings))
         try:
-            async with kafka_errors(_SEND_SECONDS):
+            async with self._producer.use(_SEND_SECONDS) as producer:
                 await _produce(producer, records)
         except Unavailable as error:
-            await self.close()  # its sequence numbers no longer match the broker's
             if isinstance(error.__cause__, _NEVER_ACCEPTED):
                 return type(error.__cause__).__name__
             raise
