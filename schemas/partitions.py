@@ -2,7 +2,7 @@
 
 from functools import cache, lru_cache
 from struct import unpack_from
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from habitus.schemas.envelope import Side
 
@@ -17,6 +17,11 @@ class Lane(NamedTuple):
     @cache  # noqa: B019 - there are few lanes, and every event asks
     def name(self) -> str:
         return f"{self.side}/{self.partition}"
+
+
+def lane_named(name: str) -> Lane:
+    side, _, partition = name.partition("/")
+    return Lane(cast(Side, side), int(partition))
 
 
 class Position(NamedTuple):

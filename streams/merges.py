@@ -11,14 +11,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
-from aiokafka import AIOKafkaProducer
 
 from habitus.engine.interfaces import Progress
 from habitus.engine.topics import Topics
-from habitus.schemas.errors import Unavailable
-from habitus.schemas.partitions import Lane, partition_of
+from habitus.schemas.partitions import Lane, lane_named
 from habitus.schemas.settings import Settings
-from habitus.streams.clients import kafka_errors, new_producer, start, stop
+from habitus.streams.clients import KeptClient, new_producer
 from habitus.streams.reader import KafkaReader
 
 _SKEW_MS = 10_000  # between brokers' clocks
@@ -48,7 +46,7 @@ class Recorded(NamedTuple):
 class MergeLog:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._topics = settings, Topics(settings.topic_prefix)
-        self._producer: AIOKafkaProducer | None = None
+        self._producer = KeptClient(lambda: new_producer(settings))
 
     async def write(self, installation: str, steps: Iterable[Progress]) -> None:
         """`steps` are of user lanes. Postgres has acknowledged those before each lane's first."""
@@ -58,44 +56,37 @@ class MergeLog:
             merge = Merge(
                 step.epoch, step.batch, committed, [step.offsets.get(t, 0) for t in names]
             )
-            records.append((_key(installation, step.lane), msgspec.json.encode(merge)))
+            records.append((lane_named(step.lane), msgspec.json.encode(merge)))
         if not records:
             return
-        producer = self._producer = self._producer or await start(new_producer(self._settings))
-        try:
-            async with kafka_errors(_WRITE_SECONDS):
-                topic = self._topics.merges
-                count = len(await producer.partitions_for(topic))
-                acks = [
-                    await producer.send(topic, value, key.encode(), partition_of(key, count))
-                    for key, value in records
-                ]
-                await asyncio.gather(*acks)
-        except (Unavailable, asyncio.CancelledError):
-            await self.close()  # its sequence numbers no longer match the broker's
-            raise
+        async with self._producer.use(_WRITE_SECONDS) as producer:
+            topic = self._topics.merges
+            count = len(await producer.partitions_for(topic))
+            acks = [
+                await producer.send(topic, value, _key(installation, lane), lane.partition % count)
+                for lane, value in records
+            ]
+            await asyncio.gather(*acks)
 
     async def read(
         self, installation: str, stored: Mapping[Lane, Progress]
     ) -> dict[Lane, Recorded]:
         """Of user lanes."""
-        lanes = {_key(installation, lane.name): lane for lane in stored}
-        since = {key: stored[lane].through - _SKEW_MS for key, lane in lanes.items()}
-        found: dict[bytes, list[Merge]] = {key.encode(): [] for key in lanes}
-        async for record in KafkaReader(self._settings).read_keys(self._topics.merges, since):
+        lanes = {_key(installation, lane): lane for lane in stored}
+        since = {lane.partition: step.through - _SKEW_MS for lane, step in stored.items()}
+        found: dict[bytes, list[Merge]] = {key: [] for key in lanes}
+        reader, topic = KafkaReader(self._settings), self._topics.merges
+        async for record in reader.read_back(topic, since, _prefix(installation)):
             if (merges := found.get(record.key)) is not None:
                 with suppress(msgspec.DecodeError):
                     merges.append(_decode(record.value or b""))
         names = self._topics.read_by["user"]
         return {
-            lane: around(stored[lane].batch, found[key.encode()], names)
-            for key, lane in lanes.items()
+            lane: around(stored[lane].batch, found[key][::-1], names) for key, lane in lanes.items()
         }
 
     async def close(self) -> None:
-        if (producer := self._producer) is not None:
-            self._producer = None
-            await stop(producer)
+        await self._producer.close()
 
 
 def around(batch: int, merges: list[Merge], topics: list[str]) -> Recorded:
@@ -111,6 +102,10 @@ def around(batch: int, merges: list[Merge], topics: list[str]) -> Recorded:
     )
 
 
-def _key(installation: str, lane: str) -> str:
+def _key(installation: str, lane: Lane) -> bytes:
+    return _prefix(installation) + lane.name.encode()
+
+
+def _prefix(installation: str) -> bytes:
     """A restore gives the installation a new id, and may number its batches anew."""
-    return f"{installation[:8]} {lane}"
+    return f"{installation[:8]} ".encode()

@@ -12,6 +12,7 @@ from habitus.schemas.settings import Settings
 from habitus.streams.clients import kafka_errors, new_consumer, new_probe, running
 
 _SECONDS = 30
+_PAGE = 5000  # records
 
 
 class KafkaReader:
@@ -78,23 +79,31 @@ class KafkaReader:
                 async for record in records:
                     yield record
 
-    async def read_keys(
-        self, topic: str, since: Mapping[str, int]
+    async def read_back(
+        self, topic: str, since: Mapping[int, int], prefix: bytes
     ) -> AsyncGenerator[ConsumerRecord, None]:
-        """The partitions of these keys, each from the earliest of its keys' times."""
+        """The records whose keys begin so, the latest first. `since` has a time for each partition,
+        whose numbers wrap around. One is read back to that time, or to a page with none of them."""
         if not since:
             return
         async with running(_reader(self._settings)) as consumer:
             async with kafka_errors(_SECONDS):
                 partitions = await partitions_of(consumer, [topic])
                 latest_first = sorted(since, key=since.__getitem__, reverse=True)
-                times = {
-                    partitions[partition_of(k, len(partitions))]: since[k] for k in latest_first
-                }
+                times = {partitions[n % len(partitions)]: since[n] for n in latest_first}
                 spans = await _spans_since(consumer, times)
-            async with aclosing(_read(consumer, spans)) as records:
-                async for record in records:
+            while pages := {
+                tp: (max(first, end - _PAGE), end)
+                for tp, (first, end) in spans.items()
+                if first < end
+            }:
+                found = [
+                    r async for r in _read(consumer, pages) if (r.key or b"").startswith(prefix)
+                ]
+                for record in reversed(found):
                     yield record
+                going_on = {TopicPartition(topic, record.partition) for record in found}
+                spans = {tp: (spans[tp][0], pages[tp][0]) for tp in going_on}
 
     async def tail(self, topic: str) -> AsyncGenerator[list[ConsumerRecord], None]:
         async with running(_reader(self._settings)) as consumer:

@@ -2,16 +2,16 @@
 
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import orjson
 from aiokafka import TopicPartition
 
 from habitus.engine.interfaces import LastRead, Progress
 from habitus.engine.recorded import RELEASE, key_id
-from habitus.schemas.envelope import Json, Side
+from habitus.schemas.envelope import Json
 from habitus.schemas.errors import HabitusError
-from habitus.schemas.partitions import Lane
+from habitus.schemas.partitions import Lane, lane_named
 from habitus.schemas.policy import Policy
 from habitus.storage.postgres.connection import Pinned
 from habitus.storage.sql import read_queries
@@ -74,11 +74,6 @@ class LaneRange:
 
 def query(database: Pinned, name: str, **names: str) -> str:
     return QUERIES[name].format(live=database.live, **names)
-
-
-def lane_named(name: str) -> Lane:
-    side, _, partition = name.partition("/")
-    return Lane(cast(Side, side), int(partition))
 
 
 def at_the_beginning(lane: Lane) -> Progress:

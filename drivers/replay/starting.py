@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from habitus.drivers.replay.context import ReplayContext
-from habitus.drivers.replay.history import Doubts, Lanes, lane_named, query, read_lanes
+from habitus.drivers.replay.history import Doubts, Lanes, query, read_lanes
 from habitus.schemas.errors import HabitusError
+from habitus.schemas.partitions import lane_named
 from habitus.schemas.times import format_time
 from habitus.storage.postgres.backup.file import Backup, Stamp
 from habitus.storage.postgres.backup.loading import load
