@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from tests.support.brokers import Brokers
 from tests.support.postgres_pair import Pair, postgres_pair
-from tests.support.postgres_wire import Wire
 from tests.support.redis_servers import RedisServer
 from tests.support.services import Services
+from tests.support.wire import Wire
 
 
 @dataclass

@@ -28,8 +28,8 @@ from habitus.local.servers import Postgres
 from habitus.local.tools import Tools, on_path
 from habitus.storage.postgres.connection import Database
 from tests.support.deployment import eventually, run
-from tests.support.postgres_wire import Wire
 from tests.support.services import TOOLS
+from tests.support.wire import Wire
 
 _SETTINGS = {
     "shared_buffers": "128MB",

@@ -8,10 +8,11 @@ from habitus.local.ports import LOOPBACK
 
 
 class Wire:
-    """New connections go to the port `target`. Open ones stay where they are, as after a change
-    in DNS."""
+    """New connections go to the port `target`, or with None are refused. Open ones stay where they
+    are, as after a change in DNS."""
 
-    def __init__(self, target):
+    def __init__(self, target, host=LOOPBACK):
+        self._host = host
         self.target, self.deaf, self._links = target, False, set()
         self._listener = socket.create_server((LOOPBACK, 0), backlog=512)
         self.port = self._listener.getsockname()[1]
@@ -35,12 +36,14 @@ class Wire:
         with suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
-                try:
-                    far = socket.create_connection((LOOPBACK, self.target))
-                except OSError:
-                    _close(near)
-                else:
+                if far := self._connect(self.target):
                     _Link(self, near, far)
+                else:
+                    _close(near)
+
+    def _connect(self, port):
+        with suppress(OSError):
+            return port and socket.create_connection((self._host, port))
 
 
 class _Link:
