@@ -78,6 +78,20 @@ async def test_silence_costs_one_failure_and_frees_the_locks(pair, way, wire):
         await one.execute("SELECT pg_advisory_xact_lock(x'68616269747574'::bigint)")
 
 
+async def test_a_pool_may_be_closed_while_a_silent_call_is_cancelled(pair):
+    """So does the watchdog cure a stall. Any other error would end the worker."""
+    async with pool_at(pair.direct_url) as database:
+        await fill(database)
+        pair.address.silence()
+        waiting = asyncio.create_task(database.fetch("SELECT"))
+        await asyncio.sleep(0.05)
+        asyncio.get_running_loop().call_later(0.1, waiting.cancel)
+        await database.close()
+        (end,) = await asyncio.gather(waiting, return_exceptions=True)
+        assert isinstance(end, asyncio.CancelledError | Unavailable), repr(end)
+        await failures_until_it_answers(database)
+
+
 async def test_long_statements_and_slow_transfers_are_left_alone(pair):
     async def trickle():
         for _ in range(25):
