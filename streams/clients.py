@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from traceback import walk_tb
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -17,6 +18,8 @@ from habitus.schemas.settings import Settings
 # A connection serves one request at a time, so this is also the longest that a seek can wait.
 _FETCH_WAIT_MS = 100
 _STOP_SECONDS = 2
+# What aiokafka raises when a fault has upset its own book-keeping. A new client cures that.
+_MIX_UPS = (AssertionError, AttributeError, LookupError, asyncio.InvalidStateError)
 
 
 def new_producer(settings: Settings) -> AIOKafkaProducer:
@@ -51,6 +54,11 @@ async def kafka_errors(seconds: float | None = None) -> AsyncIterator[None]:
         raise Unavailable("Kafka did not answer in time") from None
     except KafkaError as error:
         raise Unavailable(f"Kafka: {error}") from error
+    except _MIX_UPS as error:
+        *_, (frame, line) = walk_tb(error.__traceback__)
+        if not (module := frame.f_globals["__name__"]).startswith("aiokafka."):
+            raise
+        raise Unavailable(f"Kafka: {type(error).__name__} in {module}, line {line}") from error
 
 
 async def start(client: Any) -> Any:
@@ -72,11 +80,13 @@ async def stop(client: Any) -> None:
     if not closing.done():  # cut off, or it would go on sending what its successor sends too
         if isinstance(client, AIOKafkaProducer):
             client._message_accumulator.fail_all(ProducerClosed())
+            client._message_accumulator.reenqueue = lambda batch: None  # it has none left to retry
         await network_of(client).close()
         await asyncio.wait([closing], timeout=1)
     closing.cancel()
-    with suppress(KafkaError, asyncio.CancelledError):
-        await closing
+    with suppress(Unavailable, asyncio.CancelledError):
+        async with kafka_errors():
+            await closing
 
 
 @asynccontextmanager
