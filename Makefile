@@ -2,11 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := $(shell sed -n 's/^"habitus\.[a-z]*" = "\(.*\)"$$/\1/p' pyproject.toml)
 PIP_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+PYTEST := $(BIN)/pytest -m 'not long' --durations 10
+ON_TWO_CORES := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # Without cached bytecode, each process that a command or a test starts takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-main test-production test-runbook test-airflow test-airflow-parts lint lint-main lint-airflow bench constraints
+.PHONY: install demo test test-main test-production test-unit test-long test-runbook test-airflow test-airflow-parts lint lint-main lint-airflow bench constraints
 
 install: .venv/.dev
 
@@ -31,15 +33,22 @@ build/view: pyproject.toml
 demo: .venv/.base
 	@$(BIN)/habitus demo
 
-# Production's tests share one cluster and mostly wait for time-outs, so they run beside the others.
+# Production's tests share one cluster and often wait for time-outs, so they run beside the others.
+# The unit tests follow them, and take what the processors have to spare.
 test: install
-	$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory test-main test-production
+	$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory test-main test-production test-unit
 
 test-main:
-	$(BIN)/pytest --ignore tests/production --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
+	$(PYTEST) --ignore tests/production --ignore tests/unit $(ON_TWO_CORES)
 
 test-production:
-	$(BIN)/pytest tests/production --durations 10
+	$(PYTEST) tests/production
+
+test-unit:
+	nice $(PYTEST) tests/unit $(ON_TWO_CORES)
+
+test-long: install
+	$(BIN)/pytest -m long
 
 # By hand: it makes the troubles of docs/runbook.md, and runs the page's own commands.
 test-runbook: install

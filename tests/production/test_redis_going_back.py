@@ -213,6 +213,7 @@ def test_counters_that_go_back_start_from_zero(stack, live):
     assert stack.connected(read) == (105, 0, 2)
 
 
+@pytest.mark.long
 def test_each_release_answers_by_what_the_others_worker_has_written(stack, live, tmp_path):
     old, today = Release(tmp_path).variables, stack.api_url
     stack.worker.terminate()
