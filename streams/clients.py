@@ -1,8 +1,9 @@
 """Kafka clients with habitus's settings, and their failures as errors that a person can read."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from traceback import walk_tb
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -17,6 +18,8 @@ from habitus.schemas.settings import Settings
 # A connection serves one request at a time, so this is also the longest that a seek can wait.
 _FETCH_WAIT_MS = 100
 _STOP_SECONDS = 2
+# What aiokafka raises when a fault has upset its own book-keeping. A new client cures that.
+_MIX_UPS = (AssertionError, AttributeError, LookupError, asyncio.InvalidStateError)
 
 
 def new_producer(settings: Settings) -> AIOKafkaProducer:
@@ -51,6 +54,11 @@ async def kafka_errors(seconds: float | None = None) -> AsyncIterator[None]:
         raise Unavailable("Kafka did not answer in time") from None
     except KafkaError as error:
         raise Unavailable(f"Kafka: {error}") from error
+    except _MIX_UPS as error:
+        *_, (frame, line) = walk_tb(error.__traceback__)
+        if not (module := frame.f_globals["__name__"]).startswith("aiokafka."):
+            raise
+        raise Unavailable(f"Kafka: {type(error).__name__} in {module}, line {line}") from error
 
 
 async def start(client: Any) -> Any:
@@ -66,17 +74,24 @@ async def start(client: Any) -> Any:
 
 
 async def stop(client: Any) -> None:
+    """It goes on if its caller is cancelled."""
+    await asyncio.shield(_stop(client))
+
+
+async def _stop(client: Any) -> None:
     """A producer would wait for ever to flush to a broker that is away."""
     closing = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
     await asyncio.wait([closing], timeout=_STOP_SECONDS)
     if not closing.done():  # cut off, or it would go on sending what its successor sends too
         if isinstance(client, AIOKafkaProducer):
             client._message_accumulator.fail_all(ProducerClosed())
+            client._message_accumulator.reenqueue = lambda batch: None  # it has none left to retry
         await network_of(client).close()
         await asyncio.wait([closing], timeout=1)
     closing.cancel()
-    with suppress(KafkaError, asyncio.CancelledError):
-        await closing
+    with suppress(Unavailable, asyncio.CancelledError):
+        async with kafka_errors():
+            await closing
 
 
 @asynccontextmanager
@@ -86,3 +101,33 @@ async def running(client: Any) -> AsyncIterator[Any]:
         yield client
     finally:
         await stop(client)
+
+
+class KeptClient:
+    """It connects on first use, and anew after any failure: a producer's sequence numbers then no
+    longer match the broker's."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+        self._client: Any = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._client is not None
+
+    @asynccontextmanager
+    async def use(self, seconds: float | None = None) -> AsyncIterator[Any]:
+        """For one task at a time."""
+        client = self._client = self._client or await start(self._make())
+        try:
+            async with kafka_errors(seconds):
+                yield client
+        except BaseException:
+            if self._client is client:  # or else it was closed, and another may be in use
+                await self.close()
+            raise
+
+    async def close(self) -> None:
+        if (client := self._client) is not None:
+            self._client = None
+            await stop(client)
