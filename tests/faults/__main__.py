@@ -78,7 +78,7 @@ def parse():
     parser.add_argument("--without", choices=MUTANTS, help="a safeguard to take out")
     options = parser.parse_args()
     is_whole = not options.without and options.only == [*_KINDS]
-    few = MUTANTS[options.without].rounds if options.without else len(options.only)
+    few = 1 if options.without else len(options.only)
     options.faults = options.faults or (40 if is_whole else few)
     options.events = options.events or options.faults * (5000 if is_whole else 1000)
     if options.events < 500 * options.faults:

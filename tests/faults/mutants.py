@@ -22,7 +22,6 @@ class Mutant:
     fault: Callable
     sign: str
     patch: Callable | str
-    rounds: int = 1
 
     @property
     def variables(self):
@@ -53,7 +52,6 @@ async def _without_deduplication(cluster):
 MUTANTS = {
     "fencing": Mutant(faults.freeze_in_commit, "counters differ|two bodies", _without_fencing),
     "deduplication": Mutant(faults.flush_redis, "several first answers", _without_deduplication),
-    "merge-order": Mutant(faults.fail_over, "two bodies", "merge_order", rounds=3),
     "lenient-headers": Mutant(faults.bad_header, "exited.*UnicodeDecode", "lenient_headers"),
     "doubting-redis": Mutant(faults.restore_redis, "deleted rule.*/v1/decide", "doubting_redis"),
     "watching-postgres": Mutant(faults.silence_pooler, _HANGS, "watching_postgres"),

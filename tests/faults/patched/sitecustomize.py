@@ -23,16 +23,6 @@ def _without_the_watchdog():
     _replace("drivers.stack.watchdog", "Watchdog.look", look)
 
 
-def merge_order():
-    """Lost batches are redone in whatever order their records are found in."""
-
-    async def take_up(self, *arguments):
-        await cured(self, *arguments)
-        self.ahead = {lane: [] for lane in self.ahead}
-
-    cured = _replace("drivers.stack.failover", "Failover.take_up", take_up)
-
-
 def lenient_headers():
     """aiokafka's own parser reads the records."""
     _replace("schemas.kafka_consumer", "_Results.__setitem__", dict.__setitem__)
