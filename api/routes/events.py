@@ -48,9 +48,9 @@ async def publish_events(
     if not isinstance(body, dict | list):
         raise Refusal("malformed", "the body is an event, or a list of them")
     listed = body if isinstance(body, list) else [body]
-    if len(listed) > 1 and "ce_id" in headers and not cloud_events.names_a_format(headers):
-        raise Refusal("invalid_event", "ce-id: names one event, and the body is a list")
     raws = [_prepared(request, caller, one, headers) for one in listed]
+    if "ce_id" in headers and not cloud_events.names_a_format(headers) and _share_a_user(raws):
+        raise Refusal("invalid_event", "ce-id: names one event, and the list has several of a user")
     if wait:
         return _json(200, {"outputs": await events.apply(caller, raws)})
     faults = await events.publish(caller, raws)
@@ -92,6 +92,12 @@ def _prepared(
     request: Request, caller: Session, event: Any, headers: cloud_events.Headers
 ) -> bytes:
     return events.completed(caller, event, headers, tenant_named="x-tenant" in request.headers)
+
+
+def _share_a_user(raws: list[bytes]) -> bool:
+    """Under one id, all but the first of a user's would be dropped as repeats."""
+    objects = [one for one in map(orjson.loads, raws) if isinstance(one, dict)]
+    return len({(str(one["tenant"]), str(one.get("user_id"))) for one in objects}) < len(objects)
 
 
 def _json(status: int, body: Json) -> Response:

@@ -56,6 +56,8 @@ def test_cloud_events_over_http_follow_their_binding(live):
     assert answered(data, **binary, ce_id="%E2%82%AC 1", ce_source="/another") == []
     assert post(data, **binary, ce_id="%C0%A0").status_code == 400
     assert post([data, data], **binary, ce_id="list").status_code == 422
+    of_two_users = [data, data | {"user_id": "bo"}]
+    assert answered(of_two_users, **binary, ce_id="list") == [("list", time)] * 2
     assert "user_id" in post(None, **binary, ce_id="no-data").json()["outputs"][0]["detail"]
 
     cloud = {"specversion": "1.0", "type": "org.step-started", "time": time, "data": data}
