@@ -27,6 +27,7 @@ def connected(
     from habitus.cli.diagnostics import silence_libraries
     from habitus.drivers.connect import backend_for
     from habitus.service.session import Session
+    from habitus.storage.postgres.url import STANDBY_WILL_DO
 
     if not 1 <= len(tenant) <= 100 or clean_text(tenant) != tenant:
         raise HabitusError("--tenant: must have 1 to 100 characters of UTF-8")
@@ -34,6 +35,7 @@ def connected(
     chosen = settings or load_settings()
 
     async def run() -> T:
+        STANDBY_WILL_DO.set(True)
         async with backend_for(chosen) as backend:
             if is_new:  # or a misspelt name would pass for an empty memory
                 say(f"Created {chosen.database}.")

@@ -8,7 +8,7 @@ import asyncpg
 
 from habitus.storage.postgres.link import Base, Link
 from habitus.storage.postgres.pooled import STANDBY, Held, Shared
-from habitus.storage.postgres.url import missing_file, parse_url
+from habitus.storage.postgres.url import STANDBY_WILL_DO, missing_file, parse_url
 
 BACKEND = "concat(pid, ' ', extract(epoch FROM backend_start))"  # a pid alone is used again
 _GREETING = f"""SELECT pg_backend_pid(), pg_is_in_recovery(),
@@ -27,8 +27,21 @@ class Dialer:
         self._resting_until = 0.0
 
     async def dial(self, *, held: bool = False, standby_too: bool = False, **options: Any) -> Link:
-        """A `held` one has a session to itself. Hosts are tried side by side: one may be frozen."""
-        standby_too |= self.url.standby_too
+        """A `held` one has a session to itself."""
+        try:
+            return await self._dial_any(held, standby_too or self.url.standby_too, options)
+        except ConnectionError as error:
+            if str(error) != STANDBY or not STANDBY_WILL_DO.get():
+                raise
+        return await self._dial_any(held, True, options)
+
+    def sweep(self) -> None:
+        """Have the poolers drop their connections that are silent, or lead to a standby."""
+        for host in self._poolers:
+            self._start_sweep(host)
+
+    async def _dial_any(self, held: bool, standby_too: bool, options: Any) -> Link:
+        """Hosts are tried side by side: one may be frozen."""
         found: list[Link] = []
 
         async def attempt(place: int, host: str) -> Link:
@@ -55,11 +68,6 @@ class Dialer:
             for link in found:
                 if link is not chosen:
                     link.terminate()
-
-    def sweep(self) -> None:
-        """Have the poolers drop their connections that are silent, or lead to a standby."""
-        for host in self._poolers:
-            self._start_sweep(host)
 
     async def _dial_one(self, host: str, held: bool, standby_too: bool, options: Any) -> Link:
         link = await self._log_in(host, options)

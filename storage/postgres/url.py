@@ -4,11 +4,15 @@ the server as settings, which is right only for what libpq does not know either.
 import os
 import socket
 import ssl
+from contextvars import ContextVar
 from dataclasses import dataclass
 from urllib.parse import quote, unquote_plus, urlsplit
 
 from habitus.schemas.errors import HabitusError
 
+# Whether a standby is taken where the URL leads to no primary. A worker or a server would go on
+# answering from it, so this is for commands that end.
+STANDBY_WILL_DO = ContextVar("standby_will_do", default=False)
 _CONNECT_SECONDS = 10
 _FILES = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 _FOR_A_STANDBY = ("standby", "prefer-standby", "read-only")

@@ -43,6 +43,13 @@ def _impatience(monkeypatch):
         monkeypatch.setattr(watch, f"{name}_SECONDS", seconds)
 
 
+@pytest.fixture(autouse=True)
+def _leave_no_silence(pair):
+    """Or the poolers would hand their silent connections to the next test."""
+    yield
+    pair.address.cut()
+
+
 async def fill(database):
     """Use all of the pool's connections at once. Returns the ports of those who answered."""
     found = await asyncio.gather(*(database.fetch(WHERE, 0.1) for _ in range(8)))
@@ -191,6 +198,9 @@ def test_a_worker_and_a_server_outlast_a_standby_and_refuse_no_event(pair, servi
             producer.flush()
             eventually(lambda: "standby" in ready().text)
             eventually(lambda: "standby" in worker.log.read_text())
+            assert (
+                orjson.loads(site.command("rules", "list", "--user", "u0", "--json").stdout) == []
+            )
         finally:
             pair.point_at_primary()
         eventually(lambda: ready().is_success)
