@@ -87,38 +87,17 @@ class Worker:
 
         configure = partial(self._configure, store, layout.partitions)
         config, journal = await _once_answered(configure)
-        outbox = Outbox(settings, journal, rule_cache)
+        outbox, merges = Outbox(settings, journal, rule_cache), MergeLog(settings)
         stack.push_async_callback(outbox.close)
-        alarms = Alarms() if settings.clock_enabled else None
-        merges = MergeLog(settings)
         stack.push_async_callback(merges.close)
-        failover = Failover(merges, store)
-        source = PostgresSource(store.database)
+        alarms = Alarms() if settings.clock_enabled else None
+        source, failover = PostgresSource(store.database), Failover(merges, store)
         runner = Runner(config, source, journal, outbox, configure, alarms, failover)
-
-        async def cure(cause: str) -> None:
-            runner.abandon(cause)
-            app.lane_consumer.start_over(cause)
-            await store.database.close()
-
-        backlog = Backlog(settings)
-        stack.push_async_callback(backlog.close)
-        watchdog = Watchdog(settings, runner, backlog, cure)
-        self._health.stall = watchdog.stall
         clients = LaneClients(settings, outbox.close, merges.close)
-        stack.push_async_callback(clients.close)
-        app = App(settings, LaneConsumer(settings, clients, runner, watchdog), self._halt)
-        add_agents(app, runner, self._halt)
-        stack.push_async_callback(self._hand_over, app, runner)
-        await app.start()
+        app = await self._run_agents(stack, runner, clients, store)
 
-        self._spawn(stack, periodic.every(1, runner.notice_lost_writes))
-        self._spawn(stack, periodic.every(1, watchdog.look))
         if alarms is not None:
-            tick = partial(periodic.tick, runner, outbox, self._topics)
-            self._spawn(stack, periodic.every(settings.tick_seconds, tick))
-            ring = partial(periodic.ring, alarms, outbox, self._topics)
-            self._spawn(stack, periodic.every(0, ring))
+            self._run_clock(stack, runner, alarms, outbox)
         if layout.retention_ms is not None:
             forget = partial(periodic.forget_old_records, runner, journal, layout.retention_ms)
             self._spawn(stack, periodic.every(60, forget))
@@ -128,6 +107,36 @@ class Worker:
         await app.lane_consumer.ready.wait()
         self._health.phase, self._health.lanes = "reading", lambda: len(runner.progress)
         self._on_ready()
+
+    async def _run_agents(
+        self, stack: AsyncExitStack, runner: Runner, clients: LaneClients, store: Store
+    ) -> App:
+        """With the checks that start them over when a lane stalls or Postgres goes back."""
+
+        async def cure(cause: str) -> None:
+            runner.abandon(cause)
+            app.lane_consumer.start_over(cause)
+            await store.database.close()
+
+        settings, backlog = self._settings, Backlog(self._settings)
+        stack.push_async_callback(backlog.close)
+        stack.push_async_callback(clients.close)
+        watchdog = Watchdog(settings, runner, backlog, cure)
+        self._health.stall = watchdog.stall
+        app = App(settings, LaneConsumer(settings, clients, runner, watchdog), self._halt)
+        add_agents(app, runner, self._halt)
+        stack.push_async_callback(self._hand_over, app, runner)
+        await app.start()
+        self._spawn(stack, periodic.every(1, runner.notice_lost_writes))
+        self._spawn(stack, periodic.every(1, watchdog.look))
+        return app
+
+    def _run_clock(
+        self, stack: AsyncExitStack, runner: Runner, alarms: Alarms, outbox: Outbox
+    ) -> None:
+        tick = partial(periodic.tick, runner, outbox, self._topics)
+        self._spawn(stack, periodic.every(self._settings.tick_seconds, tick))
+        self._spawn(stack, periodic.every(0, partial(periodic.ring, alarms, outbox, self._topics)))
 
     async def _configure(self, store: Store, partitions: int) -> tuple[EngineConfig, Journal]:
         settings = self._settings
