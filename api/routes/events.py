@@ -49,7 +49,8 @@ async def publish_events(
         raise Refusal("malformed", "the body is an event, or a list of them")
     listed = body if isinstance(body, list) else [body]
     raws = [_prepared(request, caller, one, headers) for one in listed]
-    if "ce_id" in headers and not cloud_events.names_a_format(headers) and _share_a_user(raws):
+    share_an_id = len(raws) > 1 and "ce_id" in headers and not cloud_events.names_a_format(headers)
+    if share_an_id and _share_a_user(raws):
         raise Refusal("invalid_event", "ce-id: names one event, and the list has several of a user")
     if wait:
         return _json(200, {"outputs": await events.apply(caller, raws)})
