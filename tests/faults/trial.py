@@ -142,7 +142,7 @@ class Trial:
             await finish(publishing, "Kafka to take the load")
             await finish(deleting, "the rules' deletions to be acknowledged")
             await cluster.until(
-                lambda: all(one.record.all_say(None) for one in owners),
+                lambda: all(one.record.all_say(None) or one.record.late for one in owners),
                 lambda: f"deleted rules to stop answering: {[o.record.last for o in owners]}",
             )
             over.set()

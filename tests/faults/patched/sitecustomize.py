@@ -29,7 +29,9 @@ def lenient_headers():
 
 
 def doubting_redis():
-    """A server believes whatever Redis holds."""
+    """Redis is believed, and no era ends: the lane's next change would race to mend it."""
+    same_era = classmethod(lambda cls, state: cls("0" * 16, state))
+    _replace("storage.redis.layout", "Head.of_new_era", same_era)
     _replace("storage.redis.witness", "Known.admits", lambda self, lane, head: head is not None)
 
 
